@@ -13,6 +13,7 @@ mod cases;
 mod collections;
 mod compare;
 mod domain;
+mod exit;
 mod formats;
 mod formula;
 mod numbers;
@@ -70,7 +71,9 @@ impl Deadline {
         self.0.saturating_duration_since(Instant::now())
     }
 
+    /// Every long computation calls this often, so it is also where one halts when the process exits.
     fn check(self) -> Result<(), Stuck> {
+        exit::park_if_exiting();
         if self.left().is_zero() { Err(Stuck::TIME) } else { Ok(()) }
     }
 }

@@ -12,7 +12,7 @@ use z3::ast::{Bool, Int, Real};
 use z3::{Model, Params, SatResult, Solver};
 
 use super::term::{KINDS, Node, Term, Terms};
-use super::{Answer, Stuck};
+use super::{Answer, Stuck, exit};
 use crate::schema::Kind;
 
 /// Z3's own measure of work for one check: a few seconds' worth. Unlike its time-out, it needs no timer thread.
@@ -33,7 +33,7 @@ pub(super) fn warm_up() {
 
 /// A solver with nothing asserted, on loan.
 pub(super) struct Session {
-    solver: Rc<Solver>,
+    pub solver: Rc<Solver>,
     names: u32,
     reusable: bool,
 }
@@ -48,6 +48,8 @@ impl Session {
             solver.set_params(&params);
             Rc::new(solver)
         });
+        // Making the context and the first push each take milliseconds, and exit need not wait for both.
+        exit::park_if_exiting();
         solver.push();
         Self { solver, names: 0, reusable: true }
     }
@@ -70,7 +72,7 @@ impl Session {
     }
 
     pub fn check(&mut self) -> Answer<Model> {
-        let answer = match self.solver.check() {
+        let answer = match exit::interruptible(|| self.solver.check()) {
             SatResult::Sat => self.solver.get_model().map(Some).ok_or(GAVE_UP),
             SatResult::Unsat => Ok(None),
             SatResult::Unknown => Err(GAVE_UP),

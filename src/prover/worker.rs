@@ -1,16 +1,17 @@
 //! The threads that proofs run on. A caller waits only until its deadline, whatever becomes of the thread.
 
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{Deadline, Stuck, smt};
+use super::{Deadline, Stuck, exit, smt};
 
 /// Terms and automata are walked recursively, as deep as their size budgets allow. Untouched pages cost nothing.
 const STACK_BYTES: usize = 256 << 20;
 const MAX_IDLE: usize = 2;
 const FAILED: Stuck = Stuck("the prover stopped unexpectedly");
 
-type Worker = Sender<Box<dyn FnOnce() + Send>>;
+type Job = Box<dyn FnOnce() + Send>;
+type Worker = Sender<Job>;
 
 fn idle() -> MutexGuard<'static, Vec<Worker>> {
     static IDLE: Mutex<Vec<Worker>> = Mutex::new(Vec::new());
@@ -20,10 +21,21 @@ fn idle() -> MutexGuard<'static, Vec<Worker>> {
 fn hire() -> Option<Worker> {
     let waiting = idle().pop();
     waiting.or_else(|| {
-        let (worker, jobs): (Worker, _) = mpsc::channel();
+        exit::register_handler();
+        let (worker, jobs) = mpsc::channel();
         let thread = std::thread::Builder::new().name("prover".into()).stack_size(STACK_BYTES);
-        thread.spawn(move || jobs.into_iter().for_each(|job| job())).ok().map(|_| worker)
+        thread.spawn(move || work(jobs)).ok().map(|_| worker)
     })
+}
+
+fn work(jobs: Receiver<Job>) {
+    for job in jobs {
+        exit::mark_busy();
+        job();
+        exit::mark_idle();
+    }
+    // A thread that ends deletes its context, which is work inside Z3 too.
+    exit::mark_busy();
 }
 
 fn release(worker: Worker) {

@@ -11,7 +11,8 @@ use crate::prover::{Deadline, Stuck, worker};
 #[test]
 fn an_overrun_or_a_panic_is_no_answer() {
     let soon = || Deadline::after(Duration::from_millis(50));
-    assert_eq!(worker::run(soon(), || std::thread::sleep(Duration::from_secs(5))), Err(Stuck::TIME));
+    let (_release, released) = std::sync::mpsc::channel::<()>();
+    assert_eq!(worker::run(soon(), move || released.recv()), Err(Stuck::TIME));
     let later = || Deadline::after(Duration::from_secs(20));
     assert!(worker::run(later(), || panic!("on purpose")).is_err());
     assert_eq!(worker::run(later(), || 1), Ok(1));

@@ -1,5 +1,6 @@
 //! Tests of the prover: worked pairs, random pairs checked against the evaluator, and its limits.
 
+mod exit;
 mod limits;
 mod pairs;
 mod random;
