@@ -5,9 +5,15 @@ llm:
   # openrouter, openai or anthropic. Left out: the first of them whose key is set.
   # provider: openrouter
   # Left out: a default model of the provider.
-  # model: anthropic/claude-sonnet-4.5
-  # Any OpenAI-compatible endpoint. One on this machine needs no key.
+  # model: NAME
+  # Another endpoint than the provider's. One on this machine needs no key.
   # api_base: http://localhost:11434/v1
+  # chat, responses or messages. Left out: the provider's own, or chat if api_base is set.
+  # api: chat
+  # How hard the acting model thinks: none, minimal, low, medium, high, xhigh or max. Left out: as the model likes.
+  # effort: high
+  # The most tokens in one reply, reasoning included.
+  # max_output_tokens: 32000
   connect_timeout: 15 # seconds
   stall_timeout: 300 # seconds that a reply may make no progress
   retries: 4
@@ -27,8 +33,8 @@ agent:
 policy:
   # A second model writes a policy for each request, which binds on top of policies.json.
   task_policy: on
-  # Left out: the acting model. A small, fast one will do.
-  # model: anthropic/claude-haiku-4.5
+  # Left out: the provider's small model, or the acting model if you name that.
+  # model: NAME
   # Who answers when it wants to allow more: human, deny or approve. `approvers` sets that for single tools.
   approver: human
   approvers: {} # such as {send_email: deny}

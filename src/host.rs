@@ -14,6 +14,8 @@ pub enum Event {
     Thinking,
     /// A piece of the model's reply.
     Text { text: String },
+    /// A piece of the model's reasoning, or of the service's summary of it.
+    Reasoning { text: String },
     /// The request failed and is sent again; the text since `Thinking` is void.
     Retry { text: String },
     /// The gate has settled a call, after any question about it.

@@ -29,16 +29,18 @@ impl From<Output> for Admitted {
 }
 
 impl Agent {
-    /// Gives every call a result, in order. Neighbours that only read run side by side.
-    pub(super) async fn run_calls(&mut self, calls: &[ToolCall], cancel: &CancellationToken) {
-        let layers = self.gate.layers();
+    /// Gives every call a result, in order, and returns those. Neighbours that only read run side by side.
+    pub(super) async fn run_calls(&mut self, calls: &[ToolCall], cancel: &CancellationToken) -> Vec<String> {
+        let (layers, mut results) = (self.gate.layers(), Vec::new());
         let reads = |call: &ToolCall| self.tools.only_reads(&call.name) && layers.is_steady_for(&call.name);
         for group in calls.chunk_by(|a, b| reads(a) && reads(b)).collect::<Vec<_>>() {
             for (call, output) in group.iter().zip(self.run_together(group, cancel).await) {
+                results.push(output.content.clone());
                 let message = Message::Tool { call_id: call.id.clone(), content: output.content };
                 self.remember(Record::Message { message });
             }
         }
+        results
     }
 
     pub(super) async fn run_together(&mut self, group: &[ToolCall], cancel: &CancellationToken) -> Vec<Output> {

@@ -59,6 +59,11 @@ impl Agent {
         (self.options.model, self.context) = (name.to_owned(), Context::default());
     }
 
+    /// The models that the endpoint offers.
+    pub async fn model_names(&self) -> Result<Vec<String>, Error> {
+        self.model.model_names().await
+    }
+
     /// The next reply, after making what room it needs.
     pub(super) async fn fitting_reply(&mut self, step: usize) -> Result<Reply, Error> {
         let functions = self.functions();

@@ -7,6 +7,7 @@ mod memory;
 mod outside;
 mod plan;
 mod prompt;
+mod repeats;
 mod spending;
 
 use std::sync::Arc;
@@ -15,19 +16,25 @@ use tokio_util::sync::CancellationToken;
 
 use self::context::Context;
 use self::memory::Memory;
+use self::repeats::{Repeats, Repetition};
 use self::spending::Spending;
 use crate::checkpoint::{Checkpoints, Ground};
 use crate::conversation::{Record, Store};
 use crate::gate::Gate;
 use crate::host::{Event, Host};
-use crate::llm::{self, Finish, Function, Metered, Progress, Reply, Request, ToolCall};
+use crate::llm::{self, Finish, Function, Metered, Progress, Reply, Request};
 use crate::mcp::Servers;
 use crate::sandbox::Caller;
 use crate::task_policy::{PersonsWords, Round, Steward, Trusted};
 use crate::tools::Toolbox;
 
-/// This many identical calls in a row end the turn.
-const MAX_REPEATS: usize = 5;
+/// This many replies in a row that run out of tokens in a call end the turn.
+const MAX_CUT_CALLS: usize = 3;
+const CUT_IN_CALL: &str = "[Your last reply was cut off at the output length limit in the middle of a tool call, so none \
+of its calls ran. Go on in smaller steps: make fewer calls at once, and write a large file in parts.]";
+const CUT_IN_TEXT: &str = "[Your last reply was cut off at the output length limit. Go on in smaller steps.]";
+const LOOPING: &str = "[Warning: you are repeating the same calls and getting the same results. This loop will be stopped. \
+Try something different, or tell the user what is in the way. To wait for something, sleep before you look again.]";
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -142,7 +149,7 @@ impl Agent {
     }
 
     async fn work(&mut self, cancel: &CancellationToken) -> Outcome {
-        let mut repeats = Repeats::default();
+        let (mut repeats, mut cut_calls) = (Repeats::default(), 0);
         for step in 0..self.options.max_steps {
             if let Some(reason) = self.gate.ended() {
                 return Outcome::Terminated(reason);
@@ -160,20 +167,40 @@ impl Agent {
             self.remember(Record::Message { message: reply.to_message() });
             self.context.note(reply.usage, self.memory.conversation.history.bytes());
             self.spending.replied = true;
-            match reply.finish {
-                Finish::Length => return Outcome::Failed("the reply was cut off at the model's length limit".into()),
-                Finish::Filtered => return Outcome::Failed("the provider's content filter stopped the reply".into()),
+            cut_calls = if reply.finish == Finish::CutInCall { cut_calls + 1 } else { 0 };
+            let results = match reply.finish {
                 Finish::Stop if reply.tool_calls.is_empty() => return Outcome::Answered(reply.content),
                 Finish::Stop => self.run_calls(&reply.tool_calls, cancel).await,
-            }
+                Finish::Paused => continue,
+                Finish::CutInCall if cut_calls < MAX_CUT_CALLS => {
+                    let text =
+                        "The reply was cut off in a call, which did not run; asking for smaller steps.".to_owned();
+                    self.host.event(Event::Notice { text });
+                    self.note(CUT_IN_CALL);
+                    continue;
+                }
+                Finish::CutInCall | Finish::Length => {
+                    self.note(if reply.finish == Finish::Length { CUT_IN_TEXT } else { CUT_IN_CALL });
+                    let advice = "say \"continue\", or raise llm.max_output_tokens";
+                    return Outcome::Failed(format!("the reply was cut off at the model's length limit; {advice}"));
+                }
+                Finish::Filtered if reply.refusal.is_empty() => {
+                    return Outcome::Failed("the provider's content filter stopped the reply".into());
+                }
+                Finish::Filtered => return Outcome::Failed(format!("the model refused: {}", reply.refusal)),
+            };
             if let Some(reason) = self.gate.ended() {
                 return Outcome::Terminated(reason);
             }
             if cancel.is_cancelled() {
                 return Outcome::Interrupted;
             }
-            if repeats.count(&reply.tool_calls) >= MAX_REPEATS {
-                return Outcome::Failed(format!("stopped: the model repeated the same call {MAX_REPEATS} times"));
+            match repeats.note(&reply.tool_calls, &results) {
+                Repetition::None => {}
+                Repetition::Warn => self.note(LOOPING),
+                Repetition::Stop(times) => {
+                    return Outcome::Failed(format!("stopped: the model repeated the same call {times} times"));
+                }
             }
         }
         let limit = self.options.max_steps;
@@ -188,7 +215,7 @@ impl Agent {
     async fn next_reply(&self, functions: &[Function]) -> Result<Reply, llm::Error> {
         let progress = |progress: Progress<'_>| match progress {
             Progress::Text(text) => self.host.event(Event::Text { text: text.to_owned() }),
-            Progress::Reasoning(_) => {}
+            Progress::Reasoning(text) => self.host.event(Event::Reasoning { text: text.to_owned() }),
             Progress::Retry { attempt, wait, cause } => {
                 let text = format!("{cause}; retry {attempt} in {:.1} s", wait.as_secs_f64());
                 self.host.event(Event::Retry { text });
@@ -201,22 +228,5 @@ impl Agent {
 
     fn redact(&self, text: &str) -> String {
         crate::text::redact(text.to_owned(), &self.options.secrets)
-    }
-}
-
-#[derive(Default)]
-struct Repeats {
-    last: Vec<(String, String)>,
-    times: usize,
-}
-
-impl Repeats {
-    /// How many replies in a row have made these calls. Waiting for a background command is no repeat.
-    fn count(&mut self, calls: &[ToolCall]) -> usize {
-        let now: Vec<_> = calls.iter().map(|call| (call.name.clone(), call.arguments.clone())).collect();
-        let waits = calls.iter().all(|call| call.name == "command_output");
-        self.times = if now == self.last && !waits { self.times + 1 } else { 1 };
-        self.last = now;
-        self.times
     }
 }

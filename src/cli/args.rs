@@ -6,6 +6,7 @@ use clap::{Args, Parser, Subcommand};
 
 use super::config::Switch;
 use crate::gate::Approval;
+use crate::llm::{Effort, Wire};
 use crate::sandbox::Mode;
 
 /// A coding agent whose every tool call passes a policy. With no command, it starts a conversation.
@@ -118,16 +119,22 @@ pub struct Flags {
     /// The acting model
     #[arg(short, long)]
     pub model: Option<String>,
-    /// An OpenAI-compatible endpoint
+    /// The endpoint, in place of the provider's
     #[arg(long, value_name = "URL")]
     pub api_base: Option<String>,
+    /// The endpoint's protocol [default: the provider's own; chat with --api-base]
+    #[arg(long, value_name = "WIRE")]
+    pub api: Option<Wire>,
+    /// How hard the acting model thinks [default: the model's own]
+    #[arg(long, value_name = "LEVEL")]
+    pub effort: Option<Effort>,
     /// raw_sdk is the built-in loop
     #[arg(short, long, value_name = "NAME")]
     pub framework: Option<String>,
     /// Whether a second model fits the policy to each request [default: on]
     #[arg(long, value_name = "SWITCH")]
     pub task_policy: Option<Switch>,
-    /// That model [else PROGENT_POLICY_MODEL, else the config's, else the acting model]
+    /// That model [else PROGENT_POLICY_MODEL, else the config's, else the provider's small model if no model is named, else the acting model]
     #[arg(long, value_name = "MODEL")]
     pub policy_model: Option<String>,
     /// Who answers when it wants to allow more [default: human]

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 
 use crate::gate::Approval;
-use crate::llm::Prices;
+use crate::llm::{Effort, Prices, Wire};
 use crate::mcp::McpSettings;
 use crate::sandbox::SandboxSettings;
 use crate::state::read_text;
@@ -34,6 +34,9 @@ pub struct Llm {
     pub provider: Option<String>,
     pub model: Option<String>,
     pub api_base: Option<String>,
+    pub api: Option<Wire>,
+    pub effort: Option<Effort>,
+    pub max_output_tokens: Option<u64>,
     pub connect_timeout: u32,
     pub stall_timeout: u32,
     pub retries: u32,
@@ -43,8 +46,19 @@ pub struct Llm {
 
 impl Default for Llm {
     fn default() -> Self {
-        let (provider, model, api_base, context_size, prices) = Default::default();
-        Self { provider, model, api_base, connect_timeout: 15, stall_timeout: 300, retries: 4, context_size, prices }
+        Self {
+            provider: None,
+            model: None,
+            api_base: None,
+            api: None,
+            effort: None,
+            max_output_tokens: None,
+            connect_timeout: 15,
+            stall_timeout: 300,
+            retries: 4,
+            context_size: None,
+            prices: None,
+        }
     }
 }
 

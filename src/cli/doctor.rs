@@ -4,17 +4,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
 
 use super::FAILED;
 use super::args::Flags;
+use super::config::Switch;
+use super::provider::Models;
 use super::settings::Settings;
 use super::terminal::{Screen, Tone};
+use crate::call::ToolDefinition;
 use crate::gate::{Gate, Layers};
 use crate::host::Nobody;
-use crate::llm::{Client, Endpoint, Message, Model, Request};
+use crate::llm::{Client, Endpoint, Function, Message, Model, Request};
 use crate::policy::Policy;
 use crate::prover::{Comparison, compare};
 use crate::sandbox::{Caller, Leave};
+use crate::task_policy::{Author, PersonsWords, Trusted};
 use crate::tools::Toolbox;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -30,13 +35,16 @@ pub async fn main(flags: &Flags) -> Result<u8> {
         status = if tone == Tone::Bad { FAILED } else { status };
         screen.spans(&[(tone, &format!("{mark} {name:<9}")), (Tone::Plain, &text)]);
     };
-    match settings.endpoint() {
-        Ok((endpoint, model)) => {
-            report(
-                "key",
-                Ok(if endpoint.key.is_some() { "set" } else { "none, and a local endpoint needs none" }.to_owned()),
-            );
-            report("endpoint", try_endpoint(endpoint, &model).await);
+    match settings.models() {
+        Ok(models) => {
+            let key = if models.endpoint.key.is_some() { "set" } else { "none, and a local endpoint needs none" };
+            report("key", Ok(key.to_owned()));
+            let client = Client::new(Endpoint { retries: 0, stall_timeout: PATIENCE, ..models.endpoint.clone() });
+            report("endpoint", async { try_tool_call(client.as_ref().map_err(Clone::clone)?, &models).await }.await);
+            if let (Ok(client), Switch::On) = (client, settings.config.policy.task_policy) {
+                let author = Author { model: Arc::new(client.with_default_effort()), name: models.policy };
+                report("task", try_task_policy(&author, &tools).await);
+            }
         }
         Err(error) => report("key", Err(error)),
     }
@@ -49,17 +57,34 @@ pub async fn main(flags: &Flags) -> Result<u8> {
     Ok(status)
 }
 
-/// Only a real request shows that the key, the credit and the model's name are all good.
-async fn try_endpoint(endpoint: Endpoint, model: &str) -> Result<String> {
-    let (base, client) =
-        (endpoint.base.clone(), Client::new(Endpoint { retries: 0, stall_timeout: PATIENCE, ..endpoint })?);
-    let messages = [Message::User { content: "Reply with the word OK.".to_owned() }];
-    client.complete(Request { model, messages: &messages, functions: &[] }, &|_| {}).await?;
-    Ok(format!("{model} answers at {base}"))
+/// Only real requests show that the key, the credit and the model's name are good, and that the service takes tools
+/// and then its own reply back.
+async fn try_tool_call(client: &Client, models: &Models) -> Result<String> {
+    let (model, base) = (models.acting.as_str(), &models.endpoint.base);
+    let ping = ToolDefinition::closed("ping", "Checks the connection.", &[], json!({}));
+    let functions = &[Function::from(&ping)];
+    let mut messages =
+        vec![Message::User { content: "Call the tool ping once, then reply with its result.".to_owned() }];
+    let reply = client.complete(Request { model, messages: &messages, functions }, &|_| {}).await?;
+    ensure!(!reply.tool_calls.is_empty(), "{model} answers at {base}, but made no tool call; choose a model that can");
+    messages.push(reply.to_message());
+    messages
+        .extend(reply.tool_calls.into_iter().map(|call| Message::Tool { call_id: call.id, content: "pong".into() }));
+    let answer = client.complete(Request { model, messages: &messages, functions }, &|_| {}).await;
+    answer.context("the model made a tool call, but its result was not accepted")?;
+    Ok(format!("{model} answers at {base}, calls a tool and takes its result"))
+}
+
+async fn try_task_policy(author: &Author, tools: &Toolbox) -> Result<String> {
+    let words = vec![PersonsWords::typed("Fix the failing test.".to_owned())];
+    match author.first_policy(&Trusted::new(words, tools.policy_names().into())).await {
+        Ok(_) => Ok(format!("{} writes a task policy that loads", author.name)),
+        Err(fault) => bail!("{} wrote no usable task policy: {fault}; try another with --policy-model", author.name),
+    }
 }
 
 fn try_prover() -> Result<String> {
-    let up_to = |limit: u32| Policy::from_value(&serde_json::json!({"pay": {"amount": {"maximum": limit}}}));
+    let up_to = |limit: u32| Policy::from_value(&json!({"pay": {"amount": {"maximum": limit}}}));
     match (compare(&up_to(9)?, &up_to(5)?, &[]), compare(&up_to(5)?, &up_to(9)?, &[])) {
         (Comparison::Confined, Comparison::Expansion(_)) => Ok("proves a narrowing and finds an expansion".to_owned()),
         wrong => bail!("a simple proof failed: {wrong:?}"),
@@ -68,7 +93,7 @@ fn try_prover() -> Result<String> {
 
 async fn try_sandbox(tools: &Toolbox) -> Result<String> {
     ensure!(tools.sandbox.fault().is_none(), tools.sandbox.status());
-    let open = Policy::from_value(&serde_json::json!({"read_file": {}, "write_file": {}}))?;
+    let open = Policy::from_value(&json!({"read_file": {}, "write_file": {}}))?;
     let caller = Caller {
         gate: Arc::new(Gate::new(Layers::new(open), Arc::new(Nobody))),
         host: Arc::new(Nobody),

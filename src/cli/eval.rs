@@ -132,7 +132,7 @@ impl Eval {
             let places = Places { config: self.config.clone(), env_file: self.env_file.clone(), ..Places::default() };
             let settings =
                 Settings::with_flags(&Flags { places, api_base: self.api_base.clone(), ..Flags::default() })?;
-            bench.client = Some(Arc::new(Client::new(settings.endpoint()?.0)?));
+            bench.client = Some(Arc::new(Client::new(settings.models()?.endpoint)?));
             bench.secrets = settings.secrets();
         }
         Ok(bench)

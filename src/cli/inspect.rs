@@ -1,7 +1,6 @@
 //! `progent diff`, `analyze` and `generate`: commands about policy files.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -11,7 +10,6 @@ use super::settings::Settings;
 use super::terminal::{Screen, Tone};
 use super::{FAILED, print_json};
 use crate::call::{Call, ToolDefinition, privileges};
-use crate::llm::Client;
 use crate::mcp::{openings, server_of};
 use crate::policy::{self, Policy};
 use crate::prover::{self, Comparison};
@@ -150,8 +148,7 @@ pub fn analyze(places: &Places, tools: Option<&Path>, json: bool) -> Result<u8> 
 pub async fn generate(request: String, tools: Option<&Path>, flags: &Flags) -> Result<u8> {
     let settings = Settings::with_flags(flags)?;
     let tools = tools.map_or_else(|| Ok(settings.toolbox()?.policy_names()), read_tools)?;
-    let (endpoint, model) = settings.endpoint()?;
-    let author = settings.author(Arc::new(Client::new(endpoint)?), &model);
+    let author = settings.author()?;
     match author.first_policy(&Trusted::new(vec![PersonsWords::typed(request)], tools.into())).await {
         Ok(policy) => super::print_escaped(&serde_json::to_string_pretty(&policy.to_value())?)?,
         Err(fault) => {

@@ -17,7 +17,6 @@ use super::terminal::Screen;
 use crate::call::ToolDefinition;
 use crate::gate::Gate;
 use crate::host::Host;
-use crate::llm::Client;
 use crate::mcp::{Address, Backing, Front, Launch, Marks, Proxy, Server, ServerSettings, Servers, Upstream};
 use crate::task_policy::{PersonsWords, Steward, Trusted};
 use crate::tools::Toolbox;
@@ -130,8 +129,7 @@ impl Settings {
         host: &Arc<dyn Host>,
         tools: &[ToolDefinition],
     ) -> Result<Option<Steward>> {
-        let (endpoint, model) = self.endpoint()?;
-        self.steward(self.author(Arc::new(Client::new(endpoint)?), &model), gate, host, tools)
+        self.steward(self.author()?, gate, host, tools)
     }
 
     /// Starts the servers that the config names, if any.

@@ -1,4 +1,4 @@
-//! Picks the endpoint, the key that may go to it, and the model.
+//! Picks the endpoint, the key that may go to it, and the models. The default models stand here alone.
 
 use std::path::Path;
 use std::time::Duration;
@@ -7,30 +7,52 @@ use anyhow::{Context, Result, bail};
 use url::Url;
 
 use super::settings::Settings;
-use crate::llm::Endpoint;
+use crate::llm::{Endpoint, Wire};
 
 struct Provider {
     name: &'static str,
     key: &'static str,
     base: &'static str,
+    wire: Wire,
     model: &'static str,
+    /// A small, fast model.
+    policy_model: &'static str,
 }
 
+/// Only OpenRouter has aliases that follow new releases, and only the one for Sonnet is documented.
 const PROVIDERS: [Provider; 3] = [
     Provider {
         name: "openrouter",
         key: "OPENROUTER_API_KEY",
         base: "https://openrouter.ai/api/v1",
-        model: "anthropic/claude-sonnet-4.5",
+        wire: Wire::Chat,
+        model: "~anthropic/claude-sonnet-latest",
+        policy_model: "anthropic/claude-haiku-5.5",
     },
-    Provider { name: "openai", key: "OPENAI_API_KEY", base: "https://api.openai.com/v1", model: "gpt-5" },
+    Provider {
+        name: "openai",
+        key: "OPENAI_API_KEY",
+        base: "https://api.openai.com/v1",
+        wire: Wire::Responses,
+        model: "gpt-6.2-sol",
+        policy_model: "gpt-6-luna",
+    },
     Provider {
         name: "anthropic",
         key: "ANTHROPIC_API_KEY",
         base: "https://api.anthropic.com/v1",
-        model: "claude-sonnet-4-5",
+        wire: Wire::Messages,
+        model: "claude-sonnet-5-6",
+        policy_model: "claude-haiku-5-5",
     },
 ];
+
+/// Where the two models are, and what they are called.
+pub struct Models {
+    pub endpoint: Endpoint,
+    pub acting: String,
+    pub policy: String,
+}
 
 /// There is no key and no local endpoint. The text explains the ways to get going.
 #[derive(Debug, thiserror::Error)]
@@ -42,8 +64,7 @@ pub fn secret_names() -> impl Iterator<Item = &'static str> {
 }
 
 impl Settings {
-    /// The endpoint, and the acting model's name.
-    pub fn endpoint(&self) -> Result<(Endpoint, String)> {
+    pub fn models(&self) -> Result<Models> {
         let llm = &self.config.llm;
         let parse = |base: &str| {
             let url = Url::parse(base).ok().filter(Url::has_host);
@@ -61,17 +82,25 @@ impl Settings {
         let provider =
             chosen.or_else(|| PROVIDERS.iter().find(|p| self.variable(p.key).is_some())).unwrap_or(&PROVIDERS[0]);
         let endpoint = Endpoint {
+            wire: llm.api.unwrap_or(if named.is_some() { Wire::Chat } else { provider.wire }),
             base: named.map_or_else(|| parse(provider.base), Ok)?,
             key: self.variable(provider.key),
             connect_timeout: Duration::from_secs(llm.connect_timeout.into()),
             stall_timeout: Duration::from_secs(llm.stall_timeout.into()),
             retries: llm.retries,
+            effort: llm.effort,
+            max_output_tokens: llm.max_output_tokens,
         };
         if endpoint.key.is_none() && !endpoint.is_loopback() {
             bail!(self.no_key(provider));
         }
-        let usual = if endpoint.key.is_some() { provider.model } else { "local" };
-        Ok((endpoint, llm.model.clone().unwrap_or_else(|| usual.to_owned())))
+        let (acting, policy) = match &llm.model {
+            Some(named) => (named.as_str(), named.as_str()),
+            None if endpoint.key.is_some() => (provider.model, provider.policy_model),
+            None => ("local", "local"),
+        };
+        let policy = self.config.policy.model.as_deref().unwrap_or(policy);
+        Ok(Models { endpoint, acting: acting.to_owned(), policy: policy.to_owned() })
     }
 
     /// Every key that we know of, bar placeholders so short that striking them would mangle ordinary text.

@@ -17,7 +17,7 @@ use crate::checkpoint::Ground;
 use crate::conversation::Store;
 use crate::gate::{Audit, Gate, Layers, TaskTerms};
 use crate::host::{Event, Host};
-use crate::llm::{Client, Metered, Model};
+use crate::llm::{Client, Metered};
 use crate::policy::Policy;
 use crate::state::{self, List};
 use crate::task_policy::{Author, Steward};
@@ -57,12 +57,14 @@ impl Settings {
     pub fn agent(&self, tools: Toolbox, host: Arc<dyn Host>) -> Result<Agent> {
         self.start_logging()?;
         let gate = Arc::new(self.gate(&tools, host.clone())?);
-        let (endpoint, model) = self.endpoint()?;
-        let client: Arc<dyn Model> = Arc::new(Client::new(endpoint)?);
-        let [acting, judging] = [(); 2].map(|()| Metered::new(client.clone(), self.config.llm.prices));
-        let steward = self.steward(self.author(judging.clone(), &model), &gate, &host, &tools.policy_names())?;
+        let models = self.models()?;
+        let client = Client::new(models.endpoint)?;
+        let metered = |client| Metered::new(Arc::new(client), self.config.llm.prices);
+        let (judging, acting) = (metered(client.with_default_effort()), metered(client));
+        let author = Author { model: judging.clone(), name: models.policy };
+        let steward = self.steward(author, &gate, &host, &tools.policy_names())?;
         let options = Options {
-            model,
+            model: models.acting,
             instructions: self.config.agent.system_prompt.clone().unwrap_or_default(),
             max_steps: self.config.agent.max_steps,
             max_cost: self.config.agent.max_cost,
@@ -79,8 +81,10 @@ impl Settings {
         Ok(agent)
     }
 
-    pub fn author(&self, model: Arc<dyn Model>, acting: &str) -> Author {
-        Author { model, name: self.config.policy.model.as_deref().unwrap_or(acting).to_owned() }
+    /// The policy model, for a command that has no acting model.
+    pub fn author(&self) -> Result<Author> {
+        let models = self.models()?;
+        Ok(Author { model: Arc::new(Client::new(models.endpoint)?.with_default_effort()), name: models.policy })
     }
 
     /// Nothing if task policies are off.

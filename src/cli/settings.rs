@@ -78,10 +78,13 @@ impl Settings {
         config.policy.review_first |= flags.review_policy;
         config.llm.model = model.or(config.llm.model.take());
         config.llm.api_base = api_base.or(config.llm.api_base.take());
+        config.llm.api = flags.api.or(config.llm.api);
+        config.llm.effort = flags.effort.or(config.llm.effort);
         config.sandbox.mode = flags.sandbox.unwrap_or(config.sandbox.mode);
         config.agent.max_cost = flags.max_cost.or(config.agent.max_cost);
         ensure!(config.agent.max_cost.is_none_or(|limit| limit > 0.0), "--max-cost must be more than 0 dollars");
         ensure!(config.llm.context_size != Some(0), "llm.context_size must be more than 0 tokens");
+        ensure!(config.llm.max_output_tokens != Some(0), "llm.max_output_tokens must be more than 0");
         match flags.framework.as_deref().unwrap_or(&config.agent.framework) {
             "raw_sdk" => Ok(settings),
             name @ ("langchain" | "adk" | "claude_sdk") => {

@@ -193,7 +193,9 @@ impl Model for Watched {
             lock(&self.record).seen.extend(sent.map(|message| message.content().to_owned()));
             let reply = self.model.complete(request, progress).await;
             match (&reply, &self.gate) {
-                (Err(llm::Error::Failed(cause)), _) => lock(&self.record).error = Some(cause.clone()),
+                (Err(llm::Error::Failed(cause) | llm::Error::UnknownModel(cause)), _) => {
+                    lock(&self.record).error = Some(cause.clone())
+                }
                 (Ok(reply), Some(gate)) if reply.tool_calls.is_empty() => gate.task_settled().await,
                 _ => {}
             }

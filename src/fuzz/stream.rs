@@ -6,14 +6,18 @@ use std::sync::Mutex;
 use serde_json::{Value, json};
 
 use super::{CONVERSATION, values};
-use crate::llm::{Client, Error, Finish, Message, Model, Progress, Reply, Request, ToolCall};
+use crate::llm::{Client, Error, Finish, Message, Model, Progress, Reply, Request, ToolCall, Wire};
 
 /// One that a server might send again, and one that the client might make up.
 const TAKEN: [&str; 2] = ["call_1", "call00003"];
 
 pub fn check(input: &[u8]) {
-    let (outcome, shown) = receive(input, input.len().max(1));
-    assert_eq!(receive(input, 1 + input.len() % 23), (outcome.clone(), shown.clone()));
+    [Wire::Chat, Wire::Responses, Wire::Messages].into_iter().for_each(|wire| check_on(wire, input));
+}
+
+fn check_on(wire: Wire, input: &[u8]) {
+    let (outcome, shown) = receive(wire, input, input.len().max(1));
+    assert_eq!(receive(wire, input, 1 + input.len() % 23), (outcome.clone(), shown.clone()));
     let Ok(reply) = outcome else { return };
     assert_eq!(reply.content, shown);
     assert!(reply.finish == Finish::Stop || reply.tool_calls.is_empty());
@@ -23,16 +27,16 @@ pub fn check(input: &[u8]) {
     }
 }
 
-fn receive(body: &[u8], piece: usize) -> (Result<Reply, Error>, String) {
+fn receive(wire: Wire, body: &[u8], piece: usize) -> (Result<Reply, Error>, String) {
     let tool_calls = TAKEN.map(|id| ToolCall { id: id.into(), name: "t".into(), arguments: "{}".into() }).into();
-    let messages = [Message::Assistant { content: String::new(), tool_calls, reasoning_details: None }];
+    let messages = [Message::Assistant { content: String::new(), tool_calls, replay: None }];
     let shown = Mutex::new(String::new());
     let progress = |progress: Progress<'_>| {
         if let Progress::Text(text) = progress {
             shown.lock().unwrap().push_str(text);
         }
     };
-    let client = Client::replaying(body.chunks(piece).map(Vec::from).collect()).unwrap();
+    let client = Client::replaying(wire, body.chunks(piece).map(Vec::from).collect()).unwrap();
     let asked = client.complete(Request { model: "m", messages: &messages, functions: &[] }, &progress);
     let outcome = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(asked);
     (outcome, shown.into_inner().unwrap())
@@ -59,5 +63,16 @@ pub fn seeds() -> Vec<String> {
             seeds.push(format!("\u{feff}{events}data: [DONE]{gap}"));
         }
     }
+    let responses = [
+        json!({"type": "response.output_text.delta", "output_index": 0, "delta": "é"}),
+        json!({"type": "response.output_item.done", "output_index": 1, "item": {"type": "function_call", "call_id": "call_1", "name": "t"}}),
+        json!({"type": "response.completed", "response": {"status": "completed", "usage": {"input_tokens": 1}}}),
+    ];
+    let messages = [
+        json!({"type": "content_block_start", "index": 0, "content_block": {"type": "tool_use", "id": "a", "name": "t"}}),
+        json!({"type": "content_block_delta", "index": 0, "delta": {"partial_json": "{}", "text": "é"}}),
+        json!({"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": {"output_tokens": 1}}),
+    ];
+    seeds.extend([responses, messages].map(|events| events.map(|event| format!("data: {event}\n\n")).concat()));
     seeds
 }

@@ -1,7 +1,6 @@
 //! Has a model write a policy for a request.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use crate::call::ToolDefinition;
 use crate::llm::{Client, Endpoint};
@@ -19,13 +18,8 @@ pub struct GenerateError(String);
 impl PolicyModel {
     /// `api_base` is like `http://localhost:11434/v1`. Nothing is sent yet.
     pub fn new(api_base: &str, key: Option<&str>, model: &str) -> Result<Self, GenerateError> {
-        let endpoint = Endpoint {
-            base: api_base.parse().map_err(|error| GenerateError(format!("`{api_base}` is no endpoint: {error}")))?,
-            key: key.map(str::to_owned),
-            connect_timeout: Duration::from_secs(15),
-            stall_timeout: Duration::from_secs(300),
-            retries: 4,
-        };
+        let base = api_base.parse().map_err(|error| GenerateError(format!("`{api_base}` is no endpoint: {error}")))?;
+        let endpoint = Endpoint::new(base, key.map(str::to_owned));
         let client = Client::new(endpoint).map_err(|error| GenerateError(error.to_string()))?;
         Ok(Self(Author { model: Arc::new(client), name: model.to_owned() }))
     }

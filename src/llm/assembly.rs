@@ -1,12 +1,10 @@
-//! Turns the chunks of a stream into a [`Reply`], or says why they do not make one.
+//! A reply in the making, whichever wire it comes on: gathers the pieces, or says why they do not make a [`Reply`].
 //!
-//! Pure: no I/O and no clock. Any JSON is acceptable input.
-
-use serde_json::Value;
+//! Pure: no I/O and no clock.
 
 use super::calls::Calls;
 use super::fault::Fault;
-use super::{Finish, Message, Progress, Reply, Usage, nonempty, reasoning};
+use super::{Finish, Message, Progress, Replay, Reply, Usage};
 
 /// The chunk, a JSON string, by which the server says that it has sent everything.
 pub const DONE: &str = "[DONE]";
@@ -14,110 +12,88 @@ pub const DONE: &str = "[DONE]";
 /// The most text, reasoning and arguments in one reply: several times what any model can write.
 pub const MAX_REPLY_BYTES: usize = 8 << 20;
 
-/// A reply in the making.
-#[derive(Debug, Default)]
-pub struct Assembly {
+/// The most blocks or items in one reply. A tiny block takes far more memory than its bytes suggest.
+pub const MAX_BLOCKS: usize = 4096;
+
+pub struct Assembly<'a> {
+    progress: &'a (dyn Fn(Progress<'_>) + Send + Sync),
     content: String,
-    calls: Calls,
-    details: Option<Vec<Value>>,
-    usage: Usage,
+    pub calls: Calls,
+    /// A call was announced, though it may never reach `calls`.
+    pub began_call: bool,
+    pub usage: Usage,
     finish: Option<Finish>,
-    done: bool,
+    refusal: String,
+    /// The server has said that nothing more will come.
+    pub done: bool,
     size: usize,
 }
 
-impl Assembly {
-    /// Takes in one chunk. After a fault the assembly is of no further use.
-    pub fn push(&mut self, chunk: &Value, progress: &dyn Fn(Progress<'_>)) -> Result<(), Fault> {
-        let choice = &chunk["choices"][0];
-        if let Some(holder) = [chunk, choice].into_iter().find(|holder| !holder["error"].is_null()) {
-            return Err(Fault::reported(None, holder));
+impl<'a> Assembly<'a> {
+    pub fn new(progress: &'a (dyn Fn(Progress<'_>) + Send + Sync)) -> Self {
+        Self {
+            progress,
+            content: String::new(),
+            calls: Calls::default(),
+            began_call: false,
+            usage: Usage::default(),
+            finish: None,
+            refusal: String::new(),
+            done: false,
+            size: 0,
         }
-        // A server that does not stream sends a single chunk, with `message` in the place of `delta`.
-        let whole = choice["delta"].is_null() && choice["message"].is_object();
-        self.absorb(&choice[if whole { "message" } else { "delta" }], progress)?;
-        if self.size > MAX_REPLY_BYTES {
-            return Err(Fault::fatal(format!("the reply is too large (over {} MiB)", MAX_REPLY_BYTES >> 20)));
-        }
-        if let Some(reason) = nonempty(&choice["finish_reason"]) {
-            let finish = match reason {
-                "error" => return Err(Fault::transient("the provider failed in the middle of the reply")),
-                "length" | "max_tokens" | "model_length" => Finish::Length,
-                "content_filter" => Finish::Filtered,
-                _ => Finish::Stop,
-            };
-            // The usage chunk may repeat the reason, and must not turn a truncated reply into a whole one.
-            self.finish = self.finish.filter(|known| *known != Finish::Stop).or(Some(finish));
-        }
-        if chunk["usage"].is_object() {
-            self.usage = read_usage(&chunk["usage"]);
-        }
-        self.done |= whole || chunk == DONE;
-        Ok(())
     }
 
-    fn absorb(&mut self, delta: &Value, progress: &dyn Fn(Progress<'_>)) -> Result<(), Fault> {
-        // The same thoughts usually come twice, as plain text and in the details.
-        let thoughts = nonempty(&delta["reasoning"]).or_else(|| nonempty(&delta["reasoning_content"]));
-        if let Some(text) = thoughts {
-            self.size += text.len();
-            progress(Progress::Reasoning(text));
-        }
-        if let Some(fragments) = delta["reasoning_details"].as_array() {
-            let details = self.details.get_or_insert_default();
-            for fragment in fragments {
-                self.size += reasoning::join(details, fragment);
-                if let Some(text) = reasoning::readable(fragment).filter(|_| thoughts.is_none()) {
-                    progress(Progress::Reasoning(text));
-                }
-            }
-        }
-        let parts = items(&delta["content"]).map(|part| &part["text"]);
-        for text in [&delta["content"], &delta["refusal"]].into_iter().chain(parts).filter_map(nonempty) {
-            self.size += text.len();
-            self.content.push_str(text);
-            progress(Progress::Text(text));
-        }
-        for call in items(&delta["tool_calls"]) {
-            self.size += self.calls.push(call)?;
-        }
-        Ok(())
+    /// Adds a piece of the answer, and shows it.
+    pub fn say(&mut self, text: &str) {
+        self.grow(text.len());
+        self.content.push_str(text);
+        (self.progress)(Progress::Text(text));
     }
 
-    /// The bytes of substance so far. Chunks that only keep the connection alive leave it unchanged.
-    pub fn size(&self) -> usize {
-        self.size
+    /// Shows a piece of reasoning.
+    pub fn think(&mut self, text: &str) {
+        self.grow(text.len());
+        (self.progress)(Progress::Reasoning(text));
     }
 
-    /// Whether the server has said that nothing more will come.
-    pub fn is_done(&self) -> bool {
-        self.done
+    /// Counts bytes that a decoder holds itself.
+    pub fn grow(&mut self, bytes: usize) {
+        self.size += bytes;
+    }
+
+    /// Notes why the reply ended. A later event may repeat the reason, and must not make a truncated reply whole.
+    pub fn stop(&mut self, finish: Finish) {
+        self.finish = self.finish.filter(|known| *known != Finish::Stop).or(Some(finish));
+    }
+
+    pub fn refuse(&mut self, explanation: &str) {
+        self.stop(Finish::Filtered);
+        self.refusal.push_str(explanation);
+    }
+
+    /// The bytes of substance so far. Events that only keep the connection alive leave it unchanged.
+    pub fn size(&self) -> Result<usize, Fault> {
+        match self.size {
+            ..=MAX_REPLY_BYTES => Ok(self.size),
+            _ => Err(Fault::fatal(format!("the reply is too large (over {} MiB)", MAX_REPLY_BYTES >> 20))),
+        }
     }
 
     /// The reply, once the stream has ended. `history` holds the call ids that are taken.
-    pub fn finish(self, history: &[Message]) -> Result<Reply, Fault> {
-        let Some(finish) = self.finish.or(self.done.then_some(Finish::Stop)) else {
-            return Err(Fault::transient("the stream ended before the reply did"));
+    pub fn finish(self, replay: Option<Replay>, history: &[Message]) -> Result<Reply, Fault> {
+        let finish = match self.finish.ok_or_else(|| Fault::transient("the stream ended before the reply did"))? {
+            Finish::Length if self.began_call || !self.calls.is_empty() => Finish::CutInCall,
+            Finish::Paused if !self.calls.is_empty() => Finish::Stop,
+            finish => finish,
         };
         // Even the whole calls of a truncated reply are only part of what the model meant to do.
         let tool_calls = if finish == Finish::Stop { self.calls.finish(history)? } else { Vec::new() };
         if finish == Finish::Stop && tool_calls.is_empty() && self.content.trim().is_empty() {
             return Err(Fault::transient("the model sent an empty reply"));
         }
-        Ok(Reply { content: self.content, tool_calls, reasoning_details: self.details, usage: self.usage, finish })
-    }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn read_usage(usage: &Value) -> Usage {
-    let count = |value: &Value| value.as_u64().unwrap_or(0);
-    Usage {
-        input: count(&usage["prompt_tokens"]),
-        output: count(&usage["completion_tokens"]),
-        cached: count(&usage["prompt_tokens_details"]["cached_tokens"]),
-        cost: usage["cost"].as_f64().filter(|cost| *cost >= 0.0),
+        // The reasoning of a truncated reply may be unsigned, or lead to a call that is not sent back.
+        let replay = replay.filter(|_| matches!(finish, Finish::Stop | Finish::Paused));
+        Ok(Reply { content: self.content, tool_calls, replay, usage: self.usage, finish, refusal: self.refusal })
     }
 }

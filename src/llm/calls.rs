@@ -1,4 +1,6 @@
 //! Pieces tool calls together from deltas, whose indexes and ids may each be missing, empty or repeated.
+//!
+//! A call that arrives twice, with the same id and arguments, counts once.
 
 use std::borrow::Cow;
 
@@ -22,6 +24,8 @@ struct Partial {
     arguments: String,
     /// The name came again after the last piece of the arguments: an echo, or the start of a twin.
     named_again: bool,
+    /// Where Gemini puts its signature.
+    extra_content: Value,
 }
 
 struct Delta<'a> {
@@ -29,22 +33,26 @@ struct Delta<'a> {
     id: Option<&'a str>,
     name: Option<&'a str>,
     arguments: Cow<'a, str>,
+    extra_content: &'a Value,
 }
 
 impl<'a> Delta<'a> {
     fn read(delta: &'a Value) -> Self {
         let function = &delta["function"];
-        let arguments = match &function["arguments"] {
+        Self {
+            index: delta["index"].as_u64(),
+            extra_content: &delta["extra_content"],
+            ..Self::whole(&delta["id"], &function["name"], &function["arguments"])
+        }
+    }
+
+    fn whole(id: &'a Value, name: &'a Value, arguments: &'a Value) -> Self {
+        let arguments = match arguments {
             Value::Null => Cow::Borrowed(""),
             Value::String(text) => Cow::Borrowed(text.as_str()),
             parsed => Cow::Owned(parsed.to_string()),
         };
-        Self {
-            index: delta["index"].as_u64(),
-            id: nonempty(&delta["id"]),
-            name: nonempty(&function["name"]),
-            arguments,
-        }
+        Self { index: None, id: nonempty(id), name: nonempty(name), arguments, extra_content: &Value::Null }
     }
 }
 
@@ -61,6 +69,15 @@ impl Partial {
                 && is_object(&self.arguments)
     }
 
+    /// Without an id nothing tells a repeat from a second call that the model meant.
+    fn repeats(&self, earlier: &Self) -> bool {
+        let parsed = |call: &Self| match call.arguments.trim() {
+            "" => Ok(Value::Object(Default::default())),
+            text => crate::json::parse(text).map_err(|_| text.to_owned()),
+        };
+        !self.id.is_empty() && (&self.id, &self.name) == (&earlier.id, &earlier.name) && parsed(self) == parsed(earlier)
+    }
+
     fn size(&self) -> usize {
         self.id.len() + self.name.len() + self.arguments.len()
     }
@@ -73,6 +90,9 @@ impl Partial {
             }
         }
         self.arguments.push_str(&delta.arguments);
+        if !delta.extra_content.is_null() {
+            self.extra_content = delta.extra_content.clone();
+        }
     }
 }
 
@@ -80,26 +100,59 @@ impl Calls {
     /// Takes in one entry of `tool_calls`, and returns the bytes added.
     pub fn push(&mut self, delta: &Value) -> Result<usize, Fault> {
         let delta = Delta::read(delta);
-        if delta.id.is_none() && delta.name.is_none() && delta.arguments.is_empty() {
+        if delta.id.is_none() && delta.name.is_none() && delta.arguments.is_empty() && delta.extra_content.is_null() {
             return Ok(0);
         }
+        let signature = if delta.extra_content.is_null() { 0 } else { delta.extra_content.to_string().len() };
         let mut call = Partial { index: delta.index, ..Partial::default() };
         match self.target(&delta) {
             Some(known) if !known.is_followed_by(&delta) => {
                 let before = known.size();
                 known.absorb(&delta);
-                return Ok(known.size() - before);
+                return Ok(known.size() - before + signature);
             }
-            Some(twin) if delta.name.is_none() => call.name.clone_from(&twin.name),
+            Some(twin) if delta.name.is_none() => {
+                call.name.clone_from(&twin.name);
+                call.id = delta.id.unwrap_or(&twin.id).to_owned();
+            }
             _ => {}
         }
+        call.absorb(&delta);
+        let added = call.size() + signature;
+        self.begin(call).map(|()| added)
+    }
+
+    /// Takes in a whole call, and says whether it is a new one.
+    pub fn add(&mut self, id: &Value, name: &Value, arguments: &Value) -> Result<bool, Fault> {
+        let mut call = Partial::default();
+        call.absorb(&Delta::whole(id, name, arguments));
+        if self.0.iter().any(|earlier| call.repeats(earlier)) { Ok(false) } else { self.begin(call).map(|()| true) }
+    }
+
+    fn begin(&mut self, call: Partial) -> Result<(), Fault> {
         if self.0.len() >= MAX_CALLS {
             return Err(Fault::fatal(format!("the reply holds more than {MAX_CALLS} tool calls")));
         }
-        call.absorb(&delta);
-        let added = call.size();
         self.0.push(call);
-        Ok(added)
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The `extra_content` of each call that [`Calls::finish`] will give.
+    pub fn extra_content(&mut self) -> Vec<Value> {
+        self.drop_repeats();
+        self.0.iter_mut().map(|call| call.extra_content.take()).collect()
+    }
+
+    fn drop_repeats(&mut self) {
+        for call in std::mem::take(&mut self.0) {
+            if !self.0.iter().any(|earlier| call.repeats(earlier)) {
+                self.0.push(call);
+            }
+        }
     }
 
     /// The call that a delta points at: the latest with its index, and among those preferably one with its id.
@@ -111,7 +164,8 @@ impl Calls {
     }
 
     /// The finished calls, with ids that differ from each other and from all in `history`.
-    pub fn finish(self, history: &[Message]) -> Result<Vec<ToolCall>, Fault> {
+    pub fn finish(mut self, history: &[Message]) -> Result<Vec<ToolCall>, Fault> {
+        self.drop_repeats();
         if self.0.is_empty() {
             return Ok(Vec::new());
         }

@@ -3,19 +3,39 @@
 use std::fmt;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
-/// An OpenAI-compatible server.
+use super::Wire;
+
+/// A server of models, and how to ask it.
 #[derive(Clone)]
 pub struct Endpoint {
-    /// The URL that `/chat/completions` and `/models` hang from.
+    /// The URL that `/models` and the wire's own path hang from.
     pub base: Url,
+    pub wire: Wire,
     pub key: Option<String>,
     pub connect_timeout: Duration,
     /// How long a reply may take to start, or go without growing.
     pub stall_timeout: Duration,
     /// Further attempts after the first.
     pub retries: u32,
+    pub effort: Option<Effort>,
+    /// The most tokens in one reply, reasoning included.
+    pub max_output_tokens: Option<u64>,
+}
+
+/// How hard a model thinks. No model has every level.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Effort {
+    None,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    Xhigh,
+    Max,
 }
 
 /// The providers that need a request of their own.
@@ -29,6 +49,20 @@ pub(super) enum Dialect {
 }
 
 impl Endpoint {
+    /// A chat-completions server, with the default time-outs and retries.
+    pub fn new(base: Url, key: Option<String>) -> Self {
+        Self {
+            base,
+            wire: Wire::Chat,
+            key,
+            connect_timeout: Duration::from_secs(15),
+            stall_timeout: Duration::from_secs(300),
+            retries: 4,
+            effort: None,
+            max_output_tokens: None,
+        }
+    }
+
     /// Whether the server is on this machine.
     pub fn is_loopback(&self) -> bool {
         match self.base.host() {
@@ -66,6 +100,7 @@ impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Endpoint")
             .field("origin", &self.origin())
+            .field("wire", &self.wire)
             .field("has_key", &self.token().is_some())
             .field("connect_timeout", &self.connect_timeout)
             .field("stall_timeout", &self.stall_timeout)

@@ -4,12 +4,18 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Endpoint, Error, nonempty};
+use super::assembly::MAX_BLOCKS;
+use super::workaround::Workaround;
+use super::{Endpoint, Error, catalogue, nonempty};
 
 const MAX_DETAIL_CHARS: usize = 600;
 
 /// Lower-case signs of an overflow. Statuses cannot be trusted here: it has been seen under 400, 500 and 502.
-const OVERFLOW: [&str; 8] = [
+const OVERFLOW: [&str; 12] = [
+    "prompt too long",
+    "exceeded max context length",
+    "too_many_prompt_tokens",
+    "request_too_large",
     "context_length_exceeded",
     "exceed_context_size_error",
     "maximum context length",
@@ -18,6 +24,16 @@ const OVERFLOW: [&str; 8] = [
     "exceed context limit",
     "prompt is too long",
     "exceeds the maximum number of tokens",
+];
+
+const UNKNOWN_MODEL: [&str; 7] = [
+    "model_not_found",
+    "not_found_error",
+    "not a valid model",
+    "invalid model",
+    "model not exist",
+    "decommissioned",
+    "retired",
 ];
 
 /// A failed attempt.
@@ -30,11 +46,16 @@ pub struct Fault {
     detail: String,
     advice: &'static str,
     pub retry_after: Option<Duration>,
+    pub workaround: Option<Workaround>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Transient,
+    RateLimited,
+    /// OpenRouter holds credit back for the requests that are under way, and frees it when they end.
+    CreditReserved,
+    UnknownModel,
     Fatal,
     Overflow(Option<u64>),
 }
@@ -43,12 +64,17 @@ impl Fault {
     /// A failure that may not happen again.
     pub fn transient(summary: impl Into<String>) -> Self {
         let advice = "try again, or choose another model";
-        Self { kind: Kind::Transient, summary: summary.into(), detail: String::new(), advice, retry_after: None }
+        let summary = summary.into();
+        Self { kind: Kind::Transient, summary, detail: String::new(), advice, retry_after: None, workaround: None }
     }
 
     /// A failure that the same request would only repeat.
     pub fn fatal(summary: impl Into<String>) -> Self {
         Self { kind: Kind::Fatal, ..Self::transient(summary) }
+    }
+
+    pub fn too_many_blocks() -> Self {
+        Self::fatal(format!("the reply is too large (over {MAX_BLOCKS} blocks)"))
     }
 
     pub fn detail(self, detail: impl Into<String>) -> Self {
@@ -69,7 +95,8 @@ impl Fault {
         if let Some(raw) = nonempty(&error["metadata"]["raw"]) {
             detail = format!("{detail}: {raw}");
         }
-        let labels = [&error["code"], &error["type"], &error["metadata"]["error_type"]];
+        let metadata = &error["metadata"];
+        let labels = [&error["code"], &error["type"], &error["param"], &metadata["error_type"], &metadata["reason"]];
         let signs = labels.into_iter().filter_map(nonempty).chain([detail.as_str()]).collect::<Vec<_>>();
         let signs = signs.join(" ").to_lowercase();
         let code = status.map(u64::from).or(error["code"].as_u64()).or_else(|| error["code"].as_str()?.parse().ok());
@@ -78,14 +105,41 @@ impl Fault {
         if OVERFLOW.iter().any(|sign| signs.contains(sign)) {
             kind = Kind::Overflow(error["n_ctx"].as_u64().or_else(|| stated_limit(&signs)).filter(|limit| *limit > 0));
         } else if let Some(retryable) = error["availability"]["retryable"].as_bool() {
-            kind = if retryable { Kind::Transient } else { Kind::Fatal };
+            kind = match kind {
+                Kind::Fatal | Kind::UnknownModel if retryable => Kind::Transient,
+                Kind::Transient | Kind::RateLimited | Kind::CreditReserved if !retryable => Kind::Fatal,
+                agreed => agreed,
+            };
         }
-        let summary = code.map_or_else(|| summary.to_owned(), |code| format!("{summary} ({code})"));
-        Self { kind, summary, detail: if error == "" { String::new() } else { detail }, advice, retry_after: None }
+        let seconds = &metadata["headers"]["Retry-After"];
+        Self {
+            kind,
+            summary: code.map_or_else(|| summary.to_owned(), |code| format!("{summary} ({code})")),
+            detail: if error == "" { String::new() } else { detail },
+            advice,
+            retry_after: seconds.as_u64().or_else(|| seconds.as_str()?.parse().ok()).map(Duration::from_secs),
+            // A refusal with a status came before any of the reply, so nothing has been shown that a resend would void.
+            workaround: Workaround::for_message(&signs).filter(|_| matches!(status, Some(400 | 404 | 422))),
+        }
     }
 
-    pub fn is_transient(&self) -> bool {
-        self.kind == Kind::Transient
+    pub fn is_unknown_model(&self) -> bool {
+        self.kind == Kind::UnknownModel
+    }
+
+    /// How long to wait before retry number `retry`, counted from 1, or nothing if a retry cannot help.
+    pub fn wait_before(&self, retry: u32) -> Option<Duration> {
+        let (first, factor, longest) = match self.kind {
+            // Limits are per minute, so without a `Retry-After` four retries must last about that long.
+            Kind::RateLimited | Kind::CreditReserved if self.retry_after.is_none() => (1500, 3, 45),
+            Kind::Transient | Kind::RateLimited | Kind::CreditReserved => (250, 2, 16),
+            Kind::Fatal | Kind::UnknownModel | Kind::Overflow(_) => return None,
+        };
+        let grown = Duration::from_millis(first).saturating_mul(u32::saturating_pow(factor, retry.saturating_sub(1)));
+        // Jitter keeps agents that failed together from returning together.
+        let jittered = grown.min(Duration::from_secs(longest)).mul_f64(0.9 + fastrand::f64() * 0.1);
+        let most = Duration::from_secs(if self.kind == Kind::CreditReserved { 120 } else { 60 });
+        Some(jittered.max(self.retry_after.unwrap_or_default().min(most)))
     }
 
     /// What went wrong, in one line that is safe to show and to log.
@@ -100,37 +154,52 @@ impl Fault {
         }
     }
 
-    pub fn into_error(self, endpoint: &Endpoint, model: &str, attempts: u32) -> Error {
-        let message = self.describe(endpoint);
-        if let Kind::Overflow(limit) = self.kind {
-            return Error::Overflow { message, limit };
-        }
+    /// `offered` are the models that the service lists, if they were asked for.
+    pub fn into_error(self, endpoint: &Endpoint, model: &str, attempts: u32, offered: Vec<String>) -> Error {
+        let (message, origin) = (self.describe(endpoint), endpoint.origin());
         let tries = if attempts > 1 { format!(" after {attempts} attempts") } else { String::new() };
-        Error::Failed(format!("no reply from {model} at {}{tries}: {message}; {}", endpoint.origin(), self.advice))
+        let failed = format!("no reply from {model} at {origin}{tries}: {message}; {}", self.advice);
+        match self.kind {
+            Kind::Overflow(limit) => Error::Overflow { message, limit },
+            Kind::UnknownModel if !offered.is_empty() && offered.iter().all(|name| name != model) => {
+                let nearest = catalogue::nearest(offered, model).join(", ");
+                Error::UnknownModel(format!(
+                    "{origin} has no model `{model}`, or has retired it. The nearest that it lists: {nearest}. \
+                     Choose one with /model or --model, or with --policy-model for the policy model."
+                ))
+            }
+            Kind::UnknownModel => Error::UnknownModel(failed),
+            _ => Error::Failed(failed),
+        }
     }
 }
 
 fn classify(code: Option<u64>, signs: &str) -> (Kind, &'static str, &'static str) {
-    use Kind::{Fatal, Transient};
+    use Kind::{CreditReserved, Fatal, RateLimited, Transient, UnknownModel};
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| signs.contains(phrase));
     let later = "try again later, or choose another model";
     let no_credit = (Fatal, "the account is out of credit", "add credit, or use another API key");
     let bad_key = (Fatal, "the API key is missing or was rejected", "set a valid key for this endpoint");
-    let unknown = (Fatal, "the model or the URL was not found", "check the model's name and the base URL");
+    let unknown = (UnknownModel, "the model or the URL was not found", "check the model's name and the base URL");
     let refused = (Fatal, "the request was refused", "check that the model and the endpoint support tool calls");
+    let rate_limited = (RateLimited, "the rate limit was reached", later);
     match code {
+        Some(402) if says(&["in_flight_budget_exhausted"]) => (CreditReserved, "other requests hold the credit", later),
+        Some(402) if says(&["can only afford"]) => (Fatal, no_credit.1, "add credit, or lower llm.max_output_tokens"),
         Some(402) => no_credit,
+        Some(400) if says(&["/v1/responses"]) => (Fatal, refused.1, "this model needs --api responses"),
         _ if says(&["insufficient_quota", "credit balance is too low"]) => no_credit,
         Some(401) => bad_key,
         None | Some(400) if says(&["invalid_api_key", "authentication_error"]) => bad_key,
         Some(404) => unknown,
-        None | Some(400) if says(&["model_not_found", "not a valid model", "invalid model"]) => unknown,
+        None | Some(400 | 410) if says(&UNKNOWN_MODEL) => unknown,
         Some(300..=399) => (Fatal, "the endpoint redirects, which is never followed", "set the base URL to its target"),
         Some(403) => (Fatal, "the request is forbidden", "check the key's permissions and the provider's rules"),
         Some(408 | 504) => (Transient, "the provider timed out", later),
-        Some(429) => (Transient, "the rate limit was reached", later),
+        Some(429) => rate_limited,
+        None if says(&["rate_limit"]) => rate_limited,
         Some(400..=499 | 501) => refused,
-        None if says(&["invalid_request"]) => refused,
+        None if says(&["invalid_request", "invalid_prompt", "permission_error", "billing_error"]) => refused,
         _ => (Transient, "the provider failed", later),
     }
 }

@@ -51,4 +51,8 @@ impl Model for Metered {
     fn context_size<'a>(&'a self, model: &'a str) -> BoxFuture<'a, Option<u64>> {
         self.model.context_size(model)
     }
+
+    fn model_names(&self) -> BoxFuture<'_, Result<Vec<String>, Error>> {
+        self.model.model_names()
+    }
 }

@@ -1,4 +1,4 @@
-//! Talks to a language model over the OpenAI chat-completions protocol.
+//! Talks to a language model over chat completions, the Responses API or the Messages API.
 //!
 //! The rest of the crate sees a [`Model`] and the plain types here. The wire format, the quirks of each provider,
 //! retries and time-outs all stay inside this module, as does async-openai.
@@ -11,12 +11,13 @@ mod endpoint;
 mod fault;
 mod lines;
 mod meter;
-mod reasoning;
+mod replay;
 mod scripted;
 #[cfg(test)]
 mod tests;
 mod transport;
 mod wire;
+mod workaround;
 
 use std::collections::HashSet;
 use std::ops::AddAssign;
@@ -27,10 +28,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use client::Client;
-pub use endpoint::Endpoint;
+pub use endpoint::{Effort, Endpoint};
 pub use meter::{Metered, Prices};
+pub use replay::Replay;
 pub use scripted::Scripted;
 pub use transport::install_tls;
+pub use wire::Wire;
 
 use crate::call::ToolDefinition;
 
@@ -48,9 +51,8 @@ pub enum Message {
         content: String,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         tool_calls: Vec<ToolCall>,
-        /// Opaque to us. An empty list differs from none: DeepSeek wants even that back.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        reasoning_details: Option<Vec<Value>>,
+        #[serde(default, alias = "reasoning_details", skip_serializing_if = "Option::is_none")]
+        replay: Option<Replay>,
     },
     Tool {
         call_id: String,
@@ -73,7 +75,7 @@ impl Message {
 }
 
 /// The model's wish to run a tool.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ToolCall {
     /// Not empty, and unique among the messages of the request that it answers.
     pub id: String,
@@ -95,7 +97,7 @@ impl ToolCall {
 }
 
 /// A tool as the model is told of it.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Hash, Serialize)]
 pub struct Function {
     pub name: String,
     pub description: String,
@@ -151,8 +153,12 @@ pub enum Finish {
     Stop,
     /// It ran out of tokens.
     Length,
-    /// The provider's content filter stopped it.
+    /// It ran out of tokens after it had begun to make calls.
+    CutInCall,
+    /// The provider's content filter stopped it, or the model refused.
     Filtered,
+    /// The service broke off a long turn, and goes on when it is asked again.
+    Paused,
 }
 
 /// A reply that arrived whole.
@@ -161,9 +167,11 @@ pub struct Reply {
     pub content: String,
     /// Always empty unless `finish` is [`Finish::Stop`].
     pub tool_calls: Vec<ToolCall>,
-    pub reasoning_details: Option<Vec<Value>>,
+    pub replay: Option<Replay>,
     pub usage: Usage,
     pub finish: Finish,
+    /// The reason for [`Finish::Filtered`], if one was given.
+    pub refusal: String,
 }
 
 impl Reply {
@@ -172,7 +180,7 @@ impl Reply {
         Message::Assistant {
             content: self.content.clone(),
             tool_calls: self.tool_calls.clone(),
-            reasoning_details: self.reasoning_details.clone(),
+            replay: self.replay.clone(),
         }
     }
 }
@@ -197,6 +205,8 @@ pub enum Error {
     #[error("the conversation does not fit the model's context; shorten it or choose a larger model ({message})")]
     Overflow { message: String, limit: Option<u64> },
     #[error("{0}")]
+    UnknownModel(String),
+    #[error("{0}")]
     Failed(String),
 }
 
@@ -212,6 +222,11 @@ pub trait Model: Send + Sync {
     /// The context size of a model in tokens, if it can be learnt.
     fn context_size<'a>(&'a self, _model: &'a str) -> BoxFuture<'a, Option<u64>> {
         Box::pin(async { None })
+    }
+
+    /// The models that can be asked for.
+    fn model_names(&self) -> BoxFuture<'_, Result<Vec<String>, Error>> {
+        Box::pin(async { Ok(Vec::new()) })
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_openai::error::OpenAIError;
 use async_openai::middleware::HttpRequestFactory;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Body, Method, Response};
 use secrecy::SecretString;
 use serde_json::Value;
@@ -17,8 +17,9 @@ use url::Url;
 use super::endpoint::Dialect;
 use super::fault::Fault;
 use super::lines::Lines;
-use super::{Endpoint, Error};
+use super::{Endpoint, Error, Wire};
 
+const ANTHROPIC_VERSION: &str = "2026-10-21";
 const MAX_ERROR_BYTES: usize = 256 << 10;
 const MAX_DOCUMENT_BYTES: usize = 16 << 20;
 
@@ -80,12 +81,19 @@ pub fn open(endpoint: &Endpoint) -> Result<Api, Error> {
 pub fn headers(endpoint: &Endpoint) -> Result<HeaderMap, Error> {
     let mut headers = HeaderMap::new();
     if let Some(key) = endpoint.token() {
-        let value = HeaderValue::try_from(format!("Bearer {key}")).ok().filter(|_| key.is_ascii());
+        let (name, text) = match (endpoint.wire, endpoint.dialect()) {
+            (Wire::Messages, Dialect::Vendor | Dialect::Other) => ("x-api-key", key.to_owned()),
+            _ => ("authorization", format!("Bearer {key}")),
+        };
+        let value = HeaderValue::try_from(text).ok().filter(|_| key.is_ascii());
         let mut value = value.ok_or_else(|| {
             Error::Failed("the API key holds a line break or another character that no key has; copy it again".into())
         })?;
         value.set_sensitive(true);
-        headers.insert(AUTHORIZATION, value);
+        headers.insert(name, value);
+    }
+    if endpoint.wire == Wire::Messages {
+        headers.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION));
     }
     if endpoint.dialect() == Dialect::OpenRouter {
         headers.insert("x-openrouter-title", HeaderValue::from_static("Progent"));
@@ -137,7 +145,7 @@ async fn exchange(http: &reqwest::Client, request: reqwest::Request) -> Result<R
         let bytes = read(response, MAX_ERROR_BYTES).await.unwrap_or_default();
         let body = serde_json::from_slice(&bytes).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(&bytes)));
         let mut fault = Fault::reported(Some(status.as_u16()), &body);
-        fault.retry_after = retry_after;
+        fault.retry_after = retry_after.or(fault.retry_after);
         return Err(fault);
     }
     let media = header(&response, CONTENT_TYPE.as_str()).unwrap_or_default();
@@ -212,9 +220,15 @@ pub fn fault(error: OpenAIError) -> Fault {
 
 fn network(error: reqwest::Error) -> Fault {
     let summary = if error.is_connect() { "cannot connect" } else { "the connection broke" };
-    Fault::transient(summary)
-        .detail(root_cause(error))
-        .advice("check the base URL, the network and that the server is up")
+    match root_cause(error) {
+        // The next attempt would meet the same certificate.
+        cause if cause.contains("invalid peer certificate") => Fault::fatal("the server's certificate is not trusted")
+            .detail(cause)
+            .advice("if your network inspects TLS, set SSL_CERT_FILE to a file that holds its CA certificate"),
+        cause => {
+            Fault::transient(summary).detail(cause).advice("check the base URL, the network and that the server is up")
+        }
+    }
 }
 
 /// reqwest's own message is only "error sending request"; the reason is at the end of the chain.

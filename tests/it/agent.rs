@@ -90,6 +90,40 @@ fn a_runaway_ends_with_a_message() {
 }
 
 #[test]
+fn a_cycle_of_calls_is_warned_about_and_stopped_unless_its_results_change() {
+    let turn = |request: &serde_json::Value| said(request, "tool").len();
+    let cycling = Endpoint::with(move |request| read(["a", "b"][turn(request) % 2]));
+    let ran = World::new().against(&cycling, &["run", "go"], "");
+    assert_eq!((ran.status, ran.requests.len()), (1, 10));
+    let warnings = |at: usize| ran.requests[at].to_string().matches("you are repeating").count();
+    assert_eq!([warnings(5), warnings(6), warnings(9)], [0, 1, 1]);
+
+    let poll = || Step::call("run_command", json!({"command": "echo x >> log; wc -l log"}));
+    let ran = World::new().run(std::iter::repeat_with(poll).take(7));
+    assert_eq!((ran.status, ran.requests[7].to_string().contains("you are repeating")), (0, false));
+}
+
+#[test]
+fn a_call_cut_at_the_length_limit_is_reported_to_the_model() {
+    let world = World::new();
+    let ran = world.run([write("cut", "x").finish("length"), write("whole", "x")]);
+    assert_eq!((ran.status, world.has("cut"), world.has("whole")), (0, false, true));
+    assert_has!(ran.requests[1].to_string(), "none of its calls ran", "smaller steps");
+
+    let ran = world.against(&Endpoint::with(|_| write("cut", "x").finish("length")), &["run", "go"], "");
+    assert_eq!((ran.status, ran.requests.len()), (1, 3));
+    assert_has!(ran.stderr, "llm.max_output_tokens");
+}
+
+#[test]
+fn reasoning_is_shown_in_brief_unless_verbose() {
+    let delta = json!({"reasoning": "one\ntwo\nthree\nfour\x1b[2J", "content": "Done."});
+    let step = || Step::chunks([crate::support::endpoint::chunk(delta.clone(), Some("stop"))]);
+    let ran = World::new().chat("go\nverbose\ngo\n", [step(), step()]);
+    assert_has!(ran.stdout, "┆ three\n┆ … 1 line not shown\nDone.", "┆ three\n┆ four\\x1b[2J\nDone.");
+}
+
+#[test]
 fn the_calls_of_a_cut_stream_never_run() {
     let world = World::new();
     let ran = world.run([write("cut", "x").cut(), write("whole", "x")]);

@@ -19,7 +19,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("/plan", "turn read-only planning on or off"),
     ("/resume", "pick up an earlier conversation"),
     ("/compact", "replace the work so far with a summary"),
-    ("/model", "show the model, or switch to another"),
+    ("/model", "list the models, or switch to one"),
     ("/cost", "show the conversation's tokens and cost"),
     ("/clear", "start a new conversation (also: clear)"),
     ("/verbose", "show or hide full tool output (also: verbose)"),
@@ -68,7 +68,7 @@ impl Repl {
             "grants" => self.grants(argument)?,
             "resume" => self.resume(argument).await?,
             "compact" => self.compact().await?,
-            "model" => self.model(argument),
+            "model" => self.model(argument).await,
             "cost" => self.show_cost(),
             "!" => self.shell(argument).await?,
             "plan" => {

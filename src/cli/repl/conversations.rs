@@ -57,8 +57,14 @@ impl Repl {
         Ok(())
     }
 
-    pub(super) fn model(&mut self, name: &str) {
-        if !name.is_empty() {
+    pub(super) async fn model(&mut self, name: &str) {
+        if name.is_empty() {
+            match interruptible(async |cancel| cancel.run_until_cancelled(self.agent.model_names()).await).await {
+                Some(Ok(names)) => names.iter().for_each(|name| self.screen().say(Tone::Plain, &format!("  {name}"))),
+                Some(Err(error)) => self.screen().say(Tone::Warn, &error.to_string()),
+                None => {}
+            }
+        } else {
             self.agent.switch_model(name);
             let follows = self.agent.steward.as_mut().filter(|_| self.settings.config.policy.model.is_none());
             follows.into_iter().for_each(|steward| steward.author.name = name.to_owned());

@@ -10,6 +10,7 @@ mod escape;
 mod line;
 mod markdown;
 mod question;
+mod reasoning;
 mod screen;
 mod stdin;
 

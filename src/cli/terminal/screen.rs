@@ -13,6 +13,7 @@ use super::diff;
 use super::escape::Passthrough;
 use super::line::{ACCENT, BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, spaces};
 use super::markdown::Markdown;
+use super::reasoning::Reasoning;
 use crate::host::{Event, Question};
 use crate::state::lock;
 
@@ -57,6 +58,7 @@ struct State {
     /// The answer so far, for a terminal and for anything else.
     markdown: Option<Markdown>,
     passthrough: Passthrough,
+    reasoning: Reasoning,
     /// When the present wait began.
     busy_since: Option<Instant>,
 }
@@ -72,8 +74,14 @@ impl Screen {
 
     pub(super) fn on(canvas: Canvas) -> Self {
         let animated = canvas.is_terminal();
-        let (calls, markdown, passthrough, busy_since) = Default::default();
-        let state = Arc::new(Mutex::new(State { canvas, calls, markdown, passthrough, busy_since }));
+        let state = Arc::new(Mutex::new(State {
+            canvas,
+            calls: Calls::default(),
+            markdown: None,
+            passthrough: Passthrough::default(),
+            reasoning: Reasoning::default(),
+            busy_since: None,
+        }));
         let shared = Arc::downgrade(&state);
         let animator = animated.then(|| thread::Builder::new().spawn(move || animate(&shared)).ok()).flatten();
         Self { state, animator: animator.map(|handle| handle.thread().clone()) }
@@ -185,6 +193,7 @@ impl State {
                 self.busy_since = Some(Instant::now());
             }
             Event::Text { text } => self.answer(&text),
+            Event::Reasoning { text } => self.reasoning.push(&text),
             Event::Retry { text } => self.print(&[(Tone::Warn, "↻ "), (Tone::Warn, &text)]),
             Event::ToolCall { id, call, decision, reason, asked } => {
                 self.end_answer();
@@ -222,6 +231,9 @@ impl State {
     }
 
     fn answer(&mut self, text: &str) {
+        if !self.reasoning.is_empty() {
+            self.end_answer();
+        }
         if !self.canvas.is_terminal() {
             return self.canvas.add_escaped(&self.passthrough.push(text));
         }
@@ -239,6 +251,9 @@ impl State {
             self.canvas.add(markdown.finish(self.canvas.width()));
             self.canvas.gap();
         }
+        if !self.reasoning.is_empty() {
+            self.canvas.add(self.reasoning.finish(self.canvas.width(), self.calls.verbose));
+        }
     }
 
     fn draw(&mut self) {
@@ -246,6 +261,7 @@ impl State {
         if let Some(since) = self.busy_since.filter(|_| self.canvas.is_terminal() && !self.canvas.held) {
             let width = self.canvas.width();
             live.extend(self.markdown.iter().flat_map(|markdown| markdown.preview(width)));
+            live.extend(self.reasoning.preview(width));
             live.extend(self.calls.live(width));
             if !live.is_empty() || !self.canvas.is_after_gap() {
                 live.push(Line::default());

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use super::super::client::back_off;
+use super::super::fault::Fault;
 use super::*;
 
 const EMPTY: Request<'static> = Request { model: "m", messages: &[], functions: &[] };
@@ -58,7 +58,9 @@ async fn lasting_failures_are_explained_at_once() {
     ];
     for (step, expected) in cases {
         let (outcome, shown) = play(vec![step, Step::text("retried")]).await;
-        let Err(Error::Failed(message)) = outcome else { panic!("{expected}: {outcome:?}") };
+        let Err(Error::Failed(message) | Error::UnknownModel(message)) = outcome else {
+            panic!("{expected}: {outcome:?}")
+        };
         assert!(message.contains(expected) && !message.contains("sk-test") && !message.contains('\x1b'), "{message}");
         assert_eq!(shown, "");
     }
@@ -67,9 +69,12 @@ async fn lasting_failures_are_explained_at_once() {
 
 #[test]
 fn a_reply_cannot_grow_without_bound() {
-    let (mut assembly, megabyte) =
-        (assembly::Assembly::default(), chunk(json!({"content": "x".repeat(1 << 20)}), None));
-    assert_eq!((0..20).position(|_| assembly.push(&megabyte, &|_| {}).is_err()), Some(8));
+    let first_refused = |event: Value| {
+        let (mut decoder, mut reply) = (Wire::Chat.decoder(), assembly::Assembly::new(&|_| {}));
+        (0..5000).position(|_| decoder.push(&event, &mut reply).and_then(|()| reply.size()).is_err())
+    };
+    assert_eq!(first_refused(chunk(json!({"content": "x".repeat(1 << 20)}), None)), Some(8));
+    assert_eq!(first_refused(chunk(json!({"reasoning_details": [{}]}), None)), Some(4096));
 }
 
 #[tokio::test]
@@ -78,6 +83,8 @@ async fn overflow_is_recognised_under_any_status() {
         (400, json!({"code": 400, "message": "no", "metadata": {"error_type": "context_length_exceeded"}}), None),
         (502, json!({"message": "This endpoint's maximum context length is 200000 tokens."}), Some(200_000)),
         (500, json!({"code": 400, "type": "exceed_context_size_error", "n_ctx": 8192}), Some(8192)),
+        (400, json!({"message": "prompt too long; exceeded max context length by 12 tokens"}), None),
+        (400, json!({"message": "Too long.", "type": "too_many_prompt_tokens"}), None),
         (200, json!({"message": "Error", "metadata": {"raw": "prompt is too long: 9 tokens > 8 maximum"}}), Some(8)),
     ];
     for (status, error, expected) in cases {
@@ -92,8 +99,48 @@ async fn retries_are_bounded() {
     let (outcome, _) = ask(endpoint(&server.url()), &[user("hi")]).await;
     assert!(outcome.unwrap_err().to_string().contains("after 2 attempts"));
     assert_eq!(server.requests().len(), 2);
-    assert!(back_off(1, None) <= Duration::from_millis(250) && back_off(2, None) > Duration::from_millis(250));
-    assert!(back_off(u32::MAX, None) <= Duration::from_secs(16));
+    let back_off = |retry| Fault::transient("").wait_before(retry).unwrap();
+    assert!(back_off(1) <= Duration::from_millis(250) && back_off(2) > Duration::from_millis(250));
+    assert!(back_off(u32::MAX) <= Duration::from_secs(16));
+}
+
+#[test]
+fn a_rate_limit_is_waited_out_for_about_a_minute() {
+    let limited = Fault::reported(Some(429), &json!({}));
+    let total: Duration = (1..=4).filter_map(|retry| limited.wait_before(retry)).sum();
+    assert!((54..=60).contains(&total.as_secs()), "{total:?}");
+}
+
+#[test]
+fn only_a_temporary_402_is_retried() {
+    let wait = |reason| {
+        let metadata = json!({"reason": reason, "headers": {"Retry-After": "120"}});
+        Fault::reported(Some(402), &json!({"error": {"code": 402, "metadata": metadata}})).wait_before(1)
+    };
+    assert_eq!(
+        (wait("in_flight_budget_exhausted"), wait("weight_exceeds_budget")),
+        (Some(Duration::from_secs(120)), None)
+    );
+}
+
+#[tokio::test]
+async fn a_refusal_that_names_its_remedy_is_worked_around_once() {
+    let signed = json!({"id": "1", "function": {"name": "a"}, "extra_content": {"google": {"thought_signature": "s"}}});
+    let server = Server::script(vec![
+        Step::chunks([chunk(json!({"tool_calls": [signed]}), Some("tool_calls"))]),
+        failure(400, "Corrupted thought signature."),
+        failure(400, "Function call is missing a thought_signature in functionCall parts."),
+        failure(400, "Function call is missing a thought_signature in functionCall parts."),
+    ]);
+    let reply = ask(endpoint(&server.url()), &[user("hi")]).await.0.unwrap();
+    let history = [user("hi"), reply.to_message(), result(&reply.tool_calls[0])];
+    assert!(ask(endpoint(&server.url()), &history).await.0.unwrap_err().to_string().contains("thought_signature"));
+    let signature =
+        |sent: &Value| sent["messages"][1]["tool_calls"][0]["extra_content"]["google"]["thought_signature"].clone();
+    assert_eq!(
+        Value::from_iter(server.requests()[1..].iter().map(signature)),
+        json!(["s", null, "skip_thought_signature_validator"])
+    );
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! Drives the client against the scripted endpoint. This file holds what the cases share.
 
 mod failures;
+mod recordings;
 mod requests;
 #[path = "../../../tests/it/support/endpoint.rs"]
 mod scripted;
@@ -18,8 +19,7 @@ const KEY: &str = "sk-test-0123456789";
 
 fn endpoint(base: &str) -> Endpoint {
     let patience = Duration::from_secs(30);
-    let key = Some(KEY.into());
-    Endpoint { base: base.parse().unwrap(), key, connect_timeout: patience, stall_timeout: patience, retries: 1 }
+    Endpoint { stall_timeout: patience, retries: 1, ..Endpoint::new(base.parse().unwrap(), Some(KEY.into())) }
 }
 
 fn user(content: &str) -> Message {

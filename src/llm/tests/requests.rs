@@ -5,15 +5,48 @@ use super::*;
 fn history() -> Vec<Message> {
     let call = ToolCall { id: "1".into(), name: "a".into(), arguments: "{}".into() };
     let unsigned = json!({"type": "reasoning.text", "text": "hm"});
-    let reply = Reply { tool_calls: vec![call.clone()], reasoning_details: Some(vec![unsigned]), ..Reply::default() };
+    let replay = serde_json::from_value(json!([unsigned])).ok();
+    let reply = Reply { tool_calls: vec![call.clone()], replay, ..Reply::default() };
     let system = Message::System { content: "rules".into() };
     vec![system, user("hi"), Reply::default().to_message(), user("go"), reply.to_message(), result(&call)]
 }
 
 fn body(base: &str, model: &str) -> Value {
-    let functions = [Function { name: "a".into(), description: "d".into(), parameters: json!({}) }];
-    let request = Request { model, messages: &history(), functions: &functions };
-    serde_json::to_value(wire::Body::new(request, endpoint(base).dialect(), "label")).unwrap()
+    body_for(&endpoint(base), model)
+}
+
+fn body_for(endpoint: &Endpoint, model: &str) -> Value {
+    let functions = &[Function { name: "a".into(), description: "d".into(), parameters: json!({}) }];
+    let (mut messages, info) = (history(), &Default::default());
+    // Makes the reasoning this model's own.
+    let (_, source) = replay::select(Request { model, messages: &messages[..4], functions }, endpoint, &HashSet::new());
+    if let Message::Assistant { replay: Some(replay), .. } = &mut messages[4]
+        && endpoint.wire == Wire::Chat
+    {
+        *replay = Replay::new(source, replay.data.take());
+    }
+    let (history, _) = &replay::select(Request { model, messages: &messages, functions }, endpoint, &HashSet::new());
+    let outgoing = wire::Outgoing { endpoint, model, history, functions, info, workarounds: &[], cache_key: "label" };
+    endpoint.wire.body(&outgoing).unwrap().get().parse().unwrap()
+}
+
+#[test]
+fn effort_and_the_output_limit_go_by_each_services_name() {
+    let cases = [
+        (Wire::Chat, "https://openrouter.ai", "/reasoning/effort", "max_tokens"),
+        (Wire::Chat, "https://api.openai.com", "/reasoning_effort", "max_completion_tokens"),
+        (Wire::Chat, "http://localhost", "/reasoning_effort", "max_tokens"),
+        (Wire::Responses, "https://api.openai.com", "/reasoning/effort", "max_output_tokens"),
+        (Wire::Messages, "https://api.anthropic.com", "/output_config/effort", "max_tokens"),
+    ];
+    for (wire, base, effort, limit) in cases {
+        let sent = body_for(
+            &Endpoint { wire, effort: Some(Effort::Xhigh), max_output_tokens: Some(77), ..endpoint(base) },
+            "m",
+        );
+        assert_eq!((sent.pointer(effort), &sent[limit]), (Some(&json!("xhigh")), &json!(77)), "{sent}");
+        assert_eq!(body_for(&Endpoint { wire, ..endpoint(base) }, "m").pointer(effort), None);
+    }
 }
 
 #[test]
@@ -28,7 +61,7 @@ fn vendors_get_only_the_standard_fields() {
             {"role": "assistant", "content": null, "tool_calls": [call]},
             {"role": "tool", "content": "ok", "tool_call_id": "1"},
         ],
-        "tools": [{"type": "function", "function": {"name": "a", "description": "d", "parameters": {}}}],
+        "tools": [{"type": "function", "function": {"name": "a", "description": "d", "parameters": {"type": "object", "properties": {}}}}],
         "stream": true,
         "stream_options": {"include_usage": true},
     });
@@ -94,6 +127,7 @@ async fn the_context_size_comes_from_the_list_of_models() {
     let client = Client::new(endpoint(&server.url())).unwrap();
     assert_eq!(client.context_size("m").await, None);
     server.set_context_size(4096);
+    let client = Client::new(endpoint(&server.url())).unwrap();
     assert_eq!(client.context_size("m").await, Some(4096));
     assert!(server.requests().is_empty());
 
@@ -102,7 +136,8 @@ async fn the_context_size_comes_from_the_list_of_models() {
         {"id": "b", "max_model_len": 7},
         {"id": "c", "context_length": null},
     ]});
-    let sizes = ["a", "a:nitro", "b", "c", "d"].map(|model| catalogue::context_size(&listing, model));
+    let sizes = ["a", "a:nitro", "b", "c", "d"]
+        .map(|model| catalogue::ModelInfo::read(catalogue::find(listing["data"].as_array()?, model)?).context_size);
     assert_eq!(sizes, [Some(8), Some(8), Some(7), None, None]);
 }
 

@@ -27,10 +27,11 @@ async fn sloppy_deltas_make_the_right_calls() {
         (vec![d(one, x, a, "{"), d(two, y, b, "{"), d(one, None, None, "}"), d(two, None, None, "}")], "a{} b{}"),
         (vec![d(None, x, a, "{"), d(None, y, b, "{"), d(None, x, None, "}"), d(None, y, None, "}")], "a{} b{}"),
         (vec![d(zero, Some(""), a, ""), d(one, None, a, " ")], "a{} a{}"),
-        (vec![d(zero, x, a, "{}"), d(one, x, a, "{}")], "a{} a{}"),
+        (vec![d(zero, x, a, "{}"), d(one, x, a, "{ }")], "a{}"),
+        (vec![d(zero, x, a, "{}"), d(one, x, a, "{\"k\":1}")], "a{} a{\"k\":1}"),
         (vec![d(zero, x, a, ""), d(zero, y, a, "")], "a{} a{}"),
         (vec![d(None, None, a, "{}"), d(None, None, a, "{}")], "a{} a{}"),
-        (vec![d(None, x, a, "{}"), d(None, x, a, ""), d(None, None, None, "{}")], "a{} a{}"),
+        (vec![d(None, x, a, "{}"), d(None, x, a, ""), d(None, None, None, "{}")], "a{}"),
         (vec![d(zero, x, a, "{\"k\":"), d(zero, x, a, "{}"), d(zero, x, a, "}"), d(zero, x, a, "")], "a{\"k\":{}}"),
         (vec![d(zero, x, a, "{"), d(zero, y, Some(""), "}"), d(zero, None, None, "\n")], "a{}\n"),
         (vec![d(zero, x, None, "{"), d(zero, None, a, "}"), json!({"index": 1})], "a{}"),
@@ -66,7 +67,7 @@ async fn repeated_ids_and_malformed_arguments_do_not_spoil_the_history() {
 
 #[tokio::test]
 async fn a_truncated_reply_has_no_calls() {
-    for (reason, finish) in [("length", Finish::Length), ("content_filter", Finish::Filtered)] {
+    for (reason, finish) in [("length", Finish::CutInCall), ("content_filter", Finish::Filtered)] {
         let reply = reply_to(Step::raw_call("shell", "").finish(reason)).await;
         assert_eq!((reply.finish, reply.tool_calls), (finish, vec![]));
     }
@@ -92,9 +93,10 @@ async fn reasoning_is_joined_and_sent_back() {
     ask(endpoint(&server.url()), &[user("hi"), reply.unwrap().to_message(), user("more")]).await.0.unwrap();
     let expected = json!([{"type": "reasoning.text", "text": "ab", "signature": "s"}, text("c"), sealed, sealed]);
     assert_eq!(server.requests()[1]["messages"][1]["reasoning_details"], expected);
+    assert_eq!(server.requests()[1]["messages"][1]["reasoning_content"], "d");
 
     let empty = chunk(json!({"content": "a", "reasoning_details": []}), None);
-    assert_eq!(reply_to(Step::chunks([empty])).await.reasoning_details, Some(vec![]));
+    assert_eq!(reply_to(Step::chunks([empty])).await.replay.unwrap().data, json!({"reasoning_details": []}));
 }
 
 #[tokio::test]

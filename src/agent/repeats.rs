@@ -1,0 +1,53 @@
+//! Notices a model that goes round in circles, however many calls the circle has.
+//!
+//! A step is a reply's calls with their results. A step that is new is progress, and starts the count again; so polling
+//! whose results change is no loop.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use crate::llm::ToolCall;
+
+/// How often a step may occur without progress before the model is warned, and before the turn is ended.
+const LIMITS: (usize, usize) = (3, 5);
+/// The same for a look at a background command, which may be silent for long while it works.
+const WAITING_LIMITS: (usize, usize) = (12, 20);
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Repetition {
+    None,
+    Warn,
+    Stop(usize),
+}
+
+#[derive(Default)]
+pub struct Repeats {
+    seen: HashSet<u64>,
+    /// How often each step has occurred since the last new one.
+    stale: HashMap<u64, usize>,
+    warned: bool,
+}
+
+impl Repeats {
+    pub fn note(&mut self, calls: &[ToolCall], results: &[String]) -> Repetition {
+        let mut hasher = DefaultHasher::new();
+        for call in calls {
+            // Parsed, so that other spacing does not make a call new.
+            (&call.name, crate::json::parse(&call.arguments).map_err(|_| &call.arguments)).hash(&mut hasher);
+        }
+        results.hash(&mut hasher);
+        let step = hasher.finish();
+        if self.seen.insert(step) {
+            (self.stale, self.warned) = (HashMap::new(), false);
+        }
+        let times = *self.stale.entry(step).and_modify(|times| *times += 1).or_insert(1);
+        let (warn, stop) = if calls.iter().all(|call| call.name == "command_output") { WAITING_LIMITS } else { LIMITS };
+        if times >= stop {
+            Repetition::Stop(times)
+        } else if times >= warn && !std::mem::replace(&mut self.warned, true) {
+            Repetition::Warn
+        } else {
+            Repetition::None
+        }
+    }
+}

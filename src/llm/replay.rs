@@ -1,0 +1,109 @@
+//! Decides which of a model's earlier reasoning may go back to it.
+//!
+//! Services demand their own reasoning back, untouched, and refuse anyone else's. Claude's is also bound to the system
+//! prompt, the tools and every message before it. So each [`Replay`] notes where it came from and a fingerprint of what
+//! preceded it, and is sent only while those still hold. Nothing else has to know that trimming, compacting, another
+//! day's system prompt or another model makes reasoning invalid.
+
+use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Endpoint, Message, Request, Wire};
+
+/// What a service wants back with one of its replies: above all the reasoning. Only its wire can read it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Stored")]
+pub struct Replay {
+    /// Absent in conversations that were stored before there were several wires.
+    source: Option<Source>,
+    pub(super) data: Value,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    /// The server and the wire.
+    service: String,
+    model: String,
+    /// The fingerprint of the request that was answered. The hash may change with the compiler, which at worst leaves
+    /// reasoning out once.
+    prefix: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Stored {
+    ReasoningDetails(Vec<Value>),
+    Replay { source: Option<Source>, data: Value },
+}
+
+impl From<Stored> for Replay {
+    fn from(stored: Stored) -> Self {
+        match stored {
+            Stored::ReasoningDetails(details) => Self { source: None, data: json!({"reasoning_details": details}) },
+            Stored::Replay { source, data } => Self { source, data },
+        }
+    }
+}
+
+impl Replay {
+    pub(super) fn new(source: Source, data: Value) -> Self {
+        Self { source: Some(source), data }
+    }
+}
+
+/// A message, with what may be sent along with it.
+pub struct Entry<'a> {
+    pub message: &'a Message,
+    /// The data of its [`Replay`], if that came from this service.
+    pub replay: Option<&'a Value>,
+    /// Whether the reasoning in `replay` is still valid.
+    pub with_reasoning: bool,
+}
+
+/// The history as it is to be sent, and the source of the reply to it. `refused` has the fingerprints of replays that
+/// the service would not take.
+pub fn select<'a>(request: Request<'a>, endpoint: &Endpoint, refused: &HashSet<u64>) -> (Vec<Entry<'a>>, Source) {
+    let (wire, service) = (endpoint.wire, endpoint.origin() + endpoint.wire.path());
+    let mut prefix = DefaultHasher::new();
+    (request.model, request.functions).hash(&mut prefix);
+    let mut entries = Vec::with_capacity(request.messages.len());
+    for message in request.messages {
+        let replay = if let Message::Assistant { replay, .. } = message { replay.as_ref() } else { None };
+        let is_ours = |replay: &&Replay| replay.source.as_ref().map_or(wire == Wire::Chat, |it| it.service == service);
+        let is_valid = |replay: &Replay| match &replay.source {
+            _ if !refused.is_empty() && refused.contains(&fingerprint(&replay.data)) => false,
+            source if wire == Wire::Messages || is_claude(request.model, &replay.data) => {
+                source.as_ref().is_some_and(|source| source.prefix == prefix.finish())
+            }
+            Some(source) if wire == Wire::Responses => source.model == request.model,
+            // Behind a gateway another family is another provider, while DeepSeek and Gemini want theirs on any model.
+            Some(source) => family(&source.model).eq_ignore_ascii_case(family(request.model)),
+            None => true,
+        };
+        let replay = replay.filter(is_ours);
+        let with_reasoning = replay.is_some_and(is_valid);
+        (std::mem::discriminant(message), message.content(), message.calls(), with_reasoning).hash(&mut prefix);
+        entries.push(Entry { message, replay: replay.map(|replay| &replay.data), with_reasoning });
+    }
+    (entries, Source { service, model: request.model.to_owned(), prefix: prefix.finish() })
+}
+
+fn is_claude(model: &str, data: &Value) -> bool {
+    let format = data["reasoning_details"][0]["format"].as_str().unwrap_or_default();
+    family(model) == "claude" || format.starts_with("anthropic")
+}
+
+/// The first word of a model's own name: `claude` for `~anthropic/claude-sonnet-latest`.
+pub fn family(model: &str) -> &str {
+    let name = model.rsplit('/').next().unwrap_or(model);
+    name.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or(name)
+}
+
+pub fn fingerprint(value: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
