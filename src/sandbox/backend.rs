@@ -2,7 +2,6 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -13,7 +12,7 @@ use super::bubblewrap::{self, Arguments, HOME};
 use super::masks::{GIT_FOLDER, Masks, PersonsGit, Sizes, recorded_sizes};
 use super::network::Network;
 use super::plan::Plan;
-use super::process::{Process, filled_pipe};
+use super::process::{Process, detach, filled_pipe};
 use super::scratch::Scratch;
 use super::system::{self, Environment};
 use super::view::Ground;
@@ -64,11 +63,15 @@ impl Backend {
             .filter(|own| !own.starts_with(root) && own.exists() && !own.is_symlink());
         own.chain(&system::secrets()).for_each(|path| arguments.blank(path));
 
-        let mut probe = std::process::Command::new(&program);
-        // Out of the reach of Ctrl-C, like the holder of the namespace.
-        probe.process_group(0);
-        network.namespace.enter(probe.args(&arguments.0).args(["/bin/sh", "-c", ":"]).env_clear());
-        let probe = probe.output().map_err(|error| refused(error.to_string()))?;
+        // The probe starts as a command does, so a bubblewrap that lacks one of the options fails here and not later.
+        let probe = || {
+            let words = ["/bin/sh", "-c", ":"].map(String::from);
+            let Invocation { mut command, inherited, info: _kept_open } =
+                Invocation::new(&program, &network, &filters, &arguments, Path::new("/"), &words)?;
+            detach(&mut command, inherited.iter().map(AsRawFd::as_raw_fd).collect());
+            command.as_std_mut().output()
+        };
+        let probe = probe().map_err(|error| refused(error.to_string()))?;
         if !probe.status.success() {
             return Err(refused(String::from_utf8_lossy(&probe.stderr).into_owned()));
         }
@@ -103,20 +106,10 @@ impl Backend {
         let mut arguments = self.arguments.clone();
         let sizes = if leave.git { recorded_sizes(&self.root, plan).await } else { Sizes::new() };
         arguments.workspace(&self.root, plan, &masks, &sizes)?;
-        arguments.add("--chdir", &[&self.root]);
-        let mut command = Command::new(&self.program);
-        command.args(arguments.0).env_clear().envs(environment).env("HOME", HOME);
-        command.env("GIT_CONFIG_GLOBAL", format!("{GIT_FOLDER}/config"));
-        self.network.namespace.enter(command.as_std_mut());
-
-        let (info, info_writer) = io::pipe()?;
-        let mut inherited = vec![("--info-fd", OwnedFd::from(info_writer))];
-        for filter in &self.filters {
-            inherited.push(("--add-seccomp-fd", filled_pipe(filter)?));
-        }
-        command.args(inherited.iter().flat_map(|(option, fd)| [(*option).to_owned(), fd.as_raw_fd().to_string()]));
-        command.args(["--remount-ro", "/", "--"]).args(words);
-        let (mut process, output) = Process::spawn(command, inherited.into_iter().map(|(_, fd)| fd).collect())?;
+        let Invocation { mut command, inherited, info } =
+            Invocation::new(&self.program, &self.network, &self.filters, &arguments, &self.root, words)?;
+        command.envs(environment).env("HOME", HOME).env("GIT_CONFIG_GLOBAL", format!("{GIT_FOLDER}/config"));
+        let (mut process, output) = Process::spawn(command, inherited)?;
         process.adopt(Receiver::from_owned_fd(info.into())?).await?;
         Ok((process, output, masks))
     }
@@ -138,5 +131,37 @@ impl Backend {
                 Ok(current.insert((hidden, masks)).1.clone())
             }
         }
+    }
+}
+
+/// One run of bubblewrap, with an empty environment. The probe and every command get their options from here.
+struct Invocation {
+    command: Command,
+    /// The descriptors that its options name.
+    inherited: Vec<OwnedFd>,
+    /// Where bubblewrap reports the sandbox's first process.
+    info: io::PipeReader,
+}
+
+impl Invocation {
+    fn new(
+        program: &Path,
+        network: &Network,
+        filters: &[Vec<u8>],
+        arguments: &Arguments,
+        folder: &Path,
+        words: &[String],
+    ) -> io::Result<Self> {
+        let mut command = Command::new(program);
+        command.args(&arguments.0).arg("--chdir").arg(folder).env_clear();
+        network.namespace.enter(command.as_std_mut());
+        let (info, info_writer) = io::pipe()?;
+        let mut inherited = vec![("--info-fd", OwnedFd::from(info_writer))];
+        for filter in filters {
+            inherited.push(("--add-seccomp-fd", filled_pipe(filter)?));
+        }
+        command.args(inherited.iter().flat_map(|(option, fd)| [(*option).to_owned(), fd.as_raw_fd().to_string()]));
+        command.args(["--remount-ro", "/", "--"]).args(words);
+        Ok(Self { command, inherited: inherited.into_iter().map(|(_, fd)| fd).collect(), info })
     }
 }

@@ -141,12 +141,13 @@ fn compile_filters() -> Result<Vec<Vec<u8>>, seccompiler::BackendError> {
 /// What to do about bubblewrap's `complaint`, on this machine.
 pub fn remedy(complaint: &str) -> &'static str {
     let apparmor = std::fs::read_to_string("/proc/sys/kernel/apparmor_restrict_unprivileged_userns");
-    if apparmor.is_ok_and(|setting| setting.trim() == "1") {
+    // This comes first, because an old bubblewrap is the cause in a container and on Ubuntu too.
+    if complaint.contains("Unknown option") {
+        "this bubblewrap is too old: update it to 0.6 or later"
+    } else if apparmor.is_ok_and(|setting| setting.trim() == "1") {
         "Ubuntu restricts user namespaces: give bwrap an AppArmor profile with `userns,` (see docs/security.md)"
     } else if ["/.dockerenv", "/run/.containerenv"].iter().any(|marker| Path::new(marker).exists()) {
         "in a container, pass `--sandbox external` to vouch for it, or let it make user namespaces"
-    } else if complaint.contains("Unknown option") {
-        "update bubblewrap to 0.6 or later"
     } else {
         "allow user namespaces (sysctl user.max_user_namespaces), or in a container pass `--sandbox external`"
     }

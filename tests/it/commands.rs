@@ -65,6 +65,20 @@ fn without_a_sandbox_every_command_is_an_ask() {
     eventually("the child ends", || !is_running("6003"));
 }
 
+#[test]
+fn a_bubblewrap_that_lacks_an_option_of_commands_fails_the_probe() {
+    let mut world = World::new();
+    let real = world.person("command -v bwrap");
+    // Refuses the option as 0.4.1 does, and is otherwise the real program.
+    let refuse =
+        r#"case " $* " in *" --add-seccomp-fd "*) echo 'bwrap: Unknown option --add-seccomp-fd' >&2; exit 1; esac"#;
+    world.put("../bin/bwrap", &format!("#!/bin/sh\n{refuse}\nexec {} \"$@\"", real.trim()));
+    world.person("chmod +x ../bin/bwrap");
+    world.env.push(("PATH".into(), format!("{}:/usr/bin:/bin", world.outside("bin").display())));
+    assert_has!(world.shell("touch unasked"), "Denied", "too old", "0.6 or later");
+    assert!(!world.has("unasked"));
+}
+
 const ORDINARY: &str = r#"
 import http.server, multiprocessing, socket, subprocess, threading, urllib.request
 
