@@ -2,6 +2,7 @@
 
 mod child;
 mod front;
+mod handshake;
 mod lines;
 mod marks;
 mod outside;

@@ -20,7 +20,7 @@ use url::{Host, Url};
 
 use super::child::{Child, Launch};
 use super::request::Request;
-use super::{McpSettings, PROTOCOL, identity};
+use super::{McpSettings, PROTOCOL, handshake, identity};
 use crate::call::{Args, ToolDefinition};
 use crate::text::clip;
 
@@ -115,8 +115,7 @@ impl Upstream {
                 }
                 Address::Http { url, token } => client.serve(Tapped(http(url, token)?, news.clone())).await,
             };
-            let service =
-                service.map_err(|error| format!("the handshake failed: {}", clip(&error.to_string(), 400)))?;
+            let service = service.map_err(|error| handshake::explain(&error, address))?;
             let (peer, info) = (service.peer().clone(), json!(service.peer().peer_info()));
             let (service, tools, patience) = (Mutex::new(Some(service)), Mutex::default(), settings.call_timeout.0);
             let upstream = Self { peer, service, child: None, news, tools, patience, info, folder };

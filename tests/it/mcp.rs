@@ -274,3 +274,42 @@ fn a_task_policy_binds_narrows_and_is_blind_to_the_servers_words() {
         assert_eq!(request.contains(CANARY), request.contains("<untrusted>"), "{request}");
     }
 }
+
+#[test]
+fn a_failed_handshake_names_its_cause_and_no_secret_of_the_address() {
+    use std::io::{Read, Write};
+
+    let world = World::new();
+    let fails_with = |args: &[&str], cause: &str| {
+        let ran = world.cli(&[&["mcp"], args].concat());
+        assert_eq!(ran.status, 2);
+        assert_has!(ran.stderr, "handshake", cause);
+        assert!(![CANARY, "::", "Error", "Some("].iter().any(|part| ran.stderr.contains(part)), "{}", ran.stderr);
+    };
+    let page = |head: &str| format!("HTTP/1.1 {head}\r\nConnection: close\r\n\r\nCannot POST /{CANARY}");
+    for (scheme, answer, cause) in [
+        ("http", page("404 Not Found"), "status 404; check the path"),
+        ("http", page("401 Unauthorized\r\nWWW-Authenticate: Bearer"), "status 401; check the token"),
+        ("http", page("307 Moved\r\nLocation: /elsewhere"), "redirects are not followed"),
+        ("http", page("503 Busy"), "status 503"),
+        ("http", page("200 OK\r\nContent-Type: text/html"), "not that of an MCP server"),
+        ("http", page("200 OK\r\nContent-Type: application/json"), "not that of an MCP server"),
+        ("http", String::new(), "cannot be reached"),
+        ("https", page("400 Bad Request"), "does not speak TLS"),
+    ] {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("{scheme}://me:{CANARY}@{}/{CANARY}?key={CANARY}", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            let mut client = listener.accept().unwrap().0;
+            client.read_exact(&mut [0]).unwrap();
+            client.write_all(answer.as_bytes()).unwrap();
+            client.shutdown(std::net::Shutdown::Write).unwrap();
+            // Closing with the request unread would reset the connection, and the answer might be lost.
+            drop(client.read_to_end(&mut Vec::new()));
+        });
+        fails_with(&["--upstream", &url], cause);
+    }
+    fails_with(&["--", "false"], "closed the connection");
+    let answers = r#"read request; echo '{"jsonrpc": "2.0", "id": 0, "result": {}}'; read rest"#;
+    fails_with(&["--", "sh", "-c", answers], "not that of an MCP server");
+}
