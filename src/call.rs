@@ -1,5 +1,7 @@
 //! Tool definitions, calls, and the validation of a call's arguments. Knows nothing of policies.
 
+mod unquote;
+
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
@@ -186,16 +188,30 @@ impl ToolDefinition {
         }
     }
 
-    fn faults(&self, args: &Value) -> Result<Vec<String>, String> {
+    /// As [`Self::complete`], but a value that was written as JSON text is read where the schema leaves one reading.
+    /// Only for a caller that runs the completed call: one that runs the original would run what nobody judged.
+    pub(crate) fn complete_leniently(&self, given: Args) -> Result<Completed, String> {
+        self.complete(given.clone()).or_else(|fault| match unquote::unquote(self.validator()?, given.into()) {
+            // A call that still fails is told about what it wrote, and not about what we made of it.
+            Value::Object(args) => self.complete(args).map_err(|_| fault),
+            _ => Err(fault),
+        })
+    }
+
+    fn validator(&self) -> Result<&jsonschema::Validator, String> {
         let validator = self.validator.get_or_init(|| {
             let built = jsonschema::options().offline().build(&self.parameters);
             built.map(Arc::new).map_err(|error| format!("the definition of {} is unusable: {error}", self.name))
         });
+        validator.as_deref().map_err(Clone::clone)
+    }
+
+    fn faults(&self, args: &Value) -> Result<Vec<String>, String> {
         let describe = |error: jsonschema::ValidationError<'_>| match error.instance_path().as_str() {
             "" => clip(&error.to_string(), 200),
             place => format!("{}: {}", place.trim_start_matches('/'), clip(&error.to_string(), 200)),
         };
-        Ok(validator.as_ref().map_err(Clone::clone)?.iter_errors(args).take(5).map(describe).collect())
+        Ok(self.validator()?.iter_errors(args).take(5).map(describe).collect())
     }
 }
 

@@ -56,11 +56,12 @@ fn parse_call(line: &[u8]) -> Result<Call> {
 }
 
 fn judge(layers: &Layers, tools: Option<&Toolbox>, call: Call) -> (Verdict, String) {
-    let (intent, note) = match tools.filter(|tools| tools.get(&call.tool).is_some()).map(|t| t.prepare(call.clone())) {
-        None => (Intent::plain(call), None),
-        Some(Ok((prepared, note))) => (prepared.intent, note),
-        Some(Err(error)) => return (Verdict::Deny, error),
-    };
+    let (intent, note) =
+        match tools.filter(|tools| tools.get(&call.tool).is_some()).map(|t| t.prepare_strictly(call.clone())) {
+            None => (Intent::plain(call), None),
+            Some(Ok((prepared, note))) => (prepared.intent, note),
+            Some(Err(error)) => return (Verdict::Deny, error),
+        };
     let judgement = layers.judge(&intent);
     (judgement.verdict(), judgement.reason() + &note.map(|note| format!(" ({note})")).unwrap_or_default())
 }

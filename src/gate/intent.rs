@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Layers;
 use crate::call::Call;
 
 /// A call with its defaults filled in and its paths resolved, and everything that follows from it.
@@ -71,7 +72,7 @@ pub enum Preview {
     Diff(String),
 }
 
-type Previewer = Box<dyn Fn() -> Result<Preview, String> + Send + Sync>;
+type Previewer = Box<dyn Fn(&Layers) -> Result<Preview, String> + Send + Sync>;
 
 /// An intent with the action that carries it out. Only a [`Permit`](super::Permit) gives the action back.
 pub struct Prepared<T> {
@@ -86,7 +87,7 @@ impl<T> Prepared<T> {
     }
 
     /// `preview` runs only if there is a question. Its error ends the call unasked, as one that could not work.
-    pub fn previewed(self, preview: impl Fn() -> Result<Preview, String> + Send + Sync + 'static) -> Self {
+    pub fn previewed(self, preview: impl Fn(&Layers) -> Result<Preview, String> + Send + Sync + 'static) -> Self {
         Self { preview: Some(Box::new(preview)), ..self }
     }
 }

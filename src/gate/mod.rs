@@ -211,7 +211,7 @@ impl Gate {
             Verdict::Allow => Ok(Permit { action, reason, asked: false }),
             Verdict::Deny | Verdict::Terminate => Err(Refusal { verdict, reason, asked: false }),
             Verdict::Ask => {
-                let preview = preview.map(|preview| preview()).transpose().map_err(Refusal::denied)?;
+                let preview = preview.map(|preview| preview(&self.layers())).transpose().map_err(Refusal::denied)?;
                 let answered =
                     self.ask(&intent.call, preview, &judgement).await.and_then(|()| self.still_open(&intent));
                 let (verdict, why) =

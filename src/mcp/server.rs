@@ -158,7 +158,7 @@ impl Server {
             if shares { Either::Left(self.turn.read().await) } else { Either::Right(self.turn.write().await) }
         };
         let _turn = context.ct.run_until_cancelled(turn).await?;
-        let (prepared, note) = match tools.prepare(call) {
+        let (prepared, note) = match tools.prepare_strictly(call) {
             Ok(prepared) => prepared,
             Err(error) => return Some((format!("Error: {error}"), false)),
         };

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::files::{about, change, compare, names, on_file, text, touching, with_path};
+use super::files::{change, compare, names, on_file, text, touching, with_path};
 use super::read_file::numbered;
 use super::{Action, Tool};
 use crate::call::{Call, ToolDefinition};
@@ -48,7 +48,7 @@ impl Tool for EditFile {
         with_path(&self.workspace, call, "file_path", |call, path| {
             let (old, new) = (text(&call, "old_string")?, text(&call, "new_string")?);
             let all = call.args.get("replace_all").is_some_and(|all| *all == true);
-            let target = Links::new(&self.workspace).target(path.clone());
+            let target = Links::new(&self.workspace).target(path);
             let intent = touching(&target, &call, true, Intent::indirect(call.clone()));
             let intent = names(&target).fold(intent, |intent, name| {
                 intent
@@ -56,7 +56,7 @@ impl Tool for EditFile {
                     .check(on_file("write_file", name), Reach::PathDenials)
             });
             Ok(change(self.workspace.clone(), target, intent, move |content| {
-                replace(content.ok_or_else(|| about(&path)(FileError::Missing))?, &old, &new, all)
+                Ok(replace(content.ok_or(FileError::Missing)?, &old, &new, all)?)
             }))
         })
     }
@@ -79,6 +79,13 @@ fn replace(content: &[u8], old: &str, new: &str, all: bool) -> Result<Vec<u8>, S
     let most = if all { usize::MAX } else { MAX_MATCHES_NAMED + 1 };
     let starts: Vec<usize> = find(&view.text, old, !all).take(most).collect();
     match starts.len() {
+        0 if old.contains('\u{fffd}') && std::str::from_utf8(content).is_err() => {
+            return Err(
+                "old_string was not found: \u{fffd} stands for bytes that are not UTF-8, which no text matches; \
+                        edit the text before or after them, or convert the file with a command such as iconv"
+                    .to_owned(),
+            );
+        }
         0 => return Err(no_match(&String::from_utf8_lossy(&view.text), old)),
         2.. if !all => return Err(several_matches(&view.text, &starts)),
         n if n.saturating_mul(new.len()) > MAX_FILE_BYTES => return Err("the file would grow too large".to_owned()),

@@ -264,7 +264,7 @@ async fn writes_keep_mode_owner_and_symlinks_and_show_a_diff() {
     symlink("ask/run.sh", f.root.join("link")).unwrap();
     let stat = || script.metadata().map(|meta| (meta.mode(), meta.uid(), meta.gid())).unwrap();
     let before = stat();
-    f.call("read_file", json!({"file_path": "link", "limit": 1})).await;
+    f.call("read_file", json!({"file_path": "link"})).await;
     let diff = "@@ -1,2 +1,2 @@\n a\n-b\n+c\n\\ No newline at end of file\n";
     assert_eq!(f.write("link", "a\nc").await.diff.unwrap(), diff);
     let question = f.person.questions.lock().unwrap().remove(0);
@@ -300,7 +300,7 @@ async fn only_known_content_is_overwritten() {
     f.read("ask").await;
     f.meanwhile(|root, workspace| {
         fs::write(root.join("ask"), "four").unwrap();
-        workspace.note_read(&workspace.resolve(Path::new("ask")).unwrap(), b"four");
+        workspace.note_read(&workspace.resolve(Path::new("ask")).unwrap(), b"four", [0]);
     });
     has(&f.write("ask", "lost").await.content, "has changed");
     f.meanwhile(|root, _| fs::write(root.join("ask-new"), "theirs").unwrap());
@@ -370,6 +370,114 @@ async fn walks_are_bounded_and_can_be_interrupted() {
     }
     f.run.caller.cancel.cancel();
     has(&f.call("search_files", json!({"pattern": "hit"})).await.content, "No matches.\n[Interrupted");
+}
+
+#[tokio::test]
+async fn a_file_is_replaced_only_once_every_line_was_seen() {
+    let long: String = (1..=3000).map(|number| format!("line {number}.\n")).collect();
+    let f = Fixture::new(&[("ask", &long)]);
+    let page = async |offset: usize, limit: usize| {
+        assert!(f.call("read_file", json!({"file_path": "ask", "offset": offset, "limit": limit})).await.ok);
+    };
+    let refused = async |why| {
+        let (before, questions) = (f.get("ask"), f.person.questions.lock().unwrap().len());
+        let told = f.write("ask", "lost").await.content;
+        [why, "edit_file"].iter().for_each(|part| has(&told, part));
+        assert_eq!((f.get("ask"), f.person.questions.lock().unwrap().len()), (before, questions));
+    };
+    f.read("ask").await;
+    refused("1000 lines that you have not read").await;
+    page(2500, 1000).await;
+    refused("offset 2001").await;
+    // An edit shows nothing new, and moves the lines that are still unseen.
+    assert!(f.edit("ask", "line 7.\n", "a\nb\nc\n").await.ok);
+    refused("offset 2003").await;
+    page(2003, 498).await;
+    refused("1 line that").await;
+    // Pages of different contents do not add up.
+    f.put("ask", &long);
+    page(2001, 1000).await;
+    refused("offset 1").await;
+    f.read("ask").await;
+    assert!(f.edit("ask", "line 2999.\n", "").await.ok && f.write("ask", &long).await.ok);
+    // The model knows all of what it wrote itself, whatever it reads of it later.
+    page(1, 1).await;
+    assert!(f.write("ask", "new").await.ok);
+    assert_eq!(f.get("ask"), "new");
+}
+
+#[tokio::test]
+async fn a_rewrite_loses_nothing_that_a_read_cannot_show() {
+    let (cut, heavy) = (format!("a\nb{}\n", "x".repeat(2000)), format!("b\n{}", ("x".repeat(999) + "\n").repeat(60)));
+    let f = Fixture::new(&[]);
+    for (before, content, why) in [
+        (cut.as_bytes(), "new", "line 2 is too long"),
+        (heavy.as_bytes(), "new", "have not read"),
+        (b"b caf\xe9\n", "b caf\u{fffd}\n", "not UTF-8"),
+        (b"b caf\xe9\n", "b café\n", "not UTF-8"),
+        (b"b\0", "new", "binary"),
+        (b"b = sk-canary\n", "b = [key removed]\n", "a key"),
+    ] {
+        f.put("f", before);
+        f.read("f").await;
+        has(&f.write("f", content).await.content, why);
+        assert!(f.edit("f", "b", "B").await.ok);
+        has(&f.write("f", content).await.content, why);
+        let edited: Vec<u8> = before.iter().map(|byte| if *byte == b'b' { b'B' } else { *byte }).collect();
+        assert_eq!(fs::read(f.root.join("f")).unwrap(), edited);
+    }
+    f.put("f", b"caf\xe9\n");
+    f.read("f").await;
+    has(&f.edit("f", "caf\u{fffd}", "tea\u{fffd}").await.content, "not UTF-8");
+    assert_eq!(fs::read(f.root.join("f")).unwrap(), b"caf\xe9\n");
+    for whole in ["", "\u{feff}", "\u{feff}a\r\n\r\nb", "\u{fffd}\n", &"é".repeat(2000)] {
+        f.put("f", whole);
+        f.read("f").await;
+        assert!(f.write("f", "new").await.ok, "{whole:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_near_name_is_offered_unless_the_policy_hides_it() {
+    let (shot, typed) = ("Cafe\u{301}/at 9\u{202f}AM.txt", "café/at 9 AM.txt");
+    let f =
+        Fixture::new(&[shot, "ask/Notes", "my secret", "secrets/a", "own.json", "../out/a"].map(|name| (name, "x")));
+    for (target, link) in [("ask", "Alias"), ("../out", "Out"), ("my secret", "Soft"), ("gone", "Dangling")] {
+        symlink(target, f.root.join(link)).unwrap();
+    }
+    let edit = |path| json!({"file_path": path, "old_string": "x", "new_string": "y"});
+    let escaped = r#""Cafe\u0301/at 9\u202fAM.txt""#;
+    for (tool, args, offered) in [
+        ("read_file", json!({"file_path": typed}), shot),
+        ("read_file", json!({"file_path": typed}), escaped),
+        ("read_file", json!({"file_path": "alias/notes"}), "`Alias/Notes`"),
+        ("edit_file", edit(typed), shot),
+        ("edit_file", edit("ask/notes"), "`ask/Notes`"),
+        ("list_directory", json!({"path": "ASK"}), "`ask`"),
+        ("search_files", json!({"pattern": "x", "path": typed}), shot),
+        ("search_files", json!({"pattern": "x", "glob": "*9 am*"}), shot),
+        ("find_files", json!({"glob": "*", "path": "Ask"}), "`ask`"),
+        ("find_files", json!({"glob": "café/*"}), shot),
+        ("write_file", json!({"file_path": "ask/NOTES", "content": ""}), "`ask/Notes`"),
+        ("write_file", json!({"file_path": "ASK/deep/new", "content": ""}), "`ask`"),
+    ] {
+        has(f.call(tool, args).await.content.split_once("did you mean").unwrap().1, offered);
+    }
+    assert_eq!([f.get(shot), f.get("ask/Notes")], ["x", "x"]);
+    for path in ["my SECRET", "SECRETS/a", "SECRETS", "OWN.json", "out/a", "soft", "dangling"] {
+        assert_eq!(f.read(path).await, format!("Error: `{path}` does not exist"));
+        assert!(!f.call("find_files", json!({"glob": path})).await.content.contains("did you mean"));
+    }
+    assert_eq!(f.write("MY SECRET", "").await.content, "Created MY SECRET: 0 lines.");
+
+    // With no right to list, a folder is named only if it holds a file that may be read.
+    let f = Fixture::new(&[("open/a", "x"), ("closed/a", "x")]);
+    let f = Fixture { run: gated(&json!({"read_file": {"file_path": "open/.*"}, "find_files": {}})).1, ..f };
+    has(&f.call("find_files", json!({"glob": "*", "path": "Open"})).await.content, "did you mean `open`");
+    assert_eq!(
+        f.call("find_files", json!({"glob": "*", "path": "Closed"})).await.content,
+        "Error: `Closed` does not exist"
+    );
 }
 
 impl crate::host::Host for Person {

@@ -11,12 +11,13 @@ use similar::{Algorithm, DiffOp, DiffTag};
 use super::edit_file::EditFile;
 use super::find_files::FindFiles;
 use super::list_directory::ListDirectory;
+use super::near_names::{self, NearNames, fold, spell};
 use super::read_file::ReadFile;
 use super::search_files::SearchFiles;
 use super::write_file::WriteFile;
 use super::{Action, Run, Tool, blocking};
 use crate::call::Call;
-use crate::gate::{Intent, Prepared, Preview, Reach};
+use crate::gate::{Intent, Layers, Prepared, Preview, Reach};
 use crate::host::Output;
 use crate::text::{clip, count};
 use crate::workspace::{FileError, Links, MAX_FILE_BYTES, PathError, Target, Workspace, WorkspacePath};
@@ -116,17 +117,33 @@ pub(super) fn about(path: &WorkspacePath) -> impl Fn(FileError) -> String {
     move |error| format!("`{}` {error}", clip(path.as_str(), 200))
 }
 
+/// Why a file gets no new content.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ChangeError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    /// The call itself is at fault.
+    #[error("{0}")]
+    Call(String),
+}
+
+impl From<String> for ChangeError {
+    fn from(message: String) -> Self {
+        Self::Call(message)
+    }
+}
+
 /// Prepares to give a file the content that `rewrite` makes of its present one, which a new file lacks.
 pub(super) fn change(
     workspace: Arc<Workspace>,
     target: Target,
     intent: Intent,
-    rewrite: impl Fn(Option<&[u8]>) -> Result<Vec<u8>, String> + Send + Sync + 'static,
+    rewrite: impl Fn(Option<&[u8]>) -> Result<Vec<u8>, ChangeError> + Send + Sync + 'static,
 ) -> Prepared<Action> {
     let change = Arc::new(Change { workspace, target, rewrite, basis: OnceLock::new() });
     let shown = change.clone();
-    Prepared::new(intent, blocking(move |_| change.apply())).previewed(move || {
-        let (old, new) = shown.plan()?;
+    Prepared::new(intent, blocking(move |run| change.apply(&run.caller.gate.layers()))).previewed(move |layers| {
+        let (old, new) = shown.plan(layers)?;
         Ok(Preview::Diff(Diff::between(old.unwrap_or_default(), &new).hunks))
     })
 }
@@ -139,23 +156,34 @@ struct Change<F> {
     basis: OnceLock<Option<Vec<u8>>>,
 }
 
-impl<F: Fn(Option<&[u8]>) -> Result<Vec<u8>, String>> Change<F> {
-    fn plan(&self) -> Result<(Option<&[u8]>, Vec<u8>), String> {
-        let about = about(&self.target.path);
-        let now = self.workspace.read_known(&self.target).map_err(&about)?;
+impl<F: Fn(Option<&[u8]>) -> Result<Vec<u8>, ChangeError>> Change<F> {
+    fn plan(&self, layers: &Layers) -> Result<(Option<&[u8]>, Vec<u8>), String> {
+        let explain = |error| NearNames::new(&self.workspace, layers).explain(&self.target.path, error);
+        let now = self.workspace.read_known(&self.target).map_err(explain)?;
         let old = self.basis.get_or_init(|| now).as_deref();
-        match (self.rewrite)(old)? {
-            new if new.len() > MAX_FILE_BYTES => Err(about(FileError::Huge(new.len() as u64))),
-            new => Ok((old, new)),
+        match (self.rewrite)(old) {
+            Ok(new) if new.len() > MAX_FILE_BYTES => Err(explain(FileError::Huge(new.len() as u64))),
+            Ok(new) => Ok((old, new)),
+            Err(ChangeError::File(error)) => Err(explain(error)),
+            Err(ChangeError::Call(message)) => Err(message),
         }
     }
 
-    fn apply(&self) -> Result<Output, String> {
-        let (path, (old, new)) = (&self.target.path, self.plan()?);
+    fn apply(&self, layers: &Layers) -> Result<Output, String> {
+        let (path, (old, new)) = (&self.target.path, self.plan(layers)?);
+        let twins = NearNames::new(&self.workspace, layers).twins(path);
         self.workspace.write(&self.target, old, &new).map_err(about(path))?;
         let Diff { hunks, added, removed } = Diff::between(old.unwrap_or_default(), &new);
         let output = match old {
-            None => Output::done(format!("Created {path}: {}.", count(added, "line")), format!("+{added}, new file")),
+            None => {
+                let mut content = format!("Created {path}: {}.", count(added, "line"));
+                // A twin may be what was meant, so it is made, but not in silence.
+                if !twins.is_empty() {
+                    content +=
+                        &format!("\n[A near name exists already, and is unchanged: did you mean {}?]", spell(&twins));
+                }
+                Output::done(content, format!("+{added}, new file"))
+            }
             Some(_) => {
                 let content = format!("Updated {path}: {} added, {removed} removed.", count(added, "line"));
                 Output::done(content, format!("+{added} -{removed}"))
@@ -252,26 +280,36 @@ pub(super) fn walk_readable(
     run: &Run,
     mut visit: impl FnMut(&Target, &Intent) -> ControlFlow<()>,
 ) -> Result<Vec<String>, String> {
-    let glob = glob.map(|glob| compile_glob(workspace, glob)).transpose()?;
-    let wanted = |path: &WorkspacePath| {
-        let whole = Path::new(path.as_str());
-        let below = whole.strip_prefix(start.as_str()).unwrap_or(whole);
-        glob.as_ref().is_none_or(|glob| glob.is_match(below) || glob.is_match(whole))
+    let glob = glob.map(|glob| rooted_glob(workspace, glob));
+    let near_glob = glob.as_deref().and_then(|glob| compile_glob(&fold(glob)).ok());
+    let glob = glob.as_deref().map(compile_glob).transpose()?;
+    let matches = |glob: &GlobSet, whole: &str, start: &str| {
+        glob.is_match(whole) || Path::new(whole).strip_prefix(start).is_ok_and(|below| glob.is_match(below))
+    };
+    let is_near = |path: &WorkspacePath| {
+        near_glob.as_ref().is_some_and(|glob| matches(glob, &fold(path.as_str()), &fold(start.as_str())))
     };
     let (links, mut withheld) = (Links::new(workspace), 0);
+    let (mut matched, mut near) = (false, Vec::new());
     let walked = workspace.walk(start, &run.caller.cancel, |path| {
         let target = links.target(path);
         let read = reading(&target);
         // Counted before any matching, or the count would answer questions about their names and text.
         if !run.caller.gate.would_allow(&read) {
             withheld += 1;
-        } else if wanted(&target.path) {
+        } else if glob.as_ref().is_none_or(|glob| matches(glob, target.path.as_str(), start.as_str())) {
+            matched = true;
             visit(&target, &read)?;
+        } else if !matched && near.len() < near_names::MAX_OFFERED && is_near(&target.path) {
+            near.push(target.path.to_string());
         }
         Continue(())
     });
-    let walked = walked.map_err(about(start))?;
+    let walked = walked.map_err(|error| NearNames::new(workspace, &run.caller.gate.layers()).explain(start, error))?;
     let mut notes = Vec::new();
+    if !matched && !near.is_empty() {
+        notes.push(format!("No name matches the glob as it is spelt; did you mean {}?", spell(&near)));
+    }
     if run.caller.cancel.is_cancelled() {
         notes.push("Interrupted: the results are incomplete".to_owned());
     } else if walked.cut_short {
@@ -287,14 +325,17 @@ pub(super) fn walk_readable(
 }
 
 /// As in `.gitignore`, a glob without a `/` matches a name at any depth.
-fn compile_glob(workspace: &Workspace, glob: &str) -> Result<GlobSet, String> {
+fn rooted_glob(workspace: &Workspace, glob: &str) -> String {
     let root = format!("{}/", workspace.root().display());
-    let rooted = match glob.strip_prefix(&root).or_else(|| glob.strip_prefix("./")) {
+    match glob.strip_prefix(&root).or_else(|| glob.strip_prefix("./")) {
         Some(rest) => rest.to_owned(),
         None if glob.contains('/') => glob.to_owned(),
         None => format!("**/{glob}"),
-    };
+    }
+}
+
+fn compile_glob(rooted: &str) -> Result<GlobSet, String> {
     // `compile_matcher` panics on a glob that is too large, where a set gives an error.
-    let compile = || GlobSet::new([GlobBuilder::new(&rooted).literal_separator(true).build()?]);
+    let compile = || GlobSet::new([GlobBuilder::new(rooted).literal_separator(true).build()?]);
     compile().map_err(|error| format!("invalid glob: {}", clip(&error.kind().to_string(), 300)))
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::files::{Page, about, on_file, one_line, reading, with_path};
+use super::files::{Page, on_file, one_line, reading, with_path};
+use super::near_names::NearNames;
 use super::{Action, Run, Tool, blocking};
 use crate::call::{Call, ToolDefinition};
-use crate::gate::{Intent, Prepared, Reach};
+use crate::gate::{Intent, Layers, Prepared, Reach};
 use crate::host::Output;
 use crate::policy::Verdict;
 use crate::text::count;
@@ -47,20 +48,31 @@ impl Tool for ListDirectory {
     }
 }
 
+/// What a listing puts after the name of an entry that leads to `real`, or nothing if the policy hides the entry.
+pub(super) fn listed(
+    workspace: &Workspace,
+    links: &Links,
+    layers: &Layers,
+    real: &WorkspacePath,
+) -> Option<&'static str> {
+    if matches!(workspace.kind(real), Ok(Kind::Folder)) {
+        // A policy that allows only `src/…` has no rule for `src`, so it takes a deny rule to hide a folder.
+        let read = on_file("read_file", real);
+        let found = layers.judge(&Intent::indirect(read.clone()).check(read, Reach::PathDenials)).findings;
+        found.iter().all(|finding| finding.verdict >= Verdict::Ask).then_some("/")
+    } else {
+        (layers.judge(&reading(&links.target(real.clone()))).verdict() >= Verdict::Ask).then_some("")
+    }
+}
+
 fn list(workspace: &Workspace, folder: &WorkspacePath, run: &Run) -> Result<Output, String> {
     let (links, layers) = (Links::new(workspace), run.caller.gate.layers());
     let shown = |entry: &WorkspacePath| {
         let real = workspace.resolve(Path::new(entry.as_str())).ok()?;
-        if matches!(workspace.kind(&real), Ok(Kind::Folder)) {
-            // A policy that allows only `src/…` has no rule for `src`, so it takes a deny rule to hide a folder.
-            let read = on_file("read_file", &real);
-            let found = layers.judge(&Intent::indirect(read.clone()).check(read, Reach::PathDenials)).findings;
-            found.iter().all(|finding| finding.verdict >= Verdict::Ask).then(|| one_line(entry.name()) + "/")
-        } else {
-            (layers.judge(&reading(&links.target(real))).verdict() >= Verdict::Ask).then(|| one_line(entry.name()))
-        }
+        Some(one_line(entry.name()) + listed(workspace, &links, &layers, &real)?)
     };
-    let entries = workspace.entries(folder).map_err(about(folder))?;
+    let entries =
+        workspace.entries(folder).map_err(|error| NearNames::new(workspace, &layers).explain(folder, error))?;
     let (mut page, mut withheld, mut notes) = (Page::of(MAX_NAMES), 0, Vec::new());
     for (index, (entry, _)) in entries.iter().enumerate() {
         let name = shown(entry);

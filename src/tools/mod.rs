@@ -14,6 +14,7 @@ mod git_line;
 mod list_directory;
 #[cfg(test)]
 mod mail_tests;
+mod near_names;
 mod pip_install;
 mod read_file;
 mod run_command;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::files::{Page, about, touching, with_path};
+use super::files::{Page, touching, with_path};
+use super::near_names::NearNames;
 use super::{Action, Tool, blocking};
 use crate::call::{Call, ToolDefinition};
 use crate::gate::{Intent, Prepared};
@@ -52,10 +53,12 @@ impl Tool for ReadFile {
             let (first, limit) = (number("offset").unwrap_or(1).max(1), number("limit").unwrap_or(MAX_LINES));
             let target = Links::new(&workspace).target(path);
             let intent = touching(&target, &call, false, Intent::indirect(call.clone()));
-            let action = blocking(move |_| {
-                let bytes = workspace.read(&target).map_err(about(&target.path))?;
-                let output = show(&bytes, first, limit)?;
-                workspace.note_read(&target.path, &bytes);
+            let action = blocking(move |run| {
+                let layers = run.caller.gate.layers();
+                let explain = |error| NearNames::new(&workspace, &layers).explain(&target.path, error);
+                let bytes = workspace.read(&target).map_err(explain)?;
+                let (output, shown) = show(&bytes, first, limit)?;
+                workspace.note_read(&target.path, &bytes, shown);
                 Ok(output)
             });
             Ok(Prepared::new(intent, action))
@@ -63,9 +66,20 @@ impl Tool for ReadFile {
     }
 }
 
-fn show(bytes: &[u8], first: usize, limit: usize) -> Result<Output, String> {
-    if bytes.iter().take(SNIFF_BYTES).any(|byte| *byte == 0) {
-        return Ok(Output::done(format!("(a binary file of {}; not shown)", count(bytes.len(), "byte")), "binary"));
+pub(super) fn is_binary(bytes: &[u8]) -> bool {
+    bytes.iter().take(SNIFF_BYTES).any(|byte| *byte == 0)
+}
+
+/// Whether the line is too long to be shown in full.
+pub(super) fn is_cut(line: &str) -> bool {
+    line.chars().nth(MAX_LINE_CHARS).is_some()
+}
+
+/// Also gives the lines that are shown in full, counted from 0.
+fn show(bytes: &[u8], first: usize, limit: usize) -> Result<(Output, Vec<usize>), String> {
+    if is_binary(bytes) {
+        let content = format!("(a binary file of {}; not shown)", count(bytes.len(), "byte"));
+        return Ok((Output::done(content, "binary"), Vec::new()));
     }
     let text = String::from_utf8_lossy(bytes);
     let lines = without_bom(&text).lines();
@@ -73,15 +87,17 @@ fn show(bytes: &[u8], first: usize, limit: usize) -> Result<Output, String> {
     if first > total.max(1) {
         return Err(format!("offset {first} is past the end: the file has {}", count(total, "line")));
     }
-    let (mut page, mut clipped) = (Page::of(limit.min(MAX_LINES)), false);
+    let (mut page, mut shown) = (Page::of(limit.min(MAX_LINES)), Vec::new());
     for (index, line) in lines.enumerate().skip(first - 1) {
         if page.push(&numbered(index + 1, line)).is_break() {
             break;
         }
-        clipped |= line.chars().nth(MAX_LINE_CHARS).is_some();
+        if !is_cut(line) {
+            shown.push(index);
+        }
     }
     let (next, mut notes) = (first + page.lines, Vec::new());
-    if clipped {
+    if shown.len() < page.lines {
         notes.push(format!("Lines are cut at {MAX_LINE_CHARS} characters, where they end in …"));
     }
     if std::str::from_utf8(bytes).is_err() {
@@ -92,7 +108,7 @@ fn show(bytes: &[u8], first: usize, limit: usize) -> Result<Output, String> {
     }
     let all = count(total, "line");
     let summary = if page.lines == total { all } else { format!("{} of {all}", page.lines) };
-    Ok(Output::done(page.finish("(an empty file)", notes), summary))
+    Ok((Output::done(page.finish("(an empty file)", notes), summary), shown))
 }
 
 pub(super) fn numbered(number: usize, line: &str) -> String {

@@ -56,7 +56,7 @@ impl Tool for RunCommand {
             true => sandbox.start(&words, &run.caller).await.unwrap_or_else(Output::failed),
             false => execute(&sandbox, &words, leave, limit, &run).await,
         });
-        Ok(Prepared::new(confined(intent, &self.sandbox), run).previewed(move || Ok(Preview::Text(shown.clone()))))
+        Ok(Prepared::new(confined(intent, &self.sandbox), run).previewed(move |_| Ok(Preview::Text(shown.clone()))))
     }
 }
 

@@ -107,7 +107,7 @@ impl Tool for SendEmail {
         let post = self.post.clone();
         let whole = format!("From: {}\nTo: {to}\nSubject: {subject}\n\n{body}", post.settings.from);
         let send = action(async move |run| post.send(to, subject, body, &run).await.unwrap_or_else(Output::failed));
-        Ok(Prepared::new(Intent::plain(call), send).previewed(move || Ok(Preview::Text(whole.clone()))))
+        Ok(Prepared::new(Intent::plain(call), send).previewed(move |_| Ok(Preview::Text(whole.clone()))))
     }
 }
 

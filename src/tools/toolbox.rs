@@ -9,7 +9,7 @@ use super::pip_install::PipInstall;
 use super::run_command::RunCommand;
 use super::send_email::SendEmail;
 use super::{Action, Run, Tool, files};
-use crate::call::{Call, Completed, ToolDefinition, privileges};
+use crate::call::{Args, Call, Completed, ToolDefinition, privileges};
 use crate::gate::{Gate, Intent, Permit, Prepared};
 use crate::host::Output;
 use crate::sandbox::{Caller, Sandbox};
@@ -79,13 +79,27 @@ impl Toolbox {
         self.workspace.read(&target).map_err(files::about(&target.path))
     }
 
-    /// Validates and prepares a call. Also gives a note about arguments that were ignored.
+    /// Validates and prepares a call of the agent's model, which may write `"20"` for `20`. Also gives a note about
+    /// arguments that were ignored.
     pub fn prepare(&self, call: Call) -> Result<(Prepared<Action>, Option<String>), String> {
+        self.prepare_with(ToolDefinition::complete_leniently, call)
+    }
+
+    /// The same for a call from any other source, whose values must have the types that the schema names.
+    pub fn prepare_strictly(&self, call: Call) -> Result<(Prepared<Action>, Option<String>), String> {
+        self.prepare_with(ToolDefinition::complete, call)
+    }
+
+    fn prepare_with(
+        &self,
+        complete: fn(&ToolDefinition, Args) -> Result<Completed, String>,
+        call: Call,
+    ) -> Result<(Prepared<Action>, Option<String>), String> {
         let tool = self.get(&call.tool).ok_or_else(|| {
             let hint = suggest(&call.tool, self.definitions().map(ToolDefinition::name));
             format!("unknown tool `{}`{hint}", clip(&call.tool, 80))
         })?;
-        let Completed { call, note } = tool.definition().complete(call.args)?;
+        let Completed { call, note } = complete(tool.definition(), call.args)?;
         let mut prepared = tool.prepare(call)?;
         let Intent { checks, doubts, .. } = &mut prepared.intent;
         let writes =

@@ -1,14 +1,17 @@
-//! `write_file`: gives a file exactly the content of the call.
+//! `write_file`: gives a file exactly the content of the call, unless that would lose what the model has not seen.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde_json::json;
 
 use super::files::{change, text, touching, with_path};
+use super::read_file::{is_binary, is_cut};
 use super::{Action, Tool};
 use crate::call::{Call, ToolDefinition};
 use crate::gate::{Intent, Prepared};
-use crate::workspace::{Links, Workspace};
+use crate::text::{REDACTED, without_bom};
+use crate::workspace::{FileError, Links, Loss, Workspace};
 
 pub struct WriteFile {
     workspace: Arc<Workspace>,
@@ -17,7 +20,7 @@ pub struct WriteFile {
 
 impl WriteFile {
     pub fn new(workspace: Arc<Workspace>) -> Self {
-        let description = "Create a file, with any missing folders, or replace one that you have read. \
+        let description = "Create a file, with any missing folders, or replace one that you have read in full. \
                            To change a part of a file, use edit_file.";
         let arguments = json!({
             "file_path": {"type": "string", "description": "Path relative to the workspace"},
@@ -37,15 +40,39 @@ impl Tool for WriteFile {
         let names_folder = text(&call, "file_path")?.ends_with('/');
         with_path(&self.workspace, call, "file_path", |call, path| {
             let content = text(&call, "content")?;
-            let target = Links::new(&self.workspace).target(path);
+            let target = Links::new(&self.workspace).target(path.clone());
             // The whole call is checked: with `content` left out, every condition on it would hold.
             let intent = touching(&target, &call, true, Intent::indirect(call.clone()));
-            Ok(change(self.workspace.clone(), target, intent, move |_| {
+            let workspace = self.workspace.clone();
+            Ok(change(self.workspace.clone(), target, intent, move |old| {
                 if names_folder {
-                    return Err("`file_path` ends in `/`; name a file, and its folders are made with it".to_owned());
+                    return Err("`file_path` ends in `/`; name a file, and its folders are made with it"
+                        .to_owned()
+                        .into());
+                }
+                if let Some(loss) = old.and_then(|old| loss(old, &workspace.unseen_lines(&path), &content)) {
+                    return Err(FileError::Unseen(loss).into());
                 }
                 Ok(content.clone().into_bytes())
             }))
         })
     }
+}
+
+/// What `old` holds that the model cannot have carried over into `new`, because it was never shown.
+fn loss(old: &[u8], unseen: &[Range<usize>], new: &str) -> Option<Loss> {
+    if is_binary(old) && !unseen.is_empty() {
+        return Some(Loss::Binary);
+    }
+    let Ok(old) = std::str::from_utf8(old) else { return Some(Loss::NotUtf8) };
+    if new.matches(REDACTED).count() > old.matches(REDACTED).count() {
+        return Some(Loss::Key);
+    }
+    let first = unseen.first()?;
+    // A cut line is named first, since reading the other lines would not help.
+    let is_unseen = |index| unseen.iter().any(|range| range.contains(&index));
+    Some(match without_bom(old).lines().enumerate().find(|(index, line)| is_cut(line) && is_unseen(*index)) {
+        Some((index, _)) => Loss::CutLine(index + 1),
+        None => Loss::Lines { first: first.start + 1, count: unseen.iter().map(Range::len).sum() },
+    })
 }

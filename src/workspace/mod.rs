@@ -1,5 +1,6 @@
 //! The one folder that tools may touch: what a path really names, and confined access to it. Knows no policy.
 
+mod known;
 mod links;
 mod open;
 mod resolve;
@@ -14,12 +15,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use cap_std::fs::Dir;
+pub use known::Loss;
 pub use links::{Links, Target};
 pub use open::{FileError, Kind, MAX_FILE_BYTES};
 
 pub use resolve::places;
 
-use crate::state::{about, hex_digest, lock};
+use crate::state::about;
 use crate::text::clip;
 
 #[derive(Debug)]
@@ -27,8 +29,8 @@ pub struct Workspace {
     root: PathBuf,
     dir: Dir,
     protected: Vec<PathBuf>,
-    /// The digest of each file as the model last knew it.
-    known: Mutex<HashMap<WorkspacePath, String>>,
+    /// Each file as the model last knew it.
+    known: Mutex<HashMap<WorkspacePath, known::Known>>,
 }
 
 /// A path inside the workspace that held no `..` and no symlink when it was resolved.
@@ -85,21 +87,10 @@ impl Workspace {
         self.relative(&route.end)
     }
 
-    /// Notes that the model knows `path` to hold `content`.
-    pub fn note_read(&self, path: &WorkspacePath, content: &[u8]) {
-        let digest = hex_digest(content);
-        lock(&self.known).insert(path.clone(), digest);
-    }
-
     /// Whether the file at `absolute` holds just what a file tool last read or wrote there.
     pub fn is_known(&self, absolute: &Path) -> bool {
         let known = |path| self.read_known(&Links::new(self).target(path)).is_ok_and(|content| content.is_some());
         self.relative(absolute).is_ok_and(known)
-    }
-
-    /// The model no longer knows any file: the conversation was cleared.
-    pub fn forget_reads(&self) {
-        lock(&self.known).clear();
     }
 
     fn protects(&self, absolute: &Path) -> bool {
@@ -132,15 +123,18 @@ impl WorkspacePath {
         self.parts().any(|part| part.eq_ignore_ascii_case(".git"))
     }
 
-    fn root() -> Self {
+    /// The workspace itself.
+    pub fn root() -> Self {
         Self(".".to_owned())
     }
 
-    fn parts(&self) -> impl Iterator<Item = &str> {
+    /// The names along the path; the root has none.
+    pub fn parts(&self) -> impl Iterator<Item = &str> {
         self.0.split('/').filter(|part| *part != ".")
     }
 
-    fn parent(&self) -> Self {
+    /// The root is its own parent.
+    pub fn parent(&self) -> Self {
         self.0.rsplit_once('/').map_or_else(Self::root, |(parent, _)| Self(parent.to_owned()))
     }
 

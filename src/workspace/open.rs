@@ -7,7 +7,7 @@ use cap_std::fs::{Dir, FileType};
 use rustix::fs::{Mode, OFlags};
 
 use super::links::linked_id;
-use super::{Target, Workspace, WorkspacePath};
+use super::{Loss, Target, Workspace, WorkspacePath};
 
 /// The largest file that tools read, search or write.
 pub const MAX_FILE_BYTES: usize = 16 << 20;
@@ -31,6 +31,8 @@ pub enum FileError {
     Unread,
     #[error("has changed since it was read; read it again first")]
     Stale,
+    #[error("is not replaced, because {0}")]
+    Unseen(Loss),
     #[error("cannot be used: {0}")]
     Io(io::Error),
 }

@@ -20,7 +20,7 @@ impl Workspace {
         let digest = hex_digest(&content);
         match lock(&self.known).get(&target.path) {
             None => Err(FileError::Unread),
-            Some(known) if *known != digest => Err(FileError::Stale),
+            Some(known) if known.digest != digest => Err(FileError::Stale),
             Some(_) => Ok(Some(content)),
         }
     }
@@ -42,7 +42,7 @@ impl Workspace {
             }
             _ => return Err(FileError::Stale),
         }
-        self.note_read(&target.path, new);
+        self.note_write(&target.path, old, new);
         Ok(())
     }
 }

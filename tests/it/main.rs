@@ -25,5 +25,6 @@ mod sandbox_files;
 mod settings;
 mod support;
 mod task_policy;
+mod tool_calls;
 mod undo;
 mod updates;

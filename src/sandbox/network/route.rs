@@ -98,7 +98,7 @@ impl Router {
         let local = literal(host).is_some_and(|address| address.is_loopback());
         let subject = intent.call.subject();
         let shown = subject.clone();
-        let prepared = Prepared::new(intent, ()).previewed(move || match local && !is_listening(port) {
+        let prepared = Prepared::new(intent, ()).previewed(move |_| match local && !is_listening(port) {
             true => Err("nothing is listening there".to_owned()),
             false => Ok(Preview::Text(format!("Open a network connection to {shown}"))),
         });

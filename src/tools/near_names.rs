@@ -1,0 +1,113 @@
+//! Offers the name that a model meant when it wrote one that only looks the same.
+//!
+//! A name is only offered, never used in the other's place, and only if a listing would show it.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::path::Path;
+
+use tokio_util::sync::CancellationToken;
+use unicode_normalization::UnicodeNormalization;
+
+use super::files::{about, reading};
+use super::list_directory::listed;
+use crate::call::Call;
+use crate::gate::{Intent, Layers};
+use crate::policy::Verdict;
+use crate::workspace::{FileError, Kind, Links, Workspace, WorkspacePath};
+
+pub(super) const MAX_OFFERED: usize = 5;
+/// How many spellings of a folder are followed, so that links which lead in a circle cannot multiply them.
+const MAX_FOLLOWED: usize = 64;
+
+pub(super) struct NearNames<'a> {
+    workspace: &'a Workspace,
+    layers: &'a Layers,
+    links: Links<'a>,
+}
+
+impl<'a> NearNames<'a> {
+    pub fn new(workspace: &'a Workspace, layers: &'a Layers) -> Self {
+        Self { workspace, layers, links: Links::new(workspace) }
+    }
+
+    /// The message for `error`, with the near names if `path` is missing.
+    pub fn explain(&self, path: &WorkspacePath, error: FileError) -> String {
+        let near = if matches!(error, FileError::Missing) { self.of(path) } else { Vec::new() };
+        let message = about(path)(error);
+        if near.is_empty() { message } else { format!("{message}; did you mean {}?", spell(&near)) }
+    }
+
+    /// For a file that is about to be created: the names that it, or a folder that is made for it, would be a twin of.
+    pub fn twins(&self, path: &WorkspacePath) -> Vec<String> {
+        let upwards = std::iter::successors(Some(path.clone()), |path| Some(path.parent()));
+        let missing = upwards.take(path.parts().count());
+        let missing = missing.take_while(|path| matches!(self.workspace.kind(path), Err(FileError::Missing)));
+        missing.map(|path| self.of(&path)).find(|near| !near.is_empty()).unwrap_or_default()
+    }
+
+    fn of(&self, path: &WorkspacePath) -> Vec<String> {
+        // Each path as it is spelt, and where it leads.
+        let mut found = vec![(String::new(), WorkspacePath::root())];
+        for wanted in path.parts().map(fold) {
+            let mut deeper = Vec::new();
+            for (above, folder) in &found {
+                let entries = self.workspace.entries(folder).unwrap_or_default();
+                for (entry, _) in entries.iter().filter(|(entry, _)| fold(entry.name()) == wanted) {
+                    let real = self.workspace.resolve(Path::new(entry.as_str()));
+                    deeper.extend(real.map(|real| (format!("{above}/{}", entry.name()), real)));
+                }
+            }
+            deeper.truncate(MAX_FOLLOWED);
+            found = deeper;
+        }
+        let offered = found.into_iter().filter(|(_, real)| self.may_name(real)).take(MAX_OFFERED);
+        offered.map(|(spelt, _)| spelt.trim_start_matches('/').to_owned()).collect()
+    }
+
+    fn may_name(&self, real: &WorkspacePath) -> bool {
+        let allows = |intent: &Intent| self.layers.judge(intent).verdict() == Verdict::Allow;
+        // No rule on `read_file` need speak of a folder, so its name must be one that some tool would give away.
+        let can_be_listed = || allows(&Intent::plain(Call::with("list_directory", "path", real.parent().as_str())));
+        let holds_readable_file = || {
+            let mut readable = false;
+            drop(self.workspace.walk(real, &CancellationToken::new(), |file| {
+                readable = allows(&reading(&self.links.target(file)));
+                if readable { Break(()) } else { Continue(()) }
+            }));
+            readable
+        };
+        listed(self.workspace, &self.links, self.layers, real).is_some()
+            && self
+                .workspace
+                .kind(real)
+                .is_ok_and(|kind| kind != Kind::Folder || can_be_listed() || holds_readable_file())
+    }
+}
+
+/// `name` without the differences that a reader cannot see or a keyboard does not make: case, Unicode form, the kind
+/// of space, dash or apostrophe, and characters of no width.
+pub(super) fn fold(name: &str) -> String {
+    let plain = |c: char| match c {
+        '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => None,
+        '\u{2018}' | '\u{2019}' => Some('\''),
+        '\u{2010}'..='\u{2015}' => Some('-'),
+        _ if c.is_whitespace() => Some(' '),
+        _ => Some(c),
+    };
+    // Going through upper case also joins `ß` with `ss`, and the two forms of sigma.
+    name.nfkd().filter_map(plain).flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
+}
+
+/// A model cannot tell U+202F from a space by looking, so such a name is also given with the escapes of JSON.
+pub(super) fn spell(names: &[String]) -> String {
+    let escape = |unit: u16| match char::from_u32(unit.into()) {
+        Some(c @ ' '..='~') if !matches!(c, '"' | '\\') => c.to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    let one = |name: &String| match name.encode_utf16().map(escape).collect::<String>() {
+        escaped if escaped == *name => format!("`{name}`"),
+        escaped if name.contains(char::is_control) => format!("\"{escaped}\""),
+        escaped => format!("`{name}` (in JSON, \"{escaped}\")"),
+    };
+    names.iter().map(one).collect::<Vec<_>>().join(" or ")
+}
