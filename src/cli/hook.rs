@@ -11,7 +11,7 @@ use serde_json::json;
 use super::args::Places;
 use super::settings::Settings;
 use super::{BAD_SETUP, print_escaped, print_json};
-use crate::hook::{self, EVENT, Input, MATCHER};
+use crate::hook::{self, EVENT, Input};
 use crate::host::Nobody;
 
 const MAX_INPUT_BYTES: usize = 64 << 20;
@@ -57,6 +57,6 @@ pub fn print_settings(places: &Places) -> Result<u8> {
     // Also a crash, or a program that has been moved, then blocks.
     let command = format!("{} || exit 2", shlex::try_join(words)?);
     let handler = json!({"type": "command", "command": command, "timeout": 30, "onFailure": "block"});
-    print_escaped(&format!("{:#}", json!({"hooks": {EVENT: [{"matcher": MATCHER, "hooks": [handler]}]}})))?;
+    print_escaped(&format!("{:#}", json!({"hooks": {EVENT: [{"matcher": hook::matcher(), "hooks": [handler]}]}})))?;
     Ok(0)
 }

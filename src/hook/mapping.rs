@@ -15,8 +15,9 @@ use crate::tools::{Toolbox, access, shell_line};
 use crate::workspace::{Links, PathError, Workspace};
 
 /// The host's tool, ours, and the arguments that carry over, as `theirs:ours` where the names differ.
-const TOOLS: [(&str, &str, &str); 10] = [
+const TOOLS: [(&str, &str, &str); 11] = [
     ("Bash", "run_command", "command timeout run_in_background:background"),
+    ("Monitor", "run_command", "command timeout_ms:timeout background"),
     ("Read", "read_file", "file_path offset limit"),
     ("Write", "write_file", "file_path content"),
     ("Edit", "edit_file", "file_path old_string new_string replace_all"),
@@ -31,8 +32,11 @@ const TOOLS: [(&str, &str, &str); 10] = [
 /// Any other tool, MCP's among them, goes by its own name.
 pub fn intent(input: &Input, tools: &Toolbox, layers: &Layers) -> Result<Intent, String> {
     let Some((name, ..)) = TOOLS.iter().find(|(theirs, ..)| *theirs == input.tool_name) else {
-        return Ok(Intent::plain(Call::new(&input.tool_name, input.tool_input.clone())));
+        return Ok(by_own_name(input));
     };
+    if *name == "Monitor" {
+        return monitor(input, tools, layers);
+    }
     if *name != "MultiEdit" {
         return mapped(input, &input.tool_input, tools, layers);
     }
@@ -43,6 +47,23 @@ pub fn intent(input: &Input, tools: &Toolbox, layers: &Layers) -> Result<Intent,
         mapped(input, &args, tools, layers)
     };
     edits.map(one).reduce(|all, next| Ok(all?.and(next?))).ok_or("`edits` must be a list of edits")?
+}
+
+fn by_own_name(input: &Input) -> Intent {
+    Intent::plain(Call::new(&input.tool_name, input.tool_input.clone()))
+}
+
+/// `Monitor` runs a command in the background, or else opens the WebSocket `ws`, for which we have no tool.
+fn monitor(input: &Input, tools: &Toolbox, layers: &Layers) -> Result<Intent, String> {
+    let has = |name| input.tool_input.get(name).is_some_and(|value| !value.is_null());
+    if has("ws") && !has("command") {
+        return Ok(by_own_name(input));
+    }
+    let mut args = input.tool_input.clone();
+    args.insert("background".to_owned(), true.into());
+    let command = mapped(input, &args, tools, layers)?;
+    // Rules that a policy has for `Monitor` itself keep their force, and cannot let a forbidden command through.
+    Ok(if has("ws") || input.is_named_in(layers) { command.and(by_own_name(input)) } else { command })
 }
 
 fn mapped(input: &Input, given: &Args, tools: &Toolbox, layers: &Layers) -> Result<Intent, String> {
@@ -65,7 +86,7 @@ fn mapped(input: &Input, given: &Args, tools: &Toolbox, layers: &Layers) -> Resu
         let call = tools.get(ours).ok_or("unknown tool")?.definition().complete(call.args)?.call;
         return Ok(command(call, workspace, &here, layers));
     }
-    let mut intent = tools.prepare(call)?.0.intent;
+    let mut intent = tools.prepare_strictly(call)?.0.intent;
     let glob = intent.call.text("glob").filter(|_| *ours == "find_files");
     if glob.is_some_and(|glob| {
         glob.contains("..") || glob.starts_with('~') || !here.join(glob).starts_with(workspace.root())

@@ -1,24 +1,22 @@
 //! Judges the calls of Claude Code and the Claude Agent SDK, which run them themselves. Knows no stdout.
 
+mod bookkeeping;
 mod mapping;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use bookkeeping::matcher;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::call::Args;
-use crate::gate::{Acquired, Gate};
+use crate::gate::{Acquired, Gate, Layers};
 use crate::policy::Verdict;
 use crate::state::{List, hex_digest};
 use crate::tools::Toolbox;
 
 pub const EVENT: &str = "PreToolUse";
-/// Every tool but those with which the host only keeps its own books, and ours, which pass the gate anyway.
-/// A subagent's calls come here too.
-pub const MATCHER: &str = "^(?!(TodoWrite|Task|Agent|TaskCreate|TaskGet|TaskList|TaskUpdate|TaskOutput|TaskStop|BashOutput|\
-KillShell|AskUserQuestion|EnterPlanMode|ExitPlanMode|ToolSearch|Skill|mcp__progent__.*)$).*";
 
 /// What the host sends, less what is of no use here.
 #[derive(Debug, Deserialize)]
@@ -29,6 +27,14 @@ pub struct Input {
     pub cwd: Option<PathBuf>,
     tool_name: String,
     tool_input: Args,
+}
+
+impl Input {
+    /// Whether the policy, or an update that has fired, has rules under the host's own name for the tool.
+    fn is_named_in(&self, layers: &Layers) -> bool {
+        let updates = layers.triggered.iter().map(|update| &update.policy);
+        updates.chain([&layers.file]).any(|policy| policy.names(&self.tool_name))
+    }
 }
 
 /// What outlasts one call, since each is a process of its own.
@@ -50,6 +56,9 @@ pub fn answer(input: &Input, tools: &Toolbox, gate: &Gate, folder: &Path) -> io:
         }
     }
     let (before, had_ended) = (gate.layers(), gate.ended().is_some());
+    if !had_ended && bookkeeping::covers(input, &tools.workspace, &before) {
+        return Ok(None);
+    }
     let (verdict, reason) = match mapping::intent(input, tools, &before) {
         Ok(intent) => gate.decide(&intent),
         Err(fault) => return Err(io::Error::other(format!("{}: {fault}", input.tool_name))),

@@ -46,6 +46,13 @@ fn the_hosts_tools_are_judged_as_ours() {
         ["WebFetch", {"url": "https://example.com", "prompt": "p"}, "none"],
         ["mcp__db__query", {"sql": "SELECT 1"}, "none"],
         ["mcp__db__query", {"sql": "DROP TABLE t"}, "deny"],
+        ["Monitor", {"command": "tail -f a", "description": "d", "timeout_ms": 300_000, "persistent": false}, "none"],
+        ["Monitor", {"command": "ls; env rm -rf src"}, "ask"],
+        ["Monitor", {"command": "tail -f .env"}, "deny"],
+        ["Monitor", {"ws": {"url": "wss://example.com"}}, "deny"],
+        ["Monitor", {"command": "ls", "ws": {"url": "wss://example.com"}}, "deny"],
+        ["PowerShell", {"command": "ls"}, "deny"],
+        ["StructuredOutput", {"answer": 1}, "none"],
         ["SomethingNew", {}, "deny"],
     ]);
     for row in table.as_array().unwrap() {
@@ -66,6 +73,39 @@ fn updates_and_an_ending_last_for_their_session() {
     assert_eq!([fetch("one"), fetch("two")], ["deny", "none"]);
     let ran = finish(&mut world.progent(&["hook"]), &event(&world, "two", "Stop", &json!({})));
     assert_eq!((&ran.json()[0]["continue"], &*fetch("two")), (&json!(false), "deny"));
+    assert_eq!(decision(&world, "two", "StructuredOutput", &json!({})), "deny");
+}
+
+#[test]
+fn rules_under_the_hosts_own_names_narrow_but_free_no_command() {
+    let world = World::new().file(".env", "TOKEN=x");
+    let world =
+        world.rules(json!({"Monitor": [{"effect": "allow", "conditions": {"command": "tail "}}], "TodoWrite": []}));
+    let monitor = |command| decision(&world, "s", "Monitor", &json!({"command": command}));
+    assert_eq!(["tail -f log", "tail -f .env", "ls"].map(monitor), ["none", "deny", "deny"]);
+    assert_eq!(decision(&world, "s", "TodoWrite", &json!({})), "deny");
+}
+
+#[test]
+fn plan_files_pass_and_nothing_beside_them() {
+    let world = World::new().file("../home/.claude/plans/old.md", "").file("../home/a.md", "").file("../home/b.md", "");
+    world.person("cd ~/.claude/plans && ln -s ../../a.md soft.md && ln ../../b.md hard.md");
+    let judge = |world: &World, tool, path: &str| {
+        let path = path.replace("HOME", world.outside("home").to_str().unwrap());
+        decision(world, "s", tool, &json!({"file_path": path, "content": "", "old_string": "a", "new_string": "b"}))
+    };
+    for tool in ["Read", "Write", "Edit"] {
+        for path in ["HOME/.claude/plans/new.md", "~/.claude/plans/old.md"] {
+            assert_eq!(judge(&world, tool, path), "none", "{tool} {path}");
+        }
+    }
+    for name in ["../CLAUDE.md", "../settings.json", "run.sh", "deep/a.md", "soft.md", "hard.md"] {
+        assert_eq!(judge(&world, "Write", &format!("HOME/.claude/plans/{name}")), "deny", "{name}");
+    }
+    let moved = world.outside("home/moved");
+    let world = world.var("CLAUDE_CONFIG_DIR", moved.to_str().unwrap());
+    let paths = ["HOME/moved/plans/a.md", "HOME/.claude/plans/a.md"];
+    assert_eq!(paths.map(|path| judge(&world, "Write", path)), ["none", "deny"]);
 }
 
 #[test]
@@ -91,6 +131,9 @@ fn the_printed_settings_run_from_anywhere() {
     let printed: Value =
         serde_json::from_str(&world.cli(&["hook", "-p", "it's mine.json", "--print-settings"]).stdout).unwrap();
     let command = printed["hooks"]["PreToolUse"][0]["hooks"][0]["command"].as_str().unwrap();
+    let matcher = fancy_regex::Regex::new(printed["hooks"]["PreToolUse"][0]["matcher"].as_str().unwrap()).unwrap();
+    let tools = ["Bash", "Monitor", "TaskNew", "StructuredOutput", "Agent", "mcp__progent__read_file"];
+    assert_eq!(tools.map(|tool| matcher.is_match(tool).unwrap()), [true, true, true, false, false, false]);
     let input = event(&world, "s", "Bash", &json!({"command": "ls"}));
     assert_has!(
         finish(world.program("sh").args(["-c", command]).current_dir("/"), &input).stdout,
