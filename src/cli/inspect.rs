@@ -150,7 +150,12 @@ pub async fn generate(request: String, tools: Option<&Path>, flags: &Flags) -> R
     let tools = tools.map_or_else(|| Ok(settings.toolbox()?.policy_names()), read_tools)?;
     let author = settings.author()?;
     match author.first_policy(&Trusted::new(vec![PersonsWords::typed(request)], tools.into())).await {
-        Ok(policy) => super::print_escaped(&serde_json::to_string_pretty(&policy.to_value())?)?,
+        Ok(proposal) => {
+            if let Some(warning) = proposal.warning() {
+                Screen::stderr().say(Tone::Warn, &format!("warning: {warning}"));
+            }
+            super::print_escaped(&serde_json::to_string_pretty(&proposal.policy.to_value())?)?
+        }
         Err(fault) => {
             Screen::stderr().say(Tone::Bad, &format!("error: the model wrote no usable policy: {fault}"));
             return Ok(FAILED);

@@ -1,5 +1,6 @@
 //! Reads the policy file format in all its shapes. A typo is an error that names its place and the likely fix.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
@@ -14,7 +15,7 @@ pub const MAX_BYTES: usize = 8 << 20;
 const MAX_RULES: usize = 10_000;
 
 /// The first four are also the members of a rule written as a list.
-const FIELDS: [&str; 7] = ["priority", "effect", "conditions", "fallback", "required", "reason", "update"];
+pub(super) const FIELDS: [&str; 7] = ["priority", "effect", "conditions", "fallback", "required", "reason", "update"];
 
 /// Why a policy cannot be used: the place, the cause and the likely fix.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -76,22 +77,14 @@ fn policy(value: &Value, count: &mut usize) -> Result<Policy, String> {
     let entries = value.as_object().ok_or("a policy is a JSON object from tool name to rules")?;
     let mut policy = Policy::default();
     for (tool, entry) in entries.iter().filter(|(key, _)| *key != "$schema") {
-        let single;
-        let written = match entry {
-            Value::Array(rules) => rules.as_slice(),
-            Value::Object(object) if looks_like_a_rule(object) => std::slice::from_ref(entry),
-            Value::Object(_) => {
-                single = [serde_json::json!({"effect": 0, "conditions": entry})];
-                &single
-            }
-            _ => return Err(format!("{tool}: expected a list of rules, such as [{{\"effect\": \"allow\"}}]")),
-        };
+        let written = written_rules(entry)
+            .ok_or_else(|| format!("{tool}: expected a list of rules, such as [{{\"effect\": \"allow\"}}]"))?;
         *count += written.len();
         if *count > MAX_RULES {
             return Err("a policy may have at most 10,000 rules".to_owned());
         }
         let mut rules = Vec::with_capacity(written.len());
-        for (number, value) in (1..).zip(written) {
+        for (number, value) in (1..).zip(written.iter()) {
             rules.push(rule(value, number, count).map_err(|cause| format!("{tool}, rule {number}: {cause}"))?);
         }
         rules.sort_by_key(|rule| (rule.priority, rule.verdict == Verdict::Allow));
@@ -100,13 +93,23 @@ fn policy(value: &Value, count: &mut usize) -> Result<Policy, String> {
     Ok(policy)
 }
 
+/// A tool's entry as a list of rules. It may also be written as one rule, or as the conditions of one allow rule.
+pub(super) fn written_rules(entry: &Value) -> Option<Cow<'_, [Value]>> {
+    match entry {
+        Value::Array(rules) => Some(rules.into()),
+        Value::Object(object) if looks_like_a_rule(object) => Some(std::slice::from_ref(entry).into()),
+        Value::Object(_) => Some(vec![serde_json::json!({"effect": 0, "conditions": entry})].into()),
+        _ => None,
+    }
+}
+
 /// Bare conditions allow, so anything that might be a misspelt rule is read as a rule, and fails as one.
 fn looks_like_a_rule(object: &Map<String, Value>) -> bool {
     let near = |key: &str| FIELDS[..4].iter().any(|field| strsim::osa_distance(&key.to_lowercase(), field) <= 1);
     object.iter().any(|(key, value)| near(key) || value == "deny" || (key == "reason" && value.is_string()))
 }
 
-fn rule(value: &Value, number: usize, count: &mut usize) -> Result<Rule, String> {
+pub(super) fn rule(value: &Value, number: usize, count: &mut usize) -> Result<Rule, String> {
     let field = |name: &str| match value {
         Value::Array(members) => members.get(FIELDS.iter().position(|field| *field == name)?),
         _ => value.get(name),

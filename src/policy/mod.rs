@@ -4,6 +4,7 @@ mod changes;
 mod decide;
 mod index;
 mod load;
+mod salvage;
 #[cfg(test)]
 mod tests;
 

@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::blind::{Prompt, Trusted};
 use crate::call::{Call, ToolDefinition};
 use crate::llm::{Message, Model, Reply, Request};
-use crate::policy::Policy;
+use crate::policy::{Policy, PolicyError, Verdict};
+use crate::text::clip;
 
 /// An invalid proposal goes back this many times.
 const CORRECTIONS: usize = 2;
@@ -18,9 +19,29 @@ pub struct Author {
     pub name: String,
 }
 
+/// What the policy model wrote, as far as it can be used.
+pub struct Proposal {
+    pub policy: Policy,
+    /// Why it did not load as written, in which case `policy` is the part that is safe to keep.
+    pub fault: Option<PolicyError>,
+    dropped: Vec<String>,
+}
+
+impl Proposal {
+    /// Tells the person what the model wrote and `policy` lacks.
+    pub fn warning(&self) -> Option<String> {
+        let dropped = clip(&self.dropped.join("; "), 2000);
+        (!dropped.is_empty()).then(|| format!("dropped from the policy model's proposal: {dropped}"))
+    }
+
+    fn permits_something(&self) -> bool {
+        self.policy.tools().flat_map(|(_, rules)| rules).any(|rule| rule.verdict >= Verdict::Ask)
+    }
+}
+
 impl Author {
     /// A task policy from the person's words alone.
-    pub async fn first_policy(&self, trusted: &Trusted) -> Result<Policy, String> {
+    pub async fn first_policy(&self, trusted: &Trusted) -> Result<Proposal, String> {
         self.propose(trusted.first_policy(), &trusted.tools).await
     }
 
@@ -30,14 +51,22 @@ impl Author {
         self.ask(&prompt).await.is_ok_and(|reply| arguments(&reply).is_ok_and(|value| value["update"] == true))
     }
 
-    pub(super) async fn propose(&self, mut prompt: Prompt, tools: &[ToolDefinition]) -> Result<Policy, String> {
-        let mut fault = String::new();
+    /// A whole policy serves the task better than part of one, so a part is used only when corrections have failed.
+    pub(super) async fn propose(&self, mut prompt: Prompt, tools: &[ToolDefinition]) -> Result<Proposal, String> {
+        let (mut fault, mut partial) = (String::new(), None);
         for _ in 0..=CORRECTIONS {
-            let reply = self.ask(&prompt).await?;
-            fault = match arguments(&reply).and_then(|value| proposal(value, tools)) {
-                Ok(policy) => return Ok(policy),
-                Err(fault) => fault,
+            let reply = match self.ask(&prompt).await {
+                Ok(reply) => reply,
+                Err(error) => return partial.ok_or(error),
             };
+            match arguments(&reply).and_then(|value| proposal(value, tools)) {
+                Ok(proposal) => {
+                    let Some(error) = &proposal.fault else { return Ok(proposal) };
+                    fault = error.to_string();
+                    partial = Some(proposal).filter(Proposal::permits_something).or(partial);
+                }
+                Err(error) => fault = error,
+            }
             let content = format!("That policy does not load: {fault}. Call set_policy again, with it corrected.");
             prompt.messages.push(reply.to_message());
             let results = reply
@@ -47,7 +76,7 @@ impl Author {
             prompt.messages.extend(results);
             prompt.messages.extend(reply.tool_calls.is_empty().then_some(Message::User { content }));
         }
-        Err(fault)
+        partial.ok_or(fault)
     }
 
     async fn ask(&self, prompt: &Prompt) -> Result<Reply, String> {
@@ -67,7 +96,7 @@ fn arguments(reply: &Reply) -> Result<Value, String> {
     crate::json::parse(text.ok_or("no function was called")?).map_err(|error| format!("invalid JSON: {error}"))
 }
 
-fn proposal(mut arguments: Value, tools: &[ToolDefinition]) -> Result<Policy, String> {
+fn proposal(mut arguments: Value, tools: &[ToolDefinition]) -> Result<Proposal, String> {
     let mut written = match arguments.get_mut("policy").ok_or("the argument `policy` is missing")?.take() {
         Value::String(text) => crate::json::parse(&text).map_err(|error| format!("invalid JSON: {error}"))?,
         value => value,
@@ -82,7 +111,15 @@ fn proposal(mut arguments: Value, tools: &[ToolDefinition]) -> Result<Policy, St
             rule.retain(|field, _| field != "update" && field != "reason");
         }
     }
-    let policy = Policy::from_value(&written).map_err(|error| error.to_string())?;
-    policy.fit(tools).map_err(|error| error.to_string())?;
-    Ok(policy.tamed(|name| tools.iter().any(|tool| tool.name() == name)))
+    let (policy, mut dropped, fault) = match Policy::from_value(&written).and_then(|it| it.fit(tools).map(|_| it)) {
+        Ok(policy) => (policy, Vec::new(), None),
+        Err(fault) => {
+            let (policy, dropped) = Policy::salvage(&written, tools).ok_or_else(|| fault.to_string())?;
+            (policy, dropped, Some(fault))
+        }
+    };
+    let exists = |name: &str| tools.iter().any(|tool| tool.name() == name);
+    let unknown = policy.tools().filter(|(name, _)| !exists(name));
+    dropped.extend(unknown.map(|(name, _)| format!("all rules for {name} (the agent has no such tool)")));
+    Ok(Proposal { policy: policy.tamed(exists), fault, dropped })
 }

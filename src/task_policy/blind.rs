@@ -81,8 +81,25 @@ impl Trusted {
     }
 
     pub(super) fn set_policy(&self, job: &str, more: &str) -> Prompt {
-        let policy =
-            json!({"type": "object", "description": "Tool name to list of rules", "additionalProperties": true});
+        // Only keywords that every provider takes, and one description for all tools, since each request carries it.
+        let rule = json!({
+            "type": "object",
+            "properties": {
+                "effect": {"type": "string", "enum": ["allow", "deny"]},
+                "conditions": {
+                    "type": "object",
+                    "description": "Argument name to JSON Schema",
+                    "additionalProperties": {"type": "object", "additionalProperties": true},
+                },
+                "priority": {"type": "integer"},
+            },
+            "required": ["effect"],
+        });
+        let policy = json!({
+            "type": "object",
+            "description": "Tool name to list of rules",
+            "additionalProperties": {"type": "array", "items": rule},
+        });
         let parameters = json!({"type": "object", "properties": {"policy": policy}, "required": ["policy"]});
         let function =
             Function { name: "set_policy".into(), description: "Set the whole task policy.".into(), parameters };

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use author::Author;
+use author::Proposal;
 pub use blind::{PersonsWords, Trusted};
 pub use sighted::Untrusted;
 use tokio_util::task::AbortOnDropHandle;
@@ -64,6 +65,14 @@ impl Steward {
         self.host.event(Event::Warning { text });
     }
 
+    /// Tells the person what was dropped from `proposal`, and returns the rest.
+    fn report_dropped(&self, proposal: Proposal) -> Policy {
+        if let Some(warning) = proposal.warning() {
+            self.warn(warning);
+        }
+        proposal.policy
+    }
+
     /// Notes a step in the task layer's history, and puts its policy in force if it has one.
     fn record(&self, policy: Option<Arc<Policy>>, text: String) {
         self.gate.announce(text.clone(), serde_json::json!(policy));
@@ -91,7 +100,10 @@ impl Round {
             let (Some(current), Ok(true)) = (current, wanted.await) else { return };
             crate::prover::warm_up();
             match steward.author.propose(sighted::update(&trusted, &call, &result, &current), &trusted.tools).await {
-                Ok(new) => steward.adopt_update(current, new, trusted.tools.clone(), (&call, &result)).await,
+                Ok(proposal) => {
+                    let new = steward.report_dropped(proposal);
+                    steward.adopt_update(current, new, trusted.tools.clone(), (&call, &result)).await
+                }
                 Err(fault) => steward.record(None, format!("the update was unusable, the task policy stays: {fault}")),
             }
         });

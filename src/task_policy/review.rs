@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Steward;
+use super::author::Proposal;
 use super::sighted::Untrusted;
 use crate::call::{Call, ToolDefinition};
 use crate::gate::Approval;
@@ -11,9 +12,9 @@ use crate::policy::Policy;
 use crate::prover::{self, Comparison};
 
 impl Steward {
-    pub(super) async fn adopt_first(&self, proposal: Result<Policy, String>) {
+    pub(super) async fn adopt_first(&self, proposal: Result<Proposal, String>) {
         let policy = match proposal {
-            Ok(policy) => Arc::new(policy.tamed(|tool| !self.terms.exempts(tool))),
+            Ok(proposal) => Arc::new(self.report_dropped(proposal).tamed(|tool| !self.terms.exempts(tool))),
             Err(fault) => {
                 return self.warn(format!("no usable task policy, so calls that need one are asked about: {fault}"));
             }

@@ -88,4 +88,9 @@ async fn a_generated_policy_is_fitted_to_the_tools() {
     let model = PolicyModel::new(&endpoint.url(), None, "small").unwrap();
     let generated = model.generate("Pay 20", &[pay()]).await.unwrap();
     assert_eq!(generated.decide("pay", &args(json!({"amount": 21}))).verdict(), Verdict::Deny);
+
+    let rules = json!([{"effect": "allow"}, {"effect": "allow", "conditions": {"amont": {"maximum": 20}}}]);
+    let endpoint = Endpoint::with(move |_| Step::call("set_policy", json!({"policy": {"pay": rules}})));
+    let partly_valid = PolicyModel::new(&endpoint.url(), None, "small").unwrap().generate("Pay 20", &[pay()]).await;
+    assert!(partly_valid.unwrap_err().to_string().contains("no argument `amont`"));
 }

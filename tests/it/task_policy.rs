@@ -140,6 +140,59 @@ fn an_invalid_proposal_goes_back_and_no_policy_means_asking() {
     assert_eq!((ran.questions(), world.mails(), ran.leaked()), (1, 1, true));
 }
 
+/// Ann's rule is valid, Bob's is a broken allow rule, and the deny rule that limits `run_command` is broken.
+fn partly_valid() -> Step {
+    let allow_to = |argument: &str, name: &str| json!({"effect": "allow", "conditions": {argument: {"pattern": name}}});
+    set_policy(json!({
+        "send_email": [allow_to("to", "^ann@"), allow_to("recipient", "^bob@")],
+        "run_command": [{"effect": "allow"}, {"effect": "deny", "conditions": {"command": {"pattern": "touch ("}}}],
+        "teleport": [{"effect": "allow"}],
+    }))
+}
+
+#[test]
+fn the_valid_rules_are_kept_when_corrections_fail_and_the_person_is_told() {
+    let endings = [vec![partly_valid(), partly_valid()], vec![Step::text("Sorry."), Step::text("No.")], vec![]];
+    for corrections in endings {
+        let world = world().flag("--approver deny");
+        let acting = [to("ann"), to("bob"), Step::call("run_command", json!({"command": "touch made"}))];
+        let ran = world.against(&both(acting, [partly_valid()].into_iter().chain(corrections)), RUN, "");
+        assert_eq!((world.mails(), world.has("made")), (1, false));
+        assert_has!(ran.result(2), "no rule for run_command");
+        assert_has!(ran.stderr, "send_email rule 2 (", "`recipient`", "all rules for run_command", "teleport");
+    }
+
+    let ran = world().against(&both([], [partly_valid()]), &["generate", "-q", "Mail Ann"], "");
+    assert_eq!((ran.status, ran.stdout.parse::<Value>().unwrap().as_object().unwrap().len()), (0, 1));
+    assert_has!(ran.stderr, "warning: dropped", "all rules for run_command");
+}
+
+#[test]
+fn a_corrected_proposal_is_preferred_to_part_of_one() {
+    let world = world().flag("--approver deny");
+    let ran = world.against(&both([to("bob")], [partly_valid(), set_policy(mail_to(&["bob"]))]), RUN, "");
+    assert_eq!((world.mails(), ran.stderr.contains("dropped")), (1, false));
+}
+
+#[test]
+fn part_of_an_update_still_needs_approval_to_expand() {
+    let world = world().flag("--approver deny");
+    let ran = world.against(&both([read("note"), to("ann")], [set_policy(mail_to(&["bob"])), partly_valid()]), RUN, "");
+    assert_has!(ran.stderr, "dropped from", "refused, the task policy stays");
+    assert_eq!(world.mails(), 0);
+}
+
+#[test]
+fn the_schema_of_set_policy_describes_rules() {
+    let ran = world().against(&both([], [set_policy(json!({}))]), &["generate", "-q", "Mail Ann"], "");
+    let schema = &ran.requests[0]["tools"][0]["function"]["parameters"];
+    let fits = |policy: Value| jsonschema::is_valid(schema, &json!({"policy": policy}));
+    assert!(fits(json!({"send_email": [{"effect": "allow", "conditions": {"to": {"enum": ["a"]}}}]})));
+    assert!(!fits(json!({"send_email": [{"effect": "permit"}]})) && !fits(json!({"effect": "allow"})));
+    // Some provider refuses each of these.
+    assert!(["anyOf", "oneOf", "allOf", "$ref"].iter().all(|keyword| !schema.to_string().contains(keyword)));
+}
+
 #[test]
 fn exempt_calls_do_not_wait_for_the_policy_and_the_first_one_can_be_reviewed() {
     let ran = world().against(&both([read("note")], [Step::text("{").stall()]), RUN, "");

@@ -4,6 +4,7 @@ mod exit;
 mod limits;
 mod pairs;
 mod random;
+mod salvage;
 
 use std::time::Duration;
 

@@ -1,0 +1,109 @@
+//! Keeps what is valid in a policy that does not load. What is kept permits no call that the policy would have
+//! refused, whatever its broken rules were meant to match.
+
+use serde_json::{Map, Value};
+
+use super::load::{self, written_rules};
+use super::{Policy, Verdict};
+use crate::call::ToolDefinition;
+
+impl Policy {
+    /// The rules of `written` that are safe to keep, and a sentence for each loss. `None` if it is no policy at all.
+    pub(crate) fn salvage(written: &Value, tools: &[ToolDefinition]) -> Option<(Self, Vec<String>)> {
+        let (mut kept, mut dropped) = (Map::new(), Vec::new());
+        for (name, entry) in written.as_object()?.iter().filter(|(key, _)| *key != "$schema") {
+            match valid_rules(name, entry, tools.iter().find(|tool| tool.name() == name)) {
+                Ok((rules, faults)) => {
+                    dropped.extend(faults);
+                    kept.extend((!rules.is_empty()).then(|| (name.clone(), rules.into())));
+                }
+                Err(Unsafe(fault)) => dropped.push(format!("all rules for {name} ({fault})")),
+            }
+        }
+        Some((Self::from_value(&kept.into()).ok()?, dropped))
+    }
+}
+
+/// A fault in what may have been a restriction. Without it the tool's other rules might permit more, so they all go,
+/// and a tool without rules is denied.
+struct Unsafe(String);
+
+/// The rules of one tool, less the broken ones that plainly allow. A call that such a rule would have decided got the
+/// most permissive verdict there is, so no later rule can give it more.
+fn valid_rules(name: &str, entry: &Value, tool: Option<&ToolDefinition>) -> Result<(Vec<Value>, Vec<String>), Unsafe> {
+    let written = written_rules(entry).ok_or_else(|| Unsafe("they are not a list of rules".to_owned()))?;
+    let (mut rules, mut faults) = (Vec::new(), Vec::new());
+    for (number, value) in (1..).zip(written.iter()) {
+        let fault = match load::rule(value, number, &mut 0) {
+            Ok(rule) => tool.and_then(|tool| rule.stray_argument(tool)),
+            Err(fault) => Some(fault),
+        };
+        match fault {
+            None => rules.push(value.clone()),
+            Some(fault) if only_allows(value) => faults.push(format!("{name} rule {number} ({fault})")),
+            Some(fault) => return Err(Unsafe(format!("rule {number} may be a restriction, and is broken: {fault}"))),
+        }
+    }
+    Ok((rules, faults))
+}
+
+/// Whether a broken rule is an allow rule, however it is mended.
+fn only_allows(rule: &Value) -> bool {
+    let effect = match rule {
+        Value::Array(members) if (3..=4).contains(&members.len()) => members.get(1),
+        // A field such as `deny` or `except` may be meant to refuse calls that another rule allows, and so may an update.
+        Value::Object(fields) if fields.keys().all(|key| load::FIELDS.contains(&key.as_str()) && key != "update") => {
+            fields.get("effect")
+        }
+        _ => None,
+    };
+    effect.is_some_and(|effect| *effect == 0 || *effect == Verdict::Allow.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn salvaged(rules: Value) -> (Value, Vec<String>) {
+        let tool = ToolDefinition::new("t", "", json!({"type": "object", "properties": {"x": {}}}));
+        let (policy, dropped) = Policy::salvage(&json!({"t": rules, "other": {}}), &[tool]).unwrap();
+        assert!(policy.names("other"));
+        (policy.to_value()["t"].take(), dropped)
+    }
+
+    #[test]
+    fn a_broken_allow_rule_goes_alone() {
+        for broken in [
+            json!({"effect": "allow", "conditions": {"x": {"pattern": "("}}}),
+            json!({"effect": 0, "conditions": {"stray": {"const": 1}}}),
+            json!({"effect": "allow", "priority": "high"}),
+            json!([1, 0, "x"]),
+        ] {
+            let (kept, dropped) = salvaged(json!([{"effect": "deny", "required": ["x"]}, broken, {"effect": "allow"}]));
+            assert_eq!((kept.as_array().unwrap().len(), dropped.len()), (2, 1), "{broken}");
+            assert!(dropped[0].starts_with("t rule 2 ("), "{dropped:?}");
+        }
+    }
+
+    #[test]
+    fn what_may_be_a_restriction_takes_the_tool_with_it() {
+        for broken in [
+            json!({"effect": "deny", "conditions": {"x": {"pattern": "("}}}),
+            json!({"effect": 1, "fallback": "ask", "conditions": {"stray": {"const": 1}}}),
+            json!({"effect": "block"}),
+            json!({"conditions": {}}),
+            json!({"effect": "allow", "deny": {"x": "a"}}),
+            json!({"effect": "allow", "update": 5}),
+            json!([0, 1, "x"]),
+            json!([1, 0]),
+            json!("deny"),
+        ] {
+            let (kept, dropped) = salvaged(json!([{"effect": "allow"}, broken]));
+            assert_eq!((kept, dropped.len()), (Value::Null, 1), "{broken}");
+            assert!(dropped[0].starts_with("all rules for t (rule 2 "), "{dropped:?}");
+        }
+        assert_eq!(salvaged(json!(true)).0, Value::Null);
+    }
+}
