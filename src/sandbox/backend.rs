@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 
 use tokio::net::unix::pipe::Receiver;
@@ -69,13 +70,16 @@ impl Backend {
             let Invocation { mut command, inherited, info: _kept_open } =
                 Invocation::new(&program, &network, &filters, &arguments, Path::new("/"), &words)?;
             detach(&mut command, inherited.iter().map(AsRawFd::as_raw_fd).collect());
-            command.as_std_mut().output()
+            let child =
+                command.as_std_mut().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+            // Both take a few milliseconds, which start-up thus spends only once.
+            let git = PersonsGit::read(root);
+            io::Result::Ok((child.wait_with_output()?, git))
         };
-        let probe = probe().map_err(|error| refused(error.to_string()))?;
+        let (probe, git) = probe().map_err(|error| refused(error.to_string()))?;
         if !probe.status.success() {
             return Err(refused(String::from_utf8_lossy(&probe.stderr).into_owned()));
         }
-        let git = PersonsGit::read(root);
         let (own, build_folders) = (workspace.protected().to_vec(), settings.build_folders.clone());
         let watch = Watch::new(
             Ground { root: root.to_owned(), own, hooks: git.hooks.clone(), common, build_folders },
