@@ -133,7 +133,7 @@ impl Agent {
         self.spending.request = Default::default();
         self.round = self.steward.as_ref().map(|steward| {
             let said = self.history().words().chain([&*words]).map(|text| PersonsWords::typed(text.to_owned()));
-            steward.begin(Trusted::new(said.collect(), self.trusted_tools().into()))
+            steward.begin(Trusted::new(said.collect(), self.trusted_tools().into()), Some(&self.options.model))
         });
         self.attach(&words, cancel).await;
         self.remember(Record::Request { words });

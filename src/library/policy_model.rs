@@ -27,7 +27,7 @@ impl PolicyModel {
     /// A policy for `request`, which must be the person's own words. An invalid proposal goes back twice.
     pub async fn generate(&self, request: &str, tools: &[ToolDefinition]) -> Result<Policy, GenerateError> {
         let trusted = Trusted::new(vec![PersonsWords::typed(request.to_owned())], tools.into());
-        let proposal = self.0.first_policy(&trusted).await.map_err(GenerateError)?;
+        let proposal = self.0.first_policy(&trusted).await.map_err(|error| GenerateError(error.to_string()))?;
         // The caller could not tell part of a policy from a whole one.
         proposal.fault.map_or(Ok(proposal.policy), |fault| Err(GenerateError(fault.to_string())))
     }

@@ -166,7 +166,7 @@ impl Client {
         let info = match catalogue::find(listed, model) {
             Some(entry) => ModelInfo::read(entry),
             // Anthropic lists a model under its dated id, and resolves an alias only here.
-            None if self.endpoint.wire == Wire::Messages => {
+            None if self.endpoint.wire == Wire::Messages && !listed.is_empty() => {
                 let entry = timeout(CATALOGUE_TIMEOUT, self.api.models().retrieve_byot::<_, Value>(model)).await;
                 ModelInfo::read(&entry.ok().and_then(Result::ok).unwrap_or_default())
             }

@@ -87,7 +87,9 @@ impl Server {
     }
 
     fn round(&self) -> Option<&Round> {
-        self.round.get_or_init(|| self.task.as_ref().map(|(steward, trusted)| steward.begin(trusted.clone()))).as_ref()
+        self.round
+            .get_or_init(|| self.task.as_ref().map(|(steward, trusted)| steward.begin(trusted.clone(), None)))
+            .as_ref()
     }
 
     /// The verdict, and the policy model's first step. That is shown `asked`, the call in the client's own words,

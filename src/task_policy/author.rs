@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::blind::{Prompt, Trusted};
 use crate::call::{Call, ToolDefinition};
-use crate::llm::{Message, Model, Reply, Request};
+use crate::llm::{self, Message, Model, Reply, Request};
 use crate::policy::{Policy, PolicyError, Verdict};
 use crate::text::clip;
 
@@ -27,6 +27,16 @@ pub struct Proposal {
     dropped: Vec<String>,
 }
 
+/// Why there is no proposal.
+#[derive(Debug, thiserror::Error)]
+pub enum AuthorError {
+    #[error(transparent)]
+    Model(#[from] llm::Error),
+    /// What was wrong with its last reply.
+    #[error("{0}")]
+    Unusable(String),
+}
+
 impl Proposal {
     /// Tells the person what the model wrote and `policy` lacks.
     pub fn warning(&self) -> Option<String> {
@@ -41,7 +51,7 @@ impl Proposal {
 
 impl Author {
     /// A task policy from the person's words alone.
-    pub async fn first_policy(&self, trusted: &Trusted) -> Result<Proposal, String> {
+    pub async fn first_policy(&self, trusted: &Trusted) -> Result<Proposal, AuthorError> {
         self.propose(trusted.first_policy(), &trusted.tools).await
     }
 
@@ -52,12 +62,12 @@ impl Author {
     }
 
     /// A whole policy serves the task better than part of one, so a part is used only when corrections have failed.
-    pub(super) async fn propose(&self, mut prompt: Prompt, tools: &[ToolDefinition]) -> Result<Proposal, String> {
+    pub(super) async fn propose(&self, mut prompt: Prompt, tools: &[ToolDefinition]) -> Result<Proposal, AuthorError> {
         let (mut fault, mut partial) = (String::new(), None);
         for _ in 0..=CORRECTIONS {
             let reply = match self.ask(&prompt).await {
                 Ok(reply) => reply,
-                Err(error) => return partial.ok_or(error),
+                Err(error) => return partial.ok_or(error.into()),
             };
             match arguments(&reply).and_then(|value| proposal(value, tools)) {
                 Ok(proposal) => {
@@ -76,16 +86,16 @@ impl Author {
             prompt.messages.extend(results);
             prompt.messages.extend(reply.tool_calls.is_empty().then_some(Message::User { content }));
         }
-        partial.ok_or(fault)
+        partial.ok_or(AuthorError::Unusable(fault))
     }
 
-    async fn ask(&self, prompt: &Prompt) -> Result<Reply, String> {
+    async fn ask(&self, prompt: &Prompt) -> Result<Reply, llm::Error> {
         let request = Request {
             model: &self.name,
             messages: &prompt.messages,
             functions: std::slice::from_ref(&prompt.function),
         };
-        self.model.complete(request, &|_| {}).await.map_err(|error| error.to_string())
+        self.model.complete(request, &|_| {}).await
     }
 }
 

@@ -51,17 +51,23 @@ pub struct Pending {
 
 impl Steward {
     /// Drops the last request's policy and starts on this one's. Calls that need it wait at the gate.
-    pub fn begin(&self, trusted: Trusted) -> Round {
+    pub fn begin(&self, trusted: Trusted, acting_model: Option<&str>) -> Round {
         self.gate.change(|layers| layers.task = Some(Task { terms: self.terms.clone(), ..Task::default() }));
         let round = Round { steward: self.clone(), trusted: Arc::new(trusted), latest: Mutex::default() };
         let (steward, trusted) = (self.clone(), round.trusted.clone());
-        round.queue(async move { steward.adopt_first(steward.author.first_policy(&trusted).await).await });
+        let is_acting = acting_model == Some(&self.author.name);
+        round.queue(async move { steward.adopt_first(steward.author.first_policy(&trusted).await, is_acting).await });
         round
     }
 
+    /// Notes a failure in the task layer's history and in the audit log.
+    fn log(&self, text: &str) {
+        self.gate.change(|layers| layers.task.iter_mut().for_each(|task| task.history.push(text.to_owned())));
+        self.gate.log_change(text, serde_json::Value::Null);
+    }
+
     fn warn(&self, text: String) {
-        self.gate.change(|layers| layers.task.iter_mut().for_each(|task| task.history.push(text.clone())));
-        self.gate.log_change(&text, serde_json::Value::Null);
+        self.log(&text);
         self.host.event(Event::Warning { text });
     }
 

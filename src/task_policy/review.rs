@@ -3,20 +3,25 @@
 use std::sync::Arc;
 
 use super::Steward;
-use super::author::Proposal;
+use super::author::{AuthorError, Proposal};
 use super::sighted::Untrusted;
 use crate::call::{Call, ToolDefinition};
 use crate::gate::Approval;
 use crate::host::Question;
+use crate::llm;
 use crate::policy::Policy;
 use crate::prover::{self, Comparison};
 
 impl Steward {
-    pub(super) async fn adopt_first(&self, proposal: Result<Proposal, String>) {
+    /// `is_acting` says whether the policy model is also the acting model.
+    pub(super) async fn adopt_first(&self, proposal: Result<Proposal, AuthorError>, is_acting: bool) {
         let policy = match proposal {
             Ok(proposal) => Arc::new(self.report_dropped(proposal).tamed(|tool| !self.terms.exempts(tool))),
             Err(fault) => {
-                return self.warn(format!("no usable task policy, so calls that need one are asked about: {fault}"));
+                let text = format!("no usable task policy, so calls that need one are asked about: {fault}");
+                // The acting model's own request ends in the same message, which the person should see once.
+                let is_repeat = is_acting && matches!(fault, AuthorError::Model(llm::Error::UnknownModel(_)));
+                return if is_repeat { self.log(&text) } else { self.warn(text) };
             }
         };
         let tools: Vec<&str> = policy.tools().map(|(tool, _)| tool).collect();
