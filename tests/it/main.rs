@@ -28,3 +28,4 @@ mod task_policy;
 mod tool_calls;
 mod undo;
 mod updates;
+mod wires;

@@ -6,7 +6,7 @@
 #![allow(dead_code, clippy::unwrap_used, reason = "test support, of which each user needs only a part")]
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -129,6 +129,17 @@ impl Step {
         Self { ending: Ending::Stall, ..self }
     }
 
+    /// Whether the reply ends at the model's length limit.
+    pub fn is_cut_short(&self) -> bool {
+        self.finish.as_deref() == Some("length")
+    }
+
+    /// The words, and the name and arguments of each call, for a server that streams them in its own way.
+    pub fn into_reply(self) -> (String, Vec<(String, String)>) {
+        let Body::Reply { text, calls } = self.body else { unreachable!("only a reply fits every wire") };
+        (text, calls)
+    }
+
     fn events(&self, text: &str, calls: &[(String, String)], ids: &AtomicUsize) -> Vec<Vec<u8>> {
         let delta = |delta: Value| event(chunk(delta, None));
         let mut events = vec![KEEP_ALIVE.into(), delta(json!({"role": "assistant", "content": ""}))];
@@ -171,7 +182,8 @@ pub fn content(message: &Value) -> String {
     }
 }
 
-fn thirds(text: &str) -> Vec<String> {
+/// The pieces in which a text is streamed.
+pub fn thirds(text: &str) -> Vec<String> {
     let chars: Vec<char> = text.chars().collect();
     chars.chunks(chars.len().div_ceil(3).max(1)).map(String::from_iter).collect()
 }
@@ -257,21 +269,14 @@ impl State {
     fn serve(&self, stream: &TcpStream) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let mut reader = BufReader::new(stream);
-        loop {
-            let mut lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-            let Some(start) = lines.next() else { return Ok(()) };
-            let headers: HashMap<_, _> = lines
-                .filter_map(|line| line.split_once(':').map(|(name, value)| (name.to_lowercase(), value.trim().into())))
-                .collect();
-            let length = headers.get("content-length").and_then(|length: &String| length.parse().ok());
-            let mut body = vec![0; length.unwrap_or(0)];
-            reader.read_exact(&mut body)?;
+        while let Some((start, headers, body)) = read_request(&mut reader)? {
             let step = self.route(&start, headers, &body);
             self.respond(stream, &step).inspect_err(|_| _ = self.hang_ups.fetch_add(1, SeqCst))?;
             if step.ending != Ending::Clean {
-                return Ok(());
+                break;
             }
         }
+        Ok(())
     }
 
     fn route(&self, start: &str, headers: HashMap<String, String>, body: &[u8]) -> Step {
@@ -312,11 +317,28 @@ impl State {
     }
 }
 
+/// The request line, the headers with their names in lower case, and the body.
+type Request = (String, HashMap<String, String>, Vec<u8>);
+
+/// The next request on a connection, unless the client has closed it.
+pub fn read_request(reader: &mut impl BufRead) -> io::Result<Option<Request>> {
+    let mut lines = reader.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let Some(start) = lines.next() else { return Ok(None) };
+    let headers: HashMap<_, _> = lines
+        .filter_map(|line| line.split_once(':').map(|(name, value)| (name.to_lowercase(), value.trim().into())))
+        .collect();
+    let length = headers.get("content-length").and_then(|length: &String| length.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    reader.read_exact(&mut body)?;
+    Ok(Some((start, headers, body)))
+}
+
 fn refusal(code: u16, message: &str) -> Step {
     Step::status(code, json!({"error": {"code": code, "message": message}}))
 }
 
-fn check_history(body: &Value) -> Result<(), &'static str> {
+/// Whether the calls and the results of a chat request pair up.
+pub fn check_history(body: &Value) -> Result<(), &'static str> {
     const UNANSWERED: &str = "a tool call has no result";
     let (mut used, mut open) = (HashSet::new(), HashSet::new());
     for message in body["messages"].as_array().ok_or("there are no messages")? {

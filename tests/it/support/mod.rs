@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "the tests and the benchmarks each use a part")]
 
 pub mod endpoint;
+pub mod hosted;
 pub mod mcp;
 pub mod pty;
 pub mod web;
