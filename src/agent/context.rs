@@ -167,6 +167,7 @@ impl Agent {
         let changed = self.history().bytes() < bytes;
         if changed {
             self.context.forget();
+            self.tools.workspace.forget_lines();
         }
         changed
     }
@@ -174,6 +175,7 @@ impl Agent {
     fn fold(&mut self, before: usize, summary: String) {
         self.remember(Record::Fold { before, summary });
         self.context.forget();
+        self.tools.workspace.forget_lines();
     }
 
     /// The old messages as text of at most about `bytes`, each cut to `each`.

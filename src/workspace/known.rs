@@ -27,6 +27,7 @@ pub enum Loss {
 #[derive(Debug)]
 pub(super) struct Known {
     pub digest: String,
+    line_count: usize,
     /// The lines, counted from 0, that were left out or cut. The ranges are in order, and none is empty.
     unseen: Vec<Range<usize>>,
 }
@@ -46,18 +47,26 @@ impl Workspace {
                 unseen.splice(at..=at, without_empty([range.start..line, line + 1..range.end]));
             }
         }
-        files.insert(path.clone(), Known { digest, unseen });
+        files.insert(path.clone(), Known { digest, line_count: lines(content).count(), unseen });
     }
 
     /// Notes that a tool put `new` in the place of `old`. An edit shows the model nothing, so what was unseen stays so.
     pub(super) fn note_write(&self, path: &WorkspacePath, old: Option<&[u8]>, new: &[u8]) {
         let unseen = old.map(|old| carry_over(&self.unseen_lines(path), old, new)).unwrap_or_default();
-        lock(&self.known).insert(path.clone(), Known { digest: hex_digest(new), unseen });
+        lock(&self.known)
+            .insert(path.clone(), Known { digest: hex_digest(new), line_count: lines(new).count(), unseen });
     }
 
     /// The lines, counted from 0, that the model has not seen of a file that it has read.
     pub fn unseen_lines(&self, path: &WorkspacePath) -> Vec<Range<usize>> {
         lock(&self.known).get(path).map(|known| known.unseen.clone()).unwrap_or_default()
+    }
+
+    /// Results have been dropped from the model's context, so it may still edit a file but not rewrite it from memory.
+    pub fn forget_lines(&self) {
+        lock(&self.known)
+            .values_mut()
+            .for_each(|known| known.unseen = without_empty(std::iter::once(0..known.line_count)));
     }
 
     /// The model no longer knows any file: the conversation was cleared.

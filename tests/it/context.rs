@@ -121,3 +121,12 @@ fn max_cost_stops_a_runaway_and_is_never_ignored_for_want_of_a_price() {
     assert_eq!(runaway(World::new(), tokens.clone(), "9"), (1, 1));
     assert_eq!(runaway(World::new(), tokens, "NaN"), (2, 0));
 }
+
+#[test]
+fn a_file_whose_reading_was_compacted_away_is_not_rewritten_from_memory() {
+    let world = World::new().file("a", "one\ntwo\n");
+    let ran = world
+        .chat("read\n/compact\nwrite\n", [read("a"), done(), Step::text("A summary."), write("a", "one\n"), done()]);
+    assert_has!(ran.requests[4].to_string(), "2 lines that you have not read would be lost");
+    assert_eq!(std::fs::read_to_string(world.outside("project/a")).unwrap(), "one\ntwo\n");
+}
