@@ -78,7 +78,10 @@ async fn try_tool_call(client: &Client, models: &Models) -> Result<String> {
 async fn try_task_policy(author: &Author, tools: &Toolbox) -> Result<String> {
     let words = vec![PersonsWords::typed("Fix the failing test.".to_owned())];
     match author.first_policy(&Trusted::new(words, tools.policy_names().into())).await {
-        Ok(_) => Ok(format!("{} writes a task policy that loads", author.name)),
+        Ok(proposal) => {
+            let dropped = proposal.warning().map(|warning| format!("; {warning}")).unwrap_or_default();
+            Ok(format!("{} writes a task policy that loads{dropped}", author.name))
+        }
         Err(fault) => bail!("{} wrote no usable task policy: {fault}; try another with --policy-model", author.name),
     }
 }
