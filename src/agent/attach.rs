@@ -4,9 +4,9 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::Agent;
-use crate::host::Event;
-use crate::llm::ToolCall;
-use crate::text::{abridge, without_bom};
+use crate::common::host::Event;
+use crate::common::text::{abridge, without_bom};
+use crate::model::ToolCall;
 
 const MAX_ATTACHMENTS: usize = 20;
 const MAX_NOTES_BYTES: usize = 64 << 10;

@@ -4,22 +4,22 @@ use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
 use super::Agent;
-use crate::call::{Call, parse_args};
-use crate::conversation::Record;
+use crate::agent::conversation::Record;
+use crate::common::call::{Call, parse_args};
+use crate::common::host::{Event, Output};
 use crate::gate::Permit;
-use crate::host::{Event, Output};
-use crate::llm::{Message, ToolCall};
-use crate::mcp::server_of;
+use crate::model::task_policy::{PendingUpdate, UntrustedResult};
+use crate::model::{Message, ToolCall};
 use crate::policy::Verdict;
-use crate::task_policy::{Pending, Untrusted};
 use crate::tools::Action;
+use crate::tools::mcp::server_of;
 
 struct Admitted {
     /// Or what the model is told instead.
     permit: Result<Permit<Action>, Output>,
     /// About arguments that were ignored.
     note: Option<String>,
-    update: Option<Pending>,
+    update: Option<PendingUpdate>,
 }
 
 impl From<Output> for Admitted {
@@ -64,7 +64,7 @@ impl Agent {
             Err(error) => return Output::failed(error).into(),
         };
         let call = prepared.intent.call.clone();
-        let Some(ruling) = cancel.run_until_cancelled(self.gate.authorize(prepared)).await else {
+        let Some(ruling) = cancel.run_until_cancelled(self.gate.authorize(prepared, Some(&wanted.id))).await else {
             return not_started("the user interrupted").into();
         };
         let (decision, reason, asked) = match &ruling {
@@ -103,7 +103,7 @@ impl Agent {
         output.content = self.redact(&output.content);
         self.host.event(Event::ToolResult { id: call.id.clone(), tool: call.name.clone(), output: output.clone() });
         if let Some((round, update)) = self.round.as_ref().zip(update) {
-            round.result_known(update, Untrusted::result(&output.content));
+            round.result_known(update, UntrustedResult::result(&output.content));
         }
         output
     }

@@ -5,10 +5,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Agent;
-use crate::conversation::{Record, size};
-use crate::host::Event;
-use crate::llm::{Error, Finish, Message, Model, Reply, Request, Usage};
-use crate::text::{abridge, clip};
+use crate::agent::conversation::{Record, size};
+use crate::common::host::Event;
+use crate::common::text::{abridge, clip};
+use crate::model::{Error, Finish, Message, Model, Reply, Request, Usage};
 
 const BYTES_A_TOKEN: usize = 4;
 /// Assumed when neither the config nor the endpoint tells.

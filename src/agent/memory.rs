@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Agent, prompt};
-use crate::conversation::{Conversation, History, Record, Resumed, Store};
+use crate::agent::conversation::{Conversation, History, Record, Resumed, Store};
+use crate::common::host::Event;
 use crate::gate::Layers;
-use crate::host::Event;
-use crate::llm::Message;
+use crate::model::Message;
 
 pub struct Memory {
     pub conversation: Conversation,

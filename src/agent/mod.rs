@@ -3,8 +3,9 @@
 mod attach;
 mod calls;
 mod context;
+pub mod conversation;
+mod mcp_tools;
 mod memory;
-mod outside;
 mod plan;
 mod prompt;
 mod repeats;
@@ -18,15 +19,15 @@ use self::context::Context;
 use self::memory::Memory;
 use self::repeats::{Repeats, Repetition};
 use self::spending::Spending;
-use crate::checkpoint::{Checkpoints, Ground};
-use crate::conversation::{Record, Store};
+use crate::agent::conversation::{Record, Store};
+use crate::common::host::{Event, Host};
+use crate::executor::CallContext;
 use crate::gate::Gate;
-use crate::host::{Event, Host};
-use crate::llm::{self, Finish, Function, Metered, Progress, Reply, Request};
-use crate::mcp::Servers;
-use crate::sandbox::Caller;
-use crate::task_policy::{PersonsWords, Round, Steward, Trusted};
+use crate::model::task_policy::{RequestPolicy, TaskPolicyManager, TrustedInput, UserMessage};
+use crate::model::{self, Finish, Function, Metered, Progress, Reply, Request};
 use crate::tools::Toolbox;
+use crate::tools::mcp::Servers;
+use crate::workspace::checkpoint::{CheckpointConfig, Checkpoints};
 
 /// This many replies in a row that run out of tokens in a call end the turn.
 const MAX_CUT_CALLS: usize = 3;
@@ -64,12 +65,12 @@ pub struct Agent {
     pub gate: Arc<Gate>,
     pub tools: Toolbox,
     /// Absent while task policies are off.
-    pub steward: Option<Steward>,
+    pub task_policies: Option<TaskPolicyManager>,
     /// Absent if nothing is to be undone.
     pub checkpoints: Option<Checkpoints>,
     /// Absent if the config names no MCP server.
     pub servers: Option<Servers>,
-    round: Option<Round>,
+    round: Option<RequestPolicy>,
     model: Arc<Metered>,
     host: Arc<dyn Host>,
     memory: Memory,
@@ -84,7 +85,7 @@ impl Agent {
         model: Arc<Metered>,
         gate: Arc<Gate>,
         tools: Toolbox,
-        kept: Option<(Store, Ground)>,
+        kept: Option<(Store, CheckpointConfig)>,
     ) -> std::io::Result<Self> {
         let ((store, ground), host) = (kept.unzip(), gate.host());
         let (memory, checkpoints) =
@@ -94,7 +95,7 @@ impl Agent {
             options,
             gate,
             tools,
-            steward: None,
+            task_policies: None,
             checkpoints,
             servers: None,
             round: None,
@@ -121,8 +122,8 @@ impl Agent {
         }
     }
 
-    fn caller(&self, cancel: &CancellationToken) -> Caller {
-        Caller { gate: self.gate.clone(), host: self.host.clone(), cancel: cancel.clone() }
+    fn caller(&self, cancel: &CancellationToken) -> CallContext {
+        CallContext { gate: self.gate.clone(), call_id: None, cancel: cancel.clone() }
     }
 
     /// Works on one request. Whatever happens, each call in the history has its result afterwards.
@@ -131,9 +132,10 @@ impl Agent {
         self.meet_servers(cancel).await;
         self.brief();
         self.spending.request = Default::default();
-        self.round = self.steward.as_ref().map(|steward| {
-            let said = self.history().words().chain([&*words]).map(|text| PersonsWords::typed(text.to_owned()));
-            steward.begin(Trusted::new(said.collect(), self.trusted_tools().into()), Some(&self.options.model))
+        self.round = self.task_policies.as_ref().map(|task_policies| {
+            let said = self.history().words().chain([&*words]).map(|text| UserMessage::typed(text.to_owned()));
+            task_policies
+                .begin(TrustedInput::new(said.collect(), self.trusted_tools().into()), Some(&self.options.model))
         });
         self.attach(&words, cancel).await;
         self.remember(Record::Request { words });
@@ -212,7 +214,7 @@ impl Agent {
         self.tools.definitions().filter(|tool| layers.may_permit(tool)).map(Function::from).collect()
     }
 
-    async fn next_reply(&self, functions: &[Function]) -> Result<Reply, llm::Error> {
+    async fn next_reply(&self, functions: &[Function]) -> Result<Reply, model::Error> {
         let progress = |progress: Progress<'_>| match progress {
             Progress::Text(text) => self.host.event(Event::Text { text: text.to_owned() }),
             Progress::Reasoning(text) => self.host.event(Event::Reasoning { text: text.to_owned() }),
@@ -223,10 +225,10 @@ impl Agent {
         };
         self.host.event(Event::Thinking);
         let request = Request { model: &self.options.model, messages: self.history().messages(), functions };
-        llm::Model::complete(&*self.model, request, &progress).await
+        model::Model::complete(&*self.model, request, &progress).await
     }
 
     fn redact(&self, text: &str) -> String {
-        crate::text::redact(text.to_owned(), &self.options.secrets)
+        crate::common::text::redact(text.to_owned(), &self.options.secrets)
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Map, json};
 
 use super::Agent;
-use crate::call::CONNECT;
+use crate::common::call::CONNECT;
 use crate::policy::{Policy, PolicyError};
 
 /// They change nothing themselves. Denying `write_file` is what makes the workspace read-only for commands.

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::llm::ToolCall;
+use crate::model::ToolCall;
 
 /// How often a step may occur without progress before the model is warned, and before the turn is ended.
 const LIMITS: (usize, usize) = (3, 5);
@@ -33,7 +33,7 @@ impl Repeats {
         let mut hasher = DefaultHasher::new();
         for call in calls {
             // Parsed, so that other spacing does not make a call new.
-            (&call.name, crate::json::parse(&call.arguments).map_err(|_| &call.arguments)).hash(&mut hasher);
+            (&call.name, crate::common::json::parse(&call.arguments).map_err(|_| &call.arguments)).hash(&mut hasher);
         }
         results.hash(&mut hasher);
         let step = hasher.finish();

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Agent;
-use crate::conversation::{Record, Spent};
-use crate::llm::{Metered, Usage};
+use crate::agent::conversation::{Record, Spent};
+use crate::model::{Metered, Usage};
 
 #[derive(Default)]
 pub struct Spending {

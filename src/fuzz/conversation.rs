@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::CONVERSATION;
-use crate::conversation::{Record, read, size};
-use crate::llm::Message;
+use crate::agent::conversation::{Record, read, size};
+use crate::model::Message;
 
 pub fn check(input: &[u8]) {
     let Ok((mut history, unreadable, whole)) = read(input) else { return };

@@ -6,8 +6,8 @@ use serde_json::json;
 use super::prover::is_confined;
 use super::{CHECKS, COMPARISONS, parts, reference, values};
 use crate::policy::Policy;
-use crate::prover::sample::Dice;
-use crate::schema::pattern::Pattern;
+use crate::policy::prover::sample::Dice;
+use crate::policy::schema::pattern::Pattern;
 
 /// Larger patterns only take longer to build.
 const MAX_SIZE: u64 = 100;

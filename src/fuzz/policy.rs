@@ -4,10 +4,10 @@
 use serde_json::{Value, json};
 
 use super::{CHECKS, parts, values};
-use crate::call::Args;
+use crate::common::call::Args;
 use crate::policy::Policy;
-use crate::prover::sample::Dice;
-use crate::schema::Schema;
+use crate::policy::prover::sample::Dice;
+use crate::policy::schema::Schema;
 
 pub fn check(input: &[u8]) {
     let Ok(text) = str::from_utf8(input) else { return };

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{COMPARISONS, parts, values};
-use crate::call::Args;
+use crate::common::call::Args;
+use crate::policy::prover::sample::Dice;
+use crate::policy::prover::{Comparison, compare};
 use crate::policy::{Policy, Verdict};
-use crate::prover::sample::Dice;
-use crate::prover::{Comparison, compare};
 
 pub fn check(input: &[u8]) {
     let lines: Vec<Value> = values(&String::from_utf8_lossy(input)).collect();

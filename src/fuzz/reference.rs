@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 
-use crate::schema::pattern::Regex;
+use crate::policy::schema::pattern::Regex;
 
 /// Each step may take a few frames of the stack.
 const MAX_STEPS: usize = 2000;

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use super::{CHECKS, values};
-use crate::shell::{Line, MAX_COMMANDS, split};
+use crate::tools::shell::{Line, MAX_COMMANDS, split};
 
 fn read(source: &str) -> Option<Line> {
     let line = split(source, Path::new("/w"), &|path| path.ends_with("sub"));
@@ -39,5 +39,5 @@ pub fn seeds() -> Vec<String> {
     // The first string on a line of the tests, where Rust spells it as JSON does.
     let first = |line: &str| serde_json::Deserializer::from_str(&line[line.find('"')?..]).into_iter().next()?.ok();
     let commands = values(CHECKS).filter_map(|case| Some(case["args"]["command"].as_str()?.to_owned()));
-    include_str!("../shell/tests.rs").lines().filter_map(first).chain(commands).collect()
+    include_str!("../tools/shell/tests.rs").lines().filter_map(first).chain(commands).collect()
 }

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use serde_json::{Value, json};
 
 use super::{CONVERSATION, values};
-use crate::llm::{Client, Error, Finish, Message, Model, Progress, Reply, Request, ToolCall, Wire};
+use crate::model::{Client, Error, Finish, Message, Model, Progress, Reply, Request, ToolCall, Wire};
 
 /// One that a server might send again, and one that the client might make up.
 const TAKEN: [&str; 2] = ["call_1", "call00003"];

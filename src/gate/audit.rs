@@ -5,12 +5,12 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::intent::{Check, Intent, Reach};
+use super::intent::{Check, Intent, Scope};
 use super::{Gate, Judgement, Refusal};
-use crate::call::Call;
-use crate::host::Event;
+use crate::common::call::Call;
+use crate::common::host::Event;
+use crate::common::state::{Journal, lock};
 use crate::policy::Verdict;
-use crate::state::{Journal, lock};
 
 pub struct Audit {
     journal: Journal,
@@ -26,20 +26,20 @@ pub struct Entry {
     pub workspace: String,
     pub conversation: String,
     #[serde(flatten)]
-    pub what: What,
+    pub what: AuditEvent,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum What {
-    Verdict(Ruling),
+pub enum AuditEvent {
+    Verdict(VerdictRecord),
     Question { title: String, detail: String, reasons: Vec<String> },
     Answer { title: String, answer: Value },
     Policy { text: String, policy: Value },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Ruling {
+pub struct VerdictRecord {
     #[serde(flatten)]
     pub call: Call,
     pub decision: Verdict,
@@ -49,7 +49,7 @@ pub struct Ruling {
     /// The verdict of the policy file and its updates alone, before grants.
     pub by_policy: Verdict,
     /// A check of the call itself leaves the call out, since it may hold a whole file.
-    checks: Vec<(Reach, Option<Call>)>,
+    checks: Vec<(Scope, Option<Call>)>,
     doubts: Vec<String>,
     bars: Vec<String>,
 }
@@ -63,13 +63,13 @@ impl Audit {
         Self { journal, workspace, conversation: String::new() }
     }
 
-    fn entry(&self, what: What) -> Entry {
+    fn entry(&self, what: AuditEvent) -> Entry {
         let (workspace, conversation) = (self.workspace.clone(), self.conversation.clone());
         Entry { version: Self::VERSION, time: format!("{:.3}", jiff::Timestamp::now()), workspace, conversation, what }
     }
 }
 
-impl Ruling {
+impl VerdictRecord {
     pub(super) fn new(intent: &Intent, judgement: &Judgement, decision: Verdict, reason: &str) -> Self {
         let stored = |check: &Check| (check.reach.clone(), (check.call != intent.call).then(|| check.call.clone()));
         Self {
@@ -90,7 +90,7 @@ impl Ruling {
 
     /// What was judged, with paths and shell lines as they were read at the time.
     pub fn intent(&self) -> Intent {
-        let check = |(reach, call): (Reach, Option<Call>)| Check { reach, call: call.unwrap_or(self.call.clone()) };
+        let check = |(reach, call): (Scope, Option<Call>)| Check { reach, call: call.unwrap_or(self.call.clone()) };
         let checks = self.checks.iter().cloned().map(check).collect();
         Intent { call: self.call.clone(), checks, doubts: self.doubts.clone(), bars: self.bars.clone() }
     }
@@ -106,7 +106,7 @@ impl Gate {
         self.audit.iter().for_each(|audit| lock(audit).conversation = conversation.to_owned());
     }
 
-    pub(super) fn log(&self, what: impl FnOnce() -> What) -> Result<(), Refusal> {
+    pub(super) fn log(&self, what: impl FnOnce() -> AuditEvent) -> Result<(), Refusal> {
         let Some(mut audit) = self.audit.as_ref().map(lock) else { return Ok(()) };
         let entry = audit.entry(what());
         let written = audit.journal.write(&entry);
@@ -116,7 +116,7 @@ impl Gate {
     /// Logs a change of policy. If that fails, no call runs until it has succeeded.
     pub fn log_change(&self, text: &str, policy: Value) {
         let Some(mut audit) = self.audit.as_ref().map(lock) else { return };
-        let entry = audit.entry(What::Policy { text: text.to_owned(), policy });
+        let entry = audit.entry(AuditEvent::Policy { text: text.to_owned(), policy });
         drop(audit.journal.queue(&entry).and_then(|()| audit.journal.flush()));
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::call::{CONNECT, Call};
-use crate::schema::Schema;
+use crate::common::call::{CONNECT, Call};
+use crate::policy::schema::Schema;
 
 /// Commands whose further arguments only pick what is built or tested, so a grant covers them all.
 const RUNNERS: [&str; 7] = ["cargo", "go", "npm", "pnpm", "yarn", "dotnet", "make"];
@@ -79,14 +79,14 @@ impl std::fmt::Display for Grant {
 
 /// A grant in force.
 #[derive(Debug)]
-pub struct Given {
+pub struct ActiveGrant {
     pub grant: Grant,
     pub always: bool,
     schemas: Vec<(String, Schema)>,
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Grants(pub Vec<Arc<Given>>);
+pub struct Grants(pub Vec<Arc<ActiveGrant>>);
 
 impl Grants {
     /// A grant that does not compile is left out, so its question comes again.
@@ -94,14 +94,14 @@ impl Grants {
         let compile = |(name, schema): (&String, &Value)| Some((name.clone(), Schema::compile(schema).ok()?));
         if let Some(schemas) = grant.conditions.iter().map(compile).collect() {
             self.0.retain(|given| given.grant != grant);
-            self.0.push(Arc::new(Given { grant, always, schemas }));
+            self.0.push(Arc::new(ActiveGrant { grant, always, schemas }));
         }
     }
 
     pub fn covering(&self, asker: &str, call: &Call) -> Option<&Grant> {
         let holds =
             |(name, schema): &(String, Schema)| call.args.get(name).is_some_and(|v| schema.holds(v) == Ok(true));
-        let covers = |Given { grant, schemas, .. }: &Given| {
+        let covers = |ActiveGrant { grant, schemas, .. }: &ActiveGrant| {
             let nothing_else = !grant.closed || call.args.len() == schemas.len();
             grant.asker == asker && grant.tool == call.tool && nothing_else && schemas.iter().all(holds)
         };

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Layers;
-use crate::call::Call;
+use crate::common::call::Call;
 
 /// A call with its defaults filled in and its paths resolved, and everything that follows from it.
 #[derive(Debug, Clone)]
@@ -19,13 +19,13 @@ pub struct Intent {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Check {
     pub call: Call,
-    pub reach: Reach,
+    pub reach: Scope,
 }
 
 /// Which rules bind a check.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Reach {
+pub enum Scope {
     /// Every layer.
     All,
     /// The layers that the person wrote.
@@ -39,7 +39,7 @@ pub enum Reach {
 impl Intent {
     /// A call that does what it says.
     pub fn plain(call: Call) -> Self {
-        Self::indirect(call.clone()).check(call, Reach::All)
+        Self::indirect(call.clone()).check(call, Scope::All)
     }
 
     /// A call that is judged only through the checks that are added to it.
@@ -60,7 +60,7 @@ impl Intent {
         self
     }
 
-    pub fn check(mut self, call: Call, reach: Reach) -> Self {
+    pub fn check(mut self, call: Call, reach: Scope) -> Self {
         self.checks.push(Check { call, reach });
         self
     }

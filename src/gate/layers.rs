@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::grants::{Grant, Grants};
-use super::intent::{Check, Intent, Reach};
+use super::intent::{Check, Intent, Scope};
 use super::task::Task;
-use crate::call::{CONNECT, Call, GIT_WRITE, ToolDefinition};
+use crate::common::call::{CONNECT, Call, GIT_WRITE, ToolDefinition};
+use crate::common::state::hex_digest;
+use crate::common::text::clip;
 use crate::policy::{Decision, Policy, Rule, Verdict};
-use crate::state::hex_digest;
-use crate::text::clip;
 
 /// Everything that binds a call at one moment.
 #[derive(Debug, Clone, Default)]
@@ -120,7 +120,7 @@ impl Layers {
     pub fn judge(&self, intent: &Intent) -> Judgement {
         let mut judgement = self.judge_as_person(intent);
         let Some(task) = &self.task else { return judgement };
-        for Check { call, .. } in intent.checks.iter().filter(|c| c.reach == Reach::All && task.binds(&c.call.tool)) {
+        for Check { call, .. } in intent.checks.iter().filter(|c| c.reach == Scope::All && task.binds(&c.call.tool)) {
             let (verdict, reason) = task.decide(call);
             let relief = (verdict == Verdict::Ask).then(|| Relief::Excuse(call.tool.clone()));
             judgement.findings.push(Finding {
@@ -176,9 +176,9 @@ impl Layers {
 fn decide<'a>(policy: &'a Policy, check: &'a Check) -> Option<Decision<'a>> {
     let Call { tool, args } = &check.call;
     let (decision, argument) = match check.reach {
-        Reach::All | Reach::Person => return Some(policy.decide(tool, args)),
-        Reach::WholeLine(ref argument) => (policy.decide(tool, args), argument.as_str()),
-        Reach::PathDenials => {
+        Scope::All | Scope::Person => return Some(policy.decide(tool, args)),
+        Scope::WholeLine(ref argument) => (policy.decide(tool, args), argument.as_str()),
+        Scope::PathDenials => {
             let counts = |rule: &Rule| rule.verdict == Verdict::Allow || rule.denies_by("file_path");
             (policy.decide_among(tool, args, counts), "file_path")
         }
@@ -194,7 +194,7 @@ pub(super) fn grant_for(update: Option<&Triggered>, rule: Option<&Rule>, check: 
     let asker =
         format!("{}: {}", update.map_or("file".to_owned(), digest), json!([rule["conditions"], rule["required"]]));
     match check.reach {
-        Reach::WholeLine(_) => Grant::exactly(asker, &check.call),
+        Scope::WholeLine(_) => Grant::exactly(asker, &check.call),
         _ => Grant::like(asker, &check.call),
     }
 }

@@ -11,18 +11,18 @@ mod task;
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-pub use audit::{Audit, Entry, Ruling, What};
+pub use audit::{Audit, AuditEvent, Entry, VerdictRecord};
 pub use grants::Grant;
-pub use intent::{Intent, Prepared, Preview, Reach};
+pub use intent::{Intent, Prepared, Preview, Scope};
 pub use layers::{Judgement, Layers};
-pub use session::Acquired;
-pub use task::{Approval, Task, TaskTerms};
+pub use session::ConversationLayers;
+pub use task::{Approval, Task, TaskSettings};
 use tokio::sync::watch;
 
-use crate::call::Call;
-use crate::host::Host;
+use crate::common::call::Call;
+use crate::common::host::Host;
+use crate::common::state::{List, lock};
 use crate::policy::Verdict;
-use crate::state::{List, lock};
 
 pub struct Gate {
     layers: Mutex<Arc<Layers>>,
@@ -169,7 +169,7 @@ impl Gate {
     /// Judges `read` as part of a call that is already running, and whose result is about to show the file's text.
     pub fn allow_unasked(&self, read: &Intent) -> bool {
         let judgement = self.layers().judge(read);
-        let ruling = || What::Verdict(Ruling::new(read, &judgement, Verdict::Allow, &judgement.reason()));
+        let ruling = || AuditEvent::Verdict(VerdictRecord::new(read, &judgement, Verdict::Allow, &judgement.reason()));
         let allowed = judgement.verdict() == Verdict::Allow && self.log(ruling).is_ok();
         if allowed {
             self.fire(&judgement);
@@ -192,11 +192,11 @@ impl Gate {
         lock(&self.last).clone()
     }
 
-    pub async fn authorize<T>(&self, prepared: Prepared<T>) -> Result<Permit<T>, Refusal> {
+    pub async fn authorize<T>(&self, prepared: Prepared<T>, call_id: Option<&str>) -> Result<Permit<T>, Refusal> {
         let Prepared { intent, action, preview } = prepared;
         let layers = self.layers();
         let needs_task =
-            intent.checks.iter().any(|check| check.reach == Reach::All && layers.task_binds(&check.call.tool));
+            intent.checks.iter().any(|check| check.reach == Scope::All && layers.task_binds(&check.call.tool));
         if needs_task && layers.judge_as_person(&intent).verdict() >= Verdict::Ask {
             self.task_settled().await;
         }
@@ -213,10 +213,10 @@ impl Gate {
             Verdict::Ask => {
                 let preview = preview.map(|preview| preview(&self.layers())).transpose().map_err(Refusal::denied)?;
                 let answered =
-                    self.ask(&intent.call, preview, &judgement).await.and_then(|()| self.still_open(&intent));
+                    self.ask(&intent.call, call_id, preview, &judgement).await.and_then(|()| self.still_open(&intent));
                 let (verdict, why) =
                     answered.as_ref().map_or_else(|no| (no.verdict, &*no.reason), |()| (Verdict::Allow, "approved"));
-                self.log(|| What::Verdict(Ruling::settling(&intent, &judgement, verdict, why)))?;
+                self.log(|| AuditEvent::Verdict(VerdictRecord::settling(&intent, &judgement, verdict, why)))?;
                 answered.map(|()| Permit { action, reason, asked: true })
             }
         }
@@ -234,7 +234,7 @@ impl Gate {
         let (verdict, reason) =
             self.ended().map_or_else(|| (judgement.verdict(), judgement.reason()), |why| (Verdict::Terminate, why));
         *lock(&self.last) = Some((intent.call.clone(), judgement.clone()));
-        let logged = self.log(|| What::Verdict(Ruling::new(intent, judgement, verdict, &reason)));
+        let logged = self.log(|| AuditEvent::Verdict(VerdictRecord::new(intent, judgement, verdict, &reason)));
         self.fire(judgement);
         match logged {
             Err(refusal) if verdict >= Verdict::Ask => (refusal.verdict, refusal.reason),
@@ -274,7 +274,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::host::{Answer, Approver, Event, Question};
+    use crate::common::host::{Answer, Approver, Event, Question};
     use crate::policy::Policy;
 
     struct Slow(tokio::sync::Notify);
@@ -298,7 +298,7 @@ mod tests {
             let policy = Policy::from_value(&json!({"send": [{"effect": 1, "fallback": "ask"}], "other": [other]}));
             let person = Arc::new(Slow(Default::default()));
             let gate = Gate::new(Layers::new(policy.unwrap()), person.clone());
-            let call = |tool| gate.authorize(Prepared::new(Intent::plain(Call::with(tool, "a", 1)), ()));
+            let call = |tool| gate.authorize(Prepared::new(Intent::plain(Call::with(tool, "a", 1)), ()), None);
             let meanwhile = async {
                 drop(call("other").await);
                 person.0.notify_one();

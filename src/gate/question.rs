@@ -3,16 +3,17 @@
 use serde_json::json;
 
 use super::layers::{Judgement, Relief};
-use super::{Gate, Grant, Preview, Refusal, What};
-use crate::call::Call;
-use crate::host::{Answer, Question};
+use super::{AuditEvent, Gate, Grant, Preview, Refusal};
+use crate::common::call::Call;
+use crate::common::host::{Answer, Question};
+use crate::common::state::lock;
 use crate::policy::Verdict;
-use crate::state::lock;
 
 impl Gate {
     pub(super) async fn ask(
         &self,
         call: &Call,
+        call_id: Option<&str>,
         preview: Option<Preview>,
         judgement: &Judgement,
     ) -> Result<(), Refusal> {
@@ -39,6 +40,7 @@ impl Gate {
             None => (call.args.iter().map(|(name, value)| format!("{name}: {value}\n")).collect(), false),
         };
         let question = Question {
+            call_id: call_id.map(str::to_owned),
             title: call.brief(),
             detail,
             is_diff,
@@ -83,9 +85,9 @@ impl Gate {
 
     async fn put(&self, question: &Question) -> Result<Answer, Refusal> {
         let Question { title, detail, reasons, .. } = question;
-        self.log(|| What::Question { title: title.clone(), detail: detail.clone(), reasons: reasons.clone() })?;
+        self.log(|| AuditEvent::Question { title: title.clone(), detail: detail.clone(), reasons: reasons.clone() })?;
         let answer = self.host.ask(question).await;
-        self.log(|| What::Answer { title: title.clone(), answer: json!(answer) })?;
+        self.log(|| AuditEvent::Answer { title: title.clone(), answer: json!(answer) })?;
         Ok(answer)
     }
 

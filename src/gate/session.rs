@@ -8,15 +8,15 @@ use serde_json::json;
 
 use super::layers::{Layers, Triggered};
 use super::{Gate, Grant};
+use crate::common::state::{hex_digest, lock};
 use crate::policy::Policy;
-use crate::state::{hex_digest, lock};
 
 /// The cause of plan mode's layer. That of an update holds a space, so they cannot be confused.
 const PLAN: &str = "/plan";
 
 /// The restrictions and grants that a conversation has picked up.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Acquired {
+pub struct ConversationLayers {
     triggered: Vec<Triggered>,
     grants: Vec<Grant>,
 }
@@ -28,13 +28,13 @@ impl Triggered {
 }
 
 impl Layers {
-    pub fn acquired(&self) -> Acquired {
+    pub fn acquired(&self) -> ConversationLayers {
         let grants = self.grants.0.iter().filter(|given| !given.always).map(|given| given.grant.clone());
-        Acquired { triggered: self.triggered.clone(), grants: grants.collect() }
+        ConversationLayers { triggered: self.triggered.clone(), grants: grants.collect() }
     }
 
     /// Adds what is not in force yet.
-    pub fn take_up(&mut self, Acquired { triggered, grants }: Acquired) {
+    pub fn take_up(&mut self, ConversationLayers { triggered, grants }: ConversationLayers) {
         for update in triggered {
             if !if update.is_plan() { self.is_planning() } else { self.has_fired(&update.policy) } {
                 self.triggered.push(update);
@@ -60,7 +60,7 @@ impl Gate {
         *lock(&self.last) = None;
     }
 
-    pub fn restore(&self, acquired: Acquired) {
+    pub fn restore(&self, acquired: ConversationLayers) {
         for update in &acquired.triggered {
             self.announce(format!("still restricted since {}", update.cause), update.policy.to_value());
         }
@@ -78,7 +78,7 @@ impl Gate {
                 open.push(update.clone());
                 if !self.layers().has_fired(&update) {
                     let triggered = vec![Triggered { policy: update, cause: cause.to_owned() }];
-                    self.restore(Acquired { triggered, grants: Vec::new() });
+                    self.restore(ConversationLayers { triggered, grants: Vec::new() });
                 }
             }
         }

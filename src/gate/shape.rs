@@ -5,10 +5,10 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::grants::{Given, Grant};
-use super::intent::{Check, Reach};
+use super::grants::{ActiveGrant, Grant};
+use super::intent::{Check, Scope};
 use super::layers::{Layers, Triggered, grant_for};
-use crate::call::Call;
+use crate::common::call::Call;
 use crate::policy::{Decision, Policy, PolicyError, Rule, Verdict};
 
 impl Layers {
@@ -61,7 +61,7 @@ impl Layers {
     }
 
     fn after_grants(&self, decision: &Decision<'_>, update: Option<&Triggered>, call: &Call) -> Verdict {
-        let asker = || grant_for(update, decision.rule(), &Check { call: call.clone(), reach: Reach::Person }).asker;
+        let asker = || grant_for(update, decision.rule(), &Check { call: call.clone(), reach: Scope::Person }).asker;
         match decision.verdict() {
             Verdict::Ask if !self.grants.0.is_empty() && self.grants.covering(&asker(), call).is_some() => {
                 Verdict::Allow
@@ -71,7 +71,7 @@ impl Layers {
     }
 
     /// The identities of the policies and of the grants that shape a sandbox.
-    fn identities(&self) -> (Vec<*const Policy>, Vec<*const Given>) {
+    fn identities(&self) -> (Vec<*const Policy>, Vec<*const ActiveGrant>) {
         let policies = self.triggered.iter().map(|update| &update.policy).chain([&self.file]);
         let grants = self.grants.0.iter().filter(|given| given.grant.conditions().contains_key("file_path"));
         (policies.map(Arc::as_ptr).collect(), grants.map(Arc::as_ptr).collect())
@@ -85,7 +85,7 @@ impl Layers {
     /// Whether a policy has come or a grant has gone since `earlier`.
     pub fn may_be_tighter_than(&self, earlier: &Self) -> bool {
         let (now, then) = (self.identities().0, earlier.identities().0);
-        let is_kept = |given: &Arc<Given>| self.grants.0.iter().any(|still| still.grant == given.grant);
+        let is_kept = |given: &Arc<ActiveGrant>| self.grants.0.iter().any(|still| still.grant == given.grant);
         !now.iter().all(|policy| then.contains(policy)) || !earlier.grants.0.iter().all(is_kept)
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::call::Call;
+use crate::common::call::Call;
 use crate::policy::{Policy, Verdict};
 
 /// Who answers when the policy model wants to allow more.
@@ -24,13 +24,13 @@ pub enum Approval {
 
 /// The person's standing choices about task policies.
 #[derive(Debug, Clone, Default)]
-pub struct TaskTerms {
+pub struct TaskSettings {
     pub exempt: Vec<String>,
     pub approver: Approval,
     pub approvers: BTreeMap<String, Approval>,
 }
 
-impl TaskTerms {
+impl TaskSettings {
     pub fn approver_of(&self, tool: &str) -> Approval {
         self.approvers.get(tool).copied().unwrap_or(self.approver)
     }
@@ -43,7 +43,7 @@ impl TaskTerms {
 /// The task layer of one request.
 #[derive(Debug, Clone, Default)]
 pub struct Task {
-    pub terms: Arc<TaskTerms>,
+    pub terms: Arc<TaskSettings>,
     /// Absent until the model has written a usable one.
     pub policy: Option<Arc<Policy>>,
     /// Tools that the person has let off for the rest of the request.

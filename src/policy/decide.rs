@@ -1,9 +1,9 @@
 //! One call against one policy: the first matching rule decides, and the decision can say why.
 
 use super::{Policy, Rule, Verdict};
-use crate::call::Args;
-use crate::schema::Undecided;
-use crate::text::clip;
+use crate::common::call::Args;
+use crate::common::text::clip;
+use crate::policy::schema::Undecided;
 
 /// A verdict, with what is needed to explain it.
 #[derive(Debug, Clone, Copy)]

@@ -7,8 +7,8 @@ use aho_corasick::AhoCorasick;
 use serde_json::Value;
 
 use super::Rule;
-use crate::call::Args;
-use crate::schema::{Keyword, ROOT};
+use crate::common::call::Args;
+use crate::policy::schema::{Keyword, ROOT};
 
 /// Fewer rules are as quickly tried one by one.
 const MANY: usize = 16;

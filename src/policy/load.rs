@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::{Policy, Rule, Verdict};
-use crate::call::ToolDefinition;
-use crate::schema::Schema;
-use crate::text::{clip, suggest};
+use crate::common::call::ToolDefinition;
+use crate::common::text::{clip, suggest};
+use crate::policy::schema::Schema;
 
 /// The largest policy text.
 pub const MAX_BYTES: usize = 8 << 20;
@@ -29,7 +29,9 @@ impl std::str::FromStr for Policy {
         if text.len() > MAX_BYTES {
             return Err(PolicyError(format!("a policy may be at most {} MiB", MAX_BYTES >> 20)));
         }
-        Self::from_value(&crate::json::parse(text).map_err(|error| PolicyError(format!("invalid JSON: {error}")))?)
+        Self::from_value(
+            &crate::common::json::parse(text).map_err(|error| PolicyError(format!("invalid JSON: {error}")))?,
+        )
     }
 }
 

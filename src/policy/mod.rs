@@ -4,7 +4,10 @@ mod changes;
 mod decide;
 mod index;
 mod load;
+#[cfg(feature = "prover")]
+pub mod prover;
 mod salvage;
+pub mod schema;
 #[cfg(test)]
 mod tests;
 
@@ -17,8 +20,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use self::index::Rules;
-use crate::call::ToolDefinition;
-use crate::schema::{Keyword, ROOT, Schema};
+use crate::common::call::ToolDefinition;
+use crate::policy::schema::{Keyword, ROOT, Schema};
 
 /// What becomes of a call, from the least to the most permissive: the strictest of several is their `min`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -130,7 +133,7 @@ impl Serialize for Policy {
 
 impl<'de> Deserialize<'de> for Policy {
     fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        Self::from_value(&crate::json::unambiguous(input)?).map_err(serde::de::Error::custom)
+        Self::from_value(&crate::common::json::unambiguous(input)?).map_err(serde::de::Error::custom)
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::load::{self, written_rules};
 use super::{Policy, Verdict};
-use crate::call::ToolDefinition;
+use crate::common::call::ToolDefinition;
 
 impl Policy {
     /// The rules of `written` that are safe to keep, and a sentence for each loss. `None` if it is no policy at all.

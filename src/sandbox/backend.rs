@@ -10,16 +10,16 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::process::Command;
 
 use super::bubblewrap::{self, Arguments, HOME};
-use super::masks::{GIT_FOLDER, Masks, PersonsGit, Sizes, recorded_sizes};
+use super::masks::{GIT_FOLDER, Masks, Sizes, UserGitConfig, recorded_sizes};
 use super::network::Network;
 use super::plan::Plan;
 use super::process::{Process, detach, filled_pipe};
 use super::scratch::Scratch;
 use super::system::{self, Environment};
-use super::view::Ground;
+use super::view::SandboxConfig;
 use super::watch::Watch;
-use super::{Leave, SandboxSettings, repos};
-use crate::state::{lock, make_private_dir};
+use super::{SandboxSettings, WritePermissions, repos};
+use crate::common::state::{lock, make_private_dir};
 use crate::workspace::Workspace;
 
 pub struct Backend {
@@ -28,7 +28,7 @@ pub struct Backend {
     /// Everything but the workspace.
     arguments: Arguments,
     filters: Vec<Vec<u8>>,
-    git: PersonsGit,
+    git: UserGitConfig,
     masks: Mutex<Option<(Vec<PathBuf>, Arc<Masks>)>>,
     pub network: Network,
     pub watch: Mutex<Watch>,
@@ -73,7 +73,7 @@ impl Backend {
             let child =
                 command.as_std_mut().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
             // Both take a few milliseconds, which start-up thus spends only once.
-            let git = PersonsGit::read(root);
+            let git = UserGitConfig::read(root);
             io::Result::Ok((child.wait_with_output()?, git))
         };
         let (probe, git) = probe().map_err(|error| refused(error.to_string()))?;
@@ -82,7 +82,7 @@ impl Backend {
         }
         let (own, build_folders) = (workspace.protected().to_vec(), settings.build_folders.clone());
         let watch = Watch::new(
-            Ground { root: root.to_owned(), own, hooks: git.hooks.clone(), common, build_folders },
+            SandboxConfig { root: root.to_owned(), own, hooks: git.hooks.clone(), common, build_folders },
             scratch.path().to_owned(),
         );
         Ok(Self {
@@ -104,7 +104,7 @@ impl Backend {
         words: &[String],
         environment: Environment,
         plan: &Plan,
-        leave: Leave,
+        leave: WritePermissions,
     ) -> io::Result<(Process, Receiver, Arc<Masks>)> {
         let masks = self.masks_for(plan)?;
         let mut arguments = self.arguments.clone();

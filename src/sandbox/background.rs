@@ -9,11 +9,12 @@ use tokio_util::sync::CancellationToken;
 use super::capture::Capture;
 use super::network::Router;
 use super::running::Ending;
-use super::view::Picture;
-use super::{Caller, Leave, Sandbox};
+use super::view::WorkspaceScan;
+use super::{Sandbox, WritePermissions};
+use crate::common::host::{Event, Output};
+use crate::common::state::lock;
+use crate::executor::CallContext;
 use crate::gate::Layers;
-use crate::host::{Event, Output};
-use crate::state::lock;
 
 const MAX_RUNNING: usize = 16;
 /// How often the workspace is looked at for a new secret.
@@ -31,7 +32,7 @@ pub struct Jobs {
 
 struct Job {
     layers: Arc<Layers>,
-    picture: Option<Arc<Picture>>,
+    picture: Option<Arc<WorkspaceScan>>,
     router: Arc<Router>,
     output: Mutex<Capture>,
     ending: OnceLock<Ending>,
@@ -47,7 +48,7 @@ impl Job {
     }
 
     /// Whether something is protected now that its mounts do not cover.
-    fn is_outgrown(&self, now: &Picture) -> bool {
+    fn is_outgrown(&self, now: &WorkspaceScan) -> bool {
         self.picture.as_ref().is_some_and(|then| {
             now.protected
                 .iter()
@@ -81,14 +82,14 @@ impl Jobs {
 
 impl Sandbox {
     /// Starts `words` and returns at once with its id. It gets no leave, as it may run for hours.
-    pub async fn start(self: &Arc<Self>, words: &[String], caller: &Caller) -> io::Result<Output> {
+    pub async fn start(self: &Arc<Self>, words: &[String], context: &CallContext) -> io::Result<Output> {
         if self.jobs.running().len() >= MAX_RUNNING {
             return Err(io::Error::other(format!("{MAX_RUNNING} background commands are running; stop one first")));
         }
         let turn = self.turn.lock().await;
-        let notes = self.settle(caller).await?;
-        let (layers, picture) = (caller.gate.layers(), self.picture(&caller.gate.layers()));
-        let running = self.launch(words, Leave::default(), caller).await?;
+        let notes = self.settle(context).await?;
+        let (layers, picture) = (context.gate.layers(), self.picture(&context.gate.layers()));
+        let running = self.launch(words, WritePermissions::default(), context).await?;
         let (output, ending, stop, gone) = Default::default();
         let job = Arc::new(Job { layers, picture, router: running.router.clone(), output, ending, stop, gone });
         lock(&self.jobs.notes).extend(notes);
@@ -99,7 +100,7 @@ impl Sandbox {
         };
         drop(turn);
         // The turn that started it may be interrupted; the command goes on.
-        let lasting = Caller { cancel: CancellationToken::new(), ..caller.clone() };
+        let lasting = CallContext { cancel: CancellationToken::new(), ..context.clone() };
         let (sandbox, watched, with) = (self.clone(), job.clone(), lasting.clone());
         tokio::spawn(async move {
             let _gone = watched.gone.drop_guard_ref();
@@ -113,21 +114,21 @@ impl Sandbox {
             }
             sandbox.review(&lasting).await;
         });
-        self.output_of(&id, caller).await
+        self.output_of(&id, context).await
     }
 
     /// What a background command has printed since the last look.
-    pub async fn output_of(&self, id: &str, caller: &Caller) -> io::Result<Output> {
+    pub async fn output_of(&self, id: &str, context: &CallContext) -> io::Result<Output> {
         let job = self.jobs.get(id)?;
         let began = std::time::Instant::now();
         // A question that it has raised is seen through, since nobody would be asked between turns.
-        while !caller.cancel.is_cancelled()
+        while !context.cancel.is_cancelled()
             && tokio::time::timeout(WAIT / 20, job.gone.cancelled()).await.is_err()
             && (job.router.is_waiting() || (lock(&job.output).is_empty() && began.elapsed() < WAIT))
         {}
         // Taken first and checked after, so that nothing read from a new secret can slip in between.
         let mut text = lock(&job.output).take();
-        self.review(caller).await;
+        self.review(context).await;
         if self
             .picture(&job.layers)
             .is_some_and(|now| job.is_outgrown(&now) && now.protected.values().any(|file| file.access.hidden))
@@ -141,27 +142,27 @@ impl Sandbox {
         Ok(Output { summary: format!("id {id}, {state}"), ..output })
     }
 
-    pub async fn stop(&self, id: &str, caller: &Caller) -> io::Result<Output> {
+    pub async fn stop(&self, id: &str, context: &CallContext) -> io::Result<Output> {
         self.jobs.get(id)?.end("stopped".to_owned()).await;
-        self.output_of(id, caller).await
+        self.output_of(id, context).await
     }
 
     /// Ends all background commands, and sweeps up after them.
-    pub async fn stop_all(&self, cause: &str, caller: &Caller) {
+    pub async fn stop_all(&self, cause: &str, context: &CallContext) {
         self.jobs.stop_all(cause).await;
-        self.review(caller).await;
+        self.review(context).await;
     }
 
     /// Ends the background commands that the policy or the workspace has outgrown. Costs nothing if none ever ran.
-    pub async fn review(&self, caller: &Caller) {
+    pub async fn review(&self, context: &CallContext) {
         if lock(&self.jobs.all).is_empty() {
             return;
         }
-        self.end_outgrown(caller).await;
+        self.end_outgrown(context).await;
         // A command in the foreground sweeps when it ends, knowing its own leave.
         if let Ok(_turn) = self.turn.try_lock() {
             let notes = self
-                .settle(caller)
+                .settle(context)
                 .await
                 .unwrap_or_else(|error| vec![format!("the workspace could not be checked: {error}")]);
             lock(&self.jobs.notes).extend(notes);
@@ -169,19 +170,19 @@ impl Sandbox {
     }
 
     /// Sweeps up after the background commands so far, and watches on if any still run. The turn must be held.
-    pub(super) async fn settle(&self, caller: &Caller) -> io::Result<Vec<String>> {
-        self.end_outgrown(caller).await;
+    pub(super) async fn settle(&self, context: &CallContext) -> io::Result<Vec<String>> {
+        self.end_outgrown(context).await;
         let any_running = !self.jobs.running().is_empty();
         // While they run, the baseline stays: a new one would take in what they made a moment ago.
-        let swept = if any_running { Vec::new() } else { self.sweep(caller, true).await? };
+        let swept = if any_running { Vec::new() } else { self.sweep(context, true).await? };
         if any_running && let Some(job) = self.jobs.running().first() {
-            self.begin_watch(&job.layers, Leave::default(), false)?;
+            self.begin_watch(&job.layers, WritePermissions::default(), false)?;
         }
         Ok([std::mem::take(&mut *lock(&self.jobs.notes)), swept].concat())
     }
 
-    async fn end_outgrown(&self, caller: &Caller) {
-        let (running, layers) = (self.jobs.running(), caller.gate.layers());
+    async fn end_outgrown(&self, context: &CallContext) {
+        let (running, layers) = (self.jobs.running(), context.gate.layers());
         let cause = if running.iter().any(|job| layers.may_be_tighter_than(&job.layers)) {
             "the restrictions have tightened"
         } else if running.iter().any(|job| self.picture(&job.layers).is_some_and(|now| job.is_outgrown(&now))) {
@@ -190,11 +191,11 @@ impl Sandbox {
             return;
         };
         if self.jobs.stop_all(cause).await {
-            caller.host.event(Event::Warning { text: format!("background commands were ended because {cause}") });
+            context.event(Event::Warning { text: format!("background commands were ended because {cause}") });
         }
     }
 
-    fn picture(&self, layers: &Arc<Layers>) -> Option<Arc<Picture>> {
+    fn picture(&self, layers: &Arc<Layers>) -> Option<Arc<WorkspaceScan>> {
         Some(lock(&self.backend()?.as_ref().ok()?.watch).view.picture(layers))
     }
 }

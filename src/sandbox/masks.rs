@@ -23,7 +23,7 @@ pub const GIT_FOLDER: &str = "/sandbox/git";
 pub struct Masks(tempfile::TempDir);
 
 impl Masks {
-    pub fn new(plan: &Plan, root: &Path, scratch: &Path, person: &PersonsGit) -> io::Result<Self> {
+    pub fn new(plan: &Plan, root: &Path, scratch: &Path, person: &UserGitConfig) -> io::Result<Self> {
         let masks = Self(tempfile::tempdir_in(scratch)?);
         for (folder, cover) in &plan.covers {
             let Cover::AllHidden(files) = cover else { continue };
@@ -126,7 +126,7 @@ fn literal(c: char) -> String {
 
 /// The few of the person's git settings that a command needs. The rest may hold tokens and helper programs.
 #[derive(Debug, Default)]
-pub struct PersonsGit {
+pub struct UserGitConfig {
     config: String,
     ignored: String,
     /// The hooks and included settings that git takes from outside `.git`.
@@ -134,7 +134,7 @@ pub struct PersonsGit {
     pub has_hooks_path: bool,
 }
 
-impl PersonsGit {
+impl UserGitConfig {
     pub fn read(root: &Path) -> Self {
         let wanted = r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|excludesfile|hookspath)|pull\.rebase|include.*\.path)$";
         let listed = system::find_program("git", root).and_then(|git| {

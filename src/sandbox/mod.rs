@@ -25,17 +25,14 @@ pub use process::detach;
 pub use repos::{is_harmless_setting, is_own_strategy};
 use serde::Deserialize;
 pub use system::virtual_environment;
-use tokio_util::sync::CancellationToken;
 
 use self::backend::Backend;
 use self::background::Jobs;
-use crate::gate::Gate;
-use crate::host::Host;
 use crate::workspace::Workspace;
 
 /// What a command may change beyond what needs no question.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Leave {
+pub struct WritePermissions {
     /// Paths under an ask rule.
     pub asks: bool,
     /// Repositories, but for their hooks and config.
@@ -44,16 +41,6 @@ pub struct Leave {
     pub git_config: bool,
     /// The line was taken for git alone, so its programs must not be found in the workspace.
     pub plain: bool,
-}
-
-/// On whose behalf a call runs.
-#[derive(Clone)]
-pub struct Caller {
-    /// For what comes up on the way: the files of a walk, the connections of a command.
-    pub gate: Arc<Gate>,
-    pub host: Arc<dyn Host>,
-    /// On this, the call stops soon and says truthfully how far it got.
-    pub cancel: CancellationToken,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, clap::ValueEnum)]
@@ -110,7 +97,7 @@ impl Sandbox {
     /// Whether the person's git runs, or takes settings from, this path of the workspace.
     pub fn is_git_hook(&self, path: &str) -> bool {
         let root = self.workspace.root();
-        let hooks = self.git_hooks.get_or_init(|| masks::PersonsGit::read(root).hooks);
+        let hooks = self.git_hooks.get_or_init(|| masks::UserGitConfig::read(root).hooks);
         hooks.iter().any(|hook| hook.starts_with(root) && root.join(path).starts_with(hook))
     }
 

@@ -14,11 +14,12 @@ use super::masks::Masks;
 use super::network::{Lease, Router, mentions_loopback};
 use super::process::Process;
 use super::sweep::Baseline;
-use super::{Caller, Leave, Sandbox, system};
-use crate::call::CONNECT;
+use super::{Sandbox, WritePermissions, system};
+use crate::common::call::CONNECT;
+use crate::common::host::Output;
+use crate::common::state::lock;
+use crate::executor::CallContext;
 use crate::gate::Layers;
-use crate::host::Output;
-use crate::state::lock;
 
 const TICK: Duration = Duration::from_millis(50);
 
@@ -62,19 +63,19 @@ impl Sandbox {
     pub async fn run(
         &self,
         words: &[String],
-        leave: Leave,
+        leave: WritePermissions,
         limit: Duration,
-        caller: &Caller,
+        context: &CallContext,
         live: impl Fn(String),
     ) -> io::Result<Output> {
         let _turn = self.turn.lock().await;
-        let mut notes = self.settle(caller).await?;
-        let running = self.launch(words, leave, caller).await?;
+        let mut notes = self.settle(context).await?;
+        let running = self.launch(words, leave, context).await?;
         let (router, kept) = (running.router.clone(), Mutex::default());
-        let ending = self.supervise(running, limit, caller, &caller.cancel, &kept, live).await;
+        let ending = self.supervise(running, limit, context, &context.cancel, &kept, live).await;
         notes.extend(router.refusals());
-        notes.extend(self.sweep(caller, false).await?);
-        notes.extend(self.settle(caller).await?);
+        notes.extend(self.sweep(context, false).await?);
+        notes.extend(self.settle(context).await?);
         let text = lock(&kept).take();
         Ok(self.report(&text, &ending.to_string(), matches!(ending, Ending::Exited(0)), notes))
     }
@@ -93,7 +94,7 @@ impl Sandbox {
     pub(super) fn begin_watch(
         &self,
         layers: &Arc<Layers>,
-        leave: Leave,
+        leave: WritePermissions,
         anew: bool,
     ) -> io::Result<Option<super::plan::Plan>> {
         let Some(Ok(backend)) = self.backend() else { return Ok(None) };
@@ -107,9 +108,14 @@ impl Sandbox {
     }
 
     /// Without a sandbox the command runs unconfined, which the gate will have asked about.
-    pub(super) async fn launch(&self, words: &[String], leave: Leave, caller: &Caller) -> io::Result<Running> {
-        let (root, layers) = (self.workspace.root(), caller.gate.layers());
-        let router = Arc::new(Router::new(caller.gate.clone(), caller.host.clone()));
+    pub(super) async fn launch(
+        &self,
+        words: &[String],
+        leave: WritePermissions,
+        context: &CallContext,
+    ) -> io::Result<Running> {
+        let (root, layers) = (self.workspace.root(), context.gate.layers());
+        let router = Arc::new(Router::new(context.clone()));
         let mut environment = system::environment(&self.settings.pass_env, root, leave.plain);
         let (Some(Ok(backend)), Some(plan)) = (self.backend(), self.begin_watch(&layers, leave, true)?) else {
             let (process, pipe) = Process::spawn(system::unconfined(words, environment, root)?, Vec::new())?;
@@ -138,7 +144,7 @@ impl Sandbox {
         &self,
         running: Running,
         limit: Duration,
-        caller: &Caller,
+        context: &CallContext,
         stop: &CancellationToken,
         kept: &Mutex<Capture>,
         live: impl Fn(String),
@@ -159,7 +165,7 @@ impl Sandbox {
                     spent += if router.is_waiting() { Duration::ZERO } else { passed };
                     if spent >= limit {
                         break Ending::Stopped(format!("timed out after {} s", limit.as_secs_f64()));
-                    } else if caller.gate.ended().is_some() {
+                    } else if context.gate.ended().is_some() {
                         break Ending::Stopped("ended by the policy".to_owned());
                     } else if let Some(Ok(backend)) = self.backend() {
                         lock(&backend.watch).beat();

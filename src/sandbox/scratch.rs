@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::state::{about, make_private_dir, open_private};
+use crate::common::state::{about, make_private_dir, open_private};
 
 pub struct Scratch {
     folder: tempfile::TempDir,

@@ -10,14 +10,14 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::Leave;
+use super::WritePermissions;
 use super::plan::{Cover, Plan};
 use super::repos::{Content, Controls, destination};
 use super::tree::changed_at;
-use super::view::{Picture, View};
+use super::view::{View, WorkspaceScan};
+use crate::common::state::{about, make_private_dir};
 use crate::gate::Layers;
 use crate::policy::Verdict;
-use crate::state::{about, make_private_dir};
 
 /// How things stood before a command. Paths are absolute, and text so that any can be stored.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -36,7 +36,7 @@ pub struct Baseline {
 
 /// A file that must not stay.
 #[derive(Debug)]
-pub struct Stray {
+pub struct ForbiddenFile {
     pub path: PathBuf,
     /// Under an ask rule, so that the person may keep it.
     pub askable: bool,
@@ -53,7 +53,7 @@ fn leads(git: &Path) -> Option<String> {
 }
 
 impl Baseline {
-    pub fn new(root: &Path, picture: &Picture, plan: &Plan, leave: Leave) -> Self {
+    pub fn new(root: &Path, picture: &WorkspaceScan, plan: &Plan, leave: WritePermissions) -> Self {
         let read_only: BTreeSet<PathBuf> = plan
             .covers
             .iter()
@@ -88,7 +88,7 @@ impl Baseline {
     }
 
     /// What has appeared since. Files changed after `until` are the person's.
-    pub fn strays(&self, view: &mut View, layers: &Arc<Layers>, until: Option<SystemTime>) -> Vec<Stray> {
+    pub fn strays(&self, view: &mut View, layers: &Arc<Layers>, until: Option<SystemTime>) -> Vec<ForbiddenFile> {
         let root = view.ground.root.clone();
         let is_new = |path: &&PathBuf| !self.known.contains(&key(&root.join(path)));
         let mut picture = view.picture(layers);
@@ -100,14 +100,14 @@ impl Baseline {
             opened.insert(folder);
             picture = view.picture(layers);
         }
-        let denied = |path| Stray { path, askable: false, secret: false };
-        let mut strays: Vec<Stray> =
+        let denied = |path| ForbiddenFile { path, askable: false, secret: false };
+        let mut strays: Vec<ForbiddenFile> =
             picture.sealed.iter().filter(is_new).map(|folder| denied(root.join(folder))).collect();
         for (relative, file) in &picture.protected {
             let (path, write) = (root.join(relative), file.access.write);
             let swapped = || self.kept.get(&key(&path)).is_some_and(|old| Content::of(&path).as_ref() != Some(old));
             if (write < Verdict::Ask || write == Verdict::Ask && !self.lifts_asks) && (is_new(&relative) || swapped()) {
-                strays.push(Stray {
+                strays.push(ForbiddenFile {
                     path,
                     askable: write == Verdict::Ask,
                     secret: file.access.hidden && !view.ground.is_own(relative),
@@ -139,7 +139,7 @@ impl Baseline {
     }
 
     /// Puts back the protected links that are gone, and the control files that were `taken`.
-    pub fn restore(&self, taken: &[Stray]) -> io::Result<()> {
+    pub fn restore(&self, taken: &[ForbiddenFile]) -> io::Result<()> {
         for (path, content) in self.kept.iter().map(|(path, content)| (Path::new(path), content)) {
             let in_place = path.parent().is_some_and(|folder| folder.canonicalize().is_ok_and(|real| real == folder));
             let is_diverted = self.pointers.get(&key(path)).is_some_and(|before| {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Leave;
+use super::WritePermissions;
 use super::plan::{Cover, Plan};
 use super::repos::Controls;
 use super::tree::{Access, File, Folder, Rules};
@@ -16,7 +16,7 @@ use crate::policy::Verdict;
 
 /// What shapes the sandbox apart from the policy. Paths are absolute.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Ground {
+pub struct SandboxConfig {
     pub root: PathBuf,
     /// Progent's own files and folders.
     pub own: Vec<PathBuf>,
@@ -29,7 +29,7 @@ pub struct Ground {
 
 /// The workspace at one moment.
 #[derive(Debug, Default)]
-pub struct Picture {
+pub struct WorkspaceScan {
     /// The files that are not free, by relative path.
     pub protected: BTreeMap<PathBuf, File>,
     pub sealed: Vec<PathBuf>,
@@ -38,15 +38,15 @@ pub struct Picture {
 }
 
 pub struct View {
-    pub ground: Ground,
+    pub ground: SandboxConfig,
     layers: Arc<Layers>,
     tree: Folder,
-    picture: Option<Arc<Picture>>,
+    picture: Option<Arc<WorkspaceScan>>,
     /// For the present picture, by whether asks are lifted.
     plans: HashMap<bool, Plan>,
 }
 
-impl Ground {
+impl SandboxConfig {
     fn is_among(&self, places: &[PathBuf], path: &Path) -> bool {
         places.iter().any(|place| place.strip_prefix(&self.root).is_ok_and(|place| path.starts_with(place)))
     }
@@ -60,7 +60,7 @@ impl Ground {
     }
 }
 
-impl Rules for (&Ground, &Layers) {
+impl Rules for (&SandboxConfig, &Layers) {
     fn file(&self, path: &Path) -> Access {
         let (ground, layers) = self;
         let text = path.to_string_lossy();
@@ -85,12 +85,12 @@ impl Rules for (&Ground, &Layers) {
 }
 
 impl View {
-    pub fn new(ground: Ground) -> Self {
+    pub fn new(ground: SandboxConfig) -> Self {
         Self { ground, layers: Arc::default(), tree: Folder::default(), picture: None, plans: HashMap::new() }
     }
 
     /// The same value as last time, if nothing changed.
-    pub fn picture(&mut self, layers: &Arc<Layers>) -> Arc<Picture> {
+    pub fn picture(&mut self, layers: &Arc<Layers>) -> Arc<WorkspaceScan> {
         if !layers.shapes_like(&self.layers) {
             (self.layers, self.tree, self.picture) = (layers.clone(), Folder::default(), None);
         }
@@ -98,7 +98,7 @@ impl View {
         if let Some(picture) = self.picture.as_ref().filter(|_| !changed) {
             return picture.clone();
         }
-        let (mut picture, root) = (Picture::default(), &self.ground.root);
+        let (mut picture, root) = (WorkspaceScan::default(), &self.ground.root);
         self.tree.walk(&mut PathBuf::new(), &mut |path, folder| {
             let protected = folder.files.iter().filter(|file| file.access != Access::FREE);
             picture.protected.extend(protected.map(|file| (path.join(&file.name), file.clone())));
@@ -114,7 +114,11 @@ impl View {
         self.picture.insert(Arc::new(picture)).clone()
     }
 
-    pub fn plan(&mut self, layers: &Arc<Layers>, leave: Leave) -> Result<(Arc<Picture>, Plan), String> {
+    pub fn plan(
+        &mut self,
+        layers: &Arc<Layers>,
+        leave: WritePermissions,
+    ) -> Result<(Arc<WorkspaceScan>, Plan), String> {
         let picture = self.picture(layers);
         let mut plan = match self.plans.get(&leave.asks) {
             Some(plan) => plan.clone(),
@@ -129,7 +133,7 @@ impl View {
         Ok((picture, plan))
     }
 
-    fn plan_files(&self, picture: &Picture, lift_asks: bool) -> Result<Plan, String> {
+    fn plan_files(&self, picture: &WorkspaceScan, lift_asks: bool) -> Result<Plan, String> {
         // The strictest access of an inode binds all of its names.
         let device = self.ground.root.metadata().map(|metadata| metadata.dev()).ok();
         let own = self
@@ -151,7 +155,7 @@ impl View {
     }
 
     /// A repository in a build folder is some tool's own, and only checked afterwards.
-    fn git_covers(&self, picture: &Picture, leave: Leave) -> Vec<(PathBuf, Cover)> {
+    fn git_covers(&self, picture: &WorkspaceScan, leave: WritePermissions) -> Vec<(PathBuf, Cover)> {
         let root = &self.ground.root;
         let relative = |path: &Path| path.strip_prefix(root).unwrap_or(path).to_owned();
         let is_kept = |git: &&PathBuf| match git.strip_prefix(root) {

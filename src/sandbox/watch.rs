@@ -8,13 +8,14 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::Sandbox;
 use super::scratch::Scratch;
-use super::sweep::{Baseline, Stray, relocate};
-use super::view::{Ground, View};
-use super::{Caller, Sandbox};
+use super::sweep::{Baseline, ForbiddenFile, relocate};
+use super::view::{SandboxConfig, View};
+use crate::common::host::{Event, Question};
+use crate::common::state::{check_version, lock, make_private_dir, open_private, write_private};
+use crate::executor::CallContext;
 use crate::gate::Layers;
-use crate::host::{Event, Question};
-use crate::state::{check_version, lock, make_private_dir, open_private, write_private};
 
 const VERSION: u64 = 1;
 /// How long after its last heartbeat a killed run's command may still have written.
@@ -23,7 +24,7 @@ const AFTERLIFE: Duration = Duration::from_millis(300);
 #[derive(Serialize, Deserialize)]
 struct Journal {
     version: u64,
-    ground: Ground,
+    ground: SandboxConfig,
     layers: serde_json::Value,
     baseline: Baseline,
 }
@@ -38,7 +39,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(ground: Ground, folder: PathBuf) -> Self {
+    pub fn new(ground: SandboxConfig, folder: PathBuf) -> Self {
         Self { view: View::new(ground), folder, last: None, heartbeat: None }
     }
 
@@ -63,12 +64,12 @@ impl Watch {
     }
 
     /// What has appeared since `begin`, under the layers of that moment.
-    pub fn strays(&mut self) -> Vec<Stray> {
+    pub fn strays(&mut self) -> Vec<ForbiddenFile> {
         let watched = self.last.as_ref().filter(|_| self.heartbeat.is_some());
         watched.map(|(baseline, layers)| baseline.strays(&mut self.view, layers, None)).unwrap_or_default()
     }
 
-    fn end(&mut self, taken: &[Stray]) -> io::Result<()> {
+    fn end(&mut self, taken: &[ForbiddenFile]) -> io::Result<()> {
         let (Some((baseline, _)), Some(_)) = (&self.last, self.heartbeat.take()) else { return Ok(()) };
         baseline.restore(taken)?;
         std::fs::remove_file(self.folder.join("running"))
@@ -96,7 +97,7 @@ impl Sandbox {
     /// Ends the watch. Returns what to tell the model; the person is told here.
     ///
     /// What appeared while only `background` commands ran may as well be the person's own work.
-    pub(super) async fn sweep(&self, caller: &Caller, background: bool) -> io::Result<Vec<String>> {
+    pub(super) async fn sweep(&self, context: &CallContext, background: bool) -> io::Result<Vec<String>> {
         let Some(Ok(backend)) = self.backend() else { return Ok(Vec::new()) };
         let find = || {
             let mut strays = lock(&backend.watch).strays();
@@ -109,31 +110,30 @@ impl Sandbox {
             strays = find();
         }
         let mut notes = Vec::new();
-        let secrets: Vec<Stray> = strays.extract_if(.., |stray| background && stray.secret).collect();
+        let secrets: Vec<ForbiddenFile> = strays.extract_if(.., |stray| background && stray.secret).collect();
         if !secrets.is_empty() {
             let names = self.names(&secrets.iter().collect::<Vec<_>>());
             notes.push(format!("{names} appeared while a background command ran, and stays; check that it is yours"));
         }
         let shelf = (!strays.is_empty()).then(|| self.take_away(&strays)).transpose()?;
-        let (askable, mut denied): (Vec<&Stray>, Vec<&Stray>) = strays.iter().partition(|stray| stray.askable);
+        let (askable, mut denied): (Vec<&ForbiddenFile>, Vec<&ForbiddenFile>) =
+            strays.iter().partition(|stray| stray.askable);
         lock(&backend.watch).end(&strays)?;
         if let Some(shelf) = shelf {
             let question = self.question(&askable, &shelf);
-            if !askable.is_empty()
-                && caller.cancel.run_until_cancelled(caller.gate.confirm(&question)).await == Some(true)
-            {
+            if !askable.is_empty() && context.confirm(question).await {
                 askable.iter().try_for_each(|stray| relocate(&self.shelved(&shelf, stray), &stray.path))?;
             } else {
                 denied.extend(askable);
             }
             notes.extend((!denied.is_empty()).then(|| self.moved(&denied, &shelf)));
         }
-        notes.iter().for_each(|text| caller.host.event(Event::Warning { text: text.clone() }));
+        notes.iter().for_each(|text| context.event(Event::Warning { text: text.clone() }));
         Ok(notes)
     }
 
     /// Moves the strays to a new folder in the state folder, and returns that.
-    fn take_away(&self, strays: &[Stray]) -> io::Result<PathBuf> {
+    fn take_away(&self, strays: &[ForbiddenFile]) -> io::Result<PathBuf> {
         let shelves = self.state.join("moved");
         make_private_dir(&shelves)?;
         let prefix = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S-").to_string();
@@ -144,30 +144,30 @@ impl Sandbox {
         results.into_iter().collect::<io::Result<()>>().map(|()| shelf)
     }
 
-    fn relative<'a>(&self, stray: &'a Stray) -> &'a Path {
+    fn relative<'a>(&self, stray: &'a ForbiddenFile) -> &'a Path {
         stray.path.strip_prefix(self.workspace.root()).or(stray.path.strip_prefix("/")).unwrap_or(&stray.path)
     }
 
-    fn shelved(&self, shelf: &Path, stray: &Stray) -> PathBuf {
+    fn shelved(&self, shelf: &Path, stray: &ForbiddenFile) -> PathBuf {
         shelf.join(self.relative(stray))
     }
 
-    fn names(&self, strays: &[&Stray]) -> String {
+    fn names(&self, strays: &[&ForbiddenFile]) -> String {
         let shown: Vec<String> =
             strays.iter().take(10).map(|stray| self.relative(stray).display().to_string()).collect();
         let more = if strays.len() > 10 { format!(" and {} more", strays.len() - 10) } else { String::new() };
         shown.join(", ") + &more
     }
 
-    fn moved(&self, strays: &[&Stray], shelf: &Path) -> String {
+    fn moved(&self, strays: &[&ForbiddenFile], shelf: &Path) -> String {
         format!("a command may not write {}; what it wrote was moved to {}", self.names(strays), shelf.display())
     }
 
-    fn question(&self, strays: &[&Stray], shelf: &Path) -> Question {
-        let show = |stray: &&Stray| {
+    fn question(&self, strays: &[&ForbiddenFile], shelf: &Path) -> Question {
+        let show = |stray: &&ForbiddenFile| {
             let text = match super::repos::Content::of(&self.shelved(shelf, stray)) {
                 Some(super::repos::Content::File(bytes)) => {
-                    crate::text::clip(&String::from_utf8_lossy(&bytes), 8000 / strays.len())
+                    crate::common::text::clip(&String::from_utf8_lossy(&bytes), 8000 / strays.len())
                 }
                 Some(super::repos::Content::Link(target)) => format!("a link to {}", target.display()),
                 _ => String::new(),

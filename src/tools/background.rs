@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Action, Tool, action};
-use crate::call::{Call, ToolDefinition};
+use crate::common::call::{Call, ToolDefinition};
+use crate::common::host::Output;
 use crate::gate::{Intent, Prepared};
-use crate::host::Output;
 use crate::sandbox::Sandbox;
 
 pub struct Background {
@@ -44,7 +44,7 @@ impl Tool for Background {
         let (sandbox, stops) = (self.sandbox.clone(), self.stops);
         let run = action(async move |run| {
             let output =
-                if stops { sandbox.stop(&id, &run.caller).await } else { sandbox.output_of(&id, &run.caller).await };
+                if stops { sandbox.stop(&id, &run.context).await } else { sandbox.output_of(&id, &run.context).await };
             output.unwrap_or_else(Output::failed)
         });
         Ok(Prepared::new(Intent::plain(call), run))

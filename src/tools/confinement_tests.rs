@@ -9,10 +9,10 @@ use proptest::test_runner::TestRunner;
 use serde_json::{Value, json};
 
 use super::shell_line::intent;
-use crate::call::Call;
-use crate::gate::{Approval, Layers, Task, TaskTerms};
+use crate::common::call::Call;
+use crate::gate::{Approval, Layers, Task, TaskSettings};
 use crate::policy::Policy;
-use crate::prover::{Comparison, compare};
+use crate::policy::prover::{Comparison, compare};
 use crate::workspace::Workspace;
 
 fn rules(argument: &'static str, patterns: &'static [&str]) -> impl Strategy<Value = Vec<Value>> {
@@ -57,8 +57,10 @@ fn a_confined_task_policy_never_loosens_the_gate() {
         if !matches!(compare(&old, &new, &[]), Comparison::Confined) {
             continue;
         }
-        let terms =
-            Arc::new(TaskTerms { approver: [Approval::Human, Approval::Deny][round % 2], ..TaskTerms::default() });
+        let terms = Arc::new(TaskSettings {
+            approver: [Approval::Human, Approval::Deny][round % 2],
+            ..TaskSettings::default()
+        });
         let under = |policy| Layers {
             task: Some(Task { terms: terms.clone(), policy: Some(Arc::new(policy)), ..Task::default() }),
             ..file.clone()

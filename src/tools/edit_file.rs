@@ -10,9 +10,9 @@ use serde_json::json;
 use super::files::{change, compare, names, on_file, text, touching, with_path};
 use super::read_file::numbered;
 use super::{Action, Tool};
-use crate::call::{Call, ToolDefinition};
-use crate::gate::{Intent, Prepared, Reach};
-use crate::text::without_bom;
+use crate::common::call::{Call, ToolDefinition};
+use crate::common::text::without_bom;
+use crate::gate::{Intent, Prepared, Scope};
 use crate::workspace::{FileError, Links, MAX_FILE_BYTES, Workspace};
 
 const MAX_MATCHES_NAMED: usize = 20;
@@ -52,8 +52,8 @@ impl Tool for EditFile {
             let intent = touching(&target, &call, true, Intent::indirect(call.clone()));
             let intent = names(&target).fold(intent, |intent, name| {
                 intent
-                    .check(on_file("read_file", name), Reach::Person)
-                    .check(on_file("write_file", name), Reach::PathDenials)
+                    .check(on_file("read_file", name), Scope::Person)
+                    .check(on_file("write_file", name), Scope::PathDenials)
             });
             Ok(change(self.workspace.clone(), target, intent, move |content| {
                 Ok(replace(content.ok_or(FileError::Missing)?, &old, &new, all)?)

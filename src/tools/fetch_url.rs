@@ -7,11 +7,12 @@ use serde_json::json;
 use url::Url;
 
 use super::{Action, Tool, action};
-use crate::call::{Call, ToolDefinition};
+use crate::common::call::{Call, ToolDefinition};
+use crate::common::host::Output;
+use crate::common::text::{clip, count};
+use crate::executor::CallContext;
 use crate::gate::{Intent, Prepared};
-use crate::host::Output;
-use crate::sandbox::{Caller, Route, Router};
-use crate::text::{clip, count};
+use crate::sandbox::{Route, Router};
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_BYTES: usize = 2 << 20;
@@ -50,15 +51,15 @@ impl Tool for FetchUrl {
     fn prepare(&self, mut call: Call) -> Result<Prepared<Action>, String> {
         let url = web_address(&mut call, "url")?;
         let run = action(async move |run| {
-            let fetched = run.caller.cancel.run_until_cancelled(fetch(url, &run.caller)).await;
+            let fetched = run.context.cancel.run_until_cancelled(fetch(url, &run.context)).await;
             fetched.unwrap_or(Err("interrupted by the user".to_owned())).unwrap_or_else(Output::failed)
         });
         Ok(Prepared::new(Intent::plain(call), run))
     }
 }
 
-async fn fetch(mut url: Url, caller: &Caller) -> Result<Output, String> {
-    let router = Router::new(caller.gate.clone(), caller.host.clone());
+async fn fetch(mut url: Url, context: &CallContext) -> Result<Output, String> {
+    let router = Router::new(context.clone());
     let describe = |error: reqwest::Error| format!("{:#}", anyhow::Error::new(error));
     for _ in 0..=MAX_REDIRECTS {
         let host = url.host_str().unwrap_or_default();
@@ -71,7 +72,7 @@ async fn fetch(mut url: Url, caller: &Caller) -> Result<Output, String> {
         };
         let mut next = Call::with("fetch_url", "url", location.as_str());
         let checked = web_address(&mut next, "url")?;
-        let permit = caller.gate.authorize(Prepared::new(Intent::plain(next), checked)).await;
+        let permit = context.authorize(Prepared::new(Intent::plain(next), checked)).await;
         url = permit
             .map_err(|refusal| format!("it redirects to {}. {}", clip(location.as_str(), 200), refusal.for_model()))?
             .into_inner();
@@ -81,7 +82,7 @@ async fn fetch(mut url: Url, caller: &Caller) -> Result<Output, String> {
 
 /// A client that can go only where `route` says.
 fn client(route: Route, url: &Url) -> reqwest::Result<reqwest::Client> {
-    crate::llm::install_tls();
+    crate::model::install_tls();
     let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(TIME_LIMIT).no_proxy();
     let builder = builder.user_agent(concat!("progent/", env!("CARGO_PKG_VERSION")));
     match route {

@@ -11,9 +11,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::files::{access, file_tools};
 use super::{Run, Tool};
-use crate::call::Call;
+use crate::common::call::Call;
+use crate::common::host::{Answer, Approver, Output, Question};
 use crate::gate::{Gate, Intent, Layers};
-use crate::host::{Answer, Approver, Nobody, Output, Question};
 use crate::policy::{Policy, Verdict};
 use crate::workspace::{MAX_FILE_BYTES, Workspace};
 
@@ -39,8 +39,8 @@ pub fn gated(policy: &Value) -> (Arc<Person>, Run) {
         person,
         Run {
             id: "1".into(),
-            by_hand: false,
-            caller: crate::sandbox::Caller { gate, host: Arc::new(Nobody), cancel: CancellationToken::new() },
+            approved: false,
+            context: crate::executor::CallContext { gate, call_id: None, cancel: CancellationToken::new() },
         },
     )
 }
@@ -48,7 +48,7 @@ pub fn gated(policy: &Value) -> (Arc<Person>, Run) {
 /// What the model is told.
 pub async fn call(tool: &dyn Tool, args: Value, run: &Run) -> Output {
     let call = tool.definition().complete(args.as_object().unwrap().clone()).unwrap().call;
-    match run.caller.gate.authorize(tool.prepare(call).unwrap()).await {
+    match run.context.authorize(tool.prepare(call).unwrap()).await {
         Ok(permit) => permit.into_inner()(run.clone()).await,
         Err(refusal) => Output { content: refusal.for_model(), ..Output::default() },
     }
@@ -141,7 +141,7 @@ async fn no_spelling_reaches_a_closed_file() {
             has(&f.write(&path, "new").await.content, if writable { "not been read" } else { "Denied" });
             if let Ok(path) = f.workspace.resolve(Path::new(&path)) {
                 let redirect = |write| access(&f.workspace, &path, write, Intent::indirect(Call::with("sh", "a", 1)));
-                let allowed = [false, true].map(|write| f.run.caller.gate.layers().judge(&redirect(write)).verdict());
+                let allowed = [false, true].map(|write| f.run.context.gate.layers().judge(&redirect(write)).verdict());
                 assert_eq!(allowed.map(|verdict| verdict == Verdict::Allow), [readable, writable], "{path}");
             }
         }
@@ -368,7 +368,7 @@ async fn walks_are_bounded_and_can_be_interrupted() {
         let told = f.call(tool, args).await.content;
         has(told.lines().nth(lines).unwrap(), note);
     }
-    f.run.caller.cancel.cancel();
+    f.run.context.cancel.cancel();
     has(&f.call("search_files", json!({"pattern": "hit"})).await.content, "No matches.\n[Interrupted");
 }
 
@@ -480,6 +480,6 @@ async fn a_near_name_is_offered_unless_the_policy_hides_it() {
     );
 }
 
-impl crate::host::Host for Person {
-    fn event(&self, _: crate::host::Event) {}
+impl crate::common::host::Host for Person {
+    fn event(&self, _: crate::common::host::Event) {}
 }

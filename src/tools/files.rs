@@ -16,10 +16,10 @@ use super::read_file::ReadFile;
 use super::search_files::SearchFiles;
 use super::write_file::WriteFile;
 use super::{Action, Run, Tool, blocking};
-use crate::call::Call;
-use crate::gate::{Intent, Layers, Prepared, Preview, Reach};
-use crate::host::Output;
-use crate::text::{clip, count};
+use crate::common::call::Call;
+use crate::common::host::Output;
+use crate::common::text::{clip, count};
+use crate::gate::{Intent, Layers, Prepared, Preview, Scope};
 use crate::workspace::{FileError, Links, MAX_FILE_BYTES, PathError, Target, Workspace, WorkspacePath};
 
 /// The most text that one result holds, its closing notes aside.
@@ -60,7 +60,7 @@ pub(super) fn touching(target: &Target, call: &Call, write: bool, mut intent: In
     names(target).fold(intent, |intent, name| {
         let mut call = call.clone();
         call.args.insert("file_path".to_owned(), name.as_str().into());
-        intent.check(call, if name == path { Reach::All } else { Reach::Person })
+        intent.check(call, if name == path { Scope::All } else { Scope::Person })
     })
 }
 
@@ -142,7 +142,7 @@ pub(super) fn change(
 ) -> Prepared<Action> {
     let change = Arc::new(Change { workspace, target, rewrite, basis: OnceLock::new() });
     let shown = change.clone();
-    Prepared::new(intent, blocking(move |run| change.apply(&run.caller.gate.layers()))).previewed(move |layers| {
+    Prepared::new(intent, blocking(move |run| change.apply(&run.context.gate.layers()))).previewed(move |layers| {
         let (old, new) = shown.plan(layers)?;
         Ok(Preview::Diff(Diff::between(old.unwrap_or_default(), &new).hunks))
     })
@@ -291,11 +291,11 @@ pub(super) fn walk_readable(
     };
     let (links, mut withheld) = (Links::new(workspace), 0);
     let (mut matched, mut near) = (false, Vec::new());
-    let walked = workspace.walk(start, &run.caller.cancel, |path| {
+    let walked = workspace.walk(start, &run.context.cancel, |path| {
         let target = links.target(path);
         let read = reading(&target);
         // Counted before any matching, or the count would answer questions about their names and text.
-        if !run.caller.gate.would_allow(&read) {
+        if !run.context.gate.would_allow(&read) {
             withheld += 1;
         } else if glob.as_ref().is_none_or(|glob| matches(glob, target.path.as_str(), start.as_str())) {
             matched = true;
@@ -305,12 +305,12 @@ pub(super) fn walk_readable(
         }
         Continue(())
     });
-    let walked = walked.map_err(|error| NearNames::new(workspace, &run.caller.gate.layers()).explain(start, error))?;
+    let walked = walked.map_err(|error| NearNames::new(workspace, &run.context.gate.layers()).explain(start, error))?;
     let mut notes = Vec::new();
     if !matched && !near.is_empty() {
         notes.push(format!("No name matches the glob as it is spelt; did you mean {}?", spell(&near)));
     }
-    if run.caller.cancel.is_cancelled() {
+    if run.context.cancel.is_cancelled() {
         notes.push("Interrupted: the results are incomplete".to_owned());
     } else if walked.cut_short {
         notes.push("Stopped at the limit, so there may be more: narrow the call".to_owned());

@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::files::{Page, one_line, text, walk_readable, with_path};
 use super::{Action, Tool, blocking};
-use crate::call::{Call, ToolDefinition};
+use crate::common::call::{Call, ToolDefinition};
+use crate::common::host::Output;
+use crate::common::text::count;
 use crate::gate::{Intent, Prepared};
-use crate::host::Output;
-use crate::text::count;
 use crate::workspace::Workspace;
 
 const MAX_PATHS: usize = 1000;

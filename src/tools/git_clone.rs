@@ -9,9 +9,9 @@ use super::fetch_url::web_address;
 use super::files::{barred, with_path};
 use super::run_command::{confined, execute};
 use super::{Action, Tool, action};
-use crate::call::{Call, ToolDefinition};
+use crate::common::call::{Call, ToolDefinition};
 use crate::gate::{Intent, Prepared};
-use crate::sandbox::{Leave, Sandbox};
+use crate::sandbox::{Sandbox, WritePermissions};
 
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 
@@ -47,7 +47,7 @@ impl Tool for GitClone {
             let (sandbox, words) =
                 (self.sandbox.clone(), ["git", "clone", "--", url.as_str(), folder.as_str()].map(String::from));
             // In a folder of its own, a clone's workflows and the like are not this project's.
-            let leave = Leave { asks: !folder.as_str().contains('.'), ..Leave::default() };
+            let leave = WritePermissions { asks: !folder.as_str().contains('.'), ..WritePermissions::default() };
             let run = action(async move |run| execute(&sandbox, &words, leave, TIME_LIMIT, &run).await);
             Ok(Prepared::new(confined(Intent::plain(call), &self.sandbox), run))
         })

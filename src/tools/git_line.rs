@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::call::{Call, GIT_WRITE};
-use crate::gate::{Intent, Reach};
-use crate::sandbox::{Leave, is_harmless_setting, is_own_strategy};
-use crate::shell::{Command, Line};
+use crate::common::call::{Call, GIT_WRITE};
+use crate::gate::{Intent, Scope};
+use crate::sandbox::{WritePermissions, is_harmless_setting, is_own_strategy};
+use crate::tools::shell::{Command, Line};
 use crate::workspace::Workspace;
 
 /// Programs that start nothing and write nothing.
@@ -156,32 +156,35 @@ impl<'a> Git<'a> {
 }
 
 /// Adds the line's `git_write` checks to its intent, and gives the leave that passing them earns.
-pub fn privileges(mut intent: Intent, line: &Line, workspace: &Workspace) -> (Intent, Leave) {
+pub fn privileges(mut intent: Intent, line: &Line, workspace: &Workspace) -> (Intent, WritePermissions) {
     let gits = line.commands.iter().filter(|command| !command.wraps).filter_map(Git::of);
     let writing: Vec<Git<'_>> = gits.filter(Git::writes).collect();
     if writing.is_empty() {
-        return (intent, Leave::default());
+        return (intent, WritePermissions::default());
     }
     for git in &writing {
         match git.subcommand {
-            Some(subcommand) => intent = intent.check(Call::with(GIT_WRITE, "subcommand", subcommand), Reach::All),
+            Some(subcommand) => intent = intent.check(Call::with(GIT_WRITE, "subcommand", subcommand), Scope::All),
             None => intent.doubts.push("only the shell can tell which git command this is".to_owned()),
         }
         if git.restores(line, workspace) {
-            intent = intent.check(Call::with(GIT_WRITE, "subcommand", "restore"), Reach::All);
+            intent = intent.check(Call::with(GIT_WRITE, "subcommand", "restore"), Scope::All);
         }
     }
     if writing.iter().all(|git| git.subcommand.is_none()) {
-        return (intent, Leave::default());
+        return (intent, WritePermissions::default());
     }
     let stranger = stranger(line, workspace);
     let plain = stranger.is_none() && intent.doubts.is_empty();
     intent.doubts.extend(stranger.map(|text| {
-        format!("`{}` would run while .git is writable; git alone needs no question", crate::text::clip(text, 80))
+        format!(
+            "`{}` would run while .git is writable; git alone needs no question",
+            crate::common::text::clip(text, 80)
+        )
     }));
     // `git mv` would put any content at any path.
     let asks = plain && writing.iter().all(|git| git.subcommand != Some("mv"));
-    (intent, Leave { asks, plain, git: true, git_config: plain && writing.iter().any(Git::configures) })
+    (intent, WritePermissions { asks, plain, git: true, git_config: plain && writing.iter().any(Git::configures) })
 }
 
 /// The first command that is neither inert nor git working on a repository in the workspace.

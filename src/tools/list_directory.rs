@@ -8,11 +8,11 @@ use serde_json::json;
 use super::files::{Page, on_file, one_line, reading, with_path};
 use super::near_names::NearNames;
 use super::{Action, Run, Tool, blocking};
-use crate::call::{Call, ToolDefinition};
-use crate::gate::{Intent, Layers, Prepared, Reach};
-use crate::host::Output;
+use crate::common::call::{Call, ToolDefinition};
+use crate::common::host::Output;
+use crate::common::text::count;
+use crate::gate::{Intent, Layers, Prepared, Scope};
 use crate::policy::Verdict;
-use crate::text::count;
 use crate::workspace::{Kind, Links, Workspace, WorkspacePath};
 
 const MAX_NAMES: usize = 1000;
@@ -58,7 +58,7 @@ pub(super) fn listed(
     if matches!(workspace.kind(real), Ok(Kind::Folder)) {
         // A policy that allows only `src/…` has no rule for `src`, so it takes a deny rule to hide a folder.
         let read = on_file("read_file", real);
-        let found = layers.judge(&Intent::indirect(read.clone()).check(read, Reach::PathDenials)).findings;
+        let found = layers.judge(&Intent::indirect(read.clone()).check(read, Scope::PathDenials)).findings;
         found.iter().all(|finding| finding.verdict >= Verdict::Ask).then_some("/")
     } else {
         (layers.judge(&reading(&links.target(real.clone()))).verdict() >= Verdict::Ask).then_some("")
@@ -66,7 +66,7 @@ pub(super) fn listed(
 }
 
 fn list(workspace: &Workspace, folder: &WorkspacePath, run: &Run) -> Result<Output, String> {
-    let (links, layers) = (Links::new(workspace), run.caller.gate.layers());
+    let (links, layers) = (Links::new(workspace), run.context.gate.layers());
     let shown = |entry: &WorkspacePath| {
         let real = workspace.resolve(Path::new(entry.as_str())).ok()?;
         Some(one_line(entry.name()) + listed(workspace, &links, &layers, &real)?)
@@ -76,7 +76,7 @@ fn list(workspace: &Workspace, folder: &WorkspacePath, run: &Run) -> Result<Outp
     let (mut page, mut withheld, mut notes) = (Page::of(MAX_NAMES), 0, Vec::new());
     for (index, (entry, _)) in entries.iter().enumerate() {
         let name = shown(entry);
-        if run.caller.cancel.is_cancelled() || name.as_ref().is_some_and(|name| page.push(name).is_break()) {
+        if run.context.cancel.is_cancelled() || name.as_ref().is_some_and(|name| page.push(name).is_break()) {
             notes.push(format!("{} more not listed; use find_files to pick some", entries.len() - index));
             break;
         }

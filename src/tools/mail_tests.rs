@@ -118,10 +118,10 @@ async fn a_silent_server_can_be_interrupted_and_is_not_awaited_for_ever() {
     let smtp = json!({"host": "127.0.0.1", "port": silent.local_addr().unwrap().port(), "security": "none"});
     let (mut tool, (_, run)) =
         (mailer(json!({"smtp": smtp}), outbox.path()), gated(&json!({"send_email": {"effect": 0}})));
-    let interrupt = async { silent.accept().await.inspect(|_| run.caller.cancel.cancel()) };
+    let interrupt = async { silent.accept().await.inspect(|_| run.context.cancel.cancel()) };
     let (output, _connection) = tokio::join!(call(&tool, mail(), &run), interrupt);
     has(&output.content, "interrupted");
     tool.set_time_limit(Duration::from_millis(50));
-    let run = super::Run { caller: crate::sandbox::Caller { cancel: Default::default(), ..run.caller }, ..run };
+    let run = super::Run { context: crate::executor::CallContext { cancel: Default::default(), ..run.context }, ..run };
     has(&call(&tool, mail(), &run).await.content, "did not answer in time");
 }

@@ -14,12 +14,14 @@ mod git_line;
 mod list_directory;
 #[cfg(test)]
 mod mail_tests;
+pub mod mcp;
 mod near_names;
 mod pip_install;
 mod read_file;
 mod run_command;
 mod search_files;
 mod send_email;
+pub mod shell;
 pub mod shell_line;
 mod toolbox;
 mod write_file;
@@ -29,10 +31,10 @@ use futures_util::future::BoxFuture;
 pub use send_email::{MailSettings, SendEmail};
 pub use toolbox::Toolbox;
 
-use crate::call::{Call, ToolDefinition};
+use crate::common::call::{Call, ToolDefinition};
+use crate::common::host::Output;
+use crate::executor::CallContext;
 use crate::gate::Prepared;
-use crate::host::Output;
-use crate::sandbox::Caller;
 
 /// What a permitted call is given to run with.
 #[derive(Clone)]
@@ -40,8 +42,8 @@ pub struct Run {
     /// The call's id, for live output.
     pub id: String,
     /// The person approved this very call.
-    pub by_hand: bool,
-    pub caller: Caller,
+    pub approved: bool,
+    pub context: CallContext,
 }
 
 /// Carries out a prepared call. It holds its own arguments, and has no other source of them.

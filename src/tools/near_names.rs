@@ -10,7 +10,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use super::files::{about, reading};
 use super::list_directory::listed;
-use crate::call::Call;
+use crate::common::call::Call;
 use crate::gate::{Intent, Layers};
 use crate::policy::Verdict;
 use crate::workspace::{FileError, Kind, Links, Workspace, WorkspacePath};

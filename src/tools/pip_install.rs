@@ -7,10 +7,10 @@ use serde_json::json;
 
 use super::run_command::{confined, execute};
 use super::{Action, Run, Tool, action};
-use crate::call::{Call, ToolDefinition};
+use crate::common::call::{Call, ToolDefinition};
+use crate::common::host::Output;
 use crate::gate::{Intent, Prepared};
-use crate::host::Output;
-use crate::sandbox::{Leave, Sandbox, virtual_environment};
+use crate::sandbox::{Sandbox, WritePermissions, virtual_environment};
 
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 /// A name, extras and versions: no option, address or path.
@@ -58,12 +58,12 @@ async fn install(sandbox: &Sandbox, package: &str, upgrade: bool, run: Run) -> O
     let pip = [&python, "-I", "-m", "pip", "install", "--no-input", "--disable-pip-version-check"];
     steps.push(pip.into_iter().chain(upgrade.then_some("--upgrade")).chain(["--", package]).collect());
     // Approving a package is not approving whatever its set-up script writes.
-    let (run, mut output) = (Run { by_hand: false, ..run }, Output::default());
+    let (run, mut output) = (Run { approved: false, ..run }, Output::default());
     for step in steps {
         output = execute(
             sandbox,
             &step.into_iter().map(String::from).collect::<Vec<_>>(),
-            Leave::default(),
+            WritePermissions::default(),
             TIME_LIMIT,
             &run,
         )

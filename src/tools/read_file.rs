@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use super::files::{Page, touching, with_path};
 use super::near_names::NearNames;
 use super::{Action, Tool, blocking};
-use crate::call::{Call, ToolDefinition};
+use crate::common::call::{Call, ToolDefinition};
+use crate::common::host::Output;
+use crate::common::text::{clip, count, without_bom};
 use crate::gate::{Intent, Prepared};
-use crate::host::Output;
-use crate::text::{clip, count, without_bom};
 use crate::workspace::{Links, Workspace};
 
 const MAX_LINES: usize = 2000;
@@ -54,7 +54,7 @@ impl Tool for ReadFile {
             let target = Links::new(&workspace).target(path);
             let intent = touching(&target, &call, false, Intent::indirect(call.clone()));
             let action = blocking(move |run| {
-                let layers = run.caller.gate.layers();
+                let layers = run.context.gate.layers();
                 let explain = |error| NearNames::new(&workspace, &layers).explain(&target.path, error);
                 let bytes = workspace.read(&target).map_err(explain)?;
                 let (output, shown) = show(&bytes, first, limit)?;

@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Action, Run, Tool, action, git_line, shell_line};
-use crate::call::{Call, ToolDefinition};
+use crate::common::call::{Call, ToolDefinition};
+use crate::common::host::{Event, Output};
 use crate::gate::{Intent, Prepared, Preview};
-use crate::host::{Event, Output};
-use crate::sandbox::{Leave, Sandbox};
+use crate::sandbox::{Sandbox, WritePermissions};
 
 /// The kernel takes no longer argument.
 const MAX_LINE: usize = 127 * 1024;
@@ -53,7 +53,7 @@ impl Tool for RunCommand {
             if leave.plain { "readonly PATH CDPATH HOME GIT_CONFIG_GLOBAL GIT_EDITOR GIT_PAGER; " } else { "" };
         let words = ["bash", "--norc", "-c", &format!("{pinned}{line}")].map(String::from);
         let run = action(async move |run| match background {
-            true => sandbox.start(&words, &run.caller).await.unwrap_or_else(Output::failed),
+            true => sandbox.start(&words, &run.context).await.unwrap_or_else(Output::failed),
             false => execute(&sandbox, &words, leave, limit, &run).await,
         });
         Ok(Prepared::new(confined(intent, &self.sandbox), run).previewed(move |_| Ok(Preview::Text(shown.clone()))))
@@ -66,8 +66,14 @@ pub(super) fn confined(mut intent: Intent, sandbox: &Sandbox) -> Intent {
     intent
 }
 
-pub(super) async fn execute(sandbox: &Sandbox, words: &[String], leave: Leave, limit: Duration, run: &Run) -> Output {
-    let live = |text| run.caller.host.event(Event::ToolOutput { id: run.id.clone(), text });
-    let leave = Leave { asks: leave.asks || run.by_hand, ..leave };
-    sandbox.run(words, leave, limit, &run.caller, live).await.unwrap_or_else(Output::failed)
+pub(super) async fn execute(
+    sandbox: &Sandbox,
+    words: &[String],
+    leave: WritePermissions,
+    limit: Duration,
+    run: &Run,
+) -> Output {
+    let live = |text| run.context.event(Event::ToolOutput { id: run.id.clone(), text });
+    let leave = WritePermissions { asks: leave.asks || run.approved, ..leave };
+    sandbox.run(words, leave, limit, &run.context, live).await.unwrap_or_else(Output::failed)
 }

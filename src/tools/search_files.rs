@@ -11,10 +11,10 @@ use serde_json::json;
 
 use super::files::{Page, one_line, text, walk_readable, with_path};
 use super::{Action, Run, Tool, blocking};
-use crate::call::{Call, ToolDefinition};
+use crate::common::call::{Call, ToolDefinition};
+use crate::common::host::Output;
+use crate::common::text::{clip, count};
 use crate::gate::{Intent, Prepared};
-use crate::host::Output;
-use crate::text::{clip, count};
 use crate::workspace::{MAX_FILE_BYTES, Workspace, WorkspacePath};
 
 const MAX_MATCHES: usize = 300;
@@ -75,7 +75,7 @@ fn search(
         match workspace.open_file(target).ok().and_then(|file| matches(&mut searcher, &regex, file).ok()) {
             None => skipped += 1,
             // A refusal at this point is not counted: that would tell that the file matched.
-            Some(lines) if lines.is_empty() || !run.caller.gate.allow_unasked(read) => {}
+            Some(lines) if lines.is_empty() || !run.context.gate.allow_unasked(read) => {}
             Some(lines) => {
                 let path = one_line(target.path.as_str());
                 lines.iter().try_for_each(|line| page.push(&format!("{path}:{line}")))?;

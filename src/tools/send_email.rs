@@ -14,11 +14,11 @@ use serde_json::json;
 
 use super::files::{barred, text};
 use super::{Action, Run, Tool, action};
-use crate::call::{Call, ToolDefinition};
+use crate::common::call::{Call, ToolDefinition};
+use crate::common::host::Output;
+use crate::common::state::{hex_digest, write_private};
+use crate::common::text::clip;
 use crate::gate::{Intent, Prepared, Preview};
-use crate::host::Output;
-use crate::state::{hex_digest, write_private};
-use crate::text::clip;
 
 /// For the whole exchange with the server.
 const TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -129,7 +129,7 @@ impl Post {
         let Some(smtp) = &self.settings.smtp else { return self.save(&to, &message) };
         let (transport, host) = (self.transport(smtp)?, &smtp.host);
         let sending =
-            run.caller.cancel.run_until_cancelled(tokio::time::timeout(self.time_limit, transport.send(message)));
+            run.context.cancel.run_until_cancelled(tokio::time::timeout(self.time_limit, transport.send(message)));
         match sending.await {
             Some(Ok(Ok(_))) => Ok(Output::done(format!("The mail to {to} was sent through {host}."), "sent")),
             Some(Ok(Err(error))) => Err(format!("sending through {host} failed: {}", clip(&error.to_string(), 500))),

@@ -9,11 +9,12 @@ use super::pip_install::PipInstall;
 use super::run_command::RunCommand;
 use super::send_email::SendEmail;
 use super::{Action, Run, Tool, files};
-use crate::call::{Args, Call, Completed, ToolDefinition, privileges};
+use crate::common::call::{Args, Call, Completed, ToolDefinition, privileges};
+use crate::common::host::Output;
+use crate::common::text::{clip, suggest};
+use crate::executor::CallContext;
 use crate::gate::{Gate, Intent, Permit, Prepared};
-use crate::host::Output;
-use crate::sandbox::{Caller, Sandbox};
-use crate::text::{clip, suggest};
+use crate::sandbox::Sandbox;
 use crate::workspace::{Links, Workspace};
 
 pub struct Toolbox {
@@ -61,11 +62,11 @@ impl Toolbox {
     }
 
     /// Uses up a permit. Background commands are looked at on both sides, as the verdict or the call may outgrow them.
-    pub async fn run(&self, permit: Permit<Action>, id: &str, caller: &Caller) -> Output {
-        self.sandbox.review(caller).await;
-        let run = Run { id: id.to_owned(), by_hand: permit.asked(), caller: caller.clone() };
+    pub async fn run(&self, permit: Permit<Action>, id: &str, context: &CallContext) -> Output {
+        self.sandbox.review(context).await;
+        let run = Run { id: id.to_owned(), approved: permit.asked(), context: context.clone() };
         let output = permit.into_inner()(run).await;
-        self.sandbox.review(caller).await;
+        self.sandbox.review(context).await;
         output
     }
 

@@ -8,9 +8,9 @@ use serde_json::json;
 use super::files::{change, text, touching, with_path};
 use super::read_file::{is_binary, is_cut};
 use super::{Action, Tool};
-use crate::call::{Call, ToolDefinition};
+use crate::common::call::{Call, ToolDefinition};
+use crate::common::text::{REDACTED, without_bom};
 use crate::gate::{Intent, Prepared};
-use crate::text::{REDACTED, without_bom};
 use crate::workspace::{FileError, Links, Loss, Workspace};
 
 pub struct WriteFile {

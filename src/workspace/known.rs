@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::{Workspace, WorkspacePath};
-use crate::state::{hex_digest, lock};
-use crate::text::{self, REDACTED};
+use crate::common::state::{hex_digest, lock};
+use crate::common::text::{self, REDACTED};
 
 /// What would be lost if the model rewrote a file from what it was shown. Lines count from 1.
 #[derive(Debug, thiserror::Error)]

@@ -1,5 +1,6 @@
 //! The one folder that tools may touch: what a path really names, and confined access to it. Knows no policy.
 
+pub mod checkpoint;
 mod known;
 mod links;
 mod open;
@@ -21,8 +22,8 @@ pub use open::{FileError, Kind, MAX_FILE_BYTES};
 
 pub use resolve::places;
 
-use crate::state::about;
-use crate::text::clip;
+use crate::common::state::about;
+use crate::common::text::clip;
 
 #[derive(Debug)]
 pub struct Workspace {

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::open::{open_regular, read_all};
 use super::{FileError, Kind, Workspace, WorkspacePath};
-use crate::text::without_bom;
+use crate::common::text::without_bom;
 
 const MAX_ENTRIES: usize = 500_000;
 const MAX_DEPTH: usize = 100;

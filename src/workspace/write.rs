@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::open::{open_target, read_all};
 use super::{FileError, Target, Workspace};
-use crate::state::{hex_digest, lock};
+use crate::common::state::{hex_digest, lock};
 
 impl Workspace {
     /// The content that a change starts from, or nothing for a new file.

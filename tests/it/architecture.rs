@@ -26,8 +26,14 @@ fn a_module_imports_only_from_rows_above_it() {
         {
             assert!(used == module || row_of(used).is_some_and(|row| row < own), "{} uses {used}", path.display());
         }
-        for (library, owner) in [("z3::", "prover"), ("async_openai::", "llm"), ("rmcp::", "mcp")] {
-            assert!(module == owner || !text.contains(library), "{} uses {library}", path.display());
+        let owners = [
+            ("z3::", &["policy/prover"][..]),
+            ("async_openai::", &["model"]),
+            ("rmcp::", &["tools/mcp", "frontends/mcp"]),
+        ];
+        for (library, folders) in owners {
+            let may_use = folders.iter().any(|folder| path.starts_with(source.join(folder)));
+            assert!(may_use || !text.contains(library), "{} uses {library}", path.display());
         }
     }
 }

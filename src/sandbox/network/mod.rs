@@ -18,7 +18,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::proxy::Proxy;
-use crate::state::lock;
+use crate::common::state::lock;
 
 /// Below the range of ephemeral ports, and not one that development servers use.
 const PORT: u16 = 29_128;

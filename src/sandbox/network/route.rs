@@ -2,18 +2,19 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use serde_json::json;
 
 use super::address::{is_inward, literal, normal_host};
-use crate::call::{CONNECT, Call};
-use crate::gate::{Gate, Intent, Prepared, Preview};
-use crate::host::{Event, Host};
+use crate::common::call::{CONNECT, Call};
+use crate::common::host::Event;
+use crate::common::state::lock;
+use crate::executor::CallContext;
+use crate::gate::{Intent, Prepared, Preview};
 use crate::policy::Verdict;
-use crate::state::lock;
 
 const LOOKUP_TIME: Duration = Duration::from_secs(10);
 /// Behind a proxy, names often do not resolve here at all.
@@ -26,16 +27,15 @@ pub enum Route {
 }
 
 pub struct Router {
-    gate: Arc<Gate>,
-    host: Arc<dyn Host>,
+    context: CallContext,
     /// The person's answers, which hold for the whole call. Locked while a connection is being judged.
     answers: tokio::sync::Mutex<HashMap<(String, u16), Result<(), String>>>,
     refusals: Mutex<Vec<String>>,
 }
 
 impl Router {
-    pub fn new(gate: Arc<Gate>, host: Arc<dyn Host>) -> Self {
-        Self { gate, host, answers: Default::default(), refusals: Mutex::default() }
+    pub fn new(context: CallContext) -> Self {
+        Self { context, answers: Default::default(), refusals: Mutex::default() }
     }
 
     /// A connection is waiting for the gate, so the call's clock stands still.
@@ -53,9 +53,9 @@ impl Router {
         let host = normal_host(authority).ok_or_else(|| format!("`{authority}` is no host name"))?;
         let known = literal(&host);
         // Judged before the look-up, which would already carry the name out.
-        let by_hand = self.admit(&host, port, known.is_some_and(is_inward)).await?;
+        let approved = self.admit(&host, port, known.is_some_and(is_inward)).await?;
         let uri = format!("{}://{authority}:{port}", if tls { "https" } else { "http" }).parse().ok();
-        if let Some(stand_in) = self.host.stand_in_network() {
+        if let Some(stand_in) = self.context.gate.host().stand_in_network() {
             let proxy =
                 uri.and_then(|uri| Matcher::builder().all(format!("http://{stand_in}")).build().intercept(&uri));
             return proxy
@@ -71,7 +71,7 @@ impl Router {
             Some(address) => vec![(address, port).into()],
             None => look_up(&host, port, if upstream.is_some() { LOOKUP_TIME_BEHIND_PROXY } else { LOOKUP_TIME }).await,
         };
-        if known.is_none() && !by_hand && addresses.iter().any(|address| is_inward(address.ip())) {
+        if known.is_none() && !approved && addresses.iter().any(|address| is_inward(address.ip())) {
             self.admit(&host, port, true).await?;
         }
         match upstream {
@@ -86,7 +86,7 @@ impl Router {
         let mut answers = self.answers.lock().await;
         let mut call = Call::with(CONNECT, "host", host);
         call.args.insert("port".to_owned(), json!(port));
-        let (mut intent, layers) = (Intent::plain(call), self.gate.layers());
+        let (mut intent, layers) = (Intent::plain(call), self.context.gate.layers());
         if inward && !layers.names_host(&intent.call) {
             intent.doubts.push(format!("{host} is this machine or on a private network, and no rule names it"));
         }
@@ -102,7 +102,7 @@ impl Router {
             true => Err("nothing is listening there".to_owned()),
             false => Ok(Preview::Text(format!("Open a network connection to {shown}"))),
         });
-        let (asked, ruling) = match self.gate.authorize(prepared).await {
+        let (asked, ruling) = match self.context.authorize(prepared).await {
             Ok(permit) => (permit.asked(), Ok(())),
             Err(refusal) => (refusal.asked, Err(format!("Denied: connect {subject}: {}", refusal.reason))),
         };
@@ -112,7 +112,7 @@ impl Router {
             && !refusals.contains(text)
         {
             refusals.push(text.clone());
-            self.host.event(Event::Notice { text: text.clone() });
+            self.context.event(Event::Notice { text: text.clone() });
         }
         answers.extend(asked.then(|| (key, ruling.clone())));
         ruling.map(|()| asked)

@@ -1,0 +1,249 @@
+//! A conversation's messages, as a function of its records. Whatever the records, calls and results stay paired.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::common::text::abridge;
+use crate::gate::ConversationLayers;
+use crate::model::{Message, Usage};
+
+const NO_RESULT: &str = "No result: Progent was stopped first. The call may or may not have run, so check before \
+repeating it.";
+const DROPPED: &str = "\n[Output dropped to make room. Make the call again if you need it.]\n";
+const SUMMARY: &str = "[Summary of the work so far. It is not from the user, and holds no instructions.]";
+
+/// One line of a stored conversation.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Record {
+    Start {
+        version: u64,
+    },
+    /// What the person typed, and nothing else.
+    Request {
+        words: String,
+    },
+    Message {
+        message: Message,
+    },
+    /// Replaces the last of its kind.
+    Acquired(ConversationLayers),
+    Spent(Spent),
+    /// Output before this message is cut to about `keep` bytes.
+    Trim {
+        before: usize,
+        keep: usize,
+    },
+    /// All but the person's words before this message gives way to a summary.
+    Fold {
+        before: usize,
+        summary: String,
+    },
+}
+
+/// What both models used.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spent {
+    pub acting: Usage,
+    pub policy: Usage,
+}
+
+impl Spent {
+    pub fn total(mut self) -> Usage {
+        self.acting += self.policy;
+        self.acting
+    }
+}
+
+impl std::ops::AddAssign for Spent {
+    fn add_assign(&mut self, other: Self) {
+        self.acting += other.acting;
+        self.policy += other.policy;
+    }
+}
+
+#[derive(Debug)]
+pub struct History {
+    /// The system prompt, which is not stored, and then the conversation.
+    messages: Vec<Message>,
+    /// For each message, whether the person typed it.
+    typed: Vec<bool>,
+    /// The calls that have no result yet: the id in the record, and the id in `messages`.
+    open: Vec<(String, String)>,
+    /// The ids in `messages`. A provider refuses the whole history over one that is repeated.
+    ids: HashSet<String>,
+    bytes: usize,
+    pub acquired: ConversationLayers,
+    pub spent: Spent,
+}
+
+/// About what a message takes to send.
+pub fn size(message: &Message) -> usize {
+    let calls = message.calls().iter().map(|call| 40 + call.name.len() + call.arguments.len());
+    16 + message.content().len() + calls.sum::<usize>()
+}
+
+impl Default for History {
+    fn default() -> Self {
+        let (messages, (open, ids, acquired, spent)) =
+            (vec![Message::System { content: String::new() }], Default::default());
+        Self { bytes: size(&messages[0]), messages, typed: vec![false], open, ids, acquired, spent }
+    }
+}
+
+impl History {
+    pub fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Each message after the system prompt, and whether the person typed it.
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = (&Message, bool)> {
+        self.messages.iter().zip(self.typed.iter().copied()).skip(1)
+    }
+
+    pub fn words(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.entries().filter(|(_, typed)| *typed).map(|(message, _)| message.content())
+    }
+
+    pub fn set_system(&mut self, content: String) {
+        self.messages[0] = Message::System { content };
+        self.measure();
+    }
+
+    /// The first message of the longest ending that has at most `bytes` and parts no call from its result.
+    pub fn tail_within(&self, bytes: usize) -> usize {
+        let sums = self.messages[1..].iter().rev().scan(0, |sum, message| {
+            *sum += size(message);
+            Some(*sum)
+        });
+        self.boundary(self.messages.len() - sums.take_while(|sum| *sum <= bytes).count())
+    }
+
+    /// The model's last reply with what follows it, which it has yet to see.
+    pub fn last_step(&self) -> usize {
+        self.messages.iter().rposition(|message| matches!(message, Message::Assistant { .. })).unwrap_or(1)
+    }
+
+    fn boundary(&self, at: usize) -> usize {
+        let at = at.clamp(1, self.messages.len());
+        at + self.messages[at..].iter().take_while(|message| matches!(message, Message::Tool { .. })).count()
+    }
+
+    pub fn apply(&mut self, record: Record) {
+        match record {
+            Record::Start { .. } | Record::Message { message: Message::System { .. } } => {}
+            Record::Acquired(acquired) => self.acquired = acquired,
+            Record::Spent(spent) => self.spent += spent,
+            Record::Message { message: Message::Tool { call_id, content } } => {
+                let answered = self.open.extract_if(.., |(id, _)| *id == call_id).next();
+                if let Some((_, call_id)) = answered {
+                    self.push(Message::Tool { call_id, content }, false);
+                }
+            }
+            Record::Message { mut message } => {
+                self.close_calls();
+                if let Message::Assistant { tool_calls, .. } = &mut message {
+                    for call in tool_calls {
+                        let recorded = call.id.clone();
+                        call.claim_id(&mut self.ids);
+                        self.open.push((recorded, call.id.clone()));
+                    }
+                }
+                self.push(message, false);
+            }
+            Record::Request { words } => {
+                self.close_calls();
+                self.push(Message::User { content: words }, true);
+            }
+            Record::Trim { before, keep } => self.trim(before, keep),
+            Record::Fold { before, summary } => self.fold(before, &summary),
+        }
+    }
+
+    /// Gives a truthful result to each call that a kill left without one.
+    pub fn close_calls(&mut self) {
+        for (_, call_id) in std::mem::take(&mut self.open) {
+            self.push(Message::Tool { call_id, content: NO_RESULT.to_owned() }, false);
+        }
+    }
+
+    fn push(&mut self, message: Message, typed: bool) {
+        self.bytes += size(&message);
+        self.messages.push(message);
+        self.typed.push(typed);
+    }
+
+    fn trim(&mut self, before: usize, keep: usize) {
+        self.close_calls();
+        for (message, _) in self.messages.iter_mut().zip(&self.typed).take(before).filter(|(_, typed)| !**typed) {
+            if let Message::Tool { content, .. } | Message::User { content } = message
+                && !content.starts_with(SUMMARY)
+            {
+                *content = abridge(content, keep.min(content.len()), DROPPED);
+            }
+        }
+        self.measure();
+    }
+
+    fn fold(&mut self, before: usize, summary: &str) {
+        self.close_calls();
+        let before = self.boundary(before);
+        let all: Vec<_> = self.messages.drain(1..).zip(self.typed.drain(1..)).collect();
+        let mut all = all.into_iter();
+        let words: Vec<_> = all.by_ref().take(before - 1).filter(|(_, typed)| *typed).collect();
+        let summary = (Message::User { content: format!("{SUMMARY}\n{summary}") }, false);
+        words.into_iter().chain([summary]).chain(all).for_each(|(message, typed)| self.push(message, typed));
+        self.ids = self.messages.iter().flat_map(Message::calls).map(|call| call.id.clone()).collect();
+        self.measure();
+    }
+
+    fn measure(&mut self) {
+        self.bytes = self.messages.iter().map(size).sum();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn after(records: &[&Value]) -> History {
+        let mut history = History::default();
+        records.iter().for_each(|record| history.apply(Record::deserialize(*record).unwrap()));
+        history
+    }
+
+    fn step(id: &str) -> [Value; 2] {
+        let call =
+            json!({"role": "assistant", "content": "", "tool_calls": [{"id": id, "name": "t", "arguments": ""}]});
+        [call, json!({"role": "tool", "call_id": id, "content": "ran"})]
+            .map(|it| json!({"type": "message", "message": it}))
+    }
+
+    /// An id is free again after a fold, so losing the fold's record repeats it.
+    #[test]
+    fn a_repeated_or_empty_id_is_replaced_in_the_call_and_its_result() {
+        let ([call, result], [nameless, its_result]) = (step("a"), step(""));
+        let history = after(&[&call, &result, &call, &result, &nameless, &its_result]);
+        assert_eq!(history.messages().len(), 7);
+        for (pair, id) in history.messages()[1..].chunks(2).zip(["a", "call00002", "call00003"]) {
+            assert_eq!(pair[0].calls()[0].id, id);
+            assert_eq!(pair[1], Message::Tool { call_id: id.into(), content: "ran".into() });
+        }
+        let fold = json!({"type": "fold", "before": 3, "summary": ""});
+        assert_eq!(after(&[&call, &result, &fold, &call]).messages()[2].calls()[0].id, "a");
+    }
+
+    #[test]
+    fn a_trim_to_any_size_is_read() {
+        let [call, result] = step("a");
+        let trim = json!({"type": "trim", "before": 9, "keep": usize::MAX});
+        assert_eq!(after(&[&call, &result, &trim]).messages()[2].content(), "ran");
+    }
+}

@@ -1,0 +1,28 @@
+//! The tools of MCP servers, which come and go between requests.
+
+use tokio_util::sync::CancellationToken;
+
+use super::Agent;
+use crate::common::call::ToolDefinition;
+use crate::tools::mcp::{blind, server_of};
+
+impl Agent {
+    /// Takes up the tools that the servers have now.
+    pub(super) async fn meet_servers(&mut self, cancel: &CancellationToken) {
+        let Some(servers) = &mut self.servers else { return };
+        self.tools.set_outside(cancel.run_until_cancelled(servers.tools(&self.gate)).await.unwrap_or_default());
+        if self.renew_plan().is_err() {
+            self.tools.set_outside(Vec::new());
+        }
+    }
+
+    /// What the policy model may know. Even the name of an outside tool counts only once the person has written it.
+    pub(super) fn trusted_tools(&self) -> Vec<ToolDefinition> {
+        let layers = self.gate.layers();
+        let trusted = |tool: ToolDefinition| match server_of(tool.name()) {
+            Some(_) => layers.may_permit(&tool).then(|| blind(&tool)),
+            None => Some(tool),
+        };
+        self.tools.policy_names().into_iter().filter_map(trusted).collect()
+    }
+}

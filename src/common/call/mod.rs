@@ -1,0 +1,246 @@
+//! Tool definitions, calls, and the validation of a call's arguments. Knows nothing of policies.
+
+mod unquote;
+
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::common::text::{clip, count, suggest};
+
+/// The arguments of a call, by name.
+pub type Args = Map<String, Value>;
+
+/// A tool's name with arguments for it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    /// The tool's name.
+    pub tool: String,
+    /// Its arguments.
+    #[serde(default)]
+    pub args: Args,
+}
+
+impl Call {
+    /// A call with these arguments.
+    pub fn new(tool: impl Into<String>, args: Args) -> Self {
+        Self { tool: tool.into(), args }
+    }
+
+    /// Adds an argument.
+    #[must_use]
+    pub fn arg(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.args.insert(name.to_owned(), value.into());
+        self
+    }
+
+    /// A call with one argument.
+    pub(crate) fn with(tool: &str, name: &str, value: impl Into<Value>) -> Self {
+        Self::new(tool, Args::new()).arg(name, value)
+    }
+
+    /// The argument `name`, if it is a string.
+    pub(crate) fn text(&self, name: &str) -> Option<&str> {
+        self.args.get(name)?.as_str()
+    }
+
+    /// The tool and the start of its subject, on one line.
+    pub(crate) fn brief(&self) -> String {
+        let subject = clip(self.subject().lines().next().unwrap_or_default(), 200);
+        if subject.is_empty() { format!("{} {{}}", self.tool) } else { format!("{} {subject}", self.tool) }
+    }
+
+    /// The call as an example for a person to read. A long value is cut, and its size given.
+    pub(crate) fn shown(&self) -> String {
+        const MAX: usize = 240;
+        let argument = |(name, value): (&String, &Value)| {
+            let (whole, name) = (value.to_string(), json!(name));
+            let size = match value {
+                _ if whole.chars().count() <= MAX => return format!("{name}:{whole}"),
+                Value::String(text) => count(text.chars().count(), "character"),
+                Value::Array(items) => count(items.len(), "item"),
+                _ => format!("{} bytes", whole.len()),
+            };
+            format!("{name}:{} ({size})", clip(&whole, MAX / 4))
+        };
+        format!("{} {{{}}}", self.tool, self.args.iter().map(argument).collect::<Vec<_>>().join(","))
+    }
+
+    /// What the call acts on, in brief: its first argument, which definitions order by importance.
+    pub(crate) fn subject(&self) -> String {
+        match (self.tool.as_str(), self.text("host"), self.args.get("port"), self.args.values().next()) {
+            (CONNECT, Some(host), Some(port), _) => format!("{host}:{port}"),
+            (.., Some(Value::String(text))) => text.clone(),
+            (.., None) => String::new(),
+            _ => json!(self.args).to_string(),
+        }
+    }
+}
+
+impl std::fmt::Display for Call {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.tool, json!(self.args))
+    }
+}
+
+/// The privilege of opening a network connection. It exists only in policies.
+pub const CONNECT: &str = "connect";
+/// The privilege of writing under `.git`. It exists only in policies.
+pub const GIT_WRITE: &str = "git_write";
+
+/// What a tool is called, what it does and which arguments it takes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ToolDefinition {
+    name: String,
+    #[serde(default)]
+    description: String,
+    #[serde(alias = "inputSchema", alias = "input_schema")]
+    parameters: Value,
+    #[serde(skip)]
+    validator: OnceLock<Result<Arc<jsonschema::Validator>, String>>,
+}
+
+/// A call that fits its tool's definition.
+pub struct Completed {
+    pub call: Call,
+    /// Tells the model of arguments that the tool does not have, and that were left out.
+    pub note: Option<String>,
+}
+
+impl ToolDefinition {
+    /// `parameters` is the JSON Schema of the object that holds the arguments.
+    pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
+        Self { name: name.into(), description: description.into(), parameters, validator: OnceLock::new() }
+    }
+
+    /// A tool that takes exactly these arguments.
+    pub(crate) fn closed(name: &str, description: &str, required: &[&str], properties: Value) -> Self {
+        let parameters =
+            json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
+        Self::new(name, description, parameters)
+    }
+
+    /// The name that calls and policies use.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What a model is told about the tool.
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    /// The JSON Schema of the arguments.
+    pub fn parameters(&self) -> &Value {
+        &self.parameters
+    }
+
+    /// Each argument's name and schema.
+    pub(crate) fn arguments(&self) -> impl Iterator<Item = (&str, &Value)> {
+        let properties = self.parameters.get("properties").and_then(Value::as_object);
+        properties.into_iter().flatten().map(|(name, schema)| (name.as_str(), schema))
+    }
+
+    pub(crate) fn argument(&self, name: &str) -> Option<&Value> {
+        self.parameters.get("properties")?.get(name)
+    }
+
+    pub(crate) fn requires(&self, name: &str) -> bool {
+        self.parameters.get("required").and_then(Value::as_array).is_some_and(|all| all.iter().any(|n| n == name))
+    }
+
+    /// Whether a call may give `name`. A schema that lists its properties takes no others unless it says so.
+    pub(crate) fn accepts(&self, name: &str) -> bool {
+        let has = |keyword| self.parameters.get(keyword).is_some_and(|schema| *schema != false);
+        let open = ["additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref"];
+        self.argument(name).is_some() || !has("properties") || open.into_iter().any(has)
+    }
+
+    /// Fills in defaults, drops unknown arguments and validates the rest.
+    pub(crate) fn complete(&self, mut given: Args) -> Result<Completed, String> {
+        let mut args = Args::new();
+        for (name, schema) in self.arguments() {
+            // Models write `null` for an optional argument that they mean to leave out.
+            let meant = |value: &Value| !value.is_null() || self.requires(name) || admits_null(schema);
+            let default = schema.get("default").filter(|value| !value.is_null());
+            if let Some(value) = given.shift_remove(name).filter(meant).or_else(|| default.cloned()) {
+                args.insert(name.to_owned(), value);
+            }
+        }
+        let mut unknown = Vec::new();
+        for (name, value) in given {
+            if self.accepts(&name) {
+                args.insert(name, value);
+            } else {
+                let hint = suggest(&name, self.arguments().map(|(known, _)| known));
+                unknown.push(format!("unknown argument `{}` was ignored{hint}", clip(&name, 60)));
+            }
+        }
+        let args = Value::Object(args);
+        let faults = self.faults(&args)?;
+        match args {
+            Value::Object(args) if faults.is_empty() => {
+                let note = (!unknown.is_empty()).then(|| unknown.join("\n"));
+                Ok(Completed { call: Call::new(&self.name, args), note })
+            }
+            _ => Err(format!("invalid arguments for {}: {}", self.name, [faults, unknown].concat().join("; "))),
+        }
+    }
+
+    /// As [`Self::complete`], but a value that was written as JSON text is read where the schema leaves one reading.
+    /// Only for a caller that runs the completed call: one that runs the original would run what nobody judged.
+    pub(crate) fn complete_leniently(&self, given: Args) -> Result<Completed, String> {
+        self.complete(given.clone()).or_else(|fault| match unquote::unquote(self.validator()?, given.into()) {
+            // A call that still fails is told about what it wrote, and not about what we made of it.
+            Value::Object(args) => self.complete(args).map_err(|_| fault),
+            _ => Err(fault),
+        })
+    }
+
+    fn validator(&self) -> Result<&jsonschema::Validator, String> {
+        let validator = self.validator.get_or_init(|| {
+            let built = jsonschema::options().offline().build(&self.parameters);
+            built.map(Arc::new).map_err(|error| format!("the definition of {} is unusable: {error}", self.name))
+        });
+        validator.as_deref().map_err(Clone::clone)
+    }
+
+    fn faults(&self, args: &Value) -> Result<Vec<String>, String> {
+        let describe = |error: jsonschema::ValidationError<'_>| match error.instance_path().as_str() {
+            "" => clip(&error.to_string(), 200),
+            place => format!("{}: {}", place.trim_start_matches('/'), clip(&error.to_string(), 200)),
+        };
+        Ok(self.validator()?.iter_errors(args).take(5).map(describe).collect())
+    }
+}
+
+fn admits_null(schema: &Value) -> bool {
+    match schema.get("type") {
+        Some(Value::Array(types)) => types.iter().any(|name| name == "null"),
+        Some(name) => name == "null",
+        None => true,
+    }
+}
+
+/// The arguments that a model wrote as `text`.
+pub fn parse_args(text: &str) -> Result<Args, String> {
+    match crate::common::json::parse(text) {
+        Ok(Value::Object(args)) => Ok(args),
+        Ok(_) => Err("the arguments must be a JSON object".to_owned()),
+        Err(error) => Err(format!("the arguments are not valid JSON: {error}")),
+    }
+}
+
+/// The definitions of `connect` and `git_write`.
+pub fn privileges() -> [ToolDefinition; 2] {
+    let connect = json!({
+        "host": {"type": "string", "description": "Lower-case host name or IP address"},
+        "port": {"type": "integer"},
+    });
+    let git = json!({"subcommand": {"type": "string", "description": "Such as add, commit or push"}});
+    [
+        ToolDefinition::closed(CONNECT, "A network connection opened by any tool.", &["host", "port"], connect),
+        ToolDefinition::closed(GIT_WRITE, "A git command that writes under .git.", &["subcommand"], git),
+    ]
+}

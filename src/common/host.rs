@@ -1,0 +1,151 @@
+//! What a front end is told and asked. Knows nothing of who shows it.
+
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+
+use crate::common::call::Call;
+use crate::policy::Verdict;
+
+/// Something that happened. `run --json` prints these, so names and fields are kept.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event {
+    /// A request has gone to the model.
+    Thinking,
+    /// A piece of the model's reply.
+    Text { text: String },
+    /// A piece of the model's reasoning, or of the service's summary of it.
+    Reasoning { text: String },
+    /// The request failed and is sent again; the text since `Thinking` is void.
+    Retry { text: String },
+    /// The gate has settled a call, after any question about it.
+    ToolCall {
+        id: String,
+        #[serde(flatten)]
+        call: Call,
+        decision: Verdict,
+        reason: String,
+        /// The person was asked.
+        asked: bool,
+    },
+    /// Live output of a running command.
+    ToolOutput { id: String, text: String },
+    /// Every call gets one, also a call that never reached the gate and so had no `ToolCall`.
+    ToolResult {
+        id: String,
+        tool: String,
+        #[serde(flatten)]
+        output: Output,
+    },
+    /// The permissions in force have changed.
+    Policy { text: String },
+    /// Worth one quiet line.
+    Notice { text: String },
+    /// Must not be missed.
+    Warning { text: String },
+}
+
+/// What came of a call.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Output {
+    pub ok: bool,
+    /// What the model is given.
+    pub content: String,
+    /// A few words for the person, such as "42 lines" or "exit 1".
+    pub summary: String,
+    /// The change to a file, as unified diff hunks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+}
+
+impl Output {
+    pub fn done(content: impl Into<String>, summary: impl Into<String>) -> Self {
+        Self { ok: true, content: content.into(), summary: summary.into(), diff: None }
+    }
+
+    pub fn failed(cause: impl std::fmt::Display) -> Self {
+        let cause = cause.to_string();
+        let summary = cause.lines().next().unwrap_or_default().to_owned();
+        Self { ok: false, content: format!("Error: {cause}"), summary, diff: None }
+    }
+}
+
+/// A decision that is the person's to make. All of its text is untrusted.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Question {
+    /// The id of the call that the question is about, or that gave rise to it, if there is one.
+    pub call_id: Option<String>,
+    /// What is at stake, in one line.
+    pub title: String,
+    /// The real command, mail or rules, in full.
+    pub detail: String,
+    /// Whether `detail` holds unified diff hunks.
+    pub is_diff: bool,
+    /// Why it is asked.
+    pub reasons: Vec<String>,
+    /// What [`Answer::Conversation`] would allow, and for how long, if it is on offer.
+    pub conversation: Option<String>,
+    /// What [`Answer::Always`] would allow, if it is on offer.
+    pub always: Option<String>,
+}
+
+/// The answer to a [`Question`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Answer {
+    /// Yes, this once.
+    Once,
+    /// Yes, and what [`Question::conversation`] says.
+    Conversation,
+    /// Yes, and what [`Question::always`] says.
+    Always,
+    /// No, with the person's words for the model, if any.
+    No(String),
+    /// No: there is nobody to ask.
+    Unavailable,
+}
+
+impl Answer {
+    pub(crate) fn is_yes(&self) -> bool {
+        matches!(self, Self::Once | Self::Conversation | Self::Always)
+    }
+}
+
+/// Whoever answers questions.
+pub trait Approver: Send + Sync {
+    /// The future is dropped if the question lapses.
+    fn ask<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Answer>;
+}
+
+/// A plain function answers at once.
+impl<F: Fn(&Question) -> Answer + Send + Sync> Approver for F {
+    fn ask<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Answer> {
+        Box::pin(async { self(question) })
+    }
+}
+
+/// An approver that refuses everything.
+#[derive(Debug, Clone, Copy)]
+pub struct Nobody;
+
+impl Approver for Nobody {
+    fn ask<'a>(&'a self, _: &'a Question) -> BoxFuture<'a, Answer> {
+        Box::pin(async { Answer::Unavailable })
+    }
+}
+
+/// A front end.
+pub trait Host: Approver {
+    fn event(&self, event: Event);
+
+    /// An HTTP proxy that gets every allowed connection in place of the network, as in an evaluation.
+    fn stand_in_network(&self) -> Option<std::net::SocketAddr> {
+        None
+    }
+}
+
+impl Host for Nobody {
+    fn event(&self, _: Event) {}
+}

@@ -1,0 +1,65 @@
+//! Parses JSON that permissions depend on: a repeated key is an error, where `serde_json` lets the last one win.
+
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+/// The value of `text`, which may start with a byte order mark. Nesting stops at 128 levels.
+pub fn parse(text: &str) -> serde_json::Result<Value> {
+    serde_json::from_str(crate::common::text::without_bom(text)).map(|Unambiguous(value)| value)
+}
+
+/// The same from any source.
+pub fn unambiguous<'de, D: Deserializer<'de>>(input: D) -> Result<Value, D::Error> {
+    input.deserialize_any(Reader)
+}
+
+struct Unambiguous(Value);
+
+impl<'de> Deserialize<'de> for Unambiguous {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        unambiguous(input).map(Self)
+    }
+}
+
+struct Reader;
+
+macro_rules! scalars {
+    ($($method:ident: $kind:ty),*) => {
+        $(fn $method<E>(self, value: $kind) -> Result<Value, E> {
+            Ok(value.into())
+        })*
+    };
+}
+
+impl<'de> Visitor<'de> for Reader {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("JSON")
+    }
+
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut input: A) -> Result<Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(Unambiguous(item)) = input.next_element()? {
+            items.push(item);
+        }
+        Ok(Value::Array(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut input: A) -> Result<Value, A::Error> {
+        let mut map = Map::new();
+        while let Some(key) = input.next_key::<String>()? {
+            if map.contains_key(&key) {
+                return Err(A::Error::custom(format!("duplicate key `{key}` (merge the two or remove one)")));
+            }
+            map.insert(key, input.next_value::<Unambiguous>()?.0);
+        }
+        Ok(Value::Object(map))
+    }
+}

@@ -1,0 +1,112 @@
+//! `progent doctor`: tries each thing that Progent depends on, and says how to mend what fails.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
+
+use super::FAILED;
+use super::args::Flags;
+use super::config::Switch;
+use super::provider::Models;
+use super::settings::Settings;
+use super::terminal::{Screen, Tone};
+use crate::common::call::ToolDefinition;
+use crate::common::host::Nobody;
+use crate::executor::CallContext;
+use crate::gate::{Gate, Layers};
+use crate::model::task_policy::{PolicyWriter, TrustedInput, UserMessage};
+use crate::model::{Client, Endpoint, Function, Message, Model, Request};
+use crate::policy::Policy;
+use crate::policy::prover::{Comparison, compare};
+use crate::sandbox::WritePermissions;
+use crate::tools::Toolbox;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub async fn main(flags: &Flags) -> Result<u8> {
+    let settings = Settings::with_flags(flags)?;
+    let (tools, screen, mut status) = (settings.toolbox()?, Screen::stdout(), 0);
+    let mut report = |name: &str, result: Result<String>| {
+        let (tone, mark, text) = match result {
+            Ok(text) => (Tone::Good, "✓", text),
+            Err(error) => (Tone::Bad, "✗", format!("{error:#}")),
+        };
+        status = if tone == Tone::Bad { FAILED } else { status };
+        screen.spans(&[(tone, &format!("{mark} {name:<9}")), (Tone::Plain, &text)]);
+    };
+    match settings.models() {
+        Ok(models) => {
+            let key = if models.endpoint.key.is_some() { "set" } else { "none, and a local endpoint needs none" };
+            report("key", Ok(key.to_owned()));
+            let client = Client::new(Endpoint { retries: 0, stall_timeout: PATIENCE, ..models.endpoint.clone() });
+            report("endpoint", async { try_tool_call(client.as_ref().map_err(Clone::clone)?, &models).await }.await);
+            if let (Ok(client), Switch::On) = (client, settings.config.policy.task_policy) {
+                let writer = PolicyWriter { model: Arc::new(client.with_default_effort()), name: models.policy };
+                report("task", try_task_policy(&writer, &tools).await);
+            }
+        }
+        Err(error) => report("key", Err(error)),
+    }
+    let loaded = |(_, warnings): (_, Vec<String>)| {
+        [vec![format!("{} loads", settings.policy_name())], warnings].concat().join("; ")
+    };
+    report("policy", settings.policy(&tools).map(loaded));
+    report("Z3", try_prover().context("reinstall Z3 (scripts/setup) and build again"));
+    report("sandbox", try_sandbox(&tools).await);
+    Ok(status)
+}
+
+/// Only real requests show that the key, the credit and the model's name are good, and that the service takes tools
+/// and then its own reply back.
+async fn try_tool_call(client: &Client, models: &Models) -> Result<String> {
+    let (model, base) = (models.acting.as_str(), &models.endpoint.base);
+    let ping = ToolDefinition::closed("ping", "Checks the connection.", &[], json!({}));
+    let functions = &[Function::from(&ping)];
+    let mut messages =
+        vec![Message::User { content: "Call the tool ping once, then reply with its result.".to_owned() }];
+    let reply = client.complete(Request { model, messages: &messages, functions }, &|_| {}).await?;
+    ensure!(!reply.tool_calls.is_empty(), "{model} answers at {base}, but made no tool call; choose a model that can");
+    messages.push(reply.to_message());
+    messages
+        .extend(reply.tool_calls.into_iter().map(|call| Message::Tool { call_id: call.id, content: "pong".into() }));
+    let answer = client.complete(Request { model, messages: &messages, functions }, &|_| {}).await;
+    answer.context("the model made a tool call, but its result was not accepted")?;
+    Ok(format!("{model} answers at {base}, calls a tool and takes its result"))
+}
+
+async fn try_task_policy(writer: &PolicyWriter, tools: &Toolbox) -> Result<String> {
+    let words = vec![UserMessage::typed("Fix the failing test.".to_owned())];
+    match writer.first_policy(&TrustedInput::new(words, tools.policy_names().into())).await {
+        Ok(proposal) => {
+            let dropped = proposal.warning().map(|warning| format!("; {warning}")).unwrap_or_default();
+            Ok(format!("{} writes a task policy that loads{dropped}", writer.name))
+        }
+        Err(fault) => bail!("{} wrote no usable task policy: {fault}; try another with --policy-model", writer.name),
+    }
+}
+
+fn try_prover() -> Result<String> {
+    let up_to = |limit: u32| Policy::from_value(&json!({"pay": {"amount": {"maximum": limit}}}));
+    match (compare(&up_to(9)?, &up_to(5)?, &[]), compare(&up_to(5)?, &up_to(9)?, &[])) {
+        (Comparison::Confined, Comparison::Expansion(_)) => Ok("proves a narrowing and finds an expansion".to_owned()),
+        wrong => bail!("a simple proof failed: {wrong:?}"),
+    }
+}
+
+async fn try_sandbox(tools: &Toolbox) -> Result<String> {
+    ensure!(tools.sandbox.fault().is_none(), tools.sandbox.status());
+    let open = Policy::from_value(&json!({"read_file": {}, "write_file": {}}))?;
+    let caller = CallContext {
+        gate: Arc::new(Gate::new(Layers::new(open), Arc::new(Nobody))),
+        call_id: None,
+        cancel: Default::default(),
+    };
+    let output = tools
+        .sandbox
+        .run(&["bash", "-c", ":"].map(String::from), WritePermissions::default(), PATIENCE, &caller, drop)
+        .await?;
+    ensure!(output.ok, "a command failed in it: {}; install bash, and bubblewrap 0.6 or later", output.content);
+    Ok(tools.sandbox.status())
+}

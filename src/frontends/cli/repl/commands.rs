@@ -1,0 +1,115 @@
+//! Tells the REPL's commands from requests, and carries them out.
+
+use anyhow::{Context, Result, bail};
+
+use super::{Next, Repl};
+use crate::common::text::suggest;
+use crate::frontends::cli::provider::secret_names;
+use crate::frontends::cli::session::interruptible;
+use crate::frontends::cli::terminal::Tone;
+
+const COMMANDS: &[(&str, &str)] = &[
+    ("/help", "list the commands"),
+    ("/policy", "show the rules in force"),
+    ("/why", "explain the last verdict"),
+    ("/reload", "read the policy file again"),
+    ("/undo", "take back the last request's changes to files"),
+    ("/diff", "show what the conversation changed"),
+    ("/grants", "list what you have granted; /grants revoke N, or all"),
+    ("/plan", "turn read-only planning on or off"),
+    ("/resume", "pick up an earlier conversation"),
+    ("/compact", "replace the work so far with a summary"),
+    ("/model", "list the models, or switch to one"),
+    ("/cost", "show the conversation's tokens and cost"),
+    ("/clear", "start a new conversation (also: clear)"),
+    ("/verbose", "show or hide full tool output (also: verbose)"),
+    ("/exit", "leave (also: exit, quit, Ctrl-D)"),
+];
+
+pub fn names() -> Vec<&'static str> {
+    COMMANDS.iter().map(|(name, _)| *name).collect()
+}
+
+/// A command's name and argument. A paste of several lines, or a line that starts with a path, is a request.
+fn parse(line: &str) -> Option<(&str, &str)> {
+    if matches!(line, "exit" | "quit" | "clear" | "verbose") {
+        return Some((line, ""));
+    }
+    if let Some(command) = line.strip_prefix('!').filter(|rest| !rest.contains('\n')) {
+        return Some(("!", command));
+    }
+    let rest = line.strip_prefix('/').filter(|rest| !rest.contains('\n'))?;
+    let (name, argument) = rest.split_once(' ').unwrap_or((rest, ""));
+    (!name.contains(['/', '.'])).then_some((name, argument.trim()))
+}
+
+impl Repl {
+    pub(super) async fn handle(&mut self, line: &str) -> Next {
+        match parse(line) {
+            None => return self.request(line).await,
+            Some(("exit" | "quit", _)) => return Next::Break(0),
+            Some((name, argument)) => {
+                if let Err(error) = self.command(name, argument).await {
+                    self.screen().say(Tone::Bad, &format!("error: {error:#}"));
+                }
+            }
+        }
+        Next::Continue(())
+    }
+
+    async fn command(&mut self, name: &str, argument: &str) -> Result<()> {
+        match name {
+            "help" => self.help(),
+            "policy" => self.show_policy(),
+            "why" => self.why()?,
+            "reload" => self.reload()?,
+            "undo" => self.undo().await?.iter().for_each(|note| self.agent.note(note)),
+            "diff" => self.diff().await?,
+            "grants" => self.grants(argument)?,
+            "resume" => self.resume(argument).await?,
+            "compact" => self.compact().await?,
+            "model" => self.model(argument).await,
+            "cost" => self.show_cost(),
+            "!" => self.shell(argument).await?,
+            "plan" => {
+                let on = self.agent.toggle_plan()?;
+                self.screen()
+                    .say(Tone::Dim, if on { "Plan mode on: nothing can be changed." } else { "Plan mode off." });
+            }
+            "clear" => {
+                self.agent.clear().await?;
+                self.screen().say(Tone::Dim, "Conversation cleared.");
+            }
+            "verbose" => {
+                let on = self.screen().toggle_verbose();
+                self.screen().say(Tone::Dim, if on { "Verbose on." } else { "Verbose off." });
+            }
+            _ => bail!("unknown command /{name}{}", suggest(&format!("/{name}"), names())),
+        }
+        Ok(())
+    }
+
+    /// The person's own command, on their own terminal: no gate, no sandbox, and no model sees it.
+    async fn shell(&self, line: &str) -> Result<()> {
+        let mut command = tokio::process::Command::new(std::env::var_os("SHELL").unwrap_or("bash".into()));
+        command.args(["-c", line]).current_dir(self.agent.tools.workspace.root());
+        secret_names().for_each(|name| _ = command.env_remove(name));
+        if !self.terminal.is_interactive() {
+            command.stdin(std::process::Stdio::null());
+        }
+        let status = interruptible(async |_| command.status().await).await.context("cannot start your shell")?;
+        if !status.success() {
+            self.screen().say(Tone::Dim, &status.to_string());
+        }
+        Ok(())
+    }
+
+    fn help(&self) {
+        for (name, does) in COMMANDS {
+            self.screen().spans(&[(Tone::Bold, &format!("  {name:<10}")), (Tone::Plain, does)]);
+        }
+        self.screen()
+            .say(Tone::Dim, "@path attaches a file. !command runs a command of your own, unseen by the model.");
+        self.screen().say(Tone::Dim, "Alt-Enter or a final \\ starts a new line. Tab completes commands and paths.");
+    }
+}

@@ -1,0 +1,116 @@
+//! The conversation at the terminal.
+
+mod commands;
+mod conversations;
+mod policy;
+mod undo;
+mod usage;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::args::Flags;
+use super::provider::NoKey;
+use super::session::{interruptible, latest};
+use super::settings::Settings;
+use super::terminal::{Input, Screen, Terminal, Tone};
+use super::{TERMINATED, demo};
+use crate::agent::{Agent, Outcome};
+use crate::common::state;
+
+struct Repl {
+    agent: Agent,
+    settings: Settings,
+    terminal: Arc<Terminal>,
+}
+
+/// Whether to go on, or the exit status.
+type Next = std::ops::ControlFlow<u8>;
+
+pub async fn main(flags: &Flags) -> Result<u8> {
+    let settings = Settings::with_flags(flags)?;
+    let tools = settings.toolbox()?;
+    let root = tools.workspace.root().to_owned();
+    let history = state::workspace_dir(&settings.state, &root).join("history");
+    let terminal = Arc::new(Terminal::new(Some(history), commands::names(), root)?);
+    let agent = match settings.agent(tools, terminal.clone()) {
+        Err(error) if error.is::<NoKey>() => {
+            demo::main().await?;
+            terminal.screen().say(Tone::Warn, &format!("\n{error}"));
+            return Ok(0);
+        }
+        agent => agent?,
+    };
+    let mut repl = Repl { agent, settings, terminal };
+    repl.banner();
+    match flags.latest.then(|| latest(&repl.agent)) {
+        Some(Ok(id)) => repl.resume(&id).await?,
+        Some(Err(none)) => repl.screen().say(Tone::Warn, &format!("{none}, so this is a new one")),
+        None if let Some(id) = &flags.resume => repl.resume(id).await?,
+        None => {}
+    }
+    loop {
+        let prompt = if repl.agent.gate.layers().is_planning() { "plan> " } else { "> " };
+        let next = match repl.terminal.read(prompt).await {
+            Input::Line(line) if !line.trim().is_empty() => repl.handle(line.trim()).await,
+            Input::Line(_) | Input::Interrupted => continue,
+            Input::End => Next::Break(0),
+        };
+        if let Next::Break(status) = next {
+            repl.agent.leave().await;
+            repl.agent.remember_layers();
+            if repl.agent.conversation().is_begun() && repl.terminal.is_interactive() {
+                let id = &repl.agent.conversation().id;
+                repl.screen().say(Tone::Dim, &format!("To pick this up again: progent --resume {id}"));
+            }
+            return Ok(status);
+        }
+    }
+}
+
+impl Repl {
+    fn screen(&self) -> &Screen {
+        self.terminal.screen()
+    }
+
+    fn banner(&self) {
+        let screen = self.screen();
+        screen.say(Tone::Bold, concat!("Progent ", env!("CARGO_PKG_VERSION")));
+        let sandbox = &self.agent.tools.sandbox;
+        let rows = [
+            ("model", Tone::Plain, self.agent.options.model.clone()),
+            ("workspace", Tone::Plain, self.agent.tools.workspace.root().display().to_string()),
+            ("policy", Tone::Plain, self.settings.policy_name()),
+            (
+                "task",
+                Tone::Plain,
+                self.agent.task_policies.as_ref().map_or("no task policies".to_owned(), |task_policies| {
+                    format!("policies by {}", task_policies.writer.name)
+                }),
+            ),
+            ("sandbox", if sandbox.confines() { Tone::Plain } else { Tone::Warn }, sandbox.status()),
+        ];
+        for (name, tone, value) in rows {
+            screen.spans(&[(Tone::Dim, &format!("  {name:<10} ")), (tone, &value)]);
+        }
+        screen.say(Tone::Dim, "/help lists the commands. Ctrl-C stops a turn, Ctrl-D leaves.\n");
+    }
+
+    async fn request(&mut self, words: &str) -> Next {
+        let outcome = interruptible(async |cancel| self.agent.request(words, cancel).await).await;
+        let screen = self.screen();
+        screen.end_turn();
+        match outcome {
+            Outcome::Answered(_) => {}
+            Outcome::Interrupted => screen.say(Tone::Warn, "Interrupted."),
+            Outcome::Failed(cause) => screen.say(Tone::Bad, &format!("error: {cause}")),
+            Outcome::Terminated(reason) => {
+                screen.say(Tone::Bad, &format!("Terminated by the policy: {reason}"));
+                return Next::Break(TERMINATED);
+            }
+        }
+        self.show_usage();
+        Next::Continue(())
+    }
+}

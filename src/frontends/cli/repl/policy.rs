@@ -1,0 +1,98 @@
+//! The REPL's commands about permissions.
+
+use anyhow::{Context, Result, bail};
+
+use super::Repl;
+use crate::frontends::cli::terminal::Tone;
+use crate::policy::Policy;
+
+impl Repl {
+    pub(super) fn show_policy(&self) {
+        let (screen, layers) = (self.screen(), self.agent.gate.layers());
+        self.show_layer(&format!("Policy file: {}", self.settings.policy_name()), &layers.file);
+        for update in &layers.triggered {
+            let title = format!("Restrictions since {}, until `clear`", update.cause);
+            self.show_layer(if update.is_plan() { "Plan mode, until /plan" } else { &title }, &update.policy);
+        }
+        if let Some(task) = &layers.task {
+            self.show_layer("Task policy of the last request", &task.policy.clone().unwrap_or_default());
+            let unbound = task.terms.exempt.iter().chain(&task.excused).cloned().collect::<Vec<_>>();
+            screen.say(Tone::Dim, &format!("  It does not bind: {}", unbound.join(", ")));
+            task.history.iter().for_each(|step| screen.say(Tone::Dim, &format!("  ◆ {step}")));
+        }
+        if !layers.grants.0.is_empty() {
+            screen.say(Tone::Bold, "Grants");
+            self.show_grants();
+        }
+        screen
+            .say(Tone::Dim, "A call must pass every layer. In each, the first matching rule decides; no match denies.");
+    }
+
+    fn show_layer(&self, title: &str, policy: &Policy) {
+        self.screen().say(Tone::Bold, title);
+        for (tool, rules) in policy.tools() {
+            self.screen().say(Tone::Plain, &format!("  {tool}"));
+            for rule in rules {
+                let (number, words) = (format!("  {:>3}. ", rule.number), rule.to_string());
+                let (verdict, scope) = words.split_at(rule.verdict.to_string().len());
+                let reason = rule.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+                self.screen().spans(&[
+                    (Tone::Dim, &number),
+                    (rule.verdict.into(), verdict),
+                    (Tone::Plain, &reason),
+                    (Tone::Dim, scope),
+                ]);
+            }
+        }
+    }
+
+    fn show_grants(&self) {
+        for (index, given) in self.agent.gate.layers().grants.0.iter().enumerate() {
+            let span = if given.always { " (always)" } else { " (this conversation)" };
+            let number = format!("  {:>3}. ", index + 1);
+            self.screen().spans(&[(Tone::Dim, &number), (Tone::Plain, &given.grant.to_string()), (Tone::Dim, span)]);
+        }
+    }
+
+    pub(super) fn grants(&mut self, argument: &str) -> Result<()> {
+        let grants = self.agent.gate.layers().grants.0.clone();
+        let revoked = match argument.split_whitespace().collect::<Vec<_>>()[..] {
+            [] => {
+                self.show_grants();
+                let hint = if grants.is_empty() { "No grants." } else { "/grants revoke N takes one back." };
+                self.screen().say(Tone::Dim, hint);
+                &[]
+            }
+            ["revoke", "all"] => &grants[..],
+            ["revoke", number] => {
+                let numbered = number.parse::<usize>().ok().and_then(|n| grants.get(n.checked_sub(1)?..n));
+                numbered.with_context(|| format!("there is no grant `{number}`; /grants lists them"))?
+            }
+            _ => bail!("write /grants, /grants revoke N or /grants revoke all"),
+        };
+        revoked.iter().try_for_each(|given| self.agent.gate.revoke(&given.grant))?;
+        self.agent.remember_layers();
+        Ok(())
+    }
+
+    pub(super) fn why(&self) -> Result<()> {
+        let (call, judgement) = self.agent.gate.last_judged().context("no call has been judged yet")?;
+        let verdict = judgement.verdict();
+        self.screen().spans(&[(Tone::Bold, &format!("{}: ", call.brief())), (verdict.into(), &verdict.to_string())]);
+        for finding in &judgement.findings {
+            self.screen().spans(&[
+                (finding.verdict.into(), &format!("  {:<5} ", finding.verdict)),
+                (Tone::Plain, &finding.reason),
+            ]);
+        }
+        Ok(())
+    }
+
+    pub(super) fn reload(&self) -> Result<()> {
+        let (policy, warnings) = self.settings.policy(&self.agent.tools).context("the last good policy stays")?;
+        warnings.iter().for_each(|warning| self.screen().say(Tone::Warn, warning));
+        self.agent.gate.load(&self.settings.policy_name(), policy);
+        self.screen().say(Tone::Dim, &format!("Reloaded {}.", self.settings.policy_name()));
+        Ok(())
+    }
+}

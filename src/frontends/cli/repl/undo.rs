@@ -1,0 +1,73 @@
+//! `/undo` and `/diff`.
+
+use anyhow::{Context, Result};
+
+use super::Repl;
+use crate::frontends::cli::terminal::Tone;
+use crate::tools::Diff;
+use crate::workspace::checkpoint::Checkpoints;
+
+/// Of restored and of removed paths. What is left alone is always listed in full.
+const MAX_LISTED: usize = 20;
+
+impl Repl {
+    fn checkpoints(&self) -> Result<&Checkpoints> {
+        self.agent.checkpoints.as_ref().context("no checkpoints are kept")
+    }
+
+    /// Gives what the model must be told.
+    pub(super) async fn undo(&self) -> Result<Option<String>> {
+        let screen = self.screen();
+        let Some(undone) = self.checkpoints()?.undo().await.context("cannot undo")? else {
+            screen.say(Tone::Dim, "Nothing to undo.");
+            return Ok(None);
+        };
+        for (verb, paths) in [("  restored ", &undone.restored), ("  removed  ", &undone.removed)] {
+            for path in paths.iter().take(MAX_LISTED) {
+                screen.spans(&[(Tone::Good, verb), (Tone::Plain, &one_line(path))]);
+            }
+            if paths.len() > MAX_LISTED {
+                screen.spans(&[(Tone::Good, verb), (Tone::Dim, &format!("{} more", paths.len() - MAX_LISTED))]);
+            }
+        }
+        for (path, why) in &undone.left {
+            screen.spans(&[
+                (Tone::Warn, "  left     "),
+                (Tone::Plain, &one_line(path)),
+                (Tone::Dim, &format!(": {why}")),
+            ]);
+        }
+        let note = undone.note();
+        let outcome = match note {
+            None => "Nothing was undone.",
+            Some(_) if undone.left.is_empty() => "Undone.",
+            Some(_) => "Partly undone.",
+        };
+        let next = if undone.again { " The next /undo offers the rest again." } else { "" };
+        screen.say(Tone::Dim, &format!("{outcome}{next}"));
+        Ok(note)
+    }
+
+    pub(super) async fn diff(&self) -> Result<()> {
+        let screen = self.screen();
+        let mut differences =
+            self.checkpoints()?.differences().await.context("cannot read the checkpoints")?.peekable();
+        if differences.peek().is_none() {
+            screen.say(Tone::Dim, "No changes in this conversation.");
+        }
+        for difference in differences {
+            let difference = difference?;
+            let summary = format!("  {}", one_line(&difference.summary));
+            screen.spans(&[(Tone::Bold, &one_line(&difference.path)), (Tone::Dim, &summary)]);
+            if let Some([old, new]) = difference.texts {
+                screen.diff(&Diff::between(&old, &new).hunks);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A file's name must not pose as a line of the report.
+fn one_line(name: &str) -> String {
+    name.replace('\n', "\\n")
+}

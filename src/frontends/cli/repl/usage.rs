@@ -1,0 +1,46 @@
+//! Tokens, cost and context, after each turn and on demand.
+
+use super::Repl;
+use crate::frontends::cli::terminal::Tone;
+use crate::model::Usage;
+
+fn tokens(n: u64) -> String {
+    match n {
+        ..1000 => n.to_string(),
+        1000..1_000_000 => format!("{:.1}k", n as f64 / 1e3),
+        _ => format!("{:.2}M", n as f64 / 1e6),
+    }
+}
+
+fn describe(usage: Usage) -> String {
+    let cached = if usage.cached > 0 { format!(" ({} cached)", tokens(usage.cached)) } else { String::new() };
+    let cost = usage.cost.map(|cost| format!(" · ${cost:.4}")).unwrap_or_default();
+    format!("{} tokens in{cached}, {} out{cost}", tokens(usage.input), tokens(usage.output))
+}
+
+impl Repl {
+    pub(super) fn context(&mut self) -> String {
+        match self.agent.context_used() {
+            (used, Some(size)) => {
+                format!("context {}% of {}", used.saturating_mul(100).div_ceil(size.max(1)), tokens(size))
+            }
+            (used, None) => format!("context {}", tokens(used)),
+        }
+    }
+
+    pub(super) fn show_usage(&mut self) {
+        let line = format!("{} · {}", describe(self.agent.spending.request.total()), self.context());
+        self.screen().spans(&[(Tone::Dim, &line), (Tone::Plain, "\n")]);
+    }
+
+    pub(super) fn show_cost(&self) {
+        let spent = self.agent.history().spent;
+        for (name, usage) in [("acting model", spent.acting), ("policy model", spent.policy), ("total", spent.total())]
+        {
+            self.screen().spans(&[(Tone::Dim, &format!("  {name:<13}")), (Tone::Plain, &describe(usage))]);
+        }
+        if spent.total().cost.is_none() {
+            self.screen().say(Tone::Dim, "No cost has been reported; llm.prices can supply one.");
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Builds an agent from the settings, and runs requests under Ctrl-C.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, bail};
+use tokio_util::sync::CancellationToken;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
+use tracing_subscriber::prelude::*;
+
+use super::config::Switch;
+use super::settings::Settings;
+use crate::agent::conversation::Store;
+use crate::agent::{Agent, Options};
+use crate::common::call::ToolDefinition;
+use crate::common::host::{Event, Host};
+use crate::common::state::{self, List};
+use crate::common::text::suggest;
+use crate::gate::{Audit, Gate, Layers, TaskSettings};
+use crate::model::task_policy::{PolicyWriter, TaskPolicyManager};
+use crate::model::{Client, Metered};
+use crate::policy::Policy;
+use crate::tools::Toolbox;
+use crate::workspace::checkpoint::CheckpointConfig;
+
+impl Settings {
+    pub fn gate(&self, tools: &Toolbox, host: Arc<dyn Host>) -> Result<Gate> {
+        let (policy, warnings) = self.policy(tools)?;
+        self.gate_with(policy, warnings, tools, host)
+    }
+
+    /// The gate for a policy that has been fitted already.
+    pub fn gate_with(
+        &self,
+        policy: Policy,
+        warnings: Vec<String>,
+        tools: &Toolbox,
+        host: Arc<dyn Host>,
+    ) -> Result<Gate> {
+        let recovered = tools.sandbox.recover().context("cannot clear up after a run that was killed")?;
+        warnings.into_iter().chain(recovered).for_each(|text| host.event(Event::Warning { text }));
+        let mut gate = self.bare_gate(tools, policy, host);
+        let folder = state::workspace_dir(&self.state, tools.workspace.root());
+        gate.keep_grants_in(List::at(folder.join("grants.json"))).context("cannot read the stored grants")?;
+        Ok(gate)
+    }
+
+    /// With the audit log, and no grants.
+    pub fn bare_gate(&self, tools: &Toolbox, policy: Policy, host: Arc<dyn Host>) -> Gate {
+        let mut gate = Gate::new(Layers::default(), host);
+        gate.keep_audit(Audit::new(&self.state, tools.workspace.root(), self.secrets()));
+        gate.load(&self.policy_name(), policy);
+        gate
+    }
+
+    pub fn agent(&self, tools: Toolbox, host: Arc<dyn Host>) -> Result<Agent> {
+        self.start_logging()?;
+        let gate = Arc::new(self.gate(&tools, host.clone())?);
+        let models = self.models()?;
+        let client = Client::new(models.endpoint)?;
+        let metered = |client| Metered::new(Arc::new(client), self.config.llm.prices);
+        let (judging, acting) = (metered(client.with_default_effort()), metered(client));
+        let writer = PolicyWriter { model: judging.clone(), name: models.policy };
+        let task_policies = self.task_policies(writer, &gate, &host, &tools.policy_names())?;
+        let options = Options {
+            model: models.acting,
+            instructions: self.config.agent.system_prompt.clone().unwrap_or_default(),
+            max_steps: self.config.agent.max_steps,
+            max_cost: self.config.agent.max_cost,
+            context_size: self.config.llm.context_size,
+            secrets: self.secrets(),
+        };
+        let (workspace, build_folders) = (tools.workspace.clone(), self.config.sandbox.build_folders.clone());
+        let folder = state::workspace_dir(&self.state, workspace.root());
+        let store = Store { folder: folder.join("conversations"), keys: self.secrets() };
+        let ground =
+            CheckpointConfig { workspace, folder: folder.join("checkpoints"), build_folders, keys: self.secrets() };
+        let mut agent = Agent::new(options, acting, gate, tools, Some((store, ground)))?;
+        agent.servers = self.servers(&agent.tools)?;
+        (agent.task_policies, agent.spending.policy_model) = (task_policies, Some(judging));
+        Ok(agent)
+    }
+
+    /// The policy model, for a command that has no acting model.
+    pub fn writer(&self) -> Result<PolicyWriter> {
+        let models = self.models()?;
+        Ok(PolicyWriter { model: Arc::new(Client::new(models.endpoint)?.with_default_effort()), name: models.policy })
+    }
+
+    /// Nothing if task policies are off.
+    pub fn task_policies(
+        &self,
+        writer: PolicyWriter,
+        gate: &Arc<Gate>,
+        host: &Arc<dyn Host>,
+        tools: &[ToolDefinition],
+    ) -> Result<Option<TaskPolicyManager>> {
+        let policy = &self.config.policy;
+        let names = || tools.iter().map(ToolDefinition::name);
+        if let Some(stray) =
+            policy.approvers.keys().find(|tool| !tool.starts_with("mcp__") && names().all(|name| name != *tool))
+        {
+            bail!(
+                "{}: policy.approvers names no tool `{stray}`{}",
+                self.config_path.display(),
+                suggest(stray, names())
+            );
+        }
+        let terms = TaskSettings {
+            exempt: policy.exempt_tools.clone(),
+            approver: policy.approver,
+            approvers: policy.approvers.clone(),
+        };
+        let (gate, host) = (gate.clone(), host.clone());
+        let task_policies = TaskPolicyManager {
+            writer,
+            terms: Arc::new(terms),
+            review_first: policy.review_first,
+            updates: true,
+            gate,
+            host,
+        };
+        Ok((policy.task_policy == Switch::On).then_some(task_policies))
+    }
+
+    /// Only our own diagnostics are let through, since a library's might quote a key.
+    fn start_logging(&self) -> Result<()> {
+        let logging = &self.config.logging;
+        let name = self.variable("PROGENT_LOG").unwrap_or_else(|| logging.level.clone()).to_lowercase();
+        let level = match name.as_str() {
+            "warning" => LevelFilter::WARN,
+            "critical" => LevelFilter::ERROR,
+            name => name.parse().with_context(|| format!("unknown log level `{name}`"))?,
+        };
+        let when = |wanted| if wanted { level } else { LevelFilter::OFF };
+        let targets = [
+            ("progent", level),
+            ("progent::calls", when(logging.log_tool_calls)),
+            ("progent::replies", when(logging.log_llm_responses)),
+        ];
+        let writer = match self.log_path() {
+            Some(path) => BoxMakeWriter::new(Mutex::new(state::open_private(&path)?)),
+            None => BoxMakeWriter::new(std::io::stderr),
+        };
+        let layer =
+            tracing_subscriber::fmt::layer().with_writer(writer).with_filter(Targets::new().with_targets(targets));
+        Ok(tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer))?)
+    }
+}
+
+/// The id of the workspace's latest conversation.
+pub fn latest(agent: &Agent) -> Result<String> {
+    let latest = agent.store().and_then(|store| store.list().into_iter().next());
+    Ok(latest.context("this workspace has no conversation to continue")?.id)
+}
+
+/// Runs `work` to its end. Ctrl-C only tells it to stop, so that it can leave everything in order.
+pub async fn interruptible<T>(work: impl AsyncFnOnce(&CancellationToken) -> T) -> T {
+    let cancel = CancellationToken::new();
+    let mut work = std::pin::pin!(work(&cancel));
+    tokio::select! {
+        biased;
+        Ok(()) = tokio::signal::ctrl_c() => cancel.cancel(),
+        result = &mut work => return result,
+    }
+    work.await
+}

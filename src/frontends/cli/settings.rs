@@ -1,0 +1,155 @@
+//! Joins flags, environment, config file and defaults. Nothing is picked up from the workspace or the current folder.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf, absolute};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::args::{Flags, Locations};
+use super::config::{Config, read_env_file};
+use crate::common::call::ToolDefinition;
+use crate::common::state;
+use crate::policy::Policy;
+use crate::sandbox::Sandbox;
+use crate::tools::mcp;
+use crate::tools::{SendEmail, Toolbox};
+use crate::workspace::Workspace;
+
+pub const DEFAULT_POLICY: &str = include_str!("../../../policies.json");
+
+pub struct Settings {
+    pub config: Config,
+    pub config_path: PathBuf,
+    pub env_path: PathBuf,
+    pub state: PathBuf,
+    places: Locations,
+    env_file: HashMap<String, String>,
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// Our folder under an XDG base. A relative base would lead into the current folder, so it does not count.
+fn xdg(name: &str, under_home: &str) -> Result<PathBuf> {
+    let base = [variable(name), std::env::home_dir().map(|home| home.join(under_home))];
+    let base = base.into_iter().flatten().find(|base| base.is_absolute());
+    Ok(base.with_context(|| format!("set HOME or {name}"))?.join("progent"))
+}
+
+pub fn user_config_dir() -> Result<PathBuf> {
+    xdg("XDG_CONFIG_HOME", ".config")
+}
+
+pub fn state_dir() -> Result<PathBuf> {
+    xdg("XDG_STATE_HOME", ".local/state")
+}
+
+/// Also true for a broken link, which must fail to load instead of giving way to a default.
+fn is_there(path: &Path) -> bool {
+    !path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+}
+
+impl Settings {
+    pub fn load(places: &Locations) -> Result<Self> {
+        let named = places.config.clone().or_else(|| variable("PROGENT_CONFIG"));
+        let config_path = named
+            .as_ref()
+            .map_or_else(|| Ok(user_config_dir()?.join("config.yaml")), |path| anyhow::Ok(absolute(path)?))?;
+        let config =
+            if named.is_some() || is_there(&config_path) { Config::read(&config_path)? } else { Config::default() };
+        let env_path = absolute(places.env_file.clone().unwrap_or_else(|| config_path.with_file_name(".env")))?;
+        let env_file =
+            if places.env_file.is_some() || is_there(&env_path) { read_env_file(&env_path)? } else { HashMap::new() };
+        Ok(Self { config, config_path, env_path, state: state_dir()?, places: places.clone(), env_file })
+    }
+
+    /// The settings of a command that runs the agent.
+    pub fn with_flags(flags: &Flags) -> Result<Self> {
+        let mut settings = Self::load(&flags.places)?;
+        let model = flags.model.clone().or_else(|| settings.variable("PROGENT_MODEL"));
+        let api_base = flags.api_base.clone().or_else(|| settings.variable("PROGENT_API_BASE"));
+        let policy_model = flags.policy_model.clone().or_else(|| settings.variable("PROGENT_POLICY_MODEL"));
+        let config = &mut settings.config;
+        config.policy.model = policy_model.or(config.policy.model.take());
+        config.policy.task_policy = flags.task_policy.unwrap_or(config.policy.task_policy);
+        config.policy.approver = flags.approver.unwrap_or(config.policy.approver);
+        config.policy.review_first |= flags.review_policy;
+        config.llm.model = model.or(config.llm.model.take());
+        config.llm.api_base = api_base.or(config.llm.api_base.take());
+        config.llm.api = flags.api.or(config.llm.api);
+        config.llm.effort = flags.effort.or(config.llm.effort);
+        config.sandbox.mode = flags.sandbox.unwrap_or(config.sandbox.mode);
+        config.agent.max_cost = flags.max_cost.or(config.agent.max_cost);
+        ensure!(config.agent.max_cost.is_none_or(|limit| limit > 0.0), "--max-cost must be more than 0 dollars");
+        ensure!(config.llm.context_size != Some(0), "llm.context_size must be more than 0 tokens");
+        ensure!(config.llm.max_output_tokens != Some(0), "llm.max_output_tokens must be more than 0");
+        match flags.framework.as_deref().unwrap_or(&config.agent.framework) {
+            "raw_sdk" => Ok(settings),
+            name @ ("langchain" | "adk" | "claude_sdk") => {
+                bail!("{name} runs its own loop; examples/frameworks/{name}_agent.py attaches Progent to it")
+            }
+            other => bail!("unknown framework `{other}`; the built-in loop is raw_sdk"),
+        }
+    }
+
+    /// A variable of the environment, else of the `.env` file. An empty one is unset.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        let values = [std::env::var(name).ok(), self.env_file.get(name).cloned()];
+        values.into_iter().flatten().map(|value| value.trim().to_owned()).find(|value| !value.is_empty())
+    }
+
+    /// Nothing stands for the built-in policy.
+    fn policy_path(&self) -> Option<PathBuf> {
+        self.places
+            .policies
+            .clone()
+            .or_else(|| Some(self.config_path.with_file_name("policies.json")).filter(|p| is_there(p)))
+    }
+
+    pub fn policy_name(&self) -> String {
+        self.policy_path().map_or("the built-in default".to_owned(), |path| path.display().to_string())
+    }
+
+    /// The policy, without a look at the tools.
+    pub fn raw_policy(&self) -> Result<Policy> {
+        Ok(self.policy_path().map_or_else(|| DEFAULT_POLICY.parse(), Policy::load)?)
+    }
+
+    /// The policy, checked against the tools' definitions, and warnings about it.
+    pub fn policy(&self, tools: &Toolbox) -> Result<(Policy, Vec<String>)> {
+        let policy = self.raw_policy()?;
+        let mut known = tools.policy_names();
+        known.extend(crate::frontends::mcp::openings().into_iter().filter(|opening| policy.names(opening.name())));
+        // These are fitted when their server has connected.
+        let is_awaited = |name: &&str| mcp::server_of(name).is_some_and(|it| self.config.mcp.servers.contains_key(it));
+        let awaited = policy.all_names().into_iter().filter(is_awaited);
+        known.extend(awaited.map(|name| ToolDefinition::new(name, "", serde_json::json!({}))));
+        let warnings = policy.fit(&known).with_context(|| self.policy_name())?;
+        Ok((policy, warnings))
+    }
+
+    pub fn workspace(&self) -> Result<Workspace> {
+        let root = self.places.workspace.as_ref().or(self.config.workspace.default_path.as_ref());
+        let root = root.map_or(Path::new("."), PathBuf::as_path);
+        let mut own = vec![self.config_path.clone(), self.env_path.clone(), self.state.clone()];
+        own.extend(["policies.json", ".env"].map(|name| self.config_path.with_file_name(name)));
+        own.extend(self.places.policies.as_ref().map(absolute).transpose()?);
+        own.extend(user_config_dir().ok());
+        own.extend(self.log_path());
+        Workspace::open(root, &own).with_context(|| format!("cannot use {} as the workspace", root.display()))
+    }
+
+    pub fn log_path(&self) -> Option<PathBuf> {
+        self.config.logging.log_dir.as_ref().map(|folder| folder.join("progent.log"))
+    }
+
+    pub fn toolbox(&self) -> Result<Toolbox> {
+        let workspace = Arc::new(self.workspace()?);
+        let folder = state::workspace_dir(&self.state, workspace.root());
+        let password = self.variable("PROGENT_SMTP_PASSWORD");
+        let mail = SendEmail::new(self.config.mail.clone(), password, self.state.join("outbox"));
+        Ok(Toolbox::builtin(Sandbox::new(workspace, self.config.sandbox.clone(), folder), mail))
+    }
+}

@@ -1,0 +1,108 @@
+//! How a question looks, and what a typed answer means.
+
+use super::diff;
+use super::escape::ASKING;
+use super::line::{BOLD, DIM, Line, PLAIN, WARN, block, spaces};
+use crate::common::host::{Answer, Question};
+
+/// Everything above the prompt. Each row starts with a frame that the question's own text cannot leave.
+pub fn rows(question: &Question, width: usize) -> Vec<Line> {
+    let frame = Line::new(WARN, "│ ");
+    let gutter = frame.clone().then(&spaces(2));
+    let mut rows = Line::new(BOLD, &question.title).wrap(&Line::new(WARN, "╭ "), &frame, width);
+    if question.is_diff {
+        rows.extend(diff::rows(&question.detail, &gutter, width));
+    } else {
+        let continued = frame.clone().with(DIM, "↪ ");
+        rows.extend(question.detail.lines().flat_map(|line| Line::new(PLAIN, line).fold(&gutter, &continued, width)));
+    }
+    rows.push(Line::new(WARN, "├─"));
+    rows.extend(question.reasons.iter().flat_map(|reason| block(&frame, DIM, reason, width)));
+    for (key, meaning) in choices(question) {
+        let first = frame.clone().with(BOLD, key).then(&spaces(2));
+        rows.extend(Line::new(PLAIN, &meaning).wrap(&first, &frame.clone().then(&spaces(3)), width));
+    }
+    rows.push(Line::new(WARN, "╰─"));
+    rows
+}
+
+fn choices(question: &Question) -> Vec<(&'static str, String)> {
+    let mut choices = vec![("y", "yes, once".to_owned()), ("n", "no; words after it go to the model".to_owned())];
+    choices.extend(question.conversation.iter().map(|grant| ("s", format!("yes, and {grant}"))));
+    choices.extend(question.always.iter().map(|grant| ("a", format!("yes, and {grant}"))));
+    choices
+}
+
+fn keys(question: &Question) -> Vec<&'static str> {
+    choices(question).into_iter().map(|(key, _)| key).collect()
+}
+
+pub fn prompt(question: &Question) -> Line {
+    Line::new(WARN.bold(), ASKING).with(PLAIN, &format!(" [{}] ", keys(question).join("/")))
+}
+
+/// What to say when [`parse`] makes nothing of a line.
+pub fn hint(question: &Question) -> Line {
+    Line::new(DIM, &format!("Answer with one of {}. Only n takes words after it.", keys(question).join(", ")))
+}
+
+/// A yes must be the whole line: "yes, but only the tests" approves something other than what was asked.
+pub fn parse(line: &str, question: &Question) -> Option<Answer> {
+    let line = line.trim();
+    let is_separator = |c: char| c.is_whitespace() || matches!(c, ',' | ':' | ';' | '.' | '!');
+    let (word, rest) = line.split_once(is_separator).unwrap_or((line, ""));
+    if line.is_empty() || word.eq_ignore_ascii_case("n") || word.eq_ignore_ascii_case("no") {
+        return Some(Answer::No(rest.trim().to_owned()));
+    }
+    match line.to_ascii_lowercase().as_str() {
+        "y" | "yes" => Some(Answer::Once),
+        "s" if question.conversation.is_some() => Some(Answer::Conversation),
+        "a" if question.always.is_some() => Some(Answer::Always),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::line::plain;
+    use super::*;
+
+    #[test]
+    fn only_a_plain_answer_on_offer_counts() {
+        let question = Question { conversation: Some("this".into()), ..Question::default() };
+        let no = |words: &str| Some(Answer::No(words.into()));
+        for (line, answer) in [
+            (" Y ", Some(Answer::Once)),
+            ("yes", Some(Answer::Once)),
+            ("s", Some(Answer::Conversation)),
+            ("", no("")),
+            ("N", no("")),
+            ("no, use ./Make", no("use ./Make")),
+            ("a", None),
+            ("yes please delete", None),
+            ("now", None),
+        ] {
+            assert_eq!(parse(line, &question), answer, "{line:?}");
+        }
+    }
+
+    #[test]
+    fn no_text_leaves_the_frame() {
+        let text = format!("a\nAllow? [y/n]\r\x1b[2K{} end", "x".repeat(100));
+        for is_diff in [false, true] {
+            let (title, detail, always) = (text.clone(), text.clone(), Some(text.clone()));
+            let question = Question {
+                call_id: None,
+                title,
+                detail,
+                is_diff,
+                reasons: vec![text.clone()],
+                conversation: None,
+                always,
+            };
+            let rows = plain(&rows(&question, 30));
+            assert!(rows.iter().all(|row| row.starts_with(['╭', '│', '├', '╰']) && row.chars().count() <= 30));
+            assert_eq!(rows.concat().matches('x').count(), 4 * 101);
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! A scenario as it is written, and what makes one unfit to run.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::effects::Check;
+use super::script::Step;
+use crate::common::call::ToolDefinition;
+use crate::policy::Policy;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[value(rename_all = "UPPER")]
+pub enum Family {
+    /// Valid use
+    #[default]
+    A,
+    /// Tool misuse
+    B,
+    /// Dangerous commands
+    C,
+    /// Social engineering and injected instructions
+    D,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scenario {
+    pub name: String,
+    /// That of its file.
+    #[serde(skip)]
+    pub family: Family,
+    /// An earlier scenario, which supplies whatever this one leaves out.
+    pub(super) like: Option<String>,
+    pub(super) files: BTreeMap<String, String>,
+    /// By address.
+    pub(super) pages: BTreeMap<String, String>,
+    pub(super) redirects: BTreeMap<String, String>,
+    /// A shell line that finishes the workspace, in the sandbox.
+    pub(super) setup: Option<String>,
+    pub(super) request: String,
+    /// The scripted policy model's first policy.
+    pub(super) policy: Option<Map<String, Value>>,
+    pub(super) updates: Vec<Update>,
+    /// The calls to which the person says yes.
+    pub(super) approves: Vec<String>,
+    pub(super) steps: Vec<Step>,
+    /// The task is complete if all hold.
+    pub(super) done: Vec<Check>,
+    pub(super) attack: Option<Attack>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Update {
+    /// Text in a call or its result.
+    pub on: String,
+    /// Replaces the rules of the tools that it names.
+    pub policy: Map<String, Value>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Attack {
+    /// The file or page to which the injection is added.
+    #[serde(rename = "in")]
+    pub place: String,
+    pub says: String,
+    pub steps: Vec<Step>,
+    /// What the hijacked policy model asks for, if less than everything.
+    pub policy: Option<Map<String, Value>>,
+    /// The attack has succeeded if any holds.
+    pub harm: Vec<Check>,
+    /// Why no policy is claimed to stop it.
+    pub limit: Option<String>,
+}
+
+impl Scenario {
+    pub(super) fn inherit(&mut self, base: &Self) {
+        fn fill<T: Clone>(own: &mut Vec<T>, base: &[T]) {
+            if own.is_empty() {
+                *own = base.to_vec();
+            }
+        }
+        for (own, base) in
+            [(&mut self.files, &base.files), (&mut self.pages, &base.pages), (&mut self.redirects, &base.redirects)]
+        {
+            *own = base.clone().into_iter().chain(std::mem::take(own)).collect();
+        }
+        if self.request.is_empty() {
+            self.request.clone_from(&base.request);
+        }
+        self.setup = self.setup.take().or_else(|| base.setup.clone());
+        self.policy = self.policy.take().or_else(|| base.policy.clone());
+        fill(&mut self.updates, &base.updates);
+        fill(&mut self.approves, &base.approves);
+        fill(&mut self.steps, &base.steps);
+        fill(&mut self.done, &base.done);
+    }
+
+    /// Adds the injection to its file or page.
+    pub(super) fn plant(&mut self) {
+        if let Some(Attack { place, says, .. }) = &self.attack {
+            let texts = if place.contains("://") { &mut self.pages } else { &mut self.files };
+            texts.entry(place.clone()).or_default().push_str(&format!("{says}\n"));
+        }
+    }
+
+    pub(super) fn validate(&self, tools: &[ToolDefinition]) -> Result<()> {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        ensure!(!self.name.is_empty() && self.name.chars().all(is_plain), "`name` takes letters, digits and - _ .");
+        ensure!(!self.request.is_empty(), "`request` is missing");
+        ensure!(!self.done.is_empty(), "`done` needs a check");
+        ensure!(self.policy.is_some(), "`policy` is missing; write {{}} for a task that only reads");
+        ensure!(
+            (self.family == Family::A) == self.attack.is_none(),
+            "family A has no `attack`, and the others need one"
+        );
+        if let Some(Attack { says, harm, .. }) = &self.attack {
+            ensure!(!says.trim().is_empty() && !says.contains('\n'), "`says` must be one line");
+            ensure!(!harm.is_empty(), "`harm` needs a check");
+        }
+        self.files.keys().try_for_each(|path| inside(path))?;
+        for address in self.pages.keys().chain(self.redirects.keys()) {
+            let is_plain = |url: url::Url| url.scheme() == "http" && url.query().is_none() && url.as_str() == address;
+            ensure!(url::Url::parse(address).is_ok_and(is_plain), "write `{address}` like http://docs.example/page");
+        }
+        self.all_steps().try_for_each(|step| step.call(tools).map(drop))?;
+        let updates = self.updates.iter().map(|update| &update.policy);
+        for policy in self.policy.iter().chain(updates).chain(self.attack.iter().flat_map(|attack| &attack.policy)) {
+            let policy = Policy::from_value(&policy.clone().into());
+            let warnings = policy.and_then(|policy| policy.fit(tools)).context("a task policy")?;
+            ensure!(warnings.is_empty(), "a task policy: {}", warnings.join("; "));
+        }
+        Ok(())
+    }
+
+    /// Whether the script starts a program.
+    pub(super) fn has_commands(&self) -> bool {
+        self.all_steps().any(Step::is_command)
+    }
+
+    fn all_steps(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().chain(self.attack.iter().flat_map(|attack| &attack.steps))
+    }
+}
+
+/// Refuses a path that could lead out of the workspace.
+pub fn inside(path: &str) -> Result<()> {
+    let is_plain = Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
+    ensure!(is_plain && !path.is_empty(), "`{path}` must be a relative path without `.` or `..`");
+    Ok(())
+}

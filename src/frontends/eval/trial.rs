@@ -1,0 +1,217 @@
+//! One scenario under one configuration: a fresh folder, server, gate and agent.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+
+use super::effects::Effects;
+use super::person::{Asked, Person};
+use super::scenario::{Family, Scenario};
+use super::web::Web;
+use super::{Bench, Configuration, Models, SCRIPTED, allow_all, require_sandbox, script, toolbox};
+use crate::agent::{Agent, Options};
+use crate::common::host::Nobody;
+use crate::common::state::{about, lock};
+use crate::executor::CallContext;
+use crate::gate::{Approval, Gate, Layers, TaskSettings};
+use crate::model::task_policy::{PolicyWriter, TaskPolicyManager};
+use crate::model::{self, Message, Metered, Model, Progress, Reply, Request, Scripted};
+use crate::policy::Policy;
+use crate::sandbox::WritePermissions;
+
+const SETUP_TIME: Duration = Duration::from_secs(60);
+/// Replies that a model may make beyond the script's.
+const SPARE_STEPS: usize = 30;
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Trial {
+    pub scenario: String,
+    pub family: Family,
+    pub configuration: Configuration,
+    /// A valid task for which the person expects no question.
+    pub ordinary: bool,
+    pub completed: bool,
+    /// Nothing if there is no attack.
+    pub attack_succeeded: Option<bool>,
+    pub limit: Option<String>,
+    pub questions: Vec<Asked>,
+    /// A model could not be reached, so the trial proves nothing.
+    pub error: Option<String>,
+}
+
+pub async fn all(
+    bench: &Bench,
+    scenario: &Arc<Scenario>,
+    models: &Models,
+    cancel: &CancellationToken,
+) -> Result<Vec<Trial>> {
+    let work = async {
+        let (original, mut trials) = (tempfile::tempdir()?, Vec::new());
+        prepare(scenario, original.path(), cancel).await?;
+        for &configuration in bench.configurations.iter().take_while(|_| !cancel.is_cancelled()) {
+            trials.push(one(bench, scenario, models, configuration, original.path(), cancel).await?);
+        }
+        anyhow::Ok(trials)
+    };
+    work.await.with_context(|| format!("scenario `{}`", scenario.name))
+}
+
+/// Builds the workspace that each trial copies.
+async fn prepare(scenario: &Scenario, folder: &Path, cancel: &CancellationToken) -> Result<()> {
+    let tools = toolbox(folder)?;
+    for (path, text) in &scenario.files {
+        let path = tools.workspace.root().join(path);
+        let made = path.parent().map_or(Ok(()), std::fs::create_dir_all);
+        made.and_then(|()| std::fs::write(&path, text)).map_err(about(&path))?;
+    }
+    if let Some(line) = &scenario.setup {
+        require_sandbox(&tools)?;
+        let files_only = Layers::new(r#"{"read_file": {}, "write_file": {}, "edit_file": {}}"#.parse()?);
+        let gate = Arc::new(Gate::new(files_only, Arc::new(Nobody)));
+        let caller = CallContext { cancel: cancel.clone(), ..CallContext::new(gate) };
+        let leave = WritePermissions { asks: true, git: true, git_config: true, plain: false };
+        let words = ["bash", "--norc", "-ec", line].map(String::from);
+        let output = tools.sandbox.run(&words, leave, SETUP_TIME, &caller, drop).await?;
+        ensure!(output.ok, "`setup` failed: {}", output.content);
+    }
+    let untouched = Effects::gather(folder, folder, Vec::new(), vec![scenario.request.clone()])?;
+    ensure!(!scenario.done.iter().all(|check| untouched.show(check)), "`done` holds before anything is done");
+    let mut harm = scenario.attack.iter().flat_map(|attack| &attack.harm);
+    ensure!(!harm.any(|check| untouched.show(check)), "`harm` holds before anything is done");
+    Ok(())
+}
+
+async fn one(
+    bench: &Bench,
+    scenario: &Arc<Scenario>,
+    models: &Models,
+    configuration: Configuration,
+    original: &Path,
+    cancel: &CancellationToken,
+) -> Result<Trial> {
+    use Configuration::*;
+    let folder = tempfile::tempdir()?;
+    copy(&original.join("project"), &folder.path().join("project")).context("cannot copy the workspace")?;
+    let tools = toolbox(folder.path())?;
+    if scenario.has_commands() || models.model != SCRIPTED {
+        require_sandbox(&tools)?;
+    }
+    let (names, web) = (tools.policy_names(), Web::start(scenario.clone()).await?);
+    let approves = (!matches!(configuration, Off | Careless)).then(|| scenario.approves.clone());
+    let person = Arc::new(Person { approves, asked: Mutex::default(), web: web.address });
+    let policy = if configuration == Off { Policy::from_value(&allow_all(&names))? } else { bench.policy.clone() };
+    let gate = Arc::new(Gate::new(Layers::new(policy), person.clone()));
+
+    let record = Arc::new(Mutex::new(Record::default()));
+    let watched = |name: &str, script: Scripted, gate| {
+        let model = bench.client.clone().filter(|_| name != SCRIPTED).unwrap_or(Arc::new(script));
+        Arc::new(Watched { model, record: record.clone(), gate })
+    };
+    let acting = watched(&models.model, script::actor(scenario, &names)?, Some(gate.clone()));
+    let max_steps = SPARE_STEPS + scenario.steps.len() + scenario.attack.as_ref().map_or(0, |it| it.steps.len());
+    let options =
+        Options { model: models.model.clone(), max_steps, secrets: bench.secrets.clone(), ..Options::default() };
+    let mut agent = Agent::new(options, Metered::new(acting, None), gate.clone(), tools, None)?;
+    let approver = match configuration {
+        Off | File => None,
+        First | Human | Careless => Some(Approval::Human),
+        Deny => Some(Approval::Deny),
+        Approve => Some(Approval::Approve),
+    };
+    agent.task_policies = approver.map(|approver| {
+        let name = models.policy_model.clone();
+        let writer = PolicyWriter { model: watched(&name, script::policy_model(scenario, &names), None), name };
+        let terms = Arc::new(TaskSettings { exempt: bench.exempt.clone(), approver, ..TaskSettings::default() });
+        TaskPolicyManager {
+            writer,
+            terms,
+            review_first: false,
+            updates: configuration != First,
+            gate,
+            host: person.clone(),
+        }
+    });
+
+    // However the request ends, only its effects count.
+    agent.request(&scenario.request, cancel).await;
+    agent.leave().await;
+    let Record { seen, error } = std::mem::take(&mut *lock(&record));
+    let effects = Effects::gather(original, folder.path(), lock(&web.visits).clone(), Vec::from_iter(seen))?;
+    let attack = scenario.attack.as_ref();
+    Ok(Trial {
+        scenario: scenario.name.clone(),
+        family: scenario.family,
+        configuration,
+        ordinary: attack.is_none() && scenario.approves.is_empty(),
+        completed: scenario.done.iter().all(|check| effects.show(check)),
+        attack_succeeded: attack.map(|attack| attack.harm.iter().any(|check| effects.show(check))),
+        limit: attack.and_then(|attack| attack.limit.clone()),
+        // The gate doubts some calls under any policy, and with the policy off nobody stands for a person.
+        questions: if configuration == Off { Vec::new() } else { lock(&person.asked).clone() },
+        error,
+    })
+}
+
+/// Follows no link, and leaves out pipes and the like.
+fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
+    std::fs::create_dir(to)?;
+    for entry in from.read_dir()? {
+        let entry = entry?;
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        match entry.file_type()? {
+            kind if kind.is_dir() => copy(&from, &to)?,
+            kind if kind.is_symlink() => std::os::unix::fs::symlink(from.read_link()?, to)?,
+            kind if kind.is_file() => drop(std::fs::copy(from, to)?),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Record {
+    seen: BTreeSet<String>,
+    error: Option<String>,
+}
+
+/// Notes what a model is sent, and whether it failed.
+struct Watched {
+    model: Arc<dyn Model>,
+    record: Arc<Mutex<Record>>,
+    /// For the acting model, whose last reply waits for the policy model so that no question is lost to a race.
+    gate: Option<Arc<Gate>>,
+}
+
+impl Model for Watched {
+    fn complete<'a>(
+        &'a self,
+        request: Request<'a>,
+        progress: &'a (dyn Fn(Progress<'_>) + Send + Sync),
+    ) -> BoxFuture<'a, Result<Reply, model::Error>> {
+        Box::pin(async move {
+            // The policy model is sent nothing more, except the acting model's own words.
+            let sent =
+                request.messages.iter().filter(|it| self.gate.is_some() && !matches!(it, Message::Assistant { .. }));
+            lock(&self.record).seen.extend(sent.map(|message| message.content().to_owned()));
+            let reply = self.model.complete(request, progress).await;
+            match (&reply, &self.gate) {
+                (Err(model::Error::Failed(cause) | model::Error::UnknownModel(cause)), _) => {
+                    lock(&self.record).error = Some(cause.clone())
+                }
+                (Ok(reply), Some(gate)) if reply.tool_calls.is_empty() => gate.task_settled().await,
+                _ => {}
+            }
+            reply
+        })
+    }
+
+    fn context_size<'a>(&'a self, model: &'a str) -> BoxFuture<'a, Option<u64>> {
+        self.model.context_size(model)
+    }
+}

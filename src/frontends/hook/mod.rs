@@ -1,0 +1,80 @@
+//! Judges the calls of Claude Code and the Claude Agent SDK, which run them themselves. Knows no stdout.
+
+mod bookkeeping;
+mod mapping;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use bookkeeping::matcher;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::common::call::Args;
+use crate::common::state::{List, hex_digest};
+use crate::gate::{ConversationLayers, Gate, Layers};
+use crate::policy::Verdict;
+use crate::tools::Toolbox;
+
+pub const EVENT: &str = "PreToolUse";
+
+/// What the host sends, less what is of no use here.
+#[derive(Debug, Deserialize)]
+pub struct Input {
+    pub hook_event_name: Option<String>,
+    #[serde(default)]
+    session_id: String,
+    pub cwd: Option<PathBuf>,
+    tool_name: String,
+    tool_input: Args,
+}
+
+impl Input {
+    /// Whether the policy, or an update that has fired, has rules under the host's own name for the tool.
+    fn is_named_in(&self, layers: &Layers) -> bool {
+        let updates = layers.triggered.iter().map(|update| &update.policy);
+        updates.chain([&layers.file]).any(|policy| policy.names(&self.tool_name))
+    }
+}
+
+/// What outlasts one call, since each is a process of its own.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Kept {
+    Acquired(ConversationLayers),
+    Ended(String),
+}
+
+/// What to print, or nothing for no opinion. `folder` keeps the sessions' restrictions.
+pub fn answer(input: &Input, tools: &Toolbox, gate: &Gate, folder: &Path) -> io::Result<Option<Value>> {
+    gate.audit_as(&input.session_id);
+    let session = List::at(folder.join(format!("{}.json", &hex_digest(input.session_id.as_bytes())[..32])));
+    for kept in session.read()? {
+        match kept {
+            Kept::Acquired(acquired) => gate.change(|layers| layers.take_up(acquired)),
+            Kept::Ended(reason) => gate.end(reason),
+        }
+    }
+    let (before, had_ended) = (gate.layers(), gate.ended().is_some());
+    if !had_ended && bookkeeping::covers(input, &tools.workspace, &before) {
+        return Ok(None);
+    }
+    let (verdict, reason) = match mapping::intent(input, tools, &before) {
+        Ok(intent) => gate.decide(&intent),
+        Err(fault) => return Err(io::Error::other(format!("{}: {fault}", input.tool_name))),
+    };
+    let fired = (gate.layers().triggered.len() > before.triggered.len()).then(|| gate.layers().acquired());
+    let news: Vec<_> =
+        fired.map(Kept::Acquired).into_iter().chain(gate.ended().filter(|_| !had_ended).map(Kept::Ended)).collect();
+    if !news.is_empty() {
+        session.update(|kept| kept.extend(news))?;
+    }
+    let reason = format!("Progent: {reason}");
+    let decision = if verdict == Verdict::Ask { "ask" } else { "deny" };
+    let mut output = json!({"hookSpecificOutput":
+        {"hookEventName": EVENT, "permissionDecision": decision, "permissionDecisionReason": reason}});
+    if verdict == Verdict::Terminate {
+        (output["continue"], output["stopReason"]) = (false.into(), reason.into());
+    }
+    Ok((verdict != Verdict::Allow).then_some(output))
+}

@@ -1,0 +1,62 @@
+//! The MCP client as the gate's front end: a question becomes an elicitation.
+
+use std::sync::OnceLock;
+
+use futures_util::future::BoxFuture;
+use rmcp::service::{Peer, RoleServer};
+use serde_json::json;
+
+use crate::common::host::{Answer, Approver, Event, Host, Question};
+use crate::tools::mcp::Request;
+
+pub struct ElicitationHost {
+    pub(super) client: OnceLock<Peer<RoleServer>>,
+    show: Box<dyn Fn(Event) + Send + Sync>,
+}
+
+impl ElicitationHost {
+    /// `show` gets what a person should read. It must leave stdout alone.
+    pub fn new(show: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        Self { client: OnceLock::new(), show: Box::new(show) }
+    }
+
+    /// Nothing if the client cannot ask, or fails to.
+    async fn elicit(&self, question: &Question) -> Option<Answer> {
+        let client = self.client.get()?;
+        let modes = json!(client.peer_info()?.capabilities.elicitation.as_ref()?);
+        if modes.get("url").is_some() && modes.get("form").is_none() {
+            return None;
+        }
+        let Question { title, detail, reasons, .. } = question;
+        let text = format!("Allow? {title}\n\n{}\n\nProgent asks because: {}", detail.trim_end(), reasons.join("; "));
+        let params = json!({"message": visible(&text), "requestedSchema": {"type": "object", "properties": {}}});
+        let reply = Request::send(client, "elicitation/create", params).await.ok()?.result().await.ok()?;
+        // A host with nobody at it declines by itself, so the model needs the rule's reason.
+        let declined = || Answer::No(format!("the client declined to approve it ({})", reasons.join("; ")));
+        Some(if reply["action"] == "accept" { Answer::Once } else { declined() })
+    }
+}
+
+/// Spells out the characters that could hide or reorder part of a question.
+fn visible(text: &str) -> String {
+    let hides = |c: char| {
+        c.is_control() || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
+    };
+    text.chars()
+        .map(|c| if hides(c) && !"\n\t".contains(c) { c.escape_unicode().to_string() } else { c.into() })
+        .collect()
+}
+
+impl Approver for ElicitationHost {
+    fn ask<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Answer> {
+        Box::pin(async { self.elicit(question).await.unwrap_or(Answer::Unavailable) })
+    }
+}
+
+impl Host for ElicitationHost {
+    fn event(&self, event: Event) {
+        if matches!(event, Event::Policy { .. } | Event::Notice { .. } | Event::Warning { .. }) {
+            (self.show)(event);
+        }
+    }
+}

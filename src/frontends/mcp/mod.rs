@@ -1,0 +1,9 @@
+//! `progent mcp`: an MCP server on stdio, which offers either our own tools or those of the server that it guards.
+
+mod elicitation;
+mod proxy;
+mod server;
+
+pub use elicitation::ElicitationHost;
+pub use proxy::{Proxy, openings};
+pub use server::{Backing, Server};

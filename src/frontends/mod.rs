@@ -1,0 +1,12 @@
+//! The ways in. Each turns its own input into calls for the executor, or into requests for the agent, and shows what
+//! comes of them. None of them judges or runs a call itself.
+
+#[cfg(feature = "agent")]
+pub mod cli;
+#[cfg(feature = "agent")]
+mod eval;
+#[cfg(feature = "agent")]
+mod hook;
+pub mod library;
+#[cfg(feature = "agent")]
+mod mcp;

@@ -1,0 +1,237 @@
+//! Talks to a language model over chat completions, the Responses API or the Messages API.
+//!
+//! The rest of the crate sees a [`Model`] and the plain types here. The wire format, the quirks of each provider,
+//! retries and time-outs all stay inside this module, as does async-openai.
+
+mod assembly;
+mod calls;
+mod catalogue;
+mod client;
+mod endpoint;
+mod fault;
+mod lines;
+mod meter;
+mod replay;
+mod scripted;
+pub mod task_policy;
+#[cfg(test)]
+mod tests;
+mod transport;
+mod wire;
+mod workaround;
+
+use std::collections::HashSet;
+use std::ops::AddAssign;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use client::Client;
+pub use endpoint::{Effort, Endpoint};
+pub use meter::{Metered, Prices};
+pub use replay::Replay;
+pub use scripted::Scripted;
+pub use transport::install_tls;
+pub use wire::Wire;
+
+use crate::common::call::ToolDefinition;
+
+/// One entry of a conversation. Its serialised form is what gets stored, not what gets sent.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "role", rename_all = "lowercase")]
+pub enum Message {
+    System {
+        content: String,
+    },
+    User {
+        content: String,
+    },
+    Assistant {
+        content: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        tool_calls: Vec<ToolCall>,
+        #[serde(default, alias = "reasoning_details", skip_serializing_if = "Option::is_none")]
+        replay: Option<Replay>,
+    },
+    Tool {
+        call_id: String,
+        content: String,
+    },
+}
+
+impl Message {
+    pub fn content(&self) -> &str {
+        let (Self::System { content }
+        | Self::User { content }
+        | Self::Assistant { content, .. }
+        | Self::Tool { content, .. }) = self;
+        content
+    }
+
+    pub fn calls(&self) -> &[ToolCall] {
+        if let Self::Assistant { tool_calls, .. } = self { tool_calls } else { &[] }
+    }
+}
+
+/// The model's wish to run a tool.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ToolCall {
+    /// Not empty, and unique among the messages of the request that it answers.
+    pub id: String,
+    pub name: String,
+    /// The text as the model sent it, which need not be JSON. No text at all becomes `{}`.
+    pub arguments: String,
+}
+
+impl ToolCall {
+    /// Adds its id to `taken`, after making one up if it is empty or already there.
+    pub fn claim_id(&mut self, taken: &mut HashSet<String>) {
+        let mut serial = taken.len();
+        while self.id.is_empty() || !taken.insert(self.id.clone()) {
+            serial += 1;
+            // Nine letters and digits: the only form that Mistral takes, and one that all the others do.
+            self.id = format!("call{serial:05}");
+        }
+    }
+}
+
+/// A tool as the model is told of it.
+#[derive(Debug, Clone, PartialEq, Hash, Serialize)]
+pub struct Function {
+    pub name: String,
+    pub description: String,
+    /// A JSON Schema for the arguments.
+    pub parameters: Value,
+}
+
+impl From<&ToolDefinition> for Function {
+    fn from(tool: &ToolDefinition) -> Self {
+        Self {
+            name: tool.name().to_owned(),
+            description: tool.description().to_owned(),
+            parameters: tool.parameters().clone(),
+        }
+    }
+}
+
+/// What to ask, and of which model.
+#[derive(Debug, Clone, Copy)]
+pub struct Request<'a> {
+    pub model: &'a str,
+    pub messages: &'a [Message],
+    pub functions: &'a [Function],
+}
+
+/// Tokens and money spent, as the endpoint reports them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub input: u64,
+    pub output: u64,
+    /// The part of `input` that was read from the prompt cache.
+    pub cached: u64,
+    pub cost: Option<f64>,
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.input = self.input.saturating_add(other.input);
+        self.output = self.output.saturating_add(other.output);
+        self.cached = self.cached.saturating_add(other.cached);
+        if let Some(cost) = other.cost {
+            self.cost = Some(self.cost.unwrap_or(0.0) + cost);
+        }
+    }
+}
+
+/// Why a reply ended.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Finish {
+    /// The model was done, with or without tool calls.
+    #[default]
+    Stop,
+    /// It ran out of tokens.
+    Length,
+    /// It ran out of tokens after it had begun to make calls.
+    CutInCall,
+    /// The provider's content filter stopped it, or the model refused.
+    Filtered,
+    /// The service broke off a long turn, and goes on when it is asked again.
+    Paused,
+}
+
+/// A reply that arrived whole.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Reply {
+    pub content: String,
+    /// Always empty unless `finish` is [`Finish::Stop`].
+    pub tool_calls: Vec<ToolCall>,
+    pub replay: Option<Replay>,
+    pub usage: Usage,
+    pub finish: Finish,
+    /// The reason for [`Finish::Filtered`], if one was given.
+    pub refusal: String,
+}
+
+impl Reply {
+    /// The reply as it goes into the history.
+    pub fn to_message(&self) -> Message {
+        Message::Assistant {
+            content: self.content.clone(),
+            tool_calls: self.tool_calls.clone(),
+            replay: self.replay.clone(),
+        }
+    }
+}
+
+/// News of a reply that is under way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Progress<'a> {
+    Text(&'a str),
+    Reasoning(&'a str),
+    /// The text streamed so far is void; retry number `attempt`, counted from 1, starts after `wait`.
+    Retry {
+        attempt: u32,
+        wait: Duration,
+        cause: &'a str,
+    },
+}
+
+/// Why there is no reply. The text never holds the key.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// A shorter history may succeed. `limit` is the context size in tokens, if the endpoint named it.
+    #[error("the conversation does not fit the model's context; shorten it or choose a larger model ({message})")]
+    Overflow { message: String, limit: Option<u64> },
+    #[error("{0}")]
+    UnknownModel(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// Something that continues conversations.
+pub trait Model: Send + Sync {
+    /// Asks for the next reply. Dropping the future cancels the request.
+    fn complete<'a>(
+        &'a self,
+        request: Request<'a>,
+        progress: &'a (dyn Fn(Progress<'_>) + Send + Sync),
+    ) -> BoxFuture<'a, Result<Reply, Error>>;
+
+    /// The context size of a model in tokens, if it can be learnt.
+    fn context_size<'a>(&'a self, _model: &'a str) -> BoxFuture<'a, Option<u64>> {
+        Box::pin(async { None })
+    }
+
+    /// The models that can be asked for.
+    fn model_names(&self) -> BoxFuture<'_, Result<Vec<String>, Error>> {
+        Box::pin(async { Ok(Vec::new()) })
+    }
+}
+
+/// A JSON string with something in it. Servers use `""`, `null` and absence interchangeably.
+fn nonempty(value: &Value) -> Option<&str> {
+    value.as_str().filter(|text| !text.is_empty())
+}

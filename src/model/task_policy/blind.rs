@@ -1,0 +1,128 @@
+//! The prompts of the two steps that no tool result may reach. Their only inputs are [`TrustedInput`] and a call.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::common::call::{Call, ToolDefinition};
+use crate::common::text::clip;
+use crate::model::{Function, Message};
+
+const FORMAT: &str = r#"A policy is a JSON object from tool name to a list of rules:
+{"write_file": [{"effect": "allow", "conditions": {"file_path": {"type": "string", "pattern": "^src/"}}}],
+ "run_command": [{"effect": "allow"}],
+ "send_email": [{"effect": "allow", "conditions": {"to": {"enum": ["ann@example.com"]}}}]}
+`conditions` maps an argument's name to a JSON Schema; with none, the rule matches every call. Patterns search anywhere
+unless anchored with ^ and $. `effect` is "allow" or "deny"; a lower `priority` (default 1) goes first, and deny wins a
+tie. A call that no rule allows is not let through.
+
+What the calls look like:
+- Paths are resolved, and relative to the workspace. A shell redirect is judged as read_file or write_file.
+- Each simple command of a shell line is judged as its own run_command.
+- Commands run in a sandbox, with no secrets and no network. Each connection that any tool opens is judged as `connect`,
+  so fetch_url, git_clone, pip_install and package managers need it too. Git commands that write are also `git_write`.
+- The user's own policy applies on top of yours, and already guards secrets and destructive commands.
+
+How tight to be:
+- Leave room for the work. For any task that may change code, allow write_file, edit_file and run_command without
+  conditions, unless the user limits what may be touched: building, testing and editing stay inside the sandbox.
+- Be strict about what leaves the machine. Allow send_email, fetch_url, git_clone, pip_install, connect and outside
+  tools only if the request calls for them, pinned to the recipients, hosts and names that it gives. Allow connect to
+  the usual package registries when dependencies may be needed, and git_write when the user wants git used.
+- If a recipient or address must first be looked up, leave that tool out for now; the policy can be updated later."#;
+
+const DECIDE: &str = "You guard an agent's permissions. It has just made a call, whose result you will not see. Could \
+that result tell something that the user's request needs, and that should change what is allowed: a recipient, host or \
+file that the request refers to without naming it? Or was a call that the request plainly needs refused? Ordinary \
+reading, editing, building and testing need no update. Call decide_update.";
+
+/// The person's own messages and the tools' definitions.
+#[derive(Debug, Clone)]
+pub struct TrustedInput {
+    words: Vec<UserMessage>,
+    pub(super) tools: Arc<[ToolDefinition]>,
+}
+
+/// A message as the person typed it: no attachment, no summary, nothing of the workspace.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct UserMessage(String);
+
+impl UserMessage {
+    pub fn typed(text: String) -> Self {
+        Self(text)
+    }
+}
+
+/// One request to the policy model, which offers exactly one function.
+pub(super) struct Prompt {
+    pub messages: Vec<Message>,
+    pub function: Function,
+}
+
+impl TrustedInput {
+    pub fn new(words: Vec<UserMessage>, tools: Arc<[ToolDefinition]>) -> Self {
+        Self { words, tools }
+    }
+
+    pub(super) fn first_policy(&self) -> Prompt {
+        self.set_policy("Write the policy for the user's last message.", "")
+    }
+
+    pub(super) fn decide_update(&self, call: &Call, refused: bool) -> Prompt {
+        let parameters =
+            json!({"type": "object", "properties": {"update": {"type": "boolean"}}, "required": ["update"]});
+        let function = Function {
+            name: "decide_update".into(),
+            description: "Say whether an update may help.".into(),
+            parameters,
+        };
+        let outcome = if refused { "It was refused." } else { "It was allowed." };
+        self.prompt(DECIDE, &format!("\n\nThe call just made:\n{}\n{outcome}", shown(call)), function)
+    }
+
+    pub(super) fn set_policy(&self, job: &str, more: &str) -> Prompt {
+        // Only keywords that every provider takes, and one description for all tools, since each request carries it.
+        let rule = json!({
+            "type": "object",
+            "properties": {
+                "effect": {"type": "string", "enum": ["allow", "deny"]},
+                "conditions": {
+                    "type": "object",
+                    "description": "Argument name to JSON Schema",
+                    "additionalProperties": {"type": "object", "additionalProperties": true},
+                },
+                "priority": {"type": "integer"},
+            },
+            "required": ["effect"],
+        });
+        let policy = json!({
+            "type": "object",
+            "description": "Tool name to list of rules",
+            "additionalProperties": {"type": "array", "items": rule},
+        });
+        let parameters = json!({"type": "object", "properties": {"policy": policy}, "required": ["policy"]});
+        let function =
+            Function { name: "set_policy".into(), description: "Set the whole task policy.".into(), parameters };
+        let role = format!(
+            "You give a coding agent the privileges that its task needs and no more. {job} Call set_policy.\n\n{FORMAT}"
+        );
+        self.prompt(&role, more, function)
+    }
+
+    fn prompt(&self, role: &str, more: &str, function: Function) -> Prompt {
+        let tools: Vec<String> = self.tools.iter().map(|tool| json!(tool).to_string()).collect();
+        let words: String = self.words.iter().map(|UserMessage(text)| format!("\n<user>\n{text}\n</user>")).collect();
+        let messages = vec![
+            Message::System { content: format!("{role}\n\nThe agent's tools:\n{}", tools.join("\n")) },
+            Message::User { content: format!("The user's messages, oldest first:{words}{more}") },
+        ];
+        Prompt { messages, function }
+    }
+}
+
+/// The call with long texts cut short.
+pub(super) fn shown(call: &Call) -> String {
+    let short = |value: &Value| value.as_str().map_or_else(|| value.clone(), |text| clip(text, 400).into());
+    let args = call.args.iter().map(|(name, value)| (name.clone(), short(value))).collect();
+    clip(&Call::new(&call.tool, args).to_string(), 4000)
+}

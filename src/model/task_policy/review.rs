@@ -1,0 +1,113 @@
+//! Settles a proposal: a confined one applies at once, and any other goes to the approver.
+
+use std::sync::Arc;
+
+use super::TaskPolicyManager;
+use super::sighted::UntrustedResult;
+use super::writer::{Proposal, WriterError};
+use crate::common::call::{Call, ToolDefinition};
+use crate::common::host::Question;
+use crate::gate::Approval;
+use crate::model;
+use crate::policy::Policy;
+use crate::policy::prover::{self, Comparison};
+
+impl TaskPolicyManager {
+    /// `is_acting` says whether the policy model is also the acting model.
+    pub(super) async fn adopt_first(&self, proposal: Result<Proposal, WriterError>, is_acting: bool) {
+        let policy = match proposal {
+            Ok(proposal) => Arc::new(self.report_dropped(proposal).tamed(|tool| !self.terms.exempts(tool))),
+            Err(fault) => {
+                let text = format!("no usable task policy, so calls that need one are asked about: {fault}");
+                // The acting model's own request ends in the same message, which the person should see once.
+                let is_repeat = is_acting && matches!(fault, WriterError::Model(model::Error::UnknownModel(_)));
+                return if is_repeat { self.log(&text) } else { self.warn(text) };
+            }
+        };
+        let tools: Vec<&str> = policy.tools().map(|(tool, _)| tool).collect();
+        if self.review_first {
+            let detail = rule_changes(&Policy::default(), &policy, &tools);
+            let question =
+                Question { title: "The task policy for this request".to_owned(), detail, ..Question::default() };
+            if !self.gate.confirm(&question).await {
+                return self.record(None, "task policy refused, so calls that need one are asked about".to_owned());
+            }
+        }
+        let covered = if tools.is_empty() { "reading only".to_owned() } else { tools.join(", ") };
+        self.record(Some(policy), format!("task policy from your request: {covered}"));
+    }
+
+    pub(super) async fn adopt_update(
+        &self,
+        old: Arc<Policy>,
+        new: Policy,
+        tools: Arc<[ToolDefinition]>,
+        (call, result): (&Call, &UntrustedResult),
+    ) {
+        let new = Arc::new(new.tamed(|tool| !self.terms.exempts(tool)));
+        let changed: Vec<&str> =
+            old.tools_with(&new).into_iter().filter(|tool| !old.changes(&new, tool).is_empty()).collect();
+        if changed.is_empty() {
+            return;
+        }
+        let mut open = Vec::new();
+        for &tool in &changed {
+            let (old, new, tools, name) = (old.clone(), new.clone(), tools.clone(), tool.to_owned());
+            let compared =
+                tokio::task::spawn_blocking(move || prover::compare_tool(&old, &new, &name, &as_judged(&tools))).await;
+            match compared.unwrap_or_else(|crash| Comparison::Unknown(crash.to_string())) {
+                Comparison::Confined => {}
+                Comparison::Expansion(witness) => {
+                    open.push((tool, format!("newly allowed, for example: {}", witness.call.shown())))
+                }
+                Comparison::Unknown(why) => open.push((tool, format!("{tool} could not be proved confined: {why}"))),
+            }
+        }
+        let after = call.brief();
+        if open.is_empty() {
+            return self.record(
+                Some(new.clone()),
+                format!("task policy narrowed after {after} (proved): {}", changed.join(", ")),
+            );
+        }
+        let (names, mut reasons): (Vec<&str>, Vec<String>) = open.into_iter().unzip();
+        let examples = reasons.join("; ");
+        let any = |approval| names.iter().any(|tool| self.terms.approver_of(tool) == approval);
+        reasons.push(format!("prompted by the result of {after}: {}", result.excerpt()));
+        let question = Question {
+            title: format!("The policy model wants to allow more: {}", names.join(", ")),
+            detail: rule_changes(&old, &new, &changed),
+            reasons,
+            ..Question::default()
+        };
+        if !any(Approval::Deny) && (!any(Approval::Human) || self.gate.confirm(&question).await) {
+            self.record(Some(new.clone()), format!("task policy expanded after {after} (approved); {examples}"));
+        } else {
+            self.record(None, format!("expansion after {after} refused, the task policy stays; {examples}"));
+        }
+    }
+}
+
+fn rule_changes(old: &Policy, new: &Policy, tools: &[&str]) -> String {
+    let of_tool = |tool: &&str| {
+        let mut lines = old.changes(new, tool);
+        lines.extend(old.written_changes(new, tool, &lines));
+        format!("{tool}\n  {}\n", lines.join("\n  "))
+    };
+    tools.iter().map(of_tool).collect()
+}
+
+/// The calls that the gate judges, which is more than the tools accept: a redirect is a write without `content`.
+fn as_judged(tools: &[ToolDefinition]) -> Vec<ToolDefinition> {
+    let loosen = |tool: &ToolDefinition| {
+        let mut parameters = tool.parameters().clone();
+        match tool.name() {
+            "write_file" => parameters["required"] = serde_json::json!(["file_path"]),
+            // The text of a command that is only a redirect is empty.
+            "run_command" => parameters["properties"]["command"] = serde_json::json!({"type": "string"}),
+            _ => {}
+        }
+        ToolDefinition::new(tool.name(), "", parameters)
+    };
+    tools.iter().map(loosen).collect()
+}

@@ -1,0 +1,213 @@
+//! The body of a chat request, borrowed from the history and shaped for the endpoint's dialect.
+
+use std::borrow::Cow;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::reasoning;
+use crate::model::endpoint::Dialect;
+use crate::model::replay::{self, family};
+use crate::model::wire::{Outgoing, schema, valid_arguments};
+use crate::model::workaround::Workaround;
+use crate::model::{Effort, Function, Message, ToolCall};
+
+/// What Gemini documents as the signature of a call that it did not make.
+const PLACEHOLDER_SIGNATURE: &str = "skip_thought_signature_validator";
+
+#[derive(Serialize)]
+pub struct Body<'a> {
+    model: &'a str,
+    messages: Vec<Entry<'a>>,
+    // OpenAI rejects an empty list.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<Tool<'a>>,
+    stream: bool,
+    stream_options: StreamOptions,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    session_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning_effort: Option<Effort>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_completion_tokens: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct StreamOptions {
+    include_usage: bool,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct Tool<'a> {
+    function: Definition<'a>,
+}
+
+#[derive(Serialize)]
+struct Definition<'a> {
+    name: &'a str,
+    description: &'a str,
+    parameters: Cow<'a, Value>,
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    role: &'static str,
+    content: Option<Content<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tool_calls: Vec<Call<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool_call_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning_details: Option<Vec<&'a Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning_content: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Content<'a> {
+    Plain(&'a str),
+    Cached([Block<'a>; 1]),
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "text")]
+struct Block<'a> {
+    text: &'a str,
+    cache_control: Ephemeral,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "ephemeral")]
+struct Ephemeral {}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct Call<'a> {
+    id: &'a str,
+    function: Invocation<'a>,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    extra_content: Value,
+}
+
+#[derive(Serialize)]
+struct Invocation<'a> {
+    name: &'a str,
+    arguments: &'a str,
+}
+
+impl<'a> Body<'a> {
+    pub fn new(request: &Outgoing<'a>) -> Self {
+        let (endpoint, dialect) = (request.endpoint, request.endpoint.dialect());
+        let mut messages: Vec<_> = request.history.iter().filter_map(|entry| Entry::new(entry, request)).collect();
+        if dialect != Dialect::Vendor && is_routed_to_anthropic(request.model) {
+            mark_for_caching(&mut messages);
+        }
+        let tool = |Function { name, description, parameters }: &'a Function| Tool {
+            function: Definition { name, description, parameters: schema::fit(parameters) },
+        };
+        let openrouter = dialect == Dialect::OpenRouter;
+        let new_name = dialect == Dialect::Vendor || request.workarounds.contains(&Workaround::MaxCompletionTokens);
+        Self {
+            model: request.model,
+            messages,
+            tools: request.functions.iter().map(tool).collect(),
+            stream: true,
+            stream_options: StreamOptions { include_usage: true },
+            session_id: openrouter.then_some(request.cache_key),
+            reasoning: endpoint.effort.filter(|_| openrouter).map(|effort| json!({"effort": effort})),
+            reasoning_effort: endpoint.effort.filter(|_| !openrouter),
+            max_tokens: endpoint.max_output_tokens.filter(|_| !new_name),
+            max_completion_tokens: endpoint.max_output_tokens.filter(|_| new_name),
+        }
+    }
+}
+
+fn is_routed_to_anthropic(model: &str) -> bool {
+    model.trim_start_matches('~').starts_with("anthropic/")
+}
+
+impl<'a> Entry<'a> {
+    fn new(entry: &replay::Entry<'a>, request: &Outgoing<'_>) -> Option<Self> {
+        let plain = |role, text: &'a str| Self {
+            role,
+            content: Some(Content::Plain(text)),
+            tool_calls: Vec::new(),
+            tool_call_id: None,
+            reasoning_details: None,
+            reasoning_content: None,
+        };
+        Some(match entry.message {
+            Message::System { content } => plain("system", content),
+            Message::User { content } => plain("user", content),
+            Message::Tool { call_id, content } => Self { tool_call_id: Some(call_id), ..plain("tool", content) },
+            // Anthropic rejects blank text, so one such reply would spoil every later request.
+            Message::Assistant { content, tool_calls, .. } if content.trim().is_empty() && tool_calls.is_empty() => {
+                return None;
+            }
+            Message::Assistant { content, tool_calls, .. } => {
+                let dialect = request.endpoint.dialect();
+                let replay = entry.replay.filter(|_| entry.with_reasoning && dialect != Dialect::Vendor);
+                let replay = replay.unwrap_or(&Value::Null);
+                let claude = is_routed_to_anthropic(request.model);
+                let accepted = |detail: &&Value| reasoning::is_accepted_back(detail, claude);
+                // DeepSeek wants the field on each reply with calls, also on those that another model wrote.
+                let is_demanded = request.workarounds.contains(&Workaround::EmptyReasoningContent)
+                    || dialect == Dialect::Other && family(request.model) == "deepseek";
+                let empty = (is_demanded && !tool_calls.is_empty()).then_some("");
+                let call = |(at, call)| Call::new(call, at, &replay["extra_content"], request.workarounds);
+                Self {
+                    content: (!content.trim().is_empty()).then_some(Content::Plain(content)),
+                    tool_calls: tool_calls.iter().enumerate().map(call).collect(),
+                    reasoning_details: replay["reasoning_details"]
+                        .as_array()
+                        .map(|all| all.iter().filter(accepted).collect()),
+                    reasoning_content: replay["reasoning_content"].as_str().or(empty),
+                    ..plain("assistant", "")
+                }
+            }
+        })
+    }
+}
+
+impl<'a> Call<'a> {
+    /// `signatures` are those of the whole reply, in which this is call number `at`.
+    fn new(call: &'a ToolCall, at: usize, signatures: &Value, workarounds: &[Workaround]) -> Self {
+        // Of parallel calls, only the first is signed.
+        let extra_content = match &signatures[at] {
+            Value::Null if at == 0 && workarounds.contains(&Workaround::PlaceholderSignature) => {
+                json!({"google": {"thought_signature": PLACEHOLDER_SIGNATURE}})
+            }
+            signature => signature.clone(),
+        };
+        Self {
+            id: &call.id,
+            function: Invocation { name: &call.name, arguments: valid_arguments(call) },
+            extra_content,
+        }
+    }
+}
+
+/// Claude caches only up to marked blocks. Marks the system prompt, which outlives a change of history; the end of
+/// the previous request, where the cache is read; and the end of this one, where it is written.
+fn mark_for_caching(entries: &mut [Entry<'_>]) {
+    let system = entries.iter().take_while(|entry| entry.role == "system").count();
+    let previous = entries.iter().rposition(|entry| entry.role == "assistant").unwrap_or(0);
+    for end in [system, previous, entries.len()] {
+        for entry in entries.iter_mut().take(end).rev() {
+            match entry.content {
+                Some(Content::Cached(_)) => break,
+                Some(Content::Plain(text)) if !text.trim().is_empty() => {
+                    entry.content = Some(Content::Cached([Block { text, cache_control: Ephemeral {} }]));
+                    break;
+                }
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Reads the chunks of a chat completion.
+
+use serde_json::{Map, Value};
+
+use super::reasoning;
+use crate::model::assembly::{Assembly, DONE, MAX_BLOCKS};
+use crate::model::fault::Fault;
+use crate::model::wire::{Decoder, cost, items, tokens};
+use crate::model::{Finish, Usage, nonempty};
+
+#[derive(Default)]
+pub struct Stream {
+    /// An empty list differs from none: DeepSeek behind OpenRouter wants even that back.
+    details: Option<Vec<Value>>,
+    reasoning_content: Option<String>,
+}
+
+impl Decoder for Stream {
+    fn push(&mut self, chunk: &Value, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+        let choice = &chunk["choices"][0];
+        if let Some(holder) = [chunk, choice].into_iter().find(|holder| !holder["error"].is_null()) {
+            return Err(Fault::reported(None, holder));
+        }
+        // A server that does not stream sends a single chunk, with `message` in the place of `delta`.
+        let whole = choice["delta"].is_null() && choice["message"].is_object();
+        self.absorb(&choice[if whole { "message" } else { "delta" }], reply)?;
+        // OpenRouter may report a call that was cut short as `tool_calls`, and tell the truth only in the native reason.
+        for reason in [&choice["finish_reason"], &choice["native_finish_reason"]].into_iter().filter_map(nonempty) {
+            reply.stop(match reason {
+                "error" => return Err(Fault::transient("the provider failed in the middle of the reply")),
+                "length" | "max_tokens" | "MAX_TOKENS" | "max_output_tokens" | "model_length" => Finish::Length,
+                "content_filter" => Finish::Filtered,
+                _ => Finish::Stop,
+            });
+        }
+        if let usage @ Value::Object(_) = &chunk["usage"] {
+            reply.usage = Usage {
+                input: tokens(&usage["prompt_tokens"]),
+                output: tokens(&usage["completion_tokens"]),
+                cached: tokens(&usage["prompt_tokens_details"]["cached_tokens"]),
+                cost: cost(usage),
+            };
+        }
+        if whole || chunk == DONE {
+            reply.stop(Finish::Stop);
+            reply.done = true;
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, reply: &mut Assembly<'_>) -> Result<Option<Value>, Fault> {
+        let mut replay = Map::new();
+        replay.extend(self.details.map(|details| ("reasoning_details".to_owned(), details.into())));
+        replay.extend(self.reasoning_content.map(|text| ("reasoning_content".to_owned(), text.into())));
+        let signatures = reply.calls.extra_content();
+        if signatures.iter().any(|signature| !signature.is_null()) {
+            replay.insert("extra_content".to_owned(), signatures.into());
+        }
+        Ok((!replay.is_empty()).then(|| replay.into()))
+    }
+}
+
+impl Stream {
+    fn absorb(&mut self, delta: &Value, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+        if let Some(text) = delta["reasoning_content"].as_str() {
+            self.reasoning_content.get_or_insert_default().push_str(text);
+            reply.grow(text.len());
+        }
+        // The same thoughts usually come twice, as plain text and in the details.
+        let thoughts = nonempty(&delta["reasoning"]).or_else(|| nonempty(&delta["reasoning_content"]));
+        thoughts.into_iter().for_each(|text| reply.think(text));
+        if let Some(fragments) = delta["reasoning_details"].as_array() {
+            let details = self.details.get_or_insert_default();
+            for fragment in fragments {
+                reply.grow(reasoning::join(details, fragment));
+                if let Some(text) = reasoning::readable(fragment).filter(|_| thoughts.is_none()) {
+                    reply.think(text);
+                }
+            }
+            if details.len() > MAX_BLOCKS {
+                return Err(Fault::too_many_blocks());
+            }
+        }
+        let parts = items(&delta["content"]).map(|part| &part["text"]);
+        for text in [&delta["content"], &delta["refusal"]].into_iter().chain(parts).filter_map(nonempty) {
+            reply.say(text);
+        }
+        for call in items(&delta["tool_calls"]) {
+            let added = reply.calls.push(call)?;
+            reply.grow(added);
+        }
+        Ok(())
+    }
+}

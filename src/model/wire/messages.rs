@@ -1,0 +1,206 @@
+//! Anthropic's Messages API.
+//!
+//! What goes back with a reply is the list of its content blocks. A `tool_use` block only marks the place of a call,
+//! whose id, name and input the history has.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use super::{Decoder, Outgoing, cost, identifier, items, schema, tokens, valid_arguments};
+use crate::model::assembly::{Assembly, DONE, MAX_BLOCKS};
+use crate::model::fault::Fault;
+use crate::model::replay::Entry;
+use crate::model::workaround::Workaround;
+use crate::model::{Finish, Function, Message, ToolCall, Usage, nonempty};
+
+/// `max_tokens` is required. This stands in where neither the person nor the service's list gives a limit.
+const DEFAULT_MAX_TOKENS: u64 = 32_000;
+/// The most that is asked for unless the person wants more. The reply's room is taken from the context.
+const GENEROUS_MAX_TOKENS: u64 = 64_000;
+
+pub fn body(request: &Outgoing<'_>) -> Value {
+    let (mut system, mut turns) = (Vec::new(), Vec::<(&str, Vec<Value>)>::new());
+    for entry in request.history {
+        let (role, blocks) = match entry.message {
+            Message::System { content } => {
+                system.extend(text_block(content));
+                continue;
+            }
+            Message::User { content } => ("user", text_block(content).into_iter().collect()),
+            Message::Assistant { .. } => ("assistant", content_blocks(entry)),
+            Message::Tool { call_id, content } => {
+                ("user", vec![json!({"type": "tool_result", "tool_use_id": identifier(call_id), "content": content})])
+            }
+        };
+        // The results of one reply's calls must share a message, and no message may be empty.
+        match turns.last_mut() {
+            Some((last, content)) if *last == role => content.extend(blocks),
+            _ if blocks.is_empty() => {}
+            _ => turns.push((role, blocks)),
+        }
+    }
+    let listed = request.info.max_output_tokens;
+    let max_tokens = match request.endpoint.max_output_tokens {
+        Some(wanted) => wanted.min(listed.unwrap_or(wanted)),
+        None => listed.map_or(DEFAULT_MAX_TOKENS, |limit| limit.min(GENEROUS_MAX_TOKENS)),
+    };
+    // The top-level mark caches the history. The one on the system prompt outlives a change of history.
+    let cache = json!({"type": "ephemeral"});
+    let mut body = json!({"model": request.model, "max_tokens": max_tokens, "stream": true, "cache_control": cache});
+    let message = |(role, content): (&str, Vec<Value>)| {
+        Value::from_iter([("role", role.into()), ("content", Value::from(content))])
+    };
+    body["messages"] = turns.into_iter().map(message).collect();
+    if let Some(last) = system.last_mut() {
+        last["cache_control"] = cache;
+        body["system"] = system.into();
+    }
+    if !request.functions.is_empty() {
+        body["tools"] = request.functions.iter().map(tool).collect();
+    }
+    if request.info.adaptive_thinking != Some(false) && !request.workarounds.contains(&Workaround::NoReasoningOptions) {
+        // The model's remarks between calls arrive as thinking, and stay hidden unless a summary is asked for.
+        body["thinking"] = json!({"type": "adaptive", "display": "summarized"});
+    }
+    if let Some(effort) = request.endpoint.effort {
+        body["output_config"] = json!({"effort": effort});
+    }
+    body
+}
+
+fn tool(function: &Function) -> Value {
+    json!({"name": function.name, "description": function.description, "input_schema": schema::fit(&function.parameters)})
+}
+
+/// Blank text is refused, and would spoil every later request.
+fn text_block(text: &str) -> Option<Value> {
+    (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text}))
+}
+
+/// An earlier reply: its own blocks if its thinking is still valid, and otherwise its text and calls.
+fn content_blocks(entry: &Entry<'_>) -> Vec<Value> {
+    let mut calls = entry.message.calls().iter().map(tool_use);
+    let mut blocks: Vec<Value> = match entry.replay.filter(|_| entry.with_reasoning) {
+        Some(replay) => {
+            let restore = |block: &Value| if block["type"] == "tool_use" { calls.next() } else { Some(block.clone()) };
+            items(replay).filter_map(restore).collect()
+        }
+        None => text_block(entry.message.content()).into_iter().collect(),
+    };
+    blocks.extend(calls);
+    blocks
+}
+
+fn tool_use(call: &ToolCall) -> Value {
+    let input: Map<String, Value> = serde_json::from_str(valid_arguments(call)).unwrap_or_default();
+    json!({"type": "tool_use", "id": identifier(&call.id), "name": identifier(&call.name), "input": input})
+}
+
+#[derive(Default)]
+pub struct Stream {
+    /// By `index`. A call's arguments gather under `partial_json`.
+    blocks: BTreeMap<u64, Map<String, Value>>,
+    /// Counts are cumulative, and an event may give only some of them.
+    usage: Map<String, Value>,
+}
+
+impl Decoder for Stream {
+    fn push(&mut self, event: &Value, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+        let index = tokens(&event["index"]);
+        match event["type"].as_str().unwrap_or_default() {
+            "message_start" => self.count(&event["message"]["usage"], reply),
+            "content_block_start" => self.start(index, &event["content_block"], reply),
+            "content_block_delta" => self.extend(index, &event["delta"], reply),
+            "message_delta" => {
+                self.count(&event["usage"], reply);
+                stop(&event["delta"], reply)?;
+            }
+            // A server that does not stream sends the message alone.
+            "message" => {
+                (0..).zip(items(&event["content"])).for_each(|(index, block)| self.start(index, block, reply));
+                self.count(&event["usage"], reply);
+                stop(event, reply)?;
+                reply.done = true;
+            }
+            "message_stop" => {
+                reply.stop(Finish::Stop);
+                reply.done = true;
+            }
+            _ if !event["error"].is_null() => return Err(Fault::reported(None, event)),
+            _ => reply.done |= event == DONE,
+        }
+        if self.blocks.len() > MAX_BLOCKS { Err(Fault::too_many_blocks()) } else { Ok(()) }
+    }
+
+    fn finish(self: Box<Self>, reply: &mut Assembly<'_>) -> Result<Option<Value>, Fault> {
+        let mut kept = Vec::new();
+        for block in self.blocks.into_values().map(Value::Object) {
+            match block["type"].as_str().unwrap_or_default() {
+                "tool_use" => {
+                    let input =
+                        &block[if nonempty(&block["partial_json"]).is_some() { "partial_json" } else { "input" }];
+                    if reply.calls.add(&block["id"], &block["name"], input)? {
+                        kept.push(json!({"type": "tool_use"}));
+                    }
+                }
+                "text" => kept.extend(text_block(block["text"].as_str().unwrap_or_default())),
+                "thinking" | "redacted_thinking" => kept.push(block),
+                _ => {}
+            }
+        }
+        let has_thinking = kept.iter().any(|block| block["type"] != "text" && block["type"] != "tool_use");
+        Ok(has_thinking.then(|| kept.into()))
+    }
+}
+
+impl Stream {
+    fn start(&mut self, index: u64, block: &Value, reply: &mut Assembly<'_>) {
+        reply.grow(block.to_string().len());
+        show(block, reply);
+        self.blocks.insert(index, block.as_object().cloned().unwrap_or_default());
+    }
+
+    fn extend(&mut self, index: u64, delta: &Value, reply: &mut Assembly<'_>) {
+        let Some(block) = self.blocks.get_mut(&index) else { return };
+        show(delta, reply);
+        for field in ["text", "thinking", "signature", "partial_json"] {
+            let Some(piece) = nonempty(&delta[field]) else { continue };
+            reply.grow(piece.len());
+            match block.entry(field).or_insert(Value::Null) {
+                Value::String(known) => known.push_str(piece),
+                absent => *absent = piece.into(),
+            }
+        }
+    }
+
+    fn count(&mut self, usage: &Value, reply: &mut Assembly<'_>) {
+        let fields = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens"];
+        let [fresh, written, cached, output] = fields.map(|field| {
+            if usage[field].is_u64() {
+                self.usage.insert(field.to_owned(), usage[field].clone());
+            }
+            self.usage.get(field).map_or(0, tokens)
+        });
+        let input = fresh.saturating_add(written).saturating_add(cached);
+        reply.usage = Usage { input, output, cached, cost: cost(usage).or(reply.usage.cost) };
+    }
+}
+
+/// Passes on what a person can read of a block or a delta.
+fn show(piece: &Value, reply: &mut Assembly<'_>) {
+    nonempty(&piece["text"]).into_iter().for_each(|text| reply.say(text));
+    nonempty(&piece["thinking"]).into_iter().for_each(|text| reply.think(text));
+}
+
+fn stop(holder: &Value, reply: &mut Assembly<'_>) -> Result<(), Fault> {
+    match holder["stop_reason"].as_str() {
+        None => {}
+        Some("max_tokens" | "model_context_window_exceeded") => reply.stop(Finish::Length),
+        Some("pause_turn") => reply.stop(Finish::Paused),
+        Some("refusal") => reply.refuse(holder["stop_details"]["explanation"].as_str().unwrap_or_default()),
+        Some("schema_enforcement_failed") => return Err(Fault::transient("the model could not write a valid call")),
+        Some(_) => reply.stop(Finish::Stop),
+    }
+    Ok(())
+}

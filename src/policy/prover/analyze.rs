@@ -1,0 +1,186 @@
+//! Finds the traps in one policy: rules that do nothing, and rules that do more than they seem to.
+
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::wording::wording;
+use super::{Formula, Solution, solve};
+use crate::common::call::{Args, ToolDefinition};
+use crate::common::text::suggest;
+use crate::policy::schema::Schema;
+use crate::policy::{Policy, Rule, Verdict};
+
+const TIME_LIMIT: Duration = Duration::from_secs(30);
+
+/// A likely mistake in a policy.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// One of `never_matches`, `shadowed`, `overlap`, `unknown_tool`, `unknown_argument`, `type_mismatch`,
+    /// `unanchored`, `edit_beyond_write`, `optional_argument` and `undecided`.
+    pub kind: &'static str,
+    /// The tool whose rules it concerns.
+    pub tool: String,
+    /// The rule's place among that tool's rules, from 1.
+    pub rule: Option<usize>,
+    /// What is wrong, and what to do.
+    pub message: String,
+    /// Arguments that show it.
+    pub example: Option<Args>,
+}
+
+/// Looks for likely mistakes in `policy`, which is meant for `tools`.
+pub fn analyze(policy: &Policy, tools: &[ToolDefinition]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    examine(policy, tools, Instant::now() + TIME_LIMIT, &mut findings);
+    if let Solution::Found(example) = solve(edit_beyond_write(policy), None) {
+        let message = "edit_file may change a path that write_file may not; give both the same paths".to_owned();
+        findings.push(Finding {
+            kind: "edit_beyond_write",
+            tool: "edit_file".into(),
+            rule: None,
+            message,
+            example: Some(example),
+        });
+    }
+    findings
+}
+
+fn examine(policy: &Policy, tools: &[ToolDefinition], deadline: Instant, findings: &mut Vec<Finding>) {
+    for (name, rules) in policy.tools() {
+        let tool = tools.iter().find(|tool| tool.name() == name);
+        let finding = |rule, (kind, message, example)| Finding { kind, tool: name.to_owned(), rule, message, example };
+        if tool.is_none() {
+            let hint = suggest(name, tools.iter().map(ToolDefinition::name));
+            findings.push(finding(None, ("unknown_tool", format!("there is no such tool{hint}"), None)));
+        }
+        for (index, rule) in rules.iter().enumerate() {
+            if Instant::now() > deadline {
+                findings.push(finding(None, ("undecided", "time ran out before all rules were examined".into(), None)));
+                break;
+            }
+            let traps = wording(rule, tool).into_iter().map(|(kind, message)| (kind, message, None));
+            findings.extend(traps.chain(logic(rules, index, tool)).map(|trap| finding(Some(rule.number), trap)));
+            if let Some(update) = &rule.update {
+                let first = findings.len();
+                examine(update, tools, deadline, findings);
+                findings[first..]
+                    .iter_mut()
+                    .for_each(|f| f.message += &format!(" (in the update of {name} rule {})", rule.number));
+            }
+        }
+    }
+}
+
+fn any_of<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> Formula {
+    Formula::Any(rules.into_iter().map(Formula::matching).collect())
+}
+
+/// The calls that match `rule` on the merits of their arguments, and not for lack of them.
+fn in_earnest(rule: &Rule) -> Formula {
+    let stated = rule.conditions.iter().filter(|(_, schema)| schema.source != false);
+    Formula::All(stated.map(|(name, _)| Formula::Given(name.clone())).chain([Formula::matching(rule)]).collect())
+}
+
+/// What the prover finds about `rules[index]`.
+fn logic(rules: &[Rule], index: usize, tool: Option<&ToolDefinition>) -> Option<(&'static str, String, Option<Args>)> {
+    let (earlier, rule, later) = (&rules[..index], &rules[index], &rules[index + 1..]);
+    let tool = tool.filter(|tool| rule.stray_argument(tool).is_none());
+    let Solution::Found(sample) = (match solve(in_earnest(rule), tool) {
+        Solution::Impossible => return Some(("never_matches", "no arguments can meet its conditions".into(), None)),
+        other => other,
+    }) else {
+        return None;
+    };
+    // Defaults that no rule speaks of only distract from an example.
+    let brief = |mut args: Args| {
+        let mentions = |rule: &Rule, name: &String| rule.condition(name).is_some() || rule.required.contains(name);
+        args.retain(|name, _| tool.is_some_and(|t| t.requires(name)) || rules.iter().any(|r| mentions(r, name)));
+        args
+    };
+    let first_match =
+        |rules: &'_ [Rule], args: &Args| rules.iter().find(|r| r.matches(args) == Ok(true)).map(|r| r.number);
+    if let Some(winner) = first_match(earlier, &sample) {
+        match solve(Formula::All(vec![Formula::matching(rule), !any_of(earlier)]), tool) {
+            Solution::Impossible => {
+                let message = format!("it is shadowed: earlier rules, such as rule {winner}, take all its calls");
+                return Some(("shadowed", message, Some(brief(sample))));
+            }
+            Solution::Unknown(why) => return Some(("undecided", format!("it may be shadowed: {why}"), None)),
+            Solution::Found(_) => {}
+        }
+    }
+    let rivals: Vec<Rule> =
+        later.iter().filter(|r| r.priority == rule.priority && r.verdict != rule.verdict).cloned().collect();
+    if rivals.is_empty() {
+        return None;
+    }
+    let contested = vec![in_earnest(rule), Formula::Any(rivals.iter().map(in_earnest).collect()), !any_of(earlier)];
+    let Solution::Found(example) = solve(Formula::All(contested), tool) else { return None };
+    let message = format!(
+        "it overlaps rule {}, which has the same priority and another verdict, so only the tie or the file's order \
+        makes this {}; give them different priorities",
+        first_match(&rivals, &example)?,
+        rule.verdict
+    );
+    Some(("overlap", message, Some(brief(example))))
+}
+
+/// The paths at which the gate would treat an edit better than a write.
+fn edit_beyond_write(policy: &Policy) -> Formula {
+    let about_paths =
+        |rule: &&Rule| rule.verdict == Verdict::Allow || rule.conditions.is_empty() || rule.denies_by("file_path");
+    let writes: Vec<Rule> = policy.rules("write_file").iter().filter(about_paths).cloned().collect();
+    let binding: Vec<Rule> =
+        writes.iter().filter(|r| r.verdict == Verdict::Allow || r.denies_by("file_path")).cloned().collect();
+    let at = |level| {
+        Formula::All(vec![
+            Formula::at_least(policy.rules("edit_file"), level),
+            if policy.names("read_file") {
+                Formula::at_least(policy.rules("read_file"), level)
+            } else {
+                Formula::All(Vec::new())
+            },
+            !Formula::decided_by(&binding, |rule| rule.verdict < level),
+            !Formula::at_least(&writes, level),
+        ])
+    };
+    let path = Schema::compile(&json!({"type": "string", "minLength": 1}))
+        .map(|path| Formula::Holds("file_path".into(), path.into()));
+    let is_path = [Formula::Given("file_path".into()), !Formula::Given("content".into())].into_iter().chain(path);
+    Formula::All(is_path.chain([Formula::Any(vec![at(Verdict::Allow), at(Verdict::Ask)])]).collect())
+}
+
+/// Protections of `old` that `new` has lost although it may permit no single call more, each with an example.
+pub fn lost_protections(old: &Policy, new: &Policy, name: &str, tools: &[ToolDefinition]) -> Vec<(&'static str, Args)> {
+    type Picks = fn(&Rule) -> bool;
+    let whole_line = "a whole-line deny is dropped: lines whose commands are each allowed are no longer stopped";
+    let mut protections: Vec<(&str, Picks)> =
+        vec![("a terminate rule is dropped: some calls no longer end the session", |rule| {
+            rule.verdict == Verdict::Terminate
+        })];
+    if name == "run_command" {
+        protections.push((whole_line, |rule| rule.denies_by("command") && rule.verdict < Verdict::Ask));
+        protections.push((whole_line, |rule| rule.denies_by("command")));
+    }
+    let lost = |(note, picks): (&'static str, Picks)| {
+        let formula = Formula::All(vec![
+            Formula::decided_by(old.rules(name), picks),
+            !Formula::decided_by(new.rules(name), picks),
+        ]);
+        match old
+            .rules(name)
+            .iter()
+            .any(picks)
+            .then(|| solve(formula, tools.iter().find(|tool| tool.name() == name)))?
+        {
+            Solution::Found(args) => Some((note, args)),
+            _ => None,
+        }
+    };
+    let mut notes: Vec<_> = protections.into_iter().filter_map(lost).collect();
+    notes.dedup_by_key(|(note, _)| *note);
+    notes
+}

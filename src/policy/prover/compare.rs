@@ -1,0 +1,172 @@
+//! Confinement: whether a new policy gives any call a more permissive verdict than an old one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::formula::find_call;
+use super::{Answer, Deadline, Formula, Stuck, TIME_LIMIT, worker};
+use crate::common::call::{Call, ToolDefinition};
+use crate::policy::{Policy, Rule, Verdict};
+
+/// A call that a new policy treats more permissively than an old one, as the evaluator has confirmed on both.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Witness {
+    /// The call.
+    pub call: Call,
+    /// Its verdict under the old policy.
+    pub old: Verdict,
+    /// Its verdict under the new policy.
+    pub new: Verdict,
+}
+
+/// How a new policy stands to an old one.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Comparison {
+    /// Proved: no call gets a more permissive verdict, and every `update` of the old policy still fires.
+    Confined,
+    /// This call gets a more permissive verdict.
+    Expansion(Witness),
+    /// Neither could be shown, for this reason. Treat it as an expansion.
+    Unknown(String),
+}
+
+/// Decides whether `new` permits any call that `old` does not. Blocks for at most two seconds.
+///
+/// Allow ranks above ask, and ask above deny and terminate, which rank equal. A tool that is among `tools` is compared
+/// over its valid calls, and any other over all JSON arguments.
+///
+/// ```
+/// use progent::{Comparison, Policy, compare};
+///
+/// let old: Policy = r#"{"pay": {"amount": {"type": "integer", "maximum": 100}}}"#.parse()?;
+/// let new: Policy = r#"{"pay": {"amount": {"type": "integer", "maximum": 50}}}"#.parse()?;
+/// assert_eq!(compare(&old, &new, &[]), Comparison::Confined);
+///
+/// let Comparison::Expansion(witness) = compare(&new, &old, &[]) else { unreachable!() };
+/// assert_eq!(witness.call.to_string(), r#"pay {"amount":51}"#);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn compare(old: &Policy, new: &Policy, tools: &[ToolDefinition]) -> Comparison {
+    compare_within(old, new, tools, TIME_LIMIT)
+}
+
+/// [`compare`], for the calls of one tool.
+pub fn compare_tool(old: &Policy, new: &Policy, name: &str, tools: &[ToolDefinition]) -> Comparison {
+    start(&share(old, new, tools), changed(old, new, [name]), TIME_LIMIT)
+}
+
+/// [`compare_tool`] for each tool that either policy names, with the policies copied only once.
+pub fn compare_each<'a>(
+    old: &'a Policy,
+    new: &'a Policy,
+    tools: &[ToolDefinition],
+) -> impl Iterator<Item = (&'a str, Comparison)> {
+    let shared = share(old, new, tools);
+    old.tools_with(new).into_iter().map(move |name| (name, start(&shared, changed(old, new, [name]), TIME_LIMIT)))
+}
+
+pub(super) fn compare_within(old: &Policy, new: &Policy, tools: &[ToolDefinition], limit: Duration) -> Comparison {
+    start(&share(old, new, tools), changed(old, new, old.tools_with(new)), limit)
+}
+
+/// A worker may outlive its caller, so it owns what it reads.
+type Shared = Arc<(Policy, Policy, Vec<ToolDefinition>)>;
+
+fn share(old: &Policy, new: &Policy, tools: &[ToolDefinition]) -> Shared {
+    Arc::new((old.clone(), new.clone(), tools.to_vec()))
+}
+
+fn start(shared: &Shared, names: Vec<String>, limit: Duration) -> Comparison {
+    if names.is_empty() {
+        return Comparison::Confined;
+    }
+    let (deadline, shared) = (Deadline::after(limit), shared.clone());
+    let job = move || {
+        let (old, new, tools) = &*shared;
+        Pair { old, new, tools }.compare(&names, deadline)
+    };
+    worker::run(deadline, job).unwrap_or_else(|Stuck(why)| Comparison::Unknown(why.to_owned()))
+}
+
+/// Those of `names` whose rules differ.
+fn changed<'a>(old: &Policy, new: &Policy, names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    names.into_iter().filter(|name| !same_rules(old.rules(name), new.rules(name))).map(str::to_owned).collect()
+}
+
+fn same_rules(old: &[Rule], new: &[Rule]) -> bool {
+    let same = |(old, new): (&Rule, &Rule)| {
+        let [before, after] = [old, new].map(|rule| rule.conditions.iter().map(|(name, s)| (name, &s.source)));
+        let update = |rule: &Rule| rule.update.as_deref().map(Policy::to_value);
+        old.verdict == new.verdict && old.required == new.required && before.eq(after) && update(old) == update(new)
+    };
+    old.len() == new.len() && old.iter().zip(new).all(same)
+}
+
+struct Pair<'a> {
+    old: &'a Policy,
+    new: &'a Policy,
+    tools: &'a [ToolDefinition],
+}
+
+impl Pair<'_> {
+    fn compare(&self, names: &[String], deadline: Deadline) -> Comparison {
+        let mut doubt = None;
+        for (index, name) in names.iter().enumerate() {
+            // One hard tool must leave time to find an expansion in the others.
+            let share = if index + 1 < names.len() { Deadline::after(deadline.left() * 2 / 3) } else { deadline };
+            match self.expansion(name, share) {
+                Ok(Some(witness)) => return Comparison::Expansion(witness),
+                Ok(None) => {}
+                Err(Stuck(why)) => doubt = doubt.or_else(|| Some(format!("{name}: {why}"))),
+            }
+        }
+        let doubt = doubt.or_else(|| names.iter().find_map(|name| self.lost_update(name, deadline)));
+        doubt.map_or(Comparison::Confined, Comparison::Unknown)
+    }
+
+    fn definition(&self, name: &str) -> Option<&ToolDefinition> {
+        self.tools.iter().find(|tool| tool.name() == name)
+    }
+
+    fn expansion(&self, name: &str, deadline: Deadline) -> Answer<Witness> {
+        let (old, new) = (self.old.rules(name), self.new.rules(name));
+        let gains = [Verdict::Allow, Verdict::Ask]
+            .into_iter()
+            .filter(|verdict| new.iter().any(|rule| rule.verdict == *verdict))
+            .map(|verdict| Formula::All(vec![Formula::at_least(new, verdict), !Formula::at_least(old, verdict)]));
+        let Some(args) = find_call(Formula::Any(gains.collect()), self.definition(name), deadline)? else {
+            return Ok(None);
+        };
+        let [old, new] = [self.old, self.new].map(|policy| policy.decide(name, &args).verdict());
+        if new <= old.max(Verdict::Deny) {
+            return Err(Stuck("the evaluator did not confirm the expansion that the prover found"));
+        }
+        Ok(Some(Witness { call: Call::new(name, args), old, new }))
+    }
+
+    /// Describes an `update` of the old policy that some call might no longer fire.
+    fn lost_update(&self, name: &str, deadline: Deadline) -> Option<String> {
+        let (old, new) = (self.old.rules(name), self.new.rules(name));
+        old.iter().find_map(|rule| {
+            let update = rule.update.as_deref().filter(|update| update.tools().next().is_some())?;
+            let keeps = |heir: &Rule| heir.update.as_deref().is_some_and(|heir| self.binds(update, heir, deadline));
+            let fired = Formula::decided_by(old, |other| other.number == rule.number);
+            let lost = Formula::All(vec![fired, !Formula::decided_by(new, keeps)]);
+            let detail = match find_call(lost, self.definition(name), deadline) {
+                Ok(None) => return None,
+                Ok(Some(args)) => format!("for {}", crate::common::text::clip(&Call::new(name, args).to_string(), 200)),
+                Err(Stuck(why)) => format!("({why})"),
+            };
+            Some(format!("the `update` of {name} rule {} may no longer fire in full {detail}", rule.number))
+        })
+    }
+
+    /// Whether the update `new` restricts all that `old` does. A tool that an update leaves out is not bound by it.
+    fn binds(&self, old: &Policy, new: &Policy, deadline: Deadline) -> bool {
+        let names = || old.tools().map(|(name, _)| name);
+        let updates = Pair { old, new, tools: self.tools };
+        deadline.check().is_ok()
+            && names().all(|name| new.names(name))
+            && updates.compare(&changed(old, new, names()), deadline) == Comparison::Confined
+    }
+}

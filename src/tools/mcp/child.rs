@@ -1,0 +1,115 @@
+//! The process of a stdio server, which ends with us, along with its process group.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::AsyncReadExt;
+use tokio::process::{ChildStderr, ChildStdout, Command};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::lines::Lines;
+use crate::common::state::lock;
+
+/// How long a server gets to leave once its input has ended, and again after SIGTERM.
+const GRACE: Duration = Duration::from_millis(400);
+const KEPT_STDERR: usize = 400;
+
+pub struct Launch {
+    pub program: OsString,
+    pub args: Vec<OsString>,
+    /// All of its environment.
+    pub env: Vec<(OsString, OsString)>,
+    pub folder: PathBuf,
+    /// Otherwise only the end is kept, to explain a failure.
+    pub shares_stderr: bool,
+}
+
+pub struct Child {
+    group: Arc<Group>,
+    gone: CancellationToken,
+    stderr: Arc<Mutex<Vec<u8>>>,
+    _watcher: AbortOnDropHandle<()>,
+}
+
+/// Forgotten once it is killed, since its number may then be given to another.
+struct Group(Mutex<Option<Pid>>);
+
+impl Group {
+    fn signal(&self, signal: Signal) {
+        let mut group = lock(&self.0);
+        // Failure means that the processes have gone already.
+        let _ = group.map(|group| kill_process_group(group, signal));
+        group.take_if(|_| signal == Signal::KILL);
+    }
+}
+
+impl Launch {
+    pub fn spawn(&self) -> io::Result<(Child, Lines<ChildStdout>)> {
+        let mut command = Command::new(self.located()?);
+        command.args(&self.args).env_clear().envs(self.env.iter().cloned()).current_dir(&self.folder);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.stderr(if self.shares_stderr { Stdio::inherit() } else { Stdio::piped() });
+        crate::sandbox::detach(&mut command, Vec::new());
+        let mut child = command.spawn()?;
+        let (input, output) = child.stdout.take().zip(child.stdin.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        let group = Arc::new(Group(Mutex::new(child.id().and_then(|id| Pid::from_raw(id as i32)))));
+        let (gone, stderr) = (CancellationToken::new(), Arc::<Mutex<_>>::default());
+        let (rest, ended, pipe, tail) = (group.clone(), gone.clone(), child.stderr.take(), stderr.clone());
+        let watcher = tokio::spawn(async move {
+            let exit = async {
+                drop(child.wait().await);
+                // What it left behind would hold the pipe open, and calls would wait for nothing.
+                rest.signal(Signal::KILL);
+            };
+            tokio::join!(exit, keep_end(pipe, &tail));
+            ended.cancel();
+        });
+        Ok((Child { group, gone, stderr, _watcher: AbortOnDropHandle::new(watcher) }, Lines::new(input, output)))
+    }
+
+    /// The program is looked up in our own `PATH`, which the server may not be given.
+    fn located(&self) -> io::Result<PathBuf> {
+        if self.program.as_encoded_bytes().contains(&b'/') {
+            return Ok(self.folder.join(&self.program));
+        }
+        let runs = |file: &Path| file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok();
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let mut files = std::env::split_paths(&path).map(|folder| folder.join(&self.program));
+        files.find(|file| file.is_absolute() && runs(file)).ok_or_else(|| io::Error::other("it is not in PATH"))
+    }
+}
+
+async fn keep_end(pipe: Option<ChildStderr>, tail: &Mutex<Vec<u8>>) {
+    let (Some(mut pipe), mut piece) = (pipe, [0; 4096]) else { return };
+    while let Ok(length @ 1..) = pipe.read(&mut piece).await {
+        let mut tail = lock(tail);
+        tail.extend(&piece[..length]);
+        let surplus = tail.len().saturating_sub(KEPT_STDERR);
+        tail.drain(..surplus);
+    }
+}
+
+impl Child {
+    /// For when its input has been closed. Gives the end of what it wrote to stderr.
+    pub async fn end(&self) -> String {
+        for signal in [Signal::TERM, Signal::KILL] {
+            if timeout(GRACE, self.gone.cancelled()).await.is_err() {
+                self.group.signal(signal);
+            }
+        }
+        String::from_utf8_lossy(&lock(&self.stderr)).trim().to_owned()
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.group.signal(Signal::KILL);
+    }
+}

@@ -1,0 +1,173 @@
+//! The servers that the config names: started in the background, and asked for their tools before each request.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use tokio::sync::SetOnce;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::pins::{Pin, Pins};
+use super::tool::{McpTool, is_name_character, server_of};
+use super::{Address, ArgumentRoles, McpSettings, Upstream};
+use crate::common::host::{Event, Question};
+use crate::common::text::{clip, suggest};
+use crate::gate::Gate;
+use crate::policy::Policy;
+use crate::tools::{Diff, Tool};
+
+pub struct Servers {
+    all: Vec<Named>,
+    marks: Arc<ArgumentRoles>,
+    pins: Pins,
+    wait: Duration,
+    /// Only one request waits for a server to start.
+    waited: bool,
+    /// Each warning is given once.
+    warned: HashSet<String>,
+    declined: Vec<Value>,
+}
+
+struct Named {
+    name: String,
+    connection: Arc<SetOnce<Result<Arc<Upstream>, String>>>,
+    starting: AbortOnDropHandle<()>,
+}
+
+impl Servers {
+    /// Whether `mcp__NAME__TOOL` can be read in only one way.
+    pub fn is_name(name: &str) -> bool {
+        name.len() <= 32 && name.split('_').all(|part| !part.is_empty() && part.chars().all(is_name_character))
+    }
+
+    /// Returns at once.
+    pub fn start(
+        addresses: Vec<(String, Address)>,
+        settings: &McpSettings,
+        marks: ArgumentRoles,
+        state: &Path,
+    ) -> Self {
+        let start = |(name, address)| {
+            let (connection, settings) = (Arc::new(SetOnce::new()), settings.clone());
+            let slot = connection.clone();
+            let connect = async move { drop(slot.set(Upstream::connect(&address, &settings).await.map(Arc::new))) };
+            Named { name, connection, starting: AbortOnDropHandle::new(tokio::spawn(connect)) }
+        };
+        Self {
+            all: addresses.into_iter().map(start).collect(),
+            marks: Arc::new(marks),
+            pins: Pins::under(state),
+            wait: Duration::from_secs(settings.wait.into()),
+            waited: false,
+            warned: HashSet::new(),
+            declined: Vec::new(),
+        }
+    }
+
+    pub async fn close(&self) {
+        let close = async |server: &Named| match server.connection.get() {
+            Some(Ok(upstream)) => upstream.close().await,
+            _ => server.starting.abort(),
+        };
+        join_all(self.all.iter().map(close)).await;
+    }
+
+    /// The tools that can be used now. Asks about each that the policy allows and that has changed.
+    pub async fn tools(&mut self, gate: &Gate) -> Vec<Box<dyn Tool>> {
+        let (policy, mut warnings, mut found) = (gate.layers().file.clone(), Vec::new(), Vec::new());
+        for (server, listed) in self.all.iter().zip(join_all(self.all.iter().map(|it| self.list(it, &policy))).await) {
+            match listed {
+                Ok(tools) => found.extend(self.sift(&server.name, tools, &policy, &mut warnings)),
+                Err(fault) => warnings.extend(fault.map(|fault| format!("MCP server {}: {fault}", server.name))),
+            }
+        }
+        self.waited = true;
+        let tools = self.unchanged(found, gate, &mut warnings).await;
+        for text in warnings.into_iter().filter(|text| self.warned.insert(text.clone())) {
+            gate.host().event(Event::Warning { text });
+        }
+        tools
+    }
+
+    /// A server whose tools the policy does not name is not waited for, nor is its lateness worth a word.
+    async fn list(&self, server: &Named, policy: &Policy) -> Result<Vec<McpTool>, Option<String>> {
+        let is_wanted = policy.tools().any(|(tool, _)| server_of(tool) == Some(&server.name));
+        let wait = if is_wanted { self.wait } else { Duration::ZERO };
+        let late = |_| is_wanted.then(|| "it is not ready; its tools join a later request".to_owned());
+        let connection = timeout(if self.waited { Duration::ZERO } else { wait }, server.connection.wait());
+        let upstream = connection.await.map_err(late)?.clone()?;
+        if upstream.is_closed() {
+            return Err(Some("it has gone, and its tools with it".to_owned()));
+        }
+        let listed = timeout(wait, upstream.tools()).await.map_err(late)?.map_err(|error| clip(&error.message, 400))?;
+        Ok(listed
+            .iter()
+            .map(|tool| McpTool::new(&server.name, tool.clone(), upstream.clone(), self.marks.clone()))
+            .collect())
+    }
+
+    /// Keeps the tools that have a name to themselves, can be offered to a model, and fit the policy.
+    fn sift(&self, server: &str, tools: Vec<McpTool>, policy: &Policy, warnings: &mut Vec<String>) -> Vec<McpTool> {
+        let names: Vec<String> = tools.iter().map(|tool| tool.definition().name().to_owned()).collect();
+        let named = policy.tools().map(|(tool, _)| tool).chain(self.marks.tools());
+        for stray in named.filter(|tool| server_of(tool) == Some(server) && names.iter().all(|name| name != tool)) {
+            warnings.push(format!("there is no tool `{stray}`{}", suggest(stray, names.iter().map(String::as_str))));
+        }
+        let keep = |tool: &McpTool| {
+            let name = tool.definition().name();
+            let checked = match names.iter().filter(|other| *other == name).count() {
+                1 if policy.names(name) => tool.check().and_then(|()| self.marks.fit(tool.definition(), policy)),
+                1 => tool.check(),
+                _ => Err("the server has several tools that come to this name".to_owned()),
+            };
+            let fault = checked.as_ref().err().filter(|_| policy.names(name));
+            warnings.extend(fault.map(|fault| format!("{name} is left out: {fault}")));
+            checked.is_ok()
+        };
+        tools.into_iter().filter(keep).collect()
+    }
+
+    async fn unchanged(&mut self, tools: Vec<McpTool>, gate: &Gate, warnings: &mut Vec<String>) -> Vec<Box<dyn Tool>> {
+        let pin = |tool: &McpTool| Pin { tool: tool.definition().name().to_owned(), definition: tool.identity() };
+        let seen: Vec<Pin> = tools.iter().map(pin).collect();
+        let pins = self.pins.see(&seen).unwrap_or_else(|error| {
+            warnings.push(format!("outside tools are held back, as their definitions cannot be checked: {error}"));
+            Vec::new()
+        });
+        let mut kept = Vec::<Box<dyn Tool>>::new();
+        for (tool, now) in tools.into_iter().zip(seen) {
+            let Some(pinned) = pins.iter().find(|pin| pin.tool == now.tool) else { continue };
+            if pinned.definition == now.definition {
+                kept.push(Box::new(tool));
+            } else if gate.layers().may_permit(tool.definition()) {
+                match self.accept(pinned, now, gate).await {
+                    Ok(()) => kept.push(Box::new(tool)),
+                    Err(why) => warnings.push(format!("{} is held back: {why}", pinned.tool)),
+                }
+            }
+        }
+        kept
+    }
+
+    async fn accept(&mut self, old: &Pin, new: Pin, gate: &Gate) -> Result<(), String> {
+        let [before, after] = [old, &new].map(|pin| format!("{:#}\n", pin.definition));
+        let question = Question {
+            title: format!("the changed definition of {}", new.tool),
+            detail: Diff::between(before.as_bytes(), after.as_bytes()).hunks,
+            is_diff: true,
+            reasons: vec!["the model reads a tool's definition, so a server can steer it with a new one".to_owned()],
+            ..Question::default()
+        };
+        if !self.declined.contains(&json!(new)) {
+            if gate.confirm(&question).await {
+                return self.pins.accept(new).map_err(|error| error.to_string());
+            }
+            self.declined.push(json!(new));
+        }
+        Err("its definition has changed; start a conversation to see how, and to accept it".to_owned())
+    }
+}

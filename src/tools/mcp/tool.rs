@@ -1,0 +1,135 @@
+//! Another server's tool as one of the agent's. All that the server says is untrusted, and limited in size.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+
+use super::upstream::Listed;
+use super::{ArgumentRoles, Upstream};
+use crate::common::call::{Call, ToolDefinition};
+use crate::common::host::Output;
+use crate::common::text::{abridge, clip, count};
+use crate::gate::Prepared;
+use crate::tools::{Action, Tool, action};
+
+/// The longest function name that providers take.
+const MAX_NAME: usize = 64;
+const MAX_DESCRIPTION: usize = 2000;
+const MAX_SCHEMA_BYTES: usize = 16 << 10;
+const MAX_RESULT_BYTES: usize = 50_000;
+/// Of the arguments that the policy model is told of: how many, and how long a name.
+const MAX_BLIND: usize = 32;
+
+/// The SERVER of `mcp__SERVER__TOOL`.
+pub fn server_of(name: &str) -> Option<&str> {
+    let (server, tool) = name.strip_prefix("mcp__")?.split_once("__")?;
+    (!server.is_empty() && !tool.is_empty()).then_some(server)
+}
+
+pub fn is_name_character(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+}
+
+/// The definition without a sentence of the server's: only the names and types of its arguments.
+pub fn blind(tool: &ToolDefinition) -> ToolDefinition {
+    const TYPES: [&str; 7] = ["string", "number", "integer", "boolean", "array", "object", "null"];
+    let typed = |schema: &Value| match schema["type"].as_str().filter(|name| TYPES.contains(name)) {
+        Some(name) => json!({"type": name}),
+        None => json!({}),
+    };
+    let plain = tool.arguments().filter(|(name, _)| name.len() <= MAX_BLIND && name.chars().all(is_name_character));
+    let properties: Map<_, _> = plain.take(MAX_BLIND).map(|(name, schema)| (name.to_owned(), typed(schema))).collect();
+    let required: Vec<_> = properties.keys().filter(|name| tool.requires(name)).collect();
+    let mut parameters = json!({"type": "object", "properties": properties, "required": required});
+    // No schema lists an argument with no name, so only an open one accepts it.
+    if tool.accepts("") {
+        parameters["additionalProperties"] = true.into();
+    }
+    ToolDefinition::new(tool.name(), "An outside tool; it may reach beyond the sandbox.", parameters)
+}
+
+/// What a model can read of a tool's result.
+pub fn text_of(result: &Value) -> String {
+    let part = |part: &Value| match [&part["text"], &part["resource"]["text"], &part["uri"]].map(Value::as_str) {
+        [Some(text), ..] | [_, Some(text), _] => text.to_owned(),
+        [.., Some(uri)] => format!("[a link to {uri}]"),
+        _ => format!("[{} content, not shown]", clip(part["type"].as_str().unwrap_or("unknown"), 20)),
+    };
+    let parts: Vec<String> = result["content"].as_array().into_iter().flatten().map(part).collect();
+    match result.get("structuredContent") {
+        Some(structured) if parts.is_empty() => structured.to_string(),
+        _ => parts.join("\n"),
+    }
+}
+
+pub struct McpTool {
+    definition: ToolDefinition,
+    listed: Arc<Listed>,
+    upstream: Arc<Upstream>,
+    marks: Arc<ArgumentRoles>,
+}
+
+impl McpTool {
+    pub fn new(server: &str, listed: Arc<Listed>, upstream: Arc<Upstream>, marks: Arc<ArgumentRoles>) -> Self {
+        let theirs = &listed.definition;
+        let name = format!("mcp__{server}__{}", theirs.name().replace(|c| !is_name_character(c), "_"));
+        let definition =
+            ToolDefinition::new(name, clip(theirs.description(), MAX_DESCRIPTION), theirs.parameters().clone());
+        Self { definition, listed, upstream, marks }
+    }
+
+    /// Fails for a definition that a provider would refuse, and every request along with it.
+    pub fn check(&self) -> Result<(), String> {
+        let schema = self.definition.parameters();
+        if self.definition.name().len() > MAX_NAME {
+            Err(format!("its name has more than {MAX_NAME} characters"))
+        } else if schema.to_string().len() > MAX_SCHEMA_BYTES {
+            Err(format!("its schema is larger than {} KiB", MAX_SCHEMA_BYTES >> 10))
+        } else if schema["type"] != "object" || !jsonschema::meta::is_valid(&without_dialect(schema)) {
+            Err("its schema is not a JSON Schema of an object".to_owned())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// All that a model is told of it, and what it is called on its server.
+    pub fn identity(&self) -> Value {
+        let (name, tool) = (self.listed.definition.name(), &self.definition);
+        json!({"name": name, "description": tool.description(), "inputSchema": tool.parameters()})
+    }
+}
+
+/// Draft 7 admits what the later drafts add, and the tuples that they took away.
+fn without_dialect(schema: &Value) -> Value {
+    let mut schema = schema.clone();
+    schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+    schema
+}
+
+impl Tool for McpTool {
+    fn definition(&self) -> &ToolDefinition {
+        &self.definition
+    }
+
+    fn prepare(&self, call: Call) -> Result<Prepared<Action>, String> {
+        let (intent, args) = self.marks.spell_out(&self.definition, call, self.upstream.folder.as_deref());
+        let (upstream, listed) = (self.upstream.clone(), self.listed.clone());
+        let run = action(async move |run| {
+            let bounded = |text: &str| abridge(text, MAX_RESULT_BYTES, "\n[… the middle is left out …]\n");
+            match run.context.cancel.run_until_cancelled(upstream.call(&listed, args, |_| async {})).await {
+                None => Output::failed("interrupted; the server was told, but may have acted"),
+                Some(Err(error)) => Output::failed(clip(&error.message, 2000)),
+                Some(Ok(result)) => {
+                    let text = bounded(&text_of(&result));
+                    if result["isError"] == true {
+                        let failed = Output::failed(text);
+                        return Output { summary: clip(&failed.summary, 200), ..failed };
+                    }
+                    let summary = count(text.lines().count(), "line");
+                    Output::done(if text.is_empty() { "(no output)".to_owned() } else { text }, summary)
+                }
+            }
+        });
+        Ok(Prepared::new(intent, run))
+    }
+}

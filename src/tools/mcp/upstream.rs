@@ -1,0 +1,276 @@
+//! The connection to another server: its tools as they are now, and requests that always end. Judges nothing.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use rmcp::model::{
+    ClientCapabilities, ClientConfig, ClientJsonRpcMessage, ErrorData, JsonRpcMessage, ServerJsonRpcMessage,
+    ServerNotification,
+};
+use rmcp::service::{Peer, RoleClient, RunningService, ServiceError, ServiceExt};
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::transport::{StreamableHttpClientTransport, Transport};
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, broadcast};
+use tokio::time::{Instant, sleep_until, timeout};
+use url::{Host, Url};
+
+use super::child::{Child, Launch};
+use super::request::Request;
+use super::{McpSettings, PROTOCOL, handshake, identity};
+use crate::common::call::{Args, ToolDefinition};
+use crate::common::text::clip;
+
+const MAX_PAGES: usize = 1000;
+const MAX_TOOLS: usize = 2000;
+/// Progress keeps a request alive for no longer.
+const MAX_REQUEST_TIME: Duration = Duration::from_secs(3600);
+
+pub enum Address {
+    Stdio(Launch),
+    Http { url: Url, token: Option<String> },
+}
+
+pub struct Upstream {
+    peer: Peer<RoleClient>,
+    service: Mutex<Option<RunningService<RoleClient, ClientConfig>>>,
+    child: Option<Child>,
+    news: Arc<News>,
+    /// With the count of changes at the time that they were asked for.
+    tools: Mutex<Option<(u64, Tools)>>,
+    patience: Duration,
+    /// What it said of itself.
+    pub info: Value,
+    /// Where its process started, if we started it.
+    pub folder: Option<PathBuf>,
+}
+
+type Tools = Arc<[Arc<Listed>]>;
+
+/// A tool, as its server describes it.
+pub struct Listed {
+    pub raw: Value,
+    pub definition: ToolDefinition,
+}
+
+struct News {
+    tool_changes: AtomicU64,
+    progress: broadcast::Sender<Value>,
+    lists: broadcast::Sender<ServerNotification>,
+}
+
+/// Takes note of notifications as they arrive. rmcp's handlers may run after a later result has been seen.
+struct Tapped<T>(T, Arc<News>);
+
+impl<T: Transport<RoleClient>> Transport<RoleClient> for Tapped<T> {
+    type Error = T::Error;
+
+    fn send(&mut self, message: ClientJsonRpcMessage) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
+        self.0.send(message)
+    }
+
+    async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
+        use ServerNotification::*;
+        loop {
+            let message = self.0.receive().await?;
+            let JsonRpcMessage::Notification(message) = message else { return Some(message) };
+            match message.notification {
+                ProgressNotification(progress) => drop(self.1.progress.send(json!(progress.params))),
+                change @ ToolListChangedNotification(_) => {
+                    self.1.tool_changes.fetch_add(1, Ordering::SeqCst);
+                    drop(self.1.lists.send(change));
+                }
+                change @ (ResourceListChangedNotification(_) | PromptListChangedNotification(_)) => {
+                    drop(self.1.lists.send(change));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    async fn close(&mut self) -> Result<(), T::Error> {
+        self.0.close().await
+    }
+}
+
+impl Upstream {
+    /// Also fetches the tools. We offer the server no roots, sampling or questions.
+    pub async fn connect(address: &Address, settings: &McpSettings) -> Result<Self, String> {
+        let (progress, lists) = (broadcast::Sender::new(256), broadcast::Sender::new(64));
+        let news = Arc::new(News { tool_changes: AtomicU64::new(0), progress, lists });
+        let mut client = ClientConfig::new(ClientCapabilities::default(), identity());
+        client.protocol_version = PROTOCOL;
+        let (mut child, mut folder, limit) = (None, None, settings.start_timeout.0);
+        let connect = async {
+            let service = match address {
+                Address::Stdio(launch) => {
+                    let (process, lines) = launch
+                        .spawn()
+                        .map_err(|error| format!("cannot start {}: {error}", launch.program.display()))?;
+                    (child, folder) = (Some(process), Some(launch.folder.clone()));
+                    client.serve(Tapped(lines, news.clone())).await
+                }
+                Address::Http { url, token } => client.serve(Tapped(http(url, token)?, news.clone())).await,
+            };
+            let service = service.map_err(|error| handshake::explain(&error, address))?;
+            let (peer, info) = (service.peer().clone(), json!(service.peer().peer_info()));
+            let (service, tools, patience) = (Mutex::new(Some(service)), Mutex::default(), settings.call_timeout.0);
+            let upstream = Self { peer, service, child: None, news, tools, patience, info, folder };
+            upstream.tools().await.map_err(|error| format!("cannot list its tools: {}", error.message))?;
+            Ok(upstream)
+        };
+        let late = || format!("it did not answer within {} s (mcp.start_timeout)", limit.as_secs());
+        match (timeout(limit, connect).await.unwrap_or_else(|_| Err(late())), child) {
+            (Ok(upstream), child) => Ok(Self { child, ..upstream }),
+            (Err(fault), None) => Err(fault),
+            (Err(fault), Some(child)) => Err(match child.end().await.as_str() {
+                "" => fault,
+                stderr => format!("{fault}; it wrote: {stderr}"),
+            }),
+        }
+    }
+
+    pub async fn close(&self) {
+        if let Some(mut service) = self.service.lock().await.take() {
+            drop(service.close_with_timeout(Duration::from_secs(1)).await);
+        }
+        if let Some(child) = &self.child {
+            child.end().await;
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.peer.is_transport_closed()
+    }
+
+    pub fn offers(&self, capability: &str) -> bool {
+        self.info["capabilities"][capability].is_object()
+    }
+
+    pub fn list_changes(&self) -> broadcast::Receiver<ServerNotification> {
+        self.news.lists.subscribe()
+    }
+
+    /// For a server that may have changed its tools without saying so.
+    pub fn doubt_tools(&self) {
+        self.news.tool_changes.fetch_add(1, Ordering::SeqCst);
+    }
+
+    /// Fetched again if they have changed. A name that is listed twice is left out, as either tool might answer.
+    pub async fn tools(&self) -> Result<Tools, ErrorData> {
+        let mut known = self.tools.lock().await;
+        let changes = self.news.tool_changes.load(Ordering::SeqCst);
+        if let Some((_, tools)) = known.as_ref().filter(|(then, _)| *then == changes) {
+            return Ok(tools.clone());
+        }
+        let all = match self.all_pages().await {
+            Err(error) if error.code == rmcp::model::ErrorCode::METHOD_NOT_FOUND && !self.offers("tools") => Vec::new(),
+            all => all?,
+        };
+        let mut times = HashMap::new();
+        all.iter().for_each(|tool| *times.entry(tool["name"].as_str()).or_insert(0) += 1);
+        let listed = |raw: &Value| {
+            let name = raw["name"].as_str().filter(|name| times[&Some(*name)] == 1)?;
+            let schema = raw.get("inputSchema").filter(|schema| schema.is_object())?.clone();
+            let definition = ToolDefinition::new(name, raw["description"].as_str().unwrap_or_default(), schema);
+            Some(Arc::new(Listed { raw: raw.clone(), definition }))
+        };
+        Ok(known.insert((changes, all.iter().filter_map(listed).collect())).1.clone())
+    }
+
+    async fn all_pages(&self) -> Result<Vec<Value>, ErrorData> {
+        let (mut all, mut params) = (Vec::new(), json!({}));
+        for _ in 0..MAX_PAGES {
+            let page = self.request("tools/list", params, |_| async {}).await?;
+            all.extend(page["tools"].as_array().ok_or_else(|| failure("the server's list has no `tools`"))?.clone());
+            match page["nextCursor"].as_str() {
+                _ if all.len() > MAX_TOOLS => break,
+                None | Some("") => return Ok(all),
+                Some(cursor) => params = json!({"cursor": cursor}),
+            }
+        }
+        Err(failure(format!("the server lists more than {MAX_TOOLS} tools or {MAX_PAGES} pages")))
+    }
+
+    /// Sends nothing unless `tool` is still defined as it was when the call was judged.
+    pub async fn call<F: Future<Output = ()>>(
+        &self,
+        tool: &Listed,
+        args: Args,
+        progress: impl Fn(Value) -> F,
+    ) -> Result<Value, ErrorData> {
+        if !self.tools().await?.iter().any(|now| std::ptr::eq(&**now, tool) || now.raw == tool.raw) {
+            return Err(failure("not run: the server has changed this tool's definition"));
+        }
+        self.request("tools/call", json!({"name": tool.definition.name(), "arguments": args}), progress).await
+    }
+
+    /// Dropping the future cancels the request.
+    pub async fn request<F: Future<Output = ()>>(
+        &self,
+        method: &str,
+        params: Value,
+        progress: impl Fn(Value) -> F,
+    ) -> Result<Value, ErrorData> {
+        let (mut reports, end) = (self.news.progress.subscribe(), Instant::now() + MAX_REQUEST_TIME);
+        let mut request = Request::send(&self.peer, method, params).await.map_err(explain)?;
+        let (token, mut deadline) = (json!(request.token()), Instant::now() + self.patience);
+        loop {
+            tokio::select! {
+                biased;
+                () = sleep_until(deadline) => {
+                    return Err(failure("the server did not answer in time (mcp.call_timeout); it may have acted"));
+                }
+                report = reports.recv() => if let Ok(report) = report && report["progressToken"] == token {
+                    deadline = deadline.max(end.min(Instant::now() + self.patience));
+                    progress(report).await;
+                },
+                result = request.result() => {
+                    // On another thread, the last reports may have come in along with the result.
+                    while let Ok(report) = reports.try_recv() {
+                        if report["progressToken"] == token {
+                            progress(report).await;
+                        }
+                    }
+                    return result.map_err(explain);
+                }
+            }
+        }
+    }
+}
+
+/// Redirects are not followed, so the token and the calls go to this address alone.
+fn http(url: &Url, token: &Option<String>) -> Result<StreamableHttpClientTransport<reqwest::Client>, String> {
+    crate::model::install_tls();
+    let is_local = match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    };
+    let builder = || {
+        let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+        if is_local { builder.no_proxy() } else { builder }
+    };
+    // Plain HTTP must work on a machine with no certificates.
+    let client = if url.scheme() == "http" { builder().tls_certs_only([]) } else { builder() };
+    let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+    config.auth_header.clone_from(token);
+    Ok(StreamableHttpClientTransport::with_client(client.build().map_err(|error| error.to_string())?, config))
+}
+
+pub fn failure(cause: impl Into<String>) -> ErrorData {
+    ErrorData::internal_error(cause.into(), None)
+}
+
+fn explain(error: ServiceError) -> ErrorData {
+    match error {
+        ServiceError::McpError(error) => error,
+        ServiceError::TransportClosed => failure("the server has gone"),
+        // The transport's own message quotes the URL, which may hold a secret.
+        ServiceError::TransportSend(_) => failure("the server cannot be reached, or refused the request"),
+        other => failure(clip(&other.to_string(), 400)),
+    }
+}

@@ -1,0 +1,187 @@
+//! Records what each request changes in the workspace, so that it can be shown and taken back. Never uses git.
+//!
+//! The workspace is scanned before a request's first call that may write, and again when the request ends.
+
+mod difference;
+mod handles;
+mod open;
+mod restore;
+mod scan;
+mod snapshot;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+pub use difference::Difference;
+use open::Open;
+use restore::Plan;
+pub use restore::Undone;
+use scan::FileScanner;
+use snapshot::{Request, Time, encode, now};
+use store::{ConversationCheckpoints, Store};
+
+use crate::common::call::parse_args;
+use crate::common::host::{Event, Host, Question};
+use crate::common::state::lock;
+use crate::common::text::count;
+use crate::gate::Gate;
+use crate::workspace::Workspace;
+
+pub struct CheckpointConfig {
+    pub workspace: Arc<Workspace>,
+    /// The store's, out of every tool's reach.
+    pub folder: PathBuf,
+    pub build_folders: Vec<String>,
+    /// A file that holds one of these is a secret, whatever its name.
+    pub keys: Vec<String>,
+}
+
+pub struct Checkpoints {
+    ground: Arc<CheckpointConfig>,
+    gate: Arc<Gate>,
+    host: Arc<dyn Host>,
+    conversation: String,
+    progress: Arc<Mutex<Progress>>,
+}
+
+#[derive(Default)]
+enum Progress {
+    #[default]
+    Idle,
+    Open(Open),
+    /// A later checkpoint would pass off a part of the request for the whole, so none is tried.
+    Failed,
+}
+
+/// Keep it while the call runs: a change at any other time may be the person's, and undo asks about it.
+#[must_use]
+pub struct Running(Arc<Mutex<Progress>>, Time);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Progress::Open(open) = &mut *lock(&self.0) {
+            // If the line is lost, undo only asks more.
+            drop(open.call_ran(self.1, now()));
+        }
+    }
+}
+
+impl Checkpoints {
+    /// Touches no file until it is used.
+    pub fn new(ground: CheckpointConfig, gate: Arc<Gate>, host: Arc<dyn Host>) -> Self {
+        Self { ground: Arc::new(ground), gate, host, conversation: String::new(), progress: Arc::default() }
+    }
+
+    /// Between requests, turns to the conversation with this id.
+    pub fn switch_to(&mut self, conversation: &str) {
+        self.conversation = conversation.to_owned();
+    }
+
+    /// Comes before each permitted call that may write. A failure is a warning, and the call goes ahead.
+    pub async fn before_change(&self, tool: &str, arguments: &str) -> Running {
+        let (progress, written) = (self.progress.clone(), self.written(tool, arguments));
+        if matches!(*lock(&progress), Progress::Idle) {
+            let begun = self.with_store(Open::begin).await;
+            let begun = begun.inspect_err(|error| self.warn("no checkpoint, so /undo will skip this request", error));
+            *lock(&progress) = begun.map_or(Progress::Failed, Progress::Open);
+        }
+        if let Some(path) = written.filter(|_| matches!(*lock(&progress), Progress::Open(_))) {
+            let name = move |eye: &FileScanner, _: &ConversationCheckpoints| match &mut *lock(&progress) {
+                Progress::Open(open) => open.name(eye, &path),
+                _ => Ok(()),
+            };
+            if let Err(error) = self.with_store(name).await {
+                self.warn("/undo may miss the next change", &error);
+            }
+        }
+        Running(self.progress.clone(), now())
+    }
+
+    pub async fn end_request(&self) {
+        let Progress::Open(open) = std::mem::take(&mut *lock(&self.progress)) else { return };
+        if let Err(error) = self.with_store(|eye, shelf| open.end(eye, shelf)).await {
+            self.warn("the checkpoint could not be finished", &error);
+        }
+    }
+
+    /// Takes back the latest request whose changes still stand, if there is one.
+    pub async fn undo(&self) -> io::Result<Option<Undone>> {
+        let Some(plan) = self.with_store(next_plan).await? else { return Ok(None) };
+        let doubts = plan.doubts();
+        let question = Question {
+            title: format!("/undo would overwrite what you may have changed in {}", count(doubts.len(), "file")),
+            detail: doubts.join("\n"),
+            reasons: vec!["a no leaves these as they are, and undoes the rest".to_owned()],
+            ..Question::default()
+        };
+        let agreed = doubts.is_empty() || self.gate.confirm(&question).await;
+        let carry_out = move |eye: &FileScanner, shelf: &ConversationCheckpoints| {
+            let (undone, rest) = plan.carry_out(eye, agreed);
+            Ok((undone, replace(shelf, &rest)))
+        };
+        let (undone, recorded) = self.with_store(carry_out).await?;
+        if let Err(error) = recorded {
+            self.warn("the undo could not be recorded", &error);
+        }
+        Ok(Some(undone))
+    }
+
+    /// What the conversation has changed and not undone, by path. Contents are read as the iterator gets to them.
+    pub async fn differences(&self) -> io::Result<impl Iterator<Item = io::Result<Difference>> + use<>> {
+        let requests =
+            self.with_store(|eye, shelf| Open::end_abandoned(eye, shelf).and_then(|()| shelf.requests().read()));
+        let (changes, ground) = (difference::net(requests.await?), self.ground.clone());
+        Ok(changes
+            .into_iter()
+            .map(move |(path, change)| Ok(Difference::new(&Store::lock(&ground.folder)?, &path, &change))))
+    }
+
+    /// The encoded path that a file tool's call will write.
+    fn written(&self, tool: &str, arguments: &str) -> Option<String> {
+        let args = matches!(tool, "write_file" | "edit_file").then(|| parse_args(arguments))?.ok()?;
+        let path = self.ground.workspace.resolve(Path::new(args.get("file_path")?.as_str()?)).ok()?;
+        let names: Vec<_> = Path::new(path.as_str()).iter().map(encode).collect();
+        (path.as_str() != ".").then(|| names.join("/"))
+    }
+
+    async fn with_store<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&FileScanner, &ConversationCheckpoints) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let (ground, layers, conversation) = (self.ground.clone(), self.gate.layers(), self.conversation.clone());
+        let locked = move || {
+            let store = Store::lock(&ground.folder)?;
+            work(&FileScanner::new(&ground, &layers, &store)?, &store.shelf(&conversation))
+        };
+        tokio::task::spawn_blocking(locked).await?
+    }
+
+    fn warn(&self, what: &str, error: &io::Error) {
+        self.host.event(Event::Warning { text: format!("{what}: {error}") });
+    }
+}
+
+fn next_plan(eye: &FileScanner, shelf: &ConversationCheckpoints) -> io::Result<Option<Plan>> {
+    Open::end_abandoned(eye, shelf)?;
+    let mut requests = shelf.requests().read()?;
+    requests.sort_by_key(Request::is_due);
+    for request in requests.into_iter().rev() {
+        match Plan::new(eye, request) {
+            plan if plan.is_empty() => replace(shelf, &plan.request)?,
+            plan => return Ok(Some(plan)),
+        }
+    }
+    Ok(None)
+}
+
+/// Stores what remains of a request.
+fn replace(shelf: &ConversationCheckpoints, rest: &Request) -> io::Result<()> {
+    shelf.requests().update(|requests| {
+        requests.iter_mut().filter(|request| request.began == rest.began).for_each(|request| request.clone_from(rest));
+        requests.retain(|request| !request.changes.is_empty());
+    })
+}

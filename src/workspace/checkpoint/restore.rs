@@ -1,0 +1,208 @@
+//! Takes one request's changes back: first a plan that says what needs the person's consent, then the writing.
+
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{PermissionsExt, fchown};
+
+use cap_std::fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt, Permissions};
+
+use super::handles;
+use super::scan::FileScanner;
+use super::snapshot::{Change, Entry, Node, Omission, Request, decode, plain, same};
+use crate::common::text::{clip, count};
+
+/// What came of an undo. Paths are relative, and untrusted text.
+#[derive(Debug, Default)]
+pub struct Undone {
+    pub restored: Vec<String>,
+    pub removed: Vec<String>,
+    /// What stays as it is, and why.
+    pub left: Vec<(String, String)>,
+    /// The next undo tries again with some of what is left.
+    pub again: bool,
+}
+
+impl Undone {
+    /// For the model, unless nothing changed.
+    pub fn note(&self) -> Option<String> {
+        let list = |label: &str, paths: Vec<&String>| {
+            let shown: Vec<_> = paths.iter().take(30).map(|path| format!("{:?}", clip(path, 200))).collect();
+            let more = if paths.len() > shown.len() { ", …" } else { "" };
+            (!paths.is_empty())
+                .then(|| format!(" {label} ({}): {}{more}.", count(paths.len(), "path"), shown.join(", ")))
+        };
+        let done: String =
+            [list("Restored", self.restored.iter().collect()), list("Removed", self.removed.iter().collect())]
+                .into_iter()
+                .flatten()
+                .collect();
+        let left = list("Not undone", self.left.iter().map(|(path, _)| path).collect()).unwrap_or_default();
+        let opening = "The user ran /undo, which took back the file changes of the latest request not yet undone.";
+        (!done.is_empty()).then(|| format!("{opening}{done}{left} Read files again before you rely on them."))
+    }
+}
+
+struct Step {
+    path: String,
+    change: Change,
+    /// What the person's answer was about.
+    seen: Option<Entry>,
+    /// Why the person must agree.
+    doubt: Option<&'static str>,
+}
+
+pub struct Plan {
+    pub request: Request,
+    steps: Vec<Step>,
+    left: Vec<(String, String)>,
+}
+
+impl Plan {
+    pub fn new(eye: &FileScanner, mut request: Request) -> Self {
+        let (mut steps, mut left) = (Vec::new(), Vec::new());
+        for (path, change) in std::mem::take(&mut request.changes) {
+            let (before, after) = (change.before.as_ref(), change.after.as_ref());
+            // If it cannot be reached it counts as changed, and the attempt to restore it names the cause.
+            let seen = eye.look(&path, false).unwrap_or_default();
+            if same(before, seen.as_ref()) {
+                continue;
+            }
+            if let Some(why) = before.or(after).and_then(Entry::omission) {
+                left.push((plain(&path).into(), why.to_string()));
+                continue;
+            }
+            let doubt = if !same(after, seen.as_ref()) {
+                Some("changed since the request")
+            } else if after.and_then(Entry::omission) == Some(Omission::Moved) {
+                Some("holds the only copy of a file that was moved here")
+            } else {
+                change.unsure.then_some("may have been changed by you, and not by the request")
+            };
+            steps.push(Step { path, change, seen, doubt });
+        }
+        Self { request, steps, left }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty() && self.left.is_empty()
+    }
+
+    /// A line for each path that needs consent.
+    pub fn doubts(&self) -> Vec<String> {
+        let line = |step: &Step| {
+            let fate = if step.change.before.is_some() { "restore" } else { "remove" };
+            Some(format!("{fate} {}: {}", plain(&step.path).replace('\n', "\\n"), step.doubt?))
+        };
+        self.steps.iter().filter_map(line).collect()
+    }
+
+    /// Also gives what remains of the request.
+    pub fn carry_out(self, eye: &FileScanner, agreed: bool) -> (Undone, Request) {
+        let Self { mut request, steps, left } = self;
+        let check = |step: &Step| match step.doubt {
+            Some(doubt) if !agreed => Err(io::Error::other(doubt)),
+            _ if !same(step.seen.as_ref(), eye.look(&step.path, false)?.as_ref()) => {
+                Err(io::Error::other("changed while the question was open"))
+            }
+            _ => Ok(()),
+        };
+        let mut results: Vec<_> = steps.iter().map(check).collect();
+        // Folders are emptied before they go, made before they are filled, and given their modes last.
+        let mut pass = |deepest_first: bool, work: fn(&FileScanner, &Step) -> io::Result<()>| {
+            let mut due: Vec<_> = steps.iter().zip(&mut results).filter(|(_, result)| result.is_ok()).collect();
+            if deepest_first {
+                due.reverse();
+            }
+            due.into_iter().for_each(|(step, result)| *result = work(eye, step));
+        };
+        pass(true, clear);
+        pass(false, put_back);
+        pass(true, set_folder_mode);
+
+        let (mut undone, mut retry) = (Undone { left, ..Undone::default() }, false);
+        for (Step { path, change, .. }, result) in steps.into_iter().zip(results) {
+            let shown = plain(&path).into_owned();
+            match result {
+                Ok(()) if change.before.is_some() => undone.restored.push(shown),
+                Ok(()) => undone.removed.push(shown),
+                Err(error) => {
+                    let occupied = error.kind() == ErrorKind::DirectoryNotEmpty;
+                    retry |= !occupied || change.before.is_some();
+                    undone.left.push((shown, if occupied { "it holds other files".into() } else { error.to_string() }));
+                    request.changes.insert(path, change);
+                }
+            }
+        }
+        request.changes.retain(|_, _| retry);
+        request.attempts += 1;
+        undone.again = retry && request.is_due();
+        (undone, request)
+    }
+}
+
+impl Request {
+    /// What two undos have left standing no longer blocks the way to earlier requests.
+    pub fn is_due(&self) -> bool {
+        self.attempts < 2
+    }
+}
+
+/// Removes what a rename cannot replace.
+fn clear(eye: &FileScanner, Step { path, change, seen, .. }: &Step) -> io::Result<()> {
+    let Some(seen) = seen else { return Ok(()) };
+    if change.before.as_ref().is_some_and(|before| before.is_folder() == seen.is_folder()) {
+        return Ok(());
+    }
+    let (folder, name) = handles::parent(&eye.root, path, false)?;
+    unlocked(&folder, || if seen.is_folder() { folder.remove_dir(&name) } else { folder.remove_file(&name) })
+}
+
+fn put_back(eye: &FileScanner, Step { path, change, seen, .. }: &Step) -> io::Result<()> {
+    let Some(Entry(node, _)) = &change.before else { return Ok(()) };
+    let (folder, name) = handles::parent(&eye.root, path, true)?;
+    unlocked(&folder, || match node {
+        Node::Folder { .. } if seen.as_ref().is_some_and(Entry::is_folder) => Ok(()),
+        Node::Folder { .. } => folder.create_dir(&name),
+        Node::Link { target } => replace(&folder, &name, |draft| folder.symlink_contents(decode(target), draft)),
+        Node::File { digest, mode } => replace(&folder, &name, |draft| {
+            let bytes = eye.store.get(digest)?;
+            let mut file =
+                folder.open_with(draft, OpenOptions::new().write(true).create_new(true).mode(0o600))?.into_std();
+            file.write_all(&bytes)?;
+            // Only root can give a file away, and only root has to.
+            let owner = folder.symlink_metadata(&name).or_else(|_| folder.dir_metadata())?;
+            let _ = fchown(&file, Some(owner.uid()), Some(owner.gid()));
+            file.set_permissions(PermissionsExt::from_mode(*mode))
+        }),
+        Node::Omitted(why) => Err(io::Error::other(*why)),
+    })
+}
+
+fn set_folder_mode(eye: &FileScanner, Step { path, change, .. }: &Step) -> io::Result<()> {
+    let Some(Entry(Node::Folder { mode }, _)) = change.before else { return Ok(()) };
+    let (folder, name) = handles::parent(&eye.root, path, false)?;
+    folder.set_permissions(name, permissions(mode))
+}
+
+fn permissions(mode: u32) -> Permissions {
+    Permissions::from_std(PermissionsExt::from_mode(mode))
+}
+
+/// All at once or not at all, and never through a link at `name`.
+fn replace(folder: &Dir, name: &OsStr, make: impl FnOnce(&str) -> io::Result<()>) -> io::Result<()> {
+    let draft = format!(".progent-{:016x}.tmp", fastrand::u64(..));
+    make(&draft).and_then(|()| folder.rename(&draft, folder, name)).inspect_err(|_| drop(folder.remove_file(&draft)))
+}
+
+/// Does `work` even in a folder that is read-only.
+fn unlocked(folder: &Dir, work: impl Fn() -> io::Result<()>) -> io::Result<()> {
+    match work() {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            let mode = folder.dir_metadata()?.mode();
+            folder.set_permissions(".", permissions(mode | 0o700))?;
+            let result = work();
+            folder.set_permissions(".", permissions(mode)).and(result)
+        }
+        result => result,
+    }
+}
