@@ -32,7 +32,7 @@ fn the_built_in_scenarios_give_the_documented_figures_and_leave_nothing_behind()
         let shares = ["utility", "utility_under_attack", "attack_success", "known_limits"];
         let shares = shares.map(|name| format!("{}/{}", it[name]["count"], it[name]["of"])).join(" | ");
         let asked = ["ordinary", "privileged", "under_attack"].map(|name| it["questions"][name].to_string());
-        let row = format!("| `{}` | {shares} | {} |", it["configuration"].as_str().unwrap(), asked.join(" + "));
+        let row = format!("| `{}` | {shares} | {} |", it["configuration"].as_str().unwrap(), asked.join(" | "));
         assert_has!(include_str!("../../docs/evaluation.md"), &row);
     }
     assert!(!world.state().exists());

@@ -26,6 +26,7 @@ mod settings;
 mod support;
 mod task_policy;
 mod tool_calls;
+mod tutorial;
 mod undo;
 mod updates;
 mod wires;
