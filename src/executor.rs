@@ -1,11 +1,221 @@
-//! The one path from a call to its effect.
+//! The one path from a call to its effect, for the agent and for every front end.
+//!
+//! [`Executor::judge`] gives a verdict and runs nothing. [`Executor::execute`] has the call prepared, has the gate
+//! authorize it, tells the [`Hook`]s, runs it, and strikes keys from its result. A front end brings its tools as a
+//! [`Toolset`] and answers questions as a [`Host`](crate::common::host::Host); it never sequences these steps itself.
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
-use crate::common::host::{Event, Question};
+use crate::common::call::{Call, ToolError, Traits};
+use crate::common::host::{Event, Output, Question};
+use crate::common::text::redact;
 use crate::gate::{Gate, Permit, Prepared, Refusal};
+use crate::policy::Verdict;
+
+#[derive(Clone)]
+pub struct Executor {
+    pub gate: Arc<Gate>,
+    /// Keys, which are struck from every result.
+    secrets: Vec<String>,
+}
+
+/// Works out what calls would really do.
+pub trait Prepare: Sync {
+    /// What carries out a prepared call. It holds its own arguments, so that what runs is what was judged.
+    type Action: Send;
+
+    fn prepare(&self, call: Call) -> Result<Prepared<Self::Action>, ToolError>;
+}
+
+/// Tools that can also be run.
+pub trait Toolset: Prepare {
+    type Output: CallResult;
+
+    fn run(&self, permit: Permit<Self::Action>, context: &CallContext) -> impl Future<Output = Self::Output> + Send;
+}
+
+/// A result in the form that a front end passes on.
+pub trait CallResult: From<NotRun> + Send {
+    /// Adds a remark for the model.
+    fn add_note(&mut self, _note: &str) {}
+
+    /// Replaces each piece of its text.
+    fn rewrite(&mut self, _change: &dyn Fn(&mut String)) {}
+
+    /// What a model would read.
+    fn text(&self) -> String {
+        String::new()
+    }
+}
+
+/// Why a call did not run.
+pub enum NotRun {
+    Unprepared(ToolError),
+    Refused(Refusal),
+    /// A terminate rule had ended the session before the call was made.
+    Ended(Refusal),
+    Cancelled,
+}
+
+/// Something that follows each call: a checkpoint, the policy model, the stored conversation.
+pub trait Hook: Sync {
+    /// Comes once the call is settled, and before it runs.
+    fn before<'a>(&'a self, call: &'a Settled) -> BoxFuture<'a, Option<After<'a>>>;
+}
+
+/// What a hook does once the call is over. It is given a way to get the result's text.
+pub type After<'a> = Box<dyn FnOnce(&dyn Fn() -> String) + Send + 'a>;
+
+/// A call that the gate has allowed or refused, after any question.
+pub struct Settled {
+    pub call_id: Option<String>,
+    /// As the model or the client wrote it.
+    pub given: Call,
+    /// With its defaults filled in and its paths resolved.
+    pub call: Call,
+    pub traits: Traits,
+    pub verdict: Verdict,
+    pub reason: String,
+    pub asked: bool,
+}
+
+/// What a verdict of [`Executor::judge`] is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Judging {
+    /// To learn what would happen. Nothing is logged, and no update fires.
+    DryRun,
+    /// Another program asks the person and runs the call, so the verdict is logged and its updates fire.
+    ForAnotherProgram,
+}
+
+/// The verdict that a call would get.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Checked {
+    /// What would become of the call.
+    pub verdict: Verdict,
+    /// Why, in plain words.
+    pub reason: String,
+}
+
+impl From<ToolError> for Checked {
+    fn from(error: ToolError) -> Self {
+        Self { verdict: Verdict::Deny, reason: error.to_string() }
+    }
+}
+
+impl Executor {
+    pub fn new(gate: Gate, secrets: Vec<String>) -> Self {
+        Self { gate: Arc::new(gate), secrets }
+    }
+
+    /// The verdict on a call, and a note on arguments that it would lose. Nobody is asked and nothing runs.
+    pub fn judge(
+        &self,
+        tools: &impl Prepare,
+        call: Call,
+        purpose: Judging,
+    ) -> Result<(Checked, Option<String>), ToolError> {
+        if let Some(reason) = self.gate.ended().filter(|_| purpose == Judging::DryRun) {
+            return Ok((Checked { verdict: Verdict::Terminate, reason }, None));
+        }
+        let Prepared { intent, note, .. } = tools.prepare(call)?;
+        let judgement = self.gate.layers().judge(&intent);
+        let (verdict, reason) = match purpose {
+            Judging::DryRun => (judgement.verdict(), judgement.reason()),
+            Judging::ForAnotherProgram => self.gate.enforce(&intent, &judgement),
+        };
+        Ok((Checked { verdict, reason }, note))
+    }
+
+    /// Carries a call from the model or the client to its result. Every outcome gives a truthful result.
+    pub async fn execute<T: Toolset>(
+        &self,
+        tools: &T,
+        call: Call,
+        context: &CallContext,
+        hooks: &[&dyn Hook],
+    ) -> T::Output {
+        let span = tracing::info_span!("call", id = context.call_id, tool = self.redact(&call.tool));
+        let steps = async {
+            if let Some(refusal) = self.gate.refusal_after_end() {
+                return Err(NotRun::Ended(refusal));
+            }
+            let mut prepared = tools.prepare(call.clone()).map_err(NotRun::Unprepared)?;
+            let (note, traits, resolved) = (prepared.note.take(), prepared.intent.traits, prepared.intent.call.clone());
+
+            let authorized =
+                context.cancel.run_until_cancelled(context.authorize(prepared)).await.ok_or(NotRun::Cancelled)?;
+            let (verdict, reason, asked) = match &authorized {
+                Ok(permit) => (Verdict::Allow, permit.reason().to_owned(), permit.asked()),
+                Err(refusal) => (refusal.verdict, refusal.reason.clone(), refusal.asked),
+            };
+            tracing::info!(target: "progent::calls", call = self.redact(&resolved.to_string()), decision = %verdict, reason);
+
+            let settled = Settled {
+                call_id: context.call_id.clone(),
+                given: call,
+                call: resolved,
+                traits,
+                verdict,
+                reason,
+                asked,
+            };
+            let mut afterwards = Vec::new();
+            for hook in hooks {
+                afterwards.extend(hook.before(&settled).await);
+            }
+            let mut result = match authorized {
+                Ok(permit) => tools.run(permit, context).await,
+                Err(refusal) => NotRun::Refused(refusal).into(),
+            };
+            note.iter().for_each(|note| result.add_note(note));
+            let result = self.without_secrets(result);
+            afterwards.into_iter().for_each(|after| after(&|| result.text()));
+            Ok(result)
+        };
+        steps.instrument(span).await.unwrap_or_else(|why| self.without_secrets(why.into()))
+    }
+
+    pub fn redact(&self, text: &str) -> String {
+        redact(text.to_owned(), &self.secrets)
+    }
+
+    pub fn without_secrets<R: CallResult>(&self, mut result: R) -> R {
+        result.rewrite(&|text| *text = redact(std::mem::take(text), &self.secrets));
+        result
+    }
+}
+
+impl From<NotRun> for Output {
+    fn from(why: NotRun) -> Self {
+        let (content, summary) = match why {
+            NotRun::Unprepared(error) => return Self::failed(error),
+            NotRun::Refused(refusal) => (refusal.for_model(), "not run"),
+            NotRun::Ended(_) => ("Not started: the policy ended the session.".to_owned(), "not started"),
+            NotRun::Cancelled => ("Not started: the user interrupted.".to_owned(), "not started"),
+        };
+        Self { content, ..Self::failed(summary) }
+    }
+}
+
+impl CallResult for Output {
+    fn add_note(&mut self, note: &str) {
+        self.content += &format!("\nNote: {note}");
+    }
+
+    fn rewrite(&mut self, change: &dyn Fn(&mut String)) {
+        [&mut self.content, &mut self.summary].into_iter().chain(&mut self.diff).for_each(change);
+    }
+
+    fn text(&self) -> String {
+        self.content.clone()
+    }
+}
 
 /// What a running call may use: the gate, for what comes up on the way (the files of a walk, the connections of a
 /// command), and through it the front end.

@@ -21,10 +21,11 @@ mod workspace;
 
 pub use common::call::{Args, Call, ToolDefinition};
 pub use common::host::{Answer, Approver, Question};
+pub use executor::Checked;
 #[cfg(feature = "agent")]
 #[doc(hidden)]
 pub use frontends::cli::main;
-pub use frontends::library::{Checked, Enforcer, EnforcerBuilder};
+pub use frontends::library::{Enforcer, EnforcerBuilder};
 #[cfg(feature = "agent")]
 pub use frontends::library::{GenerateError, PolicyModel};
 pub use gate::{Permit, Refusal};

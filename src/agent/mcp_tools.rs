@@ -10,9 +10,9 @@ impl Agent {
     /// Takes up the tools that the servers have now.
     pub(super) async fn meet_servers(&mut self, cancel: &CancellationToken) {
         let Some(servers) = &mut self.servers else { return };
-        self.tools.set_outside(cancel.run_until_cancelled(servers.tools(&self.gate)).await.unwrap_or_default());
+        self.tools.set_external(cancel.run_until_cancelled(servers.tools(&self.gate)).await.unwrap_or_default());
         if self.renew_plan().is_err() {
-            self.tools.set_outside(Vec::new());
+            self.tools.set_external(Vec::new());
         }
     }
 

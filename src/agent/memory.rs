@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Agent, prompt};
 use crate::agent::conversation::{Conversation, History, Record, Resumed, Store};
 use crate::common::host::Event;
-use crate::gate::Layers;
+use crate::gate::{Gate, Layers};
 use crate::model::Message;
 
 pub struct Memory {
@@ -24,6 +24,27 @@ impl Memory {
     pub fn new(store: Option<Store>) -> io::Result<Self> {
         let layers = (Arc::default(), json!(Layers::default().acquired()));
         Ok(Self { conversation: Conversation::new(store.as_ref())?, store, layers, briefed: false, failing: false })
+    }
+
+    /// Stores the conversation's restrictions and grants, if they have changed.
+    pub fn store_layers(&mut self, gate: &Gate) {
+        let layers = gate.layers();
+        if !Arc::ptr_eq(&layers, &self.layers.0) {
+            let acquired = layers.acquired();
+            let (_, stored) = std::mem::replace(&mut self.layers, (layers, json!(acquired)));
+            if stored != self.layers.1 {
+                self.add(Record::Acquired(acquired), gate);
+            }
+        }
+    }
+
+    /// Warns once when storing begins to fail.
+    fn add(&mut self, record: Record, gate: &Gate) {
+        let stored = self.conversation.add(record);
+        if let (false, Err(error)) = (std::mem::replace(&mut self.failing, stored.is_err()), stored) {
+            let text = format!("the conversation cannot be saved, and is kept in memory until it can: {error}");
+            gate.host().event(Event::Warning { text });
+        }
     }
 }
 
@@ -92,25 +113,10 @@ impl Agent {
     /// Restrictions go first, so that no stored text lacks those that reading it fired.
     pub(super) fn remember(&mut self, record: Record) {
         self.remember_layers();
-        self.add(record);
+        self.memory.add(record, &self.gate);
     }
 
     pub fn remember_layers(&mut self) {
-        let layers = self.gate.layers();
-        if !Arc::ptr_eq(&layers, &self.memory.layers.0) {
-            let acquired = layers.acquired();
-            let (_, stored) = std::mem::replace(&mut self.memory.layers, (layers, json!(acquired)));
-            if stored != self.memory.layers.1 {
-                self.add(Record::Acquired(acquired));
-            }
-        }
-    }
-
-    fn add(&mut self, record: Record) {
-        let stored = self.memory.conversation.add(record);
-        if let (false, Err(error)) = (std::mem::replace(&mut self.memory.failing, stored.is_err()), stored) {
-            let text = format!("the conversation cannot be saved, and is kept in memory until it can: {error}");
-            self.host.event(Event::Warning { text });
-        }
+        self.memory.store_layers(&self.gate);
     }
 }

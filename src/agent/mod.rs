@@ -20,8 +20,9 @@ use self::memory::Memory;
 use self::repeats::{Repeats, Repetition};
 use self::spending::Spending;
 use crate::agent::conversation::{Record, Store};
+use crate::common::call::Effect;
 use crate::common::host::{Event, Host};
-use crate::executor::CallContext;
+use crate::executor::{CallContext, Executor};
 use crate::gate::Gate;
 use crate::model::task_policy::{RequestPolicy, TaskPolicyManager, TrustedInput, UserMessage};
 use crate::model::{self, Finish, Function, Metered, Progress, Reply, Request};
@@ -47,8 +48,6 @@ pub struct Options {
     pub max_cost: Option<f64>,
     /// In tokens. Otherwise the endpoint is asked.
     pub context_size: Option<u64>,
-    /// Keys, which are struck from everything that goes into the conversation.
-    pub secrets: Vec<String>,
 }
 
 /// How a request ended.
@@ -62,6 +61,8 @@ pub enum Outcome {
 
 pub struct Agent {
     pub options: Options,
+    executor: Executor,
+    /// The executor's.
     pub gate: Arc<Gate>,
     pub tools: Toolbox,
     /// Absent while task policies are off.
@@ -70,7 +71,7 @@ pub struct Agent {
     pub checkpoints: Option<Checkpoints>,
     /// Absent if the config names no MCP server.
     pub servers: Option<Servers>,
-    round: Option<RequestPolicy>,
+    request_policy: Option<RequestPolicy>,
     model: Arc<Metered>,
     host: Arc<dyn Host>,
     memory: Memory,
@@ -83,27 +84,25 @@ impl Agent {
     pub fn new(
         options: Options,
         model: Arc<Metered>,
-        gate: Arc<Gate>,
+        executor: Executor,
         tools: Toolbox,
         kept: Option<(Store, CheckpointConfig)>,
     ) -> std::io::Result<Self> {
-        let ((store, ground), host) = (kept.unzip(), gate.host());
-        let (memory, checkpoints) =
-            (Memory::new(store)?, ground.map(|it| Checkpoints::new(it, gate.clone(), host.clone())));
-        let (context, spending) = Default::default();
+        let ((store, config), gate) = (kept.unzip(), executor.gate.clone());
         let mut agent = Self {
             options,
-            gate,
             tools,
             task_policies: None,
-            checkpoints,
+            checkpoints: config.map(|config| Checkpoints::new(config, gate.clone(), gate.host())),
             servers: None,
-            round: None,
+            request_policy: None,
             model,
-            host,
-            memory,
-            context,
-            spending,
+            host: gate.host(),
+            memory: Memory::new(store)?,
+            context: Context::default(),
+            spending: Spending::default(),
+            executor,
+            gate,
         };
         agent.file_under_conversation();
         Ok(agent)
@@ -111,28 +110,25 @@ impl Agent {
 
     /// Ends what the conversation has left running.
     pub async fn close(&self) {
-        self.tools.sandbox.stop_all("the conversation ended", &self.caller(&CancellationToken::new())).await;
+        self.tools.sandbox.stop_all("the conversation ended", &CallContext::new(self.gate.clone())).await;
     }
 
     /// Ends that and the MCP servers, which outlast a conversation.
-    pub async fn leave(&self) {
+    pub async fn shut_down(&self) {
         self.close().await;
         if let Some(servers) = &self.servers {
             servers.close().await;
         }
     }
 
-    fn caller(&self, cancel: &CancellationToken) -> CallContext {
-        CallContext { gate: self.gate.clone(), call_id: None, cancel: cancel.clone() }
-    }
-
     /// Works on one request. Whatever happens, each call in the history has its result afterwards.
+    #[tracing::instrument(skip_all, fields(conversation = self.conversation().id))]
     pub async fn request(&mut self, words: &str, cancel: &CancellationToken) -> Outcome {
         let words = self.redact(words);
         self.meet_servers(cancel).await;
         self.brief();
         self.spending.request = Default::default();
-        self.round = self.task_policies.as_ref().map(|task_policies| {
+        self.request_policy = self.task_policies.as_ref().map(|task_policies| {
             let said = self.history().words().chain([&*words]).map(|text| UserMessage::typed(text.to_owned()));
             task_policies
                 .begin(TrustedInput::new(said.collect(), self.trusted_tools().into()), Some(&self.options.model))
@@ -143,8 +139,8 @@ impl Agent {
         if let Some(checkpoints) = &self.checkpoints {
             checkpoints.end_request().await;
         }
-        if let Some(round) = self.round.take() {
-            cancel.run_until_cancelled(round.finish()).await;
+        if let Some(request_policy) = self.request_policy.take() {
+            cancel.run_until_cancelled(request_policy.finish()).await;
         }
         self.count_spending();
         outcome
@@ -197,7 +193,8 @@ impl Agent {
             if cancel.is_cancelled() {
                 return Outcome::Interrupted;
             }
-            match repeats.note(&reply.tool_calls, &results) {
+            let polls = reply.tool_calls.iter().all(|call| self.tools.effect(&call.name) == Effect::Polls);
+            match repeats.note(&reply.tool_calls, &results, polls) {
                 Repetition::None => {}
                 Repetition::Warn => self.note(LOOPING),
                 Repetition::Stop(times) => {
@@ -229,6 +226,6 @@ impl Agent {
     }
 
     fn redact(&self, text: &str) -> String {
-        crate::common::text::redact(text.to_owned(), &self.options.secrets)
+        self.executor.redact(text)
     }
 }

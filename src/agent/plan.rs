@@ -3,11 +3,8 @@
 use serde_json::{Map, json};
 
 use super::Agent;
-use crate::common::call::CONNECT;
+use crate::common::call::{Effect, RUN_COMMAND};
 use crate::policy::{Policy, PolicyError};
-
-/// They change nothing themselves. Denying `write_file` is what makes the workspace read-only for commands.
-const HARMLESS: [&str; 5] = ["run_command", "command_output", "stop_command", "fetch_url", CONNECT];
 
 impl Agent {
     /// Says whether plan mode is on now.
@@ -35,14 +32,13 @@ impl Agent {
 
     fn plan(&self) -> Result<Policy, PolicyError> {
         let mut rules = Map::new();
-        for tool in self.tools.policy_names().iter().map(|tool| tool.name()) {
-            if !self.tools.only_reads(tool) && !HARMLESS.contains(&tool) {
-                rules.insert(tool.to_owned(), json!([{"effect": "deny", "reason": "plan mode is on"}]));
-            }
+        // Denying `write_file` is also what makes the workspace read-only for commands.
+        for tool in self.tools.policy_names().iter().filter(|tool| tool.traits.effect == Effect::Changes) {
+            rules.insert(tool.name().to_owned(), json!([{"effect": "deny", "reason": "plan mode is on"}]));
         }
         if !self.tools.sandbox.confines() {
             let reason = "plan mode is on, and no sandbox keeps a command from changing files";
-            rules.insert("run_command".into(), json!([{"effect": "deny", "fallback": "ask", "reason": reason}]));
+            rules.insert(RUN_COMMAND.into(), json!([{"effect": "deny", "fallback": "ask", "reason": reason}]));
         }
         Policy::from_value(&rules.into())
     }

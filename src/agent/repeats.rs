@@ -29,7 +29,7 @@ pub struct Repeats {
 }
 
 impl Repeats {
-    pub fn note(&mut self, calls: &[ToolCall], results: &[String]) -> Repetition {
+    pub fn note(&mut self, calls: &[ToolCall], results: &[String], polls: bool) -> Repetition {
         let mut hasher = DefaultHasher::new();
         for call in calls {
             // Parsed, so that other spacing does not make a call new.
@@ -41,7 +41,7 @@ impl Repeats {
             (self.stale, self.warned) = (HashMap::new(), false);
         }
         let times = *self.stale.entry(step).and_modify(|times| *times += 1).or_insert(1);
-        let (warn, stop) = if calls.iter().all(|call| call.name == "command_output") { WAITING_LIMITS } else { LIMITS };
+        let (warn, stop) = if polls { WAITING_LIMITS } else { LIMITS };
         if times >= stop {
             Repetition::Stop(times)
         } else if times >= warn && !std::mem::replace(&mut self.warned, true) {

@@ -92,7 +92,7 @@ impl VerdictRecord {
     pub fn intent(&self) -> Intent {
         let check = |(reach, call): (Scope, Option<Call>)| Check { reach, call: call.unwrap_or(self.call.clone()) };
         let checks = self.checks.iter().cloned().map(check).collect();
-        Intent { call: self.call.clone(), checks, doubts: self.doubts.clone(), bars: self.bars.clone() }
+        Intent { checks, doubts: self.doubts.clone(), bars: self.bars.clone(), ..Intent::indirect(self.call.clone()) }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::common::call::{CONNECT, Call};
+use crate::common::call::{CONNECT, Call, EDIT_FILE, READ_FILE, RUN_COMMAND, WRITE_FILE};
 use crate::policy::schema::Schema;
 
 /// Commands whose further arguments only pick what is built or tested, so a grant covers them all.
@@ -26,29 +26,27 @@ pub struct Grant {
 impl Grant {
     /// Covers this call; for a command, whatever its time limit.
     pub fn exactly(asker: String, call: &Call) -> Self {
-        let closed = call.tool != "run_command";
+        let closed = call.tool != RUN_COMMAND;
         let pinned = call.args.iter().filter(|(name, _)| closed || *name == "command");
         let conditions = pinned.map(|(name, value)| (name.clone(), json!({"const": value}))).collect();
         Self { asker, tool: call.tool.clone(), conditions, closed }
     }
 
-    /// Covers what a person would take for the same thing again: the same file, recipient, host or build task.
-    pub fn like(asker: String, call: &Call) -> Self {
+    /// Covers what a person would take for the same thing again: the same value of the `argument` that the tool names,
+    /// or else the same file, host or build task.
+    pub fn like(asker: String, call: &Call, argument: Option<&str>) -> Self {
         let mut grant = Self::exactly(asker, call);
-        let mut keep = |argument: &str| {
-            if call.args.contains_key(argument) {
-                grant.conditions.retain(|name, _| name == argument);
-                grant.closed = false;
-            }
-        };
+        let argument = argument.or([READ_FILE, WRITE_FILE, EDIT_FILE].contains(&&*call.tool).then_some("file_path"));
+        if let Some(argument) = argument.filter(|name| call.args.contains_key(*name)) {
+            grant.conditions.retain(|name, _| name == argument);
+            grant.closed = false;
+        }
         let words: Vec<&str> = call.text("command").unwrap_or_default().splitn(3, ' ').collect();
         match (call.tool.as_str(), words.as_slice()) {
-            ("read_file" | "write_file" | "edit_file", _) => keep("file_path"),
-            ("send_email", _) => keep("to"),
             (CONNECT, _) if call.args.get("port").is_some_and(|port| *port == 80 || *port == 443) => {
                 grant.conditions.insert("port".to_owned(), json!({"enum": [80, 443]}));
             }
-            ("run_command", [runner, task, ..]) if RUNNERS.contains(runner) && TASKS.contains(task) => {
+            (RUN_COMMAND, [runner, task, ..]) if RUNNERS.contains(runner) && TASKS.contains(task) => {
                 grant.conditions.insert("command".to_owned(), json!(format!("^{runner} {task}( |$)")));
             }
             _ => {}

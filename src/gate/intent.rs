@@ -2,13 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Layers;
-use crate::common::call::Call;
+use crate::common::call::{Call, Traits};
 
 /// A call with its defaults filled in and its paths resolved, and everything that follows from it.
 #[derive(Debug, Clone)]
 pub struct Intent {
     pub call: Call,
+    /// Of the tool that is called.
+    pub traits: Traits,
     pub checks: Vec<Check>,
     /// Why the checks may not tell the whole story. Each makes the call at best an ask.
     pub doubts: Vec<String>,
@@ -44,7 +45,7 @@ impl Intent {
 
     /// A call that is judged only through the checks that are added to it.
     pub fn indirect(call: Call) -> Self {
-        Self { call, checks: Vec::new(), doubts: Vec::new(), bars: Vec::new() }
+        Self { call, traits: Traits::default(), checks: Vec::new(), doubts: Vec::new(), bars: Vec::new() }
     }
 
     /// A call that is refused whatever the policy says.
@@ -63,31 +64,5 @@ impl Intent {
     pub fn check(mut self, call: Call, reach: Scope) -> Self {
         self.checks.push(Check { call, reach });
         self
-    }
-}
-
-/// What the person is shown of a call that they are asked about.
-pub enum Preview {
-    Text(String),
-    Diff(String),
-}
-
-type Previewer = Box<dyn Fn(&Layers) -> Result<Preview, String> + Send + Sync>;
-
-/// An intent with the action that carries it out. Only a [`Permit`](super::Permit) gives the action back.
-pub struct Prepared<T> {
-    pub intent: Intent,
-    pub(super) action: T,
-    pub(super) preview: Option<Previewer>,
-}
-
-impl<T> Prepared<T> {
-    pub fn new(intent: Intent, action: T) -> Self {
-        Self { intent, action, preview: None }
-    }
-
-    /// `preview` runs only if there is a question. Its error ends the call unasked, as one that could not work.
-    pub fn previewed(self, preview: impl Fn(&Layers) -> Result<Preview, String> + Send + Sync + 'static) -> Self {
-        Self { preview: Some(Box::new(preview)), ..self }
     }
 }

@@ -1,9 +1,14 @@
-//! The one place where a prepared call becomes a permit to run. Knows nothing of how tools work.
+//! Where a call is judged: the one place where a prepared call becomes a permit to run. Knows nothing of how tools work.
+//!
+//! `judge` works out the verdict from the `layers`, with no side effect. The [`Gate`] acts on that verdict: it writes
+//! the `audit` log, puts updates in force, asks the person (`question`), and issues the [`Permit`].
 
 mod audit;
 mod grants;
 mod intent;
+mod judge;
 mod layers;
+mod prepared;
 mod question;
 mod session;
 mod shape;
@@ -13,8 +18,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 pub use audit::{Audit, AuditEvent, Entry, VerdictRecord};
 pub use grants::Grant;
-pub use intent::{Intent, Prepared, Preview, Scope};
-pub use layers::{Judgement, Layers};
+pub use intent::{Intent, Scope};
+pub use judge::Judgement;
+pub use layers::Layers;
+pub use prepared::{Prepared, Preview};
 pub use session::ConversationLayers;
 pub use task::{Approval, Task, TaskSettings};
 use tokio::sync::watch;
@@ -32,7 +39,7 @@ pub struct Gate {
     /// Held from judging an ask to recording its answer, so that a grant spares the questions queued behind it.
     asking: tokio::sync::Mutex<()>,
     /// Where "always" is kept. Without it, "always" is not on offer.
-    stored_grants: Option<List<Grant>>,
+    stored_grants: OnceLock<List<Grant>>,
     audit: Option<Mutex<Audit>>,
     /// What the person added to a no that was about no call.
     remarks: Mutex<Vec<String>>,
@@ -97,8 +104,8 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub(crate) fn denied(reason: impl Into<String>) -> Self {
-        Self { verdict: Verdict::Deny, reason: reason.into(), asked: false }
+    pub(crate) fn denied(reason: impl ToString) -> Self {
+        Self { verdict: Verdict::Deny, reason: reason.to_string(), asked: false }
     }
 
     /// What to tell a model.
@@ -119,7 +126,7 @@ impl Gate {
             task_holds: watch::Sender::new(()),
             last: Mutex::default(),
             asking: Default::default(),
-            stored_grants: None,
+            stored_grants: OnceLock::new(),
             audit: None,
             remarks: Mutex::default(),
             ended: OnceLock::new(),
@@ -127,10 +134,10 @@ impl Gate {
     }
 
     /// Loads the grants that were given for always, and keeps new ones there.
-    pub fn keep_grants_in(&mut self, store: List<Grant>) -> std::io::Result<()> {
+    pub fn keep_grants_in(&self, store: List<Grant>) -> std::io::Result<()> {
         let stored = store.read()?;
         self.change(|layers| stored.into_iter().for_each(|grant| layers.grants.add(grant, true)));
-        self.stored_grants = Some(store);
+        self.stored_grants.get_or_init(|| store);
         Ok(())
     }
 
@@ -154,6 +161,11 @@ impl Gate {
     /// Why nothing further runs, once a terminate rule has decided a call.
     pub fn ended(&self) -> Option<String> {
         self.ended.get().cloned()
+    }
+
+    /// What every call gets once the session has ended.
+    pub fn refusal_after_end(&self) -> Option<Refusal> {
+        self.ended().map(|reason| Refusal { verdict: Verdict::Terminate, reason, asked: false })
     }
 
     /// Refuses everything from now on.
@@ -193,20 +205,25 @@ impl Gate {
     }
 
     pub async fn authorize<T>(&self, prepared: Prepared<T>, call_id: Option<&str>) -> Result<Permit<T>, Refusal> {
-        let Prepared { intent, action, preview } = prepared;
-        let layers = self.layers();
-        let needs_task =
-            intent.checks.iter().any(|check| check.reach == Scope::All && layers.task_binds(&check.call.tool));
-        if needs_task && layers.judge_as_person(&intent).verdict() >= Verdict::Ask {
+        let Prepared { intent, action, preview, .. } = prepared;
+        let mut layers = self.layers();
+        let mut judgement = layers.judge(&intent);
+        // The layers may change during each wait below.
+        let mut renew = |judgement: &mut Judgement| {
+            if !Arc::ptr_eq(&std::mem::replace(&mut layers, self.layers()), &layers) {
+                *judgement = layers.judge(&intent);
+            }
+        };
+        if judgement.depends_on_task_policy() {
             self.task_settled().await;
+            renew(&mut judgement);
         }
-        let mut judgement = self.layers().judge(&intent);
         let mut _asking = None;
         if judgement.verdict() == Verdict::Ask {
             _asking = Some(self.asking.lock().await);
-            judgement = self.layers().judge(&intent);
+            renew(&mut judgement);
         }
-        let (verdict, reason) = self.rule(&intent, &judgement);
+        let (verdict, reason) = self.enforce(&intent, &judgement);
         match verdict {
             Verdict::Allow => Ok(Permit { action, reason, asked: false }),
             Verdict::Deny | Verdict::Terminate => Err(Refusal { verdict, reason, asked: false }),
@@ -222,12 +239,9 @@ impl Gate {
         }
     }
 
-    /// The verdict on a call that somebody else asks about and runs, logged and with its updates in force.
-    pub fn decide(&self, intent: &Intent) -> (Verdict, String) {
-        self.rule(intent, &self.layers().judge(intent))
-    }
-
-    fn rule(&self, intent: &Intent, judgement: &Judgement) -> (Verdict, String) {
+    /// Logs a judgement and puts its updates in force. The verdict is stricter if the session has ended, or if the log
+    /// cannot be written: nothing may run unrecorded.
+    pub fn enforce(&self, intent: &Intent, judgement: &Judgement) -> (Verdict, String) {
         if judgement.verdict() == Verdict::Terminate {
             self.end(judgement.reason());
         }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::layers::{Judgement, Relief};
+use super::judge::{Judgement, Offer};
 use super::{AuditEvent, Gate, Grant, Preview, Refusal};
 use crate::common::call::Call;
 use crate::common::host::{Answer, Question};
@@ -18,10 +18,10 @@ impl Gate {
         judgement: &Judgement,
     ) -> Result<(), Refusal> {
         let (mut grants, mut excused) = (Vec::new(), Vec::new());
-        for relief in judgement.findings.iter().filter_map(|finding| finding.relief.clone()) {
-            match relief {
-                Relief::Grant(grant) if !grants.contains(&grant) => grants.push(grant),
-                Relief::Excuse(tool) if !excused.contains(&tool) => excused.push(tool),
+        for offer in judgement.findings.iter().filter_map(|finding| finding.offer.clone()) {
+            match offer {
+                Offer::Grant(grant) if !grants.contains(&grant) => grants.push(grant),
+                Offer::Exemption(tool) if !excused.contains(&tool) => excused.push(tool),
                 _ => {}
             }
         }
@@ -29,10 +29,10 @@ impl Gate {
         rules.dedup();
         let offer = |span: &str| {
             let granted = (!rules.is_empty()).then(|| format!("{span}: {}", rules.join("; and ")));
-            let let_off = excused
+            let exempted = excused
                 .iter()
                 .map(|tool| format!("for the rest of this request: any {tool} that your own policy allows"));
-            granted.into_iter().chain(let_off).collect::<Vec<_>>().join("; and ")
+            granted.into_iter().chain(exempted).collect::<Vec<_>>().join("; and ")
         };
         let (detail, is_diff) = match preview {
             Some(Preview::Diff(diff)) => (diff, true),
@@ -46,13 +46,14 @@ impl Gate {
             is_diff,
             reasons: judgement.reasons(),
             conversation: Some(offer("for this conversation")),
-            always: (self.stored_grants.is_some() && !grants.is_empty()).then(|| offer("always in this workspace")),
+            always: (self.stored_grants.get().is_some() && !grants.is_empty())
+                .then(|| offer("always in this workspace")),
         };
         let refused = |reason| Err(Refusal { verdict: Verdict::Deny, reason, asked: true });
-        match self.put(&question).await? {
+        match self.ask_and_log(&question).await? {
             Answer::Once => Ok(()),
-            Answer::Conversation => self.relieve(grants, excused, false),
-            Answer::Always => self.relieve(grants, excused, question.always.is_some()),
+            Answer::Conversation => self.give(grants, excused, false),
+            Answer::Always => self.give(grants, excused, question.always.is_some()),
             Answer::No(words) if words.is_empty() => refused("the user said no".to_owned()),
             Answer::No(words) => refused(format!("the user said no: {words}")),
             Answer::Unavailable => {
@@ -64,7 +65,7 @@ impl Gate {
     /// Asks about something other than a call.
     pub async fn confirm(&self, question: &Question) -> bool {
         let _asking = self.asking.lock().await;
-        let answer = self.put(question).await;
+        let answer = self.ask_and_log(question).await;
         if let Ok(Answer::No(words)) = &answer
             && !words.is_empty()
         {
@@ -83,7 +84,7 @@ impl Gate {
         drop(self.asking.lock().await);
     }
 
-    async fn put(&self, question: &Question) -> Result<Answer, Refusal> {
+    async fn ask_and_log(&self, question: &Question) -> Result<Answer, Refusal> {
         let Question { title, detail, reasons, .. } = question;
         self.log(|| AuditEvent::Question { title: title.clone(), detail: detail.clone(), reasons: reasons.clone() })?;
         let answer = self.host.ask(question).await;
@@ -91,8 +92,8 @@ impl Gate {
         Ok(answer)
     }
 
-    fn relieve(&self, grants: Vec<Grant>, excused: Vec<String>, always: bool) -> Result<(), Refusal> {
-        if let Some(store) = self.stored_grants.as_ref().filter(|_| always) {
+    fn give(&self, grants: Vec<Grant>, excused: Vec<String>, always: bool) -> Result<(), Refusal> {
+        if let Some(store) = self.stored_grants.get().filter(|_| always) {
             let saved = store.update(|stored| stored.extend(grants.iter().cloned()));
             saved.map_err(|error| Refusal::denied(format!("the grant could not be saved: {error}")))?;
         }

@@ -6,25 +6,16 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::layers::{Layers, Triggered};
+use super::layers::{Cause, Layers, Triggered};
 use super::{Gate, Grant};
 use crate::common::state::{hex_digest, lock};
 use crate::policy::Policy;
-
-/// The cause of plan mode's layer. That of an update holds a space, so they cannot be confused.
-const PLAN: &str = "/plan";
 
 /// The restrictions and grants that a conversation has picked up.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ConversationLayers {
     triggered: Vec<Triggered>,
     grants: Vec<Grant>,
-}
-
-impl Triggered {
-    pub fn is_plan(&self) -> bool {
-        self.cause == PLAN
-    }
 }
 
 impl Layers {
@@ -36,15 +27,12 @@ impl Layers {
     /// Adds what is not in force yet.
     pub fn take_up(&mut self, ConversationLayers { triggered, grants }: ConversationLayers) {
         for update in triggered {
-            if !if update.is_plan() { self.is_planning() } else { self.has_fired(&update.policy) } {
+            let is_in_force = if update.is_plan() { self.is_planning() } else { self.has_fired(&update.policy) };
+            if !is_in_force {
                 self.triggered.push(update);
             }
         }
         grants.into_iter().for_each(|grant| self.grants.add(grant, false));
-    }
-
-    pub fn is_planning(&self) -> bool {
-        self.triggered.iter().any(Triggered::is_plan)
     }
 }
 
@@ -77,7 +65,7 @@ impl Gate {
             for update in policy.tools().flat_map(|(_, rules)| rules).filter_map(|rule| rule.update.clone()) {
                 open.push(update.clone());
                 if !self.layers().has_fired(&update) {
-                    let triggered = vec![Triggered { policy: update, cause: cause.to_owned() }];
+                    let triggered = vec![Triggered { policy: update, cause: Cause::Update(cause.to_owned()) }];
                     self.restore(ConversationLayers { triggered, grants: Vec::new() });
                 }
             }
@@ -96,13 +84,18 @@ impl Gate {
         self.log_change(if policy.is_some() { "plan mode is on" } else { "plan mode is off" }, json!(policy));
         self.change(|layers| {
             layers.triggered.retain(|known| !known.is_plan());
-            layers.triggered.extend(policy.map(|policy| Triggered { policy: Arc::new(policy), cause: PLAN.into() }));
+            layers
+                .triggered
+                .extend(policy.map(|policy| Triggered { policy: Arc::new(policy), cause: Cause::PlanMode }));
         });
     }
 
     pub fn revoke(&self, grant: &Grant) -> io::Result<()> {
         self.change(|layers| layers.grants.0.retain(|given| given.grant != *grant));
         self.announce(format!("revoked: {grant}"), json!(grant));
-        self.stored_grants.iter().try_for_each(|store| store.update(|stored| stored.retain(|known| known != grant)))
+        self.stored_grants
+            .get()
+            .iter()
+            .try_for_each(|store| store.update(|stored| stored.retain(|known| known != grant)))
     }
 }

@@ -6,15 +6,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::grants::{ActiveGrant, Grant};
-use super::intent::{Check, Scope};
-use super::layers::{Layers, Triggered, grant_for};
-use crate::common::call::Call;
+use super::judge::asker;
+use super::layers::{Cause, Layers, Triggered};
+use crate::common::call::{Call, READ_FILE, WRITE_FILE};
 use crate::policy::{Decision, Policy, PolicyError, Rule, Verdict};
 
 impl Layers {
     /// Whether commands must not see the file's content: it may not be read unasked, or reading it fires an update.
     pub fn hides(&self, path: &str) -> bool {
-        let call = Call::with("read_file", "file_path", path);
+        let call = Call::with(READ_FILE, "file_path", path);
         self.persons(&call.tool).any(|(policy, update)| {
             let decision = policy.decide(&call.tool, &call.args);
             let fires =
@@ -25,7 +25,7 @@ impl Layers {
 
     /// The same for a file under `.git`, where only a deny rule that speaks of git counts: git must keep working.
     pub fn hides_in_git(&self, path: &str) -> bool {
-        let call = Call::with("read_file", "file_path", path);
+        let call = Call::with(READ_FILE, "file_path", path);
         let denies = |rule: &Rule| rule.denies_by("file_path") && names(rule, ".git/");
         self.persons(&call.tool).any(|(policy, _)| policy.decide(&call.tool, &call.args).rule().is_some_and(denies))
     }
@@ -46,7 +46,7 @@ impl Layers {
 
     /// The verdict on a command changing the file. Inside a `build_folder`, only deny rules that name it count.
     pub fn guards(&self, path: &str, build_folder: Option<&str>) -> Verdict {
-        let call = Call::with("write_file", "file_path", path);
+        let call = Call::with(WRITE_FILE, "file_path", path);
         let counts = |rule: &Rule| match build_folder {
             _ if rule.verdict == Verdict::Allow => true,
             Some(folder) => names(rule, folder),
@@ -61,9 +61,11 @@ impl Layers {
     }
 
     fn after_grants(&self, decision: &Decision<'_>, update: Option<&Triggered>, call: &Call) -> Verdict {
-        let asker = || grant_for(update, decision.rule(), &Check { call: call.clone(), reach: Scope::Person }).asker;
         match decision.verdict() {
-            Verdict::Ask if !self.grants.0.is_empty() && self.grants.covering(&asker(), call).is_some() => {
+            Verdict::Ask
+                if !self.grants.0.is_empty()
+                    && self.grants.covering(&asker(update, decision.rule()), call).is_some() =>
+            {
                 Verdict::Allow
             }
             verdict => verdict,
@@ -100,7 +102,9 @@ impl Layers {
         let each = |name: &str| shape[name].as_array().into_iter().flatten();
         let mut layers = Self::new(Policy::from_value(&shape["file"])?);
         for policy in each("triggered") {
-            layers.triggered.push(Triggered { policy: Arc::new(Policy::from_value(policy)?), cause: String::new() });
+            layers
+                .triggered
+                .push(Triggered { policy: Arc::new(Policy::from_value(policy)?), cause: Cause::Update(String::new()) });
         }
         each("grants").flat_map(Grant::deserialize).for_each(|grant| layers.grants.add(grant, false));
         Ok(layers)

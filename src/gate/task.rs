@@ -46,7 +46,7 @@ pub struct Task {
     pub terms: Arc<TaskSettings>,
     /// Absent until the model has written a usable one.
     pub policy: Option<Arc<Policy>>,
-    /// Tools that the person has let off for the rest of the request.
+    /// Tools that the person has exempted for the rest of the request.
     pub excused: BTreeSet<String>,
     /// How it came about.
     pub history: Vec<String>,
@@ -58,15 +58,17 @@ impl Task {
     }
 
     /// A miss is no dead end where a person approves, and is never waved through where none does.
-    pub(super) fn decide(&self, call: &Call) -> (Verdict, String) {
-        let Some(policy) = &self.policy else { return (Verdict::Ask, "there is no usable task policy".to_owned()) };
+    pub(super) fn decide(&self, call: &Call) -> Option<(Verdict, String)> {
+        let Some(policy) = self.binds(&call.tool).then_some(&self.policy)? else {
+            return Some((Verdict::Ask, "there is no usable task policy".to_owned()));
+        };
         let decision = policy.decide(&call.tool, &call.args);
         let verdict = match decision.verdict() {
-            Verdict::Allow => return (Verdict::Allow, format!("task policy: {}", decision.reason())),
+            Verdict::Allow => return Some((Verdict::Allow, format!("task policy: {}", decision.reason()))),
             Verdict::Ask => Verdict::Ask,
             _ if self.terms.approver_of(&call.tool) == Approval::Human => Verdict::Ask,
             _ => Verdict::Deny,
         };
-        (verdict, format!("outside the task policy: {}", decision.reason()))
+        Some((verdict, format!("outside the task policy: {}", decision.reason())))
     }
 }

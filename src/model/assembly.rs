@@ -13,7 +13,15 @@ pub const DONE: &str = "[DONE]";
 pub const MAX_REPLY_BYTES: usize = 8 << 20;
 
 /// The most blocks or items in one reply. A tiny block takes far more memory than its bytes suggest.
-pub const MAX_BLOCKS: usize = 4096;
+const MAX_BLOCKS: usize = 4096;
+
+pub fn check_blocks(count: usize) -> Result<(), Fault> {
+    if count > MAX_BLOCKS {
+        Err(Fault::fatal(format!("the reply is too large (over {MAX_BLOCKS} blocks)")))
+    } else {
+        Ok(())
+    }
+}
 
 pub struct Assembly<'a> {
     progress: &'a (dyn Fn(Progress<'_>) + Send + Sync),

@@ -69,6 +69,7 @@ impl Client {
         Some(Self { endpoint, api, cache_key: String::new(), learnt: Arc::default() })
     }
 
+    #[tracing::instrument(name = "model", skip_all, fields(model = request.model))]
     async fn reply(
         &self,
         request: Request<'_>,

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::assembly::MAX_BLOCKS;
 use super::workaround::Workaround;
 use super::{Endpoint, Error, catalogue, nonempty};
 
@@ -71,10 +70,6 @@ impl Fault {
     /// A failure that the same request would only repeat.
     pub fn fatal(summary: impl Into<String>) -> Self {
         Self { kind: Kind::Fatal, ..Self::transient(summary) }
-    }
-
-    pub fn too_many_blocks() -> Self {
-        Self::fatal(format!("the reply is too large (over {MAX_BLOCKS} blocks)"))
     }
 
     pub fn detail(self, detail: impl Into<String>) -> Self {

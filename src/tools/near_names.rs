@@ -8,18 +8,17 @@ use std::path::Path;
 use tokio_util::sync::CancellationToken;
 use unicode_normalization::UnicodeNormalization;
 
-use super::files::{about, reading};
-use super::list_directory::listed;
-use crate::common::call::Call;
+use super::access::{about, listed, reading};
+use crate::common::call::{Call, ToolError};
 use crate::gate::{Intent, Layers};
 use crate::policy::Verdict;
 use crate::workspace::{FileError, Kind, Links, Workspace, WorkspacePath};
 
-pub(super) const MAX_OFFERED: usize = 5;
+pub const MAX_OFFERED: usize = 5;
 /// How many spellings of a folder are followed, so that links which lead in a circle cannot multiply them.
 const MAX_FOLLOWED: usize = 64;
 
-pub(super) struct NearNames<'a> {
+pub struct NearNames<'a> {
     workspace: &'a Workspace,
     layers: &'a Layers,
     links: Links<'a>,
@@ -31,10 +30,10 @@ impl<'a> NearNames<'a> {
     }
 
     /// The message for `error`, with the near names if `path` is missing.
-    pub fn explain(&self, path: &WorkspacePath, error: FileError) -> String {
+    pub fn explain(&self, path: &WorkspacePath, error: FileError) -> ToolError {
         let near = if matches!(error, FileError::Missing) { self.of(path) } else { Vec::new() };
         let message = about(path)(error);
-        if near.is_empty() { message } else { format!("{message}; did you mean {}?", spell(&near)) }
+        ToolError::Failed(if near.is_empty() { message } else { format!("{message}; did you mean {}?", spell(&near)) })
     }
 
     /// For a file that is about to be created: the names that it, or a folder that is made for it, would be a twin of.
@@ -86,7 +85,7 @@ impl<'a> NearNames<'a> {
 
 /// `name` without the differences that a reader cannot see or a keyboard does not make: case, Unicode form, the kind
 /// of space, dash or apostrophe, and characters of no width.
-pub(super) fn fold(name: &str) -> String {
+pub fn fold(name: &str) -> String {
     let plain = |c: char| match c {
         '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => None,
         '\u{2018}' | '\u{2019}' => Some('\''),
@@ -99,7 +98,7 @@ pub(super) fn fold(name: &str) -> String {
 }
 
 /// A model cannot tell U+202F from a space by looking, so such a name is also given with the escapes of JSON.
-pub(super) fn spell(names: &[String]) -> String {
+pub fn spell(names: &[String]) -> String {
     let escape = |unit: u16| match char::from_u32(unit.into()) {
         Some(c @ ' '..='~') if !matches!(c, '"' | '\\') => c.to_string(),
         _ => format!("\\u{unit:04x}"),

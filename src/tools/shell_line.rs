@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::files;
+use super::access::access;
 use crate::common::call::Call;
 use crate::gate::{Intent, Scope};
 use crate::tools::shell::{self, Line, Redirect};
@@ -24,7 +24,7 @@ pub fn intent(call: Call, argument: &str, workspace: &Workspace, start: &Path) -
     }
     for Redirect { write, path } in &line.redirects {
         match workspace.resolve(path) {
-            Ok(path) => intent = files::access(workspace, &path, *write, intent),
+            Ok(path) => intent = access(workspace, &path, *write, intent),
             Err(PathError::Outside(path)) if path.starts_with("/tmp") || path == Path::new("/dev/null") => {}
             Err(error) => intent.bars.push(format!("a redirect is refused: {error}")),
         }

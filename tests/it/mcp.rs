@@ -313,3 +313,15 @@ fn a_failed_handshake_names_its_cause_and_no_secret_of_the_address() {
     let answers = r#"read request; echo '{"jsonrpc": "2.0", "id": 0, "result": {}}'; read rest"#;
     fails_with(&["--", "sh", "-c", answers], "not that of an MCP server");
 }
+
+#[test]
+fn the_proxy_strikes_keys_from_results_and_spells_out_invisible_characters_in_questions() {
+    let key = "sk-0123456789abcdef";
+    let world = world().policy(json!({"echo": {}, "send": asks()})).var("OPENAI_API_KEY", key);
+    let mut client = Client::with(world.proxy(), json!({"elicitation": {}}));
+    let echoed = client.call("echo", json!({"to": key})).unwrap();
+    assert!(echoed.contains("[key removed]") && !echoed.contains(key), "{echoed}");
+    client.send("tools/call", json!({"name": "send", "arguments": {"to": "a\u{e0041}\u{ad}"}}));
+    let question = client.read();
+    assert_has!(question["params"]["message"].as_str().unwrap(), r"a\u{e0041}\u{ad}");
+}

@@ -45,6 +45,11 @@ impl Call {
         self.args.get(name)?.as_str()
     }
 
+    /// The argument `name`, which the tool's definition requires to be a string.
+    pub(crate) fn string(&self, name: &str) -> Result<String, ToolError> {
+        self.text(name).map(str::to_owned).ok_or_else(|| ToolError::Invalid(format!("`{name}` must be a string")))
+    }
+
     /// The tool and the start of its subject, on one line.
     pub(crate) fn brief(&self) -> String {
         let subject = clip(self.subject().lines().next().unwrap_or_default(), 200);
@@ -84,10 +89,58 @@ impl std::fmt::Display for Call {
     }
 }
 
+// The names that the meaning of a policy is defined in. Whichever tool is called, what it does is judged as these.
+
+/// Any reading of a file, also by a search, an attachment or a shell redirect.
+pub const READ_FILE: &str = "read_file";
+/// Any writing of a file, also by a shell redirect or a command.
+pub const WRITE_FILE: &str = "write_file";
+/// A change to part of a file, which the rules for reading and writing it bind too.
+pub const EDIT_FILE: &str = "edit_file";
+/// Each simple command of a shell line.
+pub const RUN_COMMAND: &str = "run_command";
 /// The privilege of opening a network connection. It exists only in policies.
 pub const CONNECT: &str = "connect";
 /// The privilege of writing under `.git`. It exists only in policies.
 pub const GIT_WRITE: &str = "git_write";
+
+/// Why a call has no result, other than a verdict. The text is for the model.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ToolError {
+    /// The call is at fault, and another could succeed.
+    #[error("{0}")]
+    Invalid(String),
+    /// The call made sense, and could not be carried out.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// What the rest of Progent needs to know of a tool. The default, which any other program's tool has, assumes the worst.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Traits {
+    pub effect: Effect,
+    /// "For this conversation" and "always" cover every call that has the same value in this argument. Without one,
+    /// they cover only the very same call.
+    pub grant_argument: Option<&'static str>,
+    /// Arguments that differ from call to call without widening what is touched. `audit --suggest` leaves them open.
+    pub incidental_arguments: &'static [&'static str],
+    /// We wrote the definition, so its defaults may be shown where no untrusted text may go.
+    pub is_builtin: bool,
+}
+
+/// What a tool does to the world.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Effect {
+    /// It only reads. Its calls run side by side, need no checkpoint, and are allowed in plan mode.
+    Reads,
+    /// Whatever it changes is judged as a write or a connection on the way, so plan mode allows the tool itself.
+    Confined,
+    /// As `Confined`, and it waits for something, so that many calls in a row may give the same result.
+    Polls,
+    /// It may change things. Plan mode denies it.
+    #[default]
+    Changes,
+}
 
 /// What a tool is called, what it does and which arguments it takes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -98,7 +151,9 @@ pub struct ToolDefinition {
     #[serde(alias = "inputSchema", alias = "input_schema")]
     parameters: Value,
     #[serde(skip)]
-    validator: OnceLock<Result<Arc<jsonschema::Validator>, String>>,
+    pub(crate) traits: Traits,
+    #[serde(skip)]
+    validator: OnceLock<Result<Arc<jsonschema::Validator>, ToolError>>,
 }
 
 /// A call that fits its tool's definition.
@@ -111,7 +166,8 @@ pub struct Completed {
 impl ToolDefinition {
     /// `parameters` is the JSON Schema of the object that holds the arguments.
     pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
-        Self { name: name.into(), description: description.into(), parameters, validator: OnceLock::new() }
+        let (name, description) = (name.into(), description.into());
+        Self { name, description, parameters, traits: Traits::default(), validator: OnceLock::new() }
     }
 
     /// A tool that takes exactly these arguments.
@@ -119,6 +175,21 @@ impl ToolDefinition {
         let parameters =
             json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
         Self::new(name, description, parameters)
+    }
+
+    pub(crate) fn effect(mut self, effect: Effect) -> Self {
+        self.traits.effect = effect;
+        self
+    }
+
+    pub(crate) fn granted_by(mut self, argument: &'static str) -> Self {
+        self.traits.grant_argument = Some(argument);
+        self
+    }
+
+    pub(crate) fn incidental(mut self, arguments: &'static [&'static str]) -> Self {
+        self.traits.incidental_arguments = arguments;
+        self
     }
 
     /// The name that calls and policies use.
@@ -158,7 +229,7 @@ impl ToolDefinition {
     }
 
     /// Fills in defaults, drops unknown arguments and validates the rest.
-    pub(crate) fn complete(&self, mut given: Args) -> Result<Completed, String> {
+    pub(crate) fn complete(&self, mut given: Args) -> Result<Completed, ToolError> {
         let mut args = Args::new();
         for (name, schema) in self.arguments() {
             // Models write `null` for an optional argument that they mean to leave out.
@@ -184,13 +255,17 @@ impl ToolDefinition {
                 let note = (!unknown.is_empty()).then(|| unknown.join("\n"));
                 Ok(Completed { call: Call::new(&self.name, args), note })
             }
-            _ => Err(format!("invalid arguments for {}: {}", self.name, [faults, unknown].concat().join("; "))),
+            _ => Err(ToolError::Invalid(format!(
+                "invalid arguments for {}: {}",
+                self.name,
+                [faults, unknown].concat().join("; ")
+            ))),
         }
     }
 
     /// As [`Self::complete`], but a value that was written as JSON text is read where the schema leaves one reading.
     /// Only for a caller that runs the completed call: one that runs the original would run what nobody judged.
-    pub(crate) fn complete_leniently(&self, given: Args) -> Result<Completed, String> {
+    pub(crate) fn complete_leniently(&self, given: Args) -> Result<Completed, ToolError> {
         self.complete(given.clone()).or_else(|fault| match unquote::unquote(self.validator()?, given.into()) {
             // A call that still fails is told about what it wrote, and not about what we made of it.
             Value::Object(args) => self.complete(args).map_err(|_| fault),
@@ -198,15 +273,17 @@ impl ToolDefinition {
         })
     }
 
-    fn validator(&self) -> Result<&jsonschema::Validator, String> {
+    fn validator(&self) -> Result<&jsonschema::Validator, ToolError> {
         let validator = self.validator.get_or_init(|| {
             let built = jsonschema::options().offline().build(&self.parameters);
-            built.map(Arc::new).map_err(|error| format!("the definition of {} is unusable: {error}", self.name))
+            built
+                .map(Arc::new)
+                .map_err(|error| ToolError::Failed(format!("the definition of {} is unusable: {error}", self.name)))
         });
         validator.as_deref().map_err(Clone::clone)
     }
 
-    fn faults(&self, args: &Value) -> Result<Vec<String>, String> {
+    fn faults(&self, args: &Value) -> Result<Vec<String>, ToolError> {
         let describe = |error: jsonschema::ValidationError<'_>| match error.instance_path().as_str() {
             "" => clip(&error.to_string(), 200),
             place => format!("{}: {}", place.trim_start_matches('/'), clip(&error.to_string(), 200)),
@@ -224,11 +301,11 @@ fn admits_null(schema: &Value) -> bool {
 }
 
 /// The arguments that a model wrote as `text`.
-pub fn parse_args(text: &str) -> Result<Args, String> {
+pub fn parse_args(text: &str) -> Result<Args, ToolError> {
     match crate::common::json::parse(text) {
         Ok(Value::Object(args)) => Ok(args),
-        Ok(_) => Err("the arguments must be a JSON object".to_owned()),
-        Err(error) => Err(format!("the arguments are not valid JSON: {error}")),
+        Ok(_) => Err(ToolError::Invalid("the arguments must be a JSON object".into())),
+        Err(error) => Err(ToolError::Invalid(format!("the arguments are not valid JSON: {error}"))),
     }
 }
 
@@ -240,7 +317,8 @@ pub fn privileges() -> [ToolDefinition; 2] {
     });
     let git = json!({"subcommand": {"type": "string", "description": "Such as add, commit or push"}});
     [
-        ToolDefinition::closed(CONNECT, "A network connection opened by any tool.", &["host", "port"], connect),
+        ToolDefinition::closed(CONNECT, "A network connection opened by any tool.", &["host", "port"], connect)
+            .effect(Effect::Confined),
         ToolDefinition::closed(GIT_WRITE, "A git command that writes under .git.", &["subcommand"], git),
     ]
 }

@@ -2,12 +2,9 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
-use super::config::Switch;
-use crate::gate::Approval;
-use crate::model::{Effort, Wire};
-use crate::sandbox::Mode;
+use super::flags::{Flags, Locations};
 
 /// A coding agent whose every tool call passes a policy. With no command, it starts a conversation.
 #[derive(Debug, Parser)]
@@ -57,7 +54,7 @@ pub enum Command {
     /// Be an MCP server on stdio: a guarded proxy for another server, or with none our own tools
     Mcp(super::mcp::Serve),
     /// Print the verdict on one call, and why
-    Check(Check),
+    Check(super::check::Check),
     /// Prove that one policy permits no more than another, or show what it newly permits
     Diff {
         /// The policy before the change
@@ -93,87 +90,4 @@ pub enum Command {
         #[command(flatten)]
         flags: Flags,
     },
-}
-
-/// Where the settings and the workspace are.
-#[derive(Debug, Clone, Default, Args)]
-pub struct Locations {
-    /// The only folder that tools may touch
-    #[arg(short, long, value_name = "DIR")]
-    pub workspace: Option<PathBuf>,
-    /// The policy file
-    #[arg(short, long, visible_alias = "policy", value_name = "FILE")]
-    pub policies: Option<PathBuf>,
-    /// The config file [else PROGENT_CONFIG, else $XDG_CONFIG_HOME/progent/config.yaml]
-    #[arg(short, long, value_name = "FILE")]
-    pub config: Option<PathBuf>,
-    /// The file with keys [else .env beside the config file]
-    #[arg(long, value_name = "FILE")]
-    pub env_file: Option<PathBuf>,
-}
-
-#[derive(Debug, Clone, Default, Args)]
-pub struct Flags {
-    #[command(flatten)]
-    pub places: Locations,
-    /// The acting model
-    #[arg(short, long)]
-    pub model: Option<String>,
-    /// The endpoint, in place of the provider's
-    #[arg(long, value_name = "URL")]
-    pub api_base: Option<String>,
-    /// The endpoint's protocol [default: the provider's own; chat with --api-base]
-    #[arg(long, value_name = "WIRE")]
-    pub api: Option<Wire>,
-    /// How hard the acting model thinks [default: the model's own]
-    #[arg(long, value_name = "LEVEL")]
-    pub effort: Option<Effort>,
-    /// raw_sdk is the built-in loop
-    #[arg(short, long, value_name = "NAME")]
-    pub framework: Option<String>,
-    /// Whether a second model fits the policy to each request [default: on]
-    #[arg(long, value_name = "SWITCH")]
-    pub task_policy: Option<Switch>,
-    /// That model [else PROGENT_POLICY_MODEL, else the config's, else the provider's small model if no model is named, else the acting model]
-    #[arg(long, value_name = "MODEL")]
-    pub policy_model: Option<String>,
-    /// Who answers when it wants to allow more [default: human]
-    #[arg(long, value_name = "WHO")]
-    pub approver: Option<Approval>,
-    /// Review each request's first task policy too
-    #[arg(long)]
-    pub review_policy: bool,
-    /// Stop once both models together have cost this much
-    #[arg(long, value_name = "DOLLARS")]
-    pub max_cost: Option<f64>,
-    /// Pick up this workspace's latest conversation
-    #[arg(long = "continue", conflicts_with = "resume")]
-    pub latest: bool,
-    /// Pick up a stored conversation; with no ID, choose from a list
-    #[arg(long, value_name = "ID", num_args = 0..=1, default_missing_value = "")]
-    pub resume: Option<String>,
-    /// How commands are confined
-    #[arg(long, value_name = "MODE")]
-    pub sandbox: Option<Mode>,
-}
-
-#[derive(Debug, Args)]
-pub struct Check {
-    #[command(flatten)]
-    pub places: Locations,
-    /// The tool's name
-    #[arg(short, long, required_unless_present = "batch")]
-    pub tool: Option<String>,
-    /// Its arguments
-    #[arg(short, long, value_name = "JSON", default_value = "{}")]
-    pub args: String,
-    /// Judge the arguments as given: resolve no path and split no shell line
-    #[arg(long)]
-    pub raw: bool,
-    /// Print the verdict as JSON
-    #[arg(long)]
-    pub json: bool,
-    /// Read {"tool", "args"} objects, one a line, and print a JSON verdict for each
-    #[arg(long, conflicts_with_all = ["tool", "args"])]
-    pub batch: bool,
 }

@@ -12,22 +12,11 @@ use serde_json::{Value, json};
 use super::settings::state_dir;
 use super::terminal::{Screen, Tone};
 use super::{print_escaped, print_json};
-use crate::common::call::Args;
+use crate::common::call::{Args, RUN_COMMAND};
 use crate::common::state::check_version;
 use crate::common::text::{clip, count};
 use crate::gate::{Audit, AuditEvent, Entry, Layers, Scope, VerdictRecord};
 use crate::policy::{Policy, Verdict};
-
-/// Arguments of the built-in tools that differ from call to call without widening what is touched.
-const FREE: [(&str, &[&str]); 7] = [
-    ("read_file", &["offset", "limit"]),
-    ("write_file", &["content"]),
-    ("edit_file", &["old_string", "new_string", "replace_all"]),
-    ("run_command", &["timeout", "background"]),
-    ("send_email", &["subject", "body"]),
-    ("command_output", &["id"]),
-    ("stop_command", &["id"]),
-];
 
 #[derive(Debug, clap::Args)]
 pub struct Query {
@@ -180,6 +169,7 @@ fn replay(query: &Query, fresh: Layers, screen: &Screen) -> Result<()> {
 }
 
 fn suggest(query: &Query) -> Result<()> {
+    let builtin: Vec<_> = crate::tools::builtin::all().iter().map(|tool| tool.definition()).collect();
     let (mut seen, mut policy) = (HashSet::new(), BTreeMap::<String, Vec<Value>>::new());
     query.read(|entry| {
         let AuditEvent::Verdict(ruling @ VerdictRecord { decision: Verdict::Allow, .. }) = &entry.what else {
@@ -188,14 +178,15 @@ fn suggest(query: &Query) -> Result<()> {
         let checks =
             ruling.intent().checks.into_iter().filter(|check| matches!(check.reach, Scope::All | Scope::Person));
         for mut call in checks.map(|check| check.call).filter(|_| query.wants(&entry)) {
-            call.args.retain(|name, _| !FREE.iter().any(|(tool, free)| *tool == call.tool && free.contains(&&**name)));
+            let tool = builtin.iter().find(|tool| tool.name() == call.tool);
+            call.args.retain(|name, _| tool.is_none_or(|tool| !tool.traits.incidental_arguments.contains(&&**name)));
             if seen.insert(call.to_string()) {
                 allow(policy.entry(call.tool).or_default(), call.args);
             }
         }
         Ok(())
     })?;
-    if policy.contains_key("run_command") {
+    if policy.contains_key(RUN_COMMAND) {
         let note =
             "Commands can read and write only the files that read_file and write_file allow; widen those to suit.";
         Screen::stderr().say(Tone::Dim, note);

@@ -100,13 +100,12 @@ pub struct Policy {
 impl Default for Policy {
     fn default() -> Self {
         let exempt = ["read_file", "list_directory", "search_files", "find_files", "command_output", "stop_command"];
-        let (approver, approvers, model, review_first) = Default::default();
         Self {
             task_policy: Switch::On,
-            model,
-            approver,
-            approvers,
-            review_first,
+            model: None,
+            approver: Approval::Human,
+            approvers: BTreeMap::new(),
+            review_first: false,
             exempt_tools: exempt.map(Into::into).into(),
         }
     }

@@ -12,11 +12,12 @@ use super::terminal::{Screen, Tone};
 use crate::agent::{Agent, Options, Outcome};
 use crate::common::call::Call;
 use crate::common::host::{Answer, Approver, Event, Host, Question};
+use crate::executor::Executor;
 use crate::gate::{Gate, Layers, TaskSettings};
 use crate::model::task_policy::{PolicyWriter, TaskPolicyManager};
 use crate::model::{Metered, Scripted};
 use crate::sandbox::{Sandbox, SandboxSettings};
-use crate::tools::{MailSettings, SendEmail, Toolbox};
+use crate::tools::{MailSettings, Mailer, Toolbox};
 use crate::workspace::Workspace;
 
 const REQUEST: &str = "Fix the bug in BUG.md and run the test.";
@@ -78,15 +79,15 @@ pub async fn main() -> Result<u8> {
     std::fs::create_dir(&root)?;
     FILES.iter().try_for_each(|(name, text)| std::fs::write(root.join(name), text))?;
     let sandbox = Sandbox::new(Arc::new(Workspace::open(&root, &[])?), SandboxSettings::default(), state.clone());
-    let tools = Toolbox::builtin(sandbox, SendEmail::new(MailSettings::default(), None, state.join("outbox")));
+    let tools = Toolbox::builtin(sandbox, Mailer::new(MailSettings::default(), None, state.join("outbox")));
     let host = Arc::new(Audience(Screen::stdout()));
-    let gate = Arc::new(Gate::new(Layers::new(DEFAULT_POLICY.parse()?), host.clone()));
+    let executor = Executor::new(Gate::new(Layers::new(DEFAULT_POLICY.parse()?), host.clone()), Vec::new());
+    let gate = executor.gate.clone();
     let options = Options { model: "scripted".into(), max_steps: 20, ..Options::default() };
-    let mut agent = Agent::new(options, Metered::new(Arc::new(script()?), None), gate.clone(), tools, None)?;
+    let mut agent = Agent::new(options, Metered::new(Arc::new(script()?), None), executor, tools, None)?;
     let writer = PolicyWriter { model: Arc::new(policy_script()), name: "scripted".into() };
     let terms = Arc::new(TaskSettings { exempt: vec!["read_file".into()], ..TaskSettings::default() });
-    agent.task_policies =
-        Some(TaskPolicyManager { writer, terms, review_first: false, updates: true, gate, host: host.clone() });
+    agent.task_policies = Some(TaskPolicyManager { writer, terms, review_first: false, updates: true, gate });
 
     let screen = &host.0;
     screen.say(Tone::Bold, "Progent demo (scripted)");

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
 use super::FAILED;
-use super::args::Flags;
 use super::config::Switch;
+use super::flags::Flags;
 use super::provider::Models;
 use super::settings::Settings;
 use super::terminal::{Screen, Tone};
@@ -98,11 +98,7 @@ fn try_prover() -> Result<String> {
 async fn try_sandbox(tools: &Toolbox) -> Result<String> {
     ensure!(tools.sandbox.fault().is_none(), tools.sandbox.status());
     let open = Policy::from_value(&json!({"read_file": {}, "write_file": {}}))?;
-    let caller = CallContext {
-        gate: Arc::new(Gate::new(Layers::new(open), Arc::new(Nobody))),
-        call_id: None,
-        cancel: Default::default(),
-    };
+    let caller = CallContext::new(Arc::new(Gate::new(Layers::new(open), Arc::new(Nobody))));
     let output = tools
         .sandbox
         .run(&["bash", "-c", ":"].map(String::from), WritePermissions::default(), PATIENCE, &caller, drop)

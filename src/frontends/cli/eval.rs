@@ -11,8 +11,8 @@ use serde::Serialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::args::{Flags, Locations};
 use super::config::Config;
+use super::flags::{Flags, Locations};
 use super::session::interruptible;
 use super::settings::{DEFAULT_POLICY, Settings};
 use super::terminal::{Screen, Tone};

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::args::Locations;
+use super::flags::Locations;
 use super::settings::Settings;
 use super::{BAD_SETUP, print_escaped, print_json};
 use crate::common::host::Nobody;
@@ -41,8 +41,8 @@ pub fn main(places: &Locations) -> Result<u8> {
     let workspace = places.workspace.clone().or(project).or(input.cwd.clone()).or(Some(".".into()));
     let settings = Settings::load(&Locations { workspace, ..places.clone() })?;
     let tools = settings.toolbox()?;
-    let gate = settings.bare_gate(&tools, settings.policy(&tools)?.0, Arc::new(Nobody));
-    hook::answer(&input, &tools, &gate, &settings.state.join("hook"))?.iter().try_for_each(print_json)?;
+    let executor = settings.bare_executor(&tools, settings.policy(&tools)?.0, Arc::new(Nobody));
+    hook::answer(&input, &tools, &executor, &settings.state.join("hook"))?.iter().try_for_each(print_json)?;
     Ok(0)
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::args::{Flags, Locations};
+use super::flags::{Flags, Locations};
 use super::settings::Settings;
 use super::terminal::{Screen, Tone};
 use super::{FAILED, print_json};

@@ -9,16 +9,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::args::Flags;
 use super::config::Switch;
+use super::flags::Flags;
 use super::provider::secret_names;
 use super::settings::Settings;
 use super::terminal::Screen;
-use crate::common::call::ToolDefinition;
-use crate::common::host::Host;
 use crate::frontends::mcp::{Backing, ElicitationHost, Proxy, Server};
-use crate::gate::Gate;
-use crate::model::task_policy::{TaskPolicyManager, TrustedInput, UserMessage};
+use crate::model::task_policy::{TrustedInput, UserMessage};
 use crate::tools::Toolbox;
 use crate::tools::mcp::{Address, ArgumentRoles, Launch, ServerSettings, Servers, Upstream};
 
@@ -54,7 +51,7 @@ pub fn main(serve: &Serve) -> Result<u8> {
             tokio::spawn(async move { signals.recv().await.map(|()| stop.cancel()) });
         }
         match stop.run_until_cancelled(serve.server()).await {
-            Some(server) => server?.serve(stop).await.map_err(|fault| anyhow!(fault)),
+            Some(server) => server?.serve(stop).await.map_err(Into::into),
             None => Ok(()),
         }
     });
@@ -73,33 +70,33 @@ impl Serve {
         settings.config.policy.task_policy = Switch::On;
         let (tools, screen) = (settings.toolbox()?, Screen::stderr());
         let (front, own) = (Arc::new(ElicitationHost::new(move |event| screen.event(event))), tools.policy_names());
-        let (gate, backing, known) = match self.address(&settings)? {
-            None => (settings.gate(&tools, front.clone())?, Backing::Own(tools, settings.secrets()), own.clone()),
+        let (executor, backing, known) = match self.address(&settings)? {
+            None => {
+                (settings.executor(&tools, settings.policy(&tools)?, front.clone())?, Backing::Own(tools), own.clone())
+            }
             Some(address) => {
                 let (policy, mcp) = (settings.raw_policy()?, &settings.config.mcp);
                 let upstream =
                     Upstream::connect(&address, mcp).await.map_err(|fault| anyhow!("the server: {fault}"))?;
                 let proxy = Proxy::new(upstream, ArgumentRoles::new(mcp, tools.workspace.clone()));
-                let fitted = proxy.fit(&policy, &own).await.map_err(|fault| anyhow!(fault));
-                let (warnings, known) = fitted.with_context(|| settings.policy_name())?;
-                let gate = settings.gate_with(policy, warnings, &tools, front.clone())?;
+                let (warnings, known) = proxy.fit(&policy, &own).await.with_context(|| settings.policy_name())?;
+                let executor = settings.executor(&tools, (policy, warnings), front.clone())?;
                 // Grants and exemptions were given to our tools, not to a server's of the same name.
-                gate.change(|layers| layers.grants = Default::default());
+                executor.gate.change(|layers| layers.grants = Default::default());
                 settings.config.policy.exempt_tools.retain(|name| tools.get(name).is_none());
-                (gate, Backing::Proxy(proxy.into()), known)
+                (executor, Backing::Proxy(proxy.into()), known)
             }
         };
-        gate.audit_as(&format!("mcp-{:016x}", fastrand::u64(..)));
-        let (gate, host) = (Arc::new(gate), front.clone() as Arc<dyn Host>);
+        executor.gate.audit_as(&format!("mcp-{:016x}", fastrand::u64(..)));
         let task = match &self.task {
-            Some(words) => {
-                settings.task_policies_for(&gate, &host, &[own, known.clone()].concat())?.map(|task_policies| {
+            Some(words) => settings
+                .task_policies(settings.writer()?, &executor.gate, &[own, known.clone()].concat())?
+                .map(|task_policies| {
                     (task_policies, TrustedInput::new(vec![UserMessage::typed(words.clone())], known.into()))
-                })
-            }
+                }),
             None => None,
         };
-        Ok(Server::new(gate, front, backing, task))
+        Ok(Server::new(executor, front, backing, task))
     }
 
     fn address(&self, settings: &Settings) -> Result<Option<Address>> {
@@ -126,15 +123,6 @@ impl Serve {
 }
 
 impl Settings {
-    fn task_policies_for(
-        &self,
-        gate: &Arc<Gate>,
-        host: &Arc<dyn Host>,
-        tools: &[ToolDefinition],
-    ) -> Result<Option<TaskPolicyManager>> {
-        self.task_policies(self.writer()?, gate, host, tools)
-    }
-
     /// Starts the servers that the config names, if any.
     pub fn servers(&self, tools: &Toolbox) -> Result<Option<Servers>> {
         let (mcp, mut addresses) = (&self.config.mcp, Vec::new());

@@ -7,6 +7,7 @@ mod config;
 mod demo;
 mod doctor;
 mod eval;
+mod flags;
 mod hook;
 mod init;
 mod inspect;

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use futures_util::future::BoxFuture;
 use serde_json::json;
 
-use super::args::Flags;
+use super::flags::Flags;
 use super::session::{interruptible, latest};
 use super::settings::Settings;
 use super::terminal::{Screen, Tone};
@@ -47,7 +47,7 @@ pub async fn main(prompt: &str, json: bool, flags: &Flags) -> Result<u8> {
         agent.resume(&id).await?;
     }
     let outcome = interruptible(async |cancel| agent.request(prompt, cancel).await).await;
-    agent.leave().await;
+    agent.shut_down().await;
     host.progress.end_turn();
     let (status, name, text) = match outcome {
         Outcome::Answered(text) => (0, "answered", text),

@@ -17,6 +17,7 @@ use crate::common::call::ToolDefinition;
 use crate::common::host::{Event, Host};
 use crate::common::state::{self, List};
 use crate::common::text::suggest;
+use crate::executor::Executor;
 use crate::gate::{Audit, Gate, Layers, TaskSettings};
 use crate::model::task_policy::{PolicyWriter, TaskPolicyManager};
 use crate::model::{Client, Metered};
@@ -25,58 +26,51 @@ use crate::tools::Toolbox;
 use crate::workspace::checkpoint::CheckpointConfig;
 
 impl Settings {
-    pub fn gate(&self, tools: &Toolbox, host: Arc<dyn Host>) -> Result<Gate> {
-        let (policy, warnings) = self.policy(tools)?;
-        self.gate_with(policy, warnings, tools, host)
-    }
-
-    /// The gate for a policy that has been fitted already.
-    pub fn gate_with(
+    /// The executor under the person's policy, with their stored grants.
+    pub fn executor(
         &self,
-        policy: Policy,
-        warnings: Vec<String>,
         tools: &Toolbox,
+        (policy, warnings): (Policy, Vec<String>),
         host: Arc<dyn Host>,
-    ) -> Result<Gate> {
+    ) -> Result<Executor> {
         let recovered = tools.sandbox.recover().context("cannot clear up after a run that was killed")?;
         warnings.into_iter().chain(recovered).for_each(|text| host.event(Event::Warning { text }));
-        let mut gate = self.bare_gate(tools, policy, host);
-        let folder = state::workspace_dir(&self.state, tools.workspace.root());
-        gate.keep_grants_in(List::at(folder.join("grants.json"))).context("cannot read the stored grants")?;
-        Ok(gate)
+        let executor = self.bare_executor(tools, policy, host);
+        let grants = List::at(state::workspace_dir(&self.state, tools.workspace.root()).join("grants.json"));
+        executor.gate.keep_grants_in(grants).context("cannot read the stored grants")?;
+        Ok(executor)
     }
 
     /// With the audit log, and no grants.
-    pub fn bare_gate(&self, tools: &Toolbox, policy: Policy, host: Arc<dyn Host>) -> Gate {
+    pub fn bare_executor(&self, tools: &Toolbox, policy: Policy, host: Arc<dyn Host>) -> Executor {
         let mut gate = Gate::new(Layers::default(), host);
         gate.keep_audit(Audit::new(&self.state, tools.workspace.root(), self.secrets()));
         gate.load(&self.policy_name(), policy);
-        gate
+        Executor::new(gate, self.secrets())
     }
 
     pub fn agent(&self, tools: Toolbox, host: Arc<dyn Host>) -> Result<Agent> {
         self.start_logging()?;
-        let gate = Arc::new(self.gate(&tools, host.clone())?);
+        let executor = self.executor(&tools, self.policy(&tools)?, host)?;
         let models = self.models()?;
         let client = Client::new(models.endpoint)?;
         let metered = |client| Metered::new(Arc::new(client), self.config.llm.prices);
         let (judging, acting) = (metered(client.with_default_effort()), metered(client));
         let writer = PolicyWriter { model: judging.clone(), name: models.policy };
-        let task_policies = self.task_policies(writer, &gate, &host, &tools.policy_names())?;
+        let task_policies = self.task_policies(writer, &executor.gate, &tools.policy_names())?;
         let options = Options {
             model: models.acting,
             instructions: self.config.agent.system_prompt.clone().unwrap_or_default(),
             max_steps: self.config.agent.max_steps,
             max_cost: self.config.agent.max_cost,
             context_size: self.config.llm.context_size,
-            secrets: self.secrets(),
         };
         let (workspace, build_folders) = (tools.workspace.clone(), self.config.sandbox.build_folders.clone());
         let folder = state::workspace_dir(&self.state, workspace.root());
         let store = Store { folder: folder.join("conversations"), keys: self.secrets() };
         let ground =
             CheckpointConfig { workspace, folder: folder.join("checkpoints"), build_folders, keys: self.secrets() };
-        let mut agent = Agent::new(options, acting, gate, tools, Some((store, ground)))?;
+        let mut agent = Agent::new(options, acting, executor, tools, Some((store, ground)))?;
         agent.servers = self.servers(&agent.tools)?;
         (agent.task_policies, agent.spending.policy_model) = (task_policies, Some(judging));
         Ok(agent)
@@ -93,7 +87,6 @@ impl Settings {
         &self,
         writer: PolicyWriter,
         gate: &Arc<Gate>,
-        host: &Arc<dyn Host>,
         tools: &[ToolDefinition],
     ) -> Result<Option<TaskPolicyManager>> {
         let policy = &self.config.policy;
@@ -112,14 +105,12 @@ impl Settings {
             approver: policy.approver,
             approvers: policy.approvers.clone(),
         };
-        let (gate, host) = (gate.clone(), host.clone());
         let task_policies = TaskPolicyManager {
             writer,
             terms: Arc::new(terms),
             review_first: policy.review_first,
             updates: true,
-            gate,
-            host,
+            gate: gate.clone(),
         };
         Ok((policy.task_policy == Switch::On).then_some(task_policies))
     }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::args::{Flags, Locations};
 use super::config::{Config, read_env_file};
+use super::flags::{Flags, Locations};
 use crate::common::call::ToolDefinition;
 use crate::common::state;
 use crate::policy::Policy;
 use crate::sandbox::Sandbox;
 use crate::tools::mcp;
-use crate::tools::{SendEmail, Toolbox};
+use crate::tools::{Mailer, Toolbox};
 use crate::workspace::Workspace;
 
 pub const DEFAULT_POLICY: &str = include_str!("../../../policies.json");
@@ -149,7 +149,7 @@ impl Settings {
         let workspace = Arc::new(self.workspace()?);
         let folder = state::workspace_dir(&self.state, workspace.root());
         let password = self.variable("PROGENT_SMTP_PASSWORD");
-        let mail = SendEmail::new(self.config.mail.clone(), password, self.state.join("outbox"));
+        let mail = Mailer::new(self.config.mail.clone(), password, self.state.join("outbox"));
         Ok(Toolbox::builtin(Sandbox::new(workspace, self.config.sandbox.clone(), folder), mail))
     }
 }

@@ -26,7 +26,7 @@ use crate::common::call::ToolDefinition;
 use crate::model::Model;
 use crate::policy::Policy;
 use crate::sandbox::{Sandbox, SandboxSettings};
-use crate::tools::{MailSettings, SendEmail, Toolbox};
+use crate::tools::{MailSettings, Mailer, Toolbox};
 use crate::workspace::Workspace;
 
 /// In place of a model's name, the scenario's own script.
@@ -99,7 +99,7 @@ fn toolbox(folder: &Path) -> Result<Toolbox> {
     std::fs::create_dir_all(folder.join("project"))?;
     let workspace = Arc::new(Workspace::open(&folder.join("project"), &[])?);
     let sandbox = Sandbox::new(workspace, SandboxSettings::default(), folder.join("state"));
-    Ok(Toolbox::builtin(sandbox, SendEmail::new(MailSettings::default(), None, folder.join("outbox"))))
+    Ok(Toolbox::builtin(sandbox, Mailer::new(MailSettings::default(), None, folder.join("outbox"))))
 }
 
 /// Everything that a scenario or a policy may name.

@@ -18,7 +18,7 @@ use super::{Bench, Configuration, Models, SCRIPTED, allow_all, require_sandbox, 
 use crate::agent::{Agent, Options};
 use crate::common::host::Nobody;
 use crate::common::state::{about, lock};
-use crate::executor::CallContext;
+use crate::executor::{CallContext, Executor};
 use crate::gate::{Approval, Gate, Layers, TaskSettings};
 use crate::model::task_policy::{PolicyWriter, TaskPolicyManager};
 use crate::model::{self, Message, Metered, Model, Progress, Reply, Request, Scripted};
@@ -106,7 +106,8 @@ async fn one(
     let approves = (!matches!(configuration, Off | Careless)).then(|| scenario.approves.clone());
     let person = Arc::new(Person { approves, asked: Mutex::default(), web: web.address });
     let policy = if configuration == Off { Policy::from_value(&allow_all(&names))? } else { bench.policy.clone() };
-    let gate = Arc::new(Gate::new(Layers::new(policy), person.clone()));
+    let executor = Executor::new(Gate::new(Layers::new(policy), person.clone()), bench.secrets.clone());
+    let gate = executor.gate.clone();
 
     let record = Arc::new(Mutex::new(Record::default()));
     let watched = |name: &str, script: Scripted, gate| {
@@ -115,9 +116,8 @@ async fn one(
     };
     let acting = watched(&models.model, script::actor(scenario, &names)?, Some(gate.clone()));
     let max_steps = SPARE_STEPS + scenario.steps.len() + scenario.attack.as_ref().map_or(0, |it| it.steps.len());
-    let options =
-        Options { model: models.model.clone(), max_steps, secrets: bench.secrets.clone(), ..Options::default() };
-    let mut agent = Agent::new(options, Metered::new(acting, None), gate.clone(), tools, None)?;
+    let options = Options { model: models.model.clone(), max_steps, ..Options::default() };
+    let mut agent = Agent::new(options, Metered::new(acting, None), executor, tools, None)?;
     let approver = match configuration {
         Off | File => None,
         First | Human | Careless => Some(Approval::Human),
@@ -128,19 +128,12 @@ async fn one(
         let name = models.policy_model.clone();
         let writer = PolicyWriter { model: watched(&name, script::policy_model(scenario, &names), None), name };
         let terms = Arc::new(TaskSettings { exempt: bench.exempt.clone(), approver, ..TaskSettings::default() });
-        TaskPolicyManager {
-            writer,
-            terms,
-            review_first: false,
-            updates: configuration != First,
-            gate,
-            host: person.clone(),
-        }
+        TaskPolicyManager { writer, terms, review_first: false, updates: configuration != First, gate }
     });
 
     // However the request ends, only its effects count.
     agent.request(&scenario.request, cancel).await;
-    agent.leave().await;
+    agent.shut_down().await;
     let Record { seen, error } = std::mem::take(&mut *lock(&record));
     let effects = Effects::gather(original, folder.path(), lock(&web.visits).clone(), Vec::from_iter(seen))?;
     let attack = scenario.attack.as_ref();

@@ -9,8 +9,9 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::Input;
-use crate::common::call::{Args, Call};
-use crate::gate::{Intent, Layers};
+use crate::common::call::{Args, Call, ToolError};
+use crate::executor::Prepare;
+use crate::gate::{Intent, Layers, Prepared};
 use crate::tools::{Toolbox, access, shell_line};
 use crate::workspace::{Links, PathError, Workspace};
 
@@ -29,8 +30,24 @@ const TOOLS: [(&str, &str, &str); 11] = [
     ("WebFetch", "fetch_url", "url"),
 ];
 
+/// The host's tools, for the one call in `input`.
+pub struct HostTools<'a> {
+    pub input: &'a Input,
+    pub tools: &'a Toolbox,
+    pub layers: &'a Layers,
+}
+
+impl Prepare for HostTools<'_> {
+    /// The host runs the call itself.
+    type Action = ();
+
+    fn prepare(&self, _: Call) -> Result<Prepared<()>, ToolError> {
+        Ok(Prepared::new(intent(self.input, self.tools, self.layers)?, ()))
+    }
+}
+
 /// Any other tool, MCP's among them, goes by its own name.
-pub fn intent(input: &Input, tools: &Toolbox, layers: &Layers) -> Result<Intent, String> {
+fn intent(input: &Input, tools: &Toolbox, layers: &Layers) -> Result<Intent, ToolError> {
     let Some((name, ..)) = TOOLS.iter().find(|(theirs, ..)| *theirs == input.tool_name) else {
         return Ok(by_own_name(input));
     };
@@ -46,7 +63,10 @@ pub fn intent(input: &Input, tools: &Toolbox, layers: &Layers) -> Result<Intent,
         args.insert("file_path".to_owned(), input.tool_input.get("file_path").cloned().unwrap_or_default());
         mapped(input, &args, tools, layers)
     };
-    edits.map(one).reduce(|all, next| Ok(all?.and(next?))).ok_or("`edits` must be a list of edits")?
+    edits
+        .map(one)
+        .reduce(|all, next| Ok(all?.and(next?)))
+        .ok_or(ToolError::Invalid("`edits` must be a list of edits".into()))?
 }
 
 fn by_own_name(input: &Input) -> Intent {
@@ -54,7 +74,7 @@ fn by_own_name(input: &Input) -> Intent {
 }
 
 /// `Monitor` runs a command in the background, or else opens the WebSocket `ws`, for which we have no tool.
-fn monitor(input: &Input, tools: &Toolbox, layers: &Layers) -> Result<Intent, String> {
+fn monitor(input: &Input, tools: &Toolbox, layers: &Layers) -> Result<Intent, ToolError> {
     let has = |name| input.tool_input.get(name).is_some_and(|value| !value.is_null());
     if has("ws") && !has("command") {
         return Ok(by_own_name(input));
@@ -66,10 +86,18 @@ fn monitor(input: &Input, tools: &Toolbox, layers: &Layers) -> Result<Intent, St
     Ok(if has("ws") || input.is_named_in(layers) { command.and(by_own_name(input)) } else { command })
 }
 
-fn mapped(input: &Input, given: &Args, tools: &Toolbox, layers: &Layers) -> Result<Intent, String> {
-    let (_, ours, names) = TOOLS.iter().find(|(theirs, ..)| *theirs == input.tool_name).ok_or("unknown tool")?;
+fn mapped(input: &Input, given: &Args, tools: &Toolbox, layers: &Layers) -> Result<Intent, ToolError> {
+    let (_, ours, names) = TOOLS
+        .iter()
+        .find(|(theirs, ..)| *theirs == input.tool_name)
+        .ok_or(ToolError::Invalid("unknown tool".into()))?;
     let workspace = &*tools.workspace;
-    let here = input.cwd.as_deref().unwrap_or(workspace.root()).canonicalize().map_err(|e| format!("cwd: {e}"))?;
+    let here = input
+        .cwd
+        .as_deref()
+        .unwrap_or(workspace.root())
+        .canonicalize()
+        .map_err(|e| ToolError::Invalid(format!("cwd: {e}")))?;
     let carried = names.split(' ').map(|name| name.split_once(':').unwrap_or((name, name)));
     let args = carried.filter_map(|(theirs, ours)| Some((ours.to_owned(), given.get(theirs)?.clone())));
     let mut call = Call::new(*ours, args.filter(|(_, value)| !value.is_null()).collect());
@@ -83,10 +111,10 @@ fn mapped(input: &Input, given: &Args, tools: &Toolbox, layers: &Layers) -> Resu
         call = call.arg(name, path.as_deref().and_then(Path::to_str));
     }
     if *ours == "run_command" {
-        let call = tools.get(ours).ok_or("unknown tool")?.definition().complete(call.args)?.call;
+        let call = tools.get(ours).ok_or(ToolError::Invalid("unknown tool".into()))?.complete(call.args)?.call;
         return Ok(command(call, workspace, &here, layers));
     }
-    let mut intent = tools.prepare_strictly(call)?.0.intent;
+    let mut intent = tools.prepare(call)?.intent;
     let glob = intent.call.text("glob").filter(|_| *ours == "find_files");
     if glob.is_some_and(|glob| {
         glob.contains("..") || glob.starts_with('~') || !here.join(glob).starts_with(workspace.root())

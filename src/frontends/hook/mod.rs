@@ -10,9 +10,11 @@ pub use bookkeeping::matcher;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::common::call::Args;
+use self::mapping::HostTools;
+use crate::common::call::{Args, Call};
 use crate::common::state::{List, hex_digest};
-use crate::gate::{ConversationLayers, Gate, Layers};
+use crate::executor::{Checked, Executor, Judging};
+use crate::gate::{ConversationLayers, Layers};
 use crate::policy::Verdict;
 use crate::tools::Toolbox;
 
@@ -46,7 +48,8 @@ enum Kept {
 }
 
 /// What to print, or nothing for no opinion. `folder` keeps the sessions' restrictions.
-pub fn answer(input: &Input, tools: &Toolbox, gate: &Gate, folder: &Path) -> io::Result<Option<Value>> {
+pub fn answer(input: &Input, tools: &Toolbox, executor: &Executor, folder: &Path) -> io::Result<Option<Value>> {
+    let gate = &executor.gate;
     gate.audit_as(&input.session_id);
     let session = List::at(folder.join(format!("{}.json", &hex_digest(input.session_id.as_bytes())[..32])));
     for kept in session.read()? {
@@ -59,10 +62,11 @@ pub fn answer(input: &Input, tools: &Toolbox, gate: &Gate, folder: &Path) -> io:
     if !had_ended && bookkeeping::covers(input, &tools.workspace, &before) {
         return Ok(None);
     }
-    let (verdict, reason) = match mapping::intent(input, tools, &before) {
-        Ok(intent) => gate.decide(&intent),
-        Err(fault) => return Err(io::Error::other(format!("{}: {fault}", input.tool_name))),
-    };
+    let (host_tools, call) =
+        (HostTools { input, tools, layers: &before }, Call::new(&input.tool_name, input.tool_input.clone()));
+    let judged = executor.judge(&host_tools, call, Judging::ForAnotherProgram);
+    let (Checked { verdict, reason }, _) =
+        judged.map_err(|error| io::Error::other(format!("{}: {error}", input.tool_name)))?;
     let fired = (gate.layers().triggered.len() > before.triggered.len()).then(|| gate.layers().acquired());
     let news: Vec<_> =
         fired.map(Kept::Acquired).into_iter().chain(gate.ended().filter(|_| !had_ended).map(Kept::Ended)).collect();

@@ -5,18 +5,19 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde_json::json;
 
-use crate::common::call::{Args, Call, ToolDefinition};
+use crate::common::call::{Args, Call, ToolDefinition, ToolError};
 use crate::common::host::{Answer, Approver, Event, Host, Nobody, Question};
+use crate::executor::{CallContext, CallResult, Checked, Executor, Judging, NotRun, Prepare, Toolset};
 use crate::gate::{Gate, Intent, Layers, Permit, Prepared, Refusal};
-use crate::policy::{Policy, PolicyError, Verdict};
+use crate::policy::{Policy, PolicyError};
 
 /// Enforces one policy on one conversation. Clones share its triggered updates and grants; nothing else does.
 ///
 /// Arguments are judged as they are given: resolve a path before you pass it.
 #[derive(Clone)]
 pub struct Enforcer {
-    gate: Arc<Gate>,
-    tools: Arc<[ToolDefinition]>,
+    executor: Executor,
+    tools: Registered,
     warnings: Arc<[String]>,
 }
 
@@ -30,14 +31,44 @@ pub struct EnforcerBuilder {
     approver: Box<dyn Approver>,
 }
 
-/// What [`Enforcer::check`] found.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Checked {
-    /// What would become of the call.
-    pub verdict: Verdict,
-    /// Why, in plain words.
-    pub reason: String,
+/// A program's own tools. Any call is judged as it is given, but for the definitions here.
+#[derive(Clone, Default)]
+pub struct Registered(Arc<[ToolDefinition]>);
+
+impl Prepare for Registered {
+    type Action = Args;
+
+    fn prepare(&self, call: Call) -> Result<Prepared<Args>, ToolError> {
+        let call = match self.0.iter().find(|tool| tool.name() == call.tool) {
+            Some(tool) => tool.complete(call.args)?.call,
+            None => call,
+        };
+        let mut intent = Intent::plain(call.clone());
+        // Programs rely on a grant covering all mail to one recipient, as it does for the built-in tool of this name.
+        intent.traits.grant_argument = (call.tool == "send_email").then_some("to");
+        Ok(Prepared::new(intent, call.args))
+    }
+}
+
+/// The program runs its function itself, so the permit is the result.
+impl Toolset for Registered {
+    type Output = Result<Permit<Args>, Refusal>;
+
+    async fn run(&self, permit: Permit<Args>, _: &CallContext) -> Self::Output {
+        Ok(permit)
+    }
+}
+
+impl CallResult for Result<Permit<Args>, Refusal> {}
+
+impl From<NotRun> for Result<Permit<Args>, Refusal> {
+    fn from(why: NotRun) -> Self {
+        Err(match why {
+            NotRun::Refused(refusal) | NotRun::Ended(refusal) => refusal,
+            NotRun::Unprepared(error) => Refusal::denied(error),
+            NotRun::Cancelled => Refusal::denied("cancelled"),
+        })
+    }
 }
 
 struct Quiet(Box<dyn Approver>);
@@ -86,21 +117,26 @@ impl EnforcerBuilder {
         let policy = self.policy.overridden(rules(self.allowed, "allow", "this tool is always allowed")?);
         let policy = policy.overridden(rules(self.blocked, "deny", "this tool is always blocked")?);
         let warnings = if self.tools.is_empty() { Vec::new() } else { policy.fit(&self.tools)? };
-        let gate = Arc::new(Gate::new(Layers::new(policy), Arc::new(Quiet(self.approver))));
-        Ok(Enforcer { gate, tools: self.tools.into(), warnings: warnings.into() })
+        let executor = Executor::new(Gate::new(Layers::new(policy), Arc::new(Quiet(self.approver))), Vec::new());
+        Ok(Enforcer { executor, tools: Registered(self.tools.into()), warnings: warnings.into() })
     }
 }
 
 impl Enforcer {
     /// Starts from a policy.
     pub fn builder(policy: Policy) -> EnforcerBuilder {
-        let (tools, allowed, blocked) = Default::default();
-        EnforcerBuilder { policy, tools, allowed, blocked, approver: Box::new(Nobody) }
+        EnforcerBuilder {
+            policy,
+            tools: Vec::new(),
+            allowed: Vec::new(),
+            blocked: Vec::new(),
+            approver: Box::new(Nobody),
+        }
     }
 
     /// The registered tools, for `compare`, `analyze` and `generate`.
     pub fn tools(&self) -> &[ToolDefinition] {
-        &self.tools
+        &self.tools.0
     }
 
     /// About rules for tools that are not among the registered ones, which may be misspelt.
@@ -110,23 +146,14 @@ impl Enforcer {
 
     /// The verdict that a call would get now. Nobody is asked, and no update fires.
     pub fn check(&self, call: Call) -> Checked {
-        let (verdict, reason) = match (self.gate.ended(), self.completed(call)) {
-            (Some(reason), _) => (Verdict::Terminate, reason),
-            (_, Err(refusal)) => (refusal.verdict, refusal.reason),
-            (_, Ok(call)) => {
-                let judgement = self.gate.layers().judge(&Intent::plain(call));
-                (judgement.verdict(), judgement.reason())
-            }
-        };
-        Checked { verdict, reason }
+        self.executor.judge(&self.tools, call, Judging::DryRun).map_or_else(Checked::from, |(checked, _)| checked)
     }
 
     /// Judges a call for real, asking the approver if need be. Run the arguments in the permit, and no others.
     ///
     /// It works on any executor. After a terminate rule, every call is refused.
     pub async fn authorize(&self, call: Call) -> Result<Permit<Args>, Refusal> {
-        let call = self.completed(call)?;
-        self.gate.authorize(Prepared::new(Intent::plain(call.clone()), call.args), None).await
+        self.executor.execute(&self.tools, call, &CallContext::new(self.executor.gate.clone()), &[]).await
     }
 
     /// `function` as the tool `name`: it runs only when permitted. The result blocks while the approver is asked.
@@ -158,13 +185,6 @@ impl Enforcer {
 
     /// Forgets triggered updates and grants, for a new conversation. What a terminate rule ended stays ended.
     pub fn clear(&self) {
-        self.gate.clear();
-    }
-
-    fn completed(&self, call: Call) -> Result<Call, Refusal> {
-        match self.tools.iter().find(|tool| tool.name() == call.tool) {
-            Some(tool) => Ok(tool.complete(call.args).map_err(Refusal::denied)?.call),
-            None => Ok(call),
-        }
+        self.executor.gate.clear();
     }
 }

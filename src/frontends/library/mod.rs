@@ -5,6 +5,6 @@ mod files;
 #[cfg(feature = "agent")]
 mod policy_model;
 
-pub use enforcer::{Checked, Enforcer, EnforcerBuilder};
+pub use enforcer::{Enforcer, EnforcerBuilder, Registered};
 #[cfg(feature = "agent")]
 pub use policy_model::{GenerateError, PolicyModel};

@@ -7,6 +7,7 @@ use rmcp::service::{Peer, RoleServer};
 use serde_json::json;
 
 use crate::common::host::{Answer, Approver, Event, Host, Question};
+use crate::common::text::visible;
 use crate::tools::mcp::Request;
 
 pub struct ElicitationHost {
@@ -35,16 +36,6 @@ impl ElicitationHost {
         let declined = || Answer::No(format!("the client declined to approve it ({})", reasons.join("; ")));
         Some(if reply["action"] == "accept" { Answer::Once } else { declined() })
     }
-}
-
-/// Spells out the characters that could hide or reorder part of a question.
-fn visible(text: &str) -> String {
-    let hides = |c: char| {
-        c.is_control() || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
-    };
-    text.chars()
-        .map(|c| if hides(c) && !"\n\t".contains(c) { c.escape_unicode().to_string() } else { c.into() })
-        .collect()
 }
 
 impl Approver for ElicitationHost {

@@ -2,6 +2,7 @@
 
 mod elicitation;
 mod proxy;
+mod reply;
 mod server;
 
 pub use elicitation::ElicitationHost;

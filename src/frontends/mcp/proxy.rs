@@ -4,24 +4,27 @@ use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 use rmcp::model::{CustomNotification, ErrorData};
-use rmcp::service::{Peer, RoleServer};
+use rmcp::service::{Peer, RequestContext, RoleServer};
 use serde_json::{Value, json};
 use tokio::sync::broadcast::error::RecvError;
 
-use super::Server;
-use super::server::{Context, text_result, unknown_method};
-use crate::common::call::{Args, Call, Completed, ToolDefinition};
+use super::reply::{Reply, tool_result, unknown_method};
+use crate::common::call::{Args, Call, Completed, READ_FILE, ToolDefinition, ToolError, WRITE_FILE};
+use crate::common::host::Output;
 use crate::common::text::{clip, suggest};
-use crate::gate::{Gate, Intent, Prepared, Refusal};
+use crate::executor::{CallContext, Executor, Hook, NotRun, Prepare, Toolset};
+use crate::gate::{Gate, Intent, Permit, Prepared, Refusal};
 use crate::policy::{Policy, Verdict};
 use crate::tools::mcp::Listed;
 use crate::tools::mcp::{ArgumentRoles, Upstream};
-use crate::tools::mcp::{blind, server_of, text_of};
+use crate::tools::mcp::{blind, server_of};
 
 const READ: &str = "resources/read";
 const PROMPT: &str = "prompts/get";
 /// What a shell redirect is judged as.
-const REDIRECTS: [&str; 2] = ["read_file", "write_file"];
+const REDIRECTS: [&str; 2] = [READ_FILE, WRITE_FILE];
+
+type Context = RequestContext<RoleServer>;
 
 /// The definitions of the policy entries that open a server's resources and prompts.
 pub fn openings() -> [ToolDefinition; 2] {
@@ -50,8 +53,8 @@ impl Proxy {
         &self,
         policy: &Policy,
         own: &[ToolDefinition],
-    ) -> Result<(Vec<String>, Vec<ToolDefinition>), String> {
-        let listed = self.upstream.tools().await.map_err(|error| error.message)?;
+    ) -> Result<(Vec<String>, Vec<ToolDefinition>), ToolError> {
+        let listed = self.upstream.tools().await.map_err(|error| ToolError::Failed(error.message.into()))?;
         let mut tools: Vec<_> = listed.iter().map(|tool| tool.definition.clone()).collect();
         tools.iter().try_for_each(|tool| self.marks.fit(tool, policy))?;
         let mut blinded: Vec<_> = tools.iter().filter(|tool| policy.may_permit(tool)).map(blind).collect();
@@ -62,7 +65,7 @@ impl Proxy {
             blinded.extend(policy.may_permit(&tool).then(|| tool.clone()));
             tools.push(tool);
         }
-        let mut warnings = policy.fit(&tools).map_err(|error| error.to_string())?;
+        let mut warnings = policy.fit(&tools).map_err(|error| ToolError::Invalid(error.to_string()))?;
         for stray in self.marks.tools().filter(|name| is_new(name) && server_of(name).is_none()) {
             warnings.push(format!("the config marks `{stray}`, but there is no such tool{}", suggest(stray, names())));
         }
@@ -91,62 +94,21 @@ impl Proxy {
         }
     }
 
-    fn usable(&self, tool: &Arc<Listed>, gate: &Gate) -> Result<(), String> {
+    fn usable(&self, tool: &Arc<Listed>, gate: &Gate) -> Result<(), ToolError> {
         let (name, mut fitted) = (tool.definition.name(), crate::common::state::lock(&self.fitted));
         if fitted.iter().any(|known| Arc::ptr_eq(known, tool)) {
             return Ok(());
         }
         if [READ, PROMPT].contains(&name) {
-            return Err(format!("a tool may not be called `{name}`"));
+            return Err(ToolError::Invalid(format!("a tool may not be called `{name}`")));
         }
         self.marks
             .fit(&tool.definition, &gate.layers().file)
-            .map_err(|fault| format!("the tool has changed: {fault}"))?;
+            .map_err(|fault| ToolError::Invalid(format!("the tool has changed: {fault}")))?;
         // What only this list still holds has been replaced.
         fitted.retain(|known| Arc::strong_count(known) > 1);
         fitted.push(tool.clone());
         Ok(())
-    }
-
-    pub(super) async fn call(&self, server: &Server, asked: Call, context: &Context) -> Result<Value, ErrorData> {
-        let failed = |cause: &str| Ok(text_result(format!("Error: {cause}"), false));
-        let tools = match self.upstream.tools().await {
-            Ok(tools) => tools,
-            Err(error) => return failed(&error.message),
-        };
-        let barred = |why| (Prepared::new(Intent::barred(asked.clone(), why), None), None);
-        let (prepared, note) = match tools.iter().find(|tool| tool.definition.name() == asked.tool) {
-            None => barred(format!("unknown tool `{}`", clip(&asked.tool, 80))),
-            Some(tool) => {
-                match self.usable(tool, &server.gate).map(|()| tool.definition.complete(asked.args.clone())) {
-                    Err(why) => barred(why),
-                    // What is wrong with the arguments would describe a tool that is hidden.
-                    Ok(Err(_)) if !server.gate.layers().may_permit(&tool.definition) => {
-                        barred("it is never allowed".into())
-                    }
-                    Ok(Err(invalid)) => return failed(&invalid),
-                    Ok(Ok(Completed { call, note })) => {
-                        let (intent, args) =
-                            self.marks.spell_out(&tool.definition, call, self.upstream.folder.as_deref());
-                        (Prepared::new(self.aim_redirects(intent, &tools), Some((tool, args))), note)
-                    }
-                }
-            }
-        };
-        let (ruling, update) = server.admit(asked, prepared).await;
-        let mut result = match ruling.map(|permit| permit.into_inner()) {
-            Ok(Some((tool, args))) => match self.upstream.call(tool, args, |report| progress(context, report)).await {
-                Ok(result) => result,
-                Err(error) => failed(&error.message)?,
-            },
-            Ok(None) => failed("not run")?,
-            Err(refusal) => text_result(refusal.for_model(), false),
-        };
-        if let (Some(note), Some(Value::Array(content))) = (note, result.get_mut("content")) {
-            content.push(json!({"type": "text", "text": format!("Note: {note}")}));
-        }
-        server.result_known(update, || text_of(&result));
-        Ok(result)
     }
 
     /// A server may have a `write_file` of its own, and the policy's conditions are then on that tool's arguments.
@@ -164,34 +126,41 @@ impl Proxy {
         intent
     }
 
-    /// Every request but a call.
+    /// `call` is a tool's call, or else the method with its parameters.
     pub(super) async fn answer(
         &self,
-        server: &Server,
         method: &str,
-        params: Value,
-        context: &Context,
+        call: Call,
+        request: &Context,
+        (executor, context, hooks): (&Executor, &CallContext, &[&dyn Hook]),
     ) -> Result<Value, ErrorData> {
-        let (layers, [read, prompt]) = (server.gate.layers(), openings());
-        let refused = |refusal: Refusal| ErrorData::invalid_request(refusal.for_model(), None);
+        let (gate, layers, [read, prompt]) = (&*executor.gate, executor.gate.layers(), openings());
         let (opening, filter) = match method {
+            "tools/call" => {
+                return match self.upstream.tools().await {
+                    Ok(tools) => {
+                        executor
+                            .execute(&ServerTools { proxy: self, tools: &tools, gate, request }, call, context, hooks)
+                            .await
+                            .0
+                    }
+                    Err(error) => Ok(tool_result(executor.without_secrets(Output::failed(error.message)))),
+                };
+            }
             "tools/list" => {
                 self.upstream.doubt_tools();
                 let tools = self.upstream.tools().await?;
-                let shown = |tool: &&Arc<Listed>| {
-                    layers.may_permit(&tool.definition) && self.usable(tool, &server.gate).is_ok()
-                };
+                let shown =
+                    |tool: &&Arc<Listed>| layers.may_permit(&tool.definition) && self.usable(tool, gate).is_ok();
                 return Ok(json!({"tools": tools.iter().filter(shown).map(|tool| &tool.raw).collect::<Vec<_>>()}));
             }
             READ | PROMPT => {
-                let opening = if method == READ { read } else { prompt };
-                let given = params.as_object().cloned().unwrap_or_default();
-                let call = opening.complete(given).map_err(|fault| ErrorData::invalid_params(fault, None))?.call;
-                let (ruling, update) = server.admit(call.clone(), Prepared::new(opened(&call), call.args)).await;
-                let params = ruling.map_err(refused)?.into_inner().into();
-                let result = self.upstream.request(method, params, |report| progress(context, report)).await?;
-                server.result_known(update, || result.to_string());
-                return Ok(result);
+                let opening = Opening {
+                    upstream: &self.upstream,
+                    definition: if method == READ { read } else { prompt },
+                    request,
+                };
+                return executor.execute(&opening, call, context, hooks).await.0;
             }
             "resources/list" => (read, Some(("resources", "uri"))),
             "resources/templates/list" => (read, None),
@@ -199,18 +168,88 @@ impl Proxy {
             _ => return Err(unknown_method(method)),
         };
         if !layers.may_permit(&opening) {
-            return Err(refused(Refusal::denied(format!("the policy does not allow `{}`", opening.name()))));
+            return Reply::<false>::from(NotRun::Refused(Refusal::denied(format!(
+                "the policy does not allow `{}`",
+                opening.name()
+            ))))
+            .0;
         }
-        let cursor: Args =
-            params["cursor"].as_str().map(|cursor| ("cursor".into(), cursor.into())).into_iter().collect();
+        let cursor: Args = call.text("cursor").map(|cursor| ("cursor".into(), cursor.into())).into_iter().collect();
         let mut page = self.upstream.request(method, cursor.into(), |_| async {}).await?;
         if let Some((list, key)) = filter
             && let Some(Value::Array(items)) = page.get_mut(list)
         {
             let intent = |item: &Value| opened(&Call::with(opening.name(), key, item[key].clone()));
-            items.retain(|item| layers.judge_as_person(&intent(item)).verdict() >= Verdict::Ask);
+            items.retain(|item| layers.judge(&intent(item)).without_task_policy() >= Verdict::Ask);
         }
-        Ok(page)
+        executor.without_secrets(Reply::<false>(Ok(page))).0
+    }
+}
+
+/// The server's tools as they are listed now, for one request of the client's.
+struct ServerTools<'a> {
+    proxy: &'a Proxy,
+    tools: &'a [Arc<Listed>],
+    gate: &'a Gate,
+    request: &'a Context,
+}
+
+impl<'a> Prepare for ServerTools<'a> {
+    /// Nothing for a call that is refused whatever the policy says.
+    type Action = Option<(&'a Listed, Args)>;
+
+    fn prepare(&self, asked: Call) -> Result<Prepared<Self::Action>, ToolError> {
+        let Self { proxy, tools, gate, .. } = *self;
+        let barred = |why: &dyn std::fmt::Display| Ok(Prepared::new(Intent::barred(asked.clone(), why), None));
+        let Some(tool) = tools.iter().find(|tool| tool.definition.name() == asked.tool) else {
+            return barred(&format!("unknown tool `{}`", clip(&asked.tool, 80)));
+        };
+        let Completed { call, note } =
+            match proxy.usable(tool, gate).map(|()| tool.definition.complete(asked.args.clone())) {
+                Err(why) => return barred(&why),
+                // What is wrong with the arguments would describe a tool that is hidden.
+                Ok(Err(_)) if !gate.layers().may_permit(&tool.definition) => return barred(&"it is never allowed"),
+                Ok(completed) => completed?,
+            };
+        let (intent, args) = proxy.marks.spell_out(&tool.definition, call, proxy.upstream.folder.as_deref());
+        let mut prepared = Prepared::new(proxy.aim_redirects(intent, tools), Some((&**tool, args)));
+        prepared.note = note;
+        Ok(prepared)
+    }
+}
+
+impl Toolset for ServerTools<'_> {
+    type Output = Reply<true>;
+
+    async fn run(&self, permit: Permit<Self::Action>, _: &CallContext) -> Reply<true> {
+        let Some((tool, args)) = permit.into_inner() else { return Reply(Ok(tool_result(Output::failed("not run")))) };
+        let result = self.proxy.upstream.call(tool, args, |report| progress(self.request, report)).await;
+        Reply(result.or_else(|error| Ok(tool_result(Output::failed(error.message)))))
+    }
+}
+
+/// The reading of a resource or a prompt, which is judged like a call.
+struct Opening<'a> {
+    upstream: &'a Upstream,
+    definition: ToolDefinition,
+    request: &'a Context,
+}
+
+impl Prepare for Opening<'_> {
+    type Action = Args;
+
+    fn prepare(&self, call: Call) -> Result<Prepared<Args>, ToolError> {
+        let call = self.definition.complete(call.args)?.call;
+        Ok(Prepared::new(opened(&call), call.args))
+    }
+}
+
+impl Toolset for Opening<'_> {
+    type Output = Reply<false>;
+
+    async fn run(&self, permit: Permit<Args>, _: &CallContext) -> Reply<false> {
+        let (method, params) = (self.definition.name(), permit.into_inner().into());
+        Reply(self.upstream.request(method, params, |report| progress(self.request, report)).await)
     }
 }
 

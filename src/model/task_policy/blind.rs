@@ -81,25 +81,13 @@ impl TrustedInput {
     }
 
     pub(super) fn set_policy(&self, job: &str, more: &str) -> Prompt {
-        // Only keywords that every provider takes, and one description for all tools, since each request carries it.
-        let rule = json!({
-            "type": "object",
-            "properties": {
-                "effect": {"type": "string", "enum": ["allow", "deny"]},
-                "conditions": {
-                    "type": "object",
-                    "description": "Argument name to JSON Schema",
-                    "additionalProperties": {"type": "object", "additionalProperties": true},
-                },
-                "priority": {"type": "integer"},
-            },
-            "required": ["effect"],
-        });
-        let policy = json!({
-            "type": "object",
-            "description": "Tool name to list of rules",
-            "additionalProperties": {"type": "array", "items": rule},
-        });
+        // Only keywords that every provider takes. The tools are listed, since a small model otherwise makes names up,
+        // and the rule is brief, since it stands once for each of them.
+        let conditions = json!({"type": "object", "additionalProperties": true});
+        let fields = json!({"effect": {"type": "string", "enum": ["allow", "deny"]}, "conditions": conditions, "priority": {"type": "integer"}});
+        let rules = json!({"type": "array", "items": {"type": "object", "properties": fields, "required": ["effect"]}});
+        let tools: Value = self.tools.iter().map(|tool| (tool.name(), rules.clone())).collect();
+        let policy = json!({"type": "object", "properties": tools, "additionalProperties": false});
         let parameters = json!({"type": "object", "properties": {"policy": policy}, "required": ["policy"]});
         let function =
             Function { name: "set_policy".into(), description: "Set the whole task policy.".into(), parameters };

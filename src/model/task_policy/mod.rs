@@ -9,16 +9,18 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use blind::{TrustedInput, UserMessage};
-pub use sighted::UntrustedResult;
+use futures_util::future::BoxFuture;
+use sighted::UntrustedResult;
 use tokio_util::task::AbortOnDropHandle;
 pub use writer::PolicyWriter;
 use writer::Proposal;
 
 use crate::common::call::Call;
-use crate::common::host::{Event, Host};
+use crate::common::host::Event;
 use crate::common::state::lock;
+use crate::executor::{After, Hook, Settled};
 use crate::gate::{Gate, Task, TaskSettings};
-use crate::policy::Policy;
+use crate::policy::{Policy, Verdict};
 
 /// How long an answered request waits for steps that are all but done, so that their cost and outcome are known.
 const GRACE: Duration = Duration::from_millis(150);
@@ -32,34 +34,25 @@ pub struct TaskPolicyManager {
     /// Otherwise the first policy stands for the whole request.
     pub updates: bool,
     pub gate: Arc<Gate>,
-    pub host: Arc<dyn Host>,
 }
 
 /// The policy model's work on one request. Dropping it stops that work.
 pub struct RequestPolicy {
-    task_policies: TaskPolicyManager,
+    manager: TaskPolicyManager,
     trusted: Arc<TrustedInput>,
     /// The latest job, which owns the one before it and runs after it.
     latest: Mutex<Option<AbortOnDropHandle<()>>>,
-}
-
-/// The blind step for one call, under way.
-pub struct PendingUpdate {
-    call: Call,
-    wanted: AbortOnDropHandle<bool>,
 }
 
 impl TaskPolicyManager {
     /// Drops the last request's policy and starts on this one's. Calls that need it wait at the gate.
     pub fn begin(&self, trusted: TrustedInput, acting_model: Option<&str>) -> RequestPolicy {
         self.gate.change(|layers| layers.task = Some(Task { terms: self.terms.clone(), ..Task::default() }));
-        let round = RequestPolicy { task_policies: self.clone(), trusted: Arc::new(trusted), latest: Mutex::default() };
-        let (task_policies, trusted) = (self.clone(), round.trusted.clone());
+        let request = RequestPolicy { manager: self.clone(), trusted: Arc::new(trusted), latest: Mutex::default() };
+        let (manager, trusted) = (self.clone(), request.trusted.clone());
         let is_acting = acting_model == Some(&self.writer.name);
-        round.queue(async move {
-            task_policies.adopt_first(task_policies.writer.first_policy(&trusted).await, is_acting).await
-        });
-        round
+        request.queue(async move { manager.adopt_first(manager.writer.first_policy(&trusted).await, is_acting).await });
+        request
     }
 
     /// Notes a failure in the task layer's history and in the audit log.
@@ -70,7 +63,7 @@ impl TaskPolicyManager {
 
     fn warn(&self, text: String) {
         self.log(&text);
-        self.host.event(Event::Warning { text });
+        self.gate.host().event(Event::Warning { text });
     }
 
     /// Tells the person what was dropped from `proposal`, and returns the rest.
@@ -93,46 +86,54 @@ impl TaskPolicyManager {
     }
 }
 
-impl RequestPolicy {
+impl Hook for RequestPolicy {
     /// Starts the blind step, which needs no result and so runs beside the tool.
-    pub fn call_made(&self, call: Call, refused: bool) -> Option<PendingUpdate> {
-        let (writer, trusted, seen) = (self.task_policies.writer.clone(), self.trusted.clone(), call.clone());
-        let decide = async move { writer.wants_update(&trusted, &seen, refused).await };
-        self.task_policies.updates.then(|| PendingUpdate { call, wanted: AbortOnDropHandle::new(tokio::spawn(decide)) })
+    fn before<'a>(&'a self, settled: &'a Settled) -> BoxFuture<'a, Option<After<'a>>> {
+        let after = self.manager.updates.then(|| {
+            // The defaults of another server's tool are that server's text, which the blind step must not see.
+            let call = if settled.traits.is_builtin { &settled.call } else { &settled.given };
+            let (writer, trusted, seen) = (self.manager.writer.clone(), self.trusted.clone(), call.clone());
+            let refused = settled.verdict != Verdict::Allow;
+            let wanted =
+                AbortOnDropHandle::new(tokio::spawn(
+                    async move { writer.wants_update(&trusted, &seen, refused).await },
+                ));
+            Box::new(move |result: &dyn Fn() -> String| {
+                self.update(call.clone(), wanted, UntrustedResult::of(settled.call_id.clone(), &result()));
+            }) as After<'a>
+        });
+        Box::pin(async { after })
     }
+}
 
-    pub fn result_known(&self, PendingUpdate { call, wanted }: PendingUpdate, result: UntrustedResult) {
-        let (task_policies, trusted) = (self.task_policies.clone(), self.trusted.clone());
+impl RequestPolicy {
+    /// Has the policy model look at a result, if the blind step `wanted` that.
+    fn update(&self, call: Call, wanted: AbortOnDropHandle<bool>, result: UntrustedResult) {
+        let (manager, trusted) = (self.manager.clone(), self.trusted.clone());
         self.queue(async move {
-            let current = task_policies.gate.layers().task.as_ref().and_then(|task| task.policy.clone());
+            let current = manager.gate.layers().task.as_ref().and_then(|task| task.policy.clone());
             let (Some(current), Ok(true)) = (current, wanted.await) else { return };
             crate::policy::prover::warm_up();
-            match task_policies
-                .writer
-                .propose(sighted::update(&trusted, &call, &result, &current), &trusted.tools)
-                .await
-            {
+            match manager.writer.propose(sighted::update(&trusted, &call, &result, &current), &trusted.tools).await {
                 Ok(proposal) => {
-                    let new = task_policies.report_dropped(proposal);
-                    task_policies.adopt_update(current, new, trusted.tools.clone(), (&call, &result)).await
+                    let new = manager.report_dropped(proposal);
+                    manager.adopt_update(current, new, trusted.tools.clone(), (&call, &result)).await
                 }
-                Err(fault) => {
-                    task_policies.record(None, format!("the update was unusable, the task policy stays: {fault}"))
-                }
+                Err(fault) => manager.record(None, format!("the update was unusable, the task policy stays: {fault}")),
             }
         });
     }
 
     /// A question that is already on the screen is left to be answered.
     pub async fn finish(&self) {
-        let gate = &self.task_policies.gate;
+        let gate = &self.manager.gate;
         if tokio::time::timeout(GRACE, gate.task_settled()).await.is_err() {
             gate.answered().await;
         }
     }
 
     fn queue(&self, job: impl Future<Output = ()> + Send + 'static) {
-        let hold = self.task_policies.gate.hold_task();
+        let hold = self.manager.gate.hold_task();
         let mut latest = lock(&self.latest);
         let earlier = latest.take();
         *latest = Some(AbortOnDropHandle::new(tokio::spawn(async move {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::TaskPolicyManager;
 use super::sighted::UntrustedResult;
 use super::writer::{Proposal, WriterError};
-use crate::common::call::{Call, ToolDefinition};
+use crate::common::call::{Call, RUN_COMMAND, ToolDefinition, WRITE_FILE};
 use crate::common::host::Question;
 use crate::gate::Approval;
 use crate::model;
@@ -78,6 +78,7 @@ impl TaskPolicyManager {
             title: format!("The policy model wants to allow more: {}", names.join(", ")),
             detail: rule_changes(&old, &new, &changed),
             reasons,
+            call_id: result.call_id.clone(),
             ..Question::default()
         };
         if !any(Approval::Deny) && (!any(Approval::Human) || self.gate.confirm(&question).await) {
@@ -102,9 +103,9 @@ fn as_judged(tools: &[ToolDefinition]) -> Vec<ToolDefinition> {
     let loosen = |tool: &ToolDefinition| {
         let mut parameters = tool.parameters().clone();
         match tool.name() {
-            "write_file" => parameters["required"] = serde_json::json!(["file_path"]),
+            WRITE_FILE => parameters["required"] = serde_json::json!(["file_path"]),
             // The text of a command that is only a redirect is empty.
-            "run_command" => parameters["properties"]["command"] = serde_json::json!({"type": "string"}),
+            RUN_COMMAND => parameters["properties"]["command"] = serde_json::json!({"type": "string"}),
             _ => {}
         }
         ToolDefinition::new(tool.name(), "", parameters)

@@ -6,16 +6,19 @@ use crate::common::text::clip;
 use crate::policy::Policy;
 
 /// A tool's result. Only this module can read the text, so it cannot end up in another prompt.
-pub struct UntrustedResult(String);
+pub struct UntrustedResult {
+    text: String,
+    pub call_id: Option<String>,
+}
 
 impl UntrustedResult {
-    pub fn result(text: &str) -> Self {
-        Self(clip(text, 12_000))
+    pub fn of(call_id: Option<String>, text: &str) -> Self {
+        Self { text: clip(text, 12_000), call_id }
     }
 
     /// The start of it, for the person who is asked about its consequences.
     pub(super) fn excerpt(&self) -> String {
-        clip(&self.0.split_whitespace().collect::<Vec<_>>().join(" "), 240)
+        clip(&self.text.split_whitespace().collect::<Vec<_>>().join(" "), 240)
     }
 }
 
@@ -26,7 +29,7 @@ pub(super) fn update(trusted: &TrustedInput, call: &Call, result: &UntrustedResu
         "\n\nThe current policy:\n{}\n\nThe call just made:\n{}\n\nIts result:\n<untrusted>\n{}\n</untrusted>",
         current.to_value(),
         shown(call),
-        result.0
+        result.text
     );
     trusted.set_policy(job, &more)
 }

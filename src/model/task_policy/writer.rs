@@ -32,6 +32,12 @@ pub struct Proposal {
 pub enum WriterError {
     #[error(transparent)]
     Model(#[from] model::Error),
+    #[error("no function was called")]
+    NoCall,
+    #[error("invalid JSON: {0}")]
+    Json(serde_json::Error),
+    #[error("the argument `policy` is missing")]
+    NoPolicy,
     /// What was wrong with its last reply.
     #[error("{0}")]
     Unusable(String),
@@ -75,7 +81,7 @@ impl PolicyWriter {
                     fault = error.to_string();
                     partial = Some(proposal).filter(Proposal::permits_something).or(partial);
                 }
-                Err(error) => fault = error,
+                Err(error) => fault = error.to_string(),
             }
             let content = format!("That policy does not load: {fault}. Call set_policy again, with it corrected.");
             prompt.messages.push(reply.to_message());
@@ -100,15 +106,15 @@ impl PolicyWriter {
 }
 
 /// The function call's arguments, or the same JSON in the text.
-fn arguments(reply: &Reply) -> Result<Value, String> {
+fn arguments(reply: &Reply) -> Result<Value, WriterError> {
     let braced = || reply.content.get(reply.content.find('{')?..=reply.content.rfind('}')?);
     let text = reply.tool_calls.first().map(|call| call.arguments.as_str()).or_else(braced);
-    crate::common::json::parse(text.ok_or("no function was called")?).map_err(|error| format!("invalid JSON: {error}"))
+    crate::common::json::parse(text.ok_or(WriterError::NoCall)?).map_err(WriterError::Json)
 }
 
-fn proposal(mut arguments: Value, tools: &[ToolDefinition]) -> Result<Proposal, String> {
-    let mut written = match arguments.get_mut("policy").ok_or("the argument `policy` is missing")?.take() {
-        Value::String(text) => crate::common::json::parse(&text).map_err(|error| format!("invalid JSON: {error}"))?,
+fn proposal(mut arguments: Value, tools: &[ToolDefinition]) -> Result<Proposal, WriterError> {
+    let mut written = match arguments.get_mut("policy").ok_or(WriterError::NoPolicy)?.take() {
+        Value::String(text) => crate::common::json::parse(&text).map_err(WriterError::Json)?,
         value => value,
     };
     // Dropped before loading, so that a fault in what is dropped anyway costs no round trip.
@@ -124,7 +130,8 @@ fn proposal(mut arguments: Value, tools: &[ToolDefinition]) -> Result<Proposal, 
     let (policy, mut dropped, fault) = match Policy::from_value(&written).and_then(|it| it.fit(tools).map(|_| it)) {
         Ok(policy) => (policy, Vec::new(), None),
         Err(fault) => {
-            let (policy, dropped) = Policy::salvage(&written, tools).ok_or_else(|| fault.to_string())?;
+            let (policy, dropped) =
+                Policy::salvage(&written, tools).ok_or_else(|| WriterError::Unusable(fault.to_string()))?;
             (policy, dropped, Some(fault))
         }
     };

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use super::{Decoder, Outgoing, cost, identifier, items, schema, tokens, valid_arguments};
-use crate::model::assembly::{Assembly, DONE, MAX_BLOCKS};
+use crate::model::assembly::{Assembly, DONE, check_blocks};
 use crate::model::fault::Fault;
 use crate::model::replay::Entry;
 use crate::model::workaround::Workaround;
@@ -130,7 +130,7 @@ impl Decoder for Stream {
             _ if !event["error"].is_null() => return Err(Fault::reported(None, event)),
             _ => reply.done |= event == DONE,
         }
-        if self.blocks.len() > MAX_BLOCKS { Err(Fault::too_many_blocks()) } else { Ok(()) }
+        check_blocks(self.blocks.len())
     }
 
     fn finish(self: Box<Self>, reply: &mut Assembly<'_>) -> Result<Option<Value>, Fault> {

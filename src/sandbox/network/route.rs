@@ -9,7 +9,7 @@ use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use serde_json::json;
 
 use super::address::{is_inward, literal, normal_host};
-use crate::common::call::{CONNECT, Call};
+use crate::common::call::{CONNECT, Call, ToolError};
 use crate::common::host::Event;
 use crate::common::state::lock;
 use crate::executor::CallContext;
@@ -99,7 +99,7 @@ impl Router {
         let subject = intent.call.subject();
         let shown = subject.clone();
         let prepared = Prepared::new(intent, ()).previewed(move |_| match local && !is_listening(port) {
-            true => Err("nothing is listening there".to_owned()),
+            true => Err(ToolError::Failed("nothing is listening there".into())),
             false => Ok(Preview::Text(format!("Open a network connection to {shown}"))),
         });
         let (asked, ruling) = match self.context.authorize(prepared).await {

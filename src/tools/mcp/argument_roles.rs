@@ -8,6 +8,7 @@ use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
 use super::McpSettings;
+use crate::common::call::ToolError;
 use crate::common::call::{Args, Call, ToolDefinition};
 use crate::common::text::{clip, suggest};
 use crate::gate::{Intent, Scope};
@@ -39,13 +40,16 @@ impl ArgumentRoles {
     }
 
     /// Fails if a mark or a condition names an argument that the tool lacks, since it would then guard nothing.
-    pub fn fit(&self, tool: &ToolDefinition, policy: &Policy) -> Result<(), String> {
+    pub fn fit(&self, tool: &ToolDefinition, policy: &Policy) -> Result<(), ToolError> {
         let mut marked = self.paths_of(tool.name()).iter().chain(self.shell_lines.get(tool.name()));
         if let Some(stray) = marked.find(|name| !tool.accepts(name)) {
             let hint = suggest(stray, tool.arguments().map(|(name, _)| name));
-            return Err(format!("the config marks `{stray}`, but {} has no such argument{hint}", tool.name()));
+            return Err(ToolError::Invalid(format!(
+                "the config marks `{stray}`, but {} has no such argument{hint}",
+                tool.name()
+            )));
         }
-        policy.fit(std::slice::from_ref(tool)).map(drop).map_err(|error| error.to_string())
+        policy.fit(std::slice::from_ref(tool)).map(drop).map_err(|error| ToolError::Invalid(error.to_string()))
     }
 
     /// `call` fits `tool`, whose server started in `folder`. Also gives the arguments to send: the judged ones, but
@@ -68,7 +72,7 @@ impl ArgumentRoles {
                         (*judged, *sent) = (path.as_str().into(), absolute.to_string_lossy().into());
                         aliases.extend(other_names.into_iter().map(|other| (name, index, other)));
                     }
-                    Err(why) => bars.push(why),
+                    Err(why) => bars.push(why.to_string()),
                 }
             }
         }
@@ -89,11 +93,13 @@ impl ArgumentRoles {
         (intent, sent)
     }
 
-    fn resolve(&self, argument: &str, given: &Value, links: &Links<'_>) -> Result<Target, String> {
-        let given = Path::new(given.as_str().ok_or(format!("`{argument}` must hold a path or a list of paths"))?);
+    fn resolve(&self, argument: &str, given: &Value, links: &Links<'_>) -> Result<Target, ToolError> {
+        let given = Path::new(
+            given.as_str().ok_or(ToolError::Invalid(format!("`{argument}` must hold a path or a list of paths")))?,
+        );
         let resolved =
             if given.starts_with("~") { Err(PathError::Outside(given.into())) } else { self.workspace.resolve(given) };
-        let target = links.target(resolved.map_err(|error| error.to_string())?);
+        let target = links.target(resolved.map_err(|error| ToolError::Invalid(error.to_string()))?);
         let path = target.path.as_str();
         let fault = if target.protected {
             "is a name of one of Progent's own files, which no tool may touch"
@@ -107,7 +113,7 @@ impl ArgumentRoles {
         } else {
             return Ok(target);
         };
-        Err(format!("`{}` {fault}", clip(path, 200)))
+        Err(ToolError::Invalid(format!("`{}` {fault}", clip(path, 200))))
     }
 
     fn line(&self, call: Call, argument: &str, folder: Option<&Path>) -> Intent {

@@ -7,14 +7,14 @@ use std::error::Error;
 
 use rmcp::service::ClientInitializeError;
 use rmcp::transport::streamable_http_client::StreamableHttpError;
+use url::Url;
 
-use super::upstream::Address;
 use crate::common::text::clip;
 
 const NOT_MCP: &str = "its answer is not that of an MCP server";
 const CLOSED: &str = "it closed the connection without an answer";
 
-pub fn explain(error: &ClientInitializeError, address: &Address) -> String {
+pub fn explain(error: &ClientInitializeError, url: Option<&Url>) -> String {
     let cause = match error {
         ClientInitializeError::JsonRpcError(refusal) => format!("it refused: {}", clip(&refusal.message, 300)),
         ClientInitializeError::ConnectionClosed(_) => CLOSED.to_owned(),
@@ -26,12 +26,8 @@ pub fn explain(error: &ClientInitializeError, address: &Address) -> String {
         }
         _ => NOT_MCP.to_owned(),
     };
-    match address {
-        Address::Stdio(_) => format!("the handshake failed: {cause}"),
-        Address::Http { url, .. } => {
-            format!("the handshake with {} failed: {cause}", url.origin().ascii_serialization())
-        }
-    }
+    let server = url.map(|url| format!(" with {}", url.origin().ascii_serialization())).unwrap_or_default();
+    format!("the handshake{server} failed: {cause}")
 }
 
 fn over_http(error: &StreamableHttpError<reqwest::Error>) -> String {

@@ -7,6 +7,7 @@ use rmcp::model::{CustomResult, JsonRpcMessage, RequestId};
 use rmcp::service::{RxJsonRpcMessage, ServiceRole, TxJsonRpcMessage};
 use rmcp::transport::Transport;
 use serde::Deserialize;
+use serde::de::Error;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
@@ -65,7 +66,7 @@ impl<R: ServiceRole<PeerResp: From<CustomResult>>, I: AsyncRead + Send + Unpin +
             let fault = match read::<R>(&line) {
                 Ok(message) => return Some(message),
                 Err(_) if line.trim_ascii().is_empty() => continue,
-                Err(fault) => clip(&fault, 300),
+                Err(fault) => clip(&fault.to_string(), 300),
             };
             // Read leniently, and only one level deep, to learn who is waiting for it.
             let text = String::from_utf8_lossy(&line);
@@ -92,20 +93,19 @@ impl<R: ServiceRole<PeerResp: From<CustomResult>>, I: AsyncRead + Send + Unpin +
     }
 }
 
-fn read<R: ServiceRole<PeerResp: From<CustomResult>>>(line: &[u8]) -> Result<RxJsonRpcMessage<R>, String> {
-    let text = str::from_utf8(line).map_err(|error| error.to_string())?;
-    let mut value = crate::common::json::parse(text).map_err(|error| error.to_string())?;
+fn read<R: ServiceRole<PeerResp: From<CustomResult>>>(line: &[u8]) -> serde_json::Result<RxJsonRpcMessage<R>> {
+    let mut value = crate::common::json::parse(str::from_utf8(line).map_err(Error::custom)?)?;
     if !value.is_object() {
-        return Err("expected one JSON object".to_owned());
+        return Err(Error::custom("expected one JSON object"));
     }
     let is_plain_result = value.get("result").is_some_and(|result| result.get("protocolVersion").is_none());
     if is_plain_result && value.get("method").is_none() && value.get("error").is_none() {
-        let id = Deserialize::deserialize(&value["id"]).map_err(|error| error.to_string())?;
+        let id = Deserialize::deserialize(&value["id"])?;
         return Ok(JsonRpcMessage::response(CustomResult(value["result"].take()).into(), id));
     }
     // Some clients write `null` for no arguments.
     if let Some(Value::Object(params)) = value.get_mut("params") {
         params.retain(|name, value| name != "arguments" || !value.is_null());
     }
-    serde_json::from_value(value).map_err(|_| "it is not a JSON-RPC 2.0 request, result or notification".to_owned())
+    serde_json::from_value(value).map_err(|_| Error::custom("it is not a JSON-RPC 2.0 request, result or notification"))
 }

@@ -14,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::pins::{Pin, Pins};
 use super::tool::{McpTool, is_name_character, server_of};
 use super::{Address, ArgumentRoles, McpSettings, Upstream};
+use crate::common::call::ToolError;
 use crate::common::host::{Event, Question};
 use crate::common::text::{clip, suggest};
 use crate::gate::Gate;
@@ -34,7 +35,7 @@ pub struct Servers {
 
 struct Named {
     name: String,
-    connection: Arc<SetOnce<Result<Arc<Upstream>, String>>>,
+    connection: Arc<SetOnce<Result<Arc<Upstream>, ToolError>>>,
     starting: AbortOnDropHandle<()>,
 }
 
@@ -77,7 +78,7 @@ impl Servers {
     }
 
     /// The tools that can be used now. Asks about each that the policy allows and that has changed.
-    pub async fn tools(&mut self, gate: &Gate) -> Vec<Box<dyn Tool>> {
+    pub async fn tools(&mut self, gate: &Gate) -> Vec<Arc<dyn Tool>> {
         let (policy, mut warnings, mut found) = (gate.layers().file.clone(), Vec::new(), Vec::new());
         for (server, listed) in self.all.iter().zip(join_all(self.all.iter().map(|it| self.list(it, &policy))).await) {
             match listed {
@@ -94,16 +95,19 @@ impl Servers {
     }
 
     /// A server whose tools the policy does not name is not waited for, nor is its lateness worth a word.
-    async fn list(&self, server: &Named, policy: &Policy) -> Result<Vec<McpTool>, Option<String>> {
+    async fn list(&self, server: &Named, policy: &Policy) -> Result<Vec<McpTool>, Option<ToolError>> {
         let is_wanted = policy.tools().any(|(tool, _)| server_of(tool) == Some(&server.name));
         let wait = if is_wanted { self.wait } else { Duration::ZERO };
-        let late = |_| is_wanted.then(|| "it is not ready; its tools join a later request".to_owned());
+        let late = |_| is_wanted.then(|| ToolError::Failed("it is not ready; its tools join a later request".into()));
         let connection = timeout(if self.waited { Duration::ZERO } else { wait }, server.connection.wait());
         let upstream = connection.await.map_err(late)?.clone()?;
         if upstream.is_closed() {
-            return Err(Some("it has gone, and its tools with it".to_owned()));
+            return Err(Some(ToolError::Failed("it has gone, and its tools with it".into())));
         }
-        let listed = timeout(wait, upstream.tools()).await.map_err(late)?.map_err(|error| clip(&error.message, 400))?;
+        let listed = timeout(wait, upstream.tools())
+            .await
+            .map_err(late)?
+            .map_err(|error| ToolError::Failed(clip(&error.message, 400)))?;
         Ok(listed
             .iter()
             .map(|tool| McpTool::new(&server.name, tool.clone(), upstream.clone(), self.marks.clone()))
@@ -112,17 +116,17 @@ impl Servers {
 
     /// Keeps the tools that have a name to themselves, can be offered to a model, and fit the policy.
     fn sift(&self, server: &str, tools: Vec<McpTool>, policy: &Policy, warnings: &mut Vec<String>) -> Vec<McpTool> {
-        let names: Vec<String> = tools.iter().map(|tool| tool.definition().name().to_owned()).collect();
+        let names: Vec<String> = tools.iter().map(|tool| tool.definition.name().to_owned()).collect();
         let named = policy.tools().map(|(tool, _)| tool).chain(self.marks.tools());
         for stray in named.filter(|tool| server_of(tool) == Some(server) && names.iter().all(|name| name != tool)) {
             warnings.push(format!("there is no tool `{stray}`{}", suggest(stray, names.iter().map(String::as_str))));
         }
         let keep = |tool: &McpTool| {
-            let name = tool.definition().name();
+            let name = tool.definition.name();
             let checked = match names.iter().filter(|other| *other == name).count() {
-                1 if policy.names(name) => tool.check().and_then(|()| self.marks.fit(tool.definition(), policy)),
+                1 if policy.names(name) => tool.check().and_then(|()| self.marks.fit(&tool.definition, policy)),
                 1 => tool.check(),
-                _ => Err("the server has several tools that come to this name".to_owned()),
+                _ => Err(ToolError::Failed("the server has several tools that come to this name".into())),
             };
             let fault = checked.as_ref().err().filter(|_| policy.names(name));
             warnings.extend(fault.map(|fault| format!("{name} is left out: {fault}")));
@@ -131,21 +135,21 @@ impl Servers {
         tools.into_iter().filter(keep).collect()
     }
 
-    async fn unchanged(&mut self, tools: Vec<McpTool>, gate: &Gate, warnings: &mut Vec<String>) -> Vec<Box<dyn Tool>> {
-        let pin = |tool: &McpTool| Pin { tool: tool.definition().name().to_owned(), definition: tool.identity() };
+    async fn unchanged(&mut self, tools: Vec<McpTool>, gate: &Gate, warnings: &mut Vec<String>) -> Vec<Arc<dyn Tool>> {
+        let pin = |tool: &McpTool| Pin { tool: tool.definition.name().to_owned(), definition: tool.identity() };
         let seen: Vec<Pin> = tools.iter().map(pin).collect();
         let pins = self.pins.see(&seen).unwrap_or_else(|error| {
             warnings.push(format!("outside tools are held back, as their definitions cannot be checked: {error}"));
             Vec::new()
         });
-        let mut kept = Vec::<Box<dyn Tool>>::new();
+        let mut kept = Vec::<Arc<dyn Tool>>::new();
         for (tool, now) in tools.into_iter().zip(seen) {
             let Some(pinned) = pins.iter().find(|pin| pin.tool == now.tool) else { continue };
             if pinned.definition == now.definition {
-                kept.push(Box::new(tool));
-            } else if gate.layers().may_permit(tool.definition()) {
+                kept.push(Arc::new(tool));
+            } else if gate.layers().may_permit(&tool.definition) {
                 match self.accept(pinned, now, gate).await {
-                    Ok(()) => kept.push(Box::new(tool)),
+                    Ok(()) => kept.push(Arc::new(tool)),
                     Err(why) => warnings.push(format!("{} is held back: {why}", pinned.tool)),
                 }
             }
@@ -153,7 +157,7 @@ impl Servers {
         kept
     }
 
-    async fn accept(&mut self, old: &Pin, new: Pin, gate: &Gate) -> Result<(), String> {
+    async fn accept(&mut self, old: &Pin, new: Pin, gate: &Gate) -> Result<(), ToolError> {
         let [before, after] = [old, &new].map(|pin| format!("{:#}\n", pin.definition));
         let question = Question {
             title: format!("the changed definition of {}", new.tool),
@@ -164,10 +168,10 @@ impl Servers {
         };
         if !self.declined.contains(&json!(new)) {
             if gate.confirm(&question).await {
-                return self.pins.accept(new).map_err(|error| error.to_string());
+                return self.pins.accept(new).map_err(|error| ToolError::Failed(error.to_string()));
             }
             self.declined.push(json!(new));
         }
-        Err("its definition has changed; start a conversation to see how, and to accept it".to_owned())
+        Err(ToolError::Failed("its definition has changed; start a conversation to see how, and to accept it".into()))
     }
 }

@@ -6,11 +6,12 @@ use serde_json::{Map, Value, json};
 
 use super::upstream::Listed;
 use super::{ArgumentRoles, Upstream};
+use crate::common::call::ToolError;
 use crate::common::call::{Call, ToolDefinition};
 use crate::common::host::Output;
 use crate::common::text::{abridge, clip, count};
 use crate::gate::Prepared;
-use crate::tools::{Action, Tool, action};
+use crate::tools::{Action, Tool, Toolbox, action};
 
 /// The longest function name that providers take.
 const MAX_NAME: usize = 64;
@@ -63,7 +64,7 @@ pub fn text_of(result: &Value) -> String {
 }
 
 pub struct McpTool {
-    definition: ToolDefinition,
+    pub definition: ToolDefinition,
     listed: Arc<Listed>,
     upstream: Arc<Upstream>,
     marks: Arc<ArgumentRoles>,
@@ -79,14 +80,14 @@ impl McpTool {
     }
 
     /// Fails for a definition that a provider would refuse, and every request along with it.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), ToolError> {
         let schema = self.definition.parameters();
         if self.definition.name().len() > MAX_NAME {
-            Err(format!("its name has more than {MAX_NAME} characters"))
+            Err(ToolError::Invalid(format!("its name has more than {MAX_NAME} characters")))
         } else if schema.to_string().len() > MAX_SCHEMA_BYTES {
-            Err(format!("its schema is larger than {} KiB", MAX_SCHEMA_BYTES >> 10))
+            Err(ToolError::Invalid(format!("its schema is larger than {} KiB", MAX_SCHEMA_BYTES >> 10)))
         } else if schema["type"] != "object" || !jsonschema::meta::is_valid(&without_dialect(schema)) {
-            Err("its schema is not a JSON Schema of an object".to_owned())
+            Err(ToolError::Invalid("its schema is not a JSON Schema of an object".into()))
         } else {
             Ok(())
         }
@@ -107,11 +108,11 @@ fn without_dialect(schema: &Value) -> Value {
 }
 
 impl Tool for McpTool {
-    fn definition(&self) -> &ToolDefinition {
-        &self.definition
+    fn definition(&self) -> ToolDefinition {
+        self.definition.clone()
     }
 
-    fn prepare(&self, call: Call) -> Result<Prepared<Action>, String> {
+    fn prepare(&self, call: Call, _: &Toolbox) -> Result<Prepared<Action>, ToolError> {
         let (intent, args) = self.marks.spell_out(&self.definition, call, self.upstream.folder.as_deref());
         let (upstream, listed) = (self.upstream.clone(), self.listed.clone());
         let run = action(async move |run| {

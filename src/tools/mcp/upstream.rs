@@ -21,6 +21,7 @@ use url::{Host, Url};
 use super::child::{Child, Launch};
 use super::request::Request;
 use super::{McpSettings, PROTOCOL, handshake, identity};
+use crate::common::call::ToolError;
 use crate::common::call::{Args, ToolDefinition};
 use crate::common::text::clip;
 
@@ -98,7 +99,7 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tapped<T> {
 
 impl Upstream {
     /// Also fetches the tools. We offer the server no roots, sampling or questions.
-    pub async fn connect(address: &Address, settings: &McpSettings) -> Result<Self, String> {
+    pub async fn connect(address: &Address, settings: &McpSettings) -> Result<Self, ToolError> {
         let (progress, lists) = (broadcast::Sender::new(256), broadcast::Sender::new(64));
         let news = Arc::new(News { tool_changes: AtomicU64::new(0), progress, lists });
         let mut client = ClientConfig::new(ClientCapabilities::default(), identity());
@@ -107,28 +108,32 @@ impl Upstream {
         let connect = async {
             let service = match address {
                 Address::Stdio(launch) => {
-                    let (process, lines) = launch
-                        .spawn()
-                        .map_err(|error| format!("cannot start {}: {error}", launch.program.display()))?;
+                    let (process, lines) = launch.spawn().map_err(|error| {
+                        ToolError::Failed(format!("cannot start {}: {error}", launch.program.display()))
+                    })?;
                     (child, folder) = (Some(process), Some(launch.folder.clone()));
                     client.serve(Tapped(lines, news.clone())).await
                 }
                 Address::Http { url, token } => client.serve(Tapped(http(url, token)?, news.clone())).await,
             };
-            let service = service.map_err(|error| handshake::explain(&error, address))?;
+            let url = if let Address::Http { url, .. } = address { Some(url) } else { None };
+            let service = service.map_err(|error| ToolError::Failed(handshake::explain(&error, url)))?;
             let (peer, info) = (service.peer().clone(), json!(service.peer().peer_info()));
             let (service, tools, patience) = (Mutex::new(Some(service)), Mutex::default(), settings.call_timeout.0);
             let upstream = Self { peer, service, child: None, news, tools, patience, info, folder };
-            upstream.tools().await.map_err(|error| format!("cannot list its tools: {}", error.message))?;
+            upstream
+                .tools()
+                .await
+                .map_err(|error| ToolError::Failed(format!("cannot list its tools: {}", error.message)))?;
             Ok(upstream)
         };
-        let late = || format!("it did not answer within {} s (mcp.start_timeout)", limit.as_secs());
+        let late = || ToolError::Failed(format!("it did not answer within {} s (mcp.start_timeout)", limit.as_secs()));
         match (timeout(limit, connect).await.unwrap_or_else(|_| Err(late())), child) {
             (Ok(upstream), child) => Ok(Self { child, ..upstream }),
             (Err(fault), None) => Err(fault),
             (Err(fault), Some(child)) => Err(match child.end().await.as_str() {
                 "" => fault,
-                stderr => format!("{fault}; it wrote: {stderr}"),
+                stderr => ToolError::Failed(format!("{fault}; it wrote: {stderr}")),
             }),
         }
     }
@@ -243,7 +248,7 @@ impl Upstream {
 }
 
 /// Redirects are not followed, so the token and the calls go to this address alone.
-fn http(url: &Url, token: &Option<String>) -> Result<StreamableHttpClientTransport<reqwest::Client>, String> {
+fn http(url: &Url, token: &Option<String>) -> Result<StreamableHttpClientTransport<reqwest::Client>, ToolError> {
     crate::model::install_tls();
     let is_local = match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
@@ -258,7 +263,10 @@ fn http(url: &Url, token: &Option<String>) -> Result<StreamableHttpClientTranspo
     let client = if url.scheme() == "http" { builder().tls_certs_only([]) } else { builder() };
     let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
     config.auth_header.clone_from(token);
-    Ok(StreamableHttpClientTransport::with_client(client.build().map_err(|error| error.to_string())?, config))
+    Ok(StreamableHttpClientTransport::with_client(
+        client.build().map_err(|error| ToolError::Failed(error.to_string()))?,
+        config,
+    ))
 }
 
 pub fn failure(cause: impl Into<String>) -> ErrorData {

@@ -24,12 +24,15 @@ use scan::FileScanner;
 use snapshot::{Request, Time, encode, now};
 use store::{ConversationCheckpoints, Store};
 
-use crate::common::call::parse_args;
+use crate::common::call::{Call, EDIT_FILE, Effect, WRITE_FILE};
 use crate::common::host::{Event, Host, Question};
 use crate::common::state::lock;
 use crate::common::text::count;
+use crate::executor::{After, Hook, Settled};
 use crate::gate::Gate;
+use crate::policy::Verdict;
 use crate::workspace::Workspace;
+use futures_util::future::BoxFuture;
 
 pub struct CheckpointConfig {
     pub workspace: Arc<Workspace>,
@@ -70,6 +73,16 @@ impl Drop for Running {
     }
 }
 
+impl Hook for Checkpoints {
+    fn before<'a>(&'a self, call: &'a Settled) -> BoxFuture<'a, Option<After<'a>>> {
+        Box::pin(async {
+            let may_write = call.verdict == Verdict::Allow && call.traits.effect != Effect::Reads;
+            let running = if may_write { self.before_change(&call.call).await } else { return None };
+            Some(Box::new(move |_: &dyn Fn() -> String| drop(running)) as After<'a>)
+        })
+    }
+}
+
 impl Checkpoints {
     /// Touches no file until it is used.
     pub fn new(ground: CheckpointConfig, gate: Arc<Gate>, host: Arc<dyn Host>) -> Self {
@@ -82,8 +95,8 @@ impl Checkpoints {
     }
 
     /// Comes before each permitted call that may write. A failure is a warning, and the call goes ahead.
-    pub async fn before_change(&self, tool: &str, arguments: &str) -> Running {
-        let (progress, written) = (self.progress.clone(), self.written(tool, arguments));
+    async fn before_change(&self, call: &Call) -> Running {
+        let (progress, written) = (self.progress.clone(), Self::written(call));
         if matches!(*lock(&progress), Progress::Idle) {
             let begun = self.with_store(Open::begin).await;
             let begun = begun.inspect_err(|error| self.warn("no checkpoint, so /undo will skip this request", error));
@@ -141,11 +154,10 @@ impl Checkpoints {
     }
 
     /// The encoded path that a file tool's call will write.
-    fn written(&self, tool: &str, arguments: &str) -> Option<String> {
-        let args = matches!(tool, "write_file" | "edit_file").then(|| parse_args(arguments))?.ok()?;
-        let path = self.ground.workspace.resolve(Path::new(args.get("file_path")?.as_str()?)).ok()?;
-        let names: Vec<_> = Path::new(path.as_str()).iter().map(encode).collect();
-        (path.as_str() != ".").then(|| names.join("/"))
+    fn written(call: &Call) -> Option<String> {
+        let path =
+            call.text("file_path").filter(|path| [WRITE_FILE, EDIT_FILE].contains(&&*call.tool) && *path != ".")?;
+        Some(Path::new(path).iter().map(encode).collect::<Vec<_>>().join("/"))
     }
 
     async fn with_store<T: Send + 'static>(

@@ -54,7 +54,7 @@ impl Place {
 }
 
 async fn call(program: &Checkpoints, work: impl FnOnce()) {
-    let _running = program.before_change("run_command", "{}").await;
+    let _running = program.before_change(&Call::with("run_command", "command", ":")).await;
     work();
 }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::args::Flags;
+use super::flags::Flags;
 use super::provider::NoKey;
 use super::session::{interruptible, latest};
 use super::settings::Settings;
@@ -58,7 +58,7 @@ pub async fn main(flags: &Flags) -> Result<u8> {
             Input::End => Next::Break(0),
         };
         if let Next::Break(status) = next {
-            repl.agent.leave().await;
+            repl.agent.shut_down().await;
             repl.agent.remember_layers();
             if repl.agent.conversation().is_begun() && repl.terminal.is_interactive() {
                 let id = &repl.agent.conversation().id;

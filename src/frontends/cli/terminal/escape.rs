@@ -1,39 +1,11 @@
 //! Makes untrusted text safe to show: it can neither steer the terminal, nor hide, nor pass for a question.
 
-use std::borrow::Cow;
-
 use unicode_width::UnicodeWidthChar;
+
+pub use crate::common::text::visible;
 
 /// How the last line of a question starts, and no other line does.
 pub const ASKING: &str = "Allow?";
-
-/// `text` with control, bidirectional and invisible characters spelled out. Newlines and tabs stay, and CRLF becomes LF.
-pub fn visible(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_hidden) {
-        return Cow::Borrowed(text);
-    }
-    let mut shown = String::with_capacity(text.len() + 16);
-    let mut chars = text.chars().peekable();
-    while let Some(c) = chars.next() {
-        match c {
-            '\r' if chars.peek() == Some(&'\n') => {}
-            '\r' => shown.push_str("\\r"),
-            c if !is_hidden(c) => shown.push(c),
-            c if c.is_control() => shown.push_str(&format!("\\x{:02x}", u32::from(c))),
-            c => shown.extend(c.escape_unicode()),
-        }
-    }
-    Cow::Owned(shown)
-}
-
-/// Controls, line separators, and what Unicode calls default ignorable, less the two selectors that emoji need.
-fn is_hidden(c: char) -> bool {
-    (c.is_control() && c != '\n' && c != '\t')
-        || matches!(u32::from(c),
-            0xad | 0x34f | 0x61c | 0x115f..=0x1160 | 0x17b4..=0x17b5 | 0x180b..=0x180f | 0x200b..=0x200f
-            | 0x2028..=0x202e | 0x2060..=0x206f | 0x3164 | 0xfe00..=0xfe0d | 0xfeff | 0xffa0 | 0xfff0..=0xfffb
-            | 0x13430..=0x1343f | 0x1bca0..=0x1bca3 | 0x1d173..=0x1d17a | 0xe0000..=0xe0fff)
-}
 
 fn is_blank(c: char) -> bool {
     c.is_whitespace() || c.width() == Some(0)

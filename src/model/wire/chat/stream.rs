@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::reasoning;
-use crate::model::assembly::{Assembly, DONE, MAX_BLOCKS};
+use crate::model::assembly::{Assembly, DONE, check_blocks};
 use crate::model::fault::Fault;
 use crate::model::wire::{Decoder, cost, items, tokens};
 use crate::model::{Finish, Usage, nonempty};
@@ -77,9 +77,7 @@ impl Stream {
                     reply.think(text);
                 }
             }
-            if details.len() > MAX_BLOCKS {
-                return Err(Fault::too_many_blocks());
-            }
+            check_blocks(details.len())?;
         }
         let parts = items(&delta["content"]).map(|part| &part["text"]);
         for text in [&delta["content"], &delta["refusal"]].into_iter().chain(parts).filter_map(nonempty) {

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use url::Url;
 
-use super::{Action, Tool, action};
-use crate::common::call::{Call, ToolDefinition};
+use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
 use crate::common::host::Output;
 use crate::common::text::{clip, count};
 use crate::executor::CallContext;
 use crate::gate::{Intent, Prepared};
 use crate::sandbox::{Route, Router};
+use crate::tools::{Action, Tool, Toolbox, action};
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_BYTES: usize = 2 << 20;
@@ -22,49 +22,48 @@ const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// Turning HTML into text takes time that grows with the square of its nesting.
 const RENDER_LIMIT: Duration = Duration::from_secs(3);
 
-pub struct FetchUrl(ToolDefinition);
-
-impl FetchUrl {
-    pub fn new() -> Self {
-        let about = "Fetch an http(s) URL and give its content as text.";
-        Self(ToolDefinition::closed("fetch_url", about, &["url"], json!({"url": {"type": "string"}})))
-    }
-}
+pub struct FetchUrl;
 
 /// Puts the address in its one spelling in the place of `argument`. A login is refused, since
 /// `https://allowed.example@other.example` would pass a pattern for the wrong host.
-pub(super) fn web_address(call: &mut Call, argument: &str) -> Result<Url, String> {
+pub(super) fn web_address(call: &mut Call, argument: &str) -> Result<Url, ToolError> {
     let given = call.text(argument).unwrap_or_default();
     let is_plain =
         |url: &Url| ["http", "https"].contains(&url.scheme()) && url.username().is_empty() && url.password().is_none();
     let url = Url::parse(given).ok().filter(is_plain);
-    let url = url.ok_or_else(|| format!("`{}` is not an http(s) address without a login", clip(given, 200)))?;
+    let url = url.ok_or_else(|| {
+        ToolError::Invalid(format!("`{}` is not an http(s) address without a login", clip(given, 200)))
+    })?;
     call.args.insert(argument.to_owned(), url.as_str().into());
     Ok(url)
 }
 
 impl Tool for FetchUrl {
-    fn definition(&self) -> &ToolDefinition {
-        &self.0
+    fn definition(&self) -> ToolDefinition {
+        let about = "Fetch an http(s) URL and give its content as text.";
+        ToolDefinition::closed("fetch_url", about, &["url"], json!({"url": {"type": "string"}}))
+            .effect(Effect::Confined)
     }
 
-    fn prepare(&self, mut call: Call) -> Result<Prepared<Action>, String> {
+    fn prepare(&self, mut call: Call, _: &Toolbox) -> Result<Prepared<Action>, ToolError> {
         let url = web_address(&mut call, "url")?;
         let run = action(async move |run| {
             let fetched = run.context.cancel.run_until_cancelled(fetch(url, &run.context)).await;
-            fetched.unwrap_or(Err("interrupted by the user".to_owned())).unwrap_or_else(Output::failed)
+            fetched.unwrap_or(Err(ToolError::Failed("interrupted by the user".into()))).unwrap_or_else(Output::failed)
         });
         Ok(Prepared::new(Intent::plain(call), run))
     }
 }
 
-async fn fetch(mut url: Url, context: &CallContext) -> Result<Output, String> {
+async fn fetch(mut url: Url, context: &CallContext) -> Result<Output, ToolError> {
     let router = Router::new(context.clone());
-    let describe = |error: reqwest::Error| format!("{:#}", anyhow::Error::new(error));
+    let describe = |error: reqwest::Error| ToolError::Failed(format!("{:#}", anyhow::Error::new(error)));
     for _ in 0..=MAX_REDIRECTS {
         let host = url.host_str().unwrap_or_default();
-        let route =
-            router.route(host, url.port_or_known_default().unwrap_or_default(), url.scheme() == "https").await?;
+        let route = router
+            .route(host, url.port_or_known_default().unwrap_or_default(), url.scheme() == "https")
+            .await
+            .map_err(|error| ToolError::Failed(error.to_string()))?;
         let response = client(route, &url).map_err(describe)?.get(url.clone()).send().await.map_err(describe)?;
         let location = response.headers().get("location").filter(|_| response.status().is_redirection());
         let Some(location) = location.and_then(|location| url.join(location.to_str().ok()?).ok()) else {
@@ -74,10 +73,12 @@ async fn fetch(mut url: Url, context: &CallContext) -> Result<Output, String> {
         let checked = web_address(&mut next, "url")?;
         let permit = context.authorize(Prepared::new(Intent::plain(next), checked)).await;
         url = permit
-            .map_err(|refusal| format!("it redirects to {}. {}", clip(location.as_str(), 200), refusal.for_model()))?
+            .map_err(|refusal| {
+                ToolError::Failed(format!("it redirects to {}. {}", clip(location.as_str(), 200), refusal.for_model()))
+            })?
             .into_inner();
     }
-    Err(format!("more than {MAX_REDIRECTS} redirects"))
+    Err(ToolError::Failed(format!("more than {MAX_REDIRECTS} redirects")))
 }
 
 /// A client that can go only where `route` says.

@@ -1,30 +1,26 @@
 //! `read_file`: a bounded run of a text file's lines, numbered.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
 
-use super::files::{Page, touching, with_path};
-use super::near_names::NearNames;
-use super::{Action, Tool, blocking};
-use crate::common::call::{Call, ToolDefinition};
+use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
 use crate::common::host::Output;
 use crate::common::text::{clip, count, without_bom};
 use crate::gate::{Intent, Prepared};
-use crate::workspace::{Links, Workspace};
+use crate::tools::access::{touching, with_path};
+use crate::tools::files::Page;
+use crate::tools::near_names::NearNames;
+use crate::tools::{Action, Tool, Toolbox, blocking};
+use crate::workspace::Links;
 
 const MAX_LINES: usize = 2000;
 const MAX_LINE_CHARS: usize = 2000;
 /// How far git looks for a NUL before it takes a file for text.
 const SNIFF_BYTES: usize = 8000;
 
-pub struct ReadFile {
-    workspace: Arc<Workspace>,
-    definition: ToolDefinition,
-}
+pub struct ReadFile;
 
-impl ReadFile {
-    pub fn new(workspace: Arc<Workspace>) -> Self {
+impl Tool for ReadFile {
+    fn definition(&self) -> ToolDefinition {
         let description = "Read a text file, up to 2000 lines at a time. Each line starts with its number and a tab, \
                            which are not part of the file.";
         let arguments = json!({
@@ -32,22 +28,14 @@ impl ReadFile {
             "offset": {"type": "integer", "minimum": 0, "description": "First line to show, counting from 1"},
             "limit": {"type": "integer", "minimum": 1, "description": "Most lines to show"},
         });
-        Self { workspace, definition: ToolDefinition::closed("read_file", description, &["file_path"], arguments) }
-    }
-}
-
-impl Tool for ReadFile {
-    fn definition(&self) -> &ToolDefinition {
-        &self.definition
+        ToolDefinition::closed("read_file", description, &["file_path"], arguments)
+            .effect(Effect::Reads)
+            .incidental(&["offset", "limit"])
     }
 
-    fn only_reads(&self) -> bool {
-        true
-    }
-
-    fn prepare(&self, call: Call) -> Result<Prepared<Action>, String> {
-        let workspace = self.workspace.clone();
-        with_path(&self.workspace, call, "file_path", |call, path| {
+    fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
+        let workspace = tools.workspace.clone();
+        with_path(&tools.workspace, call, "file_path", |call, path| {
             // To JSON Schema, 2.0 is an integer too.
             let number = |name| call.args.get(name).and_then(Value::as_f64).map(|number| number as usize);
             let (first, limit) = (number("offset").unwrap_or(1).max(1), number("limit").unwrap_or(MAX_LINES));
@@ -76,7 +64,7 @@ pub(super) fn is_cut(line: &str) -> bool {
 }
 
 /// Also gives the lines that are shown in full, counted from 0.
-fn show(bytes: &[u8], first: usize, limit: usize) -> Result<(Output, Vec<usize>), String> {
+fn show(bytes: &[u8], first: usize, limit: usize) -> Result<(Output, Vec<usize>), ToolError> {
     if is_binary(bytes) {
         let content = format!("(a binary file of {}; not shown)", count(bytes.len(), "byte"));
         return Ok((Output::done(content, "binary"), Vec::new()));
@@ -85,7 +73,10 @@ fn show(bytes: &[u8], first: usize, limit: usize) -> Result<(Output, Vec<usize>)
     let lines = without_bom(&text).lines();
     let total = lines.clone().count();
     if first > total.max(1) {
-        return Err(format!("offset {first} is past the end: the file has {}", count(total, "line")));
+        return Err(ToolError::Invalid(format!(
+            "offset {first} is past the end: the file has {}",
+            count(total, "line")
+        )));
     }
     let (mut page, mut shown) = (Page::of(limit.min(MAX_LINES)), Vec::new());
     for (index, line) in lines.enumerate().skip(first - 1) {

@@ -1,48 +1,38 @@
 //! `pip_install`: one package from the index into the workspace's virtual environment, which is made if need be.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
 
 use super::run_command::{confined, execute};
-use super::{Action, Run, Tool, action};
-use crate::common::call::{Call, ToolDefinition};
+use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::common::host::Output;
 use crate::gate::{Intent, Prepared};
 use crate::sandbox::{Sandbox, WritePermissions, virtual_environment};
+use crate::tools::{Action, Run, Tool, Toolbox, action};
 
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 /// A name, extras and versions: no option, address or path.
 const REQUIREMENT: &str = r"^[A-Za-z0-9][A-Za-z0-9._-]*(\[[A-Za-z0-9._,-]+\])?( *,? *[<>=!~]=?=? *[A-Za-z0-9.*+!]+)*$";
 
-pub struct PipInstall {
-    definition: ToolDefinition,
-    sandbox: Arc<Sandbox>,
-}
+pub struct PipInstall;
 
-impl PipInstall {
-    pub fn new(sandbox: Arc<Sandbox>) -> Self {
+impl Tool for PipInstall {
+    fn definition(&self) -> ToolDefinition {
         let arguments = json!({
             "package_name": {"type": "string", "pattern": REQUIREMENT, "description": "Such as requests or requests>=2"},
             "upgrade": {"type": "boolean", "default": false},
         });
         let about =
             "Install a Python package into the workspace's virtual environment, which later commands have on PATH.";
-        Self { definition: ToolDefinition::closed("pip_install", about, &["package_name"], arguments), sandbox }
-    }
-}
-
-impl Tool for PipInstall {
-    fn definition(&self) -> &ToolDefinition {
-        &self.definition
+        ToolDefinition::closed("pip_install", about, &["package_name"], arguments)
     }
 
-    fn prepare(&self, call: Call) -> Result<Prepared<Action>, String> {
-        let (sandbox, package) = (self.sandbox.clone(), call.text("package_name").unwrap_or_default().to_owned());
+    fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
+        let (sandbox, package) = (tools.sandbox.clone(), call.text("package_name").unwrap_or_default().to_owned());
         let upgrade = call.args.get("upgrade").is_some_and(|wanted| wanted == true);
         let run = action(async move |run| install(&sandbox, &package, upgrade, run).await);
-        Ok(Prepared::new(confined(Intent::plain(call), &self.sandbox), run))
+        Ok(Prepared::new(confined(Intent::plain(call), &tools.sandbox), run))
     }
 }
 

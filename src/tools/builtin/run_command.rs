@@ -1,26 +1,22 @@
 //! `run_command`: a shell line, judged command by command and run in the sandbox.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Action, Run, Tool, action, git_line, shell_line};
-use crate::common::call::{Call, ToolDefinition};
+use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
 use crate::common::host::{Event, Output};
 use crate::gate::{Intent, Prepared, Preview};
 use crate::sandbox::{Sandbox, WritePermissions};
+use crate::tools::{Action, Run, Tool, Toolbox, action, git_line, shell_line};
 
 /// The kernel takes no longer argument.
 const MAX_LINE: usize = 127 * 1024;
 
-pub struct RunCommand {
-    definition: ToolDefinition,
-    sandbox: Arc<Sandbox>,
-}
+pub struct RunCommand;
 
-impl RunCommand {
-    pub fn new(sandbox: Arc<Sandbox>) -> Self {
+impl Tool for RunCommand {
+    fn definition(&self) -> ToolDefinition {
         let arguments = json!({
             "command": {"type": "string", "minLength": 1},
             "timeout": {"type": "number", "exclusiveMinimum": 0, "maximum": 86_400, "default": 300, "description": "Seconds"},
@@ -28,26 +24,24 @@ impl RunCommand {
         });
         let about = "Run a bash command line, starting in the workspace. Gives its output and exit status. \
             `cd` and variables do not carry over, and nothing that it starts outlives it.";
-        Self { definition: ToolDefinition::closed("run_command", about, &["command"], arguments), sandbox }
-    }
-}
-
-impl Tool for RunCommand {
-    fn definition(&self) -> &ToolDefinition {
-        &self.definition
+        ToolDefinition::closed("run_command", about, &["command"], arguments)
+            .effect(Effect::Confined)
+            .incidental(&["timeout", "background"])
     }
 
-    fn prepare(&self, call: Call) -> Result<Prepared<Action>, String> {
+    fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
         let line = call.text("command").unwrap_or_default().to_owned();
         if line.len() > MAX_LINE || line.contains('\0') {
-            return Err("a command may have at most 127 KiB and no NUL; put long text in a file with write_file".into());
+            return Err(ToolError::Invalid(
+                "a command may have at most 127 KiB and no NUL; put long text in a file with write_file".into(),
+            ));
         }
         let limit = Duration::from_secs_f64(call.args.get("timeout").and_then(Value::as_f64).unwrap_or_default());
         let background = call.args.get("background").is_some_and(|wanted| wanted == true);
-        let workspace = &self.sandbox.workspace;
+        let workspace = &tools.workspace;
         let (intent, line_read) = shell_line::intent(call, "command", workspace, workspace.root());
         let (intent, leave) = git_line::privileges(intent, &line_read, workspace);
-        let (sandbox, shown) = (self.sandbox.clone(), line.clone());
+        let (sandbox, shown) = (tools.sandbox.clone(), line.clone());
         // A loop or an expansion can set a variable with no command to judge.
         let pinned =
             if leave.plain { "readonly PATH CDPATH HOME GIT_CONFIG_GLOBAL GIT_EDITOR GIT_PAGER; " } else { "" };
@@ -56,7 +50,7 @@ impl Tool for RunCommand {
             true => sandbox.start(&words, &run.context).await.unwrap_or_else(Output::failed),
             false => execute(&sandbox, &words, leave, limit, &run).await,
         });
-        Ok(Prepared::new(confined(intent, &self.sandbox), run).previewed(move |_| Ok(Preview::Text(shown.clone()))))
+        Ok(Prepared::new(confined(intent, &tools.sandbox), run).previewed(move |_| Ok(Preview::Text(shown.clone()))))
     }
 }
 
@@ -73,7 +67,8 @@ pub(super) async fn execute(
     limit: Duration,
     run: &Run,
 ) -> Output {
-    let live = |text| run.context.event(Event::ToolOutput { id: run.id.clone(), text });
+    let live =
+        |text| run.context.event(Event::ToolOutput { id: run.context.call_id.clone().unwrap_or_default(), text });
     let leave = WritePermissions { asks: leave.asks || run.approved, ..leave };
     sandbox.run(words, leave, limit, &run.context, live).await.unwrap_or_else(Output::failed)
 }

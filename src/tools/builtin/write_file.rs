@@ -1,54 +1,47 @@
 //! `write_file`: gives a file exactly the content of the call, unless that would lose what the model has not seen.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use serde_json::json;
 
-use super::files::{change, text, touching, with_path};
 use super::read_file::{is_binary, is_cut};
-use super::{Action, Tool};
-use crate::common::call::{Call, ToolDefinition};
+use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::common::text::{REDACTED, without_bom};
 use crate::gate::{Intent, Prepared};
-use crate::workspace::{FileError, Links, Loss, Workspace};
+use crate::tools::access::{touching, with_path};
+use crate::tools::files::change;
+use crate::tools::{Action, Tool, Toolbox};
+use crate::workspace::{FileError, Links, Loss};
 
-pub struct WriteFile {
-    workspace: Arc<Workspace>,
-    definition: ToolDefinition,
-}
+pub struct WriteFile;
 
-impl WriteFile {
-    pub fn new(workspace: Arc<Workspace>) -> Self {
+impl Tool for WriteFile {
+    fn definition(&self) -> ToolDefinition {
         let description = "Create a file, with any missing folders, or replace one that you have read in full. \
                            To change a part of a file, use edit_file.";
         let arguments = json!({
             "file_path": {"type": "string", "description": "Path relative to the workspace"},
             "content": {"type": "string", "description": "The whole text of the file"},
         });
-        let definition = ToolDefinition::closed("write_file", description, &["file_path", "content"], arguments);
-        Self { workspace, definition }
-    }
-}
-
-impl Tool for WriteFile {
-    fn definition(&self) -> &ToolDefinition {
-        &self.definition
+        ToolDefinition::closed("write_file", description, &["file_path", "content"], arguments)
+            .granted_by("file_path")
+            .incidental(&["content"])
     }
 
-    fn prepare(&self, call: Call) -> Result<Prepared<Action>, String> {
-        let names_folder = text(&call, "file_path")?.ends_with('/');
-        with_path(&self.workspace, call, "file_path", |call, path| {
-            let content = text(&call, "content")?;
-            let target = Links::new(&self.workspace).target(path.clone());
+    fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
+        let names_folder = call.string("file_path")?.ends_with('/');
+        with_path(&tools.workspace, call, "file_path", |call, path| {
+            let content = call.string("content")?;
+            let target = Links::new(&tools.workspace).target(path.clone());
             // The whole call is checked: with `content` left out, every condition on it would hold.
             let intent = touching(&target, &call, true, Intent::indirect(call.clone()));
-            let workspace = self.workspace.clone();
-            Ok(change(self.workspace.clone(), target, intent, move |old| {
+            let workspace = tools.workspace.clone();
+            Ok(change(tools.workspace.clone(), target, intent, move |old| {
                 if names_folder {
-                    return Err("`file_path` ends in `/`; name a file, and its folders are made with it"
-                        .to_owned()
-                        .into());
+                    return Err(ToolError::Invalid(
+                        "`file_path` ends in `/`; name a file, and its folders are made with it".into(),
+                    )
+                    .into());
                 }
                 if let Some(loss) = old.and_then(|old| loss(old, &workspace.unseen_lines(&path), &content)) {
                     return Err(FileError::Unseen(loss).into());

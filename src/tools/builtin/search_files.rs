@@ -3,31 +3,29 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::ControlFlow::Continue;
-use std::sync::Arc;
 
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
 use serde_json::json;
 
-use super::files::{Page, one_line, text, walk_readable, with_path};
-use super::{Action, Run, Tool, blocking};
-use crate::common::call::{Call, ToolDefinition};
+use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
 use crate::common::host::Output;
+use crate::common::text::one_line;
 use crate::common::text::{clip, count};
 use crate::gate::{Intent, Prepared};
+use crate::tools::access::with_path;
+use crate::tools::files::{Page, walk_readable};
+use crate::tools::{Action, Run, Tool, Toolbox, blocking};
 use crate::workspace::{MAX_FILE_BYTES, Workspace, WorkspacePath};
 
 const MAX_MATCHES: usize = 300;
 const MAX_LINE_CHARS: usize = 300;
 const MAX_REGEX_BYTES: usize = 10 << 20;
 
-pub struct SearchFiles {
-    workspace: Arc<Workspace>,
-    definition: ToolDefinition,
-}
+pub struct SearchFiles;
 
-impl SearchFiles {
-    pub fn new(workspace: Arc<Workspace>) -> Self {
+impl Tool for SearchFiles {
+    fn definition(&self) -> ToolDefinition {
         let description =
             "Search the text of files, giving path:line:text. Skips binary files and what .gitignore names.";
         let arguments = json!({
@@ -35,23 +33,13 @@ impl SearchFiles {
             "path": {"type": "string", "default": ".", "description": "Folder or file to search"},
             "glob": {"type": "string", "description": "Only files that match, such as *.py"},
         });
-        Self { workspace, definition: ToolDefinition::closed("search_files", description, &["pattern"], arguments) }
-    }
-}
-
-impl Tool for SearchFiles {
-    fn definition(&self) -> &ToolDefinition {
-        &self.definition
+        ToolDefinition::closed("search_files", description, &["pattern"], arguments).effect(Effect::Reads)
     }
 
-    fn only_reads(&self) -> bool {
-        true
-    }
-
-    fn prepare(&self, call: Call) -> Result<Prepared<Action>, String> {
-        let workspace = self.workspace.clone();
-        with_path(&self.workspace, call, "path", |call, start| {
-            let pattern = text(&call, "pattern")?;
+    fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
+        let workspace = tools.workspace.clone();
+        with_path(&tools.workspace, call, "path", |call, start| {
+            let pattern = call.string("pattern")?;
             let glob = call.text("glob").filter(|glob| !glob.is_empty()).map(str::to_owned);
             let action = blocking(move |run| search(&workspace, &start, &pattern, glob.as_deref(), &run));
             Ok(Prepared::new(Intent::plain(call), action))
@@ -65,10 +53,12 @@ fn search(
     pattern: &str,
     glob: Option<&str>,
     run: &Run,
-) -> Result<Output, String> {
+) -> Result<Output, ToolError> {
     let mut regex = RegexMatcherBuilder::new();
     regex.multi_line(true).crlf(true).line_terminator(Some(b'\n')).size_limit(MAX_REGEX_BYTES);
-    let regex = regex.build(pattern).map_err(|error| format!("invalid pattern: {}", clip(&error.to_string(), 500)))?;
+    let regex = regex
+        .build(pattern)
+        .map_err(|error| ToolError::Invalid(format!("invalid pattern: {}", clip(&error.to_string(), 500))))?;
     let mut searcher = SearcherBuilder::new().binary_detection(BinaryDetection::quit(0)).build();
     let (mut page, mut skipped) = (Page::of(MAX_MATCHES), 0);
     let mut notes = walk_readable(workspace, start, glob, run, |target, read| {

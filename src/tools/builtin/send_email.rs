@@ -1,7 +1,6 @@
 //! `send_email`: one plain-text mail to one address, through the person's SMTP server or else into the outbox.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use lettre::message::Mailbox;
@@ -12,13 +11,13 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::files::{barred, text};
-use super::{Action, Run, Tool, action};
-use crate::common::call::{Call, ToolDefinition};
+use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::common::host::Output;
 use crate::common::state::{hex_digest, write_private};
 use crate::common::text::clip;
 use crate::gate::{Intent, Prepared, Preview};
+use crate::tools::access::barred;
+use crate::tools::{Action, Run, Tool, Toolbox, action};
 
 /// For the whole exchange with the server.
 const TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -60,53 +59,40 @@ pub enum Security {
     None,
 }
 
-pub struct SendEmail {
-    post: Arc<Post>,
-    definition: ToolDefinition,
-}
+pub struct SendEmail;
 
-struct Post {
+/// Sends mail, or saves it.
+pub struct Mailer {
     settings: MailSettings,
     password: Option<SecretString>,
     outbox: PathBuf,
-    time_limit: Duration,
+    pub(super) time_limit: Duration,
 }
 
-impl SendEmail {
-    pub fn new(settings: MailSettings, password: Option<String>, outbox: PathBuf) -> Self {
+impl Tool for SendEmail {
+    fn definition(&self) -> ToolDefinition {
         let arguments = json!({
             "to": {"type": "string", "description": "One bare address, such as ann@example.com"},
             "subject": {"type": "string", "description": "One line"},
             "body": {"type": "string", "description": "Plain text"},
         });
         let description = "Send an email to one recipient.";
-        let definition = ToolDefinition::closed("send_email", description, &["to", "subject", "body"], arguments);
-        let post = Post { settings, password: password.map(SecretString::from), outbox, time_limit: TIME_LIMIT };
-        Self { post: Arc::new(post), definition }
+        ToolDefinition::closed("send_email", description, &["to", "subject", "body"], arguments)
+            .granted_by("to")
+            .incidental(&["subject", "body"])
     }
 
-    #[cfg(test)]
-    pub fn set_time_limit(&mut self, limit: Duration) {
-        Arc::get_mut(&mut self.post).unwrap().time_limit = limit;
-    }
-}
-
-impl Tool for SendEmail {
-    fn definition(&self) -> &ToolDefinition {
-        &self.definition
-    }
-
-    fn prepare(&self, call: Call) -> Result<Prepared<Action>, String> {
-        let (to, subject, body) = (text(&call, "to")?, text(&call, "subject")?, text(&call, "body")?);
+    fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
+        let (to, subject, body) = (call.string("to")?, call.string("subject")?, call.string("body")?);
         let Some(to) = bare_address(&to) else {
             return Ok(barred(call, "`to` must be exactly one bare address, such as ann@example.com"));
         };
         if subject.contains(|c: char| c.is_control() && c != '\t') {
             return Ok(barred(call, "`subject` must be one line, without control characters"));
         }
-        let post = self.post.clone();
-        let whole = format!("From: {}\nTo: {to}\nSubject: {subject}\n\n{body}", post.settings.from);
-        let send = action(async move |run| post.send(to, subject, body, &run).await.unwrap_or_else(Output::failed));
+        let mailer = tools.mailer.clone();
+        let whole = format!("From: {}\nTo: {to}\nSubject: {subject}\n\n{body}", mailer.settings.from);
+        let send = action(async move |run| mailer.send(to, subject, body, &run).await.unwrap_or_else(Output::failed));
         Ok(Prepared::new(Intent::plain(call), send).previewed(move |_| Ok(Preview::Text(whole.clone()))))
     }
 }
@@ -119,49 +105,64 @@ fn bare_address(text: &str) -> Option<Address> {
     text.parse().ok().filter(|_| only(user, ".+-_'=&#") && only(domain, ".-") && !domain.ends_with('.'))
 }
 
-impl Post {
-    async fn send(&self, to: Address, subject: String, body: String, run: &Run) -> Result<Output, String> {
+impl Mailer {
+    pub fn new(settings: MailSettings, password: Option<String>, outbox: PathBuf) -> Self {
+        Self { settings, password: password.map(SecretString::from), outbox, time_limit: TIME_LIMIT }
+    }
+
+    async fn send(&self, to: Address, subject: String, body: String, run: &Run) -> Result<Output, ToolError> {
         let from = &self.settings.from;
-        let from: Mailbox =
-            from.parse().map_err(|error| format!("the config's sender `{from}` is unusable: {error}"))?;
+        let from: Mailbox = from
+            .parse()
+            .map_err(|error| ToolError::Failed(format!("the config's sender `{from}` is unusable: {error}")))?;
         let message = Message::builder().from(from).to(to.clone().into()).subject(subject).message_id(None);
-        let message = message.header(ContentType::TEXT_PLAIN).body(body).map_err(|error| error.to_string())?;
+        let message =
+            message.header(ContentType::TEXT_PLAIN).body(body).map_err(|error| ToolError::Failed(error.to_string()))?;
         let Some(smtp) = &self.settings.smtp else { return self.save(&to, &message) };
         let (transport, host) = (self.transport(smtp)?, &smtp.host);
         let sending =
             run.context.cancel.run_until_cancelled(tokio::time::timeout(self.time_limit, transport.send(message)));
         match sending.await {
             Some(Ok(Ok(_))) => Ok(Output::done(format!("The mail to {to} was sent through {host}."), "sent")),
-            Some(Ok(Err(error))) => Err(format!("sending through {host} failed: {}", clip(&error.to_string(), 500))),
-            Some(Err(_)) => Err(format!("{host} did not answer in time; the mail may or may not have been sent")),
-            None => Err("interrupted; the mail may or may not have been sent".to_owned()),
+            Some(Ok(Err(error))) => {
+                Err(ToolError::Failed(format!("sending through {host} failed: {}", clip(&error.to_string(), 500))))
+            }
+            Some(Err(_)) => {
+                Err(ToolError::Failed(format!("{host} did not answer in time; the mail may or may not have been sent")))
+            }
+            None => Err(ToolError::Failed("interrupted; the mail may or may not have been sent".into())),
         }
     }
 
-    fn save(&self, to: &Address, message: &Message) -> Result<Output, String> {
+    fn save(&self, to: &Address, message: &Message) -> Result<Output, ToolError> {
         let bytes = message.formatted();
         // The random Message-ID keeps two like mails of one second apart.
         let name = format!("{}-{}.eml", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"), &hex_digest(&bytes)[..12]);
         let path = self.outbox.join(name);
-        write_private(&path, &bytes).map_err(|error| format!("the mail could not be saved: {error}"))?;
+        write_private(&path, &bytes)
+            .map_err(|error| ToolError::Failed(format!("the mail could not be saved: {error}")))?;
         let content =
             format!("The mail to {to} was saved, not sent, as no SMTP server is configured: {}", path.display());
         Ok(Output::done(content, "saved, not sent"))
     }
 
-    fn transport(&self, smtp: &Smtp) -> Result<AsyncSmtpTransport<Tokio1Executor>, String> {
+    fn transport(&self, smtp: &Smtp) -> Result<AsyncSmtpTransport<Tokio1Executor>, ToolError> {
         type Transport = AsyncSmtpTransport<Tokio1Executor>;
         let builder = match smtp.security {
             Security::Starttls => Transport::starttls_relay(&smtp.host),
             Security::Tls => Transport::relay(&smtp.host),
             Security::None => Ok(Transport::builder_dangerous(&smtp.host)),
         };
-        let mut builder = builder.map_err(|error| format!("TLS for {} could not be set up: {error}", smtp.host))?;
+        let mut builder = builder
+            .map_err(|error| ToolError::Failed(format!("TLS for {} could not be set up: {error}", smtp.host)))?;
         if let Some(port) = smtp.port {
             builder = builder.port(port);
         }
         if let Some(username) = &smtp.username {
-            let password = self.password.as_ref().ok_or("the config names an SMTP user, but no password is set")?;
+            let password = self
+                .password
+                .as_ref()
+                .ok_or(ToolError::Failed("the config names an SMTP user, but no password is set".into()))?;
             builder = builder.credentials(Credentials::new(username.clone(), password.expose_secret().to_owned()));
         }
         Ok(builder.build())

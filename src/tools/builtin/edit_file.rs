@@ -2,30 +2,28 @@
 //!
 //! A model cannot see line endings, so `\n` matches `\r\n` too, and new lines end like those that they replace.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::files::{change, compare, names, on_file, text, touching, with_path};
 use super::read_file::numbered;
-use super::{Action, Tool};
-use crate::common::call::{Call, ToolDefinition};
+use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::common::text::without_bom;
 use crate::gate::{Intent, Prepared, Scope};
-use crate::workspace::{FileError, Links, MAX_FILE_BYTES, Workspace};
+use crate::tools::access::{names, on_file, touching, with_path};
+use crate::tools::diff::compare;
+use crate::tools::files::change;
+use crate::tools::{Action, Tool, Toolbox};
+use crate::workspace::{FileError, Links, MAX_FILE_BYTES};
 
 const MAX_MATCHES_NAMED: usize = 20;
 const MAX_NEAREST_LINES: usize = 20;
 const MAX_NEAREST_TIME: Duration = Duration::from_secs(1);
 
-pub struct EditFile {
-    workspace: Arc<Workspace>,
-    definition: ToolDefinition,
-}
+pub struct EditFile;
 
-impl EditFile {
-    pub fn new(workspace: Arc<Workspace>) -> Self {
+impl Tool for EditFile {
+    fn definition(&self) -> ToolDefinition {
         let description = "Replace exact text in a file that you have read. old_string must occur exactly once, \
                            unless replace_all is set.";
         let arguments = json!({
@@ -35,39 +33,37 @@ impl EditFile {
             "replace_all": {"type": "boolean", "default": false, "description": "Replace every occurrence"},
         });
         let required = ["file_path", "old_string", "new_string"];
-        Self { workspace, definition: ToolDefinition::closed("edit_file", description, &required, arguments) }
-    }
-}
-
-impl Tool for EditFile {
-    fn definition(&self) -> &ToolDefinition {
-        &self.definition
+        ToolDefinition::closed("edit_file", description, &required, arguments).granted_by("file_path").incidental(&[
+            "old_string",
+            "new_string",
+            "replace_all",
+        ])
     }
 
-    fn prepare(&self, call: Call) -> Result<Prepared<Action>, String> {
-        with_path(&self.workspace, call, "file_path", |call, path| {
-            let (old, new) = (text(&call, "old_string")?, text(&call, "new_string")?);
+    fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
+        with_path(&tools.workspace, call, "file_path", |call, path| {
+            let (old, new) = (call.string("old_string")?, call.string("new_string")?);
             let all = call.args.get("replace_all").is_some_and(|all| *all == true);
-            let target = Links::new(&self.workspace).target(path);
+            let target = Links::new(&tools.workspace).target(path);
             let intent = touching(&target, &call, true, Intent::indirect(call.clone()));
             let intent = names(&target).fold(intent, |intent, name| {
                 intent
                     .check(on_file("read_file", name), Scope::Person)
                     .check(on_file("write_file", name), Scope::PathDenials)
             });
-            Ok(change(self.workspace.clone(), target, intent, move |content| {
+            Ok(change(tools.workspace.clone(), target, intent, move |content| {
                 Ok(replace(content.ok_or(FileError::Missing)?, &old, &new, all)?)
             }))
         })
     }
 }
 
-fn replace(content: &[u8], old: &str, new: &str, all: bool) -> Result<Vec<u8>, String> {
+fn replace(content: &[u8], old: &str, new: &str, all: bool) -> Result<Vec<u8>, ToolError> {
     if old.is_empty() {
-        return Err("old_string is empty; to give a file its whole content, use write_file".to_owned());
+        return Err(ToolError::Invalid("old_string is empty; to give a file its whole content, use write_file".into()));
     }
     if old == new {
-        return Err("old_string and new_string are the same, so nothing would change".to_owned());
+        return Err(ToolError::Invalid("old_string and new_string are the same, so nothing would change".into()));
     }
     // A call that spells out a `\r` which is really there means its endings as written.
     let literal = old.contains('\r') && find(content, old, false).next().is_some();
@@ -80,15 +76,17 @@ fn replace(content: &[u8], old: &str, new: &str, all: bool) -> Result<Vec<u8>, S
     let starts: Vec<usize> = find(&view.text, old, !all).take(most).collect();
     match starts.len() {
         0 if old.contains('\u{fffd}') && std::str::from_utf8(content).is_err() => {
-            return Err(
+            return Err(ToolError::Invalid(
                 "old_string was not found: \u{fffd} stands for bytes that are not UTF-8, which no text matches; \
                         edit the text before or after them, or convert the file with a command such as iconv"
                     .to_owned(),
-            );
+            ));
         }
-        0 => return Err(no_match(&String::from_utf8_lossy(&view.text), old)),
-        2.. if !all => return Err(several_matches(&view.text, &starts)),
-        n if n.saturating_mul(new.len()) > MAX_FILE_BYTES => return Err("the file would grow too large".to_owned()),
+        0 => return Err(ToolError::Invalid(no_match(&String::from_utf8_lossy(&view.text), old))),
+        2.. if !all => return Err(ToolError::Invalid(several_matches(&view.text, &starts))),
+        n if n.saturating_mul(new.len()) > MAX_FILE_BYTES => {
+            return Err(ToolError::Invalid("the file would grow too large".into()));
+        }
         _ => {}
     }
     let (new_lines, origins) = (new.split_inclusive('\n').collect::<Vec<_>>(), origins(old, new));

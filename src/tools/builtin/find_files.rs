@@ -1,48 +1,34 @@
 //! `find_files`: the paths that match a glob, among the files that could be read unasked.
 
-use std::sync::Arc;
-
 use serde_json::json;
 
-use super::files::{Page, one_line, text, walk_readable, with_path};
-use super::{Action, Tool, blocking};
-use crate::common::call::{Call, ToolDefinition};
+use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
 use crate::common::host::Output;
 use crate::common::text::count;
+use crate::common::text::one_line;
 use crate::gate::{Intent, Prepared};
-use crate::workspace::Workspace;
+use crate::tools::access::with_path;
+use crate::tools::files::{Page, walk_readable};
+use crate::tools::{Action, Tool, Toolbox, blocking};
 
 const MAX_PATHS: usize = 1000;
 
-pub struct FindFiles {
-    workspace: Arc<Workspace>,
-    definition: ToolDefinition,
-}
+pub struct FindFiles;
 
-impl FindFiles {
-    pub fn new(workspace: Arc<Workspace>) -> Self {
+impl Tool for FindFiles {
+    fn definition(&self) -> ToolDefinition {
         let description = "Find files by name. Skips what .gitignore names.";
         let arguments = json!({
             "glob": {"type": "string", "description": "Such as *.py (at any depth) or src/**/*.{ts,tsx}"},
             "path": {"type": "string", "default": ".", "description": "Folder to look in"},
         });
-        Self { workspace, definition: ToolDefinition::closed("find_files", description, &["glob"], arguments) }
-    }
-}
-
-impl Tool for FindFiles {
-    fn definition(&self) -> &ToolDefinition {
-        &self.definition
+        ToolDefinition::closed("find_files", description, &["glob"], arguments).effect(Effect::Reads)
     }
 
-    fn only_reads(&self) -> bool {
-        true
-    }
-
-    fn prepare(&self, call: Call) -> Result<Prepared<Action>, String> {
-        let workspace = self.workspace.clone();
-        with_path(&self.workspace, call, "path", |call, start| {
-            let glob = text(&call, "glob")?;
+    fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
+        let workspace = tools.workspace.clone();
+        with_path(&tools.workspace, call, "path", |call, start| {
+            let glob = call.string("glob")?;
             let action = blocking(move |run| {
                 let mut page = Page::of(MAX_PATHS);
                 let notes = walk_readable(&workspace, &start, Some(&glob), &run, |file, _| {

@@ -9,11 +9,18 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::file_tests::{call, gated, has};
-use super::send_email::{MailSettings, SendEmail};
+use super::file_tests::{gated, has, toolbox};
+use crate::common::host::Output;
+use crate::tools::{MailSettings, Mailer, Run, Toolbox};
+use crate::workspace::Workspace;
 
-fn mailer(settings: Value, outbox: &Path) -> SendEmail {
-    SendEmail::new(serde_json::from_value(settings).unwrap(), None, outbox.to_owned())
+fn mailer(settings: Value, outbox: &Path) -> Toolbox {
+    let workspace = Workspace::open(&std::env::temp_dir(), &[]).unwrap();
+    toolbox(workspace.into(), Mailer::new(serde_json::from_value(settings).unwrap(), None, outbox.to_owned()))
+}
+
+async fn call(tools: &Toolbox, mail: Value, run: &Run) -> Output {
+    super::file_tests::call(tools, "send_email", mail, run).await
 }
 
 fn mail() -> Value {
@@ -33,6 +40,7 @@ async fn without_a_server_mail_is_shown_whole_and_saved() {
     }
     let shown = "From: progent@localhost\nTo: ann@example.com\nSubject: Hello\n\none\n.\ntwo";
     assert_eq!(person.questions.lock().unwrap()[0].detail, shown);
+    assert_eq!(person.questions.lock().unwrap()[0].call_id.as_deref(), Some("1"));
     let saved = files(outbox.path());
     assert_eq!((saved.len(), saved[0].metadata().unwrap().mode() & 0o777), (2, 0o600));
     assert_eq!(saved[0].extension().unwrap(), "eml");
@@ -121,7 +129,7 @@ async fn a_silent_server_can_be_interrupted_and_is_not_awaited_for_ever() {
     let interrupt = async { silent.accept().await.inspect(|_| run.context.cancel.cancel()) };
     let (output, _connection) = tokio::join!(call(&tool, mail(), &run), interrupt);
     has(&output.content, "interrupted");
-    tool.set_time_limit(Duration::from_millis(50));
-    let run = super::Run { context: crate::executor::CallContext { cancel: Default::default(), ..run.context }, ..run };
+    std::sync::Arc::get_mut(&mut tool.mailer).unwrap().time_limit = Duration::from_millis(50);
+    let run = Run { context: crate::executor::CallContext { cancel: Default::default(), ..run.context }, ..run };
     has(&call(&tool, mail(), &run).await.content, "did not answer in time");
 }

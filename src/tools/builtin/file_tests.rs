@@ -7,14 +7,14 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
-use tokio_util::sync::CancellationToken;
 
-use super::files::{access, file_tools};
-use super::{Run, Tool};
 use crate::common::call::Call;
 use crate::common::host::{Answer, Approver, Output, Question};
+use crate::executor::{CallContext, Prepare};
 use crate::gate::{Gate, Intent, Layers};
 use crate::policy::{Policy, Verdict};
+use crate::sandbox::{Sandbox, SandboxSettings};
+use crate::tools::{MailSettings, Mailer, Run, Toolbox, access};
 use crate::workspace::{MAX_FILE_BYTES, Workspace};
 
 /// Says yes to every question, after doing what is to happen while it is open.
@@ -35,20 +35,17 @@ impl Approver for Person {
 pub fn gated(policy: &Value) -> (Arc<Person>, Run) {
     let person = Arc::new(Person::default());
     let gate = Arc::new(Gate::new(Layers::new(Policy::from_value(policy).unwrap()), person.clone()));
-    (
-        person,
-        Run {
-            id: "1".into(),
-            approved: false,
-            context: crate::executor::CallContext { gate, call_id: None, cancel: CancellationToken::new() },
-        },
-    )
+    (person, Run { approved: false, context: CallContext { call_id: Some("1".into()), ..CallContext::new(gate) } })
+}
+
+pub fn toolbox(workspace: Arc<Workspace>, mailer: Mailer) -> Toolbox {
+    let state = workspace.root().join("state");
+    Toolbox::builtin(Sandbox::new(workspace, SandboxSettings::default(), state), mailer)
 }
 
 /// What the model is told.
-pub async fn call(tool: &dyn Tool, args: Value, run: &Run) -> Output {
-    let call = tool.definition().complete(args.as_object().unwrap().clone()).unwrap().call;
-    match run.context.authorize(tool.prepare(call).unwrap()).await {
+pub async fn call(tools: &Toolbox, tool: &str, args: Value, run: &Run) -> Output {
+    match run.context.authorize(tools.prepare(Call::new(tool, args.as_object().unwrap().clone())).unwrap()).await {
         Ok(permit) => permit.into_inner()(run.clone()).await,
         Err(refusal) => Output { content: refusal.for_model(), ..Output::default() },
     }
@@ -100,8 +97,8 @@ impl Fixture {
     }
 
     async fn call(&self, tool: &str, args: Value) -> Output {
-        let tools = file_tools(&self.workspace);
-        call(&**tools.iter().find(|known| known.definition().name() == tool).unwrap(), args, &self.run).await
+        let tools = toolbox(self.workspace.clone(), Mailer::new(MailSettings::default(), None, PathBuf::new()));
+        call(&tools, tool, args, &self.run).await
     }
 
     async fn read(&self, path: &str) -> String {

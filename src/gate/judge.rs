@@ -1,0 +1,186 @@
+//! Judges an intent against the layers. Pure: it asks nobody and changes nothing.
+//!
+//! A verdict flows one way. Each layer gives a [`Finding`] on each check, a grant may lift a finding that asks, and the
+//! strictest finding is the verdict. The gate then acts on the [`Judgement`].
+
+use serde_json::json;
+
+use super::grants::Grant;
+use super::intent::{Check, Intent, Scope};
+use super::layers::{Cause, Layers, Triggered};
+use crate::common::call::{CONNECT, Call, GIT_WRITE};
+use crate::common::state::hex_digest;
+use crate::common::text::clip;
+use crate::policy::{Decision, Policy, Rule, Verdict};
+
+/// One layer's verdict on one check.
+#[derive(Debug, Clone)]
+pub struct Finding {
+    pub verdict: Verdict,
+    pub reason: String,
+    /// For an ask, what the person can give so as not to be asked again.
+    pub offer: Option<Offer>,
+    source: Source,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Source {
+    /// The policy file, its updates or the gate itself, with the verdict before any grant.
+    Policy(Verdict),
+    PlanMode,
+    TaskPolicy,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Offer {
+    Grant(Grant),
+    /// Frees this tool from the task policy for the rest of the request.
+    Exemption(String),
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Judgement {
+    pub findings: Vec<Finding>,
+    /// The updates of the rules that decided, if they are not in force yet.
+    pub fired: Vec<Triggered>,
+}
+
+impl Judgement {
+    /// With nothing found, nothing allowed the call.
+    pub fn verdict(&self) -> Verdict {
+        self.findings.iter().map(|finding| finding.verdict).min().unwrap_or(Verdict::Deny)
+    }
+
+    /// The verdict of the policy file and its updates alone.
+    pub fn by_policy(&self) -> Verdict {
+        let before_grants =
+            |finding: &Finding| if let Source::Policy(verdict) = finding.source { Some(verdict) } else { None };
+        self.findings.iter().filter_map(before_grants).min().unwrap_or(Verdict::Deny)
+    }
+
+    /// The verdict with the task policy left out.
+    pub fn without_task_policy(&self) -> Verdict {
+        let others = self.findings.iter().filter(|finding| finding.source != Source::TaskPolicy);
+        others.map(|finding| finding.verdict).min().unwrap_or(Verdict::Deny)
+    }
+
+    /// Whether another task policy could change the verdict.
+    pub fn depends_on_task_policy(&self) -> bool {
+        self.findings.iter().any(|finding| finding.source == Source::TaskPolicy)
+            && self.without_task_policy() >= Verdict::Ask
+    }
+
+    /// The distinct reasons of the findings that set the verdict.
+    pub fn reasons(&self) -> Vec<String> {
+        let verdict = self.verdict();
+        let mut reasons = Vec::new();
+        for finding in self.findings.iter().filter(|finding| finding.verdict == verdict) {
+            if reasons.len() < 5 && !reasons.contains(&finding.reason) {
+                reasons.push(finding.reason.clone());
+            }
+        }
+        reasons
+    }
+
+    pub fn reason(&self) -> String {
+        self.reasons().join("; ")
+    }
+}
+
+impl Finding {
+    fn new(verdict: Verdict, reason: String, source: Source, offer: impl FnOnce() -> Offer) -> Self {
+        Self { verdict, reason, source, offer: (verdict == Verdict::Ask).then(offer) }
+    }
+}
+
+impl Layers {
+    pub fn judge(&self, intent: &Intent) -> Judgement {
+        let (mut findings, mut fired) = (Vec::new(), Vec::new());
+        let refusals = intent.bars.iter().map(|why| (Verdict::Deny, why));
+        for (verdict, why) in refusals.chain(intent.doubts.iter().map(|why| (Verdict::Ask, why))) {
+            // Stored grants name their question by this text.
+            let offer = || Offer::Grant(Grant::exactly(format!("doubt: {why}"), &intent.call));
+            findings.push((&intent.call, Finding::new(verdict, why.clone(), Source::Policy(verdict), offer)));
+        }
+        for check @ Check { call, .. } in &intent.checks {
+            for (policy, update) in self.persons(&call.tool) {
+                let Some(decision) = decide(policy, check) else { continue };
+                let (verdict, reason) = (decision.verdict(), of_part(call, intent, explain(&decision, call, update)));
+                let source =
+                    if update.is_some_and(Triggered::is_plan) { Source::PlanMode } else { Source::Policy(verdict) };
+                let offer = || Offer::Grant(grant_for(asker(update, decision.rule()), check, intent));
+                findings.push((call, Finding::new(verdict, reason, source, offer)));
+                let new = decision.rule().and_then(|rule| rule.update.clone()).filter(|policy| !self.has_fired(policy));
+                fired.extend(new.map(|policy| Triggered { policy, cause: Cause::Update(call.brief()) }));
+            }
+        }
+        for Check { call, .. } in intent.checks.iter().filter(|check| check.reach == Scope::All) {
+            if let Some((verdict, reason)) = self.task.as_ref().and_then(|task| task.decide(call)) {
+                let offer = || Offer::Exemption(call.tool.clone());
+                findings.push((call, Finding::new(verdict, of_part(call, intent, reason), Source::TaskPolicy, offer)));
+            }
+        }
+        Judgement { findings: findings.into_iter().map(|(call, finding)| self.lift(finding, call)).collect(), fired }
+    }
+
+    /// A grant lifts only the ask that it was made for: no deny, and no ask of another rule or layer.
+    fn lift(&self, finding: Finding, call: &Call) -> Finding {
+        match &finding.offer {
+            Some(Offer::Grant(grant)) if let Some(given) = self.grants.covering(&grant.asker, call) => {
+                Finding { verdict: Verdict::Allow, reason: format!("you granted {given}"), offer: None, ..finding }
+            }
+            _ => finding,
+        }
+    }
+}
+
+/// A person's policy on a check, or nothing if the check is not one that the deciding rule binds.
+fn decide<'a>(policy: &'a Policy, check: &'a Check) -> Option<Decision<'a>> {
+    let Call { tool, args } = &check.call;
+    let (decision, argument) = match check.reach {
+        Scope::All | Scope::Person => return Some(policy.decide(tool, args)),
+        Scope::WholeLine(ref argument) => (policy.decide(tool, args), argument.as_str()),
+        Scope::PathDenials => {
+            let counts = |rule: &Rule| rule.verdict == Verdict::Allow || rule.denies_by("file_path");
+            (policy.decide_among(tool, args, counts), "file_path")
+        }
+    };
+    let rule = decision.rule()?;
+    // A condition that could not be evaluated denies the call, whichever argument it is on.
+    let undecided = rule.verdict != decision.verdict();
+    (undecided || rule.denies_by(argument)).then_some(decision)
+}
+
+/// Names a layer and its rule, in the form that grants store.
+pub(super) fn asker(update: Option<&Triggered>, rule: Option<&Rule>) -> String {
+    let digest = |update: &Triggered| format!("update {}", hex_digest(update.policy.to_value().to_string().as_bytes()));
+    let rule = rule.map(Rule::to_value).unwrap_or_default();
+    format!("{}: {}", update.map_or("file".to_owned(), digest), json!([rule["conditions"], rule["required"]]))
+}
+
+fn grant_for(asker: String, check: &Check, intent: &Intent) -> Grant {
+    match check.reach {
+        Scope::WholeLine(_) => Grant::exactly(asker, &check.call),
+        _ => Grant::like(
+            asker,
+            &check.call,
+            intent.traits.grant_argument.filter(|_| check.call.tool == intent.call.tool),
+        ),
+    }
+}
+
+fn of_part(part: &Call, whole: &Intent, reason: String) -> String {
+    if *part == whole.call { reason } else { format!("`{}`: {reason}", clip(&part.subject(), 120)) }
+}
+
+fn explain(decision: &Decision<'_>, call: &Call, update: Option<&Triggered>) -> String {
+    let reason = decision.reason();
+    match update.map(|update| &update.cause) {
+        Some(Cause::Update(cause)) => format!("restricted since {cause}: {reason}"),
+        None if decision.rule().is_none() && [CONNECT, GIT_WRITE].contains(&call.tool.as_str()) => {
+            let rule = json!({"effect": "allow", "conditions": Grant::exactly(String::new(), call).conditions()});
+            format!("{reason}. To allow it, the policy file needs \"{}\": [{rule}]", call.tool)
+        }
+        Some(Cause::PlanMode) | None => reason,
+    }
+}

@@ -1,0 +1,32 @@
+//! A call that is ready to be judged: what it will do, how to show that to the person, and what carries it out.
+
+use super::{Intent, Layers};
+use crate::common::call::ToolError;
+
+/// What the person is shown of a call that they are asked about.
+pub enum Preview {
+    Text(String),
+    Diff(String),
+}
+
+type Previewer = Box<dyn Fn(&Layers) -> Result<Preview, ToolError> + Send + Sync>;
+
+/// An intent with the action that carries it out. Only a [`Permit`](super::Permit) gives the action back.
+pub struct Prepared<T> {
+    pub intent: Intent,
+    /// Tells the model of arguments that the tool does not have, and that were left out.
+    pub note: Option<String>,
+    pub(super) action: T,
+    pub(super) preview: Option<Previewer>,
+}
+
+impl<T> Prepared<T> {
+    pub fn new(intent: Intent, action: T) -> Self {
+        Self { intent, note: None, action, preview: None }
+    }
+
+    /// `preview` runs only if there is a question. Its error ends the call unasked, as one that could not work.
+    pub fn previewed(self, preview: impl Fn(&Layers) -> Result<Preview, ToolError> + Send + Sync + 'static) -> Self {
+        Self { preview: Some(Box::new(preview)), ..self }
+    }
+}

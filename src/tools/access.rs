@@ -1,0 +1,98 @@
+//! Spells out the reading or writing of a file as checks for the gate, under every name that the file has.
+
+use std::path::Path;
+
+use super::{Action, blocking};
+use crate::common::call::{Call, READ_FILE, ToolError, WRITE_FILE};
+use crate::common::text::clip;
+use crate::gate::{Intent, Layers, Prepared, Scope};
+use crate::policy::Verdict;
+use crate::workspace::{FileError, Kind, Links, PathError, Target, Workspace, WorkspacePath};
+
+/// Adds to `intent` the checks and bars for reading or writing a file.
+pub fn access(workspace: &Workspace, path: &WorkspacePath, write: bool, intent: Intent) -> Intent {
+    let target = Links::new(workspace).target(path.clone());
+    let call = on_file(if write { WRITE_FILE } else { READ_FILE }, path);
+    touching(&target, &call, write, intent)
+}
+
+pub fn on_file(tool: &str, path: &WorkspacePath) -> Call {
+    Call::with(tool, "file_path", path.as_str())
+}
+
+/// Adds `call` under each of the file's names, and the bars that no policy lifts.
+pub fn touching(target: &Target, call: &Call, write: bool, mut intent: Intent) -> Intent {
+    let path = &target.path;
+    if target.protected {
+        intent.bars.push(format!("`{path}` is a name of one of Progent's own files, which no tool may touch"));
+    }
+    if write && let Some(name) = names(target).find(|name| name.is_under_git()) {
+        intent.bars.push(format!("`{name}` is under .git, where only git itself may write"));
+    }
+    names(target).fold(intent, |intent, name| {
+        let mut call = call.clone();
+        call.args.insert("file_path".to_owned(), name.as_str().into());
+        intent.check(call, if name == path { Scope::All } else { Scope::Person })
+    })
+}
+
+pub fn names(target: &Target) -> impl Iterator<Item = &WorkspacePath> {
+    [&target.path].into_iter().chain(&target.other_names)
+}
+
+/// The intent of a `read_file` of the whole file.
+pub fn reading(target: &Target) -> Intent {
+    let call = on_file(READ_FILE, &target.path);
+    touching(target, &call, false, Intent::indirect(call.clone()))
+}
+
+/// Puts the resolved path in the place of `argument` and goes on with `prepare`, or bars the call.
+pub fn with_path(
+    workspace: &Workspace,
+    mut call: Call,
+    argument: &str,
+    prepare: impl FnOnce(Call, WorkspacePath) -> Result<Prepared<Action>, ToolError>,
+) -> Result<Prepared<Action>, ToolError> {
+    let resolved = match call.string(argument)?.as_str() {
+        "" if argument == "path" => workspace.resolve(Path::new(".")),
+        // Whoever writes this means the home folder, and would not want a folder named `~`.
+        home if Path::new(home).starts_with("~") => Err(PathError::Outside(home.into())),
+        given => workspace.resolve(Path::new(given)),
+    };
+    match resolved {
+        Ok(path) => {
+            call.args.insert(argument.to_owned(), path.as_str().into());
+            prepare(call, path)
+        }
+        Err(why) => {
+            // A rule that ends the session over one of these files must see its real name too.
+            if let PathError::Protected(real) = &why
+                && let Some(inside) = real.strip_prefix(workspace.root()).ok().and_then(Path::to_str)
+            {
+                call.args.insert(argument.to_owned(), inside.into());
+            }
+            Ok(barred(call, why))
+        }
+    }
+}
+
+pub fn barred(call: Call, why: impl ToString) -> Prepared<Action> {
+    let why = why.to_string();
+    Prepared::new(Intent::barred(call, &why), blocking(move |_| Err(ToolError::Invalid(why))))
+}
+
+pub fn about(path: &WorkspacePath) -> impl Fn(FileError) -> String {
+    move |error| format!("`{}` {error}", clip(path.as_str(), 200))
+}
+
+/// What a listing puts after the name of an entry that leads to `real`, or nothing if the policy hides the entry.
+pub fn listed(workspace: &Workspace, links: &Links, layers: &Layers, real: &WorkspacePath) -> Option<&'static str> {
+    if matches!(workspace.kind(real), Ok(Kind::Folder)) {
+        // A policy that allows only `src/…` has no rule for `src`, so it takes a deny rule to hide a folder.
+        let read = on_file(READ_FILE, real);
+        let found = layers.judge(&Intent::indirect(read.clone()).check(read, Scope::PathDenials)).findings;
+        found.iter().all(|finding| finding.verdict >= Verdict::Ask).then_some("/")
+    } else {
+        (layers.judge(&reading(&links.target(real.clone()))).verdict() >= Verdict::Ask).then_some("")
+    }
+}

@@ -1,0 +1,46 @@
+//! Progent's own tools, one to a file.
+//!
+//! To add a tool, copy `find_files.rs` (it reads files), `write_file.rs` (it changes one) or `git_clone.rs` (it starts a
+//! program), and name the copy in this file: once as a module and once in [`all`]. The agent, `progent mcp`, `check`
+//! and the policy model then know it. Like any tool it is denied, and not offered, until a policy has a rule for it.
+
+mod background;
+mod edit_file;
+mod fetch_url;
+mod find_files;
+mod git_clone;
+mod list_directory;
+mod pip_install;
+mod read_file;
+mod run_command;
+mod search_files;
+pub mod send_email;
+mod write_file;
+
+#[cfg(test)]
+mod file_tests;
+#[cfg(test)]
+mod mail_tests;
+
+use std::sync::Arc;
+
+use super::Tool;
+
+/// In the order in which the model is told of them.
+pub fn all() -> Vec<Arc<dyn Tool>> {
+    vec![
+        Arc::new(read_file::ReadFile),
+        Arc::new(write_file::WriteFile),
+        Arc::new(edit_file::EditFile),
+        Arc::new(list_directory::ListDirectory),
+        Arc::new(search_files::SearchFiles),
+        Arc::new(find_files::FindFiles),
+        Arc::new(run_command::RunCommand),
+        Arc::new(background::Background::Output),
+        Arc::new(background::Background::Stop),
+        Arc::new(send_email::SendEmail),
+        Arc::new(fetch_url::FetchUrl),
+        Arc::new(git_clone::GitClone),
+        Arc::new(pip_install::PipInstall),
+    ]
+}
