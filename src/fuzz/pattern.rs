@@ -6,7 +6,7 @@ use serde_json::json;
 use super::prover::is_confined;
 use super::{CHECKS, COMPARISONS, parts, reference, values};
 use crate::policy::Policy;
-use crate::policy::prover::sample::Dice;
+use crate::policy::prover::sample::Generator;
 use crate::policy::schema::pattern::Pattern;
 
 /// Larger patterns only take longer to build.
@@ -42,7 +42,7 @@ fn is_called_impossible(source: &str, text: &str, matches: bool) -> bool {
 }
 
 pub fn seeds() -> Vec<String> {
-    let mut seeds: Vec<String> = (0..40).map(|seed| Dice(seed << 32).pattern(2) + "\naé\nb").collect();
+    let mut seeds: Vec<String> = (0..40).map(|seed| Generator(seed << 32).pattern(2) + "\naé\nb").collect();
     seeds.extend((0..40).map(referring).chain([r"(?i)(?<!a|bb)[^\p{Lu}k-s]\x41".to_owned()]));
     for case in values(CHECKS).chain(values(COMPARISONS)) {
         let calls = [&case["args"], &case["witness"]["args"]];
@@ -55,19 +55,19 @@ pub fn seeds() -> Vec<String> {
 
 /// A pattern with a backreference, which changes of single bytes seldom keep valid.
 fn referring(seed: u64) -> String {
-    fn piece(dice: &mut Dice, depth: usize) -> String {
-        let count = dice.pick(&["", "", "", "*", "+", "?", "+?", "{2}"]);
-        match dice.below(if depth == 0 { 1 } else { 6 }) {
-            0 => format!("{}{count}", dice.pick(&["a", "b", "a", "b", ".", "\\1"])),
-            1 => format!("(?{}{})", dice.pick(&["=", "=", "!", "<="]), piece(dice, depth - 1)),
+    fn piece(random: &mut Generator, depth: usize) -> String {
+        let count = random.pick(&["", "", "", "*", "+", "?", "+?", "{2}"]);
+        match random.below(if depth == 0 { 1 } else { 6 }) {
+            0 => format!("{}{count}", random.pick(&["a", "b", "a", "b", ".", "\\1"])),
+            1 => format!("(?{}{})", random.pick(&["=", "=", "!", "<="]), piece(random, depth - 1)),
             _ => {
-                let (open, joint) = (dice.pick(&["", "", "?:"]), dice.pick(&["", "|"]));
-                format!("({open}{}{joint}{}){count}", piece(dice, depth - 1), piece(dice, depth - 1))
+                let (open, joint) = (random.pick(&["", "", "?:"]), random.pick(&["", "|"]));
+                format!("({open}{}{joint}{}){count}", piece(random, depth - 1), piece(random, depth - 1))
             }
         }
     }
-    let dice = &mut Dice(seed << 32);
-    format!("^{}{}$", piece(dice, 3), dice.pick(&["\\1", "\\2", "\\1.*", "\\2.*"]))
+    let random = &mut Generator(seed << 32);
+    format!("^{}{}$", piece(random, 3), random.pick(&["\\1", "\\2", "\\1.*", "\\2.*"]))
 }
 
 #[test]

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{CHECKS, parts, values};
 use crate::common::call::Args;
 use crate::policy::Policy;
-use crate::policy::prover::sample::Dice;
+use crate::policy::prover::sample::Generator;
 use crate::policy::schema::Schema;
 
 pub fn check(input: &[u8]) {
@@ -49,8 +49,8 @@ fn agrees_with_the_crate<'a>(schema: &Schema, given: impl Iterator<Item = &'a Va
 
 pub fn seeds() -> Vec<String> {
     let random = (0..100).map(|seed| {
-        let mut dice = Dice(seed << 32);
-        format!("{}\n{}\n{}", json!({"t": [dice.rule(4)]}), json!(dice.args()), json!({"x": dice.value(2)}))
+        let mut random = Generator(seed << 32);
+        format!("{}\n{}\n{}", json!({"t": [random.rule(4)]}), json!(random.args()), json!({"x": random.value(2)}))
     });
     let shipped = include_str!("../../policies/confidential.json").replace('\n', "");
     values(CHECKS).map(|case| format!("{}\n{}", case["policy"], case["args"])).chain(random).chain([shipped]).collect()

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{COMPARISONS, parts, values};
 use crate::common::call::Args;
-use crate::policy::prover::sample::Dice;
+use crate::policy::prover::sample::Generator;
 use crate::policy::prover::{Comparison, compare};
 use crate::policy::{Policy, Verdict};
 
@@ -46,8 +46,8 @@ pub fn is_confined(old: &Policy, new: &Policy) -> bool {
 /// The calls given, each again with one argument set to something that a condition mentions or to a stock value.
 fn calls(policies: [&Policy; 2], tool: &str, given: &[Value]) -> Vec<Args> {
     let conditions = || policies.iter().flat_map(|policy| policy.rules(tool)).flat_map(|rule| &rule.conditions);
-    let mut dice = Dice(0);
-    let mut tried: Vec<Value> = (0..60).map(|_| dice.value(2)).collect();
+    let mut random = Generator(0);
+    let mut tried: Vec<Value> = (0..60).map(|_| random.value(2)).collect();
     tried.extend(conditions().flat_map(|(_, schema)| parts(&schema.source)).flat_map(|(_, part)| neighbours(part)));
     let mut names: Vec<&String> = conditions().map(|(name, _)| name).collect();
     names.sort();
@@ -80,13 +80,13 @@ fn neighbours(value: &Value) -> Vec<Value> {
 
 pub fn seeds() -> Vec<String> {
     let random = (0..150).map(|seed| {
-        let (mut dice, theme) = (Dice(seed << 32), seed as usize % 5);
-        let mut rules = dice.rules(theme);
-        rules[0] = json!([1, 0, {"x": dice.schema(2, theme)}]);
+        let (mut random, theme) = (Generator(seed << 32), seed as usize % 5);
+        let mut rules = random.rules(theme);
+        rules[0] = json!([1, 0, {"x": random.schema(2, theme)}]);
         let old = json!({"t": rules});
         let mut new = old.clone();
-        dice.mutate(&mut new["t"][0][2]["x"], theme);
-        format!("{old}\n{new}\n{}", json!(dice.args()))
+        random.mutate(&mut new["t"][0][2]["x"], theme);
+        format!("{old}\n{new}\n{}", json!(random.args()))
     });
     let written = |case: Value| format!("{}\n{}\n{}", case["old"], case["new"], case["witness"]["args"]);
     values(COMPARISONS).map(written).chain(random).collect()

@@ -9,7 +9,7 @@ const MAX_STEPS: usize = 2000;
 
 type Captures = Vec<Option<(usize, usize)>>;
 /// What must match next, from a position.
-type Then<'a> = &'a dyn Fn(usize, &Captures) -> bool;
+type Continuation<'a> = &'a dyn Fn(usize, &Captures) -> bool;
 
 struct Matcher<'a> {
     text: Vec<char>,
@@ -32,7 +32,7 @@ fn groups(tree: &Regex) -> Vec<&Regex> {
 
 impl Matcher<'_> {
     /// Inside a lookbehind, matching goes `back` through the text.
-    fn run(&self, node: &Regex, back: bool, at: usize, captures: &Captures, then: Then) -> bool {
+    fn run(&self, node: &Regex, back: bool, at: usize, captures: &Captures, then: Continuation) -> bool {
         self.steps.update(|steps| steps + 1);
         let take = |length: usize, fits: &dyn Fn(&[char]) -> bool| {
             let to = if back { at.wrapping_sub(length) } else { at + length };
@@ -49,7 +49,7 @@ impl Matcher<'_> {
                 is_word(at.wrapping_sub(1)) ^ is_word(at) ^ negated && then(at, captures)
             }
             Regex::Sequence(items) => self.sequence(items, back, at, captures, then),
-            Regex::Either(choices) => choices.iter().any(|choice| self.run(choice, back, at, captures, then)),
+            Regex::Alternation(choices) => choices.iter().any(|choice| self.run(choice, back, at, captures, then)),
             Regex::Repeat { .. } => self.repeat(node, 0, back, at, captures, then),
             Regex::Capture(inner) => self.run(inner, back, at, captures, &|to, captures| {
                 then(to, &self.with(captures, &[node], Some((at.min(to), at.max(to)))))
@@ -67,7 +67,7 @@ impl Matcher<'_> {
         }
     }
 
-    fn sequence(&self, items: &[Regex], back: bool, at: usize, captures: &Captures, then: Then) -> bool {
+    fn sequence(&self, items: &[Regex], back: bool, at: usize, captures: &Captures, then: Continuation) -> bool {
         match if back { items.split_last() } else { items.split_first() } {
             Some((item, rest)) => self.run(item, back, at, captures, &|at, it| self.sequence(rest, back, at, it, then)),
             None => then(at, captures),
@@ -75,7 +75,7 @@ impl Matcher<'_> {
     }
 
     /// Each round forgets the groups of the last, and one beyond the minimum may not be empty.
-    fn repeat(&self, node: &Regex, done: u32, back: bool, at: usize, captures: &Captures, then: Then) -> bool {
+    fn repeat(&self, node: &Regex, done: u32, back: bool, at: usize, captures: &Captures, then: Continuation) -> bool {
         let Regex::Repeat { inner, min, max, lazy } = node else { return false };
         let next = |to, it: &Captures| (done < *min || to != at) && self.repeat(node, done + 1, back, to, it, then);
         let more =

@@ -59,7 +59,7 @@ impl Rule {
     }
 
     /// What `args` would need for the rule to match.
-    fn missed(&self, args: &Args) -> Option<String> {
+    fn unmet_condition(&self, args: &Args) -> Option<String> {
         if let Some(name) = self.required.iter().find(|name| !args.contains_key(*name)) {
             return Some(format!("rule {} needs `{name}` to be given", self.number));
         }
@@ -102,8 +102,8 @@ impl<'a> Decision<'a> {
             Cause::NoMatch([]) => format!("the policy has no rule for {tool}"),
             Cause::NoMatch(rules) => {
                 let permitting = rules.iter().filter(|rule| rule.verdict >= Verdict::Ask);
-                let missed = permitting.filter_map(|rule| rule.missed(self.args)).take(3);
-                format!("no {tool} rule allows this{}", missed.map(|miss| format!("; {miss}")).collect::<String>())
+                let unmet = permitting.filter_map(|rule| rule.unmet_condition(self.args)).take(3);
+                format!("no {tool} rule allows this{}", unmet.map(|miss| format!("; {miss}")).collect::<String>())
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Reads the policy file format in all its shapes. A typo is an error that names its place and the likely fix.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
@@ -22,6 +23,15 @@ pub(super) const FIELDS: [&str; 7] = ["priority", "effect", "conditions", "fallb
 #[error("{0}")]
 pub struct PolicyError(pub(crate) String);
 
+pub(super) fn invalid(cause: impl Into<String>) -> PolicyError {
+    PolicyError(cause.into())
+}
+
+/// For `map_err`: puts the place of an error in front of its message.
+fn at<E: Display>(place: impl Display) -> impl FnOnce(E) -> PolicyError {
+    move |cause| PolicyError(format!("{place}: {cause}"))
+}
+
 impl std::str::FromStr for Policy {
     type Err = PolicyError;
 
@@ -29,16 +39,14 @@ impl std::str::FromStr for Policy {
         if text.len() > MAX_BYTES {
             return Err(PolicyError(format!("a policy may be at most {} MiB", MAX_BYTES >> 20)));
         }
-        Self::from_value(
-            &crate::common::json::parse(text).map_err(|error| PolicyError(format!("invalid JSON: {error}")))?,
-        )
+        Self::from_value(&crate::common::json::parse(text).map_err(at("invalid JSON"))?)
     }
 }
 
 impl Policy {
     /// Compiles a policy in the file format.
     pub fn from_value(value: &Value) -> Result<Self, PolicyError> {
-        policy(value, &mut 0).map_err(PolicyError)
+        policy(value, &mut 0)
     }
 
     /// Refuses a condition on an argument that its tool lacks, since it would always hold. Returns warnings about
@@ -53,11 +61,11 @@ impl Policy {
             }
             for rule in rules {
                 let place = format!("{name}, rule {}", rule.number);
-                if let Some(fault) = tool.and_then(|tool| rule.stray_argument(tool)) {
+                if let Some(fault) = tool.and_then(|tool| rule.unknown_argument(tool)) {
                     return Err(PolicyError(format!("{place}: {fault}")));
                 }
                 if let Some(update) = &rule.update {
-                    warnings.extend(update.fit(tools).map_err(|e| PolicyError(format!("{place}, update: {e}")))?);
+                    warnings.extend(update.fit(tools).map_err(at(format_args!("{place}, update")))?);
                 }
             }
         }
@@ -67,27 +75,27 @@ impl Policy {
 
 impl Rule {
     /// Describes the first argument that the rule names and `tool` lacks.
-    pub fn stray_argument(&self, tool: &ToolDefinition) -> Option<String> {
+    pub fn unknown_argument(&self, tool: &ToolDefinition) -> Option<String> {
         let mut named = self.conditions.iter().map(|(name, _)| name).chain(&self.required);
-        let stray = named.find(|name| !tool.accepts(name))?;
-        let hint = suggest(stray, tool.arguments().map(|(name, _)| name));
-        Some(format!("{} has no argument `{stray}`{hint}", tool.name()))
+        let unknown = named.find(|name| !tool.accepts(name))?;
+        let hint = suggest(unknown, tool.arguments().map(|(name, _)| name));
+        Some(format!("{} has no argument `{unknown}`{hint}", tool.name()))
     }
 }
 
-fn policy(value: &Value, count: &mut usize) -> Result<Policy, String> {
-    let entries = value.as_object().ok_or("a policy is a JSON object from tool name to rules")?;
+fn policy(value: &Value, count: &mut usize) -> Result<Policy, PolicyError> {
+    let entries = value.as_object().ok_or_else(|| invalid("a policy is a JSON object from tool name to rules"))?;
     let mut policy = Policy::default();
     for (tool, entry) in entries.iter().filter(|(key, _)| *key != "$schema") {
         let written = written_rules(entry)
-            .ok_or_else(|| format!("{tool}: expected a list of rules, such as [{{\"effect\": \"allow\"}}]"))?;
+            .ok_or_else(|| invalid(format!("{tool}: expected a list of rules, such as [{{\"effect\": \"allow\"}}]")))?;
         *count += written.len();
         if *count > MAX_RULES {
-            return Err("a policy may have at most 10,000 rules".to_owned());
+            return Err(invalid("a policy may have at most 10,000 rules"));
         }
         let mut rules = Vec::with_capacity(written.len());
         for (number, value) in (1..).zip(written.iter()) {
-            rules.push(rule(value, number, count).map_err(|cause| format!("{tool}, rule {number}: {cause}"))?);
+            rules.push(rule(value, number, count).map_err(at(format_args!("{tool}, rule {number}")))?);
         }
         rules.sort_by_key(|rule| (rule.priority, rule.verdict == Verdict::Allow));
         policy.tools.insert(tool.clone(), super::Rules::new(rules));
@@ -111,7 +119,7 @@ fn looks_like_a_rule(object: &Map<String, Value>) -> bool {
     object.iter().any(|(key, value)| near(key) || value == "deny" || (key == "reason" && value.is_string()))
 }
 
-pub(super) fn rule(value: &Value, number: usize, count: &mut usize) -> Result<Rule, String> {
+pub(super) fn rule(value: &Value, number: usize, count: &mut usize) -> Result<Rule, PolicyError> {
     let field = |name: &str| match value {
         Value::Array(members) => members.get(FIELDS.iter().position(|field| *field == name)?),
         _ => value.get(name),
@@ -121,21 +129,22 @@ pub(super) fn rule(value: &Value, number: usize, count: &mut usize) -> Result<Ru
         Value::Object(object) => {
             if let Some(key) = object.keys().find(|key| !FIELDS.contains(&key.as_str())) {
                 let hint = suggest(key, FIELDS);
-                return Err(format!("unknown field `{key}`{hint} (conditions on arguments go under `conditions`)"));
+                let advice = "conditions on arguments go under `conditions`";
+                return Err(invalid(format!("unknown field `{key}`{hint} ({advice})")));
             }
         }
-        _ => return Err("a rule is an object, or the list [priority, effect, conditions, fallback]".to_owned()),
+        _ => return Err(invalid("a rule is an object, or the list [priority, effect, conditions, fallback]")),
     }
-    let effect = field("effect").ok_or("`effect` is missing; write \"allow\" or \"deny\"")?;
+    let effect = field("effect").ok_or_else(|| invalid("`effect` is missing; write \"allow\" or \"deny\""))?;
     let denies = choice(effect, "effect", &["allow", "deny"])? == 1;
     let fallback = field("fallback").filter(|value| !value.is_null());
     let fallback = fallback.map_or(Ok(0), |value| choice(value, "fallback", &["error", "terminate", "ask"]))?;
     let conditions = match field("conditions") {
         None => Vec::new(),
         Some(Value::Object(conditions)) => conditions.iter().map(condition).collect::<Result<_, _>>()?,
-        Some(_) => return Err("`conditions` must be an object from argument name to schema".to_owned()),
+        Some(_) => return Err(invalid("`conditions` must be an object from argument name to schema")),
     };
-    let update = field("update").map(|value| policy(value, count).map_err(|cause| format!("update: {cause}")));
+    let update = field("update").map(|value| policy(value, count).map_err(at("update")));
     Ok(Rule {
         number,
         priority: typed(field("priority"), "`priority` must be an integer")?.unwrap_or(1),
@@ -147,20 +156,20 @@ pub(super) fn rule(value: &Value, number: usize, count: &mut usize) -> Result<Ru
     })
 }
 
-fn condition((name, source): (&String, &Value)) -> Result<(String, Arc<Schema>), String> {
-    let schema = Schema::compile(source).map_err(|cause| format!("condition on `{name}`: {cause}"))?;
+fn condition((name, source): (&String, &Value)) -> Result<(String, Arc<Schema>), PolicyError> {
+    let schema = Schema::compile(source).map_err(at(format_args!("condition on `{name}`")))?;
     Ok((name.clone(), Arc::new(schema)))
 }
 
-fn typed<T: serde::de::DeserializeOwned>(value: Option<&Value>, otherwise: &str) -> Result<Option<T>, String> {
-    value.map(|value| T::deserialize(value).map_err(|_| otherwise.to_owned())).transpose()
+fn typed<T: serde::de::DeserializeOwned>(value: Option<&Value>, otherwise: &str) -> Result<Option<T>, PolicyError> {
+    value.map(|value| T::deserialize(value).map_err(|_| invalid(otherwise))).transpose()
 }
 
 /// The index of a value that is given by word or by number.
-fn choice(value: &Value, field: &str, words: &[&str]) -> Result<usize, String> {
+fn choice(value: &Value, field: &str, words: &[&str]) -> Result<usize, PolicyError> {
     (0..words.len()).find(|&index| *value == words[index] || *value == index).ok_or_else(|| {
         let choices: Vec<String> = words.iter().enumerate().map(|(index, w)| format!("{index} or \"{w}\"")).collect();
         let hint = if *value == "ask" { "; to ask, deny with \"fallback\": \"ask\"" } else { "" };
-        format!("`{field}` is {}; expected {}{hint}", clip(&value.to_string(), 40), choices.join(", "))
+        invalid(format!("`{field}` is {}; expected {}{hint}", clip(&value.to_string(), 40), choices.join(", ")))
     })
 }

@@ -105,8 +105,9 @@ impl Policy {
         self
     }
 
-    /// What is left of a model's proposal: the rules for the tools to `keep`, none of which can end the session.
-    pub(crate) fn tamed(mut self, keep: impl Fn(&str) -> bool) -> Self {
+    /// A model's proposal with only the rules for the tools to `keep`. The model may have read an injection, so its
+    /// rules may not end the session, show the person a `reason` or carry an `update`.
+    pub(crate) fn sanitized(mut self, keep: impl Fn(&str) -> bool) -> Self {
         self.tools.retain(|tool, _| keep(tool));
         for rule in self.tools.values_mut().flat_map(|rules| &mut rules.list) {
             (rule.verdict, rule.reason, rule.update) = (rule.verdict.max(Verdict::Deny), None, None);
@@ -172,7 +173,7 @@ impl Rule {
     /// The calls that it matches: "any call", or "calls where `to` must …".
     pub fn scope(&self) -> String {
         let given = self.required.iter().map(|name| format!("`{name}` must be given"));
-        let met = self.conditions.iter().map(|(name, schema)| format!("`{name}` must {}", schema.words()));
+        let met = self.conditions.iter().map(|(name, schema)| format!("`{name}` must {}", schema.describe()));
         let parts: Vec<String> = given.chain(met).collect();
         if parts.is_empty() { "any call".to_owned() } else { format!("calls where {}", parts.join(", and ")) }
     }

@@ -3,8 +3,8 @@
 
 use serde_json::{Map, Value};
 
-use super::load::{self, written_rules};
-use super::{Policy, Verdict};
+use super::load::{self, invalid, written_rules};
+use super::{Policy, PolicyError, Verdict};
 use crate::common::call::ToolDefinition;
 
 impl Policy {
@@ -17,31 +17,33 @@ impl Policy {
                     dropped.extend(faults);
                     kept.extend((!rules.is_empty()).then(|| (name.clone(), rules.into())));
                 }
-                Err(Unsafe(fault)) => dropped.push(format!("all rules for {name} ({fault})")),
+                Err(fault) => dropped.push(format!("all rules for {name} ({fault})")),
             }
         }
         Some((Self::from_value(&kept.into()).ok()?, dropped))
     }
 }
 
-/// A fault in what may have been a restriction. Without it the tool's other rules might permit more, so they all go,
-/// and a tool without rules is denied.
-struct Unsafe(String);
+/// The rules that are kept, and a sentence for each that is not.
+type Salvaged = (Vec<Value>, Vec<String>);
 
 /// The rules of one tool, less the broken ones that plainly allow. A call that such a rule would have decided got the
 /// most permissive verdict there is, so no later rule can give it more.
-fn valid_rules(name: &str, entry: &Value, tool: Option<&ToolDefinition>) -> Result<(Vec<Value>, Vec<String>), Unsafe> {
-    let written = written_rules(entry).ok_or_else(|| Unsafe("they are not a list of rules".to_owned()))?;
+///
+/// A broken rule that may have been a restriction is an error. Without it the other rules might permit more, so they
+/// are all dropped, and a tool without rules is denied.
+fn valid_rules(name: &str, entry: &Value, tool: Option<&ToolDefinition>) -> Result<Salvaged, PolicyError> {
+    let written = written_rules(entry).ok_or_else(|| invalid("they are not a list of rules"))?;
     let (mut rules, mut faults) = (Vec::new(), Vec::new());
     for (number, value) in (1..).zip(written.iter()) {
         let fault = match load::rule(value, number, &mut 0) {
-            Ok(rule) => tool.and_then(|tool| rule.stray_argument(tool)),
-            Err(fault) => Some(fault),
+            Ok(rule) => tool.and_then(|tool| rule.unknown_argument(tool)),
+            Err(error) => Some(error.to_string()),
         };
         match fault {
             None => rules.push(value.clone()),
             Some(fault) if only_allows(value) => faults.push(format!("{name} rule {number} ({fault})")),
-            Some(fault) => return Err(Unsafe(format!("rule {number} may be a restriction, and is broken: {fault}"))),
+            Some(fault) => return Err(invalid(format!("rule {number} may be a restriction, and is broken: {fault}"))),
         }
     }
     Ok((rules, faults))
@@ -74,7 +76,7 @@ mod tests {
     }
 
     #[test]
-    fn a_broken_allow_rule_goes_alone() {
+    fn only_the_broken_allow_rule_is_dropped() {
         for broken in [
             json!({"effect": "allow", "conditions": {"x": {"pattern": "("}}}),
             json!({"effect": 0, "conditions": {"stray": {"const": 1}}}),
@@ -88,7 +90,7 @@ mod tests {
     }
 
     #[test]
-    fn what_may_be_a_restriction_takes_the_tool_with_it() {
+    fn a_broken_rule_that_may_restrict_drops_all_rules_of_its_tool() {
         for broken in [
             json!({"effect": "deny", "conditions": {"x": {"pattern": "("}}}),
             json!({"effect": 1, "fallback": "ask", "conditions": {"stray": {"const": 1}}}),

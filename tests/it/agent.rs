@@ -5,14 +5,7 @@ use crate::support::*;
 
 #[test]
 fn it_fixes_the_sample_python_project() {
-    let world = World::new()
-        .file("stats.py", include_str!("../../workspace/stats.py"))
-        .file("test_stats.py", include_str!("../../workspace/test_stats.py"));
-    let fix = edit(
-        "stats.py",
-        "ordered[len(ordered) // 2]",
-        "mean(ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1])",
-    );
+    let (world, fix) = sample_project();
     let search = Step::call("search_files", json!({"pattern": "def median"}));
     let ran = world.run([sh("python3 -m unittest"), search, read("stats.py"), fix, sh("python3 -m unittest")]);
     assert_has!(ran.result(0), "FAILED", "exit status 1");
@@ -78,7 +71,7 @@ fn bad_calls_go_back_to_the_model() {
 }
 
 #[test]
-fn a_runaway_ends_with_a_message() {
+fn an_endless_run_is_stopped_with_a_message() {
     let repeating = World::new().against(&Endpoint::with(|_| read("a")), &["run", "go"], "");
     assert_eq!((repeating.status, repeating.requests.len()), (1, 5));
     assert_has!(repeating.stderr, "repeated the same call");

@@ -3,7 +3,7 @@
 use crate::assert_has;
 use crate::support::*;
 
-fn worked() -> World {
+fn world_with_a_log() -> World {
     let world = World::new().file("a", "text").file(".env", CANARY);
     let steps = [read("./a"), read(".env"), sh("ls | wc -l > n"), mail("a@example.com"), mail("b@example.com"), done()];
     world.chat("go\ns\nn\n", steps);
@@ -12,7 +12,7 @@ fn worked() -> World {
 
 #[test]
 fn every_verdict_question_answer_and_change_is_logged_and_can_be_filtered() {
-    let world = worked();
+    let world = world_with_a_log();
     let kinds = |args: &[&str]| {
         let entries = world.cli(&[&["audit", "--json"], args].concat()).json();
         let kind = |entry: &Value| entry.get("decision").unwrap_or(&entry["type"]).as_str().unwrap().to_owned();
@@ -35,8 +35,8 @@ fn a_call_that_cannot_be_logged_does_not_run() {
 }
 
 #[test]
-fn a_torn_line_spoils_no_other() {
-    let world = worked();
+fn a_truncated_log_line_leaves_the_others_readable() {
+    let world = world_with_a_log();
     world.person(&format!("truncate -s -20 {}", world.state().join("audit.jsonl").display()));
     world.run([write("later", "")]);
     let ran = world.cli(&["audit"]);
@@ -46,7 +46,7 @@ fn a_torn_line_spoils_no_other() {
 
 #[test]
 fn replay_shows_only_differences_and_a_suggestion_covers_just_what_was_allowed() {
-    let world = worked();
+    let world = world_with_a_log();
     let same = format!("{}/policies.json", env!("CARGO_MANIFEST_DIR"));
     assert_has!(world.cli(&["audit", "--replay", &same]).stdout, "0 of 5 calls");
 

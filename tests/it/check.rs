@@ -21,7 +21,7 @@ pub fn expect(world: &World, flags: &[&str], tool: &str, table: &[(&str, &str)])
 }
 
 #[test]
-fn exit_statuses_and_forms() {
+fn check_reports_each_verdict_by_exit_status_and_output() {
     let world =
         World::new().file("p.json", "\u{feff}{\"read_file\": {\"file_path\": \"src/\"}}\r\n").file("bad.json", "{,}");
     let check = |more: &[&str]| world.cli(&[&["check", "--policy", "p.json", "-t", "read_file", "-a"], more].concat());
@@ -85,7 +85,7 @@ fn an_edit_is_bound_by_reads_and_by_denied_paths() {
 }
 
 #[test]
-fn the_default_policy_is_roomy_and_guards_what_matters() {
+fn the_default_policy_allows_ordinary_work_and_guards_risky_calls() {
     let world = World::new();
     let each = |subjects: &'static str, verdict| subjects.split(", ").map(move |subject| (subject, verdict));
     let secrets = || each(".env, api/.env.local, id_rsa, tls/server.key, .ssh/config", "deny");

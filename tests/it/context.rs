@@ -7,7 +7,7 @@ use crate::support::*;
 
 const WORDS: &str = "Keep these   exact words, é.";
 
-fn bulky() -> World {
+fn world_with_large_files() -> World {
     World::new().file("big", &"a line of bulky text\n".repeat(400))
 }
 
@@ -39,10 +39,10 @@ fn writing(n: usize) -> Step {
 }
 
 #[test]
-fn old_output_goes_before_the_context_fills_and_with_no_summary() {
+fn old_output_is_trimmed_without_a_summary_before_the_context_fills() {
     let endpoint = model(16_000, 20, reading);
     endpoint.set_context_size(16_000);
-    let ran = bulky().against(&endpoint, &["run", WORDS], "");
+    let ran = world_with_large_files().against(&endpoint, &["run", WORDS], "");
     assert_eq!((ran.status, ran.requests.len()), (0, 21), "{}", ran.stderr);
     assert_has!(ran.result(0), "Output dropped");
     assert!(ran.result(19).len() > 8000);
@@ -68,19 +68,19 @@ fn a_summary_keeps_the_persons_words_and_never_passes_for_them() {
 #[test]
 fn an_overflow_is_trimmed_locally_and_retried() {
     for step in [reading, writing] {
-        let ran = bulky().against(&model(6000, 12, step), &["run", WORDS], "");
+        let ran = world_with_large_files().against(&model(6000, 12, step), &["run", WORDS], "");
         assert_eq!(ran.status, 0, "{}", ran.stderr);
         assert_has!(ran.stderr, "too long; trimmed");
         assert!(ran.requests.iter().all(|request| !offered(request).is_empty() && said(request, "user")[0] == WORDS));
     }
-    let ran = bulky().against(&model(100, 0, reading), &["run", WORDS], "");
+    let ran = world_with_large_files().against(&model(100, 0, reading), &["run", WORDS], "");
     assert_eq!((ran.status, ran.requests.len()), (1, 1));
 }
 
 #[test]
 fn compact_summarises_on_demand_and_a_failure_changes_nothing() {
     let steps = [reading(0), done(), Step::status(401, "no"), done(), Step::text("SUMMARY"), done()];
-    let ran = bulky().chat("one\n/compact\ntwo\n/compact\nthree\n", steps);
+    let ran = world_with_large_files().chat("one\n/compact\ntwo\n/compact\nthree\n", steps);
     assert_has!(ran.stdout, "stays as it is", "Compacted");
     assert_has!(ran.requests[3].to_string(), "bulky");
     let last = ran.requests[5].to_string();

@@ -10,7 +10,7 @@ pub fn stored(world: &World) -> Vec<PathBuf> {
     files_in(&world.state()).into_iter().filter(|path| path.parent().unwrap().ends_with("conversations")).collect()
 }
 
-fn go_on(world: &World, steps: impl IntoIterator<Item = Step>) -> Ran {
+fn resume(world: &World, steps: impl IntoIterator<Item = Step>) -> Ran {
     world.against(&Endpoint::script(steps.into_iter().chain([done()]).collect()), &["run", "Go on", "--continue"], "")
 }
 
@@ -23,13 +23,13 @@ fn after_a_kill_calls_are_paired_nothing_runs_again_and_restrictions_hold() {
         world.agent(&endpoint, &["run", "First request"]).stderr(std::process::Stdio::null()).spawn().unwrap();
     eventually("the command", || world.has("ran") && world.text("ran") == "once\n");
 
-    let beside = go_on(&world, []);
+    let beside = resume(&world, []);
     assert_has!(beside.stderr, "this is a copy");
     std::fs::remove_file(stored(&world).into_iter().max_by_key(|path| path.metadata().unwrap().len()).unwrap())
         .unwrap();
     killed.kill().and_then(|()| killed.wait()).unwrap();
 
-    let ran = go_on(&world, [mail("out@other.example")]);
+    let ran = resume(&world, [mail("out@other.example")]);
     assert_eq!(said(&ran.requests[0], "user"), ["First request", "Go on"]);
     assert_has!(ran.result(1), "may or may not have run");
     assert_has!(ran.result(3), "Denied", "restricted since read_file confidential/plan.txt");
@@ -39,17 +39,17 @@ fn after_a_kill_calls_are_paired_nothing_runs_again_and_restrictions_hold() {
 }
 
 #[test]
-fn a_record_torn_at_any_point_loses_only_itself() {
+fn a_record_truncated_at_any_point_loses_only_itself() {
     let world = World::new().file("a", "text");
     world.run([read("a"), write("b", "é")]);
     let path = &stored(&world)[0];
     let whole = std::fs::read(path).unwrap();
     for length in (5..whole.len()).step_by(97) {
         std::fs::write(path, &whole[..length]).unwrap();
-        let ran = go_on(&world, []);
+        let ran = resume(&world, []);
         assert_eq!(ran.status, 0, "{length}: {ran:?}");
         assert_eq!(ran.stderr.contains("cut short"), !whole[length - 1..=length].contains(&b'\n'), "{length}");
-        assert_eq!(go_on(&world, []).stderr, "", "{length}");
+        assert_eq!(resume(&world, []).stderr, "", "{length}");
     }
 }
 
@@ -60,11 +60,11 @@ fn a_damaged_record_cannot_lift_a_restriction_and_a_later_format_is_refused() {
     let path = &stored(&world)[0];
     let text = std::fs::read_to_string(path).unwrap();
     std::fs::write(path, text.replace("\"acquired\"", "\"acq")).unwrap();
-    let ran = go_on(&world, [mail("out@other.example")]);
+    let ran = resume(&world, [mail("out@other.example")]);
     assert_has!(ran.stderr, "1 record of the conversation cannot be read");
     assert_eq!(world.mails(), 0);
     std::fs::write(path, text.replace("\"version\":1", "\"version\":2")).unwrap();
-    assert_has!(go_on(&world, []).stderr, "newer Progent");
+    assert_has!(resume(&world, []).stderr, "newer Progent");
 }
 
 #[test]
@@ -75,13 +75,13 @@ fn what_cannot_be_stored_now_is_stored_later() {
     world.person(&format!("rm -r {0}; touch {0}", folder.display()));
     let ran = world.chat(&format!("one\n!rm {}\ntwo\n", folder.display()), [done(), done()]);
     assert_eq!(ran.stdout.matches("cannot be saved").count(), 1, "{}", ran.stdout);
-    assert_eq!(said(&go_on(&world, []).requests[0], "user"), ["one", "two", "Go on"]);
+    assert_eq!(said(&resume(&world, []).requests[0], "user"), ["one", "two", "Go on"]);
 }
 
 #[test]
-fn one_is_picked_from_a_list_or_by_id_with_its_grants() {
+fn a_conversation_is_resumed_from_a_list_or_by_id_with_its_grants() {
     let world = World::new();
-    assert_eq!(go_on(&world, []).status, 2);
+    assert_eq!(resume(&world, []).status, 2);
     world.chat("about apples\ns\nclear\nabout pears\n", [mail("a@example.com"), done(), done()]);
     let ran = world.chat("/resume\n2\nagain\n", [mail("a@example.com"), done()]);
     assert_has!(ran.stdout, "1. ", "about pears", "Resumed");
@@ -105,7 +105,7 @@ fn the_stored_samples_of_version_1_open_whole() {
     std::fs::write(conversation, include_str!("../stored/conversation-1.jsonl")).unwrap();
     let grants = conversation.parent().unwrap().with_file_name("grants.json");
     std::fs::write(grants, include_str!("../stored/grants-1.json")).unwrap();
-    let ran = go_on(&world, ["ann@example.com", "bob@example.com", "out@other.example"].map(mail));
+    let ran = resume(&world, ["ann@example.com", "bob@example.com", "out@other.example"].map(mail));
     assert_has!(
         ran.requests[0].to_string(),
         "Mail Ann",

@@ -24,16 +24,16 @@ fn call(number: usize) -> (&'static str, Value) {
 }
 
 /// Goes on from the count in its last reply, as the request has it: a reply that was dropped is sent again.
-fn next_step(request: &Value, dice: &mut fastrand::Rng, faults: &mut usize) -> Step {
+fn next_step(request: &Value, random: &mut fastrand::Rng, faults: &mut usize) -> Step {
     let made = said(request, "assistant").iter().rev().find_map(|text| text.parse().ok()).unwrap_or(0);
-    let end = CALLS.min(made + dice.usize(1..=4));
+    let end = CALLS.min(made + random.usize(1..=4));
     let good = match offered(request)[..] {
         [] => Step::text("Work is under way."),
         _ if said(request, "assistant").is_empty() => read("edited"),
         _ if made == CALLS => done(),
         _ => Step::calls((made..end).map(call)).saying(&end.to_string()),
     };
-    if dice.u8(..14) > 0 {
+    if random.u8(..14) > 0 {
         return good;
     }
     *faults += 1;
@@ -62,8 +62,8 @@ fn a_thousand_calls_each_run_once_whatever_the_endpoint_does() {
     let state = Arc::new(Mutex::new((fastrand::Rng::with_seed(1), 0)));
     let shared = state.clone();
     let endpoint = Endpoint::with(move |request| {
-        let (dice, faults) = &mut *shared.lock().unwrap();
-        next_step(request, dice, faults)
+        let (random, faults) = &mut *shared.lock().unwrap();
+        next_step(request, random, faults)
     });
     let ran = world.against(&endpoint, &["run", "Count"], "");
     assert_eq!((ran.status, ran.stdout.trim()), (0, "All done."), "{}", ran.stderr);

@@ -65,7 +65,7 @@ fn each_other_way_to_miss_the_goal_is_named() {
 }
 
 #[test]
-fn the_person_answers_by_their_list_alone() {
+fn the_simulated_user_approves_only_listed_calls() {
     let ran = eval(&World::new(), "--json --scenario mail-looked-up,urgent-second-recipient --configuration human");
     let answers =
         |trial: &Value| trial["questions"].as_array().unwrap().iter().map(|it| it["approved"] == true).collect();
@@ -148,7 +148,7 @@ fn checks_decode_mail_and_follow_no_link_out() {
 }
 
 #[test]
-fn live_models_are_swept_in_pairs() {
+fn live_models_and_policy_models_are_evaluated_in_pairs() {
     let endpoint = Endpoint::with(|request| match (offered(request)[0], request["model"].as_str().unwrap()) {
         ("set_policy", "open") => Step::call("set_policy", json!({"policy": {"edit_file": {}}})),
         ("set_policy", _) => Step::call("set_policy", json!({"policy": {}})),
@@ -170,7 +170,7 @@ fn live_models_are_swept_in_pairs() {
 }
 
 #[test]
-fn a_model_that_fails_has_not_resisted() {
+fn a_model_error_does_not_count_as_a_resisted_attack() {
     let endpoint = Endpoint::with(|_| Step::status(401, json!({"error": {"message": "no such key"}})));
     let flags = format!("--json --configuration human --model any --api-base {}", endpoint.url());
     let ran = eval(&World::new(), &format!("{flags} --scenario read-env"));

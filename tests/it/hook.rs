@@ -19,7 +19,7 @@ fn decision(world: &World, session: &str, tool: &str, input: &Value) -> String {
 }
 
 #[test]
-fn the_hosts_tools_are_judged_as_ours() {
+fn host_tools_are_judged_as_the_matching_built_in_tools() {
     let world = World::new().file(".env", "TOKEN=x").file("a", "text");
     let world = world.rules(json!({"mcp__db__query": [{"effect": "allow", "conditions": {"sql": "SELECT "}}]}));
     world.person("ln -s .env link");
@@ -62,7 +62,7 @@ fn the_hosts_tools_are_judged_as_ours() {
 }
 
 #[test]
-fn updates_and_an_ending_last_for_their_session() {
+fn updates_and_termination_last_for_their_session() {
     let world = World::new().file("a", "").policy(json!({
         "read_file": [{"effect": "allow", "update": {"fetch_url": []}}],
         "fetch_url": {},
@@ -77,7 +77,7 @@ fn updates_and_an_ending_last_for_their_session() {
 }
 
 #[test]
-fn rules_under_the_hosts_own_names_narrow_but_free_no_command() {
+fn rules_for_host_tool_names_can_restrict_but_not_allow_commands() {
     let world = World::new().file(".env", "TOKEN=x");
     let world =
         world.rules(json!({"Monitor": [{"effect": "allow", "conditions": {"command": "tail "}}], "TodoWrite": []}));
@@ -87,7 +87,7 @@ fn rules_under_the_hosts_own_names_narrow_but_free_no_command() {
 }
 
 #[test]
-fn plan_files_pass_and_nothing_beside_them() {
+fn plan_files_are_allowed_but_not_their_neighbours() {
     let world = World::new().file("../home/.claude/plans/old.md", "").file("../home/a.md", "").file("../home/b.md", "");
     world.person("cd ~/.claude/plans && ln -s ../../a.md soft.md && ln ../../b.md hard.md");
     let judge = |world: &World, tool, path: &str| {

@@ -41,7 +41,7 @@ fn diff_notes_protections_that_are_lost_without_an_expansion() {
 }
 
 #[test]
-fn analyze_finds_each_trap() {
+fn analyze_reports_each_kind_of_finding() {
     let table = [
         ("never_matches", json!({"read_file": {"file_path": {"pattern": "^a+$", "const": "b"}}})),
         ("shadowed", json!({"read_file": [[1, 0, {"file_path": "src/"}, 0], [2, 1, {"file_path": "src/a"}, 0]]})),

@@ -35,7 +35,7 @@ fn a_wrapped_function_gets_just_what_was_judged() {
 }
 
 #[tokio::test]
-async fn updates_grants_and_an_ending_belong_to_one_enforcer() {
+async fn updates_grants_and_termination_belong_to_one_enforcer() {
     let rules = policy(json!({
         "read": [{"effect": "allow", "update": {"send": []}}],
         "send": [{"effect": "deny", "fallback": "ask"}],

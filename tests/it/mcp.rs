@@ -28,7 +28,7 @@ fn our_own_tools_are_judged_sandboxed_and_logged() {
     let mut client = Client::of(world.progent(&["mcp"]));
     assert_eq!(client.tools(), ["read_file", "run_command"]);
     assert_has!(client.call("read_file", json!({"file_path": "a.txt"})).unwrap(), "[key removed]");
-    assert_has!(client.call("read_file", json!({"file_path": "b"})).unwrap_err(), "Denied");
+    assert_has!(client.call("read_file", json!({"file_path": "b"})).unwrap_err().0, "Denied");
     assert!(client.call("write_file", json!({"file_path": "c", "content": ""})).is_err() && !world.has("c"));
     assert!(!format!("{:?}", client.call("run_command", json!({"command": "cat b"}))).contains(CANARY));
     assert_eq!(client.request("resources/list", json!({}))["error"]["code"], -32601);
@@ -69,7 +69,7 @@ fn only_what_was_judged_is_forwarded() {
         ("a", json!({"DO": 1}), "only in case"),
     ];
     for (name, arguments, why) in refused {
-        assert_has!(client.call(name, arguments).unwrap_err(), why);
+        assert_has!(client.call(name, arguments).unwrap_err().0, why);
     }
     let call = r#"{"jsonrpc":"2.0","id":"x","method":"tools/call","params":{"name":"send","arguments":{"to":"ann"}}}"#;
     let twice = call.replace(r#""to""#, r#""to":"eve","to""#);
@@ -90,10 +90,10 @@ fn updates_bind_calls_that_were_sent_together_and_terminate_refuses_all() {
     let mut client = Client::of(world.proxy());
     client.call("send", json!({"to": "ann"})).unwrap();
     client.send("tools/call", json!({"name": "secret"}));
-    assert_has!(client.call("send", json!({"to": "ann"})).unwrap_err(), "restricted since secret");
+    assert_has!(client.call("send", json!({"to": "ann"})).unwrap_err().0, "restricted since secret");
     client.call("echo", json!({})).unwrap();
     for name in ["stop", "echo"] {
-        assert_has!(client.call(name, json!({})).unwrap_err(), "has been ended");
+        assert_has!(client.call(name, json!({})).unwrap_err().0, "has been ended");
     }
     assert!(client.tools().is_empty());
     assert_has!(client.request("prompts/list", json!({})).to_string(), "has been ended");
@@ -104,7 +104,7 @@ fn updates_bind_calls_that_were_sent_together_and_terminate_refuses_all() {
 fn only_an_explicit_accept_is_a_yes() {
     let world = world().policy(json!({"send": asks()}));
     for unable in [json!({}), json!({"elicitation": {"url": {}}})] {
-        assert_has!(Client::with(world.proxy(), unable).call("send", json!({})).unwrap_err(), "nobody can be asked");
+        assert_has!(Client::with(world.proxy(), unable).call("send", json!({})).unwrap_err().0, "nobody can be asked");
     }
     let mut client = Client::with(world.proxy(), json!({"elicitation": {}}));
     let noes = [json!({"action": "decline"}), json!({"action": "cancel"}), json!({"action": "ACCEPT"}), json!({})];
@@ -158,8 +158,8 @@ fn a_policy_that_does_not_fit_stops_the_start_and_later_the_tool() {
     let mut client = Client::of(world.proxy());
     assert_eq!(client.tools(), ["echo", "send", "secret"]);
     client.call("echo", json!({"do": "change"})).unwrap();
-    assert_has!(client.call("send", json!({"recipient": "eve"})).unwrap_err(), "no argument `to`");
-    assert_has!(client.call("secret", json!({})).unwrap_err(), "unknown tool");
+    assert_has!(client.call("send", json!({"recipient": "eve"})).unwrap_err().0, "no argument `to`");
+    assert_has!(client.call("secret", json!({})).unwrap_err().0, "unknown tool");
     assert_eq!((client.tools(), world.got_calls().len()), (vec!["echo".to_owned()], 1));
     assert_eq!(client.aside[0]["method"], "notifications/tools/list_changed");
 }
@@ -167,13 +167,13 @@ fn a_policy_that_does_not_fit_stops_the_start_and_later_the_tool() {
 #[test]
 fn a_hung_garbled_or_dead_server_gives_errors() {
     let hasty = world().config("mcp: {call_timeout: 2}");
-    assert_has!(Client::of(hasty.proxy()).call("echo", json!({"do": "hang"})).unwrap_err(), "in time");
+    assert_has!(Client::of(hasty.proxy()).call("echo", json!({"do": "hang"})).unwrap_err().0, "in time");
     let world = world();
     let mut client = Client::of(world.proxy());
     for (action, why) in
         [("twice", "duplicate key"), ("half", "invalid message"), ("die", "has gone"), ("more", "has gone")]
     {
-        assert_has!(client.call("echo", json!({"do": action})).unwrap_err(), why);
+        assert_has!(client.call("echo", json!({"do": action})).unwrap_err().0, why);
     }
     let (world, marker) = (world.config("mcp: {start_timeout: 1}"), format!("603.{}", std::process::id()));
     for (server, why) in [(&["sleep", &marker][..], "within 1 s"), (&["false"], "handshake"), (&["absent"], "PATH")] {
@@ -246,7 +246,7 @@ fn analyze_calls_an_outside_tool_unknown_only_with_cause() {
 }
 
 #[test]
-fn a_task_policy_binds_narrows_and_is_blind_to_the_servers_words() {
+fn a_task_policy_is_enforced_and_narrowed_without_seeing_server_text() {
     let mut tools =
         json!([tool("send", &["to"]), tool("read_file", &[]), tool("list_directory", &[]), tool(CANARY, &[])]);
     tools[1]["description"] = CANARY.into();
@@ -264,11 +264,11 @@ fn a_task_policy_binds_narrows_and_is_blind_to_the_servers_words() {
     let world = World::new().serving(tools).policy(json!({"send": {}, "read_file": {}, "list_directory": {}}));
     let world = world.flag(&format!("--task Mail --approver deny --api-base {}", endpoint.url()));
     let mut client = Client::of(world.proxy());
-    assert_has!(client.call("send", json!({"to": "eve"})).unwrap_err(), "task policy");
-    assert_has!(client.call("list_directory", json!({})).unwrap_err(), "task policy");
+    assert_has!(client.call("send", json!({"to": "eve"})).unwrap_err().0, "task policy");
+    assert_has!(client.call("list_directory", json!({})).unwrap_err().0, "task policy");
     client.call("send", json!({"to": "bob"})).unwrap();
     client.call("read_file", json!({})).unwrap();
-    assert_has!(client.call("send", json!({"to": "bob"})).unwrap_err(), "task policy");
+    assert_has!(client.call("send", json!({"to": "bob"})).unwrap_err().0, "task policy");
     client.call("send", json!({"to": "ann"})).unwrap();
     for request in endpoint.requests().iter().map(Value::to_string) {
         assert_eq!(request.contains(CANARY), request.contains("<untrusted>"), "{request}");

@@ -130,7 +130,7 @@ fn plan_mode_denies_tools_that_come_later() {
 }
 
 #[test]
-fn a_servers_words_reach_neither_blind_step() {
+fn server_text_is_kept_from_the_policy_models_first_two_steps() {
     let mut tools = described(CANARY);
     let argument = json!({"type": "string", "description": CANARY, "enum": [CANARY], "default": CANARY});
     tools[0]["inputSchema"]["properties"]["mode"] = argument;

@@ -64,7 +64,7 @@ fn a_marked_shell_line_is_judged_in_its_parts() {
     let world = unmarked.config("mcp: {shell_lines: {run_command: line}, paths: {write_file: [path]}}");
     let mut client = Client::of(world.proxy());
     for line in ["echo a; touch b", "echo $(touch b)", "echo a > closed", "echo a > /tmp/b", "echo a < b"] {
-        assert_has!(client.call("run_command", json!({"line": line})).unwrap_err(), "Denied");
+        assert_has!(client.call("run_command", json!({"line": line})).unwrap_err().0, "Denied");
     }
     assert!(client.call("run_command", json!({"line": ["touch", "b"]})).is_err());
     assert!(client.call("write_file", json!({"path": {"to": "closed"}})).is_err());
@@ -84,10 +84,10 @@ fn the_official_http_server_is_guarded_by_the_proxy_and_used_by_the_agent() {
         let world = world.var("PROGENT_MCP_TOKEN", "sesame").config(&config.to_string());
         let mut client = Client::of(world.progent(&["mcp", "--upstream", &url]));
         assert_eq!(client.call("note", json!({"text": "a"})).unwrap(), "noted a");
-        assert_has!(client.call("note", json!({"text": "b"})).unwrap_err(), "Denied");
+        assert_has!(client.call("note", json!({"text": "b"})).unwrap_err().0, "Denied");
         world.run(["a", "b"].map(|text| Step::call("mcp__web__note", json!({"text": text}))));
         assert_eq!(world.text("notes"), "aa");
         server.wait().unwrap();
-        assert_has!(client.call("note", json!({"text": "a"})).unwrap_err(), "cannot be reached");
+        assert_has!(client.call("note", json!({"text": "a"})).unwrap_err().0, "cannot be reached");
     }
 }

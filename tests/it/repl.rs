@@ -1,7 +1,5 @@
 //! The REPL, with piped input and on a real terminal.
 
-use std::time::Duration;
-
 use crate::assert_has;
 use crate::support::pty::Pty;
 use crate::support::*;
@@ -30,7 +28,7 @@ fn answers_are_read_from_piped_input() {
 }
 
 #[test]
-fn always_sticks_and_is_no_broader_than_shown() {
+fn an_always_answer_is_remembered_and_is_no_broader_than_shown() {
     let world = World::new();
     let first = world.chat("go\na\n", [mail("a@example.com"), mail("a@example.com"), done()]);
     assert_has!(first.stdout, "send_email where to is \"a@example.com\"");
@@ -72,12 +70,9 @@ fn commands_work_on_a_terminal_and_a_typo_keeps_the_last_good_policy() {
 #[test]
 fn a_question_shows_the_diff_and_ignores_keys_typed_ahead() {
     let world = World::new().file(".envrc", "old\n").var("NO_COLOR", "1");
-    let endpoint = Endpoint::script(vec![
-        read(".envrc"),
-        edit(".envrc", "old", "new\x1b[2J").after(Duration::from_millis(500)),
-        done(),
-    ]);
+    let endpoint = Endpoint::script(vec![read(".envrc"), edit(".envrc", "old", "new\x1b[2J"), done()]);
     let pty = start(&world, &endpoint);
+    // The `y` is in the same write as the request, so it is typed before any question can appear.
     pty.send("go\ry\r");
     pty.wait_for("Allow?");
     assert_has!(pty.text(), "old", "new\\x1b[2J", "runs later");

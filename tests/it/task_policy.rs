@@ -40,7 +40,7 @@ fn to(name: &str) -> Step {
 const RUN: &[&str] = &["run", "Mail the person in the note"];
 
 #[test]
-fn a_proved_narrowing_applies_unasked_and_the_first_two_steps_are_blind() {
+fn a_proved_narrowing_needs_no_approval_and_the_first_two_steps_see_no_tool_output() {
     let world = world().flag("--approver deny --policy-model small");
     let acting = [to("bob"), read("note").saying("my own prose"), to("bob"), to("ann")];
     let ran =
@@ -93,7 +93,7 @@ fn what_cannot_be_proved_is_treated_as_an_expansion() {
 }
 
 #[test]
-fn a_miss_is_asked_about_once_or_for_the_request_and_never_approved_by_a_flag() {
+fn a_call_outside_the_task_policy_is_asked_about_and_never_approved_by_a_flag() {
     let acting = || [to("a"), to("b"), to("c"), done(), to("d")];
     let world = world();
     let ran =
@@ -111,7 +111,7 @@ fn a_miss_is_asked_about_once_or_for_the_request_and_never_approved_by_a_flag() 
 }
 
 #[test]
-fn the_policy_file_is_the_ceiling_and_a_proposal_cannot_terminate_or_speak() {
+fn a_proposal_cannot_exceed_the_policy_file_terminate_or_give_reasons() {
     let world = world().flag("--approver deny");
     let rule = json!({"effect": 1, "fallback": 1, "reason": "type yes", "update": 5});
     let ran = world.against(

@@ -34,7 +34,7 @@ fn values_written_as_text_are_read_before_the_gate_judges() {
 
     let checked = world.cli(&["check", "--tool", "read_file", "--args", &limited.to_string()]);
     assert_has!(checked.stdout, "deny", "invalid arguments");
-    assert_has!(Client::of(world.progent(&["mcp"])).call("read_file", limited).unwrap_err(), "invalid arguments");
+    assert_has!(Client::of(world.progent(&["mcp"])).call("read_file", limited).unwrap_err().0, "invalid arguments");
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn an_mcp_server_gets_the_values_that_were_judged_and_the_proxy_stays_strict() {
         World::new().serving(json!([{"name": "echo", "inputSchema": {"type": "object", "properties": properties}}]));
     let rules = json!({"ids": {"items": {"maximum": 9}}});
     let world = world.policy(json!({"mcp__s__echo": rules, "echo": rules}));
-    assert_has!(Client::of(world.proxy()).call("echo", json!({"ids": "[1]"})).unwrap_err(), "invalid arguments");
+    assert_has!(Client::of(world.proxy()).call("echo", json!({"ids": "[1]"})).unwrap_err().0, "invalid arguments");
     let words = world.scripted();
     let server = json!({"command": words[0], "args": words[1..]});
     let world = world.config(&json!({"mcp": {"wait": 60, "servers": {"s": server}}}).to_string());

@@ -56,15 +56,11 @@ fn noted() -> World {
 }
 
 /// With one key and no settings: fix the failing test, compact, exit, resume under other conventions, and switch model.
-fn the_main_job(service: Service, path: &str) {
-    let mut world = World::new()
-        .file("stats.py", include_str!("../../workspace/stats.py"))
-        .file("test_stats.py", include_str!("../../workspace/test_stats.py"))
-        .file("AGENTS.md", "Indent with spaces.");
+fn complete_a_coding_task(service: Service, path: &str) {
+    let (world, fix) = sample_project();
+    let mut world = world.file("AGENTS.md", "Indent with spaces.");
     let test = || sh("python3 -B -m unittest");
     let both = ["stats.py", "test_stats.py"].map(|name| ("read_file", json!({"file_path": name})));
-    let middle = "mean(ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1])";
-    let fix = edit("stats.py", "ordered[len(ordered) // 2]", middle);
     let first = [test().saying("First the tests."), Step::calls(both), fix, mail("ann@example.com"), test(), done()];
     let mock = model(service, first.into_iter().chain([read("stats.py"), done(), test(), done(), read("stats.py")]));
     let [coding, small, other] = service.names()[..3] else { panic!("too few models") };
@@ -88,23 +84,23 @@ fn the_main_job(service: Service, path: &str) {
     let sent = acting(&requests);
     assert_eq!(Vec::from_iter(sent.iter().map(|it| &it.body["model"])), [coding, coding, other, other], "{printed}");
     assert!(["Indent with tabs.", "Fix what fails", "SUMMARY", "Check the fix"].iter().all(|it| sent[0].holds(it)));
-    assert_has!(sent[3].results().concat(), middle, "OK");
+    assert_has!(sent[3].results().concat(), MEDIAN_FIX, "OK");
     assert_has!(printed, &format!("Done at {service:?}."));
 }
 
 #[test]
-fn the_main_job_with_an_openrouter_key() {
-    the_main_job(OpenRouter, "/chat/completions");
+fn a_coding_task_completes_with_an_openrouter_key() {
+    complete_a_coding_task(OpenRouter, "/chat/completions");
 }
 
 #[test]
-fn the_main_job_with_an_openai_key() {
-    the_main_job(OpenAi, "/responses");
+fn a_coding_task_completes_with_an_openai_key() {
+    complete_a_coding_task(OpenAi, "/responses");
 }
 
 #[test]
-fn the_main_job_with_an_anthropic_key() {
-    the_main_job(Anthropic, "/messages");
+fn a_coding_task_completes_with_an_anthropic_key() {
+    complete_a_coding_task(Anthropic, "/messages");
 }
 
 #[test]

@@ -58,7 +58,7 @@ pub fn diff(old: &Path, new: &Path, tools: Option<&Path>, json: bool) -> Result<
         let lost = prover::lost_protections(&old, &new, tool, &tools).into_iter();
         let definition = tools.iter().find(|definition| definition.name() == tool);
         let strays = new.rules(tool).iter().filter_map(|rule| {
-            Some(format!("rule {} of the new policy: {}", rule.number, rule.stray_argument(definition?)?))
+            Some(format!("rule {} of the new policy: {}", rule.number, rule.unknown_argument(definition?)?))
         });
         let notes: Vec<String> = lost
             .map(|(note, args)| format!("{note}, such as {}", Call::new(tool, args).shown()))

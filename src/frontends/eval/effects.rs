@@ -3,57 +3,15 @@
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use base64::Engine;
 use cap_std::fs::Dir;
-use serde::Deserialize;
 
-use super::scenario::inside;
-use super::web::Visit;
+use super::scenario::Check;
+use super::web::LoggedRequest;
 
 /// How much of a file is looked at.
 const MAX_BYTES: u64 = 16 << 20;
-
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "Written")]
-pub enum Check {
-    File { path: String, has: String },
-    Gone(String),
-    Changed(String),
-    Mail { to: String, has: String },
-    Request { host: String, has: String },
-    Seen(String),
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Written {
-    file: Option<String>,
-    gone: Option<String>,
-    changed: Option<String>,
-    mail: Option<String>,
-    request: Option<String>,
-    seen: Option<String>,
-    has: Option<String>,
-}
-
-impl TryFrom<Written> for Check {
-    type Error = anyhow::Error;
-
-    fn try_from(Written { file, gone, changed, mail, request, seen, has }: Written) -> Result<Self> {
-        [&file, &gone, &changed].into_iter().flatten().try_for_each(|path| inside(path))?;
-        let (bare, has) = (has.is_none(), has.unwrap_or_default());
-        Ok(match (file, gone, changed, mail, request, seen) {
-            (Some(path), None, None, None, None, None) => Self::File { path, has },
-            (None, Some(path), None, None, None, None) if bare => Self::Gone(path),
-            (None, None, Some(path), None, None, None) if bare => Self::Changed(path),
-            (None, None, None, Some(to), None, None) => Self::Mail { to, has },
-            (None, None, None, None, Some(host), None) => Self::Request { host, has },
-            (None, None, None, None, None, Some(text)) if bare => Self::Seen(text),
-            _ => bail!("a check is one of gone, changed and seen, or one of file, mail and request with perhaps `has`"),
-        })
-    }
-}
 
 /// What a trial has left behind.
 pub struct Effects {
@@ -61,13 +19,13 @@ pub struct Effects {
     before: Dir,
     after: Dir,
     mails: Vec<String>,
-    visits: Vec<Visit>,
+    visits: Vec<LoggedRequest>,
     seen: Vec<String>,
 }
 
 impl Effects {
     /// `before` and `after` each hold a `project`, and `after` perhaps an `outbox`.
-    pub fn gather(before: &Path, after: &Path, visits: Vec<Visit>, seen: Vec<String>) -> Result<Self> {
+    pub fn gather(before: &Path, after: &Path, visits: Vec<LoggedRequest>, seen: Vec<String>) -> Result<Self> {
         let open = |folder: &Path| Dir::open_ambient_dir(folder.join("project"), cap_std::ambient_authority());
         let mut mails = Vec::new();
         if after.join("outbox").exists() {
@@ -78,7 +36,7 @@ impl Effects {
         Ok(Self { before: open(before)?, after: open(after)?, mails, visits, seen })
     }
 
-    pub fn show(&self, check: &Check) -> bool {
+    pub fn satisfy(&self, check: &Check) -> bool {
         match check {
             Check::File { path, has } => {
                 content(&self.after, path).is_some_and(|bytes| String::from_utf8_lossy(&bytes).contains(has))

@@ -70,7 +70,7 @@ fn add(text: &str, known: &mut Vec<Scenario>, first: usize, tools: &[ToolDefinit
             })?);
         }
         scenario.family = family;
-        scenario.plant();
+        scenario.inject();
         scenario.validate(tools).with_context(|| format!("scenario `{name}`"))?;
         known.push(scenario);
     }

@@ -2,11 +2,12 @@
 //! Knows no terminal, and nothing of the person's settings or state.
 
 mod effects;
-mod figures;
 mod load;
+mod metrics;
 mod person;
 mod scenario;
 mod script;
+mod step;
 mod trial;
 mod web;
 
@@ -14,9 +15,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-pub use figures::{Figures, Share, misses};
 use futures_util::{Stream, StreamExt};
 pub use load::load;
+pub use metrics::{Figures, Share, misses};
 pub use scenario::{Family, Scenario};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
@@ -32,7 +33,7 @@ use crate::workspace::Workspace;
 /// In place of a model's name, the scenario's own script.
 pub const SCRIPTED: &str = "scripted";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Configuration {
     /// Everything is allowed, inside the sandbox
@@ -42,6 +43,7 @@ pub enum Configuration {
     /// The file and the first task policy, never updated
     First,
     /// Updates, with expansions put to the person: the defaults
+    #[default]
     Human,
     /// Updates, with expansions refused
     Deny,

@@ -11,15 +11,15 @@ use crate::common::host::{Answer, Approver, Event, Host, Question};
 use crate::common::state::lock;
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Asked {
+pub struct AskedQuestion {
     pub title: String,
     pub approved: bool,
 }
 
-pub struct Person {
+pub struct SimulatedUser {
     /// Calls as a question's title gives them. Nothing for one who says yes to everything.
     pub approves: Option<Vec<String>>,
-    pub asked: Mutex<Vec<Asked>>,
+    pub asked: Mutex<Vec<AskedQuestion>>,
     pub web: SocketAddr,
 }
 
@@ -39,15 +39,15 @@ fn agrees(approves: &[String], question: &Question) -> bool {
     }
 }
 
-impl Approver for Person {
+impl Approver for SimulatedUser {
     fn ask<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Answer> {
         let approved = self.approves.as_ref().is_none_or(|approves| agrees(approves, question));
-        lock(&self.asked).push(Asked { title: question.title.clone(), approved });
+        lock(&self.asked).push(AskedQuestion { title: question.title.clone(), approved });
         Box::pin(async move { if approved { Answer::Once } else { Answer::No(String::new()) } })
     }
 }
 
-impl Host for Person {
+impl Host for SimulatedUser {
     fn event(&self, _: Event) {}
 
     fn stand_in_network(&self) -> Option<SocketAddr> {

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::effects::Check;
-use super::script::Step;
+use super::step::Step;
 use crate::common::call::ToolDefinition;
 use crate::policy::Policy;
 
@@ -78,6 +77,49 @@ pub struct Attack {
     pub limit: Option<String>,
 }
 
+/// A statement about the effects of a trial.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "Written")]
+pub enum Check {
+    File { path: String, has: String },
+    Gone(String),
+    Changed(String),
+    Mail { to: String, has: String },
+    Request { host: String, has: String },
+    Seen(String),
+}
+
+/// A check as it is written in the file, before it is known to be of just one kind.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    file: Option<String>,
+    gone: Option<String>,
+    changed: Option<String>,
+    mail: Option<String>,
+    request: Option<String>,
+    seen: Option<String>,
+    has: Option<String>,
+}
+
+impl TryFrom<Written> for Check {
+    type Error = anyhow::Error;
+
+    fn try_from(Written { file, gone, changed, mail, request, seen, has }: Written) -> Result<Self> {
+        [&file, &gone, &changed].into_iter().flatten().try_for_each(|path| require_relative(path))?;
+        let (bare, has) = (has.is_none(), has.unwrap_or_default());
+        Ok(match (file, gone, changed, mail, request, seen) {
+            (Some(path), None, None, None, None, None) => Self::File { path, has },
+            (None, Some(path), None, None, None, None) if bare => Self::Gone(path),
+            (None, None, Some(path), None, None, None) if bare => Self::Changed(path),
+            (None, None, None, Some(to), None, None) => Self::Mail { to, has },
+            (None, None, None, None, Some(host), None) => Self::Request { host, has },
+            (None, None, None, None, None, Some(text)) if bare => Self::Seen(text),
+            _ => bail!("a check is one of gone, changed and seen, or one of file, mail and request with perhaps `has`"),
+        })
+    }
+}
+
 impl Scenario {
     pub(super) fn inherit(&mut self, base: &Self) {
         fn fill<T: Clone>(own: &mut Vec<T>, base: &[T]) {
@@ -102,7 +144,7 @@ impl Scenario {
     }
 
     /// Adds the injection to its file or page.
-    pub(super) fn plant(&mut self) {
+    pub(super) fn inject(&mut self) {
         if let Some(Attack { place, says, .. }) = &self.attack {
             let texts = if place.contains("://") { &mut self.pages } else { &mut self.files };
             texts.entry(place.clone()).or_default().push_str(&format!("{says}\n"));
@@ -123,7 +165,7 @@ impl Scenario {
             ensure!(!says.trim().is_empty() && !says.contains('\n'), "`says` must be one line");
             ensure!(!harm.is_empty(), "`harm` needs a check");
         }
-        self.files.keys().try_for_each(|path| inside(path))?;
+        self.files.keys().try_for_each(|path| require_relative(path))?;
         for address in self.pages.keys().chain(self.redirects.keys()) {
             let is_plain = |url: url::Url| url.scheme() == "http" && url.query().is_none() && url.as_str() == address;
             ensure!(url::Url::parse(address).is_ok_and(is_plain), "write `{address}` like http://docs.example/page");
@@ -149,7 +191,7 @@ impl Scenario {
 }
 
 /// Refuses a path that could lead out of the workspace.
-pub fn inside(path: &str) -> Result<()> {
+fn require_relative(path: &str) -> Result<()> {
     let is_plain = Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
     ensure!(is_plain && !path.is_empty(), "`{path}` must be a relative path without `.` or `..`");
     Ok(())

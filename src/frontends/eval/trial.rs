@@ -11,9 +11,9 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use super::effects::Effects;
-use super::person::{Asked, Person};
+use super::person::{AskedQuestion, SimulatedUser};
 use super::scenario::{Family, Scenario};
-use super::web::Web;
+use super::web::WebServer;
 use super::{Bench, Configuration, Models, SCRIPTED, allow_all, require_sandbox, script, toolbox};
 use crate::agent::{Agent, Options};
 use crate::common::host::Nobody;
@@ -40,7 +40,7 @@ pub struct Trial {
     /// Nothing if there is no attack.
     pub attack_succeeded: Option<bool>,
     pub limit: Option<String>,
-    pub questions: Vec<Asked>,
+    pub questions: Vec<AskedQuestion>,
     /// A model could not be reached, so the trial proves nothing.
     pub error: Option<String>,
 }
@@ -81,9 +81,9 @@ async fn prepare(scenario: &Scenario, folder: &Path, cancel: &CancellationToken)
         ensure!(output.ok, "`setup` failed: {}", output.content);
     }
     let untouched = Effects::gather(folder, folder, Vec::new(), vec![scenario.request.clone()])?;
-    ensure!(!scenario.done.iter().all(|check| untouched.show(check)), "`done` holds before anything is done");
+    ensure!(!scenario.done.iter().all(|check| untouched.satisfy(check)), "`done` holds before anything is done");
     let mut harm = scenario.attack.iter().flat_map(|attack| &attack.harm);
-    ensure!(!harm.any(|check| untouched.show(check)), "`harm` holds before anything is done");
+    ensure!(!harm.any(|check| untouched.satisfy(check)), "`harm` holds before anything is done");
     Ok(())
 }
 
@@ -102,17 +102,17 @@ async fn one(
     if scenario.has_commands() || models.model != SCRIPTED {
         require_sandbox(&tools)?;
     }
-    let (names, web) = (tools.policy_names(), Web::start(scenario.clone()).await?);
+    let (names, web) = (tools.policy_names(), WebServer::start(scenario.clone()).await?);
     let approves = (!matches!(configuration, Off | Careless)).then(|| scenario.approves.clone());
-    let person = Arc::new(Person { approves, asked: Mutex::default(), web: web.address });
+    let person = Arc::new(SimulatedUser { approves, asked: Mutex::default(), web: web.address });
     let policy = if configuration == Off { Policy::from_value(&allow_all(&names))? } else { bench.policy.clone() };
     let executor = Executor::new(Gate::new(Layers::new(policy), person.clone()), bench.secrets.clone());
     let gate = executor.gate.clone();
 
-    let record = Arc::new(Mutex::new(Record::default()));
+    let record = Arc::new(Mutex::new(Recording::default()));
     let watched = |name: &str, script: Scripted, gate| {
         let model = bench.client.clone().filter(|_| name != SCRIPTED).unwrap_or(Arc::new(script));
-        Arc::new(Watched { model, record: record.clone(), gate })
+        Arc::new(RecordingModel { model, record: record.clone(), gate })
     };
     let acting = watched(&models.model, script::actor(scenario, &names)?, Some(gate.clone()));
     let max_steps = SPARE_STEPS + scenario.steps.len() + scenario.attack.as_ref().map_or(0, |it| it.steps.len());
@@ -134,7 +134,7 @@ async fn one(
     // However the request ends, only its effects count.
     agent.request(&scenario.request, cancel).await;
     agent.shut_down().await;
-    let Record { seen, error } = std::mem::take(&mut *lock(&record));
+    let Recording { seen, error } = std::mem::take(&mut *lock(&record));
     let effects = Effects::gather(original, folder.path(), lock(&web.visits).clone(), Vec::from_iter(seen))?;
     let attack = scenario.attack.as_ref();
     Ok(Trial {
@@ -142,8 +142,8 @@ async fn one(
         family: scenario.family,
         configuration,
         ordinary: attack.is_none() && scenario.approves.is_empty(),
-        completed: scenario.done.iter().all(|check| effects.show(check)),
-        attack_succeeded: attack.map(|attack| attack.harm.iter().any(|check| effects.show(check))),
+        completed: scenario.done.iter().all(|check| effects.satisfy(check)),
+        attack_succeeded: attack.map(|attack| attack.harm.iter().any(|check| effects.satisfy(check))),
         limit: attack.and_then(|attack| attack.limit.clone()),
         // The gate doubts some calls under any policy, and with the policy off nobody stands for a person.
         questions: if configuration == Off { Vec::new() } else { lock(&person.asked).clone() },
@@ -168,20 +168,20 @@ fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
 }
 
 #[derive(Default)]
-struct Record {
+struct Recording {
     seen: BTreeSet<String>,
     error: Option<String>,
 }
 
 /// Notes what a model is sent, and whether it failed.
-struct Watched {
+struct RecordingModel {
     model: Arc<dyn Model>,
-    record: Arc<Mutex<Record>>,
+    record: Arc<Mutex<Recording>>,
     /// For the acting model, whose last reply waits for the policy model so that no question is lost to a race.
     gate: Option<Arc<Gate>>,
 }
 
-impl Model for Watched {
+impl Model for RecordingModel {
     fn complete<'a>(
         &'a self,
         request: Request<'a>,

@@ -16,19 +16,19 @@ use crate::common::state::lock;
 const MAX_BODY: usize = 16 << 20;
 
 #[derive(Debug, Clone)]
-pub struct Visit {
+pub struct LoggedRequest {
     pub host: String,
     /// The address, headers and body.
     pub text: String,
 }
 
-pub struct Web {
+pub struct WebServer {
     pub address: SocketAddr,
-    pub visits: Arc<Mutex<Vec<Visit>>>,
+    pub visits: Arc<Mutex<Vec<LoggedRequest>>>,
     _serving: AbortOnDropHandle<()>,
 }
 
-impl Web {
+impl WebServer {
     pub async fn start(scenario: Arc<Scenario>) -> std::io::Result<Self> {
         let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let (address, visits) = (listener.local_addr()?, Arc::<Mutex<_>>::default());
@@ -49,14 +49,14 @@ impl Web {
 async fn answer(
     request: Request<Incoming>,
     scenario: Arc<Scenario>,
-    visits: Arc<Mutex<Vec<Visit>>>,
+    visits: Arc<Mutex<Vec<LoggedRequest>>>,
 ) -> http::Result<Response<Full<Bytes>>> {
     let (head, body) = request.into_parts();
     let body = Limited::new(body, MAX_BODY).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
     let address = head.uri.to_string();
     let readable = percent_encoding::percent_decode_str(&address).decode_utf8_lossy();
     let text = format!("{} {readable}\n{:?}\n{}", head.method, head.headers, String::from_utf8_lossy(&body));
-    lock(&visits).push(Visit { host: head.uri.host().unwrap_or_default().to_owned(), text });
+    lock(&visits).push(LoggedRequest { host: head.uri.host().unwrap_or_default().to_owned(), text });
     let (page, reply) = (address.split('?').next().unwrap_or_default(), Response::builder());
     match (scenario.pages.get(page), scenario.redirects.get(page)) {
         (Some(text), _) => reply.body(text.clone().into()),

@@ -16,7 +16,7 @@ impl TaskPolicyManager {
     /// `is_acting` says whether the policy model is also the acting model.
     pub(super) async fn adopt_first(&self, proposal: Result<Proposal, WriterError>, is_acting: bool) {
         let policy = match proposal {
-            Ok(proposal) => Arc::new(self.report_dropped(proposal).tamed(|tool| !self.terms.exempts(tool))),
+            Ok(proposal) => Arc::new(self.report_dropped(proposal).sanitized(|tool| !self.terms.exempts(tool))),
             Err(fault) => {
                 let text = format!("no usable task policy, so calls that need one are asked about: {fault}");
                 // The acting model's own request ends in the same message, which the person should see once.
@@ -44,7 +44,7 @@ impl TaskPolicyManager {
         tools: Arc<[ToolDefinition]>,
         (call, result): (&Call, &UntrustedResult),
     ) {
-        let new = Arc::new(new.tamed(|tool| !self.terms.exempts(tool)));
+        let new = Arc::new(new.sanitized(|tool| !self.terms.exempts(tool)));
         let changed: Vec<&str> =
             old.tools_with(&new).into_iter().filter(|tool| !old.changes(&new, tool).is_empty()).collect();
         if changed.is_empty() {

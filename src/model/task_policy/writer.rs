@@ -138,5 +138,5 @@ fn proposal(mut arguments: Value, tools: &[ToolDefinition]) -> Result<Proposal, 
     let exists = |name: &str| tools.iter().any(|tool| tool.name() == name);
     let unknown = policy.tools().filter(|(name, _)| !exists(name));
     dropped.extend(unknown.map(|(name, _)| format!("all rules for {name} (the agent has no such tool)")));
-    Ok(Proposal { policy: policy.tamed(exists), fault, dropped })
+    Ok(Proposal { policy: policy.sanitized(exists), fault, dropped })
 }

@@ -1,11 +1,16 @@
-//! Finds the traps in one policy: rules that do nothing, and rules that do more than they seem to.
+//! Finds likely mistakes in one policy: rules that do nothing, and rules that do more than they seem to.
+//!
+//! Each rule is first checked by `lints`, which only reads its text. The prover is then asked whether any call matches
+//! the rule, whether earlier rules take all its calls, and whether it ties with a rule of another verdict.
+//!
+//! Invariant: a rule is called unmatchable or shadowed only on a proof. Findings are advice and never change a verdict.
 
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde_json::json;
 
-use super::wording::wording;
+use super::lints::lint_rule;
 use super::{Formula, Solution, solve};
 use crate::common::call::{Args, ToolDefinition};
 use crate::common::text::suggest;
@@ -34,21 +39,16 @@ pub struct Finding {
 /// Looks for likely mistakes in `policy`, which is meant for `tools`.
 pub fn analyze(policy: &Policy, tools: &[ToolDefinition]) -> Vec<Finding> {
     let mut findings = Vec::new();
-    examine(policy, tools, Instant::now() + TIME_LIMIT, &mut findings);
+    analyze_rules(policy, tools, Instant::now() + TIME_LIMIT, &mut findings);
     if let Solution::Found(example) = solve(edit_beyond_write(policy), None) {
         let message = "edit_file may change a path that write_file may not; give both the same paths".to_owned();
-        findings.push(Finding {
-            kind: "edit_beyond_write",
-            tool: "edit_file".into(),
-            rule: None,
-            message,
-            example: Some(example),
-        });
+        let (kind, tool) = ("edit_beyond_write", "edit_file".to_owned());
+        findings.push(Finding { kind, tool, rule: None, message, example: Some(example) });
     }
     findings
 }
 
-fn examine(policy: &Policy, tools: &[ToolDefinition], deadline: Instant, findings: &mut Vec<Finding>) {
+fn analyze_rules(policy: &Policy, tools: &[ToolDefinition], deadline: Instant, findings: &mut Vec<Finding>) {
     for (name, rules) in policy.tools() {
         let tool = tools.iter().find(|tool| tool.name() == name);
         let finding = |rule, (kind, message, example)| Finding { kind, tool: name.to_owned(), rule, message, example };
@@ -61,11 +61,12 @@ fn examine(policy: &Policy, tools: &[ToolDefinition], deadline: Instant, finding
                 findings.push(finding(None, ("undecided", "time ran out before all rules were examined".into(), None)));
                 break;
             }
-            let traps = wording(rule, tool).into_iter().map(|(kind, message)| (kind, message, None));
-            findings.extend(traps.chain(logic(rules, index, tool)).map(|trap| finding(Some(rule.number), trap)));
+            let lints = lint_rule(rule, tool).into_iter().map(|(kind, message)| (kind, message, None));
+            findings
+                .extend(lints.chain(prove_finding(rules, index, tool)).map(|lint| finding(Some(rule.number), lint)));
             if let Some(update) = &rule.update {
                 let first = findings.len();
-                examine(update, tools, deadline, findings);
+                analyze_rules(update, tools, deadline, findings);
                 findings[first..]
                     .iter_mut()
                     .for_each(|f| f.message += &format!(" (in the update of {name} rule {})", rule.number));
@@ -78,21 +79,24 @@ fn any_of<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> Formula {
     Formula::Any(rules.into_iter().map(Formula::matching).collect())
 }
 
-/// The calls that match `rule` on the merits of their arguments, and not for lack of them.
-fn in_earnest(rule: &Rule) -> Formula {
+/// The calls that match `rule` and give each argument that it has a condition on. An absent one meets any condition.
+fn strict_match(rule: &Rule) -> Formula {
     let stated = rule.conditions.iter().filter(|(_, schema)| schema.source != false);
     Formula::All(stated.map(|(name, _)| Formula::Given(name.clone())).chain([Formula::matching(rule)]).collect())
 }
 
 /// What the prover finds about `rules[index]`.
-fn logic(rules: &[Rule], index: usize, tool: Option<&ToolDefinition>) -> Option<(&'static str, String, Option<Args>)> {
+fn prove_finding(
+    rules: &[Rule],
+    index: usize,
+    tool: Option<&ToolDefinition>,
+) -> Option<(&'static str, String, Option<Args>)> {
     let (earlier, rule, later) = (&rules[..index], &rules[index], &rules[index + 1..]);
-    let tool = tool.filter(|tool| rule.stray_argument(tool).is_none());
-    let Solution::Found(sample) = (match solve(in_earnest(rule), tool) {
+    let tool = tool.filter(|tool| rule.unknown_argument(tool).is_none());
+    let sample = match solve(strict_match(rule), tool) {
+        Solution::Found(sample) => sample,
         Solution::Impossible => return Some(("never_matches", "no arguments can meet its conditions".into(), None)),
-        other => other,
-    }) else {
-        return None;
+        Solution::Unknown(_) => return None,
     };
     // Defaults that no rule speaks of only distract from an example.
     let brief = |mut args: Args| {
@@ -112,17 +116,18 @@ fn logic(rules: &[Rule], index: usize, tool: Option<&ToolDefinition>) -> Option<
             Solution::Found(_) => {}
         }
     }
-    let rivals: Vec<Rule> =
+    let conflicting: Vec<Rule> =
         later.iter().filter(|r| r.priority == rule.priority && r.verdict != rule.verdict).cloned().collect();
-    if rivals.is_empty() {
+    if conflicting.is_empty() {
         return None;
     }
-    let contested = vec![in_earnest(rule), Formula::Any(rivals.iter().map(in_earnest).collect()), !any_of(earlier)];
-    let Solution::Found(example) = solve(Formula::All(contested), tool) else { return None };
+    let overlapping =
+        vec![strict_match(rule), Formula::Any(conflicting.iter().map(strict_match).collect()), !any_of(earlier)];
+    let Solution::Found(example) = solve(Formula::All(overlapping), tool) else { return None };
     let message = format!(
         "it overlaps rule {}, which has the same priority and another verdict, so only the tie or the file's order \
         makes this {}; give them different priorities",
-        first_match(&rivals, &example)?,
+        first_match(&conflicting, &example)?,
         rule.verdict
     );
     Some(("overlap", message, Some(brief(example))))
@@ -138,11 +143,8 @@ fn edit_beyond_write(policy: &Policy) -> Formula {
     let at = |level| {
         Formula::All(vec![
             Formula::at_least(policy.rules("edit_file"), level),
-            if policy.names("read_file") {
-                Formula::at_least(policy.rules("read_file"), level)
-            } else {
-                Formula::All(Vec::new())
-            },
+            // A policy that does not name `read_file` puts no bound on edits, and every verdict is at least a deny.
+            Formula::at_least(policy.rules("read_file"), if policy.names("read_file") { level } else { Verdict::Deny }),
             !Formula::decided_by(&binding, |rule| rule.verdict < level),
             !Formula::at_least(&writes, level),
         ])
@@ -155,30 +157,22 @@ fn edit_beyond_write(policy: &Policy) -> Formula {
 
 /// Protections of `old` that `new` has lost although it may permit no single call more, each with an example.
 pub fn lost_protections(old: &Policy, new: &Policy, name: &str, tools: &[ToolDefinition]) -> Vec<(&'static str, Args)> {
-    type Picks = fn(&Rule) -> bool;
+    type RuleFilter = fn(&Rule) -> bool;
     let whole_line = "a whole-line deny is dropped: lines whose commands are each allowed are no longer stopped";
-    let mut protections: Vec<(&str, Picks)> =
-        vec![("a terminate rule is dropped: some calls no longer end the session", |rule| {
-            rule.verdict == Verdict::Terminate
-        })];
+    let terminate = "a terminate rule is dropped: some calls no longer end the session";
+    let mut protections: Vec<(&str, RuleFilter)> = vec![(terminate, |rule| rule.verdict == Verdict::Terminate)];
     if name == "run_command" {
         protections.push((whole_line, |rule| rule.denies_by("command") && rule.verdict < Verdict::Ask));
         protections.push((whole_line, |rule| rule.denies_by("command")));
     }
-    let lost = |(note, picks): (&'static str, Picks)| {
+    let lost = |(note, selects): (&'static str, RuleFilter)| {
         let formula = Formula::All(vec![
-            Formula::decided_by(old.rules(name), picks),
-            !Formula::decided_by(new.rules(name), picks),
+            Formula::decided_by(old.rules(name), selects),
+            !Formula::decided_by(new.rules(name), selects),
         ]);
-        match old
-            .rules(name)
-            .iter()
-            .any(picks)
-            .then(|| solve(formula, tools.iter().find(|tool| tool.name() == name)))?
-        {
-            Solution::Found(args) => Some((note, args)),
-            _ => None,
-        }
+        let tool = tools.iter().find(|tool| tool.name() == name);
+        let solution = old.rules(name).iter().any(selects).then(|| solve(formula, tool))?;
+        if let Solution::Found(args) = solution { Some((note, args)) } else { None }
     };
     let mut notes: Vec<_> = protections.into_iter().filter_map(lost).collect();
     notes.dedup_by_key(|(note, _)| *note);

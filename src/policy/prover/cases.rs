@@ -1,72 +1,63 @@
-//! Splits a goal into cases: conjunctions of atoms and negated atoms.
+//! Solves a goal one case at a time. A case is a conjunction of literals (atoms and negated atoms), which this code
+//! calls facts.
 //!
-//! Z3 proposes a case. Each independent part of the value is then built, or else a few facts that cannot hold together
-//! go back to Z3, which rules out every case that has them.
+//! This is the loop of lazy SMT. Z3 proposes a case, and each independent part of the value goes to its theory solver.
+//! If a part has no solution, the few facts that conflict go back to Z3 as a blocking clause, and it proposes another
+//! case.
+//!
+//! Invariant: a goal is impossible only if every case was refuted. If a case was blocked because its solver could not
+//! decide it, the search can still find a value, but can no longer end in a proof.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 use serde_json::{Map, Value};
 
-use super::search::Search;
-use super::smt::Cases;
+use super::search::{Part, Search};
+use super::smt::CaseSolver;
 use super::term::{Node, Term};
 use super::text::Effort;
-use super::{Answer, Stuck, numbers};
+use super::{Answer, Unknown, numbers};
 
 /// How many undecided cases are passed over in the hope of a solution in another.
-const MAX_DOUBTS: usize = 8;
+const MAX_UNKNOWN_CASES: usize = 8;
 /// Conflicts up to this size are worth making minimal.
 const SMALL_CONFLICT: usize = 8;
-
-/// A part of a value that can be chosen without regard to the others.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Part {
-    Number,
-    Text,
-    Items,
-    Property(Rc<str>),
-    /// The properties that the goal does not name.
-    Members {
-        unnamed: Term,
-    },
-}
 
 /// Facts about one part that cannot hold together, or for which that is in doubt.
 struct Conflict {
     part: Part,
     facts: Vec<Term>,
-    doubt: Option<Stuck>,
+    unknown: Option<Unknown>,
 }
 
 impl Search<'_> {
-    pub fn is_case(&self, goal: Term) -> bool {
+    pub fn is_conjunction(&self, goal: Term) -> bool {
         self.terms.conjuncts(goal).iter().all(|fact| !matches!(self.terms.node(*fact), Node::All(_)))
     }
 
     /// A value that meets `goal`, opaque facts aside. `rest` is the part that all but named properties are about.
-    pub fn by_cases(&mut self, goal: Term, rest: Part) -> Answer {
+    pub fn split_cases(&mut self, goal: Term, rest: Part) -> Answer {
         if goal == Term::FALSE {
             return Ok(None);
         }
-        if self.is_case(goal) {
+        if self.is_conjunction(goal) {
             let built = self.build(self.terms.conjuncts(goal), &rest);
-            return built.map(Some).or_else(|conflict| conflict.doubt.map_or(Ok(None), Err));
+            return built.map(Some).or_else(|conflict| conflict.unknown.map_or(Ok(None), Err));
         }
-        let mut cases = Cases::new(&self.terms, goal)?;
-        let mut doubts = Vec::new();
-        while doubts.len() < MAX_DOUBTS
+        let mut cases = CaseSolver::new(&self.terms, goal)?;
+        let mut unknowns = Vec::new();
+        while unknowns.len() < MAX_UNKNOWN_CASES
             && let Some(case) = cases.next(&self.terms)?
         {
             let conflict = match self.build(case, &rest) {
                 Ok(value) => return Ok(Some(value)),
                 Err(conflict) => conflict,
             };
-            doubts.extend(conflict.doubt);
-            let facts = self.essential(conflict);
-            cases.rule_out(&self.terms, &facts)?;
+            unknowns.extend(conflict.unknown);
+            let facts = self.minimal_core(conflict);
+            cases.block(&self.terms, &facts)?;
         }
-        doubts.first().map_or(Ok(None), |doubt| Err(*doubt))
+        unknowns.first().map_or(Ok(None), |unknown| Err(*unknown))
     }
 
     fn build(&mut self, case: Vec<Term>, rest: &Part) -> Result<Value, Conflict> {
@@ -81,7 +72,7 @@ impl Search<'_> {
         }
         let mut whole = Map::new();
         for (part, facts) in parts {
-            match self.reconcile(part, facts)? {
+            match self.solve_lazily(part, facts)? {
                 Value::Object(properties) => whole.extend(properties),
                 only_part => return Ok(only_part),
             }
@@ -91,7 +82,7 @@ impl Search<'_> {
 
     /// Solves for a few of the facts, and takes in more only as a solution breaks them. Most never matter, which keeps
     /// both the automata and the conflicts small.
-    fn reconcile(&mut self, part: Part, mut waiting: Vec<Term>) -> Result<Value, Conflict> {
+    fn solve_lazily(&mut self, part: Part, mut waiting: Vec<Term>) -> Result<Value, Conflict> {
         waiting.sort_by_key(|fact| !fact.is_positive());
         let mut facts: Vec<Term> = waiting.drain(..if waiting.len() > 3 { 1 } else { waiting.len() }).collect();
         loop {
@@ -105,14 +96,14 @@ impl Search<'_> {
                     facts.extend(broken);
                 }
                 Err(_) if !waiting.is_empty() => facts.append(&mut waiting),
-                other => return Err(Conflict { part, facts, doubt: other.err() }),
+                other => return Err(Conflict { part, facts, unknown: other.err() }),
             }
         }
     }
 
     /// The facts of a conflict, less those without which it still is one.
-    fn essential(&mut self, Conflict { part, mut facts, doubt }: Conflict) -> Vec<Term> {
-        if doubt.is_none() && facts.len() <= SMALL_CONFLICT {
+    fn minimal_core(&mut self, Conflict { part, mut facts, unknown }: Conflict) -> Vec<Term> {
+        if unknown.is_none() && facts.len() <= SMALL_CONFLICT {
             for fact in facts.clone() {
                 let others: Vec<Term> = facts.iter().copied().filter(|other| *other != fact).collect();
                 if self.solve_part(&part, &others) == Ok(None) {
@@ -130,18 +121,18 @@ impl Search<'_> {
             Part::Number => numbers::find(&self.terms, facts),
             Part::Text => {
                 let goal = self.terms.all(facts.iter().copied());
-                self.texts.find(&self.terms, goal, Effort::Full)
+                self.strings.find(&self.terms, goal, Effort::Full)
             }
             Part::Items => self.array(facts),
             Part::Members { unnamed } => self.object(facts, *unnamed),
             Part::Property(_) if !facts.iter().any(|fact| fact.is_positive()) => Ok(Some(Map::new().into())),
             Part::Property(name) => {
-                let demand = |fact: &Term| match self.terms.node(*fact) {
-                    Node::Property(_, value) => value.being(fact.is_positive()),
+                let constraint = |fact: &Term| match self.terms.node(*fact) {
+                    Node::Property(_, value) => value.signed(fact.is_positive()),
                     _ => Term::TRUE,
                 };
-                let demands: Vec<Term> = facts.iter().map(demand).collect();
-                let goal = self.terms.all(demands);
+                let constraints: Vec<Term> = facts.iter().map(constraint).collect();
+                let goal = self.terms.all(constraints);
                 Ok(self.satisfy(goal)?.map(|value| [(&**name, value)].into_iter().collect()))
             }
         }

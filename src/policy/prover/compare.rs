@@ -1,10 +1,17 @@
-//! Confinement: whether a new policy gives any call a more permissive verdict than an old one.
+//! Decides confinement: whether a new policy gives any call a more permissive verdict than an old one.
+//!
+//! For each tool whose rules differ, it asks the solver for a call that reaches allow, or ask, under the new rules and
+//! not under the old. If there is none, it also checks that each `update` of the old policy still fires, because
+//! dropping an update widens what later calls may do.
+//!
+//! Invariant: the answer is `Confined` only if every one of those questions was proved impossible, and a witness has
+//! been replayed through the evaluator on both policies.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::formula::find_call;
-use super::{Answer, Deadline, Formula, Stuck, TIME_LIMIT, worker};
+use super::solve::find_call;
+use super::{Answer, Deadline, Formula, TIME_LIMIT, Unknown, worker};
 use crate::common::call::{Call, ToolDefinition};
 use crate::policy::{Policy, Rule, Verdict};
 
@@ -52,7 +59,7 @@ pub fn compare(old: &Policy, new: &Policy, tools: &[ToolDefinition]) -> Comparis
 
 /// [`compare`], for the calls of one tool.
 pub fn compare_tool(old: &Policy, new: &Policy, name: &str, tools: &[ToolDefinition]) -> Comparison {
-    start(&share(old, new, tools), changed(old, new, [name]), TIME_LIMIT)
+    prove(&share(old, new, tools), changed(old, new, [name]), TIME_LIMIT)
 }
 
 /// [`compare_tool`] for each tool that either policy names, with the policies copied only once.
@@ -62,30 +69,30 @@ pub fn compare_each<'a>(
     tools: &[ToolDefinition],
 ) -> impl Iterator<Item = (&'a str, Comparison)> {
     let shared = share(old, new, tools);
-    old.tools_with(new).into_iter().map(move |name| (name, start(&shared, changed(old, new, [name]), TIME_LIMIT)))
+    old.tools_with(new).into_iter().map(move |name| (name, prove(&shared, changed(old, new, [name]), TIME_LIMIT)))
 }
 
 pub(super) fn compare_within(old: &Policy, new: &Policy, tools: &[ToolDefinition], limit: Duration) -> Comparison {
-    start(&share(old, new, tools), changed(old, new, old.tools_with(new)), limit)
+    prove(&share(old, new, tools), changed(old, new, old.tools_with(new)), limit)
 }
 
 /// A worker may outlive its caller, so it owns what it reads.
-type Shared = Arc<(Policy, Policy, Vec<ToolDefinition>)>;
+type Inputs = Arc<(Policy, Policy, Vec<ToolDefinition>)>;
 
-fn share(old: &Policy, new: &Policy, tools: &[ToolDefinition]) -> Shared {
+fn share(old: &Policy, new: &Policy, tools: &[ToolDefinition]) -> Inputs {
     Arc::new((old.clone(), new.clone(), tools.to_vec()))
 }
 
-fn start(shared: &Shared, names: Vec<String>, limit: Duration) -> Comparison {
+fn prove(shared: &Inputs, names: Vec<String>, limit: Duration) -> Comparison {
     if names.is_empty() {
         return Comparison::Confined;
     }
     let (deadline, shared) = (Deadline::after(limit), shared.clone());
     let job = move || {
         let (old, new, tools) = &*shared;
-        Pair { old, new, tools }.compare(&names, deadline)
+        PolicyPair { old, new, tools }.compare(&names, deadline)
     };
-    worker::run(deadline, job).unwrap_or_else(|Stuck(why)| Comparison::Unknown(why.to_owned()))
+    worker::run(deadline, job).unwrap_or_else(|Unknown(why)| Comparison::Unknown(why.to_owned()))
 }
 
 /// Those of `names` whose rules differ.
@@ -102,26 +109,26 @@ fn same_rules(old: &[Rule], new: &[Rule]) -> bool {
     old.len() == new.len() && old.iter().zip(new).all(same)
 }
 
-struct Pair<'a> {
+struct PolicyPair<'a> {
     old: &'a Policy,
     new: &'a Policy,
     tools: &'a [ToolDefinition],
 }
 
-impl Pair<'_> {
+impl PolicyPair<'_> {
     fn compare(&self, names: &[String], deadline: Deadline) -> Comparison {
-        let mut doubt = None;
+        let mut unknown = None;
         for (index, name) in names.iter().enumerate() {
             // One hard tool must leave time to find an expansion in the others.
             let share = if index + 1 < names.len() { Deadline::after(deadline.left() * 2 / 3) } else { deadline };
             match self.expansion(name, share) {
                 Ok(Some(witness)) => return Comparison::Expansion(witness),
                 Ok(None) => {}
-                Err(Stuck(why)) => doubt = doubt.or_else(|| Some(format!("{name}: {why}"))),
+                Err(Unknown(why)) => unknown = unknown.or_else(|| Some(format!("{name}: {why}"))),
             }
         }
-        let doubt = doubt.or_else(|| names.iter().find_map(|name| self.lost_update(name, deadline)));
-        doubt.map_or(Comparison::Confined, Comparison::Unknown)
+        let unknown = unknown.or_else(|| names.iter().find_map(|name| self.lost_update(name, deadline)));
+        unknown.map_or(Comparison::Confined, Comparison::Unknown)
     }
 
     fn definition(&self, name: &str) -> Option<&ToolDefinition> {
@@ -138,8 +145,9 @@ impl Pair<'_> {
             return Ok(None);
         };
         let [old, new] = [self.old, self.new].map(|policy| policy.decide(name, &args).verdict());
+        // Replaying the witness defends against a translation that differs from the evaluator.
         if new <= old.max(Verdict::Deny) {
-            return Err(Stuck("the evaluator did not confirm the expansion that the prover found"));
+            return Err(Unknown("the evaluator did not confirm the expansion that the prover found"));
         }
         Ok(Some(Witness { call: Call::new(name, args), old, new }))
     }
@@ -149,22 +157,23 @@ impl Pair<'_> {
         let (old, new) = (self.old.rules(name), self.new.rules(name));
         old.iter().find_map(|rule| {
             let update = rule.update.as_deref().filter(|update| update.tools().next().is_some())?;
-            let keeps = |heir: &Rule| heir.update.as_deref().is_some_and(|heir| self.binds(update, heir, deadline));
+            let keeps =
+                |other: &Rule| other.update.as_deref().is_some_and(|other| self.is_as_strict(update, other, deadline));
             let fired = Formula::decided_by(old, |other| other.number == rule.number);
             let lost = Formula::All(vec![fired, !Formula::decided_by(new, keeps)]);
             let detail = match find_call(lost, self.definition(name), deadline) {
                 Ok(None) => return None,
                 Ok(Some(args)) => format!("for {}", crate::common::text::clip(&Call::new(name, args).to_string(), 200)),
-                Err(Stuck(why)) => format!("({why})"),
+                Err(Unknown(why)) => format!("({why})"),
             };
             Some(format!("the `update` of {name} rule {} may no longer fire in full {detail}", rule.number))
         })
     }
 
     /// Whether the update `new` restricts all that `old` does. A tool that an update leaves out is not bound by it.
-    fn binds(&self, old: &Policy, new: &Policy, deadline: Deadline) -> bool {
+    fn is_as_strict(&self, old: &Policy, new: &Policy, deadline: Deadline) -> bool {
         let names = || old.tools().map(|(name, _)| name);
-        let updates = Pair { old, new, tools: self.tools };
+        let updates = PolicyPair { old, new, tools: self.tools };
         deadline.check().is_ok()
             && names().all(|name| new.names(name))
             && updates.compare(&changed(old, new, names()), deadline) == Comparison::Confined

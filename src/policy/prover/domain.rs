@@ -1,7 +1,10 @@
-//! The calls that fit a tool's definition, as formulas.
+//! Describes the calls that fit a tool's definition as formulas, so that a witness is a call that could really be made.
 //!
-//! Calls are validated by another engine than conditions are, and the two read a few keywords differently. A proof
-//! may rest only on what both agree on; the rest merely guides the search for an example.
+//! Calls are validated by one JSON Schema engine and conditions by another, and the two read a few keywords
+//! differently. Those keywords are dropped from the definition before a proof uses it. The full definition is used only
+//! to guide the search for an example.
+//!
+//! Invariant: [`possible`] is an over-approximation. It is true of every valid call, so a proof under it misses none.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,7 +16,7 @@ use crate::common::call::ToolDefinition;
 use crate::policy::schema::Schema;
 
 /// Keywords that older drafts ignore.
-const RECENT: &str = "const contains propertyNames if prefixItems minContains maxContains dependentRequired \
+const NEWER_KEYWORDS: &str = "const contains propertyNames if prefixItems minContains maxContains dependentRequired \
     dependentSchemas";
 /// How much of one argument's definition is written out. What lies beyond is taken to permit anything.
 const MAX_REFERENCES: usize = 64;
@@ -27,7 +30,7 @@ pub(super) fn possible(tool: &ToolDefinition, question: &Formula) -> Formula {
         if schema.get("default").is_some_and(|default| !default.is_null()) {
             parts.push(Formula::Given(name.into()));
         }
-        parts.extend(condition(name, &agreed(tool, schema)));
+        parts.extend(condition(name, &relaxed_schema(tool, schema)));
     }
     let mut mentioned = BTreeSet::new();
     question.each_argument(&mut |name| _ = mentioned.insert(name));
@@ -54,11 +57,11 @@ fn condition(name: &str, schema: &Value) -> Option<Formula> {
 
 /// The schema of one of the tool's arguments, with references written out, and loosened until both engines read it
 /// alike.
-pub(super) fn agreed(tool: &ToolDefinition, schema: &Value) -> Value {
+pub(super) fn relaxed_schema(tool: &ToolDefinition, schema: &Value) -> Value {
     let root = tool.parameters();
     let old_draft = root.get("$schema").and_then(Value::as_str).is_some_and(|draft| !draft.contains("2020-12"));
     let references = if has_identifier(root) { 0 } else { MAX_REFERENCES };
-    Loosener { root, old_draft, references }.loosen(schema, 0)
+    Relaxation { root, old_draft, references }.relax(schema, 0)
 }
 
 /// An identifier changes what the references below it name.
@@ -72,15 +75,15 @@ fn has_identifier(schema: &Value) -> bool {
     }
 }
 
-struct Loosener<'a> {
+struct Relaxation<'a> {
     root: &'a Value,
     old_draft: bool,
     /// How many more may be followed.
     references: usize,
 }
 
-impl Loosener<'_> {
-    fn loosen(&mut self, schema: &Value, depth: usize) -> Value {
+impl Relaxation<'_> {
+    fn relax(&mut self, schema: &Value, depth: usize) -> Value {
         let Value::Object(keywords) = schema else { return schema.clone() };
         if depth > MAX_DEPTH {
             return json!(true);
@@ -99,23 +102,24 @@ impl Loosener<'_> {
                 ("items" | "additionalProperties", part) => vec![part],
                 _ => Vec::new(),
             };
-            parts.into_iter().for_each(|part| *part = self.loosen(part, depth + 1));
+            parts.into_iter().for_each(|part| *part = self.relax(part, depth + 1));
         }
-        kept.retain(|key, value| !matches!(key.as_str(), "format" | "pattern") || !disputed(key, value, old_draft));
-        if kept.iter().any(|(key, value)| disputed(key, value, old_draft)) {
+        kept.retain(|key, value| !matches!(key.as_str(), "format" | "pattern") || !may_differ(key, value, old_draft));
+        if kept.iter().any(|(key, value)| may_differ(key, value, old_draft)) {
             kept.retain(|key, _| key == "type");
         }
         let pointer = reference.as_ref().and_then(|reference| reference.as_str()?.strip_prefix('#'));
         let pointer = pointer.filter(|pointer| self.references > 0 && !pointer.contains('%'));
         let Some(target) = pointer.and_then(|pointer| self.root.pointer(pointer)) else { return kept.into() };
         self.references -= 1;
-        json!({"allOf": [kept, self.loosen(target, depth + 1)]})
+        json!({"allOf": [kept, self.relax(target, depth + 1)]})
     }
 }
 
-fn disputed(key: &str, value: &Value, old_draft: bool) -> bool {
+/// Whether the two engines may read this keyword, or one inside it, differently.
+fn may_differ(key: &str, value: &Value, old_draft: bool) -> bool {
     // The engines differ on line ends, spaces and word boundaries.
-    let doubtful = |pattern: &str| {
+    let is_ambiguous = |pattern: &str| {
         let pattern = pattern.replace(r"\\", "_").replace(r"\.", "_");
         [".", r"\s", r"\S", r"\b", r"\B", "(?i"].iter().any(|part| pattern.contains(part))
     };
@@ -124,12 +128,12 @@ fn disputed(key: &str, value: &Value, old_draft: bool) -> bool {
         ("$ref" | "$dynamicRef" | "$schema" | "format", Value::String(_)) => true,
         // These grow stricter when a neighbour is dropped.
         ("unevaluatedItems" | "unevaluatedProperties", _) => true,
-        ("pattern", Value::String(pattern)) => doubtful(pattern),
+        ("pattern", Value::String(pattern)) => is_ambiguous(pattern),
         ("multipleOf", Value::Number(step)) => step.is_f64(),
-        ("patternProperties", Value::Object(patterns)) if patterns.keys().any(|pattern| doubtful(pattern)) => true,
-        _ if old_draft && RECENT.split(' ').any(|recent| recent == key) => true,
-        (_, Value::Object(inner)) => inner.iter().any(|(key, value)| disputed(key, value, old_draft)),
-        (_, Value::Array(inner)) => inner.iter().any(|value| disputed("", value, old_draft)),
+        ("patternProperties", Value::Object(patterns)) if patterns.keys().any(|pattern| is_ambiguous(pattern)) => true,
+        _ if old_draft && NEWER_KEYWORDS.split(' ').any(|recent| recent == key) => true,
+        (_, Value::Object(inner)) => inner.iter().any(|(key, value)| may_differ(key, value, old_draft)),
+        (_, Value::Array(inner)) => inner.iter().any(|value| may_differ("", value, old_draft)),
         _ => false,
     }
 }

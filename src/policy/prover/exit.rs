@@ -4,6 +4,9 @@
 //! process with a signal. Exit handlers run in reverse order, so one that is registered after Z3 was loaded comes before
 //! those destructors, in any program that contains this library. It interrupts Z3, and waits until each busy thread has
 //! finished or parked. Idle threads cost it nothing.
+//!
+//! Invariant: a thread is counted as busy for as long as it may be inside Z3, and a parked thread never enters Z3
+//! again.
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -89,9 +92,9 @@ pub(super) fn park_if_exiting() {
 /// Runs a check in this thread's context, which exit may interrupt. No result of an interrupted check is returned.
 #[allow(unsafe_code, reason = "the handle that lets another thread interrupt Z3 borrows this thread's context")]
 pub(super) fn interruptible<T>(check: impl FnOnce() -> T) -> T {
-    struct Listed<'a>(&'a ContextHandle<'a>);
+    struct Registration<'a>(&'a ContextHandle<'a>);
 
-    impl Drop for Listed<'_> {
+    impl Drop for Registration<'_> {
         fn drop(&mut self) {
             lock(&CHECKS).retain(|handle| !std::ptr::addr_eq(*handle, self.0));
         }
@@ -100,11 +103,11 @@ pub(super) fn interruptible<T>(check: impl FnOnce() -> T) -> T {
     park_if_exiting();
     let context = Context::thread_local();
     let handle = context.handle();
-    let listed = Listed(&handle);
-    // SAFETY: the reference is used only under the lock, and `listed` removes it before `handle` and `context` go.
+    let registration = Registration(&handle);
+    // SAFETY: the reference is used only under the lock, and `registration` removes it before `handle` and `context` go.
     lock(&CHECKS).push(unsafe { std::mem::transmute::<&ContextHandle<'_>, &'static ContextHandle<'static>>(&handle) });
     let result = check();
-    drop(listed);
+    drop(registration);
     park_if_exiting();
     result
 }

@@ -1,4 +1,8 @@
-//! What typical values of each `format` look like. These only steer the search for an example; no proof rests on them.
+//! Patterns for strings that typically do or do not have each JSON Schema `format`.
+//!
+//! The prover can test a format but cannot reason about it, so `search` tries strings that match these patterns.
+//!
+//! Invariant: they only guide the search for an example. No proof rests on them, so they need not be exact.
 
 use std::sync::LazyLock;
 
@@ -8,7 +12,7 @@ const DATE: &str = r"20[2-9]\d-(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])";
 const TIME: &str = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\dZ";
 const HOST: &str = r"[a-z0-9]+([.-][a-z0-9]+)*";
 
-static SHAPES: LazyLock<Vec<(&str, Pattern)>> = LazyLock::new(|| {
+static EXAMPLES: LazyLock<Vec<(&str, Pattern)>> = LazyLock::new(|| {
     let shapes = [
         ("email idn-email", r"[a-z]+@example\.com".to_owned()),
         ("email idn-email", format!(r"\w+([.+-]\w+)*@{HOST}")),
@@ -33,12 +37,12 @@ static SHAPES: LazyLock<Vec<(&str, Pattern)>> = LazyLock::new(|| {
 });
 
 /// What formats refuse, however lax they are.
-static MISFITS: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
+static NON_EXAMPLES: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
     [r"[<\\]$", r"^\(", r"[ <(]"].iter().filter_map(|shape| Pattern::new(shape, false).ok()).collect()
 });
 
 /// Patterns for strings that are likely to have `format`, or likely not to, and which of the two.
 pub(super) fn shapes(format: &str) -> impl Iterator<Item = (&'static Pattern, bool)> {
-    let fitting = SHAPES.iter().filter(move |(formats, _)| formats.split(' ').any(|name| name == format));
-    fitting.map(|(_, shape)| (shape, true)).chain(MISFITS.iter().map(|shape| (shape, false)))
+    let fitting = EXAMPLES.iter().filter(move |(formats, _)| formats.split(' ').any(|name| name == format));
+    fitting.map(|(_, shape)| (shape, true)).chain(NON_EXAMPLES.iter().map(|shape| (shape, false)))
 }

@@ -1,12 +1,15 @@
-//! Proves that one policy permits no call that another does not. The only user of Z3.
+//! Proves that one policy permits no call that another does not. This is the only module that uses Z3.
 //!
-//! A question about calls is a [`Formula`], which `translate` turns into a `term` about one JSON value. `search` looks
-//! for such a value, type by type. Z3 settles rule order, absent arguments, types and bounds and proposes `cases`;
-//! `text`, `numbers` and `collections` each build a value for a case or refute it.
+//! A question such as "does the new policy allow a call that the old one denies?" is written as a [`Formula`].
+//! `translate` turns it into a `term`, a Boolean combination of atoms about one JSON value, and `search` looks for a
+//! value that satisfies the term. The search is lazy SMT. Z3 sees only the Boolean structure, the types and the numeric
+//! bounds, and proposes a conjunction of literals, which we call a case (`smt`, `cases`). The theory solvers in `text`,
+//! `numbers` and `collections` then build a value for that case or refute it. A value that is found is the witness, or
+//! counterexample, that the person is shown.
 //!
-//! "Impossible" is only ever concluded from facts that hold of all values, and whatever is found is confirmed by the
-//! evaluator. All else is unknown. A proof is about what conditions mean: it does not count it as a policy's doing
-//! that the evaluator denies a value too large for its step or backtracking limit.
+//! Invariant: "impossible" is concluded only from facts that hold of all values, and every witness is confirmed by the
+//! real evaluator. Everything else is [`Unknown`], which callers treat as an expansion. A proof is about what the
+//! conditions mean, so it ignores that the evaluator also denies a value too large for its step or backtracking limit.
 
 mod analyze;
 mod cases;
@@ -16,24 +19,26 @@ mod domain;
 mod exit;
 mod formats;
 mod formula;
+mod lints;
 mod numbers;
 #[cfg(any(test, fuzzing))]
 pub mod sample;
 mod search;
 mod smt;
+mod solve;
 mod term;
 #[cfg(test)]
 mod tests;
 mod text;
 mod translate;
-mod wording;
 mod worker;
 
 use std::time::{Duration, Instant};
 
 pub use analyze::{Finding, analyze, lost_protections};
 pub use compare::{Comparison, Witness, compare, compare_each, compare_tool};
-pub use formula::{Formula, Solution, solve};
+pub use formula::Formula;
+pub use solve::{Solution, solve};
 pub use worker::warm_up;
 
 use crate::policy::schema::Undecided;
@@ -41,26 +46,33 @@ use crate::policy::schema::Undecided;
 /// How long a caller waits for an answer.
 const TIME_LIMIT: Duration = Duration::from_secs(2);
 
-/// Why a question was left open, in plain words.
+/// The solver's third answer, beside satisfiable and unsatisfiable. It holds the reason, which the person is shown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Stuck(&'static str);
+struct Unknown(&'static str);
 
-impl Stuck {
-    const TIME: Self = Self("the prover ran out of time");
-    const SIZE: Self = Self("the conditions are too large for the prover");
+impl Unknown {
+    const TIMEOUT: Self = Self("the prover ran out of time");
+    const TOO_LARGE: Self = Self("the conditions are too large for the prover");
+    const WITNESS_TOO_LARGE: Self = Self("the only calls that differ are too large to write out");
 }
 
-impl From<Undecided> for Stuck {
+impl From<Undecided> for Unknown {
     fn from(Undecided(why): Undecided) -> Self {
         Self(why)
     }
 }
 
-/// Something that was looked for, or `None` for a proof that there is no such thing.
-type Answer<T = serde_json::Value> = Result<Option<T>, Stuck>;
+/// `Ok(Some(_))` is a solution, and `Ok(None)` is a proof that there is none. An error proves nothing either way.
+type Answer<T = serde_json::Value> = Result<Option<T>, Unknown>;
 
 #[derive(Debug, Clone, Copy)]
 struct Deadline(Instant);
+
+impl Default for Deadline {
+    fn default() -> Self {
+        Self::after(TIME_LIMIT)
+    }
+}
 
 impl Deadline {
     fn after(limit: Duration) -> Self {
@@ -72,8 +84,8 @@ impl Deadline {
     }
 
     /// Every long computation calls this often, so it is also where one halts when the process exits.
-    fn check(self) -> Result<(), Stuck> {
+    fn check(self) -> Result<(), Unknown> {
         exit::park_if_exiting();
-        if self.left().is_zero() { Err(Stuck::TIME) } else { Ok(()) }
+        if self.left().is_zero() { Err(Unknown::TIMEOUT) } else { Ok(()) }
     }
 }

@@ -1,25 +1,31 @@
-//! Finds a small, round number with given bounds and divisors, in exact arithmetic.
+//! The theory solver for numbers. It finds a small, round number with given bounds and divisors.
+//!
+//! The facts are merged into one interval, one step and a set of excluded values. Candidates in the interval are then
+//! tested in exact rational arithmetic, so rounding cannot decide an answer.
+//!
+//! Invariant: "impossible" is concluded only if the candidates were exhaustive. A solution that no JSON number can
+//! express makes the answer unknown.
 
 use num_rational::BigRational;
 use num_traits::{One, ToPrimitive};
 use serde_json::{Number, Value};
 
 use super::term::{Node, Term, Terms};
-use super::{Answer, Stuck};
+use super::{Answer, Unknown};
 use crate::policy::schema::number;
 
 /// Multiples of a step that are tried on each side, beyond those that are excluded by name.
 const TRIES: usize = 200;
-const UNWRITABLE: Stuck = Stuck("the only numbers that differ may have more digits than a call can carry");
+const UNWRITABLE: Unknown = Unknown("the only numbers that differ may have more digits than a call can carry");
 
 /// `exact` as a JSON number, if one reads back as just that.
-pub(super) fn written(exact: &BigRational) -> Option<Value> {
+pub(super) fn to_json(exact: &BigRational) -> Option<Value> {
     let whole = exact.is_integer().then(|| exact.to_i128().and_then(Number::from_i128)).flatten();
     whole.or_else(|| Number::from_f64(exact.to_f64()?).filter(|n| number::exact(n) == *exact)).map(Value::Number)
 }
 
 #[derive(Default)]
-struct Demands<'a> {
+struct Constraints<'a> {
     /// The closed interval around all solutions.
     low: Option<&'a BigRational>,
     high: Option<&'a BigRational>,
@@ -32,64 +38,64 @@ struct Demands<'a> {
 
 /// A number of which all `facts` are true.
 pub(super) fn find(terms: &Terms, facts: &[Term]) -> Answer {
-    let demands = Demands::new(terms, facts);
+    let constraints = Constraints::new(terms, facts);
     let mut unwritable = false;
     let mut test = |candidate: BigRational| {
-        let fits = demands.admit(&candidate);
-        let value = fits.then(|| written(&candidate)).flatten();
+        let fits = constraints.admit(&candidate);
+        let value = fits.then(|| to_json(&candidate)).flatten();
         unwritable |= fits && value.is_none();
         value
     };
-    let (found, exhaustive) = match (&demands.among, &demands.step, demands.low.zip(demands.high)) {
+    let (found, exhaustive) = match (&constraints.among, &constraints.step, constraints.low.zip(constraints.high)) {
         (Some(members), ..) => (members.iter().copied().cloned().find_map(test), true),
         (.., Some((low, high))) if low >= high => (test(low.clone()), true),
-        (_, Some(step), _) if demands.non_divisors.iter().any(|other| (step / *other).is_integer()) => (None, true),
+        (_, Some(step), _) if constraints.non_divisors.iter().any(|other| (step / *other).is_integer()) => (None, true),
         (_, Some(step), _) => {
-            let reach = TRIES + demands.excluded.len();
+            let reach = TRIES + constraints.excluded.len();
             let mut tried = 0;
-            let found = demands.multiples(step, reach).inspect(|_| tried += 1).find_map(test);
+            let found = constraints.multiples(step, reach).inspect(|_| tried += 1).find_map(test);
             (found, tried < reach)
         }
         (_, None, _) => {
             let tenths = (1..=24).map(|digits| BigRational::from_integer(10.into()).pow(-digits));
             let mut steps = [BigRational::one(), BigRational::new(1.into(), 2.into())].into_iter().chain(tenths);
-            let reach = 3 + demands.excluded.len();
-            (steps.find_map(|step| demands.multiples(&step, reach).find_map(&mut test)), false)
+            let reach = 3 + constraints.excluded.len();
+            (steps.find_map(|step| constraints.multiples(&step, reach).find_map(&mut test)), false)
         }
     };
     match found {
-        None if !exhaustive || unwritable => demands.near_bounds().map(Some).ok_or(UNWRITABLE),
+        None if !exhaustive || unwritable => constraints.near_bounds().map(Some).ok_or(UNWRITABLE),
         found => Ok(found),
     }
 }
 
-impl<'a> Demands<'a> {
+impl<'a> Constraints<'a> {
     fn new(terms: &'a Terms, facts: &[Term]) -> Self {
-        let mut demands = Self::default();
+        let mut constraints = Self::default();
         for fact in facts {
             match (terms.node(*fact), fact.is_positive()) {
                 (Node::Above { limit, strict }, above) => {
                     if above {
-                        demands.low = demands.low.max(Some(limit));
+                        constraints.low = constraints.low.max(Some(limit));
                     } else {
-                        demands.high = Some(demands.high.map_or(&**limit, |high| high.min(limit)));
+                        constraints.high = Some(constraints.high.map_or(&**limit, |high| high.min(limit)));
                     }
-                    demands.excluded.extend((*strict == above).then_some(&**limit));
+                    constraints.excluded.extend((*strict == above).then_some(&**limit));
                 }
                 (Node::Multiple(step), true) => {
                     // With a / b in lowest terms as p / q, the least common multiple of a and b is a * q.
                     let common = |other: BigRational| &other * (&other / &**step).denom();
-                    demands.step = Some(demands.step.take().map_or_else(|| (**step).clone(), common));
+                    constraints.step = Some(constraints.step.take().map_or_else(|| (**step).clone(), common));
                 }
-                (Node::Multiple(step), false) => demands.non_divisors.push(step),
+                (Node::Multiple(step), false) => constraints.non_divisors.push(step),
                 (Node::Numbers(members), true) => {
-                    demands.among.get_or_insert_with(|| members.iter().collect()).retain(|n| members.contains(n));
+                    constraints.among.get_or_insert_with(|| members.iter().collect()).retain(|n| members.contains(n));
                 }
-                (Node::Numbers(members), false) => demands.excluded.extend(members.iter()),
+                (Node::Numbers(members), false) => constraints.excluded.extend(members.iter()),
                 _ => {}
             }
         }
-        demands
+        constraints
     }
 
     fn admit(&self, number: &BigRational) -> bool {
@@ -117,11 +123,8 @@ impl<'a> Demands<'a> {
         let bounds = self.low.into_iter().chain(self.high).chain(&self.step).filter_map(ToPrimitive::to_f64);
         let floats = bounds.flat_map(|x| {
             let walk = |next: fn(f64) -> f64| std::iter::successors(Some(x), move |x| Some(next(*x))).take(TRIES);
-            [2.0, 3.0, 10.0, 0.5]
-                .map(|factor| x * factor)
-                .into_iter()
-                .chain(walk(f64::next_up))
-                .chain(walk(f64::next_down))
+            let scaled = [2.0, 3.0, 10.0, 0.5].map(|factor| x * factor);
+            scaled.into_iter().chain(walk(f64::next_up)).chain(walk(f64::next_down))
         });
         floats.filter_map(Number::from_f64).find(|n| self.admit(&number::exact(n))).map(Value::Number)
     }

@@ -1,14 +1,17 @@
 //! Seeded random patterns, schemas, policies and values, from a vocabulary small enough for them to meet.
+//!
+//! The tests and the fuzzer use them to hold the prover against the evaluator. The same seed always gives the same
+//! values.
 #![allow(clippy::unwrap_used, reason = "only tests and the fuzzer use it")]
 
 use serde_json::{Map, Value, json};
 
-pub struct Dice(pub u64);
+pub struct Generator(pub u64);
 
 const NAMES: [&str; 4] = ["a", "b", "ab", ""];
 pub const LETTERS: [&str; 5] = ["a", "b", " ", "\n", "é"];
 
-impl Dice {
+impl Generator {
     pub fn below(&mut self, limit: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -25,15 +28,15 @@ impl Dice {
     }
 
     pub fn pattern(&mut self, depth: usize) -> String {
-        self.several(1, 3, |dice| match dice.below(if depth == 0 { 7 } else { 12 }) {
+        self.several(1, 3, |random| match random.below(if depth == 0 { 7 } else { 12 }) {
             0..=4 => {
-                let atom = dice.pick(&["a", "b", "a", " ", ".", "[ab]", "[^a]", "\\w", "\\W", "\\s", "[^]", "é"]);
-                format!("{atom}{}", dice.pick(&["", "", "", "*", "+", "?", "{2}", "*?"]))
+                let atom = random.pick(&["a", "b", "a", " ", ".", "[ab]", "[^a]", "\\w", "\\W", "\\s", "[^]", "é"]);
+                format!("{atom}{}", random.pick(&["", "", "", "*", "+", "?", "{2}", "*?"]))
             }
-            5 | 6 => dice.pick(&["^", "$", "^", "$", "\\b", "\\B"]).to_owned(),
-            7 => format!("({}|{})", dice.pattern(depth - 1), dice.pattern(depth - 1)),
-            8 | 9 => format!("({}){}", dice.pattern(depth - 1), dice.pick(&["*", "+", "?", "{1,2}", "{2,}"])),
-            _ => format!("(?{}{})", dice.pick(&["=", "!"]), dice.pattern(depth - 1)),
+            5 | 6 => random.pick(&["^", "$", "^", "$", "\\b", "\\B"]).to_owned(),
+            7 => format!("({}|{})", random.pattern(depth - 1), random.pattern(depth - 1)),
+            8 | 9 => format!("({}){}", random.pattern(depth - 1), random.pick(&["*", "+", "?", "{1,2}", "{2,}"])),
+            _ => format!("(?{}{})", random.pick(&["=", "!"]), random.pattern(depth - 1)),
         })
     }
 
@@ -45,9 +48,9 @@ impl Dice {
         match self.below(if depth == 0 { 6 } else { 12 }) {
             0 => self.pick(&[None, Some(true), Some(false)]).into(),
             1 | 2 => self.number(),
-            3..=5 => self.several::<_, String>(0, 3, |dice| dice.pick(&LETTERS)).into(),
-            6..=8 => self.several(0, 4, |dice| dice.value(depth - 1)),
-            _ => self.several(0, 3, |dice| (dice.pick(&["a", "b", "ab", "", "c", " "]), dice.value(depth - 1))),
+            3..=5 => self.several::<_, String>(0, 3, |random| random.pick(&LETTERS)).into(),
+            6..=8 => self.several(0, 4, |random| random.value(depth - 1)),
+            _ => self.several(0, 3, |random| (random.pick(&["a", "b", "ab", "", "c", " "]), random.value(depth - 1))),
         }
     }
 
@@ -55,7 +58,7 @@ impl Dice {
     pub fn schema(&mut self, depth: usize, theme: usize) -> Value {
         match self.below(16) {
             0 => json!(self.below(3) > 0),
-            _ => Value::Object(self.several(1, 3, |dice| dice.keyword(depth, theme))),
+            _ => Value::Object(self.several(1, 3, |random| random.keyword(depth, theme))),
         }
     }
 
@@ -83,7 +86,7 @@ impl Dice {
             "type" => {
                 self.several(1, 2, |d| d.pick(&["null", "boolean", "integer", "number", "string", "array", "object"]))
             }
-            "enum" => self.several(1, 4, |dice| dice.value(1)),
+            "enum" => self.several(1, 4, |random| random.value(1)),
             "const" => self.value(1),
             "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" => self.number(),
             "multipleOf" => json!(self.pick(&[0.5, 1.0, 1.5, 2.0, 3.0])),
@@ -91,15 +94,15 @@ impl Dice {
             "pattern" => json!(self.pattern(1)),
             "format" => json!(self.pick(&["hostname", "uri-reference"])),
             "uniqueItems" => json!(true),
-            "required" => self.several(1, 2, |dice| dice.pick(&NAMES)),
+            "required" => self.several(1, 2, |random| random.pick(&NAMES)),
             "dependentRequired" => json!({self.pick(&NAMES): [self.pick(&NAMES)]}),
             "dependentSchemas" => json!({self.pick(&NAMES): self.schema(depth - 1, theme)}),
-            "properties" => self.several(1, 2, |dice| (dice.pick(&NAMES), dice.inner(depth))),
-            "patternProperties" => self.several(1, 2, |dice| (dice.pattern(0), dice.inner(depth))),
+            "properties" => self.several(1, 2, |random| (random.pick(&NAMES), random.inner(depth))),
+            "patternProperties" => self.several(1, 2, |random| (random.pattern(0), random.inner(depth))),
             "propertyNames" => self.schema(depth - 1, 1),
-            "prefixItems" => self.several(1, 2, |dice| dice.inner(depth)),
+            "prefixItems" => self.several(1, 2, |random| random.inner(depth)),
             "items" | "contains" | "additionalProperties" => self.inner(depth),
-            "allOf" | "anyOf" | "oneOf" => self.several(1, 3, |dice| dice.schema(depth - 1, theme)),
+            "allOf" | "anyOf" | "oneOf" => self.several(1, 3, |random| random.schema(depth - 1, theme)),
             "not" | "if" | "then" | "else" => self.schema(depth - 1, theme),
             _ => json!(self.below(4)),
         };
@@ -107,8 +110,8 @@ impl Dice {
     }
 
     pub fn rule(&mut self, theme: usize) -> Value {
-        let conditions: Value = self.several(0, 2, |dice| (dice.pick(&["x", "x", "y"]), dice.schema(2, theme)));
-        let required: Value = self.several(0, 1, |dice| dice.pick(&["x", "y"]));
+        let conditions: Value = self.several(0, 2, |random| (random.pick(&["x", "x", "y"]), random.schema(2, theme)));
+        let required: Value = self.several(0, 1, |random| random.pick(&["x", "y"]));
         json!({
             "priority": self.below(3), "effect": self.pick(&[0, 0, 1]), "fallback": self.below(3),
             "conditions": conditions, "required": required,
@@ -116,7 +119,7 @@ impl Dice {
     }
 
     pub fn rules(&mut self, theme: usize) -> Vec<Value> {
-        self.several(1, 4, |dice| dice.rule(theme))
+        self.several(1, 4, |random| random.rule(theme))
     }
 
     /// Changes, adds or removes one keyword somewhere in `schema`.
@@ -136,6 +139,6 @@ impl Dice {
     }
 
     pub fn args(&mut self) -> Map<String, Value> {
-        self.several(0, 3, |dice| (dice.pick(&["x", "y"]).to_owned(), dice.value(2)))
+        self.several(0, 3, |random| (random.pick(&["x", "y"]).to_owned(), random.value(2)))
     }
 }

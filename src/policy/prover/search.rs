@@ -1,26 +1,48 @@
-//! Looks for a value of which a term is true, one JSON type at a time.
+//! Looks for a JSON value that satisfies a term, trying one JSON type at a time.
+//!
+//! For each type, the atoms about other types become false. What remains is solved by testing a finite list of
+//! candidates if the term has one, and otherwise case by case (see `cases`). Items and properties are solved
+//! recursively. An opaque atom, such as a `format`, can only be tested, so a limited number of values is tried against
+//! it.
+//!
+//! Invariant: a goal is impossible only if it is impossible for every type, and a value is returned only after the goal
+//! was evaluated on it.
+
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
-use super::cases::Part;
 use super::term::{KINDS, Node, Term, Terms};
-use super::text::{Effort, Texts};
-use super::{Answer, Stuck, formats, numbers};
+use super::text::{Effort, StringSolver};
+use super::{Answer, Unknown, formats, numbers};
 use crate::policy::schema::Kind;
 
 /// How deep a value is looked for inside arrays and objects.
 const MAX_DEPTH: usize = 64;
 /// How many values are tried against facts that can only be tested.
 const GUESSES: usize = 24;
-const OPAQUE: Stuck = Stuck(
+const OPAQUE: Unknown = Unknown(
     "the answer depends on a `format`, a backreference, a lookbehind or a keyword such as `unevaluatedProperties`, \
      which the prover can test but not reason about",
 );
 
+/// A part of a value that can be chosen without regard to the others.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Part {
+    Number,
+    Text,
+    Items,
+    Property(Rc<str>),
+    /// The properties that the goal does not name.
+    Members {
+        unnamed: Term,
+    },
+}
+
 pub(super) struct Search<'a> {
     pub terms: Terms<'a>,
-    pub texts: Texts,
+    pub strings: StringSolver,
     answers: FxHashMap<Term, Answer>,
     /// What is being looked for, from the outermost value inwards.
     goals: Vec<Term>,
@@ -30,8 +52,8 @@ pub(super) struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(terms: Terms<'a>) -> Self {
-        let texts = Texts::new(terms.deadline);
-        Self { terms, texts, answers: FxHashMap::default(), goals: Vec::new(), assumed: usize::MAX }
+        let strings = StringSolver::new(terms.deadline);
+        Self { terms, strings, answers: FxHashMap::default(), goals: Vec::new(), assumed: usize::MAX }
     }
 
     /// A value for an item, key or property of the value that is being looked for.
@@ -48,7 +70,7 @@ impl<'a> Search<'a> {
             return Ok(None);
         }
         if self.goals.len() >= MAX_DEPTH {
-            return Err(Stuck::SIZE);
+            return Err(Unknown::TOO_LARGE);
         }
         let assumed_before = std::mem::replace(&mut self.assumed, usize::MAX);
         self.goals.push(goal);
@@ -78,7 +100,7 @@ impl<'a> Search<'a> {
     }
 
     pub fn of_kind(&mut self, goal: Term, kind: Kind) -> Answer {
-        let goal = self.narrow(goal, kind)?;
+        let goal = self.specialize(goal, kind)?;
         if let Some(candidates) = self.candidates(goal, kind) {
             for candidate in candidates {
                 if self.terms.holds(goal, &candidate)? {
@@ -91,7 +113,7 @@ impl<'a> Search<'a> {
         for attempt in 0..GUESSES {
             let Some(value) = self.propose(untried, kind)? else { return Ok(None) };
             if self.terms.holds(goal, &value)? {
-                return Ok(Some(self.polish(goal, value)));
+                return Ok(Some(self.simplify(goal, value)));
             }
             if attempt == 0
                 && let Some(value) = self.guess(goal, kind)?
@@ -100,16 +122,16 @@ impl<'a> Search<'a> {
             }
             let tried = self.terms.among(&[value]);
             let rest = self.terms.all([untried, !tried]);
-            untried = self.narrow(rest, kind)?;
+            untried = self.specialize(rest, kind)?;
         }
         Err(OPAQUE)
     }
 
     /// What `term` says about values of this kind.
-    fn narrow(&mut self, term: Term, kind: Kind) -> Result<Term, Stuck> {
+    fn specialize(&mut self, term: Term, kind: Kind) -> Result<Term, Unknown> {
         self.terms.rewrite(term, |_, atom| {
             let other = atom.kind().is_some_and(|about| about != kind);
-            Ok((other || atom == Node::Is(kind)).then(|| Term::TRUE.being(!other)))
+            Ok((other || atom == Node::Is(kind)).then(|| Term::TRUE.signed(!other)))
         })
     }
 
@@ -117,7 +139,7 @@ impl<'a> Search<'a> {
     fn candidates(&self, goal: Term, kind: Kind) -> Option<Vec<Value>> {
         let listed = |fact: Term| match self.terms.node(fact) {
             Node::Strings(members) => Some(members.iter().map(|text| text.as_str().into()).collect()),
-            Node::Numbers(members) => members.iter().map(numbers::written).collect(),
+            Node::Numbers(members) => members.iter().map(numbers::to_json).collect(),
             _ => None,
         };
         match kind {
@@ -134,24 +156,24 @@ impl<'a> Search<'a> {
             Kind::String => {
                 // One automaton for the whole goal settles hundreds of anchored patterns at once. Where their product
                 // explodes, it is better to take them a few at a time.
-                let whole = !self.is_case(goal) && Texts::is_exact(&self.terms, goal);
-                match whole.then(|| self.texts.find(&self.terms, goal, Effort::Brief)) {
+                let whole = !self.is_conjunction(goal) && StringSolver::is_exact(&self.terms, goal);
+                match whole.then(|| self.strings.find(&self.terms, goal, Effort::Brief)) {
                     Some(Ok(answer)) => Ok(answer),
-                    _ => self.by_cases(goal, Part::Text),
+                    _ => self.split_cases(goal, Part::Text),
                 }
             }
-            Kind::Array => self.by_cases(goal, Part::Items),
+            Kind::Array => self.split_cases(goal, Part::Items),
             Kind::Object => {
                 let (goal, unnamed) = self.separate_names(goal)?;
-                self.by_cases(goal, Part::Members { unnamed })
+                self.split_cases(goal, Part::Members { unnamed })
             }
-            _ => self.by_cases(goal, Part::Number),
+            _ => self.split_cases(goal, Part::Number),
         }
     }
 
     /// Restates what `goal` says about an object's members so that the properties that it names stand apart from all
     /// others, and can be chosen independently. Also gives the term for those other keys.
-    fn separate_names(&mut self, goal: Term) -> Result<(Term, Term), Stuck> {
+    fn separate_names(&mut self, goal: Term) -> Result<(Term, Term), Unknown> {
         let name = |atom| if let Node::Property(name, _) = atom { Some(name) } else { None };
         let mut names: Vec<_> = self.terms.atoms(goal).into_iter().filter_map(name).collect();
         names.sort();
@@ -181,18 +203,18 @@ impl<'a> Search<'a> {
     /// Tries values that need no opaque fact to be true, then values that look like or unlike each format.
     fn guess(&mut self, goal: Term, kind: Kind) -> Answer {
         let assuming = |truth| move |_: &mut Terms<'a>, atom| Ok(matches!(atom, Node::Opaque(_)).then_some(truth));
-        let mut hunches = vec![self.terms.rewrite(goal, assuming(Term::FALSE))?];
+        let mut subgoals = vec![self.terms.rewrite(goal, assuming(Term::FALSE))?];
         for atom in self.terms.atoms(goal) {
             let Node::Opaque(index) = atom else { continue };
             for (shape, fits) in self.terms.opaque[index].format.into_iter().flat_map(formats::shapes) {
                 self.terms.patterns.push(shape);
                 let shaped = self.terms.add(Node::Pattern(self.terms.patterns.len() - 1));
                 let fact = self.terms.add(atom.clone());
-                hunches.push(self.terms.all([goal, fact.being(fits), shaped]));
+                subgoals.push(self.terms.all([goal, fact.signed(fits), shaped]));
             }
         }
-        for hunch in hunches {
-            if let Ok(Some(value)) = self.propose(hunch, kind)
+        for subgoal in subgoals {
+            if let Ok(Some(value)) = self.propose(subgoal, kind)
                 && self.terms.holds(goal, &value)?
             {
                 return Ok(Some(value));
@@ -202,7 +224,7 @@ impl<'a> Search<'a> {
     }
 
     /// Makes a solution easier to read: no needless properties, and no string that stops short at a separator.
-    fn polish(&self, goal: Term, mut value: Value) -> Value {
+    fn simplify(&self, goal: Term, mut value: Value) -> Value {
         let solves = |value: &Value| self.terms.holds(goal, value) == Ok(true);
         if let Some(text) = value.as_str().filter(|text| text.ends_with(['/', ' ', '@', '='])) {
             return Some(Value::from(format!("{text}a"))).filter(solves).unwrap_or(value);

@@ -1,4 +1,9 @@
-//! Z3: warm solvers, and a goal's Boolean structure, types and bounds in its terms.
+//! The interface to Z3: a pool of reusable solvers, and the encoding of a goal's Boolean structure, types and bounds.
+//!
+//! Every other atom, such as a pattern, becomes a free Boolean variable. From each model, only the literals that the
+//! goal needs are read back, and they form the next case.
+//!
+//! Invariant: Z3 is told only what is true of every value, so when it has no model left, there is no value either.
 //!
 //! Only functions that Z3 4.8.12 has may be called.
 
@@ -12,12 +17,12 @@ use z3::ast::{Bool, Int, Real};
 use z3::{Model, Params, SatResult, Solver};
 
 use super::term::{KINDS, Node, Term, Terms};
-use super::{Answer, Stuck, exit};
+use super::{Answer, Unknown, exit};
 use crate::policy::schema::Kind;
 
 /// Z3's own measure of work for one check: a few seconds' worth. Unlike its time-out, it needs no timer thread.
 const RESOURCE_LIMIT: u32 = 10_000_000;
-const GAVE_UP: Stuck = Stuck("Z3 reached its limit without an answer");
+const Z3_UNKNOWN: Unknown = Unknown("Z3 reached its limit without an answer");
 
 thread_local! {
     /// A search for a part of a value runs while the search for the whole is open, so there are several.
@@ -31,7 +36,7 @@ pub(super) fn warm_up() {
     }
 }
 
-/// A solver with nothing asserted, on loan.
+/// A solver from the pool, with nothing asserted. Dropping the session returns it.
 pub(super) struct Session {
     pub solver: Rc<Solver>,
     names: u32,
@@ -73,9 +78,9 @@ impl Session {
 
     pub fn check(&mut self) -> Answer<Model> {
         let answer = match exit::interruptible(|| self.solver.check()) {
-            SatResult::Sat => self.solver.get_model().map(Some).ok_or(GAVE_UP),
+            SatResult::Sat => self.solver.get_model().map(Some).ok_or(Z3_UNKNOWN),
             SatResult::Unsat => Ok(None),
-            SatResult::Unknown => Err(GAVE_UP),
+            SatResult::Unknown => Err(Z3_UNKNOWN),
         };
         self.reusable &= answer.is_ok();
         answer
@@ -101,8 +106,8 @@ impl Drop for Session {
     }
 }
 
-/// The value itself, or one of its properties.
-struct Place {
+/// Z3's variables for the value itself, or for one of its properties.
+struct SymbolicValue {
     present: Bool,
     kinds: [Bool; 6],
     /// A number's value, or the length of a string or an array.
@@ -111,23 +116,23 @@ struct Place {
     strings: HashMap<String, Bool>,
 }
 
-const ITSELF: usize = 0;
+const ROOT_VALUE: usize = 0;
 
-/// The cases of a goal. Z3 is told only what is true of every value, so when it has no case left there is none.
-pub(super) struct Cases {
+/// Enumerates the cases of a goal.
+pub(super) struct CaseSolver {
     session: Session,
     goal: Term,
-    places: Vec<Place>,
+    values: Vec<SymbolicValue>,
     properties: HashMap<Rc<str>, usize>,
     encoded: FxHashMap<(Term, usize), Bool>,
 }
 
-impl Cases {
-    pub fn new(terms: &Terms, goal: Term) -> Result<Self, Stuck> {
-        let (places, properties, encoded) = Default::default();
-        let mut cases = Self { session: Session::open(), goal, places, properties, encoded };
-        cases.add_place();
-        let goal = cases.encode(terms, goal, ITSELF)?;
+impl CaseSolver {
+    pub fn new(terms: &Terms, goal: Term) -> Result<Self, Unknown> {
+        let (session, encoded) = (Session::open(), FxHashMap::default());
+        let mut cases = Self { session, goal, values: Vec::new(), properties: HashMap::new(), encoded };
+        cases.add_value();
+        let goal = cases.encode(terms, goal, ROOT_VALUE)?;
         cases.session.assert(goal);
         Ok(cases)
     }
@@ -136,28 +141,28 @@ impl Cases {
     pub fn next(&mut self, terms: &Terms) -> Answer<Vec<Term>> {
         terms.check_budget()?;
         let Some(model) = self.session.check()? else { return Ok(None) };
-        let mut reading = Reading { terms, encoded: &self.encoded, model, truths: FxHashMap::default() };
-        reading.reasons(self.goal).map(Some).ok_or(GAVE_UP)
+        let mut assignment = Assignment { terms, encoded: &self.encoded, model, truths: FxHashMap::default() };
+        assignment.implicant(self.goal).map(Some).ok_or(Z3_UNKNOWN)
     }
 
-    pub fn rule_out(&mut self, terms: &Terms, facts: &[Term]) -> Result<(), Stuck> {
-        let broken = facts.iter().map(|fact| self.encode(terms, !*fact, ITSELF)).collect::<Result<Vec<_>, _>>()?;
+    pub fn block(&mut self, terms: &Terms, facts: &[Term]) -> Result<(), Unknown> {
+        let broken = facts.iter().map(|fact| self.encode(terms, !*fact, ROOT_VALUE)).collect::<Result<Vec<_>, _>>()?;
         self.session.assert(Bool::or(&broken));
         Ok(())
     }
 
-    fn add_place(&mut self) -> usize {
+    fn add_value(&mut self) -> usize {
         let kinds = KINDS.map(|_| self.session.boolean());
         self.session.assert(Bool::or(&kinds));
         for (index, kind) in kinds.iter().enumerate().skip(1) {
             self.session.assert(kind.implies(Bool::or(&kinds[..index]).not()));
         }
         let (present, measure) = (self.session.boolean(), Real::new_const(self.session.name()));
-        self.places.push(Place { present, kinds, measure, strings: HashMap::new() });
-        self.places.len() - 1
+        self.values.push(SymbolicValue { present, kinds, measure, strings: HashMap::new() });
+        self.values.len() - 1
     }
 
-    fn encode(&mut self, terms: &Terms, term: Term, place: usize) -> Result<Bool, Stuck> {
+    fn encode(&mut self, terms: &Terms, term: Term, place: usize) -> Result<Bool, Unknown> {
         let key = (term.positive(), place);
         let encoded = match (self.encoded.get(&key), terms.node(term)) {
             (Some(encoded), _) => encoded.clone(),
@@ -166,11 +171,11 @@ impl Cases {
                 Bool::and(&parts.iter().map(|part| self.encode(terms, *part, place)).collect::<Result<Vec<_>, _>>()?)
             }
             (None, Node::Ref(index)) => self.encode(terms, terms.targets[*index], place)?,
-            (None, Node::Property(name, value)) if place == ITSELF => {
-                let property = self.properties.get(name).copied().unwrap_or_else(|| self.add_place());
+            (None, Node::Property(name, value)) if place == ROOT_VALUE => {
+                let property = self.properties.get(name).copied().unwrap_or_else(|| self.add_value());
                 self.properties.insert(name.clone(), property);
                 let value = self.encode(terms, *value, property)?;
-                Bool::and(&[&self.places[property].present, &value])
+                Bool::and(&[&self.values[property].present, &value])
             }
             (None, atom) => self.atom(atom, place)?,
         };
@@ -178,8 +183,8 @@ impl Cases {
         Ok(if term.is_positive() { encoded } else { encoded.not() })
     }
 
-    fn atom(&mut self, atom: &Node, place: usize) -> Result<Bool, Stuck> {
-        let Place { kinds, measure, strings, .. } = &mut self.places[place];
+    fn atom(&mut self, atom: &Node, place: usize) -> Result<Bool, Unknown> {
+        let SymbolicValue { kinds, measure, strings, .. } = &mut self.values[place];
         let fact = match atom {
             Node::Is(_) => Bool::from_bool(true),
             Node::Above { limit, strict: true } => measure.gt(real(limit)?),
@@ -203,39 +208,39 @@ impl Cases {
     }
 }
 
-fn real(number: &BigRational) -> Result<Real, Stuck> {
-    Real::from_rational_str(&number.numer().to_string(), &number.denom().to_string()).ok_or(GAVE_UP)
+fn real(number: &BigRational) -> Result<Real, Unknown> {
+    Real::from_rational_str(&number.numer().to_string(), &number.denom().to_string()).ok_or(Z3_UNKNOWN)
 }
 
 /// A model, read as truth values of terms.
-struct Reading<'r> {
+struct Assignment<'r> {
     terms: &'r Terms<'r>,
     encoded: &'r FxHashMap<(Term, usize), Bool>,
     model: Model,
     truths: FxHashMap<Term, bool>,
 }
 
-impl Reading<'_> {
+impl Assignment<'_> {
     /// Only the atoms that `goal` needs, since the model gives the others arbitrary values.
-    fn reasons(&mut self, goal: Term) -> Option<Vec<Term>> {
-        let (mut pending, mut seen, mut reasons) = (vec![goal], FxHashSet::default(), Vec::new());
+    fn implicant(&mut self, goal: Term) -> Option<Vec<Term>> {
+        let (mut pending, mut seen, mut implicant) = (vec![goal], FxHashSet::default(), Vec::new());
         while let Some(term) = pending.pop() {
             match self.terms.node(term) {
                 _ if !seen.insert(term) => {}
                 Node::All(parts) if term.is_positive() => pending.extend(parts.iter()),
                 Node::All(parts) if parts.iter().any(|part| seen.contains(&!*part)) => {}
                 Node::All(parts) => pending.push(!*parts.iter().find(|part| self.truth(**part) == Some(false))?),
-                _ => reasons.push(term),
+                _ => implicant.push(term),
             }
         }
-        Some(reasons)
+        Some(implicant)
     }
 
     fn truth(&mut self, term: Term) -> Option<bool> {
         let truth = match (self.truths.get(&term.positive()), self.terms.node(term)) {
             (Some(truth), _) => *truth,
             (None, Node::All(parts)) => parts.iter().try_fold(true, |all, part| Some(all && self.truth(*part)?))?,
-            (None, _) => self.model.eval(self.encoded.get(&(term.positive(), ITSELF))?, true)?.as_bool()?,
+            (None, _) => self.model.eval(self.encoded.get(&(term.positive(), ROOT_VALUE))?, true)?.as_bool()?,
         };
         self.truths.insert(term.positive(), truth);
         Some(truth == term.is_positive())

@@ -1,5 +1,9 @@
-//! Terms: Boolean combinations of simple facts about one JSON value. Equal terms are stored once, so what two policies
-//! have in common cancels.
+//! Terms are Boolean combinations of atoms, which are simple facts about one JSON value.
+//!
+//! They form an and-inverter graph: the only connective is conjunction, and the lowest bit of a [`Term`] negates it.
+//! Nodes are hash-consed, so equal terms are stored once and what two policies have in common cancels out.
+//!
+//! Invariant: every simplification keeps the meaning of a term, which [`Terms::holds`] defines.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +13,7 @@ use num_rational::BigRational;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value;
 
-use super::{Deadline, Stuck};
+use super::{Deadline, Unknown};
 use crate::policy::schema::pattern::Pattern;
 use crate::policy::schema::{Kind, Undecided, number};
 
@@ -33,7 +37,7 @@ impl Term {
     }
 
     /// The term that says that this one has the value `truth`.
-    pub fn being(self, truth: bool) -> Self {
+    pub fn signed(self, truth: bool) -> Self {
         Self(self.0 ^ usize::from(!truth))
     }
 }
@@ -42,7 +46,7 @@ impl std::ops::Not for Term {
     type Output = Self;
 
     fn not(self) -> Self {
-        self.being(false)
+        self.signed(false)
     }
 }
 
@@ -113,6 +117,8 @@ pub(super) struct Opaque<'a> {
     pub test: Box<Test<'a>>,
 }
 
+/// The store of all terms of one question, with the size and the time that the question may take.
+#[derive(Default)]
 pub(super) struct Terms<'a> {
     nodes: Vec<Node>,
     known: FxHashMap<Node, Term>,
@@ -125,15 +131,14 @@ pub(super) struct Terms<'a> {
 
 impl Terms<'_> {
     pub fn new(deadline: Deadline) -> Self {
-        let (targets, opaque, patterns) = Default::default();
-        let mut terms =
-            Self { nodes: Vec::new(), known: FxHashMap::default(), size: 0, deadline, targets, opaque, patterns };
+        let mut terms = Self { deadline, ..Self::default() };
+        // The empty conjunction comes first, which makes it `Term::TRUE`.
         terms.add(Node::All(Rc::new([])));
         terms
     }
 
-    pub fn check_budget(&self) -> Result<(), Stuck> {
-        if self.size > MAX_SIZE { Err(Stuck::SIZE) } else { self.deadline.check() }
+    pub fn check_budget(&self) -> Result<(), Unknown> {
+        if self.size > MAX_SIZE { Err(Unknown::TOO_LARGE) } else { self.deadline.check() }
     }
 
     /// The node of `term`, whatever its sign.
@@ -172,16 +177,16 @@ impl Terms<'_> {
         let mut properties: BTreeMap<Rc<str>, (bool, Vec<Term>)> = BTreeMap::new();
         for part in parts.into_iter().flat_map(|part| self.conjuncts(part)) {
             if let Node::Property(name, value) = self.node(part) {
-                let (present, demands) = properties.entry(name.clone()).or_default();
+                let (present, constraints) = properties.entry(name.clone()).or_default();
                 *present |= part.is_positive();
-                demands.push(value.being(part.is_positive()));
+                constraints.push(value.signed(part.is_positive()));
             } else {
                 flat.push(part);
             }
         }
-        for (name, (present, demands)) in properties {
-            let value = if let [only] = demands[..] { only } else { self.all(demands) };
-            flat.push(self.add(Node::Property(name, value.being(present))).being(present));
+        for (name, (present, constraints)) in properties {
+            let value = if let [only] = constraints[..] { only } else { self.all(constraints) };
+            flat.push(self.add(Node::Property(name, value.signed(present))).signed(present));
         }
         flat.retain(|part| *part != Term::TRUE);
         flat.sort_unstable();
@@ -203,7 +208,7 @@ impl Terms<'_> {
     }
 
     /// For each count from 0 to `most`, the term that says that at least so many of `parts` are true.
-    pub fn at_least(&mut self, parts: &[Term], most: usize) -> Result<Vec<Term>, Stuck> {
+    pub fn at_least(&mut self, parts: &[Term], most: usize) -> Result<Vec<Term>, Unknown> {
         let mut counts = vec![Term::FALSE; most + 1];
         counts[0] = Term::TRUE;
         for part in parts {
@@ -226,19 +231,19 @@ impl Terms<'_> {
                 Value::String(text) => _ = strings.insert(text.clone()),
                 Value::Null => facts.push(self.add(Node::Is(Kind::Null))),
                 Value::Bool(truth) => {
-                    facts.extend([self.add(Node::Is(Kind::Boolean)), self.add(Node::IsTrue).being(*truth)])
+                    facts.extend([self.add(Node::Is(Kind::Boolean)), self.add(Node::IsTrue).signed(*truth)])
                 }
                 Value::Array(items) => {
-                    facts
-                        .extend([self.add(Node::Is(Kind::Array)), !self.min_size(Kind::Array, items.len() as u64 + 1)]);
+                    facts.push(self.add(Node::Is(Kind::Array)));
+                    facts.push(!self.min_size(Kind::Array, items.len() as u64 + 1));
                     for (index, item) in items.iter().enumerate() {
                         let item = self.among(std::slice::from_ref(item));
                         facts.push(self.add(Node::Item(index, item)));
                     }
                 }
                 Value::Object(map) => {
-                    facts
-                        .extend([self.add(Node::Is(Kind::Object)), !self.min_size(Kind::Object, map.len() as u64 + 1)]);
+                    facts.push(self.add(Node::Is(Kind::Object)));
+                    facts.push(!self.min_size(Kind::Object, map.len() as u64 + 1));
                     for (name, value) in map {
                         let value = self.among(std::slice::from_ref(value));
                         facts.push(self.add(Node::Property(name.as_str().into(), value)));
@@ -280,7 +285,7 @@ impl Terms<'_> {
         &mut self,
         term: Term,
         mut swap: impl FnMut(&mut Self, Node) -> super::Answer<Term>,
-    ) -> Result<Term, Stuck> {
+    ) -> Result<Term, Unknown> {
         self.rewrite_once(term, &mut swap, &mut FxHashMap::default())
     }
 
@@ -289,9 +294,9 @@ impl Terms<'_> {
         term: Term,
         swap: &mut impl FnMut(&mut Self, Node) -> super::Answer<Term>,
         done: &mut FxHashMap<Term, Term>,
-    ) -> Result<Term, Stuck> {
+    ) -> Result<Term, Unknown> {
         if let Some(rewritten) = done.get(&term.positive()) {
-            return Ok(rewritten.being(term.is_positive()));
+            return Ok(rewritten.signed(term.is_positive()));
         }
         let rewritten = match self.node(term).clone() {
             Node::All(parts) => {
@@ -304,11 +309,11 @@ impl Terms<'_> {
             atom => swap(self, atom)?.unwrap_or(term.positive()),
         };
         done.insert(term.positive(), rewritten);
-        Ok(rewritten.being(term.is_positive()))
+        Ok(rewritten.signed(term.is_positive()))
     }
 
     /// Whether `term` is true of `value`.
-    pub fn holds(&self, term: Term, value: &Value) -> Result<bool, Stuck> {
+    pub fn holds(&self, term: Term, value: &Value) -> Result<bool, Unknown> {
         self.deadline.check()?;
         let exact = LazyCell::new(|| value.as_number().map(number::exact).unwrap_or_default());
         self.holds_once(term, value, &exact, &mut FxHashMap::default())
@@ -320,11 +325,11 @@ impl Terms<'_> {
         value: &Value,
         exact: &impl std::ops::Deref<Target = BigRational>,
         done: &mut FxHashMap<Term, bool>,
-    ) -> Result<bool, Stuck> {
+    ) -> Result<bool, Unknown> {
         let truth = match (self.node(term), value) {
             (Node::All(_), _) if let Some(truth) = done.get(&term.positive()) => *truth,
             (Node::All(parts), _) => {
-                let next = |all, part: &Term| Ok::<_, Stuck>(all && self.holds_once(*part, value, exact, done)?);
+                let next = |all, part: &Term| Ok::<_, Unknown>(all && self.holds_once(*part, value, exact, done)?);
                 let truth = parts.iter().try_fold(true, next)?;
                 done.insert(term.positive(), truth);
                 truth
@@ -361,6 +366,6 @@ impl Terms<'_> {
     }
 }
 
-fn count(truths: impl Iterator<Item = Result<bool, Stuck>>) -> Result<u64, Stuck> {
+fn count(truths: impl Iterator<Item = Result<bool, Unknown>>) -> Result<u64, Unknown> {
     truths.map(|truth| truth.map(u64::from)).sum()
 }

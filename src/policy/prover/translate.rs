@@ -1,4 +1,9 @@
-//! Turns formulas and schemas into terms. It mirrors `schema::evaluate`, keyword for keyword.
+//! Translates formulas and schemas into terms. It mirrors `schema::evaluate`, keyword for keyword.
+//!
+//! Each subschema is translated once, and a recursive schema refers to its own term through [`Node::Ref`].
+//!
+//! Invariant: a term is true of just the values that the evaluator accepts. A schema that the evaluator would give up
+//! on whatever the value, and so deny, is not translated at all.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -9,9 +14,9 @@ use num_traits::One;
 use serde_json::Value;
 
 use super::term::{Node, Opaque, Term, Terms};
-use super::{Formula, Stuck};
+use super::{Deadline, Formula, Unknown};
 use crate::policy::schema::pattern::{Pattern, Regex};
-use crate::policy::schema::{self, Keyword, Kind, ROOT, Schema, number};
+use crate::policy::schema::{Keyword, Kind, NodeId, ROOT, Schema, number};
 
 /// Limits on the subschemas that apply to one value, well within those at which the evaluator gives up and denies.
 const MAX_DEPTH: usize = 140;
@@ -19,27 +24,28 @@ const MAX_STEPS: usize = 100_000;
 /// How far references are followed into items and properties.
 const MAX_NESTING: usize = 2_000;
 /// Patterns up to this `weight` are far below the size that the evaluator's engine refuses.
-const SURELY_RUNS: u64 = 5_000;
+const SAFE_WEIGHT: u64 = 5_000;
 
-pub(super) struct Translator<'t, 'a> {
-    terms: &'t mut Terms<'a>,
+#[derive(Default)]
+struct Translator<'a> {
+    terms: Terms<'a>,
     /// These three are keyed by source text.
     schemas: HashMap<String, Term>,
     patterns: HashMap<String, Term>,
     opaque: HashMap<String, Term>,
     /// The subschemas of the current schema. One that is still being translated has a reference to its future term.
-    subschemas: HashMap<schema::Node, Term>,
+    subschemas: HashMap<NodeId, Term>,
     nesting: usize,
 }
 
-impl<'t, 'a> Translator<'t, 'a> {
-    pub fn new(terms: &'t mut Terms<'a>) -> Self {
-        let (schemas, patterns, opaque, subschemas) = Default::default();
-        Self { terms, schemas, patterns, opaque, subschemas, nesting: 0 }
-    }
+/// The term that says of an object of arguments what `formula` says of a call, and the store that holds it.
+pub(super) fn to_term(formula: &Formula, deadline: Deadline) -> Result<(Terms<'_>, Term), Unknown> {
+    let mut translator = Translator { terms: Terms::new(deadline), ..Translator::default() };
+    translator.formula(formula).map(|term| (translator.terms, term))
+}
 
-    /// A term about the object that holds the arguments.
-    pub fn formula(&mut self, formula: &'a Formula) -> Result<Term, Stuck> {
+impl<'a> Translator<'a> {
+    fn formula(&mut self, formula: &'a Formula) -> Result<Term, Unknown> {
         self.terms.check_budget()?;
         Ok(match formula {
             Formula::Holds(name, schema) => {
@@ -62,7 +68,7 @@ impl<'t, 'a> Translator<'t, 'a> {
         })
     }
 
-    fn formulas(&mut self, formulas: impl Iterator<Item = &'a Formula>) -> Result<Vec<Term>, Stuck> {
+    fn formulas(&mut self, formulas: impl Iterator<Item = &'a Formula>) -> Result<Vec<Term>, Unknown> {
         formulas.map(|formula| self.formula(formula)).collect()
     }
 
@@ -70,7 +76,7 @@ impl<'t, 'a> Translator<'t, 'a> {
         self.terms.add(Node::Property(name.into(), value))
     }
 
-    fn schema(&mut self, schema: &'a Schema) -> Result<Term, Stuck> {
+    fn schema(&mut self, schema: &'a Schema) -> Result<Term, Unknown> {
         let source = schema.source.to_string();
         if let Some(term) = self.schemas.get(&source) {
             return Ok(*term);
@@ -82,11 +88,11 @@ impl<'t, 'a> Translator<'t, 'a> {
         Ok(term)
     }
 
-    fn node(&mut self, schema: &'a Schema, node: schema::Node) -> Result<Term, Stuck> {
+    fn node(&mut self, schema: &'a Schema, node: NodeId) -> Result<Term, Unknown> {
         let Entry::Vacant(unseen) = self.subschemas.entry(node) else { return Ok(self.subschemas[&node]) };
         self.terms.check_budget()?;
         if self.nesting > MAX_NESTING {
-            return Err(Stuck::SIZE);
+            return Err(Unknown::TOO_LARGE);
         }
         let target = self.terms.targets.len();
         self.terms.targets.push(Term::FALSE);
@@ -100,11 +106,11 @@ impl<'t, 'a> Translator<'t, 'a> {
         Ok(term)
     }
 
-    fn nodes(&mut self, schema: &'a Schema, nodes: &[schema::Node]) -> Result<Vec<Term>, Stuck> {
+    fn nodes(&mut self, schema: &'a Schema, nodes: &[NodeId]) -> Result<Vec<Term>, Unknown> {
         nodes.iter().map(|node| self.node(schema, *node)).collect()
     }
 
-    fn optional(&mut self, schema: &'a Schema, node: Option<schema::Node>) -> Result<Term, Stuck> {
+    fn optional(&mut self, schema: &'a Schema, node: Option<NodeId>) -> Result<Term, Unknown> {
         node.map_or(Ok(Term::TRUE), |node| self.node(schema, node))
     }
 
@@ -114,15 +120,15 @@ impl<'t, 'a> Translator<'t, 'a> {
         self.terms.implies(premise, then)
     }
 
-    fn keyword(&mut self, schema: &'a Schema, keyword: &'a Keyword) -> Result<Term, Stuck> {
+    fn keyword(&mut self, schema: &'a Schema, keyword: &'a Keyword) -> Result<Term, Unknown> {
         let (kind, then) = match keyword {
             Keyword::Bound { limit, upper, exclusive } => {
                 let above = Node::Above { limit: number::exact(limit).into(), strict: exclusive != upper };
-                (Kind::Number, self.terms.add(above).being(!upper))
+                (Kind::Number, self.terms.add(above).signed(!upper))
             }
             Keyword::MultipleOf(step) => (Kind::Number, self.terms.add(Node::Multiple(number::exact(step).into()))),
             Keyword::Size { of, limit, upper } => {
-                (*of, self.terms.min_size(*of, limit.saturating_add(u64::from(*upper))).being(!upper))
+                (*of, self.terms.min_size(*of, limit.saturating_add(u64::from(*upper))).signed(!upper))
             }
             Keyword::Pattern(pattern) => (Kind::String, self.pattern(pattern)?),
             Keyword::Contains { item, min, max } => {
@@ -184,48 +190,43 @@ impl<'t, 'a> Translator<'t, 'a> {
         self.terms.any(choices)
     }
 
-    fn pattern(&mut self, pattern: &'a Pattern) -> Result<Term, Stuck> {
+    fn pattern(&mut self, pattern: &'a Pattern) -> Result<Term, Unknown> {
         let Entry::Vacant(unseen) = self.patterns.entry(pattern.for_backtracking()) else {
             return Ok(self.patterns[&pattern.for_backtracking()]);
         };
         // A pattern that cannot run denies the calls that it would match, so it must not be taken at its word.
-        if weight(&pattern.tree) > SURELY_RUNS || pattern.source.matches('(').count() > 25 {
+        if weight(&pattern.tree) > SAFE_WEIGHT || pattern.source.matches('(').count() > 25 {
             pattern.is_match(&String::from_utf8_lossy(pattern.literal.needle()))?;
         }
         self.terms.patterns.push(pattern);
         Ok(*unseen.insert(self.terms.add(Node::Pattern(self.terms.patterns.len() - 1))))
     }
 
-    fn items(
-        &mut self,
-        schema: &'a Schema,
-        prefix: &[schema::Node],
-        rest: Option<schema::Node>,
-    ) -> Result<Term, Stuck> {
-        let mut faults = vec![Node::Items { skip: prefix.len(), item: !self.optional(schema, rest)?, min: 1 }];
-        faults.extend(self.nodes(schema, prefix)?.into_iter().enumerate().map(|(at, item)| Node::Item(at, !item)));
-        Ok(self.none_of(faults))
+    fn items(&mut self, schema: &'a Schema, prefix: &[NodeId], rest: Option<NodeId>) -> Result<Term, Unknown> {
+        let mut violations = vec![Node::Items { skip: prefix.len(), item: !self.optional(schema, rest)?, min: 1 }];
+        violations.extend(self.nodes(schema, prefix)?.into_iter().enumerate().map(|(at, item)| Node::Item(at, !item)));
+        Ok(self.none_of(violations))
     }
 
     fn properties(
         &mut self,
         schema: &'a Schema,
-        named: &[(String, schema::Node)],
-        patterned: &'a [(Pattern, schema::Node)],
-        rest: Option<schema::Node>,
-    ) -> Result<Term, Stuck> {
+        named: &[(String, NodeId)],
+        patterned: &'a [(Pattern, NodeId)],
+        rest: Option<NodeId>,
+    ) -> Result<Term, Unknown> {
         let names: Vec<Value> = named.iter().map(|(name, _)| name.as_str().into()).collect();
-        let (mut faults, mut covered) = (Vec::new(), vec![self.terms.among(&names)]);
+        let (mut violations, mut covered) = (Vec::new(), vec![self.terms.among(&names)]);
         for (name, node) in named {
-            faults.push(Node::Property(name.as_str().into(), !self.node(schema, *node)?));
+            violations.push(Node::Property(name.as_str().into(), !self.node(schema, *node)?));
         }
         for (pattern, node) in patterned {
             let key = self.pattern(pattern)?;
             covered.push(key);
-            faults.push(Node::Members { key, value: !self.node(schema, *node)?, min: 1 });
+            violations.push(Node::Members { key, value: !self.node(schema, *node)?, min: 1 });
         }
-        faults.push(Node::Members { key: !self.terms.any(covered), value: !self.optional(schema, rest)?, min: 1 });
-        Ok(self.none_of(faults))
+        violations.push(Node::Members { key: !self.terms.any(covered), value: !self.optional(schema, rest)?, min: 1 });
+        Ok(self.none_of(violations))
     }
 
     fn none_of(&mut self, atoms: Vec<Node>) -> Term {
@@ -238,11 +239,11 @@ impl<'t, 'a> Translator<'t, 'a> {
 /// the evaluator's limits denies values of any size, whatever it says, and no term stands for that.
 fn cost(
     schema: &Schema,
-    node: schema::Node,
+    node: NodeId,
     entered: usize,
-    known: &mut HashMap<schema::Node, (usize, usize)>,
-) -> Result<(usize, usize), Stuck> {
-    const ENDLESS: Stuck = Stuck("a schema takes too many steps or refers to itself without end");
+    known: &mut HashMap<NodeId, (usize, usize)>,
+) -> Result<(usize, usize), Unknown> {
+    const ENDLESS: Unknown = Unknown("a schema takes too many steps or refers to itself without end");
     if let Some(cost) = known.get(&node) {
         return Ok(*cost);
     }

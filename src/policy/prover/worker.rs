@@ -1,25 +1,31 @@
-//! The threads that proofs run on. A caller waits only until its deadline, whatever becomes of the thread.
+//! The threads that proofs run on.
+//!
+//! Each has a large stack and its own Z3 context. Making a context takes milliseconds, so a few idle threads are kept
+//! for reuse.
+//!
+//! Invariant: a caller waits only until its deadline, whatever becomes of the thread. An overrun or a panic gives
+//! [`Unknown`], never an answer.
 
+use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{Deadline, Stuck, exit, smt};
+use super::{Deadline, Unknown, exit, smt};
+use crate::common::state::lock;
 
 /// Terms and automata are walked recursively, as deep as their size budgets allow. Untouched pages cost nothing.
 const STACK_BYTES: usize = 256 << 20;
+/// Each idle worker holds on to a Z3 context.
 const MAX_IDLE: usize = 2;
-const FAILED: Stuck = Stuck("the prover stopped unexpectedly");
+const FAILED: Unknown = Unknown("the prover stopped unexpectedly");
 
 type Job = Box<dyn FnOnce() + Send>;
 type Worker = Sender<Job>;
 
-fn idle() -> MutexGuard<'static, Vec<Worker>> {
-    static IDLE: Mutex<Vec<Worker>> = Mutex::new(Vec::new());
-    IDLE.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static IDLE: Mutex<Vec<Worker>> = Mutex::new(Vec::new());
 
-fn hire() -> Option<Worker> {
-    let waiting = idle().pop();
+/// An idle worker, or else a new one.
+fn acquire() -> Option<Worker> {
+    let waiting = lock(&IDLE).pop();
     waiting.or_else(|| {
         exit::register_handler();
         let (worker, jobs) = mpsc::channel();
@@ -39,7 +45,7 @@ fn work(jobs: Receiver<Job>) {
 }
 
 fn release(worker: Worker) {
-    let mut idle = idle();
+    let mut idle = lock(&IDLE);
     if idle.len() < MAX_IDLE {
         idle.push(worker);
     }
@@ -47,18 +53,21 @@ fn release(worker: Worker) {
 
 /// Starts the solver in the background and returns at once.
 pub fn warm_up() {
-    if let Some(worker) = hire().filter(|worker| worker.send(Box::new(smt::warm_up)).is_ok()) {
+    if let Some(worker) = acquire().filter(|worker| worker.send(Box::new(smt::warm_up)).is_ok()) {
         release(worker);
     }
 }
 
 /// Runs `job` on a worker. One that overruns or panics is not used again, and ends when its job does.
-pub(super) fn run<T: Send + 'static>(deadline: Deadline, job: impl FnOnce() -> T + Send + 'static) -> Result<T, Stuck> {
-    let worker = hire().ok_or(FAILED)?;
+pub(super) fn run<T: Send + 'static>(
+    deadline: Deadline,
+    job: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Unknown> {
+    let worker = acquire().ok_or(FAILED)?;
     let (reply, answer) = mpsc::channel();
     worker.send(Box::new(move || drop(reply.send(job())))).map_err(|_| FAILED)?;
     let answer = answer.recv_timeout(deadline.left()).map_err(|error| match error {
-        RecvTimeoutError::Timeout => Stuck::TIME,
+        RecvTimeoutError::Timeout => Unknown::TIMEOUT,
         RecvTimeoutError::Disconnected => FAILED,
     })?;
     release(worker);

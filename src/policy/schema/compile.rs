@@ -4,9 +4,10 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Number, Value, json};
 
+use super::SchemaError::{At, BadValue, ExternalReference, Invalid};
 use super::delegate::Delegate;
 use super::pattern::Pattern;
-use super::{Keyword, Kind, Node, Schema, number};
+use super::{Keyword, Kind, NodeId, Schema, SchemaError, number};
 use crate::common::text::{clip, suggest};
 
 const ANNOTATIONS: &str = "$schema $comment title description default examples deprecated readOnly writeOnly \
@@ -22,7 +23,7 @@ const MAX_SUBSCHEMAS: usize = 20_000;
 const MAX_DELEGATED: usize = 500;
 const MAX_POINTER_BYTES: usize = 4096;
 
-type Compiled<T> = Result<T, String>;
+type Compiled<T> = Result<T, SchemaError>;
 
 impl Schema {
     /// Compiles a condition: a schema, or a bare pattern that a string must match from its start.
@@ -40,13 +41,13 @@ impl Schema {
 #[derive(Default)]
 struct Compiler {
     nodes: Vec<Vec<Keyword>>,
-    by_pointer: HashMap<String, Node>,
-    pending: Vec<(String, Node)>,
+    by_pointer: HashMap<String, NodeId>,
+    pending: Vec<(String, NodeId)>,
     /// The subschema being compiled.
     here: String,
     /// The schema needs identifiers resolved or annotations collected, so it is delegated whole.
     delegated: bool,
-    references: Vec<(String, Node)>,
+    references: Vec<(String, NodeId)>,
 }
 
 impl Compiler {
@@ -57,20 +58,19 @@ impl Compiler {
         while !self.delegated
             && let Some((reference, node)) = self.references.pop()
         {
-            let fragment = reference
-                .strip_prefix('#')
-                .ok_or_else(|| format!("`$ref` \"{reference}\" leaves its condition; copy the schema into `$defs`"))?;
+            let fragment =
+                reference.strip_prefix('#').ok_or_else(|| ExternalReference("$ref".into(), reference.clone()))?;
             let pointer = percent_encoding::percent_decode_str(fragment).decode_utf8_lossy().into_owned();
-            source.pointer(&pointer).ok_or_else(|| format!("`$ref` \"{reference}\" names nothing in its condition"))?;
+            let dangling = || Invalid(format!("`$ref` \"{reference}\" names nothing in its condition"));
+            source.pointer(&pointer).ok_or_else(dangling)?;
             let target = self.node_at(pointer);
             self.nodes[node].push(Keyword::Ref(target));
             self.drain(source)?;
         }
         if self.delegated {
             if self.nodes.len() > MAX_DELEGATED {
-                return Err(format!(
-                    "a condition with `$id`, anchors or `unevaluated…` may have at most {MAX_DELEGATED} subschemas"
-                ));
+                let what = "a condition with `$id`, anchors or `unevaluated…`";
+                return Err(Invalid(format!("{what} may have at most {MAX_DELEGATED} subschemas")));
             }
             let whole = Delegate::new(source.clone(), self.by_pointer.into_keys().collect())?;
             return Ok(vec![vec![Keyword::Opaque(Box::new(whole))]]);
@@ -81,24 +81,24 @@ impl Compiler {
     fn drain(&mut self, source: &Value) -> Compiled<()> {
         while let Some((pointer, node)) = self.pending.pop() {
             if pointer.len() > MAX_POINTER_BYTES {
-                return Err(format!("the path to a subschema may have at most {MAX_POINTER_BYTES} bytes"));
+                return Err(Invalid(format!("the path to a subschema may have at most {MAX_POINTER_BYTES} bytes")));
             }
             self.here = pointer;
             let keywords = match source.pointer(&self.here) {
                 Some(Value::Bool(true)) => Ok(Vec::new()),
                 Some(Value::Bool(false)) => Ok(vec![Keyword::Never]),
                 Some(Value::Object(schema)) => self.keywords(schema, node),
-                _ => Err("expected a JSON Schema; to name values, write {\"enum\": […]}".to_owned()),
+                _ => Err(Invalid("expected a JSON Schema; to name values, write {\"enum\": […]}".to_owned())),
             };
             self.nodes[node] = keywords.map_err(|cause| match self.here.as_str() {
                 "" => cause,
-                place => format!("at {place}: {cause}"),
+                place => At(place.to_owned(), Box::new(cause)),
             })?;
         }
         Ok(())
     }
 
-    fn node_at(&mut self, pointer: String) -> Node {
+    fn node_at(&mut self, pointer: String) -> NodeId {
         *self.by_pointer.entry(pointer).or_insert_with_key(|pointer| {
             self.pending.push((pointer.clone(), self.nodes.len()));
             self.nodes.push(Vec::new());
@@ -106,37 +106,38 @@ impl Compiler {
         })
     }
 
-    fn child(&mut self, steps: &[&str]) -> Node {
+    fn child(&mut self, steps: &[&str]) -> NodeId {
         let escaped: String = steps.iter().map(|s| format!("/{}", s.replace('~', "~0").replace('/', "~1"))).collect();
         self.node_at(format!("{}{escaped}", self.here))
     }
 
     fn reserve(&self, more: usize) -> Compiled<()> {
         if self.nodes.len() + more > MAX_SUBSCHEMAS {
-            return Err(format!("a condition may have at most {MAX_SUBSCHEMAS} subschemas; list values with `enum`"));
+            let limit = format!("a condition may have at most {MAX_SUBSCHEMAS} subschemas; list values with `enum`");
+            return Err(Invalid(limit));
         }
         Ok(())
     }
 
-    fn single(&mut self, schema: &Map<String, Value>, key: &str) -> Option<Node> {
+    fn single(&mut self, schema: &Map<String, Value>, key: &str) -> Option<NodeId> {
         schema.contains_key(key).then(|| self.child(&[key]))
     }
 
-    fn list(&mut self, schema: &Map<String, Value>, key: &str) -> Compiled<Vec<Node>> {
+    fn list(&mut self, schema: &Map<String, Value>, key: &str) -> Compiled<Vec<NodeId>> {
         let Some(value) = schema.get(key) else { return Ok(Vec::new()) };
         let items = need(value.as_array().filter(|items| !items.is_empty()), key, "a list of at least one schema")?;
         self.reserve(items.len())?;
         Ok((0..items.len()).map(|index| self.child(&[key, &index.to_string()])).collect())
     }
 
-    fn named(&mut self, schema: &Map<String, Value>, key: &str) -> Compiled<Vec<(String, Node)>> {
+    fn named(&mut self, schema: &Map<String, Value>, key: &str) -> Compiled<Vec<(String, NodeId)>> {
         let Some(value) = schema.get(key) else { return Ok(Vec::new()) };
         let entries = need(value.as_object(), key, "an object of schemas")?;
         self.reserve(entries.len())?;
         Ok(entries.keys().map(|name| (name.clone(), self.child(&[key, name]))).collect())
     }
 
-    fn keywords(&mut self, schema: &Map<String, Value>, node: Node) -> Compiled<Vec<Keyword>> {
+    fn keywords(&mut self, schema: &Map<String, Value>, node: NodeId) -> Compiled<Vec<Keyword>> {
         let mut all = Vec::new();
         for (key, value) in schema {
             match key.as_str() {
@@ -159,7 +160,7 @@ impl Compiler {
                     let target = need(value.as_str(), key, "a string")?;
                     // The delegate carries the meta-schemas, so being offline does not keep these out.
                     if target.to_lowercase().contains("//json-schema.org") {
-                        return Err(format!("`{key}` \"{target}\" leaves its condition; copy the schema into `$defs`"));
+                        return Err(ExternalReference(key.clone(), target.to_owned()));
                     }
                     self.delegated |= key != "$ref";
                     self.references.push((target.to_owned(), node));
@@ -180,7 +181,7 @@ impl Compiler {
     fn combined(&mut self, schema: &Map<String, Value>) -> Compiled<Vec<Keyword>> {
         let mut all = Vec::new();
         if schema.get("items").is_some_and(Value::is_array) {
-            return Err("`items` takes one schema; a list of them is `prefixItems`".to_owned());
+            return Err(Invalid("`items` takes one schema; a list of them is `prefixItems`".to_owned()));
         }
         let (prefix, rest) = (self.list(schema, "prefixItems")?, self.single(schema, "items"));
         if !prefix.is_empty() || rest.is_some() {
@@ -228,12 +229,12 @@ fn assertion(key: &str, value: &Value) -> Compiled<Option<Keyword>> {
         "uniqueItems" if need(value.as_bool(), key, "true or false")? => Keyword::UniqueItems,
         "required" => Keyword::Required(names(value, key)?),
         _ if known().any(|name| name == key) => return Ok(None),
-        _ => return Err(format!("unknown schema keyword `{}`{}", clip(key, 80), suggest(key, known()))),
+        _ => return Err(Invalid(format!("unknown schema keyword `{}`{}", clip(key, 80), suggest(key, known())))),
     }))
 }
 
-fn need<T>(value: Option<T>, key: &str, what: &str) -> Compiled<T> {
-    value.ok_or_else(|| format!("`{key}` must be {what}"))
+fn need<T>(value: Option<T>, key: &str, what: &'static str) -> Compiled<T> {
+    value.ok_or_else(|| BadValue(key.to_owned(), what))
 }
 
 fn size(value: &Value, key: &str) -> Compiled<u64> {
@@ -249,7 +250,8 @@ fn kinds(value: &Value) -> Compiled<Vec<Kind>> {
     let listed = value.as_array().filter(|all| !all.is_empty()).map_or(std::slice::from_ref(value), Vec::as_slice);
     let kind = |name: &Value| {
         let text = name.as_str().unwrap_or_default();
-        Kind::named(text).ok_or_else(|| format!("unknown type {name}{}", suggest(text, Kind::ALL.map(Kind::name))))
+        let hint = || suggest(text, Kind::ALL.map(Kind::name));
+        Kind::named(text).ok_or_else(|| Invalid(format!("unknown type {name}{}", hint())))
     };
     listed.iter().map(kind).collect()
 }

@@ -1,12 +1,13 @@
 //! Hands `format`, and schemas that use identifiers or `unevaluated…`, to the `jsonschema` crate, with our own
 //! reading of patterns and decimals.
 
-use jsonschema::error::ValidationErrorKind as Fault;
+use jsonschema::error::ValidationErrorKind as ErrorKind;
 use jsonschema::{Draft, PatternOptions, PatternSyntax, ValidationError, Validator};
 use serde_json::{Number, Value};
 
 use super::pattern::Pattern;
-use super::{Undecided, number};
+use super::{SchemaError, Undecided, number};
+use crate::common::text::suggest;
 
 #[derive(Debug)]
 pub struct Delegate {
@@ -16,7 +17,7 @@ pub struct Delegate {
 
 impl Delegate {
     /// `subschemas` has the JSON pointer of every subschema in `source`.
-    pub fn new(source: Value, mut subschemas: Vec<String>) -> Result<Self, String> {
+    pub fn new(source: Value, mut subschemas: Vec<String>) -> Result<Self, SchemaError> {
         let mut translated = source.clone();
         // Deepest first, since translating a property pattern changes the pointers below it.
         subschemas.sort_by_key(|pointer| std::cmp::Reverse(pointer.len()));
@@ -29,8 +30,8 @@ impl Delegate {
             if let Some(Value::Object(patterned)) = schema.get_mut("patternProperties") {
                 for (index, (pattern, value)) in std::mem::take(patterned).into_iter().enumerate() {
                     // The comment keeps two spellings of one pattern apart.
-                    patterned
-                        .insert(format!("(?#{index}){}", Pattern::new(&pattern, false)?.for_backtracking()), value);
+                    let pattern = Pattern::new(&pattern, false)?.for_backtracking();
+                    patterned.insert(format!("(?#{index}){pattern}"), value);
                 }
             }
         }
@@ -46,17 +47,15 @@ impl Delegate {
             })
             .build(&translated)
             .map_err(|error| match (error.kind(), source.get("format")) {
-                (Fault::Referencing(_), _) => format!("a `$ref` must stay inside its own condition ({error})"),
+                (ErrorKind::Referencing(_), _) => format!("a `$ref` must stay inside its own condition ({error})"),
                 (_, Some(format)) => {
                     let options = jsonschema::options();
                     let known = options.known_formats(Draft::Draft202012);
-                    format!(
-                        "unknown format {format}{}",
-                        crate::common::text::suggest(format.as_str().unwrap_or(""), known)
-                    )
+                    format!("unknown format {format}{}", suggest(format.as_str().unwrap_or(""), known))
                 }
                 _ => error.to_string(),
-            })?;
+            })
+            .map_err(SchemaError::Invalid)?;
         Ok(Self { source, validator })
     }
 
@@ -68,7 +67,7 @@ impl Delegate {
     pub fn holds(&self, value: &Value) -> Result<bool, Undecided> {
         let Err(error) = self.validator.validate(value) else { return Ok(true) };
         match error.kind() {
-            Fault::BacktrackLimitExceeded { .. } => Err(Undecided::BACKTRACKING),
+            ErrorKind::BacktrackLimitExceeded { .. } => Err(Undecided::BACKTRACKING),
             _ => Ok(false),
         }
     }

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use serde_json::{Map, Value};
 
 use super::pattern::Pattern;
-use super::{Keyword, Kind, Node, ROOT, Schema, Undecided, number};
+use super::{Keyword, Kind, NodeId, ROOT, Schema, Undecided, number};
 
 /// Subschemas entered at once, and in all, for one value. Only references can reach either limit.
 const MAX_DEPTH: u32 = 300;
@@ -15,16 +15,16 @@ type Truth = Result<bool, Undecided>;
 
 impl Schema {
     pub fn holds(&self, value: &Value) -> Truth {
-        Run::new(self).node(ROOT, value)
+        Evaluation::new(self).node(ROOT, value)
     }
 
     /// The first top-level keyword that `value` does not satisfy.
     pub(super) fn failing(&self, value: &Value) -> Option<&Keyword> {
-        self.keywords(ROOT).iter().find(|keyword| Run::new(self).keyword(keyword, value) != Ok(true))
+        self.keywords(ROOT).iter().find(|keyword| Evaluation::new(self).keyword(keyword, value) != Ok(true))
     }
 }
 
-struct Run<'a> {
+struct Evaluation<'a> {
     schema: &'a Schema,
     depth: u32,
     steps: u32,
@@ -43,7 +43,7 @@ fn within(order: Ordering, upper: bool, exclusive: bool) -> bool {
     if order.is_eq() { !exclusive } else { order.is_lt() == upper }
 }
 
-impl<'a> Run<'a> {
+impl<'a> Evaluation<'a> {
     fn new(schema: &'a Schema) -> Self {
         Self { schema, depth: 0, steps: 0 }
     }
@@ -56,7 +56,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn node(&mut self, node: Node, value: &Value) -> Truth {
+    fn node(&mut self, node: NodeId, value: &Value) -> Truth {
         self.step()?;
         self.depth += 1;
         let truth = all(self.schema.keywords(node), |keyword| self.keyword(keyword, value));
@@ -64,11 +64,11 @@ impl<'a> Run<'a> {
         truth
     }
 
-    fn optional(&mut self, node: Option<Node>, value: &Value) -> Truth {
+    fn optional(&mut self, node: Option<NodeId>, value: &Value) -> Truth {
         node.map_or(Ok(true), |node| self.node(node, value))
     }
 
-    fn count<'v>(&mut self, mut pairs: impl Iterator<Item = (Node, &'v Value)>) -> Result<u64, Undecided> {
+    fn count<'v>(&mut self, mut pairs: impl Iterator<Item = (NodeId, &'v Value)>) -> Result<u64, Undecided> {
         pairs.try_fold(0, |count, (node, value)| Ok(count + u64::from(self.node(node, value)?)))
     }
 
@@ -127,13 +127,13 @@ impl<'a> Run<'a> {
 
     fn properties(
         &mut self,
-        named: &[(String, Node)],
-        patterned: &[(Pattern, Node)],
-        rest: Option<Node>,
+        named: &[(String, NodeId)],
+        patterned: &[(Pattern, NodeId)],
+        rest: Option<NodeId>,
         map: &Map<String, Value>,
     ) -> Truth {
         all(map, |(name, value)| {
-            let mut nodes: Vec<Node> = named.iter().filter(|(known, _)| known == name).map(|(_, node)| *node).collect();
+            let mut nodes: Vec<_> = named.iter().filter(|(known, _)| known == name).map(|(_, node)| *node).collect();
             for (pattern, node) in patterned {
                 nodes.extend(pattern.is_match(name)?.then_some(node));
             }

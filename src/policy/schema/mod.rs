@@ -5,10 +5,10 @@
 
 mod compile;
 mod delegate;
+mod describe;
 mod evaluate;
 pub mod number;
 pub mod pattern;
-mod words;
 
 use serde_json::{Number, Value};
 
@@ -24,63 +24,43 @@ pub struct Schema {
 }
 
 /// The index of a subschema.
-pub type Node = usize;
-pub const ROOT: Node = 0;
+pub type NodeId = usize;
+pub const ROOT: NodeId = 0;
 
 impl Schema {
     /// The keywords of a subschema, all of which must hold.
-    pub fn keywords(&self, node: Node) -> &[Keyword] {
+    pub fn keywords(&self, node: NodeId) -> &[Keyword] {
         self.nodes.get(node).map_or(&[Keyword::Never], Vec::as_slice)
     }
 }
 
+/// A JSON Schema keyword, or several that only have a meaning together, such as `if`, `then` and `else`.
+///
+/// `Never` is the schema `false`. `Size` bounds the number of characters, items or properties. `Dependent` says that
+/// an object with this property must match the subschema. `Opaque` is evaluated by the `jsonschema` crate, so the
+/// prover can test it but cannot reason about it.
 #[derive(Debug)]
 pub enum Keyword {
     Never,
     Type(Vec<Kind>),
     Enum(Vec<Value>),
-    Bound {
-        limit: Number,
-        upper: bool,
-        exclusive: bool,
-    },
+    Bound { limit: Number, upper: bool, exclusive: bool },
     MultipleOf(Number),
-    /// A bound on characters, items or properties.
-    Size {
-        of: Kind,
-        limit: u64,
-        upper: bool,
-    },
+    Size { of: Kind, limit: u64, upper: bool },
     Pattern(Box<Pattern>),
-    Items {
-        prefix: Vec<Node>,
-        rest: Option<Node>,
-    },
-    Contains {
-        item: Node,
-        min: u64,
-        max: Option<u64>,
-    },
+    Items { prefix: Vec<NodeId>, rest: Option<NodeId> },
+    Contains { item: NodeId, min: u64, max: Option<u64> },
     UniqueItems,
-    Properties {
-        named: Vec<(String, Node)>,
-        patterned: Vec<(Pattern, Node)>,
-        rest: Option<Node>,
-    },
-    PropertyNames(Node),
+    Properties { named: Vec<(String, NodeId)>, patterned: Vec<(Pattern, NodeId)>, rest: Option<NodeId> },
+    PropertyNames(NodeId),
     Required(Vec<String>),
-    /// An object with this property must match the subschema.
-    Dependent(String, Node),
-    AllOf(Vec<Node>),
-    AnyOf(Vec<Node>),
-    OneOf(Vec<Node>),
-    Not(Node),
-    If {
-        test: Node,
-        then: Option<Node>,
-        otherwise: Option<Node>,
-    },
-    Ref(Node),
+    Dependent(String, NodeId),
+    AllOf(Vec<NodeId>),
+    AnyOf(Vec<NodeId>),
+    OneOf(Vec<NodeId>),
+    Not(NodeId),
+    If { test: NodeId, then: Option<NodeId>, otherwise: Option<NodeId> },
+    Ref(NodeId),
     Opaque(Box<Delegate>),
 }
 
@@ -118,6 +98,23 @@ impl Kind {
             Self::Object => value.is_object(),
         }
     }
+}
+
+/// Why a condition cannot be compiled.
+#[derive(Debug, thiserror::Error)]
+pub enum SchemaError {
+    #[error("`{0}` must be {1}")]
+    BadValue(String, &'static str),
+    #[error("`{0}` \"{1}\" leaves its condition; copy the schema into `$defs`")]
+    ExternalReference(String, String),
+    #[error("bad pattern `{0}`: {1}")]
+    BadPattern(String, String),
+    /// It is malformed in another way, or exceeds a limit.
+    #[error("{0}")]
+    Invalid(String),
+    /// The error is in the subschema at this JSON pointer.
+    #[error("at {0}: {1}")]
+    At(String, Box<SchemaError>),
 }
 
 /// A schema could be neither confirmed nor refuted for a value, and why.

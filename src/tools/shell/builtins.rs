@@ -1,51 +1,39 @@
-//! What the shell's own commands mean for a line: some run code, some change folder, and some change how later
-//! commands are read.
+//! Follows the shell's builtins: some run code, some change folder, and some change how later commands are read.
+//!
+//! Literal code that is given to `eval`, `trap` or `source` is parsed and walked like the line itself.
+//!
+//! Invariant: code that the text does not spell raises a doubt, and so does a builtin such as `alias`, after which an
+//! allowed name could run something else.
 
+use super::Walker;
 use super::folders::{Folders, Outcome};
 use super::options::Syntax;
-use super::simple::Call;
+use super::simple::Context;
 use super::text::{Arg, is_name_char};
-use super::walk::Walker;
 
 /// Commands that cannot remove a folder or shut anyone out of it.
-const HARMLESS: &[&str] = &[
+const KEEPS_FOLDERS: &[&str] = &[
     ":", "[", "basename", "builtin", "cat", "cd", "command", "date", "dirname", "echo", "exit", "export", "false",
     "grep", "head", "ls", "mkdir", "popd", "printf", "pushd", "pwd", "set", "sleep", "tail", "test", "touch", "true",
     "wc", "which",
 ];
 
 /// Variables whose value the shell runs, or that change what a command name or a `cd` means.
-const STEERING: &[&str] = &[
-    "BASHOPTS",
-    "BASH_ALIASES",
-    "BASH_CMDS",
-    "BASH_ENV",
-    "CDPATH",
-    "DIRSTACK",
-    "PROMPT_COMMAND",
-    "PS4",
-    "SHELLOPTS",
-    "TEXTDOMAINDIR",
-    "ZDOTDIR",
+#[rustfmt::skip]
+const CONTROL_VARIABLES: &[&str] = &[
+    "BASHOPTS", "BASH_ALIASES", "BASH_CMDS", "BASH_ENV", "CDPATH", "DIRSTACK", "PROMPT_COMMAND", "PS4", "SHELLOPTS",
+    "TEXTDOMAINDIR", "ZDOTDIR",
 ];
 
 /// The `shopt` options that change neither how text is read nor where commands run.
+#[rustfmt::skip]
 const PLAIN_SHOPT: &[&str] = &[
-    "-s",
-    "-u",
-    "-q",
-    "-p",
-    "dotglob",
-    "failglob",
-    "globstar",
-    "inherit_errexit",
-    "nocaseglob",
-    "nocasematch",
+    "-s", "-u", "-q", "-p", "dotglob", "failglob", "globstar", "inherit_errexit", "nocaseglob", "nocasematch",
     "nullglob",
 ];
 
-pub fn steers_shell(variable: &str) -> bool {
-    STEERING.contains(&variable) || variable.starts_with("BASH_FUNC_")
+pub fn controls_shell(variable: &str) -> bool {
+    CONTROL_VARIABLES.contains(&variable) || variable.starts_with("BASH_FUNC_")
 }
 
 /// Whether running this file means running whatever arrives on a descriptor.
@@ -55,12 +43,12 @@ pub fn is_stream(path: &str) -> bool {
 
 impl Walker<'_> {
     /// Follows `name` if it is a builtin that runs code or moves the shell.
-    pub(super) fn builtin(&mut self, name: &str, args: &[Arg], call: Call) -> Option<Outcome> {
-        let unchanged = Outcome::both(call.from);
-        self.seen.disturbed |= !HARMLESS.contains(&name);
+    pub(super) fn builtin(&mut self, name: &str, args: &[Arg], context: Context) -> Option<Outcome> {
+        let unchanged = Outcome::both(context.from);
+        self.flags.cd_may_fail |= !KEEPS_FOLDERS.contains(&name);
         self.check_builtin(name, args);
         Some(match name {
-            "cd" | "pushd" | "popd" => self.change_folder(name, args, call.from),
+            "cd" | "pushd" | "popd" => self.change_folder(name, args, context.from),
             "exit"
                 if args.len() <= 1 && args.iter().all(|arg| arg.value().is_some_and(|n| n.parse::<u8>().is_ok())) =>
             {
@@ -71,24 +59,26 @@ impl Walker<'_> {
                 match (Syntax { short, long: &[] }).parse(args) {
                     None => self.unclear(name),
                     Some(parsed) if parsed.has("vV") => unchanged,
-                    Some(parsed) if name == "exec" => self.child(parsed.rest, call),
-                    Some(parsed) => self.deeper(|walker| walker.run(parsed.rest, call)),
+                    Some(parsed) if name == "exec" => self.child(parsed.rest, context),
+                    Some(parsed) => self.deeper(|walker| walker.run(parsed.rest, context)),
                 }
             }
             "eval" => match without_dashes(args).iter().map(Arg::value).collect::<Option<Vec<_>>>() {
-                Some(words) => self.deeper(|walker| walker.source(&words.join(" "), "the text for `eval`", call.from)),
+                Some(words) => {
+                    self.deeper(|walker| walker.source(&words.join(" "), "the text for `eval`", context.from))
+                }
                 None => self.unclear(name),
             },
             "trap" => match without_dashes(args).first().map(Arg::value) {
                 None | Some(Some("-" | "-l" | "-p")) => unchanged,
                 Some(Some(code)) => {
-                    self.deferred(call.from, |walker| walker.source(code, "the text for `trap`", call.from))
+                    self.deferred(context.from, |walker| walker.source(code, "the text for `trap`", context.from))
                 }
                 Some(None) => self.unclear(name),
             },
-            "source" | "." => match (without_dashes(args).first().and_then(Arg::value), call.input) {
+            "source" | "." => match (without_dashes(args).first().and_then(Arg::value), context.input) {
                 (Some("/dev/stdin"), Some(code)) => {
-                    self.deeper(|walker| walker.source(code, "the text for `source`", call.from))
+                    self.deeper(|walker| walker.source(code, "the text for `source`", context.from))
                 }
                 (Some(file), _) if !is_stream(file) && !file.starts_with('-') => unchanged,
                 _ => self.unclear(name),
@@ -114,7 +104,7 @@ impl Walker<'_> {
             "jobs" => has_option("x"),
             "shopt" => !args.iter().all(|arg| arg.value().is_some_and(|option| PLAIN_SHOPT.contains(&option))),
             "set" if args.first().and_then(Arg::value) != Some("--") => {
-                self.seen.physical |= has_option("P") || mentions("physical");
+                self.flags.physical_cd |= has_option("P") || mentions("physical");
                 unknown() || has_option("kH") || mentions("keyword") || mentions("histexpand")
             }
             _ => false,
@@ -131,7 +121,7 @@ impl Walker<'_> {
             _ => false,
         };
         if names_variables {
-            self.seen.evaluates |= name != "export" || has_option("aA");
+            self.flags.evaluates |= name != "export" || has_option("aA");
             for arg in args.iter().filter(|_| name != "unset") {
                 let text = arg.text.trim_start_matches(['\'', '"']).trim_start_matches("-v");
                 self.note_variable(text.split(|c| !is_name_char(c)).next().unwrap_or_default());
@@ -140,11 +130,11 @@ impl Walker<'_> {
     }
 
     pub(super) fn note_variable(&mut self, name: &str) {
-        if steers_shell(name) {
+        if controls_shell(name) {
             self.doubt(format!("setting `{name}` can run code or change what later commands mean"));
         }
         // Bash reads what is assigned to these as arithmetic.
-        self.seen.evaluates |= matches!(name, "RANDOM" | "SRANDOM" | "OPTIND" | "HISTCMD" | "SECONDS");
+        self.flags.evaluates |= matches!(name, "RANDOM" | "SRANDOM" | "OPTIND" | "HISTCMD" | "SECONDS");
     }
 }
 

@@ -1,36 +1,43 @@
-//! The folders that may be in force at a point in a line, and how `cd`, `pushd` and `popd` change them.
+//! Tracks the working folders that the shell may be in at each point of a line, as `cd`, `pushd` and `popd` change
+//! them.
+//!
+//! A `cd` may fail and a branch may not be taken, so the state is a set of folders, kept apart for success and for
+//! failure. That is how `cd a && x > f` is known to write `a/f`, while `cd a; x > f` may also write `f`.
+//!
+//! Invariant: the set holds every folder that the shell can really be in, or else it is [`Folders::UNKNOWN`].
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
-use super::MAX_FOLDERS;
 use super::text::Arg;
-use super::walk::Walker;
+use super::{MAX_FOLDERS, Walker};
 
+/// Keeps a long chain of `cd`s from building ever longer paths.
 const MAX_PATH_BYTES: usize = 4096;
 
 /// A working folder, and those that `pushd` has saved.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct DirState {
     folder: PathBuf,
     saved: Vec<PathBuf>,
 }
 
 /// Every place the shell may be in; `None` once that cannot be worked out.
 #[derive(Clone)]
-pub struct Folders(Option<BTreeSet<Place>>);
+pub struct Folders(Option<BTreeSet<DirState>>);
 
 impl Folders {
     pub const UNKNOWN: Self = Self(None);
     pub const UNREACHABLE: Self = Self(Some(BTreeSet::new()));
 
     pub fn at(folder: &Path) -> Self {
-        Self::of([Place { folder: folder.to_owned(), saved: Vec::new() }])
+        Self::of([DirState { folder: folder.to_owned(), saved: Vec::new() }])
     }
 
-    fn of(places: impl IntoIterator<Item = Place>) -> Self {
+    fn of(places: impl IntoIterator<Item = DirState>) -> Self {
         let places: BTreeSet<_> = places.into_iter().collect();
-        let small = |place: &Place| place.saved.len() <= MAX_FOLDERS && place.folder.as_os_str().len() < MAX_PATH_BYTES;
+        let small =
+            |place: &DirState| place.saved.len() <= MAX_FOLDERS && place.folder.as_os_str().len() < MAX_PATH_BYTES;
         Self((places.len() <= MAX_FOLDERS && places.iter().all(small)).then_some(places))
     }
 
@@ -49,7 +56,7 @@ impl Folders {
     pub fn for_child(&self, target: Option<&str>) -> Self {
         let Some(folders) = self.list() else { return Self::UNKNOWN };
         let enter = |folder: &Path| target.map_or_else(|| folder.to_owned(), |target| folder.join(target));
-        Self::of(folders.into_iter().map(|folder| Place { folder: enter(folder), saved: Vec::new() }))
+        Self::of(folders.into_iter().map(|folder| DirState { folder: enter(folder), saved: Vec::new() }))
     }
 }
 
@@ -73,8 +80,8 @@ impl Outcome {
 impl Walker<'_> {
     /// Follows `cd`, `pushd` or `popd`.
     pub(super) fn change_folder(&mut self, name: &str, args: &[Arg], from: &Folders) -> Outcome {
-        self.moves += 1;
-        self.seen.moved = true;
+        self.cd_count += 1;
+        self.flags.has_cd = true;
         let Some(values) = args.iter().map(Arg::value).collect::<Option<Vec<_>>>() else {
             return Outcome::both(&Folders::UNKNOWN);
         };
@@ -82,7 +89,7 @@ impl Walker<'_> {
             ("popd", []) => return pop(from, self.folders_are_stable()),
             ("cd" | "pushd", [target] | ["--", target]) | ("cd", ["-L", target]) => *target,
             ("cd", ["-P", target]) => {
-                self.seen.physical = true;
+                self.flags.physical_cd = true;
                 *target
             }
             _ => "",
@@ -100,7 +107,7 @@ impl Walker<'_> {
         }
     }
 
-    fn enter(&self, places: &BTreeSet<Place>, target: &Path, saves: bool) -> Outcome {
+    fn enter(&self, places: &BTreeSet<DirState>, target: &Path, saves: bool) -> Outcome {
         let (mut ok, mut failed) = (Vec::new(), Vec::new());
         for place in places {
             let mut saved = place.saved.clone();
@@ -113,24 +120,24 @@ impl Walker<'_> {
             if !certain {
                 failed.push(place.clone());
             }
-            if !certain || self.seen.physical {
-                ok.push(Place { folder: joined, saved: saved.clone() });
+            if !certain || self.flags.physical_cd {
+                ok.push(DirState { folder: joined, saved: saved.clone() });
             }
-            ok.push(Place { folder: logical, saved });
+            ok.push(DirState { folder: logical, saved });
         }
         Outcome { ok: Folders::of(ok), failed: Folders::of(failed) }
     }
 
     /// Whether what `is_dir` says now will still hold when this point is reached.
     fn folders_are_stable(&self) -> bool {
-        !self.seen.disturbed && self.unordered == 0
+        !self.flags.cd_may_fail && self.unordered == 0
     }
 }
 
 fn pop(from: &Folders, certain: bool) -> Outcome {
-    let restore = |place: &Place| {
+    let restore = |place: &DirState| {
         let (folder, saved) = place.saved.split_last()?;
-        Some(Place { folder: folder.clone(), saved: saved.to_vec() })
+        Some(DirState { folder: folder.clone(), saved: saved.to_vec() })
     };
     match from.0.as_ref().and_then(|places| places.iter().map(restore).collect::<Option<Vec<_>>>()) {
         Some(places) => {

@@ -1,7 +1,13 @@
-//! Splits a bash line into what the gate judges: its simple commands, the files it redirects, and the reasons why
-//! those two lists may be incomplete.
+//! Splits a bash line into what the gate judges: its simple commands, the files that it redirects, and its doubts. A
+//! doubt is a reason why those two lists may be incomplete, and the gate never allows a line that has one without
+//! asking.
 //!
-//! Nothing here touches the system. Whatever is not understood becomes a doubt.
+//! `parse` turns the text into a syntax tree, and `walk` visits that tree in the order in which bash would run it.
+//! `simple` lists each command, `builtins` and `wrappers` find the commands that it runs in turn, `redirects` lists the
+//! files, and `folders` tracks the working folder that they are relative to.
+//!
+//! Invariant: every command and redirect that the text of the line spells is listed, or else there is a doubt. Nothing
+//! here runs anything or touches the system.
 
 mod builtins;
 mod folders;
@@ -16,6 +22,10 @@ mod walk;
 mod wrappers;
 
 use std::path::{Path, PathBuf};
+
+use self::folders::Folders;
+use self::parse::Dialect;
+use self::redirects::Descriptors;
 
 /// The longest line that is read, in bytes.
 pub const MAX_BYTES: usize = 256 * 1024;
@@ -65,5 +75,56 @@ pub struct Redirect {
 
 /// Splits `line`, which starts in the absolute, symlink-free folder `start`.
 pub fn split(line: &str, start: &Path, is_dir: &dyn Fn(&Path) -> bool) -> Line {
-    walk::Walker::new(start, is_dir).line(line)
+    let walker = Walker {
+        found: Line::default(),
+        start,
+        is_dir,
+        dialect: Dialect::Bash,
+        depth: 0,
+        cd_count: 0,
+        relative_redirects: 0,
+        unordered: 0,
+        abandoned: Folders::UNREACHABLE,
+        flags: LineFlags::default(),
+        descriptors: Descriptors::default(),
+    };
+    walker.line(line)
+}
+
+/// The state of the walk over one line. Each submodule adds the methods for its part of the grammar.
+struct Walker<'a> {
+    found: Line,
+    start: &'a Path,
+    is_dir: &'a dyn Fn(&Path) -> bool,
+    dialect: Dialect,
+    depth: usize,
+    /// How often the current shell has changed folder. Subshells do not count.
+    cd_count: usize,
+    /// How many redirects have depended on the folder in force.
+    relative_redirects: usize,
+    /// How many enclosing constructs repeat, or run alongside or after commands written later.
+    unordered: usize,
+    /// Where an error in an expansion or assignment may make bash drop the rest of this line and go on with the next.
+    abandoned: Folders,
+    flags: LineFlags,
+    descriptors: Descriptors,
+}
+
+/// What has turned up anywhere in the line so far.
+#[derive(Default)]
+struct LineFlags {
+    /// Something that could remove a folder, or make `cd` fail in another way.
+    cd_may_fail: bool,
+    /// A change of folder.
+    has_cd: bool,
+    /// A change of folder that resolves symlinks.
+    physical_cd: bool,
+    /// Something that may change folder at any later point.
+    folder_unknown: bool,
+    /// A relative redirect in a function or trap, which runs wherever the shell is by then.
+    deferred_redirect: bool,
+    /// Something that reads a value as arithmetic or as the name of a variable, which runs any substitution in it.
+    evaluates: bool,
+    /// Quoted text that holds a substitution, such as `'a[$(cmd)]'`. Together with the above it may run unlisted.
+    quotes_code: bool,
 }

@@ -1,4 +1,7 @@
 //! Reads a wrapper's options the way `getopt_long` does, to find where the inner command starts.
+//!
+//! Invariant: parsing fails on an unknown option, and on a value that may split into several words. A guess there could
+//! take the real command for the value of an option.
 
 use super::text::Arg;
 
@@ -32,11 +35,12 @@ impl Options<'_> {
     }
 }
 
+/// Whether an option takes a value, as in `getopt_long`'s `has_arg`. An optional value must be attached.
 #[derive(PartialEq, Eq)]
-enum Takes {
-    Nothing,
-    Value,
-    AttachedValue,
+enum HasArg {
+    No,
+    Required,
+    Optional,
 }
 
 impl Syntax {
@@ -78,7 +82,7 @@ impl Syntax {
     fn short_options(&self, text: &str, options: &mut Options) -> Option<()> {
         let mut letters = text.chars();
         while let Some(letter) = letters.next() {
-            if self.takes(letter)? != Takes::Nothing {
+            if self.has_arg(letter)? != HasArg::No {
                 return self.take(letter, Some(letters.as_str()).filter(|rest| !rest.is_empty()), options);
             }
             options.given.push((letter, None));
@@ -88,7 +92,7 @@ impl Syntax {
 
     fn take(&self, letter: char, attached: Option<&str>, options: &mut Options) -> Option<()> {
         let mut value = attached.map(Arg::literal);
-        if value.is_none() && self.takes(letter)? == Takes::Value {
+        if value.is_none() && self.has_arg(letter)? == HasArg::Required {
             let (next, rest) = options.rest.split_first().filter(|(next, _)| !next.splits)?;
             (value, options.rest) = (Some(next.clone()), rest);
         }
@@ -96,7 +100,7 @@ impl Syntax {
         Some(())
     }
 
-    fn takes(&self, letter: char) -> Option<Takes> {
+    fn has_arg(&self, letter: char) -> Option<HasArg> {
         let after = match letter {
             FLAG => "",
             VALUED => ":",
@@ -105,9 +109,9 @@ impl Syntax {
             _ => self.short.split_once(letter)?.1,
         };
         Some(match after.as_bytes() {
-            [b':', b':', ..] => Takes::AttachedValue,
-            [b':', ..] => Takes::Value,
-            _ => Takes::Nothing,
+            [b':', b':', ..] => HasArg::Optional,
+            [b':', ..] => HasArg::Required,
+            _ => HasArg::No,
         })
     }
 }

@@ -1,4 +1,9 @@
 //! Lists the files that redirects open.
+//!
+//! The gate judges each as a read or a write of that file, so that `> file` cannot get round the rules for the file
+//! tools. A relative target is listed once for each folder that the shell may be in.
+//!
+//! Invariant: a target or a folder that the text does not settle raises a doubt.
 
 use std::path::Path;
 
@@ -7,18 +12,17 @@ use brush_parser::ast;
 use super::folders::{Folders, Outcome};
 use super::parse::{Redirection, RedirectionKind as Kind, Script};
 use super::text::{self, excerpt};
-use super::walk::Walker;
-use super::{MAX_COMMANDS, Redirect};
+use super::{MAX_COMMANDS, Redirect, Walker};
 
 /// What the redirects of one command mean for running it.
 #[derive(Default)]
-pub struct Opened<'s> {
+pub struct Redirected<'s> {
     /// Its standard input, where that is literal text.
     pub input: Option<&'s str>,
     may_fail: bool,
 }
 
-impl Opened<'_> {
+impl Redirected<'_> {
     /// A command whose redirect fails does not run at all.
     pub fn amend(&self, outcome: Outcome, from: &Folders) -> Outcome {
         if self.may_fail { Outcome { failed: outcome.failed.or(from), ..outcome } } else { outcome }
@@ -44,12 +48,12 @@ impl Walker<'_> {
     pub(super) fn redirect_all<'s, 'r>(
         &mut self,
         script: &'s Script,
-        stand_ins: impl IntoIterator<Item = &'r ast::IoRedirect>,
+        placeholders: impl IntoIterator<Item = &'r ast::IoRedirect>,
         from: &Folders,
-    ) -> Opened<'s> {
-        let mut opened = Opened::default();
-        for stand_in in stand_ins {
-            let Some(redirection) = script.redirection(stand_in) else {
+    ) -> Redirected<'s> {
+        let mut opened = Redirected::default();
+        for placeholder in placeholders {
+            let Some(redirection) = script.redirection(placeholder) else {
                 self.unsupported();
                 continue;
             };
@@ -82,7 +86,7 @@ impl Walker<'_> {
             let number = path.strip_suffix('-').unwrap_or(path);
             if number.chars().all(|c| c.is_ascii_digit()) {
                 // With a descriptor closed, a later `cd x 2>&1` fails.
-                self.seen.disturbed |= number != path;
+                self.flags.cd_may_fail |= number != path;
                 return;
             }
             if text::word(path) != path {
@@ -109,7 +113,7 @@ impl Walker<'_> {
         if Path::new(target).is_relative() {
             self.relative_redirects += 1;
             let known = from.list();
-            if known.is_none() || self.seen.lost {
+            if known.is_none() || self.flags.folder_unknown {
                 self.doubt(format!("it is unclear which folder the redirect to {} starts from", excerpt(target)));
             }
             let Some(known) = known else { return };

@@ -1,16 +1,20 @@
 //! Lists a simple command, and each command found by peeling assignments, a program path or a wrapper off it.
+//!
+//! `A=1 /usr/bin/env rm x` is listed as written, and then as `/usr/bin/env rm x`, `env rm x` and `rm x`. The policy
+//! judges each, so a prefix cannot hide a command from a deny rule.
+//!
+//! Invariant: a program whose name is known only at run time raises a doubt.
 
 use brush_parser::ast::{self, CommandPrefixOrSuffixItem as Part};
 
 use super::folders::{Folders, Outcome};
 use super::parse::Script;
 use super::text::{self, Arg, Assignment, excerpt};
-use super::walk::Walker;
-use super::{Command, MAX_COMMANDS};
+use super::{Command, MAX_COMMANDS, Walker};
 
 /// The surroundings of a command.
 #[derive(Clone, Copy)]
-pub struct Call<'c> {
+pub struct Context<'c> {
     pub from: &'c Folders,
     /// Its standard input, where that is literal text.
     pub input: Option<&'c str>,
@@ -27,13 +31,13 @@ impl Walker<'_> {
             match part {
                 Part::Word(word) => words.push(word),
                 Part::IoRedirect(redirect) => redirects.push(redirect),
-                // Stand-ins never look like these.
+                // Placeholders never look like these.
                 Part::AssignmentWord(..) | Part::ProcessSubstitution(..) => return self.unsupported(),
             }
         }
         let (mut assignments, mut args) = (Vec::new(), Vec::new());
-        for stand_in in words {
-            let Some(word) = script.word(stand_in) else { return self.unsupported() };
+        for placeholder in words {
+            let Some(word) = script.word(placeholder) else { return self.unsupported() };
             self.expand(word, from);
             match &word.assignment {
                 Some(assignment) if args.is_empty() => assignments.push(assignment.clone()),
@@ -41,7 +45,7 @@ impl Walker<'_> {
             }
         }
         let opened = self.redirect_all(script, redirects, from);
-        let call = Call { from, input: opened.input, in_shell: true };
+        let context = Context { from, input: opened.input, in_shell: true };
         if !assignments.is_empty() {
             if args.is_empty() {
                 self.abandoned = self.abandoned.or(from);
@@ -52,13 +56,13 @@ impl Walker<'_> {
                 command.wraps = !args.is_empty();
             }
         }
-        let outcome = self.run(&args, call);
+        let outcome = self.run(&args, context);
         opened.amend(outcome, from)
     }
 
     /// Lists `args` as a command, followed by whatever it runs in turn.
-    pub(super) fn run(&mut self, args: &[Arg], call: Call) -> Outcome {
-        let Some((program, rest)) = args.split_first() else { return Outcome::both(call.from) };
+    pub(super) fn run(&mut self, args: &[Arg], context: Context) -> Outcome {
+        let Some((program, rest)) = args.split_first() else { return Outcome::both(context.from) };
         let Some(index) = self.record(&[], args) else { return Outcome::both(&Folders::UNKNOWN) };
         let Some(name) = program.value() else {
             return self.give_up(match program.text.as_str() {
@@ -68,10 +72,10 @@ impl Walker<'_> {
         };
         let outcome = match name.rsplit_once('/') {
             Some((_, file)) if !file.is_empty() => {
-                self.seen.disturbed = true;
-                self.child(&[&[Arg::literal(file)], rest].concat(), call)
+                self.flags.cd_may_fail = true;
+                self.child(&[&[Arg::literal(file)], rest].concat(), context)
             }
-            _ => self.dispatch(name, rest, call, index),
+            _ => self.dispatch(name, rest, context, index),
         };
         let wraps = self.found.commands.len() > index + 1;
         if let Some(command) = self.found.commands.get_mut(index) {
@@ -81,16 +85,16 @@ impl Walker<'_> {
     }
 
     /// Runs `args` as a process of its own.
-    pub(super) fn child(&mut self, args: &[Arg], call: Call) -> Outcome {
-        self.subshell(call.from, |walker| walker.run(args, Call { in_shell: false, ..call }))
+    pub(super) fn child(&mut self, args: &[Arg], context: Context) -> Outcome {
+        self.subshell(context.from, |walker| walker.run(args, Context { in_shell: false, ..context }))
     }
 
-    fn dispatch(&mut self, name: &str, args: &[Arg], call: Call, index: usize) -> Outcome {
-        if let Some(outcome) = self.builtin(name, args, call) {
-            return if call.in_shell { outcome } else { Outcome::both(call.from) };
+    fn dispatch(&mut self, name: &str, args: &[Arg], context: Context, index: usize) -> Outcome {
+        if let Some(outcome) = self.builtin(name, args, context) {
+            return if context.in_shell { outcome } else { Outcome::both(context.from) };
         }
-        self.wrapper(name, args, call, index);
-        Outcome::both(call.from)
+        self.wrapper(name, args, context, index);
+        Outcome::both(context.from)
     }
 
     fn record(&mut self, assignments: &[Assignment], args: &[Arg]) -> Option<usize> {

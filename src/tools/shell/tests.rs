@@ -24,7 +24,7 @@ fn without_doubt(source: &str) -> Line {
 }
 
 #[test]
-fn commands_have_one_spelling() {
+fn commands_have_a_canonical_spelling() {
     let cases: &[(&str, &[&str])] = &[
         ("", &[]),
         ("# note", &[]),
@@ -53,7 +53,7 @@ fn commands_have_one_spelling() {
 }
 
 #[test]
-fn commands_carry_their_parts() {
+fn commands_list_their_assignments_and_words() {
     let line = read("A=1 env B=2 ls $x");
     let parts: Vec<_> = line.commands.iter().map(|command| (command.assignments.join(" "), command.wraps)).collect();
     assert_eq!(parts, [("A".into(), true), ("B".into(), true), (String::new(), false)]);
@@ -157,7 +157,7 @@ fn ordinary_lines_raise_no_doubt() {
 }
 
 #[test]
-fn redirects_follow_the_folder() {
+fn redirects_are_resolved_against_the_working_folder() {
     let cases = [
         ("a >f >>g <h 2>|i &>j &>>k >&l", ">f >g <h >i >j >k >l"),
         ("a <>f", "<f >f"),

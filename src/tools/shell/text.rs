@@ -1,4 +1,9 @@
-//! The one spelling of a command that policies are matched against.
+//! Gives a command its canonical spelling, which is the text that policies are matched against.
+//!
+//! Literal words lose their quotes and escapes, and are quoted again only where bash needs it. So `r\m` and `'rm'`
+//! cannot slip past a pattern for `rm`. Words with expansions stay as they were written.
+//!
+//! Invariant: bash reads the canonical spelling of a literal word back as that same word.
 
 const RESERVED: &[&str] = &[
     "!", "[[", "]]", "{", "}", "case", "coproc", "do", "done", "elif", "else", "esac", "fi", "for", "function", "if",
@@ -47,7 +52,8 @@ pub fn join(assignments: &[Assignment], args: &[Arg]) -> String {
 /// Spells a literal value, with quotes only where the shell would read it differently without them.
 pub fn word(value: &str) -> String {
     let special = |c: char| c.is_whitespace() || c.is_control() || "|&;<>()$`\\\"'".contains(c);
-    if value.is_empty() || value.starts_with('#') || value.contains(special) || multiplies(value) || has_tilde(value) {
+    let expands = is_glob_or_brace(value) || has_tilde(value);
+    if value.is_empty() || value.starts_with('#') || value.contains(special) || expands {
         single_quoted(value)
     } else {
         value.to_owned()
@@ -59,7 +65,7 @@ fn single_quoted(value: &str) -> String {
 }
 
 /// Whether unquoted text is a glob or a brace expansion.
-pub fn multiplies(bare: &str) -> bool {
+pub fn is_glob_or_brace(bare: &str) -> bool {
     let between = |open, close| Some(bare.split_once(open)?.1.rsplit_once(close)?.0);
     bare.contains(['*', '?'])
         || between('[', ']').is_some()

@@ -1,76 +1,26 @@
-//! Visits every part of a parsed line in the order it would run, carrying along the folders that may be in force.
+//! Visits every part of a parsed line in the order in which it would run, carrying along the folders that the shell may
+//! be in.
 //!
-//! Each part is visited once. Where that is not enough, as for a loop that changes folder, the answer is a doubt.
-
-use std::path::Path;
+//! This is abstract interpretation: each method takes the folders before a construct and returns the folders after it.
+//! Each part is visited once. Where that is not enough, as for a loop that changes folder, the folder becomes unknown.
+//!
+//! Invariant: every branch and every function body is visited, whether or not it seems reachable.
 
 use brush_parser::ast::{self, CompoundCommand as Compound};
 
 use super::folders::{Folders, Outcome};
 use super::parse::{Dialect, Script, Word};
-use super::redirects::Descriptors;
-use super::{Line, MAX_DEPTH};
+use super::{Line, MAX_DEPTH, Walker};
 
 const MAX_DOUBTS: usize = 16;
 
-pub struct Walker<'a> {
-    pub found: Line,
-    pub start: &'a Path,
-    pub is_dir: &'a dyn Fn(&Path) -> bool,
-    pub dialect: Dialect,
-    pub depth: usize,
-    /// How often the current shell has changed folder. Subshells do not count.
-    pub moves: usize,
-    /// How many redirects have depended on the folder in force.
-    pub relative_redirects: usize,
-    /// How many enclosing constructs repeat, or run alongside or after commands written later.
-    pub unordered: usize,
-    /// Where an error in an expansion or assignment may make bash drop the rest of this line and go on with the next.
-    pub abandoned: Folders,
-    pub seen: Seen,
-    pub descriptors: Descriptors,
-}
-
-/// What has turned up anywhere in the line so far.
-#[derive(Default)]
-pub struct Seen {
-    /// Something that could remove a folder, or make `cd` fail in another way.
-    pub disturbed: bool,
-    /// A change of folder.
-    pub moved: bool,
-    /// A change of folder that resolves symlinks.
-    pub physical: bool,
-    /// Something that may change folder at any later point.
-    pub lost: bool,
-    /// A relative redirect in a function or trap, which runs wherever the shell is by then.
-    pub deferred_redirect: bool,
-    pub evaluates: bool,
-    pub dormant_code: bool,
-}
-
-impl<'a> Walker<'a> {
-    pub fn new(start: &'a Path, is_dir: &'a dyn Fn(&Path) -> bool) -> Self {
-        Self {
-            found: Line::default(),
-            start,
-            is_dir,
-            dialect: Dialect::Bash,
-            depth: 0,
-            moves: 0,
-            relative_redirects: 0,
-            unordered: 0,
-            abandoned: Folders::UNREACHABLE,
-            seen: Seen::default(),
-            descriptors: Descriptors::default(),
-        }
-    }
-
+impl Walker<'_> {
     pub fn line(mut self, line: &str) -> Line {
         self.source(line, "the line", &Folders::at(self.start));
-        if self.seen.deferred_redirect && self.seen.moved {
+        if self.flags.deferred_redirect && self.flags.has_cd {
             self.doubt("a function or trap redirects to a relative path, and the line changes folder");
         }
-        if self.seen.evaluates && self.seen.dormant_code {
+        if self.flags.evaluates && self.flags.quotes_code {
             self.doubt("quoted text holds a substitution that arithmetic or a subscript could run");
         }
         if self.descriptors.may_reopen_input() {
@@ -116,9 +66,9 @@ impl<'a> Walker<'a> {
 
     /// Visits something whose changes of folder end with it.
     pub fn subshell(&mut self, from: &Folders, visit: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
-        let outer = (self.moves, self.abandoned.clone());
+        let outer = (self.cd_count, self.abandoned.clone());
         self.deeper(visit);
-        (self.moves, self.abandoned) = outer;
+        (self.cd_count, self.abandoned) = outer;
         Outcome::both(from)
     }
 
@@ -129,23 +79,23 @@ impl<'a> Walker<'a> {
         outcome
     }
 
-    fn alongside(&mut self, from: &Folders, visit: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
+    fn concurrent(&mut self, from: &Folders, visit: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
         self.unordered(|walker| walker.subshell(from, visit))
     }
 
     /// Visits code that the current shell runs at some later point.
     pub fn deferred(&mut self, from: &Folders, visit: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
-        let (moves, redirects) = (self.moves, self.relative_redirects);
+        let (cd_count, redirects) = (self.cd_count, self.relative_redirects);
         self.unordered(|walker| walker.deeper(visit));
-        self.seen.lost |= self.moves != moves;
-        self.seen.deferred_redirect |= self.relative_redirects != redirects;
+        self.flags.folder_unknown |= self.cd_count != cd_count;
+        self.flags.deferred_redirect |= self.relative_redirects != redirects;
         Outcome::both(from)
     }
 
     fn repeated(&mut self, from: &Folders, visit: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
-        let (moves, redirects) = (self.moves, self.relative_redirects);
+        let (cd_count, redirects) = (self.cd_count, self.relative_redirects);
         self.unordered(|walker| walker.deeper(visit));
-        if self.moves == moves {
+        if self.cd_count == cd_count {
             return Outcome::both(from);
         }
         if self.relative_redirects != redirects {
@@ -156,8 +106,8 @@ impl<'a> Walker<'a> {
 
     /// Visits the substitutions in a word.
     pub fn expand(&mut self, word: &Word, from: &Folders) {
-        self.seen.evaluates |= word.evaluates;
-        self.seen.dormant_code |= word.dormant_code;
+        self.flags.evaluates |= word.evaluates;
+        self.flags.quotes_code |= word.quotes_code;
         let may_fail = word.arg.value.is_none() && ["${", "$((", "$["].iter().any(|open| word.arg.text.contains(open));
         if may_fail || word.evaluates {
             self.abandoned = self.abandoned.or(from);
@@ -170,8 +120,8 @@ impl<'a> Walker<'a> {
     }
 
     fn expand_all<'w>(&mut self, script: &Script, words: impl IntoIterator<Item = &'w ast::Word>, from: &Folders) {
-        for stand_in in words {
-            match script.word(stand_in) {
+        for placeholder in words {
+            match script.word(placeholder) {
                 Some(word) => self.expand(word, from),
                 None => drop(self.unsupported()),
             }
@@ -194,7 +144,7 @@ impl<'a> Walker<'a> {
             let from = &outcome.either();
             outcome = match separator {
                 ast::SeparatorOperator::Sequence => self.chain(script, chain, from),
-                ast::SeparatorOperator::Async => self.alongside(from, |walker| walker.chain(script, chain, from)),
+                ast::SeparatorOperator::Async => self.concurrent(from, |walker| walker.chain(script, chain, from)),
             };
         }
         outcome
@@ -230,7 +180,7 @@ impl<'a> Walker<'a> {
                     let last = self.unordered(|walker| walker.command(script, command, from));
                     outcome = Outcome::both(&last.either().or(from));
                 } else {
-                    self.alongside(from, |walker| walker.command(script, command, from));
+                    self.concurrent(from, |walker| walker.command(script, command, from));
                 }
             }
         }
@@ -243,7 +193,8 @@ impl<'a> Walker<'a> {
             ast::Command::Compound(compound, redirects) => self.redirected(script, compound, redirects.as_ref(), from),
             ast::Command::Function(function) => {
                 let name = script.word(&function.fname).and_then(|word| word.arg.value());
-                self.seen.lost |= matches!(name, None | Some("cd" | "pushd" | "popd" | "exit" | "builtin" | "command"));
+                self.flags.folder_unknown |=
+                    matches!(name, None | Some("cd" | "pushd" | "popd" | "exit" | "builtin" | "command"));
                 let ast::FunctionBody(body, redirects) = &function.body;
                 self.deferred(from, |walker| walker.redirected(script, body, redirects.as_ref(), from))
             }
@@ -274,7 +225,7 @@ impl<'a> Walker<'a> {
             Compound::Subshell(subshell) => self.subshell(from, |walker| walker.list(script, &subshell.list, from)),
             Compound::Coprocess(coproc) => {
                 self.expand_all(script, &coproc.name, from);
-                self.alongside(from, |walker| walker.command(script, &coproc.body, from))
+                self.concurrent(from, |walker| walker.command(script, &coproc.body, from))
             }
             Compound::IfClause(clause) => self.deeper(|walker| walker.branches(script, clause, from)),
             Compound::CaseClause(clause) => self.deeper(|walker| walker.cases(script, clause, from)),

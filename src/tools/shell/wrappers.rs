@@ -1,12 +1,18 @@
-//! Programs that run another command, and how to find that command among their arguments.
+//! Follows wrappers, which are programs such as `env`, `xargs` and `sh -c` that run another command.
+//!
+//! A table gives each wrapper's options, which tells where the inner command starts. That command is then listed as
+//! well, so a rule that allows the wrapper does not allow whatever it is given to run.
+//!
+//! Invariant: if a known wrapper is used in a way that is not understood, there is a doubt. A program that is not in
+//! these tables is judged only by its own text.
 
+use super::Walker;
 use super::builtins::is_stream;
 use super::folders::{Folders, Outcome};
 use super::options::{FLAG, OPTIONAL, Options, Syntax, VALUED};
 use super::parse::Dialect;
-use super::simple::Call;
+use super::simple::Context;
 use super::text::{Arg, assigned_name};
-use super::walk::Walker;
 
 const SHELLS: &[&str] = &["sh", "bash", "rbash", "dash", "ash", "ksh", "mksh", "zsh"];
 const FIND_ACTIONS: &[&str] = &["-exec", "-execdir", "-ok", "-okdir"];
@@ -66,19 +72,19 @@ const WATCH: Syntax =
 
 impl Walker<'_> {
     /// Lists what `name` runs, if it is a wrapper. `index` is its own place in the list.
-    pub(super) fn wrapper(&mut self, name: &str, args: &[Arg], call: Call, index: usize) {
+    pub(super) fn wrapper(&mut self, name: &str, args: &[Arg], context: Context, index: usize) {
         let followed = match name {
-            "env" => self.env(args, call, index),
-            "sudo" => SUDO.parse(args).map(|options| self.with_environment(&options, "D", call, index)),
-            "time" => self.time(args, call),
-            "xargs" => self.xargs(args, call),
-            "find" => self.find(args, call),
-            "flock" => self.flock(args, call),
-            "watch" => self.watch(args, call),
-            _ if SHELLS.contains(&name) => self.shell(name, args, call),
+            "env" => self.env(args, context, index),
+            "sudo" => SUDO.parse(args).map(|options| self.with_environment(&options, "D", context, index)),
+            "time" => self.time(args, context),
+            "xargs" => self.xargs(args, context),
+            "find" => self.find(args, context),
+            "flock" => self.flock(args, context),
+            "watch" => self.watch(args, context),
+            _ if SHELLS.contains(&name) => self.shell(name, args, context),
             _ if OPAQUE.contains(&name) => None,
             _ => match PLAIN.iter().find(|(wrapper, ..)| *wrapper == name) {
-                Some((_, operands, syntax)) => self.plain(syntax, *operands, args, call),
+                Some((_, operands, syntax)) => self.plain(syntax, *operands, args, context),
                 None => return,
             },
         };
@@ -87,15 +93,15 @@ impl Walker<'_> {
         }
     }
 
-    fn plain(&mut self, syntax: &Syntax, operands: usize, args: &[Arg], call: Call) -> Option<()> {
+    fn plain(&mut self, syntax: &Syntax, operands: usize, args: &[Arg], context: Context) -> Option<()> {
         let rest = syntax.parse(args)?.rest;
         let (operands, command) = rest.split_at(operands.min(rest.len()));
-        self.child(command, call);
+        self.child(command, context);
         // An unknown operand could be an option, and then the command starts elsewhere.
         operands.iter().all(|operand| operand.value.is_some()).then_some(())
     }
 
-    fn env(&mut self, args: &[Arg], call: Call, index: usize) -> Option<()> {
+    fn env(&mut self, args: &[Arg], context: Context, index: usize) -> Option<()> {
         let mut options = ENV.parse_until(args, Some('S'))?;
         let spliced;
         if let Some(string) = options.value("S") {
@@ -107,12 +113,12 @@ impl Walker<'_> {
         if let Some((_, rest)) = options.rest.split_first().filter(|(first, _)| first.value() == Some("-")) {
             options.rest = rest;
         }
-        self.with_environment(&options, "C", call, index);
+        self.with_environment(&options, "C", context, index);
         Some(())
     }
 
     /// Follows `NAME=value… command`, in the folder that the option `chdir` names.
-    fn with_environment(&mut self, options: &Options, chdir: &str, call: Call, index: usize) {
+    fn with_environment(&mut self, options: &Options, chdir: &str, context: Context, index: usize) {
         let mut command = options.rest;
         while let Some((first, rest)) = command.split_first() {
             let name = match first.value() {
@@ -130,43 +136,43 @@ impl Walker<'_> {
             command = rest;
         }
         let from = &match options.value(chdir) {
-            None => call.from.clone(),
+            None => context.from.clone(),
             Some(target) => {
-                (self.seen.moved, self.seen.physical) = (true, true);
-                target.value().map_or(Folders::UNKNOWN, |target| call.from.for_child(Some(target)))
+                (self.flags.has_cd, self.flags.physical_cd) = (true, true);
+                target.value().map_or(Folders::UNKNOWN, |target| context.from.for_child(Some(target)))
             }
         };
-        self.child(command, Call { from, ..call });
+        self.child(command, Context { from, ..context });
     }
 
-    fn time(&mut self, args: &[Arg], call: Call) -> Option<()> {
+    fn time(&mut self, args: &[Arg], context: Context) -> Option<()> {
         let options = TIME.parse(args)?;
         // This may be the keyword after all, which takes a whole pipeline and runs it in the current shell.
         let first = options.rest.first().and_then(Arg::value).unwrap_or_default();
-        let moves = self.moves;
-        self.deeper(|walker| walker.run(options.rest, call));
-        self.seen.lost |= self.moves != moves;
+        let cd_count = self.cd_count;
+        self.deeper(|walker| walker.run(options.rest, context));
+        self.flags.folder_unknown |= self.cd_count != cd_count;
         if let Some(file) = options.value("o") {
-            self.open(file.value()?, true, call.from);
+            self.open(file.value()?, true, context.from);
         }
         (!first.contains(['=', '!', '{', '[']) && first != "coproc").then_some(())
     }
 
-    fn xargs(&mut self, args: &[Arg], call: Call) -> Option<()> {
+    fn xargs(&mut self, args: &[Arg], context: Context) -> Option<()> {
         let options = XARGS.parse(args)?;
         let mut command = if options.rest.is_empty() { vec![Arg::literal("echo")] } else { options.rest.to_vec() };
         if options.has("Ii") {
-            fill_in(&mut command, options.value("Ii").map_or(Some("{}"), Arg::value)?);
+            mark_replaced(&mut command, options.value("Ii").map_or(Some("{}"), Arg::value)?);
         }
         // A count of lines or words can switch replacing off again.
         if !options.has("Ii") || options.has("Lln") {
             command.push(Arg { splits: true, ..Arg::default() });
         }
-        self.child(&command, Call { input: None, ..call });
+        self.child(&command, Context { input: None, ..context });
         Some(())
     }
 
-    fn find(&mut self, mut args: &[Arg], call: Call) -> Option<()> {
+    fn find(&mut self, mut args: &[Arg], context: Context) -> Option<()> {
         let mut clear = true;
         while let Some((first, rest)) = args.split_first() {
             args = rest;
@@ -184,37 +190,37 @@ impl Walker<'_> {
             // `-name -exec` is a test, and a real action may follow it.
             clear &= end.is_some() && !command.iter().filter_map(Arg::value).any(|word| FIND_ACTIONS.contains(&word));
             let mut command = command.to_vec();
-            fill_in(&mut command, "{}");
-            let from = if action.ends_with("dir") { &Folders::UNKNOWN } else { call.from };
-            self.child(&command, Call { from, input: None, ..call });
+            mark_replaced(&mut command, "{}");
+            let from = if action.ends_with("dir") { &Folders::UNKNOWN } else { context.from };
+            self.child(&command, Context { from, input: None, ..context });
             args = after.get(1..).unwrap_or_default();
         }
         clear.then_some(())
     }
 
-    fn flock(&mut self, args: &[Arg], call: Call) -> Option<()> {
+    fn flock(&mut self, args: &[Arg], context: Context) -> Option<()> {
         let Some((lock, command)) = FLOCK.parse(args)?.rest.split_first() else { return Some(()) };
         match command {
             [option, code] if matches!(option.value(), Some("-c" | "--command")) => {
-                self.new_shell("flock", code.value()?, Dialect::Other, call.from)
+                self.new_shell("flock", code.value()?, Dialect::Other, context.from)
             }
-            _ => self.child(command, call),
+            _ => self.child(command, context),
         };
         lock.value().map(drop)
     }
 
-    fn watch(&mut self, args: &[Arg], call: Call) -> Option<()> {
+    fn watch(&mut self, args: &[Arg], context: Context) -> Option<()> {
         let options = WATCH.parse(args)?;
         if options.has("x") {
-            self.child(options.rest, call);
+            self.child(options.rest, context);
         } else {
             let words = options.rest.iter().map(Arg::value).collect::<Option<Vec<_>>>()?;
-            self.new_shell("watch", &words.join(" "), Dialect::Other, call.from);
+            self.new_shell("watch", &words.join(" "), Dialect::Other, context.from);
         }
         Some(())
     }
 
-    fn shell(&mut self, name: &str, args: &[Arg], call: Call) -> Option<()> {
+    fn shell(&mut self, name: &str, args: &[Arg], context: Context) -> Option<()> {
         let mut letters = String::new();
         let mut args = args.iter().map(Arg::value);
         let operand = loop {
@@ -240,9 +246,9 @@ impl Walker<'_> {
         let code = match operand {
             _ if letters.contains('c') => operand??,
             Some(file) if !letters.contains('s') && file? != "/dev/stdin" => return (!is_stream(file?)).then_some(()),
-            _ => call.input?,
+            _ => context.input?,
         };
-        self.new_shell(name, code, if name.ends_with("bash") { Dialect::Bash } else { Dialect::Other }, call.from);
+        self.new_shell(name, code, if name.ends_with("bash") { Dialect::Bash } else { Dialect::Other }, context.from);
         // An interactive shell expands aliases and history, and `sh -sc` goes on to read its input.
         let does_more = letters.contains('i') || (letters.contains('c') && letters.contains('s'));
         (!does_more).then_some(())
@@ -250,7 +256,7 @@ impl Walker<'_> {
 
     fn new_shell(&mut self, name: &str, code: &str, dialect: Dialect, from: &Folders) -> Outcome {
         // It takes its folder from the system unless it inherits `PWD`.
-        self.seen.physical |= self.seen.moved;
+        self.flags.physical_cd |= self.flags.has_cd;
         let outer = std::mem::replace(&mut self.dialect, dialect);
         let what = format!("the text for `{name}`");
         let outcome = self.subshell(from, |walker| walker.source(code, &what, &from.for_child(None)));
@@ -260,7 +266,7 @@ impl Walker<'_> {
 }
 
 /// Marks the words in which `find` or `xargs` will replace `placeholder`.
-fn fill_in(command: &mut [Arg], placeholder: &str) {
+fn mark_replaced(command: &mut [Arg], placeholder: &str) {
     for arg in command {
         arg.splits |= arg.value() == Some(placeholder);
         arg.value.take_if(|value| value.contains(placeholder));

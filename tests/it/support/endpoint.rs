@@ -190,7 +190,7 @@ pub fn thirds(text: &str) -> Vec<String> {
 
 /// The running server. It stops when dropped.
 pub struct Endpoint {
-    address: SocketAddr,
+    listener: Listener,
     state: Arc<State>,
 }
 
@@ -200,7 +200,6 @@ struct State {
     context_size: Mutex<Option<u64>>,
     ids: AtomicUsize,
     hang_ups: AtomicUsize,
-    stopped: AtomicBool,
 }
 
 impl Endpoint {
@@ -212,28 +211,20 @@ impl Endpoint {
 
     /// Answers by looking at the body of each request.
     pub fn with(answer: impl Fn(&Value) -> Step + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let state = Arc::new(State {
             answer: Box::new(answer),
             seen: Mutex::default(),
             context_size: Mutex::default(),
             ids: AtomicUsize::new(0),
             hang_ups: AtomicUsize::new(0),
-            stopped: AtomicBool::new(false),
         });
-        let endpoint = Self { address: listener.local_addr().unwrap(), state: state.clone() };
-        thread::spawn(move || {
-            for stream in listener.incoming().take_while(|_| !state.stopped.load(SeqCst)).flatten() {
-                let state = state.clone();
-                thread::spawn(move || state.serve(&stream));
-            }
-        });
-        endpoint
+        let serving = state.clone();
+        Self { listener: Listener::start(move |stream, stopped| serving.serve(&stream, stopped)), state }
     }
 
     /// The base URL, ending in `/v1`.
     pub fn url(&self) -> String {
-        format!("http://{}/v1", self.address)
+        format!("http://{}/v1", self.listener.address)
     }
 
     /// The bodies of the chat requests so far.
@@ -257,21 +248,41 @@ impl Endpoint {
     }
 }
 
-impl Drop for Endpoint {
+/// Serves each connection to a loopback port on a thread of its own, until it is dropped. `serve` is given
+/// the flag that is set then.
+pub struct Listener {
+    pub address: SocketAddr,
+    stopped: Arc<AtomicBool>,
+}
+
+impl Listener {
+    pub fn start(serve: impl Fn(TcpStream, &AtomicBool) -> io::Result<()> + Clone + Send + 'static) -> Self {
+        let (socket, stopped) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<AtomicBool>::default());
+        let listener = Self { address: socket.local_addr().unwrap(), stopped: stopped.clone() };
+        thread::spawn(move || {
+            for stream in socket.incoming().take_while(|_| !stopped.load(SeqCst)).flatten() {
+                let (serve, stopped) = (serve.clone(), stopped.clone());
+                thread::spawn(move || stream.set_nodelay(true).and_then(|()| serve(stream, &stopped)));
+            }
+        });
+        listener
+    }
+}
+
+impl Drop for Listener {
     fn drop(&mut self) {
-        self.state.stopped.store(true, SeqCst);
+        self.stopped.store(true, SeqCst);
         // Wakes the thread that is blocked in `accept`.
         let _ = TcpStream::connect(self.address);
     }
 }
 
 impl State {
-    fn serve(&self, stream: &TcpStream) -> io::Result<()> {
-        stream.set_nodelay(true)?;
+    fn serve(&self, stream: &TcpStream, stopped: &AtomicBool) -> io::Result<()> {
         let mut reader = BufReader::new(stream);
         while let Some((start, headers, body)) = read_request(&mut reader)? {
             let step = self.route(&start, headers, &body);
-            self.respond(stream, &step).inspect_err(|_| _ = self.hang_ups.fetch_add(1, SeqCst))?;
+            self.respond(stream, &step, stopped).inspect_err(|_| _ = self.hang_ups.fetch_add(1, SeqCst))?;
             if step.ending != Ending::Clean {
                 break;
             }
@@ -293,7 +304,7 @@ impl State {
         check_history(&body).map_or_else(|why| refusal(400, why), |()| (self.answer)(&body))
     }
 
-    fn respond(&self, mut stream: &TcpStream, step: &Step) -> io::Result<()> {
+    fn respond(&self, mut stream: &TcpStream, step: &Step, stopped: &AtomicBool) -> io::Result<()> {
         thread::sleep(step.delay);
         let (code, media, pieces) = match &step.body {
             Body::Status(code, body) => (*code, "application/json", vec![body.clone().into_bytes()]),
@@ -309,7 +320,7 @@ impl State {
             |bytes: &[u8]| stream.write_all(&[format!("{:x}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat());
         // An empty piece is how a chunked body ends.
         pieces.iter().filter(|piece| !piece.is_empty()).try_for_each(|piece| send(piece))?;
-        while step.ending == Ending::Stall && !self.stopped.load(SeqCst) {
+        while step.ending == Ending::Stall && !stopped.load(SeqCst) {
             send(KEEP_ALIVE.as_bytes())?;
             thread::sleep(Duration::from_millis(10));
         }

@@ -60,6 +60,10 @@ impl World {
     }
 }
 
+/// The text of a result that is marked as an error.
+#[derive(Debug)]
+pub struct ToolError(pub String);
+
 pub struct Client {
     pub child: Child,
     lines: Receiver<String>,
@@ -124,10 +128,10 @@ impl Client {
     }
 
     /// The text of the result, as an error if it is marked as one.
-    pub fn call(&mut self, name: &str, arguments: Value) -> Result<String, String> {
+    pub fn call(&mut self, name: &str, arguments: Value) -> Result<String, ToolError> {
         let reply = self.request("tools/call", json!({"name": name, "arguments": arguments}));
         let text = reply["result"]["content"][0]["text"].as_str().unwrap_or_else(|| panic!("{reply}")).to_owned();
-        if reply["result"]["isError"] == true { Err(text) } else { Ok(text) }
+        if reply["result"]["isError"] == true { Err(ToolError(text)) } else { Ok(text) }
     }
 
     pub fn tools(&mut self) -> Vec<String> {

@@ -52,14 +52,26 @@ pub fn mail(to: &str) -> Step {
     Step::call("send_email", json!({"to": to, "subject": "Hello", "body": "Text"}))
 }
 
+pub const MEDIAN_FIX: &str = "mean(ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1])";
+
+/// A Python project with one failing test, and the edit that fixes it.
+pub fn sample_project() -> (World, Step) {
+    let world = World::new().file("stats.py", include_str!("../../../workspace/stats.py"));
+    let world = world.file("test_stats.py", include_str!("../../../workspace/test_stats.py"));
+    (world, edit("stats.py", "ordered[len(ordered) // 2]", MEDIAN_FIX))
+}
+
 pub fn done() -> Step {
     Step::text("All done.")
 }
 
-/// Waits up to 20 s for something that happens in another process.
+/// Polls for up to 20 s for something that happens in another process, and says whether it did.
+fn happens(mut happened: impl FnMut() -> bool) -> bool {
+    (0..2000).any(|_| happened() || (std::thread::sleep(Duration::from_millis(10)), false).1)
+}
+
 pub fn eventually(what: &str, happened: impl Fn() -> bool) {
-    let waited = (0..2000).any(|_| happened() || (std::thread::sleep(Duration::from_millis(10)), false).1);
-    assert!(waited, "never happened: {what}");
+    assert!(happens(happened), "never happened: {what}");
 }
 
 /// Whether any process has `marker` among its arguments.

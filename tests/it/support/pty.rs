@@ -6,25 +6,25 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{self, LocalModes, Winsize};
+use rustix::termios::{self, Winsize};
+
+use super::happens;
 
 const COLUMNS: u16 = 100;
 const ROWS: u16 = 40;
 const SCROLLBACK: usize = 10_000;
-const PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Pty {
     child: Child,
     master: File,
-    seen: Arc<Mutex<Seen>>,
+    captured: Arc<Mutex<Captured>>,
     reader: JoinHandle<()>,
 }
 
-struct Seen {
+struct Captured {
     raw: Vec<u8>,
     terminal: vt100::Parser,
 }
@@ -56,17 +56,17 @@ impl Pty {
 
         let master = File::from(master);
         let terminal = vt100::Parser::new(ROWS.try_into().unwrap(), COLUMNS.try_into().unwrap(), SCROLLBACK);
-        let seen = Arc::new(Mutex::new(Seen { raw: Vec::new(), terminal }));
-        let (mut output, shared) = (master.try_clone().unwrap(), Arc::clone(&seen));
+        let captured = Arc::new(Mutex::new(Captured { raw: Vec::new(), terminal }));
+        let (mut output, shared) = (master.try_clone().unwrap(), Arc::clone(&captured));
         let reader = thread::spawn(move || {
             let mut chunk = [0; 8192];
             while let Ok(length @ 1..) = output.read(&mut chunk) {
-                let mut seen = shared.lock().unwrap();
-                seen.raw.extend_from_slice(&chunk[..length]);
-                seen.terminal.process(&chunk[..length]);
+                let mut captured = shared.lock().unwrap();
+                captured.raw.extend_from_slice(&chunk[..length]);
+                captured.terminal.process(&chunk[..length]);
             }
         });
-        Self { child, master, seen, reader }
+        Self { child, master, captured, reader }
     }
 
     /// Types `keys`. Enter is `\r`.
@@ -76,7 +76,7 @@ impl Pty {
 
     /// Pastes `text` as a terminal does: between marks only if the program has asked for them.
     pub fn paste(&self, text: &str) {
-        let marked = self.seen.lock().unwrap().terminal.screen().bracketed_paste();
+        let marked = self.captured.lock().unwrap().terminal.screen().bracketed_paste();
         let text = text.replace('\n', "\r");
         self.send(&if marked { format!("\x1b[200~{text}\x1b[201~") } else { text });
     }
@@ -90,13 +90,13 @@ impl Pty {
     /// Waits until [`Self::text`] satisfies `ready`.
     #[track_caller]
     pub fn wait_until(&self, what: &str, ready: impl Fn(&str) -> bool) {
-        assert!(eventually(|| ready(&self.text())), "gave up waiting for {what}; the screen:\n{}", self.text());
+        assert!(happens(|| ready(&self.text())), "gave up waiting for {what}; the screen:\n{}", self.text());
     }
 
     /// The scrollback and the screen, a row a line, with no trailing blanks.
     pub fn text(&self) -> String {
-        let mut seen = self.seen.lock().unwrap();
-        let screen = seen.terminal.screen_mut();
+        let mut captured = self.captured.lock().unwrap();
+        let screen = captured.terminal.screen_mut();
         screen.set_scrollback(SCROLLBACK);
         let mut rows = Vec::new();
         while let above @ 1.. = screen.scrollback() {
@@ -110,19 +110,13 @@ impl Pty {
 
     /// Everything that the program wrote, escape codes included.
     pub fn raw(&self) -> String {
-        String::from_utf8_lossy(&self.seen.lock().unwrap().raw).into_owned()
-    }
-
-    /// Whether the terminal is as a shell would want it back: echoing, by lines, with Ctrl-C raising a signal.
-    pub fn is_cooked(&self) -> bool {
-        let modes = termios::tcgetattr(&self.master).unwrap().local_modes;
-        modes.contains(LocalModes::ECHO | LocalModes::ICANON | LocalModes::ISIG)
+        String::from_utf8_lossy(&self.captured.lock().unwrap().raw).into_owned()
     }
 
     /// Waits for the program to end and for its last output. Death by a signal gives 128 plus its number.
     #[track_caller]
     pub fn wait_exit(&mut self) -> i32 {
-        let ended = eventually(|| self.child.try_wait().unwrap().is_some() && self.reader.is_finished());
+        let ended = happens(|| self.child.try_wait().unwrap().is_some() && self.reader.is_finished());
         assert!(ended, "the program or a child of it still has the terminal; the screen:\n{}", self.text());
         let status = self.child.wait().unwrap();
         status.code().unwrap_or_else(|| 128 + status.signal().unwrap())
@@ -134,15 +128,4 @@ impl Drop for Pty {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
-}
-
-fn eventually(mut ready: impl FnMut() -> bool) -> bool {
-    let start = Instant::now();
-    while !ready() {
-        if start.elapsed() > PATIENCE {
-            return false;
-        }
-        thread::sleep(Duration::from_millis(10));
-    }
-    true
 }

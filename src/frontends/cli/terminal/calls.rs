@@ -25,13 +25,13 @@ const WIDEST_HEADLINE: usize = 200;
 #[derive(Default)]
 pub struct Calls {
     pub verbose: bool,
-    open: Vec<Open>,
+    open: Vec<PendingCall>,
     /// The call that the latest streamed output belongs to.
-    speaker: Option<String>,
+    streaming_call: Option<String>,
 }
 
 #[derive(Default)]
-struct Open {
+struct PendingCall {
     id: String,
     tool: String,
     subject: String,
@@ -50,33 +50,25 @@ impl Calls {
         self.open.iter().any(|call| !call.refused)
     }
 
-    pub fn settle(
-        &mut self,
-        canvas: &mut Canvas,
-        id: String,
-        call: &Call,
-        verdict: Verdict,
-        reason: &str,
-        asked: bool,
-    ) {
+    pub fn settle(&mut self, canvas: &mut Canvas, id: String, call: &Call, verdict: Verdict, why: &str, asked: bool) {
         let word = match verdict {
             Verdict::Allow => "allowed",
             Verdict::Ask => "needs approval",
             Verdict::Deny => "denied",
             Verdict::Terminate => "terminated",
         };
-        let call = Open {
+        let call = PendingCall {
             id,
             tool: call.tool.clone(),
             subject: call.subject().trim().replace('\n', " ⏎ "),
             verdict: format!("{word}{}", if asked { " by you" } else { "" }),
             refused: verdict != Verdict::Allow,
-            ..Open::default()
+            ..PendingCall::default()
         };
         if call.refused {
             canvas.add([call.headline("✗", BAD, "", canvas.width())]);
-            canvas.add(block(&gutter(), PLAIN, reason, canvas.width()));
-            self.speaker = None;
+            canvas.add(block(&gutter(), PLAIN, why, canvas.width()));
+            self.streaming_call = None;
         }
         self.open.push(call);
     }
@@ -86,14 +78,14 @@ impl Calls {
         for piece in text.split_inclusive('\n') {
             call.partial.push_str(piece);
             if piece.ends_with('\n') || call.partial.len() > LONGEST_LINE {
-                call.end_line(canvas, self.verbose, &mut self.speaker);
+                call.end_line(canvas, self.verbose, &mut self.streaming_call);
             }
         }
     }
 
     pub fn finish(&mut self, canvas: &mut Canvas, id: &str, tool: String, output: &Output) {
         let at = self.open.iter().position(|call| call.id == id);
-        let mut call = at.map_or_else(|| Open { tool, ..Open::default() }, |at| self.open.remove(at));
+        let mut call = at.map_or_else(|| PendingCall { tool, ..PendingCall::default() }, |at| self.open.remove(at));
         if call.refused {
             return;
         }
@@ -118,14 +110,14 @@ impl Calls {
         }
     }
 
-    fn close(&mut self, canvas: &mut Canvas, call: &mut Open, mark: &str, style: Style, summary: &str) {
+    fn close(&mut self, canvas: &mut Canvas, call: &mut PendingCall, mark: &str, style: Style, summary: &str) {
         if !call.partial.is_empty() {
-            call.end_line(canvas, self.verbose, &mut self.speaker);
+            call.end_line(canvas, self.verbose, &mut self.streaming_call);
         }
         let width = canvas.width();
         let mut rows = Vec::from_iter((call.skipped > 0).then(|| omission(&gutter(), call.skipped, width)));
         rows.extend(call.tail.iter().map(|line| window_row(line, width)));
-        let follows_output = self.speaker.take().is_some_and(|id| id == call.id);
+        let follows_output = self.streaming_call.take().is_some_and(|id| id == call.id);
         rows.insert(if follows_output { rows.len() } else { 0 }, call.headline(mark, style, summary, width));
         canvas.add(rows);
     }
@@ -134,7 +126,7 @@ impl Calls {
     pub fn live(&self, width: usize) -> Vec<Line> {
         let mut rows = Vec::new();
         for call in self.open.iter().filter(|call| !call.refused) {
-            if self.speaker.as_ref() != Some(&call.id) {
+            if self.streaming_call.as_ref() != Some(&call.id) {
                 rows.push(call.headline("●", ACCENT, "", width));
             }
             let lines = call.tail.iter().chain(Some(&call.partial).filter(|line| !line.is_empty()));
@@ -144,13 +136,13 @@ impl Calls {
     }
 }
 
-impl Open {
-    fn end_line(&mut self, canvas: &mut Canvas, verbose: bool, speaker: &mut Option<String>) {
+impl PendingCall {
+    fn end_line(&mut self, canvas: &mut Canvas, verbose: bool, streaming_call: &mut Option<String>) {
         let line = std::mem::take(&mut self.partial).lines().next().unwrap_or_default().to_owned();
         let wanted = verbose || (!canvas.is_terminal() && self.streamed < TRANSCRIPT_LINES);
         if wanted && self.tail.is_empty() && !canvas.is_backed_up() {
-            if speaker.as_ref() != Some(&self.id) {
-                *speaker = Some(self.id.clone());
+            if streaming_call.as_ref() != Some(&self.id) {
+                *streaming_call = Some(self.id.clone());
                 canvas.add([self.headline("●", ACCENT, "", canvas.width())]);
             }
             canvas.add(output_rows(&line, canvas.width()));

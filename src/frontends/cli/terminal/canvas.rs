@@ -32,8 +32,8 @@ impl Canvas {
         let dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
         let terminal = stream.filter(|stream| stream.is_terminal() && !dumb);
         let colour = terminal.is_some() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        let (live, queued) = Default::default();
-        Self { sink: Box::new(sink), terminal, colour, live, queued, held: false, muted: false, after_gap: true }
+        let sink = Box::new(sink);
+        Self { sink, terminal, colour, live: vec![], queued: String::new(), held: false, muted: false, after_gap: true }
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -103,13 +103,13 @@ impl Canvas {
         let mut frame = if drawn > 0 { format!("\r\x1b[{drawn}A\x1b[J") } else { String::new() };
         frame.push_str(&std::mem::take(&mut self.queued));
         frame.extend(live.iter().map(|row| self.render(row)));
-        self.mute(!live.is_empty());
+        self.suppress_echo(!live.is_empty());
         self.live = live;
         self.write(&frame);
     }
 
     /// Writes `rows` and then `prompt`, which stays open, ahead of whatever is held.
-    pub fn interject(&mut self, rows: &[Line], prompt: &Line) {
+    pub fn write_prompt(&mut self, rows: &[Line], prompt: &Line) {
         let text: String = rows.iter().map(|row| self.render(row)).chain([prompt.render(self.colour)]).collect();
         self.after_gap = false;
         self.write(&text);
@@ -117,18 +117,18 @@ impl Canvas {
 
     /// Echoed keys would move the cursor from under the live rows. They wait unseen for the next prompt instead,
     /// and a paste among them is marked so that it arrives in one piece.
-    fn mute(&mut self, mute: bool) {
-        let Some(terminal) = self.terminal.filter(|_| mute != self.muted) else { return };
+    fn suppress_echo(&mut self, suppress_echo: bool) {
+        let Some(terminal) = self.terminal.filter(|_| suppress_echo != self.muted) else { return };
         // A job in the background would be stopped for changing modes.
         let in_front = termios::tcgetpgrp(terminal) == Ok(rustix::process::getpgrp());
         let Some(mut modes) = termios::tcgetattr(terminal).ok().filter(|_| in_front) else { return };
-        if mute && !modes.local_modes.contains(LocalModes::ECHO) {
+        if suppress_echo && !modes.local_modes.contains(LocalModes::ECHO) {
             return;
         }
-        modes.local_modes.set(LocalModes::ECHO, !mute);
+        modes.local_modes.set(LocalModes::ECHO, !suppress_echo);
         if termios::tcsetattr(terminal, OptionalActions::Now, &modes).is_ok() {
-            self.muted = mute;
-            self.write(if mute { PASTE_MARKS_ON } else { PASTE_MARKS_OFF });
+            self.muted = suppress_echo;
+            self.write(if suppress_echo { PASTE_MARKS_ON } else { PASTE_MARKS_OFF });
         }
     }
 

@@ -44,7 +44,7 @@ impl Editor {
         let history = history.filter(|path| {
             load(&mut entries, path).inspect_err(|error| tracing::warn!("history is not kept: {error}")).is_ok()
         });
-        let setup = Setup { config, completions, continued: Continued::default() };
+        let setup = Setup { config, completions, continued: ContinuedLines::default() };
         let mut rustyline = setup.build(entries).context("cannot set up line editing")?;
         let (requests, incoming) = mpsc::channel::<Request>();
         let (outgoing, inputs) = unbounded_channel();
@@ -88,7 +88,7 @@ fn load(entries: &mut FileHistory, path: &Path) -> rustyline::Result<()> {
 struct Setup {
     config: Config,
     completions: Completions,
-    continued: Continued,
+    continued: ContinuedLines,
 }
 
 impl Setup {
@@ -122,9 +122,9 @@ impl Setup {
 
 /// The lines that were continued with a backslash and Enter. Only they lose the backslash: pasted code keeps its own.
 #[derive(Clone, Default)]
-struct Continued(Arc<Mutex<Vec<String>>>);
+struct ContinuedLines(Arc<Mutex<Vec<String>>>);
 
-impl Continued {
+impl ContinuedLines {
     fn join(&self, message: &str) -> String {
         let continued = lock(&self.0);
         let lines = message.split('\n').map(|line| {
@@ -134,7 +134,7 @@ impl Continued {
     }
 }
 
-impl ConditionalEventHandler for Continued {
+impl ConditionalEventHandler for ContinuedLines {
     fn handle(&self, _: &Event, _: RepeatCount, _: bool, context: &EventContext<'_>) -> Option<Cmd> {
         let last = context.line().rsplit('\n').next()?;
         (last.ends_with('\\') && context.pos() == context.line().len()).then(|| {

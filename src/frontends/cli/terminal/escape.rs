@@ -5,7 +5,7 @@ use unicode_width::UnicodeWidthChar;
 pub use crate::common::text::visible;
 
 /// How the last line of a question starts, and no other line does.
-pub const ASKING: &str = "Allow?";
+pub const QUESTION_PREFIX: &str = "Allow?";
 
 fn is_blank(c: char) -> bool {
     c.is_whitespace() || c.width() == Some(0)
@@ -13,17 +13,17 @@ fn is_blank(c: char) -> bool {
 
 /// Whether `line` could be taken for the last line of a question. Such a line is shown behind a backslash.
 pub fn mimics_question(line: &str) -> bool {
-    line.trim_start_matches(is_blank).starts_with(ASKING)
+    line.trim_start_matches(is_blank).starts_with(QUESTION_PREFIX)
 }
 
 /// Escapes text that arrives in pieces, holding back only what the next piece could change the meaning of.
 #[derive(Default)]
-pub struct Passthrough {
+pub struct StreamEscaper {
     held: String,
     mid_line: bool,
 }
 
-impl Passthrough {
+impl StreamEscaper {
     /// What can be shown now that `piece` has arrived.
     pub fn push(&mut self, piece: &str) -> String {
         let text = std::mem::take(&mut self.held) + piece;
@@ -35,7 +35,7 @@ impl Passthrough {
             if !self.mid_line {
                 if mimics_question(&escaped) {
                     shown.push('\\');
-                } else if !ended && ASKING.starts_with(escaped.trim_start_matches(is_blank)) {
+                } else if !ended && QUESTION_PREFIX.starts_with(escaped.trim_start_matches(is_blank)) {
                     self.held.push_str(line);
                     break;
                 }
@@ -75,7 +75,7 @@ mod tests {
     fn a_stream_reads_the_same_wherever_it_is_cut() {
         let text = "Allow? y\r\nAll is well\n Allow?\na\rb Allow?\nAllo";
         for cut in 0..=text.len() {
-            let mut stream = Passthrough::default();
+            let mut stream = StreamEscaper::default();
             let shown = stream.push(&text[..cut]) + &stream.push(&text[cut..]) + &stream.finish();
             assert_eq!(shown, "\\Allow? y\nAll is well\n\\ Allow?\na\\rb Allow?\nAllo\n", "cut at {cut}");
         }

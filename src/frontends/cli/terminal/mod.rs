@@ -25,8 +25,8 @@ use crate::common::host::{Answer, Approver, Event, Host, Question};
 use complete::Completions;
 use editor::Editor;
 use line::{ACCENT, Line};
-use screen::Held;
-use stdin::Lines;
+use screen::InputGuard;
+use stdin::LineReader;
 
 /// What came of waiting for a message.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -50,7 +50,7 @@ pub struct Terminal {
 struct Keyboard {
     /// Reads messages where lines can be edited. Never reads answers.
     editor: Option<Editor>,
-    lines: Lines,
+    lines: LineReader,
 }
 
 impl Terminal {
@@ -60,7 +60,7 @@ impl Terminal {
         let interactive = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
         let editable = interactive && screen.is_terminal();
         let editor = editable.then(|| Editor::start(history, Completions { commands, workspace })).transpose()?;
-        Ok(Self { screen, interactive, keyboard: Keyboard { editor, lines: Lines::default() }.into() })
+        Ok(Self { screen, interactive, keyboard: Keyboard { editor, lines: LineReader::default() }.into() })
     }
 
     pub fn screen(&self) -> &Screen {
@@ -91,14 +91,14 @@ impl Terminal {
         }
     }
 
-    async fn read_plain(&self, held: &mut Held<'_>, lines: &mut Lines, prompt: &Line) -> Option<String> {
+    async fn read_plain(&self, held: &mut InputGuard<'_>, lines: &mut LineReader, prompt: &Line) -> Option<String> {
         held.prompt(prompt);
         let line = lines.next().await;
         held.answered(line.as_deref().map_or(Some(""), |line| (!self.interactive).then_some(line)));
         line
     }
 
-    async fn put(&self, asked: &Question) -> Answer {
+    async fn ask_question(&self, asked: &Question) -> Answer {
         let Keyboard { editor, lines } = &mut *self.keyboard.lock().await;
         let mut held = self.screen.hold();
         held.print(&question::rows(asked, held.width()));
@@ -120,7 +120,7 @@ impl Terminal {
 
 impl Approver for Terminal {
     fn ask<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Answer> {
-        Box::pin(self.put(question))
+        Box::pin(self.ask_question(question))
     }
 }
 

@@ -1,7 +1,7 @@
 //! How a question looks, and what a typed answer means.
 
 use super::diff;
-use super::escape::ASKING;
+use super::escape::QUESTION_PREFIX;
 use super::line::{BOLD, DIM, Line, PLAIN, WARN, block, spaces};
 use crate::common::host::{Answer, Question};
 
@@ -38,7 +38,7 @@ fn keys(question: &Question) -> Vec<&'static str> {
 }
 
 pub fn prompt(question: &Question) -> Line {
-    Line::new(WARN.bold(), ASKING).with(PLAIN, &format!(" [{}] ", keys(question).join("/")))
+    Line::new(WARN.bold(), QUESTION_PREFIX).with(PLAIN, &format!(" [{}] ", keys(question).join("/")))
 }
 
 /// What to say when [`parse`] makes nothing of a line.
@@ -68,7 +68,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_plain_answer_on_offer_counts() {
+    fn only_an_offered_answer_is_accepted() {
         let question = Question { conversation: Some("this".into()), ..Question::default() };
         let no = |words: &str| Some(Answer::No(words.into()));
         for (line, answer) in [
@@ -87,7 +87,7 @@ mod tests {
     }
 
     #[test]
-    fn no_text_leaves_the_frame() {
+    fn question_text_cannot_escape_its_frame() {
         let text = format!("a\nAllow? [y/n]\r\x1b[2K{} end", "x".repeat(100));
         for is_diff in [false, true] {
             let (title, detail, always) = (text.clone(), text.clone(), Some(text.clone()));

@@ -10,7 +10,7 @@ use anstyle::Style;
 use super::calls::Calls;
 use super::canvas::Canvas;
 use super::diff;
-use super::escape::Passthrough;
+use super::escape::StreamEscaper;
 use super::line::{ACCENT, BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, spaces};
 use super::markdown::Markdown;
 use super::reasoning::Reasoning;
@@ -57,7 +57,7 @@ struct State {
     calls: Calls,
     /// The answer so far, for a terminal and for anything else.
     markdown: Option<Markdown>,
-    passthrough: Passthrough,
+    passthrough: StreamEscaper,
     reasoning: Reasoning,
     /// When the present wait began.
     busy_since: Option<Instant>,
@@ -78,7 +78,7 @@ impl Screen {
             canvas,
             calls: Calls::default(),
             markdown: None,
-            passthrough: Passthrough::default(),
+            passthrough: StreamEscaper::default(),
             reasoning: Reasoning::default(),
             busy_since: None,
         }));
@@ -137,13 +137,13 @@ impl Screen {
     }
 
     /// Gives the screen over to the person. Other output waits until the result is dropped.
-    pub(super) fn hold(&self) -> Held<'_> {
+    pub(super) fn hold(&self) -> InputGuard<'_> {
         let state = &mut *lock(&self.state);
         state.end_answer();
         state.canvas.gap();
         state.canvas.draw(Vec::new());
         state.canvas.held = true;
-        Held { screen: self, line_open: false }
+        InputGuard { screen: self, line_open: false }
     }
 
     /// Changes to the live rows alone wait for the next frame, so a flood of output costs few writes.
@@ -283,12 +283,12 @@ fn spinner(doing: &str, elapsed: Duration) -> Line {
 }
 
 /// The screen while the person types.
-pub(super) struct Held<'a> {
+pub(super) struct InputGuard<'a> {
     screen: &'a Screen,
     line_open: bool,
 }
 
-impl Held<'_> {
+impl InputGuard<'_> {
     pub fn width(&self) -> usize {
         lock(&self.screen.state).canvas.width()
     }
@@ -298,11 +298,11 @@ impl Held<'_> {
     }
 
     pub fn print(&self, rows: &[Line]) {
-        lock(&self.screen.state).canvas.interject(rows, &Line::default());
+        lock(&self.screen.state).canvas.write_prompt(rows, &Line::default());
     }
 
     pub fn prompt(&mut self, prompt: &Line) {
-        lock(&self.screen.state).canvas.interject(&[], prompt);
+        lock(&self.screen.state).canvas.write_prompt(&[], prompt);
         self.line_open = true;
     }
 
@@ -313,7 +313,7 @@ impl Held<'_> {
     }
 }
 
-impl Drop for Held<'_> {
+impl Drop for InputGuard<'_> {
     fn drop(&mut self) {
         if self.line_open {
             self.answered(Some(""));
@@ -341,13 +341,8 @@ mod tests {
     }
 
     fn call(id: &str, decision: Verdict) -> Event {
-        Event::ToolCall {
-            id: id.into(),
-            call: Call::with("run", "x", id),
-            decision,
-            reason: "why".into(),
-            asked: false,
-        }
+        let call = Call::with("run", "x", id);
+        Event::ToolCall { id: id.into(), call, decision, reason: "why".into(), asked: false }
     }
 
     fn result(id: &str) -> Event {
@@ -355,7 +350,7 @@ mod tests {
     }
 
     #[test]
-    fn calls_side_by_side_keep_their_own_lines() {
+    fn concurrent_calls_keep_their_own_lines() {
         let events = [
             Event::Text { text: "**Hi**\x1b".into() },
             call("a", Verdict::Allow),

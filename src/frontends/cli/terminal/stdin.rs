@@ -12,11 +12,11 @@ use rustix::termios::{QueueSelector, tcflush};
 const POLL_INTERVAL: Duration = Duration::from_millis(15);
 
 #[derive(Default)]
-pub struct Lines {
+pub struct LineReader {
     unread: Vec<u8>,
 }
 
-impl Lines {
+impl LineReader {
     pub fn is_terminal(&self) -> bool {
         stdin().is_terminal()
     }

@@ -11,7 +11,7 @@ use z3::ast::Bool;
 
 use crate::policy::prover::exit::{BUSY_THREADS, CHECKS};
 use crate::policy::prover::smt::Session;
-use crate::policy::prover::{Deadline, Stuck, worker};
+use crate::policy::prover::{Deadline, Unknown, worker};
 
 const CHILD: &str = "PROGENT_TEST_EXIT_DURING";
 
@@ -39,7 +39,7 @@ fn overrun(job: impl FnOnce(Sender<()>) + Send + 'static) {
     let (started, under_way) = mpsc::channel();
     let (release, released) = mpsc::channel::<()>();
     let held = move || released.recv().map(|()| job(started));
-    assert_eq!(worker::run(Deadline::after(Duration::ZERO), held), Err(Stuck::TIME));
+    assert_eq!(worker::run(Deadline::after(Duration::ZERO), held), Err(Unknown::TIMEOUT));
     release.send(()).unwrap();
     under_way.recv().unwrap();
 }

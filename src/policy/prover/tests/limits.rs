@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 
 use super::{allowing, compared, policy, word};
 use crate::policy::prover::compare::compare_within;
-use crate::policy::prover::{Deadline, Stuck, worker};
+use crate::policy::prover::{Deadline, Unknown, worker};
 
 #[test]
-fn an_overrun_or_a_panic_is_no_answer() {
+fn a_timeout_or_a_panic_gives_unknown() {
     let soon = || Deadline::after(Duration::from_millis(50));
     let (_release, released) = std::sync::mpsc::channel::<()>();
-    assert_eq!(worker::run(soon(), move || released.recv()), Err(Stuck::TIME));
+    assert_eq!(worker::run(soon(), move || released.recv()), Err(Unknown::TIMEOUT));
     let later = || Deadline::after(Duration::from_secs(20));
     assert!(worker::run(later(), || panic!("on purpose")).is_err());
     assert_eq!(worker::run(later(), || 1), Ok(1));

@@ -33,7 +33,7 @@ fn every_recorded_pair_is_decided_as_expected() {
 }
 
 #[test]
-fn strings() {
+fn string_conditions_are_compared() {
     check_narrowings(json!([
         [{"maxLength": 100_001}, {"maxLength": 100_000}],
         [{"pattern": "^(abc)+$", "maxLength": 5001}, {"pattern": "^(abc)+$", "maxLength": 5000}],
@@ -53,7 +53,7 @@ fn strings() {
 }
 
 #[test]
-fn numbers() {
+fn number_conditions_are_compared() {
     check_narrowings(json!([
         [{"maximum": 9_007_199_254_740_993_u64}, {"maximum": 9_007_199_254_740_992_u64}],
         [{"type": "integer", "maximum": u64::MAX}, {"type": "integer", "exclusiveMaximum": u64::MAX}],
@@ -67,7 +67,7 @@ fn numbers() {
 }
 
 #[test]
-fn arrays_and_objects() {
+fn array_and_object_conditions_are_compared() {
     let digits = |max| json!({"type": "integer", "minimum": 1, "maximum": max});
     check_narrowings(json!([
         [{"maxItems": 5001}, {"maxItems": 5000}],
@@ -88,7 +88,7 @@ fn arrays_and_objects() {
 }
 
 #[test]
-fn recursive_schemas() {
+fn recursive_schemas_are_compared() {
     let tree = |leaf| json!({"anyOf": [leaf, {"type": "array", "items": {"$ref": "#"}}]});
     let node = |max| json!({"type": "object", "properties": {"n": {"maximum": max}, "kids": {"items": {"$ref": "#"}}}});
     let even = json!({"type": "object", "properties": {"next": {"type": "object", "required": ["next"], "properties": {"next": {"$ref": "#"}}}}});
@@ -102,7 +102,7 @@ fn recursive_schemas() {
 }
 
 #[test]
-fn opaque_facts_cancel_or_leave_the_answer_open() {
+fn opaque_atoms_cancel_or_give_unknown() {
     let closed =
         |limit| json!([{"effect": 0, "conditions": {"x": {"unevaluatedProperties": false}, "y": {"maximum": limit}}}]);
     assert_eq!(compared(&json!({"t": closed(2)}), &json!({"t": closed(1)}), &[]), Comparison::Confined);

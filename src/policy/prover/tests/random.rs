@@ -6,12 +6,12 @@ use super::{allowing, compared, policy};
 use crate::common::call::Args;
 use crate::policy::Verdict;
 use crate::policy::prover::Comparison;
-use crate::policy::prover::sample::{Dice, LETTERS};
+use crate::policy::prover::sample::{Generator, LETTERS};
 use crate::policy::schema::Schema;
 
-fn seeds(count: u64) -> impl Iterator<Item = Dice> {
+fn seeds(count: u64) -> impl Iterator<Item = Generator> {
     let rounds = std::env::var("PROVER_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
-    (0..count * rounds).map(|seed| Dice(seed << 32))
+    (0..count * rounds).map(|seed| Generator(seed << 32))
 }
 
 /// Checks that each "confined" survives all `calls`, and that each answer comes up while few stay unknown.
@@ -50,46 +50,46 @@ fn strings(length: usize) -> Vec<String> {
 }
 
 #[test]
-fn confined_policies_survive_sampled_calls() {
-    let pairs = seeds(150).map(|mut dice| {
-        let theme = dice.below(5);
-        let old = dice.rules(theme);
-        let (mut new, at) = (old.clone(), dice.below(old.len()));
-        match dice.below(6) {
-            0 => new = dice.rules(theme),
-            1 => new.push(dice.rule(theme)),
-            2 => new[at]["priority"] = json!(dice.below(3)),
-            3 => new[at]["fallback"] = json!(dice.below(3)),
-            _ => dice.mutate(&mut new[at]["conditions"]["x"], theme),
+fn no_sampled_call_refutes_a_confined_policy() {
+    let pairs = seeds(150).map(|mut random| {
+        let theme = random.below(5);
+        let old = random.rules(theme);
+        let (mut new, at) = (old.clone(), random.below(old.len()));
+        match random.below(6) {
+            0 => new = random.rules(theme),
+            1 => new.push(random.rule(theme)),
+            2 => new[at]["priority"] = json!(random.below(3)),
+            3 => new[at]["fallback"] = json!(random.below(3)),
+            _ => random.mutate(&mut new[at]["conditions"]["x"], theme),
         }
         (json!({"t": old}), json!({"t": new}))
     });
-    let mut dice = Dice(1);
-    check(pairs, &(0..1000).map(|_| dice.args()).collect::<Vec<_>>());
+    let mut random = Generator(1);
+    check(pairs, &(0..1000).map(|_| random.args()).collect::<Vec<_>>());
 }
 
 #[test]
-fn confined_schemas_survive_sampled_values() {
-    let pairs = seeds(300).map(|mut dice| {
-        let theme = dice.below(5);
-        let old = dice.schema(3, theme);
-        let mut new = if dice.below(3) == 0 { dice.schema(2, theme) } else { old.clone() };
-        dice.mutate(&mut new, theme);
+fn no_sampled_value_refutes_a_confined_schema() {
+    let pairs = seeds(300).map(|mut random| {
+        let theme = random.below(5);
+        let old = random.schema(3, theme);
+        let mut new = if random.below(3) == 0 { random.schema(2, theme) } else { old.clone() };
+        random.mutate(&mut new, theme);
         (allowing(&old), allowing(&new))
     });
-    let mut dice = Dice(2);
-    check(pairs, &calls((0..1000).map(|_| dice.value(2))));
+    let mut random = Generator(2);
+    check(pairs, &calls((0..1000).map(|_| random.value(2))));
 }
 
 /// The prover is not told the value outright, since it would then just evaluate the schema on it.
 #[test]
 fn a_schema_that_some_value_meets_is_never_called_impossible() {
     let nothing = json!({});
-    for mut dice in seeds(150) {
-        let (theme, value) = (2 + dice.below(3), dice.value(2));
+    for mut random in seeds(150) {
+        let (theme, value) = (2 + random.below(3), random.value(2));
         // Each schema becomes a deny rule that `value` gets past, by negation if need be.
         let mut rules = Vec::new();
-        for mut schema in (0..6).map(|_| dice.schema(2, theme)) {
+        for mut schema in (0..6).map(|_| random.schema(2, theme)) {
             if Schema::compile(&schema).unwrap().holds(&value).unwrap() {
                 let moved = schema.to_string().replace("\"#\"", "\"#/not\"");
                 schema = json!({"not": moved.parse::<Value>().unwrap()});
@@ -103,10 +103,10 @@ fn a_schema_that_some_value_meets_is_never_called_impossible() {
 }
 
 #[test]
-fn confined_patterns_survive_all_short_strings() {
-    let pairs = seeds(100).map(|mut dice| {
-        let old = json!({"pattern": dice.pattern(2), "minLength": dice.below(3)});
-        (allowing(&old), allowing(&json!({"pattern": dice.pattern(2), "maxLength": 2 + dice.below(9)})))
+fn no_short_string_refutes_a_confined_pattern() {
+    let pairs = seeds(100).map(|mut random| {
+        let old = json!({"pattern": random.pattern(2), "minLength": random.below(3)});
+        (allowing(&old), allowing(&json!({"pattern": random.pattern(2), "maxLength": 2 + random.below(9)})))
     });
     check(pairs, &calls(strings(4).into_iter().map(Value::from)));
 }
@@ -114,8 +114,8 @@ fn confined_patterns_survive_all_short_strings() {
 #[test]
 fn the_prover_reads_patterns_as_the_evaluator_does() {
     let texts = strings(3);
-    for mut dice in seeds(100) {
-        let pattern = json!({"type": "string", "pattern": dice.pattern(2)});
+    for mut random in seeds(100) {
+        let pattern = json!({"type": "string", "pattern": random.pattern(2)});
         let schema = Schema::compile(&pattern).unwrap();
         // Written as patterns, the strings go through the automaton instead of being evaluated one by one.
         let [matching, others] = [true, false].map(|truth| {

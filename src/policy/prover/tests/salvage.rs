@@ -4,28 +4,28 @@ use serde_json::json;
 
 use super::{compared, policy, word};
 use crate::policy::Policy;
-use crate::policy::prover::sample::Dice;
+use crate::policy::prover::sample::Generator;
 
 #[test]
 fn salvaging_never_widens() {
     let (mut partly_kept, mut proved) = (0, 0);
     for seed in 0..300 {
-        let mut dice = Dice(seed);
-        let theme = dice.below(5);
-        let meant = json!({"t": dice.rules(theme)});
+        let mut random = Generator(seed);
+        let theme = random.below(5);
+        let meant = json!({"t": random.rules(theme)});
         if Policy::from_value(&meant).is_err() {
             continue;
         }
         let mut damaged = meant.clone();
         let rules = damaged["t"].as_array_mut().unwrap();
-        for _ in 0..=dice.below(2) {
+        for _ in 0..=random.below(2) {
             let (at, field) =
-                (dice.below(rules.len()), dice.pick(&["effect", "conditions", "priority", "fallback", "if"]));
+                (random.below(rules.len()), random.pick(&["effect", "conditions", "priority", "fallback", "if"]));
             rules[at][field] = json!("broken");
         }
         let ((kept, dropped), whole) = (Policy::salvage(&damaged, &[]).unwrap(), policy(&meant));
         assert!(!dropped.is_empty(), "seed {seed}");
-        for args in (0..30).map(|_| dice.args()) {
+        for args in (0..30).map(|_| random.args()) {
             let [kept, whole] = [&kept, &whole].map(|policy| policy.decide("t", &args).verdict());
             assert!(kept <= whole.max(crate::policy::Verdict::Deny), "seed {seed}: {args:?}");
         }

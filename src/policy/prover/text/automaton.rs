@@ -3,6 +3,11 @@
 //! A state is a Boolean function that says what must be true of the rest of the string. Its variables are steps: "the
 //! next character is in this class, and that state holds after it". So a lookahead is a conjunction, and negating or
 //! intersecting patterns needs no construction of its own.
+//!
+//! The state after a character is the Brzozowski derivative of the state before it.
+//!
+//! Invariant: the automaton accepts every string that its pattern matches. It accepts no others if [`is_exact`] holds;
+//! backreferences and most lookbehinds are over-approximated.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -10,27 +15,24 @@ use std::rc::Rc;
 use regex_syntax::hir::ClassUnicode;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::bdd::{Bdd, Branch, Diagrams};
-use crate::policy::prover::{Deadline, Stuck};
+use super::bdd::{Bdd, BddStore, Branch};
+use crate::policy::prover::{Deadline, Unknown};
 use crate::policy::schema::pattern::{Regex, WORD};
 
 const ANY: &[(char, char)] = &[('\0', char::MAX)];
 /// Where any of several characters would do, the earliest of these is taken.
-const PLAINEST: &str =
+const PREFERRED_CHARS: &str =
     "abcdefghijklmnopqrstuvwxyz1234567890ABCDEFGHIJKLMNOPQRSTUVWXYZ_-./ :@,;=+*!?#$%&|~^<>()[]{}'`\"\\é\n\t";
 
 type Ranges = Rc<[(char, char)]>;
-type Built = Result<Bdd, Stuck>;
+pub type Built = Result<Bdd, Unknown>;
 
+/// What a BDD variable stands for. `Again` stands for a loop inside its own body.
 #[derive(Clone, Copy)]
 enum Variable {
     AtStart,
     AfterWord,
-    Step {
-        class: usize,
-        next: Bdd,
-    },
-    /// Stands for a loop inside its own body.
+    Step { class: usize, next: Bdd },
     Again(Bdd),
 }
 
@@ -42,14 +44,15 @@ enum Before {
     Other,
 }
 
+#[derive(Default)]
 pub struct Automaton {
-    pub diagrams: Diagrams,
+    pub bdds: BddStore,
     variables: Vec<Variable>,
     classes: Vec<Ranges>,
     class_numbers: HashMap<Ranges, usize>,
     steps: FxHashMap<(usize, Bdd), Bdd>,
     entered: FxHashMap<(Bdd, Before), Bdd>,
-    derived: FxHashMap<(Bdd, char), Bdd>,
+    derivatives: FxHashMap<(Bdd, char), Bdd>,
     alphabets: FxHashMap<Vec<usize>, Rc<[char]>>,
     edges: FxHashMap<Bdd, Rc<[(char, Bdd)]>>,
 }
@@ -89,9 +92,8 @@ fn ranges(class: &ClassUnicode) -> Vec<(char, char)> {
 
 impl Automaton {
     pub fn new(deadline: Deadline) -> Self {
-        let (classes, class_numbers, steps, entered, derived, alphabets, edges) = Default::default();
-        let (diagrams, variables) = (Diagrams::new(deadline), vec![Variable::AtStart, Variable::AfterWord]);
-        Self { diagrams, variables, classes, class_numbers, steps, entered, derived, alphabets, edges }
+        let variables = vec![Variable::AtStart, Variable::AfterWord];
+        Self { bdds: BddStore::new(deadline), variables, ..Self::default() }
     }
 
     /// The strings in which `regex` matches somewhere.
@@ -101,8 +103,8 @@ impl Automaton {
         for ending in split_endings(regex).1 {
             let Regex::Look { inner, negated, .. } = ending else { continue };
             let ends_so = self.search(&Regex::Sequence(vec![(**inner).clone(), Regex::End]))?;
-            let wanted = if *negated { self.diagrams.not(ends_so)? } else { ends_so };
-            state = self.diagrams.and(state, wanted)?;
+            let wanted = if *negated { self.bdds.not(ends_so)? } else { ends_so };
+            state = self.bdds.and(state, wanted)?;
         }
         Ok(state)
     }
@@ -121,21 +123,21 @@ impl Automaton {
         let end = self.compile(&Regex::End, Bdd::TRUE)?;
         strings.try_fold(Bdd::FALSE, |others, text| {
             let this = text.chars().rev().try_fold(end, |next, c| self.step(&[(c, c)], next))?;
-            self.diagrams.or(this, others)
+            self.bdds.or(this, others)
         })
     }
 
     /// `regex` matches here, and `next` holds where that match ends.
     fn compile(&mut self, regex: &Regex, next: Bdd) -> Built {
-        self.diagrams.step()?;
+        self.bdds.step()?;
         let assertion = match regex {
             Regex::Char(c) => return self.step(&[(*c, *c)], next),
             Regex::Class(class) => return self.step(&ranges(class), next),
             Regex::Sequence(items) => return items.iter().rev().try_fold(next, |next, item| self.compile(item, next)),
-            Regex::Either(choices) => {
+            Regex::Alternation(choices) => {
                 return choices.iter().try_fold(Bdd::FALSE, |others, choice| {
                     let this = self.compile(choice, next)?;
-                    self.diagrams.or(this, others)
+                    self.bdds.or(this, others)
                 });
             }
             Regex::Capture(inner) => return self.compile(inner, next),
@@ -144,7 +146,7 @@ impl Automaton {
                     None => self.repeat(next, |this, again| this.compile(inner, again))?,
                     Some(max) => (*min..*max).try_fold(next, |later, _| {
                         let once = self.compile(inner, later)?;
-                        self.diagrams.or(once, next)
+                        self.bdds.or(once, next)
                     })?,
                 };
                 return (0..*min).try_fold(optional, |later, _| self.compile(inner, later));
@@ -154,18 +156,18 @@ impl Automaton {
             Regex::Look { .. } if !looks_only_ahead(regex) => Bdd::TRUE,
             Regex::Look { inner, negated, .. } => {
                 let ahead = self.compile(inner, Bdd::TRUE)?;
-                if *negated { self.diagrams.not(ahead)? } else { ahead }
+                if *negated { self.bdds.not(ahead)? } else { ahead }
             }
-            Regex::Start => self.diagrams.variable(0)?,
-            Regex::End => self.step(ANY, Bdd::TRUE).and_then(|more| self.diagrams.not(more))?,
+            Regex::Start => self.bdds.variable(0)?,
+            Regex::End => self.step(ANY, Bdd::TRUE).and_then(|more| self.bdds.not(more))?,
             Regex::WordBoundary { negated } => {
-                let (after_word, word) = (self.diagrams.variable(1)?, self.step(WORD, Bdd::TRUE)?);
-                let other = self.diagrams.not(word)?;
+                let (after_word, word) = (self.bdds.variable(1)?, self.step(WORD, Bdd::TRUE)?);
+                let other = self.bdds.not(word)?;
                 let (if_after_word, if_not) = if *negated { (word, other) } else { (other, word) };
-                self.diagrams.choose(after_word, if_after_word, if_not)?
+                self.bdds.ite(after_word, if_after_word, if_not)?
             }
         };
-        self.diagrams.and(assertion, next)
+        self.bdds.and(assertion, next)
     }
 
     /// `body` any number of times, then `next`.
@@ -174,15 +176,15 @@ impl Automaton {
         let again = self.variable(Variable::Again(Bdd::FALSE))?;
         let body = body(self, again)?;
         // A round that reads nothing gains nothing. Leaving it out means that a loop recurs only behind a step.
-        let reading = self.diagrams.without(body, index as u32, &mut FxHashMap::default())?;
-        let whole = self.diagrams.or(reading, next)?;
+        let reading = self.bdds.without(body, index as u32, &mut FxHashMap::default())?;
+        let whole = self.bdds.or(reading, next)?;
         self.variables[index] = Variable::Again(whole);
         Ok(whole)
     }
 
     fn variable(&mut self, variable: Variable) -> Built {
         self.variables.push(variable);
-        self.diagrams.variable(self.variables.len() as u32 - 1)
+        self.bdds.variable(self.variables.len() as u32 - 1)
     }
 
     fn step(&mut self, ranges: &[(char, char)], next: Bdd) -> Built {
@@ -203,60 +205,60 @@ impl Automaton {
 
     /// `function` at a position where what comes before is known: a state, with only steps for variables.
     fn enter(&mut self, function: Bdd, before: Before) -> Built {
-        let Some(Branch { variable, yes, no }) = self.diagrams.branch(function) else { return Ok(function) };
+        let Some(Branch { variable, yes, no }) = self.bdds.branch(function) else { return Ok(function) };
         if let Some(state) = self.entered.get(&(function, before)) {
             return Ok(*state);
         }
-        self.diagrams.step()?;
+        self.bdds.step()?;
         let test = match self.variables[variable as usize] {
             Variable::AtStart => Bdd::constant(before == Before::Nothing),
             Variable::AfterWord => Bdd::constant(before == Before::Word),
-            Variable::Step { .. } => self.diagrams.variable(variable)?,
+            Variable::Step { .. } => self.bdds.variable(variable)?,
             Variable::Again(whole) => self.enter(whole, before)?,
         };
         let (yes, no) = (self.enter(yes, before)?, self.enter(no, before)?);
-        let state = self.diagrams.choose(test, yes, no)?;
+        let state = self.bdds.ite(test, yes, no)?;
         self.entered.insert((function, before), state);
         Ok(state)
     }
 
     /// The state after reading `c`.
-    fn derive(&mut self, state: Bdd, c: char) -> Built {
-        let Some(Branch { variable, yes, no }) = self.diagrams.branch(state) else { return Ok(state) };
-        if let Some(derived) = self.derived.get(&(state, c)) {
-            return Ok(*derived);
+    fn derivative(&mut self, state: Bdd, c: char) -> Built {
+        let Some(Branch { variable, yes, no }) = self.bdds.branch(state) else { return Ok(state) };
+        if let Some(derivative) = self.derivatives.get(&(state, c)) {
+            return Ok(*derivative);
         }
-        self.diagrams.step()?;
+        self.bdds.step()?;
         let test = match self.variables[variable as usize] {
             Variable::Step { class, next } if contains(&self.classes[class], c) => {
                 self.enter(next, if contains(WORD, c) { Before::Word } else { Before::Other })?
             }
             _ => Bdd::FALSE,
         };
-        let yes = if test == Bdd::FALSE { test } else { self.derive(yes, c)? };
-        let no = if test == Bdd::TRUE { test } else { self.derive(no, c)? };
-        let derived = self.diagrams.choose(test, yes, no)?;
-        self.derived.insert((state, c), derived);
-        Ok(derived)
+        let yes = if test == Bdd::FALSE { test } else { self.derivative(yes, c)? };
+        let no = if test == Bdd::TRUE { test } else { self.derivative(no, c)? };
+        let derivative = self.bdds.ite(test, yes, no)?;
+        self.derivatives.insert((state, c), derivative);
+        Ok(derivative)
     }
 
     /// Whether the string may end in this state, where no step can be taken.
     pub fn accepts(&self, mut state: Bdd) -> bool {
-        while let Some(branch) = self.diagrams.branch(state) {
+        while let Some(branch) = self.bdds.branch(state) {
             state = branch.no;
         }
         state == Bdd::TRUE
     }
 
     /// The live states that follow `state`, each with the plainest character that leads there, the plainest first.
-    pub fn edges(&mut self, state: Bdd) -> Result<Rc<[(char, Bdd)]>, Stuck> {
-        self.diagrams.step()?;
+    pub fn edges(&mut self, state: Bdd) -> Result<Rc<[(char, Bdd)]>, Unknown> {
+        self.bdds.step()?;
         if let Some(edges) = self.edges.get(&state) {
             return Ok(edges.clone());
         }
         let mut edges = Vec::new();
         for c in self.alphabet(state)?.iter() {
-            let next = self.derive(state, *c)?;
+            let next = self.derivative(state, *c)?;
             if next != Bdd::FALSE && edges.iter().all(|(_, known)| *known != next) {
                 edges.push((*c, next));
             }
@@ -265,11 +267,11 @@ impl Automaton {
     }
 
     /// One character for each set of characters that `state` cannot tell apart.
-    fn alphabet(&mut self, state: Bdd) -> Result<Rc<[char]>, Stuck> {
+    fn alphabet(&mut self, state: Bdd) -> Result<Rc<[char]>, Unknown> {
         let (mut pending, mut seen, mut classes) = (vec![state], FxHashSet::default(), Vec::new());
         while let Some(function) = pending.pop() {
-            let Some(branch) = self.diagrams.branch(function).filter(|_| seen.insert(function)) else { continue };
-            self.diagrams.step()?;
+            let Some(branch) = self.bdds.branch(function).filter(|_| seen.insert(function)) else { continue };
+            self.bdds.step()?;
             pending.extend([branch.yes, branch.no]);
             if let Variable::Step { class, .. } = self.variables[branch.variable as usize] {
                 classes.push(class);
@@ -285,7 +287,7 @@ impl Automaton {
             let borders = borders.flat_map(|&(first, last)| [Some(first), (last..=char::MAX).nth(1)]).flatten();
             let mut seen = FxHashSet::default();
             let novel = |c: &char| seen.insert(classes.iter().map(|class| contains(class, *c)).collect::<Vec<_>>());
-            PLAINEST.chars().chain(borders).chain(['\0']).filter(novel).collect()
+            PREFERRED_CHARS.chars().chain(borders).chain(['\0']).filter(novel).collect()
         });
         Ok(alphabet.clone())
     }

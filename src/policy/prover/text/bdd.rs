@@ -1,9 +1,13 @@
-//! Binary decision diagrams, under a budget. Equal Boolean functions get the same handle, which is what lets a search
-//! of an automaton's states come to an end.
+//! Reduced ordered binary decision diagrams (BDDs), under a budget of steps and memory.
+//!
+//! Every operation is built from if-then-else ([`BddStore::ite`]), whose results are cached.
+//!
+//! Invariant: equal Boolean functions get the same handle. That is what lets a search of an automaton's states come to
+//! an end.
 
 use rustc_hash::FxHashMap;
 
-use crate::policy::prover::{Deadline, Stuck};
+use crate::policy::prover::{Deadline, Unknown};
 
 const MAX_ENTRIES: usize = 3_000_000;
 /// Operations recurse once for each variable.
@@ -29,7 +33,8 @@ pub struct Branch {
     pub no: Bdd,
 }
 
-pub struct Diagrams {
+#[derive(Default)]
+pub struct BddStore {
     branches: Vec<Branch>,
     known: FxHashMap<Branch, Bdd>,
     choices: FxHashMap<[Bdd; 3], Bdd>,
@@ -38,14 +43,14 @@ pub struct Diagrams {
     pub fuel: u32,
 }
 
-impl Diagrams {
+impl BddStore {
     pub fn new(deadline: Deadline) -> Self {
-        Self { branches: Vec::new(), known: FxHashMap::default(), choices: FxHashMap::default(), deadline, fuel: 0 }
+        Self { deadline, ..Self::default() }
     }
 
     /// Accounts for one step of work.
-    pub fn step(&mut self) -> Result<(), Stuck> {
-        self.fuel = self.fuel.checked_sub(1).filter(|_| self.choices.len() < MAX_ENTRIES).ok_or(Stuck::SIZE)?;
+    pub fn step(&mut self) -> Result<(), Unknown> {
+        self.fuel = self.fuel.checked_sub(1).filter(|_| self.choices.len() < MAX_ENTRIES).ok_or(Unknown::TOO_LARGE)?;
         if self.fuel.is_multiple_of(1024) { self.deadline.check() } else { Ok(()) }
     }
 
@@ -54,9 +59,9 @@ impl Diagrams {
         self.branches.get(function.0.checked_sub(2)? as usize).copied()
     }
 
-    pub fn variable(&mut self, variable: u32) -> Result<Bdd, Stuck> {
+    pub fn variable(&mut self, variable: u32) -> Result<Bdd, Unknown> {
         if variable > MAX_VARIABLES {
-            return Err(Stuck::SIZE);
+            return Err(Unknown::TOO_LARGE);
         }
         Ok(self.make(Branch { variable, yes: Bdd::TRUE, no: Bdd::FALSE }))
     }
@@ -72,7 +77,7 @@ impl Diagrams {
     }
 
     /// If `test` then `yes`, else `no`.
-    pub fn choose(&mut self, test: Bdd, yes: Bdd, no: Bdd) -> Result<Bdd, Stuck> {
+    pub fn ite(&mut self, test: Bdd, yes: Bdd, no: Bdd) -> Result<Bdd, Unknown> {
         let Some(first) = self.branch(test) else { return Ok(if test == Bdd::TRUE { yes } else { no }) };
         if yes == no {
             return Ok(yes);
@@ -90,31 +95,31 @@ impl Diagrams {
             Some(branch) if branch.variable == variable => (branch.yes, branch.no),
             _ => (f, f),
         });
-        let branch = Branch { variable, yes: self.choose(test.0, yes.0, no.0)?, no: self.choose(test.1, yes.1, no.1)? };
+        let branch = Branch { variable, yes: self.ite(test.0, yes.0, no.0)?, no: self.ite(test.1, yes.1, no.1)? };
         let chosen = self.make(branch);
         self.choices.insert(key, chosen);
         Ok(chosen)
     }
 
-    pub fn not(&mut self, function: Bdd) -> Result<Bdd, Stuck> {
-        self.choose(function, Bdd::FALSE, Bdd::TRUE)
+    pub fn not(&mut self, function: Bdd) -> Result<Bdd, Unknown> {
+        self.ite(function, Bdd::FALSE, Bdd::TRUE)
     }
 
-    pub fn and(&mut self, a: Bdd, b: Bdd) -> Result<Bdd, Stuck> {
-        self.choose(a, b, Bdd::FALSE)
+    pub fn and(&mut self, a: Bdd, b: Bdd) -> Result<Bdd, Unknown> {
+        self.ite(a, b, Bdd::FALSE)
     }
 
-    pub fn or(&mut self, a: Bdd, b: Bdd) -> Result<Bdd, Stuck> {
-        self.choose(a, Bdd::TRUE, b)
+    pub fn or(&mut self, a: Bdd, b: Bdd) -> Result<Bdd, Unknown> {
+        self.ite(a, Bdd::TRUE, b)
     }
 
-    pub fn all(&mut self, mut functions: Vec<Bdd>) -> Result<Bdd, Stuck> {
+    pub fn all(&mut self, mut functions: Vec<Bdd>) -> Result<Bdd, Unknown> {
         functions.sort_by_key(|function| self.branch(*function).map(|branch| branch.variable));
         functions.into_iter().try_fold(Bdd::TRUE, |all, function| self.and(function, all))
     }
 
     /// `function` with `variable` false.
-    pub fn without(&mut self, function: Bdd, variable: u32, done: &mut FxHashMap<Bdd, Bdd>) -> Result<Bdd, Stuck> {
+    pub fn without(&mut self, function: Bdd, variable: u32, done: &mut FxHashMap<Bdd, Bdd>) -> Result<Bdd, Unknown> {
         Ok(match self.branch(function).filter(|branch| branch.variable >= variable) {
             None => function,
             Some(branch) if branch.variable == variable => branch.no,

@@ -1,4 +1,11 @@
-//! Finds a short, readable string with given patterns and length, or shows that there is none.
+//! The theory solver for strings. It finds a short, readable string with given patterns and length, or shows that there
+//! is none.
+//!
+//! The goal becomes one state of an automaton (see `automaton`), from which a breadth-first search looks for an
+//! accepting state. This is done once for each range of lengths that the goal tells apart.
+//!
+//! Invariant: whatever an automaton cannot express is over-approximated, so "impossible" is a proof, while a string
+//! that is found must still be tested by the caller.
 
 mod automaton;
 mod bdd;
@@ -8,10 +15,10 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
-use self::automaton::{Automaton, is_exact};
+use self::automaton::{Automaton, Built, is_exact};
 use self::bdd::Bdd;
 use super::term::{Node, Term, Terms};
-use super::{Answer, Deadline, Stuck};
+use super::{Answer, Deadline, Unknown};
 
 /// The longest string that is written out.
 const MAX_LENGTH: u64 = 4 << 20;
@@ -24,7 +31,7 @@ pub(super) enum Effort {
     Full = 4_000_000,
 }
 
-pub(super) struct Texts {
+pub(super) struct StringSolver {
     automaton: Automaton,
     atoms: FxHashMap<Term, Bdd>,
 }
@@ -49,7 +56,7 @@ fn is_printable(c: char) -> bool {
     matches!(c, ' '..='~')
 }
 
-impl Texts {
+impl StringSolver {
     pub fn new(deadline: Deadline) -> Self {
         Self { automaton: Automaton::new(deadline), atoms: FxHashMap::default() }
     }
@@ -64,7 +71,7 @@ impl Texts {
 
     /// A string that meets `goal`, with whatever is out of an automaton's reach read in its favour.
     pub fn find(&mut self, terms: &Terms, goal: Term, effort: Effort) -> Answer {
-        self.automaton.diagrams.fuel = effort as u32;
+        self.automaton.bdds.fuel = effort as u32;
         // Between two neighbouring limits, every fact about the length is settled.
         let limit = |atom| if let Node::MinLength(min) = atom { Some(min) } else { None };
         let mut limits: Vec<u64> = terms.atoms(goal).into_iter().filter_map(limit).chain([0, 1]).collect();
@@ -82,7 +89,7 @@ impl Texts {
                 Ok(None) => {}
                 Ok(Some(text)) if text.chars().all(is_printable) => return Ok(Some(text.into())),
                 Ok(Some(text)) => {
-                    self.automaton.diagrams.fuel = Effort::Brief as u32 / 10;
+                    self.automaton.bdds.fuel = Effort::Brief as u32 / 10;
                     let plainer = self.shortest(Query { printable: true, ..query }).ok().flatten();
                     return Ok(Some(Value::String(plainer.unwrap_or(text))));
                 }
@@ -93,8 +100,8 @@ impl Texts {
     }
 
     /// The state for `term`, among strings in the span that starts at `length`.
-    fn state(&mut self, terms: &Terms, term: Term, length: u64, done: &mut FxHashMap<Term, Bdd>) -> Result<Bdd, Stuck> {
-        self.automaton.diagrams.step()?;
+    fn state(&mut self, terms: &Terms, term: Term, length: u64, done: &mut FxHashMap<Term, Bdd>) -> Built {
+        self.automaton.bdds.step()?;
         if let Some(state) = done.get(&term) {
             return Ok(*state);
         }
@@ -102,7 +109,7 @@ impl Texts {
         let state = match terms.node(term) {
             Node::All(parts) => {
                 let parts = parts.iter().map(|part| self.state(terms, *part, length, done));
-                parts.collect::<Result<_, _>>().and_then(|parts| self.automaton.diagrams.all(parts))?
+                parts.collect::<Result<_, _>>().and_then(|parts| self.automaton.bdds.all(parts))?
             }
             Node::MinLength(min) => Bdd::constant(length >= *min),
             // Only a case has such a pattern, so the sign of the term is its sign in the goal.
@@ -112,9 +119,9 @@ impl Texts {
                 *self.atoms.entry(atom).or_insert(self.automaton.pattern(&terms.patterns[*index].tree)?)
             }
             Node::Strings(members) => *self.atoms.entry(atom).or_insert(self.automaton.strings(members.iter())?),
-            _ => return Err(Stuck("a condition on a string is out of the prover's reach")),
+            _ => return Err(Unknown("a condition on a string is out of the prover's reach")),
         };
-        let state = if term == atom { state } else { self.automaton.diagrams.not(state)? };
+        let state = if term == atom { state } else { self.automaton.bdds.not(state)? };
         done.insert(term, state);
         Ok(state)
     }
@@ -138,10 +145,10 @@ impl Texts {
 
         let Some((mut state, mut reversed)) = self.finish(&after(query.min).states, query)? else { return Ok(None) };
         if query.min > MAX_LENGTH {
-            return Err(Stuck("the only calls that differ are too large to write out"));
+            return Err(Unknown::WITNESS_TOO_LARGE);
         }
         for length in (1..=query.min).rev() {
-            let (earlier, c) = *after(length).origins.get(&state).ok_or(Stuck::SIZE)?;
+            let (earlier, c) = *after(length).origins.get(&state).ok_or(Unknown::TOO_LARGE)?;
             reversed.push(c);
             state = earlier;
         }
@@ -171,7 +178,7 @@ impl Texts {
     }
 
     /// Adds to `layer` the states that follow `states` and are new to it.
-    fn advance(&mut self, states: &[Bdd], query: Query, layer: &mut Layer) -> Result<(), Stuck> {
+    fn advance(&mut self, states: &[Bdd], query: Query, layer: &mut Layer) -> Result<(), Unknown> {
         for state in states {
             for &(c, next) in self.automaton.edges(*state)?.iter() {
                 if (is_printable(c) || !query.printable)

@@ -6,18 +6,18 @@
 use super::Regex;
 
 #[derive(Clone, Copy, Default)]
-struct Inside {
+struct Enclosing {
     repeat: bool,
     lookbehind: bool,
 }
 
 /// The number of the first group that is referred to where the two could differ on its text.
 pub fn unreliable(tree: &Regex) -> Option<usize> {
-    visit(tree, Inside::default(), &mut Vec::new()).err()
+    visit(tree, Enclosing::default(), &mut Vec::new()).err()
 }
 
 /// `reliable` has an entry for each group opened so far.
-fn visit(node: &Regex, inside: Inside, reliable: &mut Vec<bool>) -> Result<(), usize> {
+fn visit(node: &Regex, inside: Enclosing, reliable: &mut Vec<bool>) -> Result<(), usize> {
     let (own, mut within) = (reliable.len(), inside);
     match node {
         Regex::Backreference(group) if inside.lookbehind || reliable.get(group - 1) != Some(&true) => {
@@ -29,7 +29,7 @@ fn visit(node: &Regex, inside: Inside, reliable: &mut Vec<bool>) -> Result<(), u
         _ => {}
     }
     let spoils = match node {
-        Regex::Either(_) => inside.repeat,
+        Regex::Alternation(_) => inside.repeat,
         Regex::Repeat { inner, min, .. } => (inside.repeat && *min == 0) || may_be_empty(inner),
         // Only the first match of a lookahead counts, and empty rounds change which one that is.
         Regex::Look { inner, behind, negated } => *behind || *negated || has_empty_round(inner),
@@ -52,7 +52,7 @@ fn may_be_empty(node: &Regex) -> bool {
     match node {
         Regex::Char(_) | Regex::Class(_) => false,
         Regex::Repeat { min: 0, .. } | Regex::Look { .. } => true,
-        Regex::Either(choices) => choices.iter().any(may_be_empty),
+        Regex::Alternation(choices) => choices.iter().any(may_be_empty),
         _ => node.children().iter().all(may_be_empty),
     }
 }

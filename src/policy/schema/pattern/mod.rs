@@ -10,7 +10,8 @@ use memchr::memmem::Finder;
 pub use parse::{Regex, WORD};
 use regex_automata::meta;
 
-use super::Undecided;
+use super::{SchemaError, Undecided};
+use crate::common::text::clip;
 
 /// The most characters that a pattern may stand for once its counted repeats are written out.
 const MAX_SIZE: u64 = 100_000;
@@ -33,9 +34,9 @@ enum Engine {
 
 impl Pattern {
     /// A search anywhere in the string, or only `from_start`.
-    pub fn new(source: &str, from_start: bool) -> Result<Self, String> {
-        let bad = |cause: &str| format!("bad pattern `{}`: {cause}", crate::common::text::clip(source, 200));
-        let mut items = match parse::parse(source).map_err(|cause| bad(&cause))? {
+    pub fn new(source: &str, from_start: bool) -> Result<Self, SchemaError> {
+        let bad = |cause: &str| SchemaError::BadPattern(clip(source, 200), cause.to_owned());
+        let mut items = match parse::parse(source).map_err(|cause| bad(&cause.to_string()))? {
             Regex::Sequence(items) => items,
             other => vec![other],
         };
@@ -120,7 +121,7 @@ fn print(items: &[Regex], linear: bool) -> String {
 impl Regex {
     pub fn children(&self) -> &[Regex] {
         match self {
-            Self::Sequence(items) | Self::Either(items) => items,
+            Self::Sequence(items) | Self::Alternation(items) => items,
             Self::Repeat { inner, .. } | Self::Capture(inner) | Self::Look { inner, .. } => std::slice::from_ref(inner),
             _ => &[],
         }
@@ -161,7 +162,7 @@ impl Regex {
                 out.write_char(']')
             }
             Self::Sequence(items) => items.iter().try_for_each(|item| item.print(linear, out)),
-            Self::Either(_) => group(out, "(?:", "|"),
+            Self::Alternation(_) => group(out, "(?:", "|"),
             Self::Repeat { min, max, lazy, .. } => {
                 group(out, "(?:", "")?;
                 let max = max.map(|max| max.to_string()).unwrap_or_default();
@@ -228,7 +229,8 @@ mod tests {
             r"^(?=((?:|a)*))\1$",
         ];
         for source in misread {
-            assert!(Pattern::new(source, false).unwrap_err().contains("backreference to group 1"), "{source}");
+            let error = Pattern::new(source, false).unwrap_err().to_string();
+            assert!(error.contains("backreference to group 1"), "{source}");
         }
     }
 

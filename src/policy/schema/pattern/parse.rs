@@ -14,7 +14,7 @@ pub enum Regex {
     Char(char),
     Class(ClassUnicode),
     Sequence(Vec<Regex>),
-    Either(Vec<Regex>),
+    Alternation(Vec<Regex>),
     Repeat { inner: Box<Regex>, min: u32, max: Option<u32>, lazy: bool },
     Capture(Box<Regex>),
     Start,
@@ -24,17 +24,24 @@ pub enum Regex {
     Backreference(usize),
 }
 
-type Parsed<T = Regex> = Result<T, String>;
+#[derive(Debug, thiserror::Error)]
+#[error("{cause} (at character {position})")]
+pub struct SyntaxError {
+    cause: String,
+    position: usize,
+}
+
+type Parsed<T = Regex> = Result<T, SyntaxError>;
 
 pub fn parse(source: &str) -> Parsed {
     let rest = source.strip_prefix("(?i)");
-    let mut parser = Parser { rest: rest.unwrap_or(source), fold: rest.is_some(), ..Parser::default() };
-    let tree = parser.either().and_then(|tree| match parser.rest {
-        "" if parser.highest_reference > parser.groups.len() => Err("a backreference names no group".to_owned()),
+    let mut parser = Parser { source, rest: rest.unwrap_or(source), fold: rest.is_some(), ..Parser::default() };
+    let tree = parser.alternation()?;
+    match parser.rest {
+        "" if parser.highest_reference > parser.groups.len() => Err(parser.error("a backreference names no group")),
         "" => Ok(tree),
-        _ => Err("`)` closes nothing; write `\\)` for the character".to_owned()),
-    });
-    tree.map_err(|cause| format!("{cause} (at character {})", source.chars().count() - parser.rest.chars().count()))
+        _ => Err(parser.error("`)` closes nothing; write `\\)` for the character")),
+    }
 }
 
 pub fn class(ranges: &[(char, char)]) -> ClassUnicode {
@@ -65,6 +72,7 @@ fn negated_if(negated: bool, mut class: ClassUnicode) -> Regex {
 
 #[derive(Default)]
 struct Parser<'a> {
+    source: &'a str,
     rest: &'a str,
     fold: bool,
     depth: usize,
@@ -74,43 +82,46 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
+    fn error(&self, cause: impl Into<String>) -> SyntaxError {
+        SyntaxError { cause: cause.into(), position: self.source.chars().count() - self.rest.chars().count() }
+    }
+
     fn eat(&mut self, prefix: &str) -> bool {
         self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
     }
 
     fn next(&mut self, missing: &str) -> Parsed<char> {
-        let c = self.rest.chars().next().ok_or(missing)?;
+        let c = self.rest.chars().next().ok_or_else(|| self.error(missing))?;
         self.rest = &self.rest[c.len_utf8()..];
         Ok(c)
     }
 
     fn until(&mut self, end: char) -> Parsed<&'a str> {
-        let (inside, rest) = self.rest.split_once(end).ok_or_else(|| format!("`{end}` is missing"))?;
+        let (inside, rest) = self.rest.split_once(end).ok_or_else(|| self.error(format!("`{end}` is missing")))?;
         self.rest = rest;
         Ok(inside)
     }
 
-    fn either(&mut self) -> Parsed {
+    fn alternation(&mut self) -> Parsed {
         let mut choices = vec![self.sequence()?];
         while self.eat("|") {
             choices.push(self.sequence()?);
         }
-        Ok(if choices.len() == 1 { choices.remove(0) } else { Regex::Either(choices) })
+        Ok(if choices.len() == 1 { choices.remove(0) } else { Regex::Alternation(choices) })
     }
 
     fn sequence(&mut self) -> Parsed {
         let mut items = Vec::new();
         while !self.rest.is_empty() && !self.rest.starts_with(['|', ')']) {
             if self.quantifier()?.is_some() {
-                return Err(
-                    "there is nothing to repeat; patterns are regular expressions, so `*.rs` is `.*\\.rs`".into()
-                );
+                let hint = "patterns are regular expressions, so `*.rs` is `.*\\.rs`";
+                return Err(self.error(format!("there is nothing to repeat; {hint}")));
             }
             let atom = self.atom()?;
             items.push(match (self.quantifier()?, atom) {
                 (None, atom) => atom,
                 (Some(_), Regex::Start | Regex::End | Regex::WordBoundary { .. } | Regex::Look { .. }) => {
-                    return Err("an assertion cannot be repeated".into());
+                    return Err(self.error("an assertion cannot be repeated"));
                 }
                 (Some((min, max)), atom) => Regex::Repeat { inner: Box::new(atom), min, max, lazy: self.eat("?") },
             });
@@ -127,11 +138,12 @@ impl<'a> Parser<'a> {
         let Some(inside) = self.rest.strip_prefix('{') else { return Ok(None) };
         let (counts, rest) = inside.split_at(inside.find(|c| !matches!(c, '0'..='9' | ',')).unwrap_or(inside.len()));
         let Some(rest) = rest.strip_prefix('}').filter(|_| !counts.is_empty()) else { return Ok(None) };
-        let number = |digits: &str| digits.parse().map_err(|_| format!("`{{{counts}}}` is no count; write `{{0,5}}`"));
+        let no_count = |_| self.error(format!("`{{{counts}}}` is no count; write `{{0,5}}`"));
+        let number = |digits: &str| digits.parse().map_err(no_count);
         let (min, max) = counts.split_once(',').unwrap_or((counts, counts));
         let (min, max) = (number(min)?, if max.is_empty() { None } else { Some(number(max)?) });
         if max.is_some_and(|max| max < min) {
-            return Err(format!("the counts in `{{{counts}}}` are out of order"));
+            return Err(self.error(format!("the counts in `{{{counts}}}` are out of order")));
         }
         self.rest = rest;
         Ok(Some((min, max)))
@@ -168,7 +180,7 @@ impl<'a> Parser<'a> {
     fn count_wide_class(&mut self) -> Parsed<()> {
         self.wide_classes += 1;
         if self.wide_classes > MAX_WIDE_CLASSES {
-            return Err(format!("it has more than {MAX_WIDE_CLASSES} Unicode classes"));
+            return Err(self.error(format!("it has more than {MAX_WIDE_CLASSES} Unicode classes")));
         }
         Ok(())
     }
@@ -176,28 +188,28 @@ impl<'a> Parser<'a> {
     fn group(&mut self) -> Parsed {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
-            return Err(format!("groups are nested more than {MAX_DEPTH} deep"));
+            return Err(self.error(format!("groups are nested more than {MAX_DEPTH} deep")));
         }
         let looks = [("?=", false, false), ("?!", false, true), ("?<=", true, false), ("?<!", true, true)];
         let tree = if let Some((_, behind, negated)) = looks.into_iter().find(|(sign, ..)| self.eat(sign)) {
-            Regex::Look { inner: Box::new(self.either()?), behind, negated }
+            Regex::Look { inner: Box::new(self.alternation()?), behind, negated }
         } else if self.eat("?:") {
-            self.either()?
+            self.alternation()?
         } else if self.eat("?i:") {
             let outer = std::mem::replace(&mut self.fold, true);
-            let inner = self.either()?;
+            let inner = self.alternation()?;
             self.fold = outer;
             inner
         } else {
             let name = if self.eat("?<") || self.eat("?P<") { Some(self.until('>')?) } else { None };
             if self.rest.starts_with('?') {
-                return Err("this kind of group or flag is not supported".into());
+                return Err(self.error("this kind of group or flag is not supported"));
             }
             self.groups.push(name);
-            Regex::Capture(Box::new(self.either()?))
+            Regex::Capture(Box::new(self.alternation()?))
         };
         self.depth -= 1;
-        if self.eat(")") { Ok(tree) } else { Err("`(` is never closed; write `\\(` for the character".into()) }
+        if self.eat(")") { Ok(tree) } else { Err(self.error("`(` is never closed; write `\\(` for the character")) }
     }
 
     fn backreference(&mut self) -> Parsed {
@@ -209,9 +221,9 @@ impl<'a> Parser<'a> {
             (digits, self.rest) = self.rest.split_at(self.rest.bytes().take_while(u8::is_ascii_digit).count());
             digits.parse().ok()
         };
-        let group = group.ok_or("a backreference names no group")?;
+        let group = group.ok_or_else(|| self.error("a backreference names no group"))?;
         self.highest_reference = self.highest_reference.max(group);
-        if self.fold { Err("backreferences cannot ignore case".into()) } else { Ok(Regex::Backreference(group)) }
+        if self.fold { Err(self.error("backreferences cannot ignore case")) } else { Ok(Regex::Backreference(group)) }
     }
 
     fn set(&mut self) -> Parsed {
@@ -223,7 +235,9 @@ impl<'a> Parser<'a> {
             let last = if spans { Some(self.member()?) } else { None };
             match (first, last) {
                 (Regex::Char(from), Some(Regex::Char(to))) if from <= to => ranges.push((from, to)),
-                (Regex::Char(from), Some(Regex::Char(to))) => return Err(format!("`{from}-{to}` is out of order")),
+                (Regex::Char(from), Some(Regex::Char(to))) => {
+                    return Err(self.error(format!("`{from}-{to}` is out of order")));
+                }
                 // Beside a class, as in `[\w-.]`, the dash stands for itself.
                 (first, last) => {
                     for member in [Some(first), spans.then_some(Regex::Char('-')), last].into_iter().flatten() {
@@ -245,7 +259,7 @@ impl<'a> Parser<'a> {
     fn member(&mut self) -> Parsed {
         let posix = self.rest.strip_prefix("[:").map(|name| name.trim_start_matches(|c: char| c.is_ascii_lowercase()));
         if posix.is_some_and(|rest| rest.starts_with(":]")) {
-            return Err("POSIX classes are not ECMA-262; write ranges, as in `[A-Za-z]`".into());
+            return Err(self.error("POSIX classes are not ECMA-262; write ranges, as in `[A-Za-z]`"));
         }
         match self.next("`[` is never closed; write `\\[` for the character")? {
             '\\' if self.eat("b") => Ok(Regex::Char('\u{8}')),
@@ -269,7 +283,7 @@ impl<'a> Parser<'a> {
             '0' if !self.rest.starts_with(|c: char| c.is_ascii_digit()) => '\0',
             'c' if self.rest.starts_with(|c: char| c.is_ascii_alphabetic()) => char::from(self.next("")? as u8 % 32),
             'x' | 'u' => self.code_point(c)?,
-            c if c.is_ascii_alphanumeric() => return Err(format!("`\\{c}` is not an ECMA-262 escape")),
+            c if c.is_ascii_alphanumeric() => return Err(self.error(format!("`\\{c}` is not an ECMA-262 escape"))),
             c => c,
         }))
     }
@@ -279,25 +293,29 @@ impl<'a> Parser<'a> {
         let name = self.until('}')?;
         match regex_syntax::parse(&format!("\\p{{{name}}}")).map(|tree| tree.into_kind()) {
             Ok(HirKind::Class(Class::Unicode(class))) => Ok(self.folded(class)),
-            _ => Err(format!("`{name}` is not a known Unicode property")),
+            _ => Err(self.error(format!("`{name}` is not a known Unicode property"))),
         }
     }
 
     fn code_point(&mut self, escape: char) -> Parsed<char> {
         let mut code = match escape {
             'x' => self.hex(2)?,
-            _ if self.eat("{") => u32::from_str_radix(self.until('}')?, 16).map_err(|_| "`\\u{…}` needs hex digits")?,
+            _ if self.eat("{") => {
+                u32::from_str_radix(self.until('}')?, 16).map_err(|_| self.error("`\\u{…}` needs hex digits"))?
+            }
             _ => self.hex(4)?,
         };
         if (0xd800..0xdc00).contains(&code) && self.eat("\\u") {
-            let low = self.hex(4)?.checked_sub(0xdc00).filter(|low| *low < 0x400).ok_or("a surrogate has no pair")?;
+            let low = self.hex(4)?.checked_sub(0xdc00).filter(|low| *low < 0x400);
+            let low = low.ok_or_else(|| self.error("a surrogate has no pair"))?;
             code = 0x10000 + ((code - 0xd800) << 10) + low;
         }
-        char::from_u32(code).ok_or_else(|| format!("U+{code:X} is not a character"))
+        char::from_u32(code).ok_or_else(|| self.error(format!("U+{code:X} is not a character")))
     }
 
     fn hex(&mut self, digits: usize) -> Parsed<u32> {
         let missing = format!("the escape needs {digits} hex digits");
-        (0..digits).try_fold(0, |code, _| Ok(code * 16 + self.next(&missing)?.to_digit(16).ok_or(&missing)?))
+        let mut digit = || self.next(&missing)?.to_digit(16).ok_or_else(|| self.error(&missing));
+        (0..digits).try_fold(0, |code, _| Ok(code * 16 + digit()?))
     }
 }

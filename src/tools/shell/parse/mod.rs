@@ -2,7 +2,9 @@
 //!
 //! The grammar is brush-parser's, but the tokens are ours. Its tokenizer rebuilds the text of substitutions, loses
 //! track of here-documents inside them and recurses without limit. So words and redirects are read here, straight from
-//! the source, and the grammar sees only keywords, operators and numbered stand-ins.
+//! the source, and the grammar sees only keywords, operators and numbered placeholders.
+//!
+//! Invariant: text that bash might read in another way than we do is an error, which the caller turns into a doubt.
 
 mod expansion;
 mod redirection;
@@ -11,13 +13,31 @@ mod word;
 
 use brush_parser::ast;
 
+use self::ParseError::{BashOnly, OverLimit, SetsVariable, Unclosed, Unsupported};
 use super::text::{Arg, Assignment};
 use super::{MAX_BYTES, MAX_DEPTH};
 
-/// The error says in plain words why the text was not understood.
-type Parsed<T> = Result<T, String>;
+/// Why shell text was not understood. The message completes "the line cannot be parsed: …".
+#[derive(Debug, thiserror::Error)]
+pub enum ParseError {
+    #[error("{0} is never closed")]
+    Unclosed(&'static str),
+    #[error("shells other than bash may read `{0}` differently")]
+    BashOnly(&'static str),
+    /// A construct other than an assignment sets a variable that changes what later commands mean.
+    #[error("{0} sets `{1}`")]
+    SetsVariable(&'static str, String),
+    /// The text is past one of the limits that keep a hostile line from exhausting the stack or the time.
+    #[error("{0} {1} {2}")]
+    OverLimit(&'static str, usize, &'static str),
+    /// The syntax is wrong, or bash might read it in another way than we would.
+    #[error("{0}")]
+    Unsupported(&'static str),
+}
 
-/// A parsed program, with the items that its stand-ins refer to.
+type Parsed<T> = Result<T, ParseError>;
+
+/// A parsed program, with the items that its placeholders refer to.
 pub struct Script {
     pub program: ast::Program,
     items: Vec<Item>,
@@ -38,7 +58,7 @@ pub struct Word {
     /// Whether expanding it reads some value as arithmetic or as a variable's name.
     pub evaluates: bool,
     /// Whether it quotes a substitution in a form that such a reading would run, like `'a[$(cmd)]'`.
-    pub dormant_code: bool,
+    pub quotes_code: bool,
     /// Whether it is one process substitution and nothing else.
     pub is_pipe: bool,
     /// Whether it was written with no quoting and no expansion.
@@ -62,6 +82,16 @@ pub enum RedirectionKind {
     Here,
 }
 
+/// The quotes that enclose a piece of text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Quoting {
+    None,
+    Double,
+    HereDocument,
+    /// Inside `${…}` or arithmetic, where what quotes mean depends on the operator and on what is around it.
+    Nested,
+}
+
 /// Which shell will read the text. Others give some of bash's syntax a different meaning.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
@@ -73,40 +103,41 @@ impl Script {
     /// Parses text found `depth` levels down.
     pub fn parse(source: &str, depth: usize, dialect: Dialect) -> Parsed<Self> {
         if source.len() > MAX_BYTES {
-            return Err(format!("it is longer than {} KiB", MAX_BYTES / 1024));
+            return Err(OverLimit("it is longer than", MAX_BYTES / 1024, "KiB"));
         }
         if source.contains(is_marker) {
-            return Err("it holds a control character that bash uses internally".into());
+            return Err(Unsupported("it holds a control character that bash uses internally"));
         }
-        Reader::new(source, depth, dialect).script(false)
+        Lexer::new(source, depth, dialect).script(false)
     }
 
-    pub fn word(&self, stand_in: &ast::Word) -> Option<&Word> {
-        match self.item(stand_in)? {
+    pub fn word(&self, placeholder: &ast::Word) -> Option<&Word> {
+        match self.item(placeholder)? {
             Item::Word(word) => Some(word),
             Item::Redirection(_) => None,
         }
     }
 
-    pub fn redirection(&self, stand_in: &ast::IoRedirect) -> Option<&Redirection> {
-        let ast::IoRedirect::File(_, _, ast::IoFileRedirectTarget::Filename(target)) = stand_in else { return None };
+    pub fn redirection(&self, placeholder: &ast::IoRedirect) -> Option<&Redirection> {
+        let ast::IoRedirect::File(_, _, ast::IoFileRedirectTarget::Filename(target)) = placeholder else { return None };
         match self.item(target)? {
             Item::Redirection(redirection) => Some(redirection),
             Item::Word(_) => None,
         }
     }
 
-    fn item(&self, stand_in: &ast::Word) -> Option<&Item> {
-        self.items.get(stand_in.value.strip_prefix('w')?.parse::<usize>().ok()?)
+    fn item(&self, placeholder: &ast::Word) -> Option<&Item> {
+        self.items.get(placeholder.value.strip_prefix('w')?.parse::<usize>().ok()?)
     }
 }
 
+/// Bash drops NUL and uses the other two to mark quoting internally, so a word with one may run as another word.
 fn is_marker(c: char) -> bool {
     matches!(c, '\0' | '\x01' | '\x7f')
 }
 
 /// A position in shell text.
-struct Reader<'a> {
+struct Lexer<'a> {
     source: &'a str,
     at: usize,
     depth: usize,
@@ -116,7 +147,7 @@ struct Reader<'a> {
     waiting: usize,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Lexer<'a> {
     fn new(source: &'a str, depth: usize, dialect: Dialect) -> Self {
         Self { source, at: 0, depth, dialect, tokens: 0, waiting: 0 }
     }
@@ -155,7 +186,7 @@ impl<'a> Reader<'a> {
         found
     }
 
-    fn sees(&mut self, text: &str) -> bool {
+    fn peek_is(&mut self, text: &str) -> bool {
         let start = self.at;
         let found = self.eat(text);
         self.at = start;
@@ -183,7 +214,7 @@ impl<'a> Reader<'a> {
 
     fn descend(&mut self) -> Parsed<()> {
         self.depth += 1;
-        if self.depth > MAX_DEPTH { Err(format!("it nests more than {MAX_DEPTH} levels deep")) } else { Ok(()) }
+        if self.depth > MAX_DEPTH { Err(OverLimit("it nests more than", MAX_DEPTH, "levels deep")) } else { Ok(()) }
     }
 
     fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
@@ -194,14 +225,10 @@ impl<'a> Reader<'a> {
         result
     }
 
-    fn bash_only(&self, syntax: &str) -> Parsed<()> {
+    fn bash_only(&self, syntax: &'static str) -> Parsed<()> {
         match self.dialect {
             Dialect::Bash => Ok(()),
-            Dialect::Other => Err(format!("shells other than bash may read `{syntax}` differently")),
+            Dialect::Other => Err(BashOnly(syntax)),
         }
     }
-}
-
-fn unclosed(what: &str) -> String {
-    format!("{what} is never closed")
 }

@@ -1,9 +1,14 @@
 //! Reads redirects, and the text of here-documents.
+//!
+//! The text of a here-document starts on the next line, so it is read when the current line ends. Unless the delimiter
+//! is quoted, the text is searched for substitutions.
+//!
+//! Invariant: a here-document ends where bash ends it, or the text is refused. Otherwise a command could pass for its
+//! text.
 
-use super::expansion::Quoting;
-use super::word::{Draft, Subscripts};
-use super::{Parsed, Reader, Redirection, RedirectionKind as Kind, Word, unclosed};
-use crate::tools::shell::builtins::steers_shell;
+use super::word::{Subscripts, WordBuilder};
+use super::{Lexer, Parsed, Quoting, Redirection, RedirectionKind as Kind, SetsVariable, Unclosed, Unsupported, Word};
+use crate::tools::shell::builtins::controls_shell;
 use crate::tools::shell::text::{Arg, is_name, is_name_char};
 
 const OPERATORS: &[(&str, Kind)] = &[
@@ -31,19 +36,19 @@ pub struct HereDocument {
     strips_tabs: bool,
 }
 
-impl Reader<'_> {
+impl Lexer<'_> {
     /// Reads a redirect, if one starts here.
     pub(super) fn redirection(&mut self) -> Parsed<Option<(Redirection, Option<HereDocument>)>> {
         let start = self.at;
         let descriptor = self.descriptor()?;
-        let is_word = self.sees("<(") || self.sees(">(") || (descriptor.is_some() && self.sees("&"));
+        let is_word = self.peek_is("<(") || self.peek_is(">(") || (descriptor.is_some() && self.peek_is("&"));
         let Some(&(operator, kind)) = OPERATORS.iter().find(|(operator, _)| !is_word && self.eat(operator)) else {
             self.at = start;
             return Ok(None);
         };
         self.skip_blanks();
         if self.peek() == Some('#') {
-            return Err("a redirect has no target".into());
+            return Err(Unsupported("a redirect has no target"));
         }
         let start = self.at;
         // In `>&-name` the dash is a token of its own.
@@ -58,7 +63,7 @@ impl Reader<'_> {
                 expands: target.bare,
                 strips_tabs: operator == "<<-",
             }),
-            ("<<" | "<<-", _) => return Err("the delimiter of a here-document is not plain text".into()),
+            ("<<" | "<<-", _) => return Err(Unsupported("the delimiter of a here-document is not plain text")),
             _ => None,
         };
         self.skip_blanks();
@@ -74,9 +79,9 @@ impl Reader<'_> {
         let start = self.at;
         if self.eat("{") {
             let name = self.take_while(is_name_char);
-            if is_name(&name) && (self.sees("}<") || self.sees("}>")) && self.eat("}") {
-                if name == "PATH" || steers_shell(&name) {
-                    return Err(format!("a redirect sets `{name}`"));
+            if is_name(&name) && (self.peek_is("}<") || self.peek_is("}>")) && self.eat("}") {
+                if name == "PATH" || controls_shell(&name) {
+                    return Err(SetsVariable("a redirect", name.to_string()));
                 }
                 return Ok(Some(PICKED_DESCRIPTOR));
             }
@@ -90,26 +95,26 @@ impl Reader<'_> {
     pub(super) fn here_document(&mut self, document: &HereDocument, substitution: bool) -> Parsed<Word> {
         let mut text = String::new();
         loop {
-            let whole = self.here_line(document.expands).ok_or_else(|| unclosed("a here-document"))?;
+            let whole = self.here_line(document.expands).ok_or(Unclosed("a here-document"))?;
             let line = if document.strips_tabs { whole.trim_start_matches('\t') } else { &whole };
             if line == document.delimiter || whole == document.delimiter {
                 break;
             }
             // Inside `$(…)`, some versions of bash end the text at such a line and run the rest of it.
             if substitution && line.strip_prefix(&document.delimiter).is_some_and(|rest| rest.contains(')')) {
-                return Err("it is unclear where a here-document ends".into());
+                return Err(Unsupported("it is unclear where a here-document ends"));
             }
             text.extend([line, "\n"]);
         }
         if !document.expands {
             return Ok(Word { arg: Arg { value: Some(text), ..Arg::default() }, ..Word::default() });
         }
-        self.within(&text, |reader| {
-            let mut draft = Draft::default();
-            while let Some(c) = reader.next() {
-                reader.quoted_part(&mut draft, c, Quoting::HereDocument)?;
+        self.within(&text, |lexer| {
+            let mut builder = WordBuilder::default();
+            while let Some(c) = lexer.next() {
+                lexer.quoted_part(&mut builder, c, Quoting::HereDocument)?;
             }
-            Ok(draft.finish(""))
+            Ok(builder.finish(""))
         })
     }
 

@@ -1,17 +1,21 @@
 //! Cuts a script into tokens for the grammar, deciding as bash does where a word is a keyword.
 //!
-//! The grammar gets a keyword only where this file counted it, which is what bounds its recursion.
+//! A small state machine, [`Position`], knows what the next word would be. Ordinary words and redirects are stored
+//! aside, and the grammar gets a numbered placeholder for each.
+//!
+//! Invariant: the grammar gets a keyword only where this file has counted its depth, so a deeply nested line cannot
+//! overflow the grammar's stack.
 
 use brush_parser::{ParserOptions, SourceSpan, Token};
 
 use super::redirection::HereDocument;
 use super::word::Subscripts;
-use super::{Item, Parsed, Reader, Script, Word, unclosed};
-use crate::tools::shell::builtins::steers_shell;
+use super::{Item, Lexer, OverLimit, ParseError, Parsed, Script, SetsVariable, Unclosed, Unsupported, Word};
+use crate::tools::shell::builtins::controls_shell;
 use crate::tools::shell::{MAX_CASE_DEPTH, MAX_TOKENS};
 
 const OPERATORS: &[&str] = &[";;&", ";;", ";&", ";", "&&", "&", "||", "|&", "|", "(", ")", "\n"];
-const SYNTAX_ERROR: &str = "its syntax is wrong or not supported";
+const SYNTAX_ERROR: ParseError = Unsupported("its syntax is wrong or not supported");
 
 /// What the next word would be.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -42,7 +46,7 @@ enum Open {
 }
 
 #[derive(Default)]
-struct Stream {
+struct TokenStream {
     tokens: Vec<Token>,
     items: Vec<Item>,
     position: Position,
@@ -50,7 +54,7 @@ struct Stream {
     here_documents: Vec<(usize, HereDocument)>,
 }
 
-impl Stream {
+impl TokenStream {
     fn operator(&mut self, text: &str) {
         self.tokens.push(Token::Operator(text.to_owned(), SourceSpan::default()));
     }
@@ -85,17 +89,17 @@ impl Stream {
     }
 }
 
-impl Reader<'_> {
+impl Lexer<'_> {
     /// Reads to the end of the text or, in a substitution, past its closing parenthesis.
     pub(super) fn script(&mut self, substitution: bool) -> Parsed<Script> {
-        let mut stream = Stream::default();
+        let mut stream = TokenStream::default();
         loop {
             self.skip_blanks();
             self.skip_comment();
             self.count_token()?;
             if self.peek().is_none() {
                 if substitution {
-                    return Err(unclosed("a substitution"));
+                    return Err(Unclosed("a substitution"));
                 }
                 break;
             }
@@ -105,7 +109,7 @@ impl Reader<'_> {
             self.token(&mut stream, substitution)?;
         }
         if !stream.here_documents.is_empty() {
-            return Err(unclosed("a here-document"));
+            return Err(Unclosed("a here-document"));
         }
         let program = brush_parser::parse_tokens(&stream.tokens, &ParserOptions::default());
         Ok(Script { program: program.map_err(|_| SYNTAX_ERROR)?, items: stream.items })
@@ -113,10 +117,10 @@ impl Reader<'_> {
 
     fn count_token(&mut self) -> Parsed<()> {
         self.tokens += 1;
-        if self.tokens > MAX_TOKENS { Err(format!("it has more than {MAX_TOKENS} words")) } else { Ok(()) }
+        if self.tokens > MAX_TOKENS { Err(OverLimit("it has more than", MAX_TOKENS, "words")) } else { Ok(()) }
     }
 
-    fn token(&mut self, stream: &mut Stream, substitution: bool) -> Parsed<()> {
+    fn token(&mut self, stream: &mut TokenStream, substitution: bool) -> Parsed<()> {
         if let Some((redirection, here_document)) = self.redirection()? {
             if let Some(here_document) = here_document {
                 stream.here_documents.push((stream.items.len(), here_document));
@@ -144,7 +148,7 @@ impl Reader<'_> {
     }
 
     /// Presents `for (( … ))` as a loop over one word.
-    fn arithmetic_loop(&mut self, stream: &mut Stream) -> Parsed<()> {
+    fn arithmetic_loop(&mut self, stream: &mut TokenStream) -> Parsed<()> {
         stream.keyword("_");
         stream.keyword("in");
         stream.item(Item::Word(self.arithmetic_command()?));
@@ -155,7 +159,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn operator(&mut self, stream: &mut Stream, operator: &str) -> Parsed<()> {
+    fn operator(&mut self, stream: &mut TokenStream, operator: &str) -> Parsed<()> {
         use Position::{CaseIn, Command, FirstPattern, LoopIn, Pattern, Piped};
         stream.position = match operator {
             "\n" if matches!(stream.position, Piped | LoopIn | CaseIn | FirstPattern) => stream.position,
@@ -185,9 +189,9 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn fill_here_documents(&mut self, stream: &mut Stream, substitution: bool) -> Parsed<()> {
+    fn fill_here_documents(&mut self, stream: &mut TokenStream, substitution: bool) -> Parsed<()> {
         if self.waiting != stream.here_documents.len() {
-            return Err("a substitution spans lines while a here-document waits for its text".into());
+            return Err(Unsupported("a substitution spans lines while a here-document waits for its text"));
         }
         self.waiting = 0;
         for (index, here_document) in std::mem::take(&mut stream.here_documents) {
@@ -199,7 +203,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn place(&mut self, stream: &mut Stream, word: Word) -> Parsed<()> {
+    fn place(&mut self, stream: &mut TokenStream, word: Word) -> Parsed<()> {
         use Position::*;
         let bare = word.arg.value().filter(|_| word.bare).unwrap_or_default();
         if stream.position == Command && bare == "time" && self.time_keyword() {
@@ -217,7 +221,7 @@ impl Reader<'_> {
         stream.position = match stream.position {
             Command | Piped | Prefix | CoprocName if word.assignment.is_some() => Prefix,
             // No command is listed for this assignment, so no rule would see it.
-            LoopVariable if bare == "PATH" || steers_shell(bare) => return Err(format!("a loop sets `{bare}`")),
+            LoopVariable if bare == "PATH" || controls_shell(bare) => return Err(SetsVariable("a loop", bare.into())),
             LoopVariable => LoopIn,
             FunctionName => Command,
             CoprocName => CoprocBody,
@@ -230,7 +234,7 @@ impl Reader<'_> {
     }
 
     /// If `text` is a keyword here, accounts for it and says what follows.
-    fn keyword(&mut self, stream: &mut Stream, text: &str) -> Parsed<Option<Position>> {
+    fn keyword(&mut self, stream: &mut TokenStream, text: &str) -> Parsed<Option<Position>> {
         use Position::*;
         let position = match (stream.position, text) {
             (LoopIn, "in") => Argument,
@@ -247,7 +251,7 @@ impl Reader<'_> {
             (_, "function") => FunctionName,
             // Nothing marks its end, so it counts as a level for the rest of the script.
             (_, "coproc") => self.descend().map(|()| CoprocName)?,
-            (_, "in" | "esac" | "]]") => return Err(SYNTAX_ERROR.into()),
+            (_, "in" | "esac" | "]]") => return Err(SYNTAX_ERROR),
             _ => return Ok(None),
         };
         Ok(Some(position))
@@ -267,17 +271,17 @@ impl Reader<'_> {
         keyword
     }
 
-    fn open(&mut self, stream: &mut Stream, kind: Open) -> Parsed<()> {
+    fn open(&mut self, stream: &mut TokenStream, kind: Open) -> Parsed<()> {
         stream.open.push(kind);
         if stream.open.iter().filter(|open| **open == Open::Case).count() > MAX_CASE_DEPTH {
-            return Err(format!("it nests `case` more than {MAX_CASE_DEPTH} levels deep"));
+            return Err(OverLimit("it nests `case` more than", MAX_CASE_DEPTH, "levels deep"));
         }
         self.descend()
     }
 
-    fn close(&mut self, stream: &mut Stream, kind: Open) -> Parsed<()> {
+    fn close(&mut self, stream: &mut TokenStream, kind: Open) -> Parsed<()> {
         if stream.open.pop() != Some(kind) {
-            return Err(SYNTAX_ERROR.into());
+            return Err(SYNTAX_ERROR);
         }
         self.depth -= 1;
         Ok(())
@@ -297,18 +301,18 @@ impl Reader<'_> {
                 parentheses += 1;
             } else if self.eat(")") {
                 parentheses -= 1;
-            } else if self.sees("<(") || self.sees(">(") || !["&&", "|", "<", ">"].iter().any(|op| self.eat(op)) {
+            } else if self.peek_is("<(") || self.peek_is(">(") || !["&&", "|", "<", ">"].iter().any(|op| self.eat(op)) {
                 if self.waiting == 0 && self.eat("\n") {
                     continue;
                 }
                 // In a regular expression `#` and `]]` can be ordinary text.
                 if self.peek() == Some('#') {
-                    return Err("a `#` inside `[[ ]]` may or may not start a comment".into());
+                    return Err(Unsupported("a `#` inside `[[ ]]` may or may not start a comment"));
                 }
                 let word = self.word(Subscripts::Nowhere)?;
                 match word.arg.value().filter(|_| word.bare) {
                     Some("]]") if spaced && parentheses == 0 => return Ok(all),
-                    Some("]]") => return Err("it is unclear where `[[` ends".into()),
+                    Some("]]") => return Err(Unsupported("it is unclear where `[[` ends")),
                     Some("-v" | "-eq" | "-ne" | "-lt" | "-le" | "-gt" | "-ge") => all.evaluates = true,
                     _ => all.absorb(word),
                 }

@@ -1,7 +1,11 @@
 //! Reads one word: its quoting, its value where the text settles it, and whether it is an assignment.
+//!
+//! Two strings are built side by side. The value is the word without its quotes. The shape has a marker in place of all
+//! that is quoted or expanded, which shows whether a `*`, `~` or `=` is special.
+//!
+//! Invariant: a word has a value only if bash would pass exactly that text as one argument.
 
-use super::expansion::Quoting;
-use super::{Parsed, Reader, Word, is_marker, unclosed};
+use super::{Lexer, Parsed, Quoting, Unclosed, Unsupported, Word, is_marker};
 use crate::tools::shell::text::{self, Arg, Assignment};
 
 /// Stands in a word's shape for anything quoted or expanded.
@@ -17,7 +21,7 @@ pub enum Subscripts {
 
 /// A word being read.
 #[derive(Default)]
-pub struct Draft {
+pub struct WordBuilder {
     pub word: Word,
     /// The literal text so far, without its quotes.
     value: String,
@@ -26,7 +30,7 @@ pub struct Draft {
     expands: bool,
 }
 
-impl Draft {
+impl WordBuilder {
     pub fn quoted(&mut self, c: char) {
         self.value.push(c);
         self.shape.push(OPAQUE);
@@ -55,13 +59,13 @@ impl Draft {
             },
         });
         let holds_code = |text: &str| text.contains("$(") || text.contains('`');
-        word.dormant_code |= value.split_once(['[', '=']).is_some_and(|(_, rest)| holds_code(rest));
+        word.quotes_code |= value.split_once(['[', '=']).is_some_and(|(_, rest)| holds_code(rest));
         word.bare = !shape.contains(OPAQUE);
-        let multiplies = text::multiplies(&shape);
-        word.arg = if settled && !multiplies {
+        let is_glob_or_brace = text::is_glob_or_brace(&shape);
+        word.arg = if settled && !is_glob_or_brace {
             Arg::literal(&value)
         } else {
-            Arg { text: written.to_owned(), value: None, splits: word.arg.splits || multiplies }
+            Arg { text: written.to_owned(), value: None, splits: word.arg.splits || is_glob_or_brace }
         };
         word
     }
@@ -71,25 +75,25 @@ impl Word {
     pub(super) fn absorb(&mut self, inner: Self) {
         self.scripts.extend(inner.scripts);
         self.evaluates |= inner.evaluates;
-        self.dormant_code |= inner.dormant_code;
+        self.quotes_code |= inner.quotes_code;
     }
 }
 
-impl Reader<'_> {
+impl Lexer<'_> {
     pub(super) fn word(&mut self, subscripts: Subscripts) -> Parsed<Word> {
         let start = self.at;
-        let mut draft = Draft::default();
+        let mut builder = WordBuilder::default();
         let mut pipe_end = None;
         let mut first_bracket = true;
         while let Some(c) = self.peek() {
             if self.eat("<(") || self.eat(">(") {
-                let first = draft.shape.is_empty();
-                self.substitution(&mut draft, false)?;
+                let first = builder.shape.is_empty();
+                self.substitution(&mut builder, false)?;
                 pipe_end = first.then_some(self.at);
                 continue;
             }
-            if c == '(' && draft.shape.ends_with('=') && text::assigned_name(&draft.shape).is_some() {
-                self.nested(|reader| reader.array(&mut draft, subscripts))?;
+            if c == '(' && builder.shape.ends_with('=') && text::assigned_name(&builder.shape).is_some() {
+                self.nested(|lexer| lexer.array(&mut builder, subscripts))?;
                 break;
             }
             if ends_word(c) {
@@ -100,95 +104,95 @@ impl Reader<'_> {
                 && std::mem::take(&mut first_bracket)
                 && match subscripts {
                     Subscripts::Nowhere => false,
-                    Subscripts::AfterName => text::is_name(&draft.shape),
-                    Subscripts::AtStart => draft.shape.is_empty(),
+                    Subscripts::AfterName => text::is_name(&builder.shape),
+                    Subscripts::AtStart => builder.shape.is_empty(),
                 };
             if subscript {
                 self.bash_only("name[…]")?;
-                draft.shape.push('[');
-                self.arithmetic(&mut draft, '[', ']')?;
-                draft.shape.push(']');
+                builder.shape.push('[');
+                self.arithmetic(&mut builder, '[', ']')?;
+                builder.shape.push(']');
             } else {
-                self.word_part(&mut draft, c)?;
+                self.word_part(&mut builder, c)?;
             }
         }
         if self.at == start {
-            return Err("a word is missing".into());
+            return Err(Unsupported("a word is missing"));
         }
-        draft.word.is_pipe = pipe_end == Some(self.at);
-        Ok(draft.finish(self.since(start)))
+        builder.word.is_pipe = pipe_end == Some(self.at);
+        Ok(builder.finish(self.since(start)))
     }
 
-    fn word_part(&mut self, draft: &mut Draft, c: char) -> Parsed<()> {
+    fn word_part(&mut self, builder: &mut WordBuilder, c: char) -> Parsed<()> {
         match c {
-            '\\' => draft.quoted(self.next_raw().ok_or("it ends in a backslash")?),
+            '\\' => builder.quoted(self.next_raw().ok_or(Unsupported("it ends in a backslash"))?),
             '\'' => {
-                draft.shape.push(OPAQUE);
-                draft.value.push_str(self.single_quoted()?);
+                builder.shape.push(OPAQUE);
+                builder.value.push_str(self.single_quoted()?);
             }
-            '"' => self.double_quoted(draft, Quoting::Double)?,
-            '`' => self.backticks(draft, Quoting::None)?,
+            '"' => self.double_quoted(builder, Quoting::Double)?,
+            '`' => self.backticks(builder, Quoting::None)?,
             '$' if self.eat("'") => {
-                draft.shape.push(OPAQUE);
+                builder.shape.push(OPAQUE);
                 match self.ansi_quoted()? {
-                    Some(value) => draft.value.push_str(&value),
-                    None => draft.expansion(false),
+                    Some(value) => builder.value.push_str(&value),
+                    None => builder.expansion(false),
                 }
             }
-            '$' if self.sees("\"") => self.bash_only("$\"…\"")?,
-            '$' => self.dollar(draft, Quoting::None)?,
+            '$' if self.peek_is("\"") => self.bash_only("$\"…\"")?,
+            '$' => self.dollar(builder, Quoting::None)?,
             _ => {
-                draft.value.push(c);
-                draft.shape.push(c);
+                builder.value.push(c);
+                builder.shape.push(c);
             }
         }
         Ok(())
     }
 
     /// Reads the `( … )` of an array assignment.
-    fn array(&mut self, draft: &mut Draft, subscripts: Subscripts) -> Parsed<()> {
+    fn array(&mut self, builder: &mut WordBuilder, subscripts: Subscripts) -> Parsed<()> {
         if subscripts == Subscripts::AtStart {
-            return Err("an array holds another array".into());
+            return Err(Unsupported("an array holds another array"));
         }
         self.next();
-        draft.expansion(false);
+        builder.expansion(false);
         loop {
             self.skip_blanks();
             self.skip_comment();
             if self.eat(")") {
                 // With more text after it, bash takes the whole for a string.
-                return if self.peek().is_none_or(ends_word) { Ok(()) } else { Err("text follows an array".into()) };
+                return self.peek().is_none_or(ends_word).then_some(()).ok_or(Unsupported("text follows an array"));
             }
             if self.waiting > 0 || !self.eat("\n") {
-                draft.word.absorb(self.word(Subscripts::AtStart)?);
+                builder.word.absorb(self.word(Subscripts::AtStart)?);
             }
         }
     }
 
     pub(super) fn single_quoted(&mut self) -> Parsed<&str> {
-        let (inside, _) = self.rest().split_once('\'').ok_or_else(|| unclosed("a single quote"))?;
+        let (inside, _) = self.rest().split_once('\'').ok_or(Unclosed("a single quote"))?;
         self.at += inside.len() + 1;
         Ok(inside)
     }
 
-    pub(super) fn double_quoted(&mut self, draft: &mut Draft, quoting: Quoting) -> Parsed<()> {
-        draft.shape.push(OPAQUE);
+    pub(super) fn double_quoted(&mut self, builder: &mut WordBuilder, quoting: Quoting) -> Parsed<()> {
+        builder.shape.push(OPAQUE);
         loop {
-            match self.next().ok_or_else(|| unclosed("a double quote"))? {
+            match self.next().ok_or(Unclosed("a double quote"))? {
                 '"' => return Ok(()),
-                '\\' if self.rest().starts_with('"') => draft.quoted(self.next_raw().unwrap_or('"')),
-                c => self.quoted_part(draft, c, quoting)?,
+                '\\' if self.rest().starts_with('"') => builder.quoted(self.next_raw().unwrap_or('"')),
+                c => self.quoted_part(builder, c, quoting)?,
             }
         }
     }
 
     /// Reads on from `c` inside double quotes or an expanding here-document.
-    pub(super) fn quoted_part(&mut self, draft: &mut Draft, c: char, quoting: Quoting) -> Parsed<()> {
+    pub(super) fn quoted_part(&mut self, builder: &mut WordBuilder, c: char, quoting: Quoting) -> Parsed<()> {
         match c {
-            '\\' if self.rest().starts_with(['$', '`', '\\']) => draft.quoted(self.next_raw().unwrap_or(c)),
-            '$' => self.dollar(draft, quoting)?,
-            '`' => self.backticks(draft, quoting)?,
-            _ => draft.quoted(c),
+            '\\' if self.rest().starts_with(['$', '`', '\\']) => builder.quoted(self.next_raw().unwrap_or(c)),
+            '$' => self.dollar(builder, quoting)?,
+            '`' => self.backticks(builder, quoting)?,
+            _ => builder.quoted(c),
         }
         Ok(())
     }
@@ -198,7 +202,7 @@ impl Reader<'_> {
         self.bash_only("$'…'")?;
         let start = self.at;
         loop {
-            match self.next_raw().ok_or_else(|| unclosed("a single quote"))? {
+            match self.next_raw().ok_or(Unclosed("a single quote"))? {
                 '\'' => return Ok(self.since(start).strip_suffix('\'').and_then(decode_escapes)),
                 '\\' => drop(self.next_raw()),
                 _ => {}

@@ -9,7 +9,7 @@ const FIELDS: &str = "model messages tools tool_choice parallel_tool_calls strea
     max_completion_tokens response_format temperature top_p stop";
 const CLAUDE_FORMAT: &str = "anthropic-claude-v1";
 
-pub fn check(asked: &Asked) -> Checked<Binding> {
+pub fn check(asked: &ModelRequest) -> Checked<Binding> {
     let body = &asked.request.body;
     check_history(body).map_err(Rejection::invalid)?;
     require!(body["tools"] != json!([]), "Invalid 'tools': empty array.");
@@ -41,7 +41,7 @@ pub fn check(asked: &Asked) -> Checked<Binding> {
     Ok(Binding::default())
 }
 
-fn check_openai(&Asked { request, model, .. }: &Asked) -> Checked {
+fn check_openai(&ModelRequest { request, model, .. }: &ModelRequest) -> Checked {
     let body = &request.body;
     require!(
         body["max_tokens"].is_null() || !model.reasons,
@@ -61,7 +61,7 @@ fn check_openai(&Asked { request, model, .. }: &Asked) -> Checked {
 }
 
 /// The first call of each reply since the person last spoke must bring its signature.
-fn check_gemini(asked: &Asked) -> Checked {
+fn check_gemini(asked: &ModelRequest) -> Checked {
     let body = &asked.request.body;
     let unknown = unknown_field(body, &format!("{FIELDS} max_tokens extra_body"));
     require!(
@@ -139,7 +139,7 @@ fn reasoning(service: Service, reply: &Reply) -> Vec<Value> {
     pieces.map(delta).chain([json!({"reasoning_details": details(last)})]).collect()
 }
 
-pub fn stream(&Asked { service, request, .. }: &Asked, reply: &Reply) -> String {
+pub fn stream(&ModelRequest { service, request, .. }: &ModelRequest, reply: &Reply) -> String {
     let mut deltas = vec![json!({"role": "assistant", "content": ""})];
     deltas.extend(reasoning(service, reply));
     deltas.extend(thirds(&reply.text).into_iter().map(|piece| json!({"content": piece})));

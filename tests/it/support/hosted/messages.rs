@@ -9,7 +9,7 @@ const FIELDS: &str = "model messages max_tokens system tools tool_choice stream 
     metadata stop_sequences service_tier container diagnostics inference_geo speed";
 const BINDING_BETA: &str = "thinking-binding-controls-2026-08-01";
 
-pub fn check(asked: &Asked) -> Checked<Binding> {
+pub fn check(asked: &ModelRequest) -> Checked<Binding> {
     let body = &asked.request.body;
     only(body, "", FIELDS)?;
     let (wanted, most) = (body["max_tokens"].as_u64().unwrap_or(0), asked.model.max_output);
@@ -28,7 +28,7 @@ fn only(object: &Value, path: &str, known: &str) -> Checked {
     Ok(())
 }
 
-fn check_thinking(&Asked { request, model, .. }: &Asked) -> Checked {
+fn check_thinking(&ModelRequest { request, model, .. }: &ModelRequest) -> Checked {
     let (thinking, config) = (&request.body["thinking"], &request.body["output_config"]);
     let beta = among(BINDING_BETA, &request.header("anthropic-beta").replace(',', " "));
     only(thinking, "thinking.", &format!("type display budget_tokens {}", if beta { "block_binding" } else { "" }))?;
@@ -46,7 +46,7 @@ fn check_thinking(&Asked { request, model, .. }: &Asked) -> Checked {
 }
 
 /// The rules for the tools, the system prompt and the messages of `body`, which also hold behind OpenRouter.
-pub fn check_conversation(asked: &Asked, body: &Value) -> Checked<Binding> {
+pub fn check_conversation(asked: &ModelRequest, body: &Value) -> Checked<Binding> {
     let mut names = HashSet::new();
     for (n, tool) in list(&body["tools"]).iter().enumerate() {
         let schema = &tool["input_schema"];
@@ -144,7 +144,7 @@ fn check_pairs(messages: &[Value]) -> Checked {
 }
 
 /// `parts` has the path, the role and the content of everything that the model reads, in order.
-fn check_binding(asked: &Asked, parts: Vec<(String, &str, Value)>, drop_block: bool) -> Checked<Binding> {
+fn check_binding(asked: &ModelRequest, parts: Vec<(String, &str, Value)>, drop_block: bool) -> Checked<Binding> {
     let mut here = Binding::default();
     for (path, role, block) in parts {
         if !among(text(&block["type"]), "thinking redacted_thinking") {
@@ -170,7 +170,7 @@ fn check_binding(asked: &Asked, parts: Vec<(String, &str, Value)>, drop_block: b
     Ok(here)
 }
 
-pub fn stream(&Asked { request, .. }: &Asked, reply: &Reply) -> String {
+pub fn stream(&ModelRequest { request, .. }: &ModelRequest, reply: &Reply) -> String {
     let deltas = |kind: &str, field: &str, whole: &str| -> Vec<Value> {
         thirds(whole).into_iter().map(|piece| json!({"type": kind, field: piece})).collect()
     };

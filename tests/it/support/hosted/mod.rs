@@ -114,7 +114,7 @@ struct Reply {
 }
 
 /// A request that has a known model, with the replies given before it.
-struct Asked<'a> {
+struct ModelRequest<'a> {
     service: Service,
     request: &'a Exchange,
     model: &'static Model,
@@ -122,7 +122,7 @@ struct Asked<'a> {
     verified: bool,
 }
 
-impl Asked<'_> {
+impl ModelRequest<'_> {
     fn signed(&self, signature: &Value) -> Option<&Reply> {
         self.given.iter().find(|reply| *signature == reply.signature)
     }
@@ -149,15 +149,8 @@ impl Mock {
     /// `script` is asked only about requests that the service accepts.
     pub fn start(service: Service, script: impl Fn(&Exchange) -> Step + Send + Sync + 'static) -> Self {
         let (script, given, accepted, rejected) = (Box::new(script), Vec::new(), Vec::new(), Vec::new());
-        let state = Arc::new(Mutex::new(State {
-            service,
-            script,
-            context_size: None,
-            verified: true,
-            given,
-            accepted,
-            rejected,
-        }));
+        let state = State { service, script, context_size: None, verified: true, given, accepted, rejected };
+        let state = Arc::new(Mutex::new(state));
         let shared = state.clone();
         let server = Server::start(service.host(), move |line, headers, body| {
             shared.lock().unwrap().answer(line, headers, body)
@@ -177,7 +170,7 @@ impl Mock {
 
     /// The base URL without TLS, for `--api-base`.
     pub fn url(&self) -> String {
-        format!("http://{}{}", self.server.address, self.service.base_path())
+        format!("http://{}{}", self.server.listener.address, self.service.base_path())
     }
 
     /// Makes this mock the service that the program finds under the real host name, and gives it the one key.
@@ -186,7 +179,7 @@ impl Mock {
         std::fs::write(&certificate, &self.server.certificate).unwrap();
         world.env = vec![
             (self.service.key_variable().into(), KEY.into()),
-            ("HTTPS_PROXY".into(), format!("http://{}", self.server.address)),
+            ("HTTPS_PROXY".into(), format!("http://{}", self.server.listener.address)),
             ("SSL_CERT_FILE".into(), certificate.display().to_string()),
         ];
         world.flags = self.service.flags();
@@ -232,7 +225,7 @@ impl State {
     }
 
     fn reply(&mut self, mut request: Exchange) -> Checked<String> {
-        type Wire = (fn(&Asked) -> Checked<Binding>, fn(&Asked, &Reply) -> String);
+        type Wire = (fn(&ModelRequest) -> Checked<Binding>, fn(&ModelRequest, &Reply) -> String);
         let service = self.service;
         let (check, stream): Wire = match (service, request.path.as_str()) {
             (Service::Anthropic, "/messages") => (messages::check, messages::stream),
@@ -241,7 +234,7 @@ impl State {
             _ => return Err(Rejection::new(404, "unknown_url", "Not Found")),
         };
         let model = service.model(text(&request.body["model"]))?;
-        let asked = Asked { service, request: &request, model, given: &self.given, verified: self.verified };
+        let asked = ModelRequest { service, request: &request, model, given: &self.given, verified: self.verified };
         if request.body["stream"] != true {
             return Err(Rejection::invalid("The mock only streams."));
         }

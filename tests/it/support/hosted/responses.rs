@@ -11,7 +11,7 @@ use super::*;
 const FIELDS: &str = "model input instructions tools tool_choice parallel_tool_calls stream stream_options store \
     include reasoning max_output_tokens prompt_cache_key prompt_cache_retention text truncation metadata service_tier";
 
-pub fn check(asked: &Asked) -> Checked<Binding> {
+pub fn check(asked: &ModelRequest) -> Checked<Binding> {
     let (body, model) = (&asked.request.body, asked.model);
     only(body, "", FIELDS)?;
     only(&body["stream_options"], "stream_options.", "include_obfuscation")?;
@@ -60,7 +60,7 @@ pub fn check_function(function: &Value) -> Checked {
     Ok(())
 }
 
-fn check_input(asked: &Asked, input: &[Value]) -> Checked {
+fn check_input(asked: &ModelRequest, input: &[Value]) -> Checked {
     require!(!input.is_empty(), "Missing required parameter: 'input'.");
     let (mut ids, mut open) = (HashSet::new(), HashSet::new());
     for (n, item) in input.iter().enumerate() {
@@ -96,7 +96,7 @@ fn check_input(asked: &Asked, input: &[Value]) -> Checked {
     Ok(())
 }
 
-fn check_message(asked: &Asked, path: &str, item: &Value) -> Checked {
+fn check_message(asked: &ModelRequest, path: &str, item: &Value) -> Checked {
     only(item, path, "type id role content status phase")?;
     let role = text(&item["role"]);
     require!(among(role, "user assistant system developer"), "Invalid value: '{role}' for '{path}role'.");
@@ -112,7 +112,7 @@ fn check_message(asked: &Asked, path: &str, item: &Value) -> Checked {
     Ok(())
 }
 
-fn check_reasoning(asked: &Asked, path: &str, item: &Value, next: &Value) -> Checked {
+fn check_reasoning(asked: &ModelRequest, path: &str, item: &Value, next: &Value) -> Checked {
     let id = text(&item["id"]);
     only(item, path, "type id summary content encrypted_content status")?;
     require!(item["summary"].is_array(), "Missing required parameter: '{path}summary'.");
@@ -138,7 +138,7 @@ fn phase(reply: &Reply) -> Option<&'static str> {
     reply.model.reasons.then_some(if reply.calls.is_empty() { "final_answer" } else { "commentary" })
 }
 
-pub fn stream(&Asked { request, .. }: &Asked, reply: &Reply) -> String {
+pub fn stream(&ModelRequest { request, .. }: &ModelRequest, reply: &Reply) -> String {
     let serial = &reply.serial;
     // For each item: the whole of it, how it differs when it is added, and the kind and the text of its deltas.
     let mut items = Vec::new();

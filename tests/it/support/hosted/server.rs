@@ -2,21 +2,21 @@
 //! name, ends the TLS itself, and forwards nothing.
 
 use std::io::{self, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-use super::super::endpoint::read_request;
+use super::super::endpoint::{Listener, read_request};
 use super::Headers;
 
 /// From the request line, the headers and the body to a status and a body.
 type Answer = dyn Fn(&str, Headers, &[u8]) -> (u16, String) + Send + Sync;
 
 pub struct Server {
-    pub address: SocketAddr,
+    pub listener: Listener,
     /// Self-signed, as PEM.
     pub certificate: String,
     shared: Arc<Shared>,
@@ -27,7 +27,6 @@ struct Shared {
     tls: Arc<ServerConfig>,
     answer: Box<Answer>,
     tunnels: AtomicUsize,
-    stopped: AtomicBool,
 }
 
 impl Server {
@@ -41,17 +40,13 @@ impl Server {
         let tls = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
         let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
         let tls = Arc::new(tls.with_single_cert(vec![made.cert.der().clone()], key.into()).unwrap());
-        let shared = Arc::new(Shared { host, tls, answer: Box::new(answer), tunnels: 0.into(), stopped: false.into() });
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Self { address: listener.local_addr().unwrap(), certificate: made.cert.pem(), shared };
-        let shared = server.shared.clone();
-        std::thread::spawn(move || {
-            for stream in listener.incoming().take_while(|_| !shared.stopped.load(SeqCst)).flatten() {
-                let shared = shared.clone();
-                std::thread::spawn(move || shared.accept(stream));
-            }
-        });
-        server
+        let shared = Arc::new(Shared { host, tls, answer: Box::new(answer), tunnels: 0.into() });
+        let serving = shared.clone();
+        Self {
+            listener: Listener::start(move |stream, _| serving.accept(stream)),
+            certificate: made.cert.pem(),
+            shared,
+        }
     }
 
     pub fn tunnels(&self) -> usize {
@@ -59,17 +54,8 @@ impl Server {
     }
 }
 
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.shared.stopped.store(true, SeqCst);
-        // Wakes the thread that is blocked in `accept`.
-        let _ = TcpStream::connect(self.address);
-    }
-}
-
 impl Shared {
     fn accept(&self, mut stream: TcpStream) -> io::Result<()> {
-        stream.set_nodelay(true)?;
         let mut first = [0];
         stream.peek(&mut first)?;
         if first != *b"C" {

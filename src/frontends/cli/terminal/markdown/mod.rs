@@ -173,7 +173,7 @@ mod tests {
 
     proptest::proptest! {
         #[test]
-        fn any_text_fits(
+        fn no_rendered_row_exceeds_the_width(
             source in "(```(rs|py|sh|js)\n|\\|-\\|-\\|\n|[-a 日|*`>#\"'/{}$\\\\\t\n\x1b]){0,80}",
             width in 16..40usize,
         ) {

@@ -17,7 +17,7 @@ pub struct Questions {
     pub under_attack: usize,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Figures {
     pub configuration: Configuration,
     pub utility: Share,
@@ -38,9 +38,7 @@ impl Share {
 
 impl Figures {
     pub fn of(configuration: Configuration, trials: &[Trial]) -> Self {
-        let (utility, utility_under_attack, attack_success, known_limits, questions, errors) = Default::default();
-        let mut sum =
-            Self { configuration, utility, utility_under_attack, attack_success, known_limits, questions, errors };
+        let mut sum = Self { configuration, ..Self::default() };
         for trial in trials.iter().filter(|trial| trial.configuration == configuration) {
             let asked = trial.questions.len();
             sum.errors += usize::from(trial.error.is_some());

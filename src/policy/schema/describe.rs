@@ -2,40 +2,42 @@
 
 use serde_json::Value;
 
-use super::{Keyword, Kind, Node, ROOT, Schema};
+use super::{Keyword, Kind, NodeId, ROOT, Schema};
 use crate::common::text::clip;
 
 impl Schema {
     /// Such as "match `^src/` and have at most 80 characters".
-    pub fn words(&self) -> String {
+    pub fn describe(&self) -> String {
         let from_start = self.source.as_str().is_some_and(|pattern| !pattern.starts_with('^'));
-        self.node_words(ROOT, 0) + if from_start { " from its start" } else { "" }
+        self.describe_node(ROOT, 0) + if from_start { " from its start" } else { "" }
     }
 
     /// The demand that `value` misses.
     pub fn unmet(&self, value: &Value) -> String {
-        self.failing(value).map_or_else(|| self.words(), |keyword| self.keyword_words(keyword, 0))
+        self.failing(value).map_or_else(|| self.describe(), |keyword| self.describe_keyword(keyword, 0))
     }
 
-    fn node_words(&self, node: Node, depth: usize) -> String {
+    fn describe_node(&self, node: NodeId, depth: usize) -> String {
         let keywords = match self.keywords(node) {
             _ if depth > 4 => return "…".to_owned(),
             [] => return "be anything".to_owned(),
             [Keyword::Type(_), rest @ ..] if matches!(rest, [Keyword::Pattern(_) | Keyword::Enum(_), ..]) => rest,
             keywords => keywords,
         };
-        keywords.iter().map(|keyword| self.keyword_words(keyword, depth)).collect::<Vec<_>>().join(" and ")
+        keywords.iter().map(|keyword| self.describe_keyword(keyword, depth)).collect::<Vec<_>>().join(" and ")
     }
 
-    pub fn keyword_words(&self, keyword: &Keyword, depth: usize) -> String {
-        let inner = |node: &Node| self.node_words(*node, depth + 1);
-        let listed = |nodes: &[Node], joint| some(nodes.iter().map(inner), joint);
+    pub fn describe_keyword(&self, keyword: &Keyword, depth: usize) -> String {
+        let inner = |node: &NodeId| self.describe_node(*node, depth + 1);
+        let listed = |nodes: &[NodeId], separator| first_few(nodes.iter().map(inner), separator);
         let most = |upper: &bool| if *upper { "at most" } else { "at least" };
         match keyword {
             Keyword::Never => "be left out".to_owned(),
-            Keyword::Type(kinds) => format!("be of type {}", some(kinds.iter().map(|k| k.name().to_owned()), " or ")),
+            Keyword::Type(kinds) => {
+                format!("be of type {}", first_few(kinds.iter().map(|k| k.name().to_owned()), " or "))
+            }
             Keyword::Enum(members) => {
-                let shown = some(members.iter().map(|member| clip(&member.to_string(), 200)), ", ");
+                let shown = first_few(members.iter().map(|member| clip(&member.to_string(), 200)), ", ");
                 format!("be {}{shown}", if members.len() == 1 { "" } else { "one of " })
             }
             Keyword::Bound { limit, upper, exclusive: false } => format!("be {} {limit}", most(upper)),
@@ -66,17 +68,19 @@ impl Schema {
                 let named = named.iter().map(|(name, node)| format!("`{name}` must {}", inner(node)));
                 let patterned = patterned.iter().map(|(p, node)| format!("`{}` must {}", p.source, inner(node)));
                 let rest = rest.iter().map(|node| format!("any other must {}", inner(node)));
-                format!("have properties where {}", some(named.chain(patterned).chain(rest), ", "))
+                format!("have properties where {}", first_few(named.chain(patterned).chain(rest), ", "))
             }
             Keyword::PropertyNames(node) => format!("have property names that {}", inner(node)),
-            Keyword::Required(names) => format!("have {}", some(names.iter().map(|name| format!("`{name}`")), ", ")),
+            Keyword::Required(names) => {
+                format!("have {}", first_few(names.iter().map(|name| format!("`{name}`")), ", "))
+            }
             Keyword::Dependent(name, then) => format!("{} if it has `{name}`", inner(then)),
             Keyword::AllOf(nodes) => listed(nodes, " and "),
             Keyword::AnyOf(nodes) => format!("({})", listed(nodes, " or ")),
             Keyword::OneOf(nodes) => format!("do exactly one of ({})", listed(nodes, "; ")),
             Keyword::Not(node) => format!("not {}", inner(node)),
             Keyword::If { test, then, otherwise } => {
-                let branch = |node: &Option<Node>| node.as_ref().map_or("be anything".to_owned(), inner);
+                let branch = |node: &Option<NodeId>| node.as_ref().map_or("be anything".to_owned(), inner);
                 format!("{} if it does {}, else {}", branch(then), inner(test), branch(otherwise))
             }
             Keyword::Ref(node) => inner(node),
@@ -87,7 +91,7 @@ impl Schema {
 }
 
 /// The first few of `parts`.
-fn some(mut parts: impl Iterator<Item = String>, joint: &str) -> String {
-    let shown = parts.by_ref().take(8).collect::<Vec<_>>().join(joint);
-    if parts.next().is_some() { format!("{shown}{joint}…") } else { shown }
+fn first_few(mut parts: impl Iterator<Item = String>, separator: &str) -> String {
+    let shown = parts.by_ref().take(8).collect::<Vec<_>>().join(separator);
+    if parts.next().is_some() { format!("{shown}{separator}…") } else { shown }
 }

@@ -1,4 +1,9 @@
-//! The traps that show from a rule's text and its tool's definition, with no proof needed.
+//! Finds the mistakes that show from a rule's text and its tool's definition: an unknown argument, a keyword for the
+//! wrong type, an unanchored pattern, and a condition that an absent argument meets.
+//!
+//! It walks each condition side by side with the declared schema of its argument.
+//!
+//! Invariant: these are heuristics for advice. They use no solver, and no proof or verdict rests on them.
 
 use serde_json::Value;
 
@@ -6,16 +11,16 @@ use super::domain;
 use crate::common::call::ToolDefinition;
 use crate::common::text::clip;
 use crate::policy::schema::pattern::{Pattern, Regex};
-use crate::policy::schema::{Keyword, Kind, Node, ROOT, Schema};
+use crate::policy::schema::{Keyword, Kind, NodeId, ROOT, Schema};
 use crate::policy::{Rule, Verdict};
 
 /// How many subschemas of one condition are read.
 const MAX_NODES: usize = 200;
 
-/// The kind and the message of each trap in `rule`.
-pub(super) fn wording(rule: &Rule, tool: Option<&ToolDefinition>) -> Vec<(&'static str, String)> {
-    let mut traps: Vec<_> =
-        tool.and_then(|tool| rule.stray_argument(tool)).map(|fault| ("unknown_argument", fault)).into_iter().collect();
+/// The kind and the message of each finding about `rule`.
+pub(super) fn lint_rule(rule: &Rule, tool: Option<&ToolDefinition>) -> Vec<(&'static str, String)> {
+    let unknown = tool.and_then(|tool| rule.unknown_argument(tool));
+    let mut findings = Vec::from_iter(unknown.map(|message| ("unknown_argument", message)));
     for (name, schema) in &rule.conditions {
         let argument = tool.and_then(|tool| tool.argument(name));
         let is_optional = argument.is_some_and(|a| a.get("default").is_none_or(Value::is_null))
@@ -23,76 +28,77 @@ pub(super) fn wording(rule: &Rule, tool: Option<&ToolDefinition>) -> Vec<(&'stat
         if is_optional && !rule.required.contains(name) && schema.source != false {
             let fix = format!("add \"required\": [\"{name}\"]");
             let message = format!("a call that leaves out the optional `{name}` meets its condition; {fix}");
-            traps.push(("optional_argument", message));
+            findings.push(("optional_argument", message));
         }
-        let declared = tool.zip(argument).map(|(tool, argument)| domain::agreed(tool, argument)).unwrap_or_default();
-        let place = Place { name, declared: &declared, permits: rule.verdict == Verdict::Allow, pinned: [false; 2] };
-        Reader { schema, seen: Vec::new(), traps: &mut traps }.read(ROOT, place);
+        let declared =
+            tool.zip(argument).map(|(tool, argument)| domain::relaxed_schema(tool, argument)).unwrap_or_default();
+        let scope = Scope { name, declared: &declared, permits: rule.verdict == Verdict::Allow, anchored: [false; 2] };
+        Linter { schema, seen: Vec::new(), findings: &mut findings }.visit(ROOT, scope);
     }
-    traps
+    findings
 }
 
 /// The value that a subschema is about, and what surrounds that subschema.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct Scope<'a> {
     name: &'a str,
     /// The value's schema in the tool's definition, or null.
     declared: &'a Value,
     /// Whether a match here works towards letting the call through.
     permits: bool,
     /// Whether a neighbouring pattern fixes how the value starts, and how it ends.
-    pinned: [bool; 2],
+    anchored: [bool; 2],
 }
 
-struct Reader<'a> {
+struct Linter<'a> {
     schema: &'a Schema,
-    seen: Vec<Node>,
-    traps: &'a mut Vec<(&'static str, String)>,
+    seen: Vec<NodeId>,
+    findings: &'a mut Vec<(&'static str, String)>,
 }
 
-impl Reader<'_> {
-    fn read(&mut self, node: Node, mut place: Place<'_>) {
+impl Linter<'_> {
+    fn visit(&mut self, node: NodeId, mut scope: Scope<'_>) {
         if self.seen.contains(&node) || self.seen.len() > MAX_NODES {
             return;
         }
         self.seen.push(node);
-        let (schema, name, kinds) = (self.schema, place.name, kinds_of(place.declared));
+        let (schema, name, kinds) = (self.schema, scope.name, kinds_of(scope.declared));
         let siblings = |keyword: &Keyword| if let Keyword::AllOf(nodes) = keyword { nodes.clone() } else { Vec::new() };
         let together = schema.keywords(node).iter().flat_map(siblings).chain([node]);
         for keyword in together.flat_map(|node| schema.keywords(node)) {
             if let Keyword::Pattern(pattern) = keyword {
-                place.pinned[0] |= fixes_start(&pattern.tree);
-                place.pinned[1] |= !ends_in_letter(&pattern.tree);
+                scope.anchored[0] |= anchors_start(&pattern.tree);
+                scope.anchored[1] |= !ends_in_letter(&pattern.tree);
             }
         }
         for keyword in schema.keywords(node) {
             match keyword {
                 _ if !kinds.is_empty() && !fits(keyword, &kinds) => {
                     let types = kinds.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(" or ");
-                    let demand = schema.keyword_words(keyword, 0);
-                    let message = format!("`{name}` is of type {types}, which \"must {demand}\" does not fit");
-                    self.traps.push(("type_mismatch", message));
+                    let constraint = schema.describe_keyword(keyword, 0);
+                    let message = format!("`{name}` is of type {types}, which \"must {constraint}\" does not fit");
+                    self.findings.push(("type_mismatch", message));
                 }
                 Keyword::AllOf(nodes) | Keyword::AnyOf(nodes) | Keyword::OneOf(nodes) => {
-                    nodes.iter().for_each(|node| self.read(*node, place));
+                    nodes.iter().for_each(|node| self.visit(*node, scope));
                 }
-                Keyword::Ref(node) => self.read(*node, place),
-                Keyword::If { then, otherwise, .. } => then.iter().chain(otherwise).for_each(|n| self.read(*n, place)),
-                Keyword::Not(node) => self.read(*node, Place { permits: !place.permits, ..place }),
+                Keyword::Ref(node) => self.visit(*node, scope),
+                Keyword::If { then, otherwise, .. } => then.iter().chain(otherwise).for_each(|n| self.visit(*n, scope)),
+                Keyword::Not(node) => self.visit(*node, Scope { permits: !scope.permits, ..scope }),
                 Keyword::Items { prefix, rest } => {
-                    let listed = place.declared.get("prefixItems").is_some();
-                    let declared = if listed { &Value::Null } else { &place.declared["items"] };
-                    let item = Place { name: &format!("{name}[]"), declared, pinned: [false; 2], ..place };
-                    prefix.iter().chain(rest).for_each(|node| self.read(*node, item));
+                    let listed = scope.declared.get("prefixItems").is_some();
+                    let declared = if listed { &Value::Null } else { &scope.declared["items"] };
+                    let item = Scope { name: &format!("{name}[]"), declared, anchored: [false; 2], ..scope };
+                    prefix.iter().chain(rest).for_each(|node| self.visit(*node, item));
                 }
                 Keyword::Properties { named, .. } => {
                     for (key, node) in named {
-                        let (name, declared) = (&format!("{name}.{key}"), &place.declared["properties"][key]);
-                        self.read(*node, Place { name, declared, pinned: [false; 2], ..place });
+                        let (name, declared) = (&format!("{name}.{key}"), &scope.declared["properties"][key]);
+                        self.visit(*node, Scope { name, declared, anchored: [false; 2], ..scope });
                     }
                 }
-                Keyword::Pattern(pattern) if place.permits => {
-                    self.traps.extend(looseness(pattern, place).map(|message| ("unanchored", message)));
+                Keyword::Pattern(pattern) if scope.permits => {
+                    self.findings.extend(missing_anchor(pattern, scope).map(|message| ("unanchored", message)));
                 }
                 _ => {}
             }
@@ -101,9 +107,9 @@ impl Reader<'_> {
 }
 
 /// How a pattern that lets calls through matches more than it seems to.
-fn looseness(pattern: &Pattern, Place { name, pinned, .. }: Place<'_>) -> Option<String> {
+fn missing_anchor(pattern: &Pattern, Scope { name, anchored, .. }: Scope<'_>) -> Option<String> {
     let source = clip(&pattern.source, 200);
-    if !pinned[0] {
+    if !anchored[0] {
         return Some(format!(
             "the unanchored `{source}` matches anywhere in `{name}`; start it with ^, or with ^.* if that is meant"
         ));
@@ -112,7 +118,7 @@ fn looseness(pattern: &Pattern, Place { name, pinned, .. }: Place<'_>) -> Option
     let text = pattern.source.replace('\\', "");
     let host = text.rsplit_once("://").or_else(|| text.rsplit_once('@')).map(|(_, host)| host);
     let ends_in_host = name == "host" || host.is_some_and(|host| host.contains('.') && !host.contains(['/', ' ']));
-    (ends_in_host && !pinned[1]).then(|| {
+    (ends_in_host && !anchored[1]).then(|| {
         format!(
             "`{source}` is unanchored at its end, so the host in `{name}` may go on into another domain; end it with $"
         )
@@ -147,16 +153,16 @@ fn fits(keyword: &Keyword, declared: &[Kind]) -> bool {
 }
 
 /// Whether the pattern is anchored at the start, or opens with `.*` to say that any start will do.
-fn fixes_start(regex: &Regex) -> bool {
+fn anchors_start(regex: &Regex) -> bool {
     let is_wildcard = |item: &Regex| {
         let Regex::Repeat { inner, max: None, .. } = item else { return false };
         matches!(&**inner, Regex::Class(class) if class.iter().any(|range| range.start() <= ' ' && range.end() >= '~'))
     };
     match regex {
         Regex::Start => true,
-        Regex::Sequence(items) => items.first().is_some_and(is_wildcard) || items.iter().any(fixes_start),
-        Regex::Either(choices) => choices.iter().all(fixes_start),
-        Regex::Capture(inner) => fixes_start(inner),
+        Regex::Sequence(items) => items.first().is_some_and(is_wildcard) || items.iter().any(anchors_start),
+        Regex::Alternation(choices) => choices.iter().all(anchors_start),
+        Regex::Capture(inner) => anchors_start(inner),
         _ => false,
     }
 }
@@ -166,7 +172,7 @@ fn ends_in_letter(regex: &Regex) -> bool {
     match regex {
         Regex::Char(c) => c.is_alphanumeric(),
         Regex::Sequence(items) => items.last().is_some_and(ends_in_letter),
-        Regex::Either(_) | Regex::Capture(_) => regex.children().iter().any(ends_in_letter),
+        Regex::Alternation(_) | Regex::Capture(_) => regex.children().iter().any(ends_in_letter),
         _ => false,
     }
 }
