@@ -1,4 +1,8 @@
 //! Starts bubblewrap once to see that it works, and then builds each command's sandbox.
+//!
+//! The arguments for everything outside the workspace are worked out once. Each command adds the mounts of its plan.
+//!
+//! Invariant: the probe starts with the same options as a command, so a backend that exists can confine one.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -9,15 +13,15 @@ use std::sync::{Arc, Mutex};
 use tokio::net::unix::pipe::Receiver;
 use tokio::process::Command;
 
-use super::bubblewrap::{self, Arguments, HOME};
+use super::bubblewrap::{self, Arguments, HOME, StartError};
 use super::masks::{GIT_FOLDER, Masks, Sizes, UserGitConfig, recorded_sizes};
 use super::network::Network;
 use super::plan::Plan;
 use super::process::{Process, detach, filled_pipe};
+use super::protection::SandboxConfig;
+use super::quarantine::Watch;
 use super::scratch::Scratch;
 use super::system::{self, Environment};
-use super::view::SandboxConfig;
-use super::watch::Watch;
 use super::{SandboxSettings, WritePermissions, repos};
 use crate::common::state::{lock, make_private_dir};
 use crate::workspace::Workspace;
@@ -36,16 +40,13 @@ pub struct Backend {
 }
 
 impl Backend {
-    /// The error says why the sandbox cannot start, and how to mend that.
-    pub fn start(workspace: &Workspace, settings: &SandboxSettings, state: &Path) -> Result<Self, String> {
+    pub fn start(workspace: &Workspace, settings: &SandboxSettings, state: &Path) -> Result<Self, StartError> {
         let (root, filters) = (workspace.root(), bubblewrap::seccomp_filters()?);
-        let program = system::find_program("bwrap", root)
-            .ok_or("bubblewrap is not installed; install the package `bubblewrap`, or run scripts/setup")?;
-        let unusable = |error: io::Error| format!("the state folder is unusable ({error}); set XDG_STATE_HOME");
-        let refused = |complaint: String| format!("{}; {}", complaint.trim(), bubblewrap::remedy(&complaint));
-        let network = Network::new(&program).map_err(|error| refused(error.to_string()))?;
+        let program = system::find_program("bwrap", root).ok_or(StartError::NotInstalled)?;
+        let network = Network::new(&program).map_err(|error| StartError::Refused(error.to_string()))?;
         let home = state.join("home");
-        let scratch = make_private_dir(&home).and_then(|()| Scratch::new(&state.join("runs"))).map_err(unusable)?;
+        let scratch = make_private_dir(&home).and_then(|()| Scratch::new(&state.join("runs")));
+        let scratch = scratch.map_err(StartError::StateFolder)?;
 
         let mut arguments = Arguments::base();
         let shown = [system::toolchains(root), settings.read_only.clone()].concat();
@@ -57,11 +58,9 @@ impl Backend {
         settings.writable.iter().for_each(|path| arguments.add("--bind-try", &[path, path]));
         let is_visible =
             |path: &&PathBuf| outside().chain(system::SYSTEM.map(Path::new)).any(|above| path.starts_with(above));
-        let own = workspace
-            .protected()
-            .iter()
-            .filter(is_visible)
-            .filter(|own| !own.starts_with(root) && own.exists() && !own.is_symlink());
+        // Progent's own files hold keys and grants, so they are blanked where a folder that is shown holds them.
+        let own = workspace.protected().iter().filter(is_visible);
+        let own = own.filter(|own| !own.starts_with(root) && own.exists() && !own.is_symlink());
         own.chain(&system::secrets()).for_each(|path| arguments.blank(path));
 
         // The probe starts as a command does, so a bubblewrap that lacks one of the options fails here and not later.
@@ -76,26 +75,14 @@ impl Backend {
             let git = UserGitConfig::read(root);
             io::Result::Ok((child.wait_with_output()?, git))
         };
-        let (probe, git) = probe().map_err(|error| refused(error.to_string()))?;
+        let (probe, git) = probe().map_err(|error| StartError::Refused(error.to_string()))?;
         if !probe.status.success() {
-            return Err(refused(String::from_utf8_lossy(&probe.stderr).into_owned()));
+            return Err(StartError::Refused(String::from_utf8_lossy(&probe.stderr).into_owned()));
         }
         let (own, build_folders) = (workspace.protected().to_vec(), settings.build_folders.clone());
-        let watch = Watch::new(
-            SandboxConfig { root: root.to_owned(), own, hooks: git.hooks.clone(), common, build_folders },
-            scratch.path().to_owned(),
-        );
-        Ok(Self {
-            program,
-            root: root.to_owned(),
-            arguments,
-            filters,
-            git,
-            masks: Mutex::default(),
-            network,
-            watch: watch.into(),
-            scratch,
-        })
+        let config = SandboxConfig { root: root.to_owned(), own, hooks: git.hooks.clone(), common, build_folders };
+        let (watch, masks) = (Mutex::new(Watch::new(config, scratch.path().to_owned())), Mutex::default());
+        Ok(Self { program, root: root.to_owned(), arguments, filters, git, masks, network, watch, scratch })
     }
 
     /// The masks must be kept for as long as the process runs.
@@ -104,11 +91,11 @@ impl Backend {
         words: &[String],
         environment: Environment,
         plan: &Plan,
-        leave: WritePermissions,
+        writes: WritePermissions,
     ) -> io::Result<(Process, Receiver, Arc<Masks>)> {
         let masks = self.masks_for(plan)?;
         let mut arguments = self.arguments.clone();
-        let sizes = if leave.git { recorded_sizes(&self.root, plan).await } else { Sizes::new() };
+        let sizes = if writes.git { recorded_sizes(&self.root, plan).await } else { Sizes::new() };
         arguments.workspace(&self.root, plan, &masks, &sizes)?;
         let Invocation { mut command, inherited, info } =
             Invocation::new(&self.program, &self.network, &self.filters, &arguments, &self.root, words)?;
@@ -120,9 +107,9 @@ impl Backend {
 
     /// Whether the person has set their git up to run programs in this workspace.
     pub fn has_hooks(&self) -> bool {
-        let git = lock(&self.watch).view.ground.common.clone().unwrap_or_else(|| self.root.join(".git"));
+        let git = lock(&self.watch).protection.config.common.clone().unwrap_or_else(|| self.root.join(".git"));
         self.git.has_hooks_path
-            || repos::Controls::of([&git]).files.keys().any(|file| file.starts_with(git.join("hooks")))
+            || repos::ControlFiles::of([&git]).files.keys().any(|file| file.starts_with(git.join("hooks")))
     }
 
     fn masks_for(&self, plan: &Plan) -> io::Result<Arc<Masks>> {

@@ -1,4 +1,9 @@
-//! Commands that keep running between calls. Their mounts are fixed, so they end when those no longer suffice.
+//! Commands that keep running between calls.
+//!
+//! Each job has a task that supervises it, and one that rescans the workspace a few times a second. A job's mounts are
+//! fixed when it starts, so it is ended when the policy tightens or a new protected file appears.
+//!
+//! Invariant: output that may show a file which the job's mounts did not hide never reaches the model.
 
 use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -8,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::capture::Capture;
 use super::network::Router;
+use super::protection::WorkspaceScan;
 use super::running::Ending;
-use super::view::WorkspaceScan;
 use super::{Sandbox, WritePermissions};
 use crate::common::host::{Event, Output};
 use crate::common::state::lock;
@@ -18,7 +23,7 @@ use crate::gate::Layers;
 
 const MAX_RUNNING: usize = 16;
 /// How often the workspace is looked at for a new secret.
-const PATROL: Duration = Duration::from_millis(200);
+const RESCAN_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a call waits for first or further output.
 const WAIT: Duration = Duration::from_millis(1000);
 
@@ -32,7 +37,7 @@ pub struct Jobs {
 
 struct Job {
     layers: Arc<Layers>,
-    picture: Option<Arc<WorkspaceScan>>,
+    scan: Option<Arc<WorkspaceScan>>,
     router: Arc<Router>,
     output: Mutex<Capture>,
     ending: OnceLock<Ending>,
@@ -48,13 +53,12 @@ impl Job {
     }
 
     /// Whether something is protected now that its mounts do not cover.
-    fn is_outgrown(&self, now: &WorkspaceScan) -> bool {
-        self.picture.as_ref().is_some_and(|then| {
-            now.protected
-                .iter()
-                .any(|(path, file)| then.protected.get(path).is_none_or(|known| known.inode != file.inode))
+    fn has_stale_mounts(&self, now: &WorkspaceScan) -> bool {
+        self.scan.as_ref().is_some_and(|then| {
+            let is_mounted = |path, inode| then.protected.get(path).is_some_and(|known| known.inode == inode);
+            now.protected.iter().any(|(path, file)| !is_mounted(path, file.inode))
                 || now.repositories.iter().any(|git| !then.repositories.contains(git))
-                || now.sealed.iter().any(|folder| !then.sealed.contains(folder))
+                || now.unreadable.iter().any(|folder| !then.unreadable.contains(folder))
         })
     }
 }
@@ -81,24 +85,26 @@ impl Jobs {
 }
 
 impl Sandbox {
-    /// Starts `words` and returns at once with its id. It gets no leave, as it may run for hours.
+    /// Starts `words` and returns at once with its id. It gets no extra write permissions, because it
+    /// may run for hours with nobody there to ask.
     pub async fn start(self: &Arc<Self>, words: &[String], context: &CallContext) -> io::Result<Output> {
         if self.jobs.running().len() >= MAX_RUNNING {
             return Err(io::Error::other(format!("{MAX_RUNNING} background commands are running; stop one first")));
         }
-        let turn = self.turn.lock().await;
+        let foreground = self.foreground.lock().await;
         let notes = self.settle(context).await?;
-        let (layers, picture) = (context.gate.layers(), self.picture(&context.gate.layers()));
+        let (layers, scan) = (context.gate.layers(), self.scan(&context.gate.layers()));
         let running = self.launch(words, WritePermissions::default(), context).await?;
-        let (output, ending, stop, gone) = Default::default();
-        let job = Arc::new(Job { layers, picture, router: running.router.clone(), output, ending, stop, gone });
+        let (router, output, ending) = (running.router.clone(), Mutex::default(), OnceLock::new());
+        let (stop, gone) = (CancellationToken::new(), CancellationToken::new());
+        let job = Arc::new(Job { layers, scan, router, output, ending, stop, gone });
         lock(&self.jobs.notes).extend(notes);
         let id = {
             let mut all = lock(&self.jobs.all);
             all.push(job.clone());
             all.len().to_string()
         };
-        drop(turn);
+        drop(foreground);
         // The turn that started it may be interrupted; the command goes on.
         let lasting = CallContext { cancel: CancellationToken::new(), ..context.clone() };
         let (sandbox, watched, with) = (self.clone(), job.clone(), lasting.clone());
@@ -109,7 +115,7 @@ impl Sandbox {
         });
         let sandbox = self.clone();
         tokio::spawn(async move {
-            while tokio::time::timeout(PATROL, job.gone.cancelled()).await.is_err() {
+            while tokio::time::timeout(RESCAN_INTERVAL, job.gone.cancelled()).await.is_err() {
                 sandbox.review(&lasting).await;
             }
             sandbox.review(&lasting).await;
@@ -129,10 +135,8 @@ impl Sandbox {
         // Taken first and checked after, so that nothing read from a new secret can slip in between.
         let mut text = lock(&job.output).take();
         self.review(context).await;
-        if self
-            .picture(&job.layers)
-            .is_some_and(|now| job.is_outgrown(&now) && now.protected.values().any(|file| file.access.hidden))
-        {
+        let stale = self.scan(&job.layers).filter(|now| job.has_stale_mounts(now));
+        if stale.is_some_and(|now| now.protected.values().any(|file| file.access.hidden)) {
             text.clear();
         }
         let notes = [job.router.refusals(), std::mem::take(&mut *lock(&self.jobs.notes))].concat();
@@ -153,25 +157,24 @@ impl Sandbox {
         self.review(context).await;
     }
 
-    /// Ends the background commands that the policy or the workspace has outgrown. Costs nothing if none ever ran.
+    /// Ends the background commands whose mounts no longer suffice. Costs nothing if none ever ran.
     pub async fn review(&self, context: &CallContext) {
         if lock(&self.jobs.all).is_empty() {
             return;
         }
-        self.end_outgrown(context).await;
-        // A command in the foreground sweeps when it ends, knowing its own leave.
-        if let Ok(_turn) = self.turn.try_lock() {
-            let notes = self
-                .settle(context)
-                .await
-                .unwrap_or_else(|error| vec![format!("the workspace could not be checked: {error}")]);
+        self.end_stale_jobs(context).await;
+        // A command in the foreground sweeps when it ends, knowing its own write permissions.
+        if let Ok(_foreground) = self.foreground.try_lock() {
+            let failed = |error| vec![format!("the workspace could not be checked: {error}")];
+            let notes = self.settle(context).await.unwrap_or_else(failed);
             lock(&self.jobs.notes).extend(notes);
         }
     }
 
-    /// Sweeps up after the background commands so far, and watches on if any still run. The turn must be held.
+    /// Sweeps up after the background commands so far, and watches on if any still run. The caller
+    /// must hold the `foreground` lock.
     pub(super) async fn settle(&self, context: &CallContext) -> io::Result<Vec<String>> {
-        self.end_outgrown(context).await;
+        self.end_stale_jobs(context).await;
         let any_running = !self.jobs.running().is_empty();
         // While they run, the baseline stays: a new one would take in what they made a moment ago.
         let swept = if any_running { Vec::new() } else { self.sweep(context, true).await? };
@@ -181,11 +184,11 @@ impl Sandbox {
         Ok([std::mem::take(&mut *lock(&self.jobs.notes)), swept].concat())
     }
 
-    async fn end_outgrown(&self, context: &CallContext) {
+    async fn end_stale_jobs(&self, context: &CallContext) {
         let (running, layers) = (self.jobs.running(), context.gate.layers());
         let cause = if running.iter().any(|job| layers.may_be_tighter_than(&job.layers)) {
             "the restrictions have tightened"
-        } else if running.iter().any(|job| self.picture(&job.layers).is_some_and(|now| job.is_outgrown(&now))) {
+        } else if running.iter().any(|job| self.scan(&job.layers).is_some_and(|now| job.has_stale_mounts(&now))) {
             "a protected file appeared"
         } else {
             return;
@@ -195,7 +198,7 @@ impl Sandbox {
         }
     }
 
-    fn picture(&self, layers: &Arc<Layers>) -> Option<Arc<WorkspaceScan>> {
-        Some(lock(&self.backend()?.as_ref().ok()?.watch).view.picture(layers))
+    fn scan(&self, layers: &Arc<Layers>) -> Option<Arc<WorkspaceScan>> {
+        Some(lock(&self.backend()?.as_ref().ok()?.watch).protection.scan(layers))
     }
 }

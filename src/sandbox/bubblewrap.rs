@@ -1,15 +1,37 @@
 //! The Linux back end: spells a plan as bubblewrap's arguments, with a seccomp filter.
+//!
+//! The sandbox starts from an empty root. Mounts apply in order, so a later one lies over an earlier one.
+//!
+//! Invariant: a command sees only what an argument here mounts, and it cannot undo a mount.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use super::masks::{GIT_FOLDER, Masks, Sizes};
-use super::plan::{Cover, Plan};
+use super::plan::{Mount, Plan};
 use super::system::SYSTEM;
 
 /// The home folder that commands see.
 pub const HOME: &str = "/sandbox/home";
+
+/// Why the sandbox cannot start. Each message says how to mend that.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[cfg(not(target_os = "linux"))]
+    #[error("there is a sandbox for Linux only; on macOS, run Progent in a Linux container with `--sandbox external`")]
+    NotLinux,
+    #[cfg(target_os = "linux")]
+    #[error("there is no seccomp filter for this machine ({0}); use a container and `--sandbox external`")]
+    NoFilter(#[from] seccompiler::BackendError),
+    #[error("bubblewrap is not installed; install the package `bubblewrap`, or run scripts/setup")]
+    NotInstalled,
+    #[error("the state folder is unusable ({0}); set XDG_STATE_HOME")]
+    StateFolder(io::Error),
+    /// With what bubblewrap said.
+    #[error("{}; {}", .0.trim(), remedy(.0))]
+    Refused(String),
+}
 
 #[derive(Debug, Clone, Default)]
 pub struct Arguments(pub Vec<OsString>);
@@ -72,36 +94,28 @@ impl Arguments {
             pins.into_iter().for_each(|pin| self.add("--tmpfs", &[&root.join(pin)]));
         }
         self.share(root);
-        for (relative, cover) in &plan.covers {
+        for (relative, mount) in &plan.mounts {
             let path: PathBuf = root.join(relative).components().collect();
-            match cover {
-                Cover::ReadOnly => self.show(&path),
-                Cover::Writable => self.add("--bind-try", &[&path, &path]),
-                Cover::Hidden => self.add("--ro-bind", &[&masks.file(&path, sizes.get(relative).copied())?, &path]),
-                Cover::AllHidden(_) => self.add("--ro-bind", &[&masks.folder(relative), &path]),
-                Cover::Sealed => self.blank(&path),
+            match mount {
+                Mount::ReadOnly => self.show(&path),
+                Mount::Writable => self.add("--bind-try", &[&path, &path]),
+                Mount::Hidden => self.add("--ro-bind", &[&masks.file(&path, sizes.get(relative).copied())?, &path]),
+                Mount::AllHidden(_) => self.add("--ro-bind", &[&masks.folder(relative), &path]),
+                Mount::Empty => self.blank(&path),
             }
         }
         Ok(())
     }
 }
 
+#[cfg(not(target_os = "linux"))]
+pub fn seccomp_filters() -> Result<Vec<Vec<u8>>, StartError> {
+    Err(StartError::NotLinux)
+}
+
 /// Compiled filters. They leave sockets, shared memory and debuggers alone, which the namespaces already confine.
 #[cfg(target_os = "linux")]
-pub fn seccomp_filters() -> Result<Vec<Vec<u8>>, String> {
-    compile_filters().map_err(|error| {
-        format!("there is no seccomp filter for this machine ({error}); use a container and `--sandbox external`")
-    })
-}
-
-#[cfg(not(target_os = "linux"))]
-pub fn seccomp_filters() -> Result<Vec<Vec<u8>>, String> {
-    Err("there is a sandbox for Linux only; on macOS, run Progent in a Linux container with `--sandbox external`"
-        .to_owned())
-}
-
-#[cfg(target_os = "linux")]
-fn compile_filters() -> Result<Vec<Vec<u8>>, seccompiler::BackendError> {
+pub fn seccomp_filters() -> Result<Vec<Vec<u8>>, StartError> {
     use libc::*;
     use seccompiler::{
         BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
@@ -124,22 +138,16 @@ fn compile_filters() -> Result<Vec<Vec<u8>>, seccompiler::BackendError> {
             rules.extend(rules.clone().into_iter().map(|(call, rules)| (call | X32, rules)));
         }
         let (rules, arch) = (rules.into_iter().collect(), std::env::consts::ARCH.try_into()?);
-        let program = BpfProgram::try_from(SeccompFilter::new(
-            rules,
-            SeccompAction::Allow,
-            SeccompAction::Errno(errno as u32),
-            arch,
-        )?)?;
-        Ok(program
-            .iter()
-            .flat_map(|op| [&op.code.to_ne_bytes()[..], &[op.jt, op.jf], &op.k.to_ne_bytes()].concat())
-            .collect())
+        let filter = SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(errno as u32), arch)?;
+        let program = BpfProgram::try_from(filter)?.into_iter();
+        let bytes = program.flat_map(|op| [&op.code.to_ne_bytes()[..], &[op.jt, op.jf], &op.k.to_ne_bytes()].concat());
+        Ok(bytes.collect())
     };
     [(refused, EPERM), (absent, ENOSYS)].into_iter().map(compile).collect()
 }
 
 /// What to do about bubblewrap's `complaint`, on this machine.
-pub fn remedy(complaint: &str) -> &'static str {
+fn remedy(complaint: &str) -> &'static str {
     let apparmor = std::fs::read_to_string("/proc/sys/kernel/apparmor_restrict_unprivileged_userns");
     // This comes first, because an old bubblewrap is the cause in a container and on Ubuntu too.
     if complaint.contains("Unknown option") {

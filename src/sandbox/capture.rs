@@ -1,4 +1,8 @@
 //! Keeps the head and the tail of a command's output in bounded memory.
+//!
+//! The first bytes are kept, the last ones slide through a window, and those between are only counted.
+//!
+//! Invariant: output is never dropped without a mark that says how much.
 
 const HEAD: usize = 8_000;
 const TAIL: usize = 16_000;

@@ -2,6 +2,8 @@
 //!
 //! Git takes a file for unchanged if its size and mode are as recorded and its cleaned content is too. So a stand-in
 //! has the real file's size and mode, and a clean filter answers with what the index already holds.
+//!
+//! Invariant: a stand-in holds no byte of the file that it hides.
 
 use std::collections::HashMap;
 use std::fs::{self, Permissions};
@@ -11,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use super::plan::{Cover, Plan};
+use super::plan::{Mount, Plan};
 use super::system;
 
 const NOTICE: &str = "# hidden by Progent's policy\n";
@@ -23,18 +25,18 @@ pub const GIT_FOLDER: &str = "/sandbox/git";
 pub struct Masks(tempfile::TempDir);
 
 impl Masks {
-    pub fn new(plan: &Plan, root: &Path, scratch: &Path, person: &UserGitConfig) -> io::Result<Self> {
+    pub fn new(plan: &Plan, root: &Path, scratch: &Path, user: &UserGitConfig) -> io::Result<Self> {
         let masks = Self(tempfile::tempdir_in(scratch)?);
-        for (folder, cover) in &plan.covers {
-            let Cover::AllHidden(files) = cover else { continue };
+        for (folder, mount) in &plan.mounts {
+            let Mount::AllHidden(files) = mount else { continue };
             fs::create_dir_all(masks.folder(folder))?;
             for file in files {
                 let copy = masks.folder(file);
                 copy.parent().map_or(Ok(()), fs::create_dir_all)?;
-                write_stand_in(&copy, shape(&root.join(file)))?;
+                write_stand_in(&copy, size_and_mode(&root.join(file)))?;
             }
         }
-        let (mut ignored, mut attributes) = (format!("{}\n", person.ignored), String::new());
+        let (mut ignored, mut attributes) = (format!("{}\n", user.ignored), String::new());
         for file in plan.hidden_files() {
             let repository = file.ancestors().skip(1).find(|folder| root.join(folder).join(".git").exists());
             let inside = file.strip_prefix(repository.unwrap_or(Path::new(""))).unwrap_or(file);
@@ -46,7 +48,7 @@ impl Masks {
             "{}[safe]\ndirectory = *\n[core]\nexcludesFile = {GIT_FOLDER}/ignore\nattributesFile = {GIT_FOLDER}/attributes\n\
             [gc]\nautoDetach = false\n[maintenance]\nautoDetach = false\n\
             [filter \"progent-hidden\"]\nclean = git cat-file blob :0:%f\nsmudge = cat\nrequired = true\n",
-            person.config
+            user.config
         );
         fs::create_dir(masks.git_folder())?;
         for (name, text) in [("config", config), ("ignore", ignored), ("attributes", attributes)] {
@@ -66,7 +68,7 @@ impl Masks {
 
     /// A stand-in for `real` as it is now, unless it is to have another `size`.
     pub fn file(&self, real: &Path, size: Option<u64>) -> io::Result<PathBuf> {
-        let (real_size, mode) = shape(real);
+        let (real_size, mode) = size_and_mode(real);
         let size = size.unwrap_or(real_size);
         let path = self.0.path().join(format!("{size}-{mode:o}"));
         if !path.exists() {
@@ -83,7 +85,7 @@ pub type Sizes = HashMap<PathBuf, u64>;
 /// too, so `git stash` and the like do not try to replace it, which would fail half way.
 pub async fn recorded_sizes(root: &Path, plan: &Plan) -> Sizes {
     let hidden: Vec<_> =
-        plan.covers.iter().filter(|(_, cover)| *cover == Cover::Hidden).map(|(path, _)| path).collect();
+        plan.mounts.iter().filter(|(_, mount)| *mount == Mount::Hidden).map(|(path, _)| path).collect();
     let Some(git) = system::find_program("git", root).filter(|_| !hidden.is_empty()) else { return Sizes::new() };
     // This is outside the sandbox, so git must start no helper, nor wait for ever on a pipe in the index's place.
     let mut git = tokio::process::Command::new(git);
@@ -104,7 +106,7 @@ pub async fn recorded_sizes(root: &Path, plan: &Plan) -> Sizes {
     sizes
 }
 
-fn shape(real: &Path) -> (u64, u32) {
+fn size_and_mode(real: &Path) -> (u64, u32) {
     real.metadata().map_or((0, 0o400), |metadata| (metadata.len(), 0o400 | (metadata.mode() & 0o100)))
 }
 

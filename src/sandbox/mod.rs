@@ -1,4 +1,14 @@
 //! Confines commands: what the policy hides from the file tools, the kernel hides from every program.
+//!
+//! A command passes through these modules:
+//!
+//! 1. `protection` scans the workspace and asks the policy what may be done with each file.
+//! 2. `plan` turns that into mounts, and `masks` makes the stand-ins for hidden files.
+//! 3. `backend` starts the command under `bubblewrap`, with what `system` shows of the machine.
+//! 4. `running` or `background` supervises it, while `network` judges its connections.
+//! 5. `sweep` finds the files that it was not allowed to create, and `quarantine` moves them away.
+//!
+//! Invariant: a command runs unconfined only if the person vouched for a container, or agreed to that command.
 
 mod backend;
 mod background;
@@ -8,14 +18,13 @@ mod masks;
 mod network;
 mod plan;
 mod process;
+mod protection;
+mod quarantine;
 mod repos;
 mod running;
 mod scratch;
 mod sweep;
 mod system;
-mod tree;
-mod view;
-mod watch;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -25,9 +34,11 @@ pub use process::detach;
 pub use repos::{is_harmless_setting, is_own_strategy};
 use serde::Deserialize;
 pub use system::virtual_environment;
+use tokio::sync::Mutex;
 
 use self::backend::Backend;
 use self::background::Jobs;
+use self::bubblewrap::StartError;
 use crate::workspace::Workspace;
 
 /// What a command may change beyond what needs no question.
@@ -75,21 +86,21 @@ pub struct Sandbox {
     /// This workspace's part of the state folder.
     state: PathBuf,
     /// Started by the first command, since many requests need none.
-    backend: OnceLock<Result<Backend, String>>,
+    backend: OnceLock<Result<Backend, StartError>>,
     /// Held by the command in the foreground, and while sweeping.
-    turn: tokio::sync::Mutex<()>,
+    foreground: Mutex<()>,
     jobs: Jobs,
     git_hooks: OnceLock<Vec<PathBuf>>,
 }
 
 impl Sandbox {
     pub fn new(workspace: Arc<Workspace>, settings: SandboxSettings, state: PathBuf) -> Self {
-        let (backend, turn, jobs, git_hooks) = Default::default();
-        Self { workspace, settings, state, backend, turn, jobs, git_hooks }
+        let (backend, git_hooks) = (OnceLock::new(), OnceLock::new());
+        Self { workspace, settings, state, backend, foreground: Mutex::new(()), jobs: Jobs::default(), git_hooks }
     }
 
     /// Nothing if the person vouches for a container.
-    fn backend(&self) -> Option<&Result<Backend, String>> {
+    fn backend(&self) -> Option<&Result<Backend, StartError>> {
         (self.settings.mode == Mode::Auto)
             .then(|| self.backend.get_or_init(|| Backend::start(&self.workspace, &self.settings, &self.state)))
     }
@@ -106,8 +117,8 @@ impl Sandbox {
     }
 
     /// Why the sandbox cannot start, and how to mend it.
-    pub fn fault(&self) -> Option<&str> {
-        self.backend()?.as_ref().err().map(String::as_str)
+    pub fn fault(&self) -> Option<&StartError> {
+        self.backend()?.as_ref().err()
     }
 
     pub fn status(&self) -> String {
@@ -118,7 +129,7 @@ impl Sandbox {
         }
     }
 
-    /// What the model should know, so that it does not flail against the walls.
+    /// What the model should know, so that it does not keep trying what the sandbox forbids.
     pub fn explain(&self) -> &'static str {
         match self.settings.mode {
             Mode::External => "Commands run in bash with no input.",

@@ -1,10 +1,43 @@
 //! Turns each file's access into few enough mounts. Knows no back end, and touches no file.
+//!
+//! The tree is surveyed from the leaves up. Each folder gets the cheaper of two forms: writable with read-only mounts
+//! inside, or read-only with writable mounts inside.
+//!
+//! Invariant: no existing file gets more access than the policy gives it. If that takes too many mounts, there is no plan.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::tree::{Access, File, Folder};
 use crate::policy::Verdict;
+use crate::workspace::tree::Folder;
+
+/// What a command may do with a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Access {
+    pub hidden: bool,
+    pub write: Verdict,
+}
+
+impl Access {
+    pub const FREE: Self = Self { hidden: false, write: Verdict::Allow };
+    pub const NONE: Self = Self { hidden: true, write: Verdict::Deny };
+
+    pub fn and(self, other: Self) -> Self {
+        Self { hidden: self.hidden || other.hidden, write: self.write.min(other.write) }
+    }
+}
+
+/// What the sandbox records about anything that is not a folder.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct File {
+    pub inode: u64,
+    pub is_link: bool,
+    pub access: Access,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the policy protects {0} scattered paths and the sandbox can hold {MAX_MOUNTS}; protect whole folders instead")]
+pub struct TooManyMounts(usize);
 
 /// Covering file by file lets a command still create names beside them, so a folder is covered whole only past these:
 /// the first where new names are refused there anyway, the second in any case.
@@ -14,7 +47,7 @@ const MANY: usize = 200;
 const MAX_MOUNTS: usize = 2_000;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Cover {
+pub enum Mount {
     ReadOnly,
     /// An exception inside a read-only folder.
     Writable,
@@ -23,13 +56,13 @@ pub enum Cover {
     /// A folder in which all of these files are.
     AllHidden(Vec<PathBuf>),
     /// A folder that is shown empty.
-    Sealed,
+    Empty,
 }
 
 /// Paths are relative to the workspace, but for a linked worktree's repository. A folder comes before what is in it.
 #[derive(Debug, Clone, Default)]
 pub struct Plan {
-    pub covers: Vec<(PathBuf, Cover)>,
+    pub mounts: Vec<(PathBuf, Mount)>,
 }
 
 type Existing<'a> = &'a dyn Fn(&File) -> Access;
@@ -37,43 +70,40 @@ type New<'a> = &'a dyn Fn(&Path) -> Access;
 
 impl Plan {
     /// `existing` gives the access of a file that is there, and `new` of one that might be made.
-    pub fn new(tree: &Folder, existing: Existing<'_>, new: New<'_>) -> Result<Self, String> {
-        let Survey { locks, hidden, .. } = survey(tree, Path::new(""), existing, new);
-        let mut covers = [locks, hidden].concat();
-        if covers.len() > MAX_MOUNTS {
-            return Err(format!(
-                "the policy protects {} scattered paths and the sandbox can hold {MAX_MOUNTS}; protect whole folders instead",
-                covers.len()
-            ));
+    pub fn new(tree: &Folder<File>, existing: Existing<'_>, new: New<'_>) -> Result<Self, TooManyMounts> {
+        let Survey { read_only, hidden, .. } = survey(tree, Path::new(""), existing, new);
+        let mut mounts = [read_only, hidden].concat();
+        if mounts.len() > MAX_MOUNTS {
+            return Err(TooManyMounts(mounts.len()));
         }
-        covers.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(Self { covers })
+        mounts.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(Self { mounts })
     }
 
-    /// Adds covers, which close any opening at or below them. What is hidden stays hidden.
-    pub fn extend(&mut self, covers: impl IntoIterator<Item = (PathBuf, Cover)>) {
-        for (path, cover) in covers {
-            let is_open = |(other, kind): &(PathBuf, Cover)| *kind == Cover::Writable && other.starts_with(&path);
-            self.covers.retain(|known| !is_open(known));
-            let at = self.covers.partition_point(|(other, _)| *other < path);
-            self.covers.insert(at, (path, cover));
+    /// Adds mounts, which close any opening at or below them. What is hidden stays hidden.
+    pub fn extend(&mut self, mounts: impl IntoIterator<Item = (PathBuf, Mount)>) {
+        for (path, mount) in mounts {
+            let is_open = |(other, kind): &(PathBuf, Mount)| *kind == Mount::Writable && other.starts_with(&path);
+            self.mounts.retain(|known| !is_open(known));
+            let at = self.mounts.partition_point(|(other, _)| *other < path);
+            self.mounts.insert(at, (path, mount));
         }
     }
 
     /// The folders that hold something covered, which could be moved away by renaming them. Deepest first.
     pub fn pins(&self) -> Vec<&Path> {
-        let above: BTreeSet<&Path> = self.covers.iter().flat_map(|(path, _)| path.ancestors().skip(1)).collect();
+        let above: BTreeSet<&Path> = self.mounts.iter().flat_map(|(path, _)| path.ancestors().skip(1)).collect();
         above.into_iter().rev().filter(|path| path.is_relative() && !path.as_os_str().is_empty()).collect()
     }
 
     pub fn hidden_folders(&self) -> impl Iterator<Item = &PathBuf> {
-        self.covers.iter().filter(|(_, cover)| matches!(cover, Cover::AllHidden(_))).map(|(path, _)| path)
+        self.mounts.iter().filter(|(_, mount)| matches!(mount, Mount::AllHidden(_))).map(|(path, _)| path)
     }
 
     pub fn hidden_files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.covers.iter().flat_map(|(path, cover)| match cover {
-            Cover::Hidden => std::slice::from_ref(path),
-            Cover::AllHidden(files) => files,
+        self.mounts.iter().flat_map(|(path, mount)| match mount {
+            Mount::Hidden => std::slice::from_ref(path),
+            Mount::AllHidden(files) => files,
             _ => &[],
         })
     }
@@ -82,53 +112,53 @@ impl Plan {
 #[derive(Default)]
 struct Survey {
     /// What keeps the protected files as they are, if the folder above is writable.
-    locks: Vec<(PathBuf, Cover)>,
+    read_only: Vec<(PathBuf, Mount)>,
     /// What keeps the other files writable, if the folder above is read-only.
-    openings: Vec<(PathBuf, Cover)>,
-    hidden: Vec<(PathBuf, Cover)>,
+    writable: Vec<(PathBuf, Mount)>,
+    hidden: Vec<(PathBuf, Mount)>,
     shows_files: bool,
 }
 
-fn survey(folder: &Folder, path: &Path, existing: Existing<'_>, new: New<'_>) -> Survey {
-    let own = |cover| vec![(path.to_owned(), cover)];
-    if folder.sealed {
-        return Survey { hidden: own(Cover::Sealed), shows_files: true, ..Survey::default() };
+fn survey(folder: &Folder<File>, path: &Path, existing: Existing<'_>, new: New<'_>) -> Survey {
+    let own = |mount| vec![(path.to_owned(), mount)];
+    if folder.unreadable {
+        return Survey { hidden: own(Mount::Empty), shows_files: true, ..Survey::default() };
     }
     let mut all = Survey::default();
     let mut free = Vec::new();
-    for file in &folder.files {
+    for (name, file) in &folder.entries {
         let access = existing(file);
         all.shows_files |= file.is_link || !access.hidden;
         match access {
-            // A link cannot be mounted over, and what it points to has a cover of its own.
+            // A link cannot be mounted over, and what it points to has a mount of its own.
             _ if file.is_link => {}
-            Access { hidden: true, .. } => all.hidden.push((path.join(&file.name), Cover::Hidden)),
-            Access { write: Verdict::Allow, .. } => free.push(&file.name),
-            _ => all.locks.push((path.join(&file.name), Cover::ReadOnly)),
+            Access { hidden: true, .. } => all.hidden.push((path.join(name), Mount::Hidden)),
+            Access { write: Verdict::Allow, .. } => free.push(name),
+            _ => all.read_only.push((path.join(name), Mount::ReadOnly)),
         }
     }
     for (name, child) in &folder.folders {
         let child = survey(child, &path.join(name), existing, new);
-        all.locks.extend(child.locks);
-        all.openings.extend(child.openings);
+        all.read_only.extend(child.read_only);
+        all.writable.extend(child.writable);
         all.hidden.extend(child.hidden);
         all.shows_files |= child.shows_files;
     }
     let is_root = path.as_os_str().is_empty();
-    let cover_whole = |count: usize, refused: fn(Access) -> bool| {
+    let mount_whole = |count: usize, refused: fn(Access) -> bool| {
         count > MANY || (count > FEW && !is_root && refused(new(&path.join("new"))))
     };
-    if !all.shows_files && !is_root && cover_whole(all.hidden.len(), |new| new.hidden) {
-        let files = Plan { covers: all.hidden }.hidden_files().cloned().collect();
-        return Survey { hidden: own(Cover::AllHidden(files)), ..Survey::default() };
+    if !all.shows_files && !is_root && mount_whole(all.hidden.len(), |new| new.hidden) {
+        let files = Plan { mounts: all.hidden }.hidden_files().cloned().collect();
+        return Survey { hidden: own(Mount::AllHidden(files)), ..Survey::default() };
     }
-    if !all.locks.is_empty() {
-        all.openings.extend(free.into_iter().map(|name| (path.join(name), Cover::Writable)));
+    if !all.read_only.is_empty() {
+        all.writable.extend(free.into_iter().map(|name| (path.join(name), Mount::Writable)));
     }
-    if all.openings.len() < all.locks.len() && cover_whole(all.locks.len(), |new| new.write != Verdict::Allow) {
-        all.locks = [own(Cover::ReadOnly), all.openings.clone()].concat();
-    } else if all.locks.len() < all.openings.len() || all.locks.is_empty() {
-        all.openings = [own(Cover::Writable), all.locks.clone()].concat();
+    if all.writable.len() < all.read_only.len() && mount_whole(all.read_only.len(), |new| new.write != Verdict::Allow) {
+        all.read_only = [own(Mount::ReadOnly), all.writable.clone()].concat();
+    } else if all.read_only.len() < all.writable.len() || all.read_only.is_empty() {
+        all.writable = [own(Mount::Writable), all.read_only.clone()].concat();
     }
     all
 }

@@ -1,4 +1,8 @@
 //! Starts a command with no input and one output pipe, and makes sure that nothing of it is left when it ends.
+//!
+//! The command gets a session of its own. Killing the first process of the sandbox makes the kernel kill the rest.
+//!
+//! Invariant: a command has no terminal, and inherits no descriptor but those that it is given.
 
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};

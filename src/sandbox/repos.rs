@@ -1,4 +1,9 @@
 //! The files through which a repository can make git run a program, and which changes to them are harmless.
+//!
+//! These control files are the hooks, the config, the pointers to other git folders, and the plan of a paused rebase.
+//! The sweep reads them before and after a command, and asks here about each one that changed.
+//!
+//! Invariant: a change is harmless only if an allow-list says so. Whatever cannot be read or parsed is not.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -9,6 +14,7 @@ use std::process::{Command, Stdio};
 use serde::{Deserialize, Serialize};
 
 use super::system;
+use crate::workspace::changes::State;
 
 /// A longer hook is known by this much of it.
 const MAX_BYTES: u64 = 1 << 20;
@@ -25,6 +31,8 @@ pub enum Content {
     Other,
 }
 
+impl State for Content {}
+
 impl Content {
     pub fn of(path: &Path) -> Option<Self> {
         let kind = path.symlink_metadata().ok()?.file_type();
@@ -38,13 +46,13 @@ impl Content {
 
 /// The control files of some repositories, by absolute path.
 #[derive(Debug, Default)]
-pub struct Controls {
+pub struct ControlFiles {
     pub files: BTreeMap<PathBuf, Content>,
     /// The git folders that were looked through.
     pub folders: BTreeSet<PathBuf>,
 }
 
-impl Controls {
+impl ControlFiles {
     /// Each of `entries` is a git folder, or a `.git` file or link.
     pub fn of<'a>(entries: impl IntoIterator<Item = &'a PathBuf>) -> Self {
         let mut controls = Self::default();
@@ -77,11 +85,8 @@ impl Controls {
         }
         self.list(git.join("rebase-merge"));
         self.list(git.join("sequencer"));
-        for hook in
-            self.list(git.join("hooks")).into_iter().filter(|hook| hook.extension().is_none_or(|e| e != "sample"))
-        {
-            self.add(hook);
-        }
+        let hooks = self.list(git.join("hooks")).into_iter();
+        hooks.filter(|hook| hook.extension().is_none_or(|end| end != "sample")).for_each(|hook| self.add(hook));
         let mut nested = [self.list(git.join("worktrees")), self.list(git.join("modules"))].concat();
         // A submodule's name may have slashes, so its repository can lie some folders down.
         while let Some(folder) = nested.pop() {
@@ -122,11 +127,8 @@ impl Controls {
             Some("opts") => settings(bytes, root)
                 .is_some_and(|all| all.iter().all(|(key, value)| key != "options.strategy" || is_own_strategy(value))),
             Some("config" | "config.worktree") => {
-                let before = if let Some(Content::File(old)) = old {
-                    settings(old, root).unwrap_or_default()
-                } else {
-                    Vec::new()
-                };
+                let before = if let Some(Content::File(old)) = old { settings(old, root) } else { None };
+                let before = before.unwrap_or_default();
                 let inside = |value: &str| folder.join(value).canonicalize().is_ok_and(|real| real.starts_with(root));
                 let fits = |(key, value): &(String, String)| {
                     is_harmless_setting(key, value)

@@ -1,4 +1,9 @@
 //! One command from start to end: its output, its clock and its connections.
+//!
+//! A command is launched after its baseline is taken, supervised until it ends, and then swept up after. Its clock
+//! stands still while one of its connections waits for the gate.
+//!
+//! Invariant: only one command is in the foreground at a time, and all of its processes are gone before the sweep.
 
 use std::ffi::OsStr;
 use std::io;
@@ -24,7 +29,7 @@ use crate::gate::Layers;
 const TICK: Duration = Duration::from_millis(50);
 
 /// What programs print when they run into the sandbox.
-const WALLS: [&str; 7] = [
+const DENIAL_MESSAGES: [&str; 7] = [
     "Read-only file system",
     "Device or resource busy",
     "Network is unreachable",
@@ -63,14 +68,14 @@ impl Sandbox {
     pub async fn run(
         &self,
         words: &[String],
-        leave: WritePermissions,
+        writes: WritePermissions,
         limit: Duration,
         context: &CallContext,
         live: impl Fn(String),
     ) -> io::Result<Output> {
-        let _turn = self.turn.lock().await;
+        let _foreground = self.foreground.lock().await;
         let mut notes = self.settle(context).await?;
-        let running = self.launch(words, leave, context).await?;
+        let running = self.launch(words, writes, context).await?;
         let (router, kept) = (running.router.clone(), Mutex::default());
         let ending = self.supervise(running, limit, context, &context.cancel, &kept, live).await;
         notes.extend(router.refusals());
@@ -81,7 +86,7 @@ impl Sandbox {
     }
 
     pub(super) fn report(&self, text: &str, ending: &str, ok: bool, mut notes: Vec<String>) -> Output {
-        if self.confines() && (!notes.is_empty() || WALLS.iter().any(|wall| text.contains(wall))) {
+        if self.confines() && (!notes.is_empty() || DENIAL_MESSAGES.iter().any(|message| text.contains(message))) {
             notes.push(self.explain().to_owned());
         }
         let lines = [text.trim_end().to_owned()].into_iter().filter(|text| !text.is_empty());
@@ -90,20 +95,21 @@ impl Sandbox {
         Output { ok, ..Output::done(lines.join("\n"), ending) }
     }
 
-    /// Takes the baseline that the next sweep compares with; one that is in use is kept unless it is to be `anew`.
+    /// Takes the baseline that the next sweep compares with; one that is in use is kept unless `replace` is set.
     pub(super) fn begin_watch(
         &self,
         layers: &Arc<Layers>,
-        leave: WritePermissions,
-        anew: bool,
+        writes: WritePermissions,
+        replace: bool,
     ) -> io::Result<Option<super::plan::Plan>> {
         let Some(Ok(backend)) = self.backend() else { return Ok(None) };
         let mut watch = lock(&backend.watch);
-        if watch.is_on() && !anew {
+        if watch.is_on() && !replace {
             return Ok(None);
         }
-        let (picture, plan) = watch.view.plan(layers, leave).map_err(io::Error::other)?;
-        watch.begin(Baseline::new(self.workspace.root(), &picture, &plan, leave), layers)?;
+        let scan = watch.protection.scan(layers);
+        let plan = watch.protection.plan(&scan, writes).map_err(io::Error::other)?;
+        watch.begin(Baseline::new(self.workspace.root(), &scan, &plan, writes), layers)?;
         Ok(Some(plan))
     }
 
@@ -111,18 +117,18 @@ impl Sandbox {
     pub(super) async fn launch(
         &self,
         words: &[String],
-        leave: WritePermissions,
+        writes: WritePermissions,
         context: &CallContext,
     ) -> io::Result<Running> {
         let (root, layers) = (self.workspace.root(), context.gate.layers());
         let router = Arc::new(Router::new(context.clone()));
-        let mut environment = system::environment(&self.settings.pass_env, root, leave.plain);
-        let (Some(Ok(backend)), Some(plan)) = (self.backend(), self.begin_watch(&layers, leave, true)?) else {
+        let mut environment = system::environment(&self.settings.pass_env, root, writes.plain);
+        let (Some(Ok(backend)), Some(plan)) = (self.backend(), self.begin_watch(&layers, writes, true)?) else {
             let (process, pipe) = Process::spawn(system::unconfined(words, environment, root)?, Vec::new())?;
             return Ok(Running { process, pipe, router, _held: None });
         };
         // Hooks run the project's code anyway, and need its linters. Last on PATH, these cannot pose as git.
-        if leave.plain
+        if writes.plain
             && let (Some(path), Some(folder)) =
                 (environment.get_mut(OsStr::new("PATH")), system::virtual_environment(root))
             && backend.has_hooks()
@@ -135,7 +141,7 @@ impl Sandbox {
         let indexes = system::INDEXES.split(' ').filter_map(|name| std::env::var(name).ok());
         let outside = words.iter().cloned().chain(rules).chain(indexes).any(|text| mentions_loopback(&text));
         environment.extend(lease.variables(outside).into_iter().map(|(name, value)| (name.into(), value.into())));
-        let (process, pipe, masks) = backend.spawn(words, environment, &plan, leave).await?;
+        let (process, pipe, masks) = backend.spawn(words, environment, &plan, writes).await?;
         Ok(Running { process, pipe, router, _held: Some((lease, masks)) })
     }
 

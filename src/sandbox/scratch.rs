@@ -1,4 +1,8 @@
 //! One run's own folder in the state folder. It is locked while the run lives, so a later run can clear up after a kill.
+//!
+//! It holds the commands' `/tmp`, the stand-ins for hidden files and the journal.
+//!
+//! Invariant: a folder is cleared only when its lock is free, so never under a run that is alive.
 
 use std::fs::File;
 use std::io;

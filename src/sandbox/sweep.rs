@@ -1,4 +1,9 @@
-//! Mounts cannot forbid a new name, so what a command made where it may not write is taken away afterwards.
+//! Finds the files that a command created or replaced where it may not write.
+//!
+//! A mount can protect a file that exists, but cannot forbid a new name. So a [`Baseline`] is taken before the command,
+//! and afterwards the change set between it and the workspace is checked.
+//!
+//! Invariant: a protected file that was there before the command, and was not replaced, is never reported.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Permissions};
@@ -6,23 +11,25 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
+use cap_std::fs::Metadata;
 use serde::{Deserialize, Serialize};
 
 use super::WritePermissions;
-use super::plan::{Cover, Plan};
-use super::repos::{Content, Controls, destination};
-use super::tree::changed_at;
-use super::view::{View, WorkspaceScan};
+use super::plan::{Access, Mount, Plan};
+use super::protection::{Protection, WorkspaceScan};
+use super::repos::{Content, ControlFiles, destination};
 use crate::common::state::{about, make_private_dir};
 use crate::gate::Layers;
 use crate::policy::Verdict;
+use crate::workspace::changes::ChangeSet;
+use crate::workspace::stamp::{Stamp, Time};
 
 /// How things stood before a command. Paths are absolute, and text so that any can be stored.
+/// The names of the fields are part of the journal's format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Baseline {
-    /// Protected files and sealed folders.
+    /// Protected files and unreadable folders.
     known: BTreeSet<String>,
     /// Protected links and the control files of repositories, neither of which a mount can hold in place.
     kept: BTreeMap<String, Content>,
@@ -48,94 +55,92 @@ fn key(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }
 
-fn leads(git: &Path) -> Option<String> {
+fn pointer_target(git: &Path) -> Option<String> {
     destination(git, &Content::of(git)?).as_deref().map(key)
 }
 
 impl Baseline {
-    pub fn new(root: &Path, picture: &WorkspaceScan, plan: &Plan, leave: WritePermissions) -> Self {
-        let read_only: BTreeSet<PathBuf> = plan
-            .covers
-            .iter()
-            .filter(|(_, cover)| *cover == Cover::ReadOnly)
-            .map(|(path, _)| root.join(path))
-            .collect();
-        let (locked, open): (Vec<_>, Vec<_>) = picture.repositories.iter().partition(|git| read_only.contains(*git));
-        let guards = |write| write < if leave.asks { Verdict::Ask } else { Verdict::Allow };
-        let links = picture
-            .protected
-            .iter()
-            .filter(|(_, file)| file.is_link && guards(file.access.write))
-            .map(|(path, _)| root.join(path));
-        let links = links.filter_map(|path| Some((path.clone(), Content::of(&path)?)));
+    pub fn new(root: &Path, scan: &WorkspaceScan, plan: &Plan, writes: WritePermissions) -> Self {
+        let read_only = plan.mounts.iter().filter(|(_, mount)| *mount == Mount::ReadOnly);
+        let read_only: BTreeSet<PathBuf> = read_only.map(|(path, _)| root.join(path)).collect();
+        let (locked, open): (Vec<_>, Vec<_>) = scan.repositories.iter().partition(|git| read_only.contains(*git));
+        let guards = |write| write < if writes.asks { Verdict::Ask } else { Verdict::Allow };
+        let links = scan.protected.iter().filter(|(_, file)| file.is_link && guards(file.access.write));
+        let links = links.filter_map(|(path, _)| Some((root.join(path), Content::of(&root.join(path))?)));
+        let kept = ControlFiles::of(open).files.into_iter().chain(links);
+        let pointers = scan.repositories.iter().filter(|git| git.symlink_metadata().is_ok_and(|at| !at.is_dir()));
         Self {
-            known: picture.protected.keys().chain(&picture.sealed).map(|path| key(&root.join(path))).collect(),
-            kept: Controls::of(open)
-                .files
-                .into_iter()
-                .chain(links)
-                .map(|(path, content)| (key(&path), content))
-                .collect(),
+            known: scan.protected.keys().chain(&scan.unreadable).map(|path| key(&root.join(path))).collect(),
+            kept: kept.map(|(path, content)| (key(&path), content)).collect(),
             locked: locked.into_iter().map(|git| key(git)).collect(),
-            pointers: picture
-                .repositories
-                .iter()
-                .filter(|git| git.symlink_metadata().is_ok_and(|found| !found.is_dir()))
-                .map(|git| (key(git), leads(git)))
-                .collect(),
-            lifts_asks: leave.asks,
+            pointers: pointers.map(|git| (key(git), pointer_target(git))).collect(),
+            lifts_asks: writes.asks,
         }
     }
 
-    /// What has appeared since. Files changed after `until` are the person's.
-    pub fn strays(&self, view: &mut View, layers: &Arc<Layers>, until: Option<SystemTime>) -> Vec<ForbiddenFile> {
-        let root = view.ground.root.clone();
+    /// The protected files that were created or replaced since, by relative path.
+    fn protected_changes(&self, root: &Path, scan: &WorkspaceScan) -> ChangeSet<PathBuf, Content> {
+        let mut changes = ChangeSet::new();
+        for relative in scan.protected.keys() {
+            let path = root.join(relative);
+            // A mount held the other files in place, so their content need not be compared.
+            let kept = self.kept.get(&key(&path));
+            let before = self.known.contains(&key(&path)).then(|| kept.unwrap_or(&Content::Other));
+            let after = kept.map_or(Some(Content::Other), |_| Content::of(&path));
+            changes.record(relative, before, after.as_ref());
+        }
+        changes
+    }
+
+    /// The files that must not stay. Files changed after `until` are the person's.
+    pub fn forbidden_files(
+        &self,
+        protection: &mut Protection,
+        layers: &Arc<Layers>,
+        until: Option<Time>,
+    ) -> Vec<ForbiddenFile> {
+        let root = protection.config.root.clone();
         let is_new = |path: &&PathBuf| !self.known.contains(&key(&root.join(path)));
-        let mut picture = view.picture(layers);
+        let mut scan = protection.scan(layers);
         // Taking away the right to list a folder must not hide what is in it.
         let mut opened = BTreeSet::new();
-        while let Some(folder) = picture.sealed.iter().filter(is_new).find(|folder| !opened.contains(*folder)).cloned()
+        while let Some(folder) = scan.unreadable.iter().filter(is_new).find(|folder| !opened.contains(*folder)).cloned()
         {
             drop(fs::set_permissions(root.join(&folder), Permissions::from_mode(0o700)));
             opened.insert(folder);
-            picture = view.picture(layers);
+            scan = protection.scan(layers);
         }
         let denied = |path| ForbiddenFile { path, askable: false, secret: false };
-        let mut strays: Vec<ForbiddenFile> =
-            picture.sealed.iter().filter(is_new).map(|folder| denied(root.join(folder))).collect();
-        for (relative, file) in &picture.protected {
-            let (path, write) = (root.join(relative), file.access.write);
-            let swapped = || self.kept.get(&key(&path)).is_some_and(|old| Content::of(&path).as_ref() != Some(old));
-            if (write < Verdict::Ask || write == Verdict::Ask && !self.lifts_asks) && (is_new(&relative) || swapped()) {
-                strays.push(ForbiddenFile {
-                    path,
-                    askable: write == Verdict::Ask,
-                    secret: file.access.hidden && !view.ground.is_own(relative),
-                });
+        let mut forbidden =
+            Vec::from_iter(scan.unreadable.iter().filter(is_new).map(|folder| denied(root.join(folder))));
+        for relative in self.protected_changes(&root, &scan).by_path.keys() {
+            let Access { write, hidden } = scan.protected[relative].access;
+            let (askable, secret) = (write == Verdict::Ask, hidden && !protection.config.is_own(relative));
+            if write < Verdict::Ask || askable && !self.lifts_asks {
+                forbidden.push(ForbiddenFile { path: root.join(relative), askable, secret });
             }
         }
-        let mut controls = Controls::of(picture.repositories.iter().filter(|git| !self.locked.contains(&key(git))));
+        let mut controls = ControlFiles::of(scan.repositories.iter().filter(|git| !self.locked.contains(&key(git))));
         controls.folders.extend(self.locked.iter().map(PathBuf::from));
-        for (path, content) in &controls.files {
-            let old = self.kept.get(&key(path));
-            if old != Some(content) && !controls.is_harmless(path, old, &root) {
-                strays.push(denied(path.clone()));
-            }
-        }
-        strays.retain(|stray| {
-            until.is_none_or(|until| stray.path.symlink_metadata().is_ok_and(|now| changed_at(&now) <= until))
-        });
-        // Whatever its age, since it is not the pointer that changed.
-        for git in &picture.repositories {
-            let Some((before, Some(now))) = self.pointers.get(&key(git)).map(|before| (before, leads(git))) else {
+        let mut changes = ChangeSet::new();
+        controls.files.iter().for_each(|(path, now)| changes.record(path, self.kept.get(&key(path)), Some(now)));
+        changes.by_path.retain(|path, change| !controls.is_harmless(path, change.before.as_ref(), &root));
+        forbidden.extend(changes.by_path.into_keys().map(denied));
+        let stamp = |path: &Path| Some(Stamp::of(&Metadata::from_just_metadata(path.symlink_metadata().ok()?)));
+        forbidden.retain(|file| until.is_none_or(|until| stamp(&file.path).is_some_and(|at| at.changed <= until)));
+        // A link on the way can lead a `.git` file to a planted repository. The pointer itself is unchanged then,
+        // so its age does not excuse it.
+        for git in &scan.repositories {
+            let Some((before, Some(now))) = self.pointers.get(&key(git)).map(|before| (before, pointer_target(git)))
+            else {
                 continue;
             };
-            let is_astray = before.as_ref() != Some(&now) && !controls.folders.contains(Path::new(&now));
-            if is_astray && strays.iter().all(|stray| stray.path != *git) {
-                strays.push(denied(git.clone()));
+            let is_diverted = before.as_ref() != Some(&now) && !controls.folders.contains(Path::new(&now));
+            if is_diverted && forbidden.iter().all(|file| file.path != *git) {
+                forbidden.push(denied(git.clone()));
             }
         }
-        strays
+        forbidden
     }
 
     /// Puts back the protected links that are gone, and the control files that were `taken`.
@@ -148,7 +153,7 @@ impl Baseline {
             match content {
                 _ if !in_place || is_diverted || path.symlink_metadata().is_ok() => {}
                 Content::Link(target) => std::os::unix::fs::symlink(target, path).map_err(about(path))?,
-                Content::File(bytes) if taken.iter().any(|stray| stray.path == path) => {
+                Content::File(bytes) if taken.iter().any(|file| file.path == path) => {
                     fs::write(path, bytes).map_err(about(path))?
                 }
                 _ => {}

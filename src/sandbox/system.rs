@@ -1,4 +1,8 @@
 //! What a command sees outside the workspace: system folders, the person's toolchains, and a few variables.
+//!
+//! Folders and variables come from allow-lists, and from what the programs on the person's `PATH` need.
+//!
+//! Invariant: Progent never runs a helper program from the workspace, where a command could have planted it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -53,12 +57,12 @@ pub const INDEXES: &str =
 ///
 /// The workspace's virtual environment comes first on `PATH`, unless only `trusted` programs may be found there.
 pub fn environment(also: &[String], root: &Path, trusted: bool) -> Environment {
-    let persons = |name: &str| Some((OsString::from(name), std::env::var_os(name)?));
+    let inherited = |name: &str| Some((OsString::from(name), std::env::var_os(name)?));
     let names = HARMLESS.split(' ').chain(CERTIFICATES.split(' ')).chain(MANAGERS.map(|(_, name)| name));
-    let indexes = INDEXES.split(' ').filter_map(persons).filter(|(_, url)| !url.as_encoded_bytes().contains(&b'@'));
+    let indexes = INDEXES.split(' ').filter_map(inherited).filter(|(_, url)| !url.as_encoded_bytes().contains(&b'@'));
     let mut all: Environment = UNATTENDED.map(|(name, value)| (name.into(), value.into())).into();
     all.extend(managers().map(|(path, name)| (name.into(), path.into())));
-    all.extend(names.chain(also.iter().map(String::as_str)).filter_map(persons).chain(indexes));
+    all.extend(names.chain(also.iter().map(String::as_str)).filter_map(inherited).chain(indexes));
     let mut path: Vec<PathBuf> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
     if trusted {
         path = search_path(root);

@@ -1,10 +1,10 @@
 //! Hard links: the other names of a file, which must be judged along with the one that a call gives.
 
-use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use super::{Workspace, WorkspacePath};
 
@@ -26,12 +26,12 @@ pub struct Target {
 /// Finds the names of files. It walks the tree at most once, and only on meeting a file that has several.
 pub struct Links<'a> {
     workspace: &'a Workspace,
-    index: OnceCell<HashMap<FileId, Vec<PathBuf>>>,
+    index: OnceLock<HashMap<FileId, Vec<PathBuf>>>,
 }
 
 impl<'a> Links<'a> {
     pub fn new(workspace: &'a Workspace) -> Self {
-        Self { workspace, index: OnceCell::new() }
+        Self { workspace, index: OnceLock::new() }
     }
 
     pub fn target(&self, path: WorkspacePath) -> Target {

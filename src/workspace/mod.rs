@@ -1,12 +1,16 @@
 //! The one folder that tools may touch: what a path really names, and confined access to it. Knows no policy.
 
+pub mod changes;
 pub mod checkpoint;
+pub mod gitignore;
 mod known;
 mod links;
 mod open;
 mod resolve;
+pub mod stamp;
 #[cfg(test)]
 mod tests;
+pub mod tree;
 mod walk;
 mod write;
 

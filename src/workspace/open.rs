@@ -2,8 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsFd;
+use std::path::Path;
 
-use cap_std::fs::{Dir, FileType};
+use cap_std::fs::{Dir, DirEntry, FileType};
 use rustix::fs::{Mode, OFlags};
 
 use super::links::linked_id;
@@ -62,6 +64,14 @@ impl From<FileType> for Kind {
     }
 }
 
+impl Kind {
+    /// Some file systems do not tell the kind along with the name, and then it takes a `stat`.
+    pub fn of(entry: &DirEntry) -> io::Result<Self> {
+        let listed = entry.file_type().map(Self::from).ok().filter(|kind| *kind != Self::Special);
+        listed.map_or_else(|| Ok(entry.metadata()?.file_type().into()), Ok)
+    }
+}
+
 impl Workspace {
     pub fn kind(&self, path: &WorkspacePath) -> Result<Kind, FileError> {
         kind_in(&self.folder(&path.parent(), false)?, path.name())
@@ -78,17 +88,11 @@ impl Workspace {
 
     /// What a folder holds, sorted. Names that are not UTF-8 are left out, since no call could give them.
     pub fn entries(&self, path: &WorkspacePath) -> Result<Vec<(WorkspacePath, Kind)>, FileError> {
-        let folder = self.folder(path, false)?;
         let mut entries = Vec::new();
-        for entry in folder.entries()? {
+        for entry in self.folder(path, false)?.entries()? {
             let entry = entry?;
             let Ok(name) = entry.file_name().into_string() else { continue };
-            // Some file systems do not tell the kind along with the name.
-            let kind = match entry.file_type().map(Kind::from) {
-                Ok(Kind::Special) | Err(_) => kind_in(&folder, &name).unwrap_or(Kind::Special),
-                Ok(kind) => kind,
-            };
-            entries.push((path.child(&name), kind));
+            entries.push((path.child(&name), Kind::of(&entry).unwrap_or(Kind::Special)));
         }
         entries.sort();
         Ok(entries)
@@ -103,8 +107,8 @@ impl Workspace {
             {
                 return Err(error.into());
             }
-            folder = match open_in(&folder, name, OFlags::DIRECTORY) {
-                Ok(file) => Dir::from_std_file(file),
+            folder = match open_folder(&folder, name) {
+                Ok(inner) => inner,
                 Err(error) => match kind_in(&folder, name)? {
                     Kind::Symlink => return Err(FileError::Swapped),
                     Kind::File | Kind::Special => return Err(FileError::NotFolder),
@@ -116,19 +120,23 @@ impl Workspace {
     }
 }
 
-fn kind_in(folder: &Dir, name: &str) -> Result<Kind, FileError> {
+fn kind_in(folder: &Dir, name: impl AsRef<Path>) -> Result<Kind, FileError> {
     Ok(folder.symlink_metadata(name)?.file_type().into())
 }
 
 /// `Dir::open` follows links that stay inside, and one of those may lead to a file that the policy denies.
-fn open_in(folder: &Dir, name: &str, flags: OFlags) -> io::Result<File> {
+fn open_in(folder: impl AsFd, name: impl AsRef<Path>, flags: OFlags) -> io::Result<File> {
     let flags = flags | OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    Ok(rustix::fs::openat(folder, name, flags, Mode::empty())?.into())
+    Ok(rustix::fs::openat(folder, name.as_ref(), flags, Mode::empty())?.into())
 }
 
-pub(super) fn open_regular(folder: &Dir, name: &str) -> Result<File, FileError> {
+pub(super) fn open_folder(parent: impl AsFd, name: impl AsRef<Path>) -> io::Result<Dir> {
+    open_in(parent, name, OFlags::DIRECTORY).map(Dir::from_std_file)
+}
+
+pub(super) fn open_regular(folder: &Dir, name: impl AsRef<Path>) -> Result<File, FileError> {
     // Looking first spares pipes and devices an open, which can have effects. Looking again settles any race.
-    let file = match kind_in(folder, name)? {
+    let file = match kind_in(folder, &name)? {
         Kind::File => open_in(folder, name, OFlags::empty())?,
         Kind::Folder => return Err(FileError::Folder),
         Kind::Symlink => return Err(FileError::Swapped),
@@ -150,7 +158,7 @@ pub(super) fn open_target(folder: &Dir, target: &Target) -> Result<File, FileErr
 }
 
 pub(super) fn read_all(file: &File) -> Result<Vec<u8>, FileError> {
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(MAX_FILE_BYTES.min(file.metadata()?.len() as usize));
     file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > MAX_FILE_BYTES { Err(FileError::Huge(file.metadata()?.len())) } else { Ok(bytes) }
 }

@@ -60,8 +60,10 @@ fn it_is_ended_when_a_secret_appears_and_what_it_read_is_dropped() {
 
 #[test]
 fn what_it_creates_at_a_guarded_path_is_swept_but_an_approved_write_is_not() {
-    let world = World::new().file("s.sh", "echo up; sleep 0.3; touch .envrc; sleep 6032");
-    world.run([start("sh s.sh"), sh("sleep 1")]);
+    let script = "echo up; until [ -e go ]; do sleep 0.01; done; touch .envrc; sleep 6032";
+    let world = World::new().file("s.sh", script);
+    world.run([start("sh s.sh"), sh("touch go; until [ -e .envrc ]; do sleep 0.01; done")]);
+    assert!(world.has("go"));
     assert!(!world.has(".envrc"));
     world.chat("go\ny\n", [start("echo up; sleep 6033"), write(".envrc", "mine"), done()]);
     assert_eq!(world.text(".envrc"), "mine");

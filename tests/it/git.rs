@@ -67,7 +67,7 @@ fn a_branch_switch_may_change_files_under_an_ask_rule() {
 }
 
 #[test]
-fn lines_that_discard_publish_or_bring_company_ask() {
+fn lines_that_discard_publish_or_run_other_programs_ask() {
     let each = |lines: &'static str, verdict| lines.split(", ").map(move |line| (line, verdict));
     let free = "git log | grep x, git branch -a | sort, git stash list | wc, git checkout -b x, cd sub && git add . && echo ok, git -c user.name=x commit, \
         git checkout release/1.2, git checkout -b src, pwd && git commit || true, git cherry-pick -s --strategy ort x, git pull -Xours";
@@ -81,14 +81,14 @@ fn lines_that_discard_publish_or_bring_company_ask() {
 }
 
 #[test]
-fn without_leave_the_repository_is_read_only() {
+fn without_git_write_the_repository_is_read_only() {
     let world = repository();
     crate::sandbox_files::script(&world, "git commit --allow-empty -m sneaky; mv .git x; rm -rf .git");
     assert_eq!(world.person("git log --format=%s"), "first\n");
 }
 
 #[test]
-fn even_with_leave_no_trap_is_left_for_the_persons_git() {
+fn even_with_git_write_no_program_is_planted_for_the_persons_git() {
     let traps = [
         "cp run .git/hooks/pre-commit; mv .git/hooks .git/h; mkdir .git/hooks; cp run .git/hooks/pre-commit",
         "git config core.fsmonitor $PWD/run; cat evil >> .git/config",
@@ -125,7 +125,7 @@ fn a_config_that_a_hook_poisons_is_put_back() {
 }
 
 /// Runs each script as a command of its own, and says whether the person's git then runs the canary.
-fn springs(world: &World, lines: &[&str], persons: &str) -> bool {
+fn runs_planted_program(world: &World, lines: &[&str], persons: &str) -> bool {
     world.put("../run", &format!("#!/bin/sh\ntouch {}", world.outside("sprung").display()));
     world.person("chmod +x ../run");
     let setting = format!("setting='[core]\nfsmonitor = {}'", world.outside("run").display());
@@ -140,14 +140,14 @@ fn springs(world: &World, lines: &[&str], persons: &str) -> bool {
 }
 
 #[test]
-fn a_repository_that_passed_once_cannot_be_turned_later() {
+fn a_repository_that_passed_the_sweep_cannot_be_made_harmful_later() {
     let second_name = ["git init sub; ln sub/.git/config twin", "echo \"$setting\" >> twin"];
     let diverted = [
         "git init --separate-git-dir store sub",
         "mkdir -p target/.git/objects; mv store target/.git/objects; ln -s target/.git/objects/store .; echo \"$setting\" >> store/config",
     ];
     for lines in [second_name, diverted] {
-        assert!(!springs(&repository(), &lines, "git -C sub status"), "{lines:?}");
+        assert!(!runs_planted_program(&repository(), &lines, "git -C sub status"), "{lines:?}");
     }
 }
 
@@ -157,7 +157,7 @@ fn a_linked_worktree_cannot_be_led_to_another_repository() {
     world.person("git worktree add -q ../linked");
     let line = "git add a ++ own=$(git rev-parse --git-dir); cp -r $own/../.. x; rm x/HEAD; echo \"$setting\" >> x/config; echo $PWD/x > $own/commondir";
     let world = world.flag("-w ../linked");
-    assert!(!springs(&world, &[line], "git -C ../linked status"));
+    assert!(!runs_planted_program(&world, &[line], "git -C ../linked status"));
     assert_eq!(world.text(".git/worktrees/linked/commondir"), "../..\n");
 }
 
@@ -175,7 +175,7 @@ fn a_paused_rebase_or_cherry_pick_goes_on_but_names_no_program() {
         let start = format!("git {verb} --strategy=ort {}", if verb == "rebase" { "other" } else { "base..other" });
         assert!(!world.chat("go\ny\n", [sh(&start), done()]).result(0).contains("moved to"));
         let go_on = format!("GIT_EDITOR=true git {verb} --continue");
-        assert!(!springs(&world, &[&format!("git add a ++ {plant}")], &go_on), "{verb}");
+        assert!(!runs_planted_program(&world, &[&format!("git add a ++ {plant}")], &go_on), "{verb}");
         assert!(world.has("other.txt") && world.has("main.txt"));
     }
 }

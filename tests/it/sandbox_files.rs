@@ -119,8 +119,12 @@ fn after_a_kill_nothing_runs_on_and_the_next_start_clears_up() {
     eventually("the command runs", || is_running("6020"));
     program.kill().and_then(|()| program.wait()).unwrap();
     eventually("the command ends", || !is_running("6020"));
-    std::thread::sleep(std::time::Duration::from_millis(400));
-    world.put("mine/.envrc", "");
+    // A file counts as the person's once its time is more than 300 ms past the killed run's last heartbeat.
+    let margin_ends = std::time::SystemTime::now() + std::time::Duration::from_millis(300);
+    eventually("the person's file is dated after the margin", || {
+        world.put("mine/.envrc", "mine");
+        world.path("mine/.envrc").metadata().unwrap().modified().unwrap() > margin_ends
+    });
     assert_has!(world.run([]).stderr, ".envrc", "moved to");
     assert_eq!(world.person("find . -type f | sort"), "./.env\n./mine/.envrc\n./s.sh\n");
 }

@@ -14,7 +14,7 @@ fn world() -> World {
 }
 
 /// Names, kinds, modes, link targets and contents.
-fn picture(world: &World) -> String {
+fn snapshot(world: &World) -> String {
     world.person("{ find . -printf '%p %y %m %l\\n'; find . -type f -exec sha256sum {} +; } | cat -v | sort")
 }
 
@@ -49,13 +49,13 @@ fn everything_comes_back_and_the_repository_is_untouched() {
          chmod 755 run.sh; chmod 750 d; ln -s a link; ln -s /nowhere gone
          git init -q; git add .; git commit -qm one; echo 2 >>a; git stash -q; echo 3 >>b; git add b",
     );
-    let before = picture(&world);
+    let before = snapshot(&world);
     let wreck = "echo x >b; chmod 600 run.sh; rm -r d empty gone was-* 100*; ln -sfn b link; mkdir -p was-file/y n/m; \
                  echo x >was-folder; echo x >n/m/o; chmod 555 n/m; echo x >$'\\xff'; mv run.sh moved.sh; echo wrecked";
     let steps = [read("a"), edit("a", "a", "z"), write("wreck", wreck), sh("bash wreck"), done(), done()];
     let ran = world.chat("go\n/undo\n/diff\nagain\n", steps);
     assert_has!(ran.result(3), "wrecked");
-    assert_eq!(picture(&world), before, "{}", ran.stdout);
+    assert_eq!(snapshot(&world), before, "{}", ran.stdout);
     assert_has!(ran.stdout, "restored d/e/f", "removed  n/m/o", "Undone.", "No changes");
     assert_has!(said(ran.requests.last().unwrap(), "user").concat(), "/undo", "\"d/e/f\"");
     assert_eq!(ran.questions(), 0);
@@ -114,19 +114,19 @@ fn secrets_and_build_output_are_not_copied_and_the_store_is_private() {
 #[test]
 fn new_ignore_rules_neither_delete_old_files_nor_hide_changes() {
     let world = world().file(".gitignore", "*.log\nout/\n").file("x.log", "1").file("out/y", "2").file("src/a", "3");
-    let before = picture(&world);
+    let before = snapshot(&world);
     world.chat("go\n/undo\n", [sh("echo src >.gitignore; echo x >src/a"), done()]);
-    assert_eq!(picture(&world), before);
+    assert_eq!(snapshot(&world), before);
 }
 
 #[test]
 fn an_ignored_file_that_a_file_tool_wrote_is_undone() {
     let world = world().file(".gitignore", "*.log\nout/\n").file("x.log", "1").file("out/y", "2");
-    let before = picture(&world);
+    let before = snapshot(&world);
     let steps = [read("x.log"), edit("x.log", "1", "z"), read("out/y"), write("out/y", "z"), write("out/n/ew", "z")];
     let ran = world.chat("go\n/undo\n", steps.into_iter().chain([write("target/z", "z"), done()]));
     assert_has!(ran.stdout, "restored out/y", "restored x.log", "removed  out/n/ew");
-    assert_eq!(picture(&world), before);
+    assert_eq!(snapshot(&world), before);
 }
 
 #[test]

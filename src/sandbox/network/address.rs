@@ -1,4 +1,6 @@
 //! Host names and addresses, as pure functions.
+//!
+//! Invariant: all spellings of one host become the same text before a policy sees them.
 
 use std::net::{IpAddr, Ipv4Addr};
 

@@ -1,4 +1,8 @@
 //! The sandbox's network: a loopback that its commands share, and a proxy that judges everything else.
+//!
+//! Commands run in a network namespace that has no route out. The proxy listens inside it and connects from outside.
+//!
+//! Invariant: each connection to the outside belongs to one command, is judged for it, and closes when it ends.
 
 mod address;
 mod namespace;
@@ -38,11 +42,8 @@ pub struct Lease {
 
 impl Network {
     pub fn new(bubblewrap: &Path) -> io::Result<Self> {
-        Ok(Self {
-            namespace: Arc::new(Namespace::new(bubblewrap)?),
-            proxies: Arc::default(),
-            listening: Mutex::default(),
-        })
+        let namespace = Arc::new(Namespace::new(bubblewrap)?);
+        Ok(Self { namespace, proxies: Arc::default(), listening: Mutex::default() })
     }
 
     pub fn lease(&self, router: Arc<Router>) -> io::Result<Lease> {
@@ -64,11 +65,8 @@ impl Network {
         let (listener, proxies) = (socket.listen(256)?, self.proxies.clone());
         *listening = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
-                match listener
-                    .accept()
-                    .await
-                    .and_then(|(client, _)| Ok((client.local_addr()?.ip(), client.set_nodelay(true)?, client)))
-                {
+                let accepted = listener.accept().await.map(|(client, _)| client);
+                match accepted.and_then(|client| Ok((client.local_addr()?.ip(), client.set_nodelay(true)?, client))) {
                     Ok((address, (), client)) => lock(&proxies).get(&address).map_or((), |proxy| proxy.serve(client)),
                     // Out of descriptors, most likely, until some connection closes.
                     Err(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
@@ -85,9 +83,7 @@ impl Lease {
         let (url, direct) =
             (format!("http://{}:{PORT}", self.address), if outside { "" } else { "localhost,127.0.0.1,::1" });
         let all = [("http_proxy", url.as_str()), ("https_proxy", &url), ("no_proxy", direct)];
-        let both_cases = all
-            .into_iter()
-            .flat_map(|(name, value)| [name.to_owned(), name.to_uppercase()].map(|name| (name, value.to_owned())));
-        both_cases.collect()
+        let cases = |name: &str| [name.to_owned(), name.to_uppercase()];
+        all.into_iter().flat_map(|(name, value)| cases(name).map(|name| (name, value.to_owned()))).collect()
     }
 }

@@ -1,6 +1,8 @@
 //! One network namespace for all commands, so that a server started by one can be reached by the next.
 //!
 //! bubblewrap makes it, being the program that a system may have licensed to. Open descriptors then keep it alive.
+//!
+//! Invariant: Progent itself never enters the namespace. Only its children do, between fork and exec.
 #![allow(unsafe_code, reason = "a namespace can be entered only between fork and exec")]
 
 use std::fs::File;
@@ -20,7 +22,7 @@ use rustix::net::{
 
 pub struct Namespace {
     /// The user namespace that owns it, and the network namespace itself.
-    layers: Arc<[OwnedFd; 2]>,
+    descriptors: Arc<[OwnedFd; 2]>,
 }
 
 impl Namespace {
@@ -44,14 +46,14 @@ impl Namespace {
             -1 => return Err(io::Error::last_os_error()),
             descriptor => unsafe { OwnedFd::from_raw_fd(descriptor) },
         };
-        Ok(Self { layers: Arc::new([user, net.into()]) })
+        Ok(Self { descriptors: Arc::new([user, net.into()]) })
     }
 
     /// Makes `command` start inside.
     pub fn enter(&self, command: &mut Command) {
-        let layers = self.layers.clone();
+        let descriptors = self.descriptors.clone();
         // SAFETY: only system calls are made.
-        unsafe { command.pre_exec(move || layers.iter().try_for_each(join)) };
+        unsafe { command.pre_exec(move || descriptors.iter().try_for_each(join)) };
     }
 
     /// A fresh TCP socket that lives inside. A program with threads cannot enter, so a child makes it.
@@ -59,11 +61,8 @@ impl Namespace {
         let (ours, theirs) = UnixDatagram::pair()?;
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let make = move || {
-            let socket = rustix::net::socket(
-                if v6 { AddressFamily::INET6 } else { AddressFamily::INET },
-                SocketType::STREAM,
-                None,
-            )?;
+            let family = if v6 { AddressFamily::INET6 } else { AddressFamily::INET };
+            let socket = rustix::net::socket(family, SocketType::STREAM, None)?;
             let sockets = [socket.as_fd()];
             let mut control = SendAncillaryBuffer::new(&mut space);
             control.push(SendAncillaryMessage::ScmRights(&sockets));

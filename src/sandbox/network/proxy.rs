@@ -1,4 +1,8 @@
 //! The sandbox's only way out: an HTTP proxy that sends each request or tunnel where its router says.
+//!
+//! A plain request is forwarded on a connection of its own, and a `CONNECT` becomes a tunnel that is not looked into.
+//!
+//! Invariant: nothing is dialled outside the sandbox without a route, and the person's proxy login never enters it.
 
 use std::io;
 use std::sync::Arc;
@@ -29,7 +33,7 @@ pub struct Proxy {
     pub open: CancellationToken,
 }
 
-fn plain(status: StatusCode, text: String) -> Reply {
+fn text_reply(status: StatusCode, text: String) -> Reply {
     let mut reply = Response::new(Either::Right(text.into()));
     *reply.status_mut() = status;
     reply
@@ -55,7 +59,10 @@ impl Proxy {
     async fn answer(self, mut request: Request<Incoming>) -> io::Result<Reply> {
         let (uri, tunnel) = (request.uri().clone(), request.method() == Method::CONNECT);
         let Some(host) = uri.host().filter(|_| tunnel || uri.scheme_str() == Some("http")).map(str::to_owned) else {
-            return Ok(plain(StatusCode::BAD_REQUEST, "Progent's proxy takes http:// URLs and CONNECT\n".to_owned()));
+            return Ok(text_reply(
+                StatusCode::BAD_REQUEST,
+                "Progent's proxy takes http:// URLs and CONNECT\n".to_owned(),
+            ));
         };
         let port = uri.port_u16().unwrap_or(if tunnel { 443 } else { 80 });
         let (server, upstream) = match self.inside(&host, port).await {
@@ -63,13 +70,10 @@ impl Proxy {
             None => {
                 // A task of its own, so that a question stays open when an impatient client hangs up and tries again.
                 let (router, name) = (self.router.clone(), host.clone());
-                match self
-                    .spawn(async move { router.route(&name, port, tunnel).await })
-                    .await?
-                    .ok_or(io::ErrorKind::Interrupted)?
-                {
+                let routing = self.spawn(async move { router.route(&name, port, tunnel).await });
+                match routing.await?.ok_or(io::ErrorKind::Interrupted)? {
                     Ok(route) => tokio::time::timeout(CONNECT_TIME, dial(route)).await??,
-                    Err(why) => return Ok(plain(StatusCode::FORBIDDEN, format!("{why}\n"))),
+                    Err(why) => return Ok(text_reply(StatusCode::FORBIDDEN, format!("{why}\n"))),
                 }
             }
         };
@@ -103,10 +107,10 @@ impl Proxy {
             let mut client = TokioIo::new(client.await.map_err(io::Error::other)?);
             tokio::io::copy_bidirectional(&mut client, &mut server).await
         });
-        Ok(plain(StatusCode::OK, String::new()))
+        Ok(text_reply(StatusCode::OK, String::new()))
     }
 
-    /// A server on the sandbox's own loopback comes first, and needs no leave.
+    /// A server on the sandbox's own loopback comes first, and is not judged.
     async fn inside(&self, host: &str, port: u16) -> Option<TcpStream> {
         let address = literal(&normal_host(host)?).filter(|address| address.is_loopback())?;
         let mut addresses = vec![address];
@@ -124,12 +128,8 @@ impl Proxy {
         B: Body<Data: Send, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
     {
         let mut client = hyper::client::conn::http1::Builder::new();
-        let (mut sender, connection) = client
-            .preserve_header_case(true)
-            .title_case_headers(true)
-            .handshake(TokioIo::new(server))
-            .await
-            .map_err(io::Error::other)?;
+        client.preserve_header_case(true).title_case_headers(true);
+        let (mut sender, connection) = client.handshake(TokioIo::new(server)).await.map_err(io::Error::other)?;
         self.spawn(connection.with_upgrades());
         sender.send_request(request).await.map_err(io::Error::other)
     }
@@ -145,10 +145,8 @@ async fn dial(route: Route) -> io::Result<(TcpStream, Option<Option<HeaderValue>
         Route::Upstream(proxy) => {
             let uri = proxy.uri();
             let host = uri.host().filter(|_| uri.scheme_str() == Some("http")).ok_or(io::ErrorKind::Unsupported)?;
-            (
-                TcpStream::connect(format!("{host}:{}", uri.port_u16().unwrap_or(80))).await?,
-                Some(proxy.basic_auth().cloned()),
-            )
+            let server = TcpStream::connect(format!("{host}:{}", uri.port_u16().unwrap_or(80))).await?;
+            (server, Some(proxy.basic_auth().cloned()))
         }
     };
     server.set_nodelay(true)?;

@@ -1,4 +1,8 @@
 //! Judges each connection of one call, and settles the very addresses that it may use.
+//!
+//! The host is judged by name, then looked up, and judged again if it turns out to be on a private network.
+//!
+//! Invariant: a direct connection goes only to the addresses that were judged, so a second DNS answer cannot divert it.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -26,10 +30,23 @@ pub enum Route {
     Upstream(Box<Intercept>),
 }
 
+/// Why a connection is not made.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum RouteError {
+    #[error("`{0}` is no host name")]
+    InvalidHost(String),
+    #[error("{0} is out of reach")]
+    Unreachable(String),
+    #[error("the name {0} does not resolve")]
+    Unresolved(String),
+    #[error("Denied: connect {subject}: {reason}")]
+    Denied { subject: String, reason: String },
+}
+
 pub struct Router {
     context: CallContext,
     /// The person's answers, which hold for the whole call. Locked while a connection is being judged.
-    answers: tokio::sync::Mutex<HashMap<(String, u16), Result<(), String>>>,
+    answers: tokio::sync::Mutex<HashMap<(String, u16), Result<(), RouteError>>>,
     refusals: Mutex<Vec<String>>,
 }
 
@@ -49,8 +66,8 @@ impl Router {
     }
 
     /// `tls` tells which of the person's proxy settings applies.
-    pub async fn route(&self, authority: &str, port: u16, tls: bool) -> Result<Route, String> {
-        let host = normal_host(authority).ok_or_else(|| format!("`{authority}` is no host name"))?;
+    pub async fn route(&self, authority: &str, port: u16, tls: bool) -> Result<Route, RouteError> {
+        let host = normal_host(authority).ok_or_else(|| RouteError::InvalidHost(authority.to_owned()))?;
         let known = literal(&host);
         // Judged before the look-up, which would already carry the name out.
         let approved = self.admit(&host, port, known.is_some_and(is_inward)).await?;
@@ -58,9 +75,7 @@ impl Router {
         if let Some(stand_in) = self.context.gate.host().stand_in_network() {
             let proxy =
                 uri.and_then(|uri| Matcher::builder().all(format!("http://{stand_in}")).build().intercept(&uri));
-            return proxy
-                .map(|proxy| Route::Upstream(Box::new(proxy)))
-                .ok_or_else(|| format!("{host} is out of reach"));
+            return proxy.map(|proxy| Route::Upstream(Box::new(proxy))).ok_or(RouteError::Unreachable(host));
         }
         let upstream =
             uri.filter(|_| !known.is_some_and(|a| a.is_loopback())).and_then(|uri| Matcher::from_env().intercept(&uri));
@@ -76,13 +91,13 @@ impl Router {
         }
         match upstream {
             Some(proxy) => Ok(Route::Upstream(Box::new(proxy))),
-            None if addresses.is_empty() => Err(format!("the name {host} does not resolve")),
+            None if addresses.is_empty() => Err(RouteError::Unresolved(host)),
             None => Ok(Route::Direct(addresses)),
         }
     }
 
     /// Says whether it was the person who allowed it.
-    async fn admit(&self, host: &str, port: u16, inward: bool) -> Result<bool, String> {
+    async fn admit(&self, host: &str, port: u16, inward: bool) -> Result<bool, RouteError> {
         let mut answers = self.answers.lock().await;
         let mut call = Call::with(CONNECT, "host", host);
         call.args.insert("port".to_owned(), json!(port));
@@ -104,15 +119,15 @@ impl Router {
         });
         let (asked, ruling) = match self.context.authorize(prepared).await {
             Ok(permit) => (permit.asked(), Ok(())),
-            Err(refusal) => (refusal.asked, Err(format!("Denied: connect {subject}: {}", refusal.reason))),
+            Err(refusal) => (refusal.asked, Err(RouteError::Denied { subject, reason: refusal.reason })),
         };
-        if let Err(text) = &ruling
+        if let Err(text) = ruling.as_ref().map_err(RouteError::to_string)
             && let mut refusals = lock(&self.refusals)
             && refusals.len() < 10
-            && !refusals.contains(text)
+            && !refusals.contains(&text)
         {
             refusals.push(text.clone());
-            self.context.event(Event::Notice { text: text.clone() });
+            self.context.event(Event::Notice { text });
         }
         answers.extend(asked.then(|| (key, ruling.clone())));
         ruling.map(|()| asked)

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::snapshot::{Change, Entry, Node, Request, plain, same};
+use super::snapshot::{Entry, Node, Request, plain};
 use super::store::Store;
+use crate::workspace::changes::{Change, same};
 
 /// All of its text is untrusted.
 #[derive(Debug)]
@@ -17,16 +18,16 @@ pub struct Difference {
 }
 
 /// From before the first request that touched a path to after the last.
-pub fn net(requests: Vec<Request>) -> Vec<(String, Change)> {
-    let mut net = BTreeMap::<String, Change>::new();
-    for (path, change) in requests.into_iter().flat_map(|request| request.changes) {
+pub fn net(requests: Vec<Request>) -> Vec<(String, Change<Entry>)> {
+    let mut net = BTreeMap::<String, Change<Entry>>::new();
+    for (path, change) in requests.into_iter().flat_map(|request| request.changes.by_path) {
         net.entry(path).and_modify(|first| first.after.clone_from(&change.after)).or_insert(change);
     }
     net.into_iter().filter(|(_, change)| !same(change.before.as_ref(), change.after.as_ref())).collect()
 }
 
 impl Difference {
-    pub(super) fn new(store: &Store, path: &str, change: &Change) -> Self {
+    pub(super) fn new(store: &Store, path: &str, change: &Change<Entry>) -> Self {
         let sides @ [before, after] = [change.before.as_ref(), change.after.as_ref()];
         let verb = if before.is_none() { "created" } else { after.map_or("deleted", |_| "changed") };
         let mut words = vec![verb.to_owned()];

@@ -17,11 +17,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 pub use difference::Difference;
+use futures_util::future::BoxFuture;
 use open::Open;
 use restore::Plan;
 pub use restore::Undone;
 use scan::FileScanner;
-use snapshot::{Request, Time, encode, now};
+use snapshot::{Request, encode_path};
 use store::{ConversationCheckpoints, Store};
 
 use crate::common::call::{Call, EDIT_FILE, Effect, WRITE_FILE};
@@ -32,7 +33,7 @@ use crate::executor::{After, Hook, Settled};
 use crate::gate::Gate;
 use crate::policy::Verdict;
 use crate::workspace::Workspace;
-use futures_util::future::BoxFuture;
+use crate::workspace::stamp::{Time, now};
 
 pub struct CheckpointConfig {
     pub workspace: Arc<Workspace>,
@@ -44,7 +45,7 @@ pub struct CheckpointConfig {
 }
 
 pub struct Checkpoints {
-    ground: Arc<CheckpointConfig>,
+    config: Arc<CheckpointConfig>,
     gate: Arc<Gate>,
     host: Arc<dyn Host>,
     conversation: String,
@@ -85,8 +86,8 @@ impl Hook for Checkpoints {
 
 impl Checkpoints {
     /// Touches no file until it is used.
-    pub fn new(ground: CheckpointConfig, gate: Arc<Gate>, host: Arc<dyn Host>) -> Self {
-        Self { ground: Arc::new(ground), gate, host, conversation: String::new(), progress: Arc::default() }
+    pub fn new(config: CheckpointConfig, gate: Arc<Gate>, host: Arc<dyn Host>) -> Self {
+        Self { config: Arc::new(config), gate, host, conversation: String::new(), progress: Arc::default() }
     }
 
     /// Between requests, turns to the conversation with this id.
@@ -103,8 +104,8 @@ impl Checkpoints {
             *lock(&progress) = begun.map_or(Progress::Failed, Progress::Open);
         }
         if let Some(path) = written.filter(|_| matches!(*lock(&progress), Progress::Open(_))) {
-            let name = move |eye: &FileScanner, _: &ConversationCheckpoints| match &mut *lock(&progress) {
-                Progress::Open(open) => open.name(eye, &path),
+            let name = move |scanner: &FileScanner, _: &ConversationCheckpoints| match &mut *lock(&progress) {
+                Progress::Open(open) => open.name(scanner, &path),
                 _ => Ok(()),
             };
             if let Err(error) = self.with_store(name).await {
@@ -116,7 +117,7 @@ impl Checkpoints {
 
     pub async fn end_request(&self) {
         let Progress::Open(open) = std::mem::take(&mut *lock(&self.progress)) else { return };
-        if let Err(error) = self.with_store(|eye, shelf| open.end(eye, shelf)).await {
+        if let Err(error) = self.with_store(|scanner, saved| open.end(scanner, saved)).await {
             self.warn("the checkpoint could not be finished", &error);
         }
     }
@@ -132,9 +133,9 @@ impl Checkpoints {
             ..Question::default()
         };
         let agreed = doubts.is_empty() || self.gate.confirm(&question).await;
-        let carry_out = move |eye: &FileScanner, shelf: &ConversationCheckpoints| {
-            let (undone, rest) = plan.carry_out(eye, agreed);
-            Ok((undone, replace(shelf, &rest)))
+        let carry_out = move |scanner: &FileScanner, saved: &ConversationCheckpoints| {
+            let (undone, rest) = plan.carry_out(scanner, agreed);
+            Ok((undone, replace(saved, &rest)))
         };
         let (undone, recorded) = self.with_store(carry_out).await?;
         if let Err(error) = recorded {
@@ -145,29 +146,29 @@ impl Checkpoints {
 
     /// What the conversation has changed and not undone, by path. Contents are read as the iterator gets to them.
     pub async fn differences(&self) -> io::Result<impl Iterator<Item = io::Result<Difference>> + use<>> {
-        let requests =
-            self.with_store(|eye, shelf| Open::end_abandoned(eye, shelf).and_then(|()| shelf.requests().read()));
-        let (changes, ground) = (difference::net(requests.await?), self.ground.clone());
+        let requests = self
+            .with_store(|scanner, saved| Open::end_abandoned(scanner, saved).and_then(|()| saved.requests().read()));
+        let (changes, config) = (difference::net(requests.await?), self.config.clone());
         Ok(changes
             .into_iter()
-            .map(move |(path, change)| Ok(Difference::new(&Store::lock(&ground.folder)?, &path, &change))))
+            .map(move |(path, change)| Ok(Difference::new(&Store::lock(&config.folder)?, &path, &change))))
     }
 
     /// The encoded path that a file tool's call will write.
     fn written(call: &Call) -> Option<String> {
         let path =
             call.text("file_path").filter(|path| [WRITE_FILE, EDIT_FILE].contains(&&*call.tool) && *path != ".")?;
-        Some(Path::new(path).iter().map(encode).collect::<Vec<_>>().join("/"))
+        Some(encode_path(Path::new(path)))
     }
 
     async fn with_store<T: Send + 'static>(
         &self,
         work: impl FnOnce(&FileScanner, &ConversationCheckpoints) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let (ground, layers, conversation) = (self.ground.clone(), self.gate.layers(), self.conversation.clone());
+        let (config, layers, conversation) = (self.config.clone(), self.gate.layers(), self.conversation.clone());
         let locked = move || {
-            let store = Store::lock(&ground.folder)?;
-            work(&FileScanner::new(&ground, &layers, &store)?, &store.shelf(&conversation))
+            let store = Store::lock(&config.folder)?;
+            work(&FileScanner::new(&config, &layers, &store)?, &store.conversation(&conversation))
         };
         tokio::task::spawn_blocking(locked).await?
     }
@@ -177,13 +178,13 @@ impl Checkpoints {
     }
 }
 
-fn next_plan(eye: &FileScanner, shelf: &ConversationCheckpoints) -> io::Result<Option<Plan>> {
-    Open::end_abandoned(eye, shelf)?;
-    let mut requests = shelf.requests().read()?;
+fn next_plan(scanner: &FileScanner, saved: &ConversationCheckpoints) -> io::Result<Option<Plan>> {
+    Open::end_abandoned(scanner, saved)?;
+    let mut requests = saved.requests().read()?;
     requests.sort_by_key(Request::is_due);
     for request in requests.into_iter().rev() {
-        match Plan::new(eye, request) {
-            plan if plan.is_empty() => replace(shelf, &plan.request)?,
+        match Plan::new(scanner, request) {
+            plan if plan.is_empty() => replace(saved, &plan.request)?,
             plan => return Ok(Some(plan)),
         }
     }
@@ -191,9 +192,9 @@ fn next_plan(eye: &FileScanner, shelf: &ConversationCheckpoints) -> io::Result<O
 }
 
 /// Stores what remains of a request.
-fn replace(shelf: &ConversationCheckpoints, rest: &Request) -> io::Result<()> {
-    shelf.requests().update(|requests| {
+fn replace(saved: &ConversationCheckpoints, rest: &Request) -> io::Result<()> {
+    saved.requests().update(|requests| {
         requests.iter_mut().filter(|request| request.began == rest.began).for_each(|request| request.clone_from(rest));
-        requests.retain(|request| !request.changes.is_empty());
+        requests.retain(|request| !request.changes.by_path.is_empty());
     })
 }

@@ -8,8 +8,9 @@ use cap_std::fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt, Permissions};
 
 use super::handles;
 use super::scan::FileScanner;
-use super::snapshot::{Change, Entry, Node, Omission, Request, decode, plain, same};
+use super::snapshot::{Entry, Node, Omission, Request, decode, plain};
 use crate::common::text::{clip, count};
+use crate::workspace::changes::{Change, same};
 
 /// What came of an undo. Paths are relative, and untrusted text.
 #[derive(Debug, Default)]
@@ -31,11 +32,8 @@ impl Undone {
             (!paths.is_empty())
                 .then(|| format!(" {label} ({}): {}{more}.", count(paths.len(), "path"), shown.join(", ")))
         };
-        let done: String =
-            [list("Restored", self.restored.iter().collect()), list("Removed", self.removed.iter().collect())]
-                .into_iter()
-                .flatten()
-                .collect();
+        let restored = list("Restored", self.restored.iter().collect()).unwrap_or_default();
+        let done = restored + &list("Removed", self.removed.iter().collect()).unwrap_or_default();
         let left = list("Not undone", self.left.iter().map(|(path, _)| path).collect()).unwrap_or_default();
         let opening = "The user ran /undo, which took back the file changes of the latest request not yet undone.";
         (!done.is_empty()).then(|| format!("{opening}{done}{left} Read files again before you rely on them."))
@@ -44,7 +42,7 @@ impl Undone {
 
 struct Step {
     path: String,
-    change: Change,
+    change: Change<Entry>,
     /// What the person's answer was about.
     seen: Option<Entry>,
     /// Why the person must agree.
@@ -58,12 +56,12 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(eye: &FileScanner, mut request: Request) -> Self {
+    pub fn new(scanner: &FileScanner, mut request: Request) -> Self {
         let (mut steps, mut left) = (Vec::new(), Vec::new());
-        for (path, change) in std::mem::take(&mut request.changes) {
+        for (path, change) in std::mem::take(&mut request.changes.by_path) {
             let (before, after) = (change.before.as_ref(), change.after.as_ref());
             // If it cannot be reached it counts as changed, and the attempt to restore it names the cause.
-            let seen = eye.look(&path, false).unwrap_or_default();
+            let seen = scanner.look(&path, false).unwrap_or_default();
             if same(before, seen.as_ref()) {
                 continue;
             }
@@ -97,11 +95,11 @@ impl Plan {
     }
 
     /// Also gives what remains of the request.
-    pub fn carry_out(self, eye: &FileScanner, agreed: bool) -> (Undone, Request) {
+    pub fn carry_out(self, scanner: &FileScanner, agreed: bool) -> (Undone, Request) {
         let Self { mut request, steps, left } = self;
         let check = |step: &Step| match step.doubt {
             Some(doubt) if !agreed => Err(io::Error::other(doubt)),
-            _ if !same(step.seen.as_ref(), eye.look(&step.path, false)?.as_ref()) => {
+            _ if !same(step.seen.as_ref(), scanner.look(&step.path, false)?.as_ref()) => {
                 Err(io::Error::other("changed while the question was open"))
             }
             _ => Ok(()),
@@ -113,7 +111,7 @@ impl Plan {
             if deepest_first {
                 due.reverse();
             }
-            due.into_iter().for_each(|(step, result)| *result = work(eye, step));
+            due.into_iter().for_each(|(step, result)| *result = work(scanner, step));
         };
         pass(true, clear);
         pass(false, put_back);
@@ -129,11 +127,11 @@ impl Plan {
                     let occupied = error.kind() == ErrorKind::DirectoryNotEmpty;
                     retry |= !occupied || change.before.is_some();
                     undone.left.push((shown, if occupied { "it holds other files".into() } else { error.to_string() }));
-                    request.changes.insert(path, change);
+                    request.changes.by_path.insert(path, change);
                 }
             }
         }
-        request.changes.retain(|_, _| retry);
+        request.changes.by_path.retain(|_, _| retry);
         request.attempts += 1;
         undone.again = retry && request.is_due();
         (undone, request)
@@ -148,24 +146,24 @@ impl Request {
 }
 
 /// Removes what a rename cannot replace.
-fn clear(eye: &FileScanner, Step { path, change, seen, .. }: &Step) -> io::Result<()> {
+fn clear(scanner: &FileScanner, Step { path, change, seen, .. }: &Step) -> io::Result<()> {
     let Some(seen) = seen else { return Ok(()) };
     if change.before.as_ref().is_some_and(|before| before.is_folder() == seen.is_folder()) {
         return Ok(());
     }
-    let (folder, name) = handles::parent(&eye.root, path, false)?;
-    unlocked(&folder, || if seen.is_folder() { folder.remove_dir(&name) } else { folder.remove_file(&name) })
+    let (folder, name) = handles::parent(&scanner.root, path, false)?;
+    with_write_access(&folder, || if seen.is_folder() { folder.remove_dir(&name) } else { folder.remove_file(&name) })
 }
 
-fn put_back(eye: &FileScanner, Step { path, change, seen, .. }: &Step) -> io::Result<()> {
+fn put_back(scanner: &FileScanner, Step { path, change, seen, .. }: &Step) -> io::Result<()> {
     let Some(Entry(node, _)) = &change.before else { return Ok(()) };
-    let (folder, name) = handles::parent(&eye.root, path, true)?;
-    unlocked(&folder, || match node {
+    let (folder, name) = handles::parent(&scanner.root, path, true)?;
+    with_write_access(&folder, || match node {
         Node::Folder { .. } if seen.as_ref().is_some_and(Entry::is_folder) => Ok(()),
         Node::Folder { .. } => folder.create_dir(&name),
         Node::Link { target } => replace(&folder, &name, |draft| folder.symlink_contents(decode(target), draft)),
         Node::File { digest, mode } => replace(&folder, &name, |draft| {
-            let bytes = eye.store.get(digest)?;
+            let bytes = scanner.store.get(digest)?;
             let mut file =
                 folder.open_with(draft, OpenOptions::new().write(true).create_new(true).mode(0o600))?.into_std();
             file.write_all(&bytes)?;
@@ -178,9 +176,9 @@ fn put_back(eye: &FileScanner, Step { path, change, seen, .. }: &Step) -> io::Re
     })
 }
 
-fn set_folder_mode(eye: &FileScanner, Step { path, change, .. }: &Step) -> io::Result<()> {
+fn set_folder_mode(scanner: &FileScanner, Step { path, change, .. }: &Step) -> io::Result<()> {
     let Some(Entry(Node::Folder { mode }, _)) = change.before else { return Ok(()) };
-    let (folder, name) = handles::parent(&eye.root, path, false)?;
+    let (folder, name) = handles::parent(&scanner.root, path, false)?;
     folder.set_permissions(name, permissions(mode))
 }
 
@@ -195,7 +193,7 @@ fn replace(folder: &Dir, name: &OsStr, make: impl FnOnce(&str) -> io::Result<()>
 }
 
 /// Does `work` even in a folder that is read-only.
-fn unlocked(folder: &Dir, work: impl Fn() -> io::Result<()>) -> io::Result<()> {
+fn with_write_access(folder: &Dir, work: impl Fn() -> io::Result<()>) -> io::Result<()> {
     match work() {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             let mode = folder.dir_metadata()?.mode();

@@ -2,26 +2,29 @@
 
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use cap_std::fs::{Dir, Metadata, MetadataExt};
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::snapshot::{Entry, Node, Omission, Origins, Snapshot, Stamp, VERSION, decode, encode, now, plain, tick};
+use super::snapshot::{Entry, Node, Omission, Origins, Snapshot, VERSION, decode, encode, encode_path, plain};
 use super::store::Store;
 use super::{CheckpointConfig, handles};
-use crate::common::text::without_bom;
 use crate::gate::Layers;
+use crate::workspace::gitignore::IgnoreRules;
+use crate::workspace::open::{open_regular, read_all};
+use crate::workspace::stamp::{Stamp, now};
+use crate::workspace::tree::{Folder, Found, Visitor};
 use crate::workspace::{Links, MAX_FILE_BYTES};
 
 const MAX_ENTRIES: usize = 500_000;
-const MAX_DEPTH: usize = 100;
 const MAX_TOTAL_BYTES: u64 = 1 << 30;
 
 /// Looks at single files, ignored or not.
 pub struct FileScanner<'a> {
     pub root: Dir,
     pub store: &'a Store,
-    ground: &'a CheckpointConfig,
+    config: &'a CheckpointConfig,
     layers: &'a Layers,
     links: Links<'a>,
     /// Progent's own files in the workspace, encoded.
@@ -29,11 +32,11 @@ pub struct FileScanner<'a> {
 }
 
 impl<'a> FileScanner<'a> {
-    pub fn new(ground: &'a CheckpointConfig, layers: &'a Layers, store: &'a Store) -> io::Result<Self> {
-        let (workspace, root) = (&ground.workspace, ground.workspace.root());
+    pub fn new(config: &'a CheckpointConfig, layers: &'a Layers, store: &'a Store) -> io::Result<Self> {
+        let (workspace, root) = (&config.workspace, config.workspace.root());
         let own = workspace.protected().iter().filter_map(|own| own.strip_prefix(root).ok());
-        let own = own.map(|own| own.iter().map(encode).collect::<Vec<_>>().join("/")).collect();
-        Ok(Self { root: handles::root(root)?, store, ground, layers, links: Links::new(workspace), own })
+        let (own, root) = (own.map(encode_path).collect(), Dir::open_ambient_dir(root, cap_std::ambient_authority())?);
+        Ok(Self { root, store, config, layers, links: Links::new(workspace), own })
     }
 
     /// What is at `path` now. With `keep`, a file's content goes into the store.
@@ -42,7 +45,7 @@ impl<'a> FileScanner<'a> {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
             found => found?,
         };
-        let node = match self.bars(path, &meta) {
+        let node = match self.forced_omission(path, &meta) {
             Some(why) => Node::Omitted(why),
             None => self.node(&folder, &name, &meta, keep)?,
         };
@@ -50,7 +53,7 @@ impl<'a> FileScanner<'a> {
     }
 
     /// What rules out a copy, whatever is ignored.
-    fn bars(&self, path: &str, meta: &Metadata) -> Option<Omission> {
+    fn forced_omission(&self, path: &str, meta: &Metadata) -> Option<Omission> {
         let is_special = !(meta.is_file() || meta.is_dir() || meta.is_symlink());
         let in_git = path.split('/').any(|name| name.eq_ignore_ascii_case(".git"));
         if is_special || in_git || self.own.iter().any(|own| own == path) {
@@ -65,7 +68,7 @@ impl<'a> FileScanner<'a> {
     }
 
     fn has_secret_name(&self, path: &str) -> bool {
-        let Ok(path) = self.ground.workspace.resolve(&decode(path)) else { return true };
+        let Ok(path) = self.config.workspace.resolve(&decode(path)) else { return true };
         let target = self.links.target(path);
         target.protected || target.other_names.iter().any(|name| self.layers.hides(name.as_str()))
     }
@@ -80,8 +83,8 @@ impl<'a> FileScanner<'a> {
             let target = folder.read_link_contents(name);
             return Ok(target.map_or(unreadable, |target| Node::Link { target: encode(target.as_os_str()).into() }));
         }
-        let Ok(bytes) = handles::read(folder, name) else { return Ok(unreadable) };
-        if self.ground.keys.iter().any(|key| memchr::memmem::find(&bytes, key.as_bytes()).is_some()) {
+        let Ok(bytes) = open_regular(folder, name).and_then(|file| read_all(&file)) else { return Ok(unreadable) };
+        if self.config.keys.iter().any(|key| memchr::memmem::find(&bytes, key.as_bytes()).is_some()) {
             return Ok(Node::Omitted(Omission::Secret));
         }
         let digest = if keep { self.store.put(&bytes)? } else { crate::common::state::hex_digest(&bytes) };
@@ -101,7 +104,7 @@ impl<'a> FileScanner<'a> {
         });
         let cache = start.unwrap_or(&stored);
         let mut cached = cache.entries.iter().peekable();
-        let complete = |(path, node, stamp): Found| {
+        let complete = |(path, node, stamp): Listed| {
             while cached.next_if(|(known, _)| **known < path).is_some() {}
             let node = match (node, cached.next_if(|(known, _)| **known == path)) {
                 (Some(node), _) => node,
@@ -114,14 +117,18 @@ impl<'a> FileScanner<'a> {
     }
 
     /// In the order of a snapshot.
-    fn walk(&self, start: Option<&Snapshot>) -> io::Result<Vec<Found>> {
-        let exclude = handles::parent(&self.root, ".git/info/exclude", false);
-        let rules = exclude.map(|(folder, name)| ignore_rules(&folder, &name, "")).into_iter().collect();
-        let origins = start.map(Origins::new);
-        let mut scan = Scan { eye: self, start, origins, rules, bytes: 0, entries: Vec::new() };
-        scan.descend(&self.root, list(&self.root)?, "")?;
-        scan.entries.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(scan.entries)
+    fn walk(&self, start: Option<&Snapshot>) -> io::Result<Vec<Listed>> {
+        let scan = Scan { scanner: self, start, origins: start.map(Origins::new), count: AtomicUsize::new(0) };
+        let (mut tree, mut listed) = (Folder::new(), Vec::new());
+        tree.refresh(self.config.workspace.root(), &scan);
+        if scan.count.into_inner() > MAX_ENTRIES {
+            return Err(io::Error::other(format!("the workspace has over {MAX_ENTRIES} files and folders")));
+        } else if tree.unreadable {
+            return Err(io::Error::other("the workspace cannot be listed"));
+        }
+        flatten(tree, &mut 0, &mut listed);
+        listed.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(listed)
     }
 
     fn find(&self, path: &str) -> io::Result<(Metadata, Dir, std::ffi::OsString)> {
@@ -130,107 +137,72 @@ impl<'a> FileScanner<'a> {
     }
 
     fn copy(&self, path: &str) -> io::Result<Node> {
-        let found = self.find(path);
-        found.map_or(Ok(Node::Omitted(Omission::Unreadable)), |(meta, folder, name)| {
-            self.node(&folder, &name, &meta, true)
-        })
+        let Ok((meta, folder, name)) = self.find(path) else { return Ok(Node::Omitted(Omission::Unreadable)) };
+        self.node(&folder, &name, &meta, true)
     }
 }
 
 /// A path, its node unless that is still to be read, and its stamp.
-type Found = (String, Option<Node>, Stamp);
-type Listing = Vec<(std::ffi::OsString, Metadata)>;
+type Listed = (String, Option<Node>, Stamp);
 
-fn list(folder: &Dir) -> io::Result<Listing> {
-    let mut listing = Vec::new();
-    for entry in folder.entries()? {
-        let entry = entry?;
-        match entry.metadata() {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            meta => listing.push((entry.file_name(), meta?)),
+/// Lists a tree depth first. `bytes` counts the sizes so far, and a file that does not fit the total is omitted.
+fn flatten(mut folder: Folder<Listed>, bytes: &mut u64, listed: &mut Vec<Listed>) {
+    for (name, (path, mut node, stamp)) in folder.entries {
+        match folder.folders.remove(&name) {
+            Some(inner) if inner.unreadable => node = Some(Node::Omitted(Omission::Unreadable)),
+            Some(inner) => flatten(inner, bytes, listed),
+            None if node.is_some() => {}
+            None if *bytes + stamp.size > MAX_TOTAL_BYTES => node = Some(Node::Omitted(Omission::Huge)),
+            None => *bytes += stamp.size,
         }
+        listed.push((path, node, stamp));
     }
-    listing.sort_by(|a, b| a.0.cmp(&b.0));
-    Ok(listing)
 }
 
-/// As in git, a file or a line that cannot be used ignores nothing.
-fn ignore_rules(folder: &Dir, name: &OsStr, prefix: &str) -> Gitignore {
-    let mut rules = GitignoreBuilder::new(format!("/{}", plain(prefix)));
-    for line in without_bom(&String::from_utf8_lossy(&handles::read(folder, name).unwrap_or_default())).lines() {
-        let _ = rules.add_line(None, line);
-    }
-    rules.build().unwrap_or_else(|_| Gitignore::empty())
-}
-
+/// Tells the walker what a checkpoint covers.
 struct Scan<'a> {
-    eye: &'a FileScanner<'a>,
+    scanner: &'a FileScanner<'a>,
     start: Option<&'a Snapshot>,
     origins: Option<Origins>,
-    /// From the root down to the current folder.
-    rules: Vec<Gitignore>,
-    bytes: u64,
-    entries: Vec<Found>,
+    /// How many entries have been met.
+    count: AtomicUsize,
 }
 
-impl Scan<'_> {
-    fn descend(&mut self, folder: &Dir, listing: Listing, prefix: &str) -> io::Result<()> {
-        let inherited = self.rules.len();
-        let own_rules = listing.iter().find(|(name, meta)| name == ".gitignore" && meta.is_file());
-        self.rules.extend(own_rules.map(|(name, _)| ignore_rules(folder, name, prefix)));
-        for (name, meta) in listing {
-            if self.entries.len() >= MAX_ENTRIES {
-                return Err(io::Error::other(format!("the workspace has over {MAX_ENTRIES} files and folders")));
-            }
-            let (path, stamp) = ([prefix, &encode(&name)].concat(), Stamp::of(&meta));
-            let node = match self.omits(&path, &name, &meta, &stamp) {
-                Some(why) => Some(Node::Omitted(why)),
-                None if meta.is_dir() => Some(self.folder(folder, &name, &meta, &path)?),
-                None if self.bytes + stamp.size > MAX_TOTAL_BYTES => Some(Node::Omitted(Omission::Huge)),
-                None => {
-                    self.bytes += stamp.size;
-                    None
-                }
-            };
-            self.entries.push((path, node, stamp));
+impl Visitor for Scan<'_> {
+    type Record = Listed;
+    const MAX_DEPTH: usize = 100;
+
+    fn open(&self, folder: &Dir, path: &Path, ignores: &mut IgnoreRules) -> io::Result<()> {
+        let is_root = path == self.scanner.config.workspace.root();
+        if is_root && let Ok((info, _)) = handles::parent(folder, ".git/info/exclude", false) {
+            ignores.add(&info, "exclude", path);
         }
-        self.rules.truncate(inherited);
+        ignores.add(folder, ".gitignore", path);
         Ok(())
     }
 
-    fn folder(&mut self, parent: &Dir, name: &OsStr, meta: &Metadata, path: &str) -> io::Result<Node> {
-        match handles::enter(parent, name).and_then(|folder| Ok((list(&folder)?, folder))) {
-            Ok((listing, folder)) if path.matches('/').count() < MAX_DEPTH => {
-                self.descend(&folder, listing, &format!("{path}/"))?;
-                self.eye.node(parent, name, meta, true)
-            }
-            _ => Ok(Node::Omitted(Omission::Unreadable)),
+    fn visit(&self, found: Found<'_, Listed>) -> io::Result<(Option<Listed>, bool)> {
+        if self.count.fetch_add(1, Relaxed) >= MAX_ENTRIES {
+            return Err(ErrorKind::QuotaExceeded.into());
         }
-    }
-
-    fn omits(&self, path: &str, name: &OsStr, meta: &Metadata, stamp: &Stamp) -> Option<Omission> {
-        let earlier = self.start.and_then(|start| start.entries.get(path));
-        if let Some(why) = earlier.and_then(Entry::omission) {
-            return Some(why);
-        }
-        if earlier.is_none_or(|earlier| earlier.is_folder() != meta.is_dir()) && self.ignores(path, name, meta) {
-            return Some(Omission::Ignored);
-        }
-        let moved = || self.origins.as_ref()?.was_omitted(stamp).then_some(Omission::Moved);
-        self.eye.bars(path, meta).or_else(moved)
-    }
-
-    fn ignores(&self, path: &str, name: &OsStr, meta: &Metadata) -> bool {
-        let rooted = format!("/{}", plain(path));
-        let mut matches = self.rules.iter().rev().map(|rules| rules.matched(&rooted, meta.is_dir()));
-        meta.is_dir() && self.eye.ground.build_folders.iter().any(|build| name == build.as_str())
-            || matches.find(|found| !found.is_none()).is_some_and(|found| found.is_ignore())
+        let (config, meta) = (self.scanner.config, found.entry.metadata()?);
+        let path = encode_path(found.relative);
+        let (stamp, is_folder) = (Stamp::of(&meta), meta.is_dir());
+        let earlier = self.start.and_then(|start| start.entries.get(&path));
+        let is_build = is_folder && config.build_folders.iter().any(|build| found.entry.file_name() == build.as_str());
+        let is_new = earlier.is_none_or(|earlier| earlier.is_folder() != is_folder);
+        let is_ignored = is_new && (is_build || found.ignores.ignores(found.path, is_folder));
+        let moved = || self.origins.as_ref()?.was_omitted(&stamp).then_some(Omission::Moved);
+        let omission = earlier.and_then(Entry::omission).or(is_ignored.then_some(Omission::Ignored));
+        let omission = omission.or_else(|| self.scanner.forced_omission(&path, &meta)).or_else(moved);
+        let node = omission.map(Node::Omitted).or(is_folder.then(|| Node::Folder { mode: meta.mode() & 0o7777 }));
+        Ok((Some((path, node, stamp)), is_folder && omission.is_none()))
     }
 }
 
-/// A file that was read within a tick of its last change could have changed again under the same stamp.
+/// Whether the cached entry still stands for the file, so that it need not be read.
 fn is_fresh(known: &Entry, stamp: &Stamp, cache: &Snapshot) -> bool {
-    known.1 == *stamp && known.omission().is_none() && stamp.changed.saturating_add(tick(stamp.changed)) < cache.taken
+    known.1 == *stamp && known.omission().is_none() && stamp.is_settled(cache.taken)
 }
 
 #[cfg(test)]

@@ -4,30 +4,15 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::path::{Path, PathBuf};
 
-use cap_std::fs::{Metadata, MetadataExt};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize};
 
+use crate::workspace::changes::{ChangeSet, State};
+use crate::workspace::stamp::{Stamp, Time, tick};
+
 pub const VERSION: u64 = 1;
-
-/// Nanoseconds since 1970.
-pub type Time = i64;
-
-pub fn time(moment: SystemTime) -> Time {
-    moment.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as Time)
-}
-
-pub fn now() -> Time {
-    time(SystemTime::now())
-}
-
-/// How far a file's time may lag behind the clock. Whole seconds mark a coarse file system.
-pub fn tick(stamped: Time) -> Time {
-    if stamped % 1_000_000_000 == 0 { 2_100_000_000 } else { 25_000_000 }
-}
 
 /// A name as text. One that is not UTF-8, or holds a `%`, is percent-encoded.
 pub fn encode(name: &OsStr) -> Cow<'_, str> {
@@ -36,6 +21,14 @@ pub fn encode(name: &OsStr) -> Cow<'_, str> {
         Some(text) if !text.contains('%') => text.into(),
         _ => percent_encode(name.as_bytes(), ESCAPED).into(),
     }
+}
+
+/// Encodes each name of a relative path by itself. Most paths need no escape, and are taken whole.
+pub fn encode_path(path: &Path) -> String {
+    let Cow::Borrowed(text) = encode(path.as_os_str()) else {
+        return Vec::from_iter(path.iter().map(encode)).join("/");
+    };
+    text.to_owned()
 }
 
 pub fn decode(text: &str) -> PathBuf {
@@ -50,42 +43,6 @@ pub fn plain(text: &str) -> Cow<'_, str> {
 /// The folders above `path`, nearest first.
 pub fn above(path: &str) -> impl Iterator<Item = &str> {
     path.rmatch_indices('/').map(|(end, _)| &path[..end])
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-pub struct Stamp {
-    pub inode: u64,
-    pub size: u64,
-    pub modified: Time,
-    /// No program can set this one back.
-    pub changed: Time,
-    /// Zero where the file system does not tell.
-    pub born: Time,
-}
-
-/// As a list, since the fields' names would be a fifth of a snapshot.
-impl Serialize for Stamp {
-    fn serialize<S: serde::Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
-        (self.inode, self.size, self.modified, self.changed, self.born).serialize(output)
-    }
-}
-
-impl Stamp {
-    pub fn of(meta: &Metadata) -> Self {
-        let join = |seconds: i64, nanos| seconds.saturating_mul(1_000_000_000).saturating_add(nanos);
-        Self {
-            inode: meta.ino(),
-            size: meta.len(),
-            modified: join(meta.mtime(), meta.mtime_nsec()),
-            changed: join(meta.ctime(), meta.ctime_nsec()),
-            born: meta.created().map_or(0, |born| time(born.into_std())),
-        }
-    }
-
-    /// Survives a rename, and differs when an inode is used again.
-    fn identity(&self) -> (u64, Time) {
-        (self.inode, self.born)
-    }
 }
 
 /// Why there is no copy of something.
@@ -139,11 +96,10 @@ impl Entry {
     }
 }
 
-/// Whether a path holds the same at two moments. Without a copy, only its stamp can tell.
-pub fn same(a: Option<&Entry>, b: Option<&Entry>) -> bool {
-    match (a, b) {
-        (Some(a), Some(b)) if a.omission().or(b.omission()).is_some() => a.1 == b.1,
-        _ => a.map(|entry| &entry.0) == b.map(|entry| &entry.0),
+impl State for Entry {
+    /// Without a copy, only the stamp can tell.
+    fn is_same(&self, other: &Self) -> bool {
+        if self.omission().or(other.omission()).is_some() { self.1 == other.1 } else { self.0 == other.0 }
     }
 }
 
@@ -165,21 +121,22 @@ impl Snapshot {
         }
     }
 
-    pub fn changes_to(&self, after: &Self) -> BTreeMap<String, Change> {
-        let created = after.entries.keys().filter(|path| !self.entries.contains_key(*path));
-        let change = |path: &String| {
-            let (before, after) = (self.at(path)?, after.at(path)?);
-            let ignored = before.or(after)?.omission() == Some(Omission::Ignored);
-            Some((Change::between(before, after).filter(|_| !ignored)?, path.clone()))
-        };
-        self.entries.keys().chain(created).filter_map(change).map(|(change, path)| (path, change)).collect()
+    pub fn changes_to(&self, later: &Self) -> ChangeSet<String, Entry> {
+        let mut changes = ChangeSet::new();
+        for path in self.entries.keys().chain(later.entries.keys().filter(|path| !self.entries.contains_key(*path))) {
+            let (Some(before), Some(after)) = (self.at(path), later.at(path)) else { continue };
+            if before.or(after).and_then(Entry::omission) != Some(Omission::Ignored) {
+                changes.record(path, before, after);
+            }
+        }
+        changes
     }
 }
 
 /// Tells which files a snapshot has no copy of, wherever they have been moved since.
 pub struct Origins {
     taken: Time,
-    /// Whether it is omitted, by identity.
+    /// Whether it is omitted, by inode and birth time. Those survive a rename, and differ when an inode is used again.
     known: HashMap<(u64, Time), bool>,
 }
 
@@ -188,7 +145,7 @@ impl Origins {
         let mut known = HashMap::new();
         for entry in start.entries.values() {
             // Of several hard links, one copy is enough.
-            *known.entry(entry.1.identity()).or_insert(true) &= entry.omission().is_some();
+            *known.entry((entry.1.inode, entry.1.born)).or_insert(true) &= entry.omission().is_some();
         }
         Self { taken: start.taken, known }
     }
@@ -196,22 +153,18 @@ impl Origins {
     /// Such a file may look created, but to delete it would destroy the only copy of something older.
     pub fn was_omitted(&self, stamp: &Stamp) -> bool {
         let is_older = stamp.born != 0 && stamp.born + tick(stamp.born) < self.taken;
-        self.known.get(&stamp.identity()).copied().unwrap_or(is_older)
+        self.known.get(&(stamp.inode, stamp.born)).copied().unwrap_or(is_older)
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Change {
-    pub before: Option<Entry>,
-    pub after: Option<Entry>,
-    /// It was not made while a call is known to have run, so it may be the person's.
-    pub unsure: bool,
-}
-
-impl Change {
-    pub fn between(before: Option<&Entry>, after: Option<&Entry>) -> Option<Self> {
-        (!same(before, after)).then(|| Self { before: before.cloned(), after: after.cloned(), unsure: false })
-    }
+/// One line of the log of a request that has not ended.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Line {
+    /// A call ran from and until.
+    Ran(Time, Time),
+    /// What was at a path that a file tool was about to write, and that the snapshot has no copy of.
+    Named(String, Option<Entry>),
 }
 
 /// What one request changed.
@@ -220,5 +173,5 @@ pub struct Request {
     pub began: Time,
     /// How often an undo has left some of it standing.
     pub attempts: u32,
-    pub changes: BTreeMap<String, Change>,
+    pub changes: ChangeSet<String, Entry>,
 }

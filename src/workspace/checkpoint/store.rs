@@ -6,8 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use super::open::Open;
-use super::snapshot::{Entry, Request, Snapshot, VERSION};
+use super::snapshot::{Entry, Line, Request, Snapshot, VERSION};
 use crate::common::state::{List, about, check_version, hex_digest, open_private, write_private};
 
 pub const MAX_REQUESTS: usize = 200;
@@ -32,6 +31,23 @@ impl ConversationCheckpoints {
     pub fn open_request(&self) -> PathBuf {
         self.0.join("open.jsonl")
     }
+
+    /// Whether a running program is in the middle of a request here.
+    pub fn is_in_use(&self) -> bool {
+        File::open(self.open_request()).is_ok_and(|file| file.try_lock().is_err())
+    }
+
+    /// The first snapshot and the log of the request that has not ended, if there is one.
+    pub fn read_open_request(&self) -> io::Result<Option<(Snapshot, Vec<Line>)>> {
+        let bytes = match fs::read(self.open_request()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            bytes => bytes.map_err(about(&self.open_request()))?,
+        };
+        let mut lines = bytes.split(|byte| *byte == b'\n');
+        // A power cut can leave the snapshot torn, and then there is nothing to go back to.
+        let start = serde_json::from_slice(lines.next().unwrap_or_default()).ok();
+        Ok(start.map(|start| (start, lines.filter_map(|line| serde_json::from_slice(line).ok()).collect())))
+    }
 }
 
 impl Store {
@@ -46,8 +62,8 @@ impl Store {
         Ok(Self { folder: folder.to_owned(), _lock: lock })
     }
 
-    pub fn shelf(&self, conversation: &str) -> ConversationCheckpoints {
-        ConversationCheckpoints(self.folder.join("conversations").join(&hex_digest(conversation.as_bytes())[..16]))
+    pub fn conversation(&self, id: &str) -> ConversationCheckpoints {
+        ConversationCheckpoints(self.folder.join("conversations").join(&hex_digest(id.as_bytes())[..16]))
     }
 
     /// Gives the digest.
@@ -85,34 +101,37 @@ impl Store {
             let modified = path.metadata().and_then(|meta| meta.modified());
             modified.ok().and_then(|then| SystemTime::now().duration_since(then).ok()).unwrap_or_default()
         };
-        let mut shelves = children(&self.folder.join("conversations"))?;
-        shelves.sort_by_cached_key(|shelf| age(shelf));
+        let mut conversations = children(&self.folder.join("conversations"))?;
+        conversations.sort_by_cached_key(|saved| age(saved));
         let mut kept = Vec::new();
-        for shelf in shelves.into_iter().map(ConversationCheckpoints) {
-            if (kept.len() < MAX_CONVERSATIONS && age(&shelf.0) < MAX_AGE) || Open::is_held(&shelf) {
-                kept.push(shelf);
+        for saved in conversations.into_iter().map(ConversationCheckpoints) {
+            if (kept.len() < MAX_CONVERSATIONS && age(&saved.0) < MAX_AGE) || saved.is_in_use() {
+                kept.push(saved);
             } else {
-                fs::remove_dir_all(&shelf.0).map_err(about(&shelf.0))?;
+                fs::remove_dir_all(&saved.0).map_err(about(&saved.0))?;
                 forgot = true;
             }
         }
-        // It is written anew after each sweep, and so tells when the last one was.
+        // It is written anew after each garbage collection, and so tells when the last one was.
         let marker = self.folder.join("version");
         if forgot || age(&marker) > DAY {
-            self.sweep(&kept)?;
+            self.collect_garbage(&kept)?;
             write_private(&marker, format!("{VERSION}\n").as_bytes())?;
         }
         Ok(())
     }
 
-    fn sweep(&self, shelves: &[ConversationCheckpoints]) -> io::Result<()> {
+    fn collect_garbage(&self, conversations: &[ConversationCheckpoints]) -> io::Result<()> {
         let mut named = HashSet::new();
         let mut name = |entry: Entry| named.extend(entry.digest().map(std::ffi::OsString::from));
         self.cache().entries.into_values().for_each(&mut name);
-        for shelf in shelves {
-            let changes = shelf.requests().read()?.into_iter().flat_map(|request| request.changes.into_values());
+        for saved in conversations {
+            let requests = saved.requests().read()?;
+            let changes = requests.into_iter().flat_map(|request| request.changes.by_path.into_values());
             changes.flat_map(|change| [change.before, change.after]).flatten().for_each(&mut name);
-            Open::read(shelf)?.into_iter().flat_map(Open::into_entries).for_each(&mut name);
+            let Some((start, lines)) = saved.read_open_request()? else { continue };
+            let logged = lines.into_iter().filter_map(|line| if let Line::Named(_, old) = line { old } else { None });
+            start.entries.into_values().chain(logged).for_each(&mut name);
         }
         let objects = children(&self.folder.join("objects"))?.into_iter();
         objects.filter(|path| path.file_name().is_some_and(|name| !named.contains(name))).try_for_each(fs::remove_file)

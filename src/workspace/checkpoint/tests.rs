@@ -12,13 +12,13 @@ const OPEN: &str = r#"{"read_file": {}}"#;
 const HIDES_KEY: &str =
     r#"{"read_file": [{"effect": "allow", "conditions": {"file_path": {"not": {"const": "key"}}}}]}"#;
 
-struct Place(tempfile::TempDir);
+struct Fixture(tempfile::TempDir);
 
-impl Place {
+impl Fixture {
     fn new() -> Self {
-        let place = Self(tempfile::tempdir().unwrap());
-        fs::create_dir(place.path("")).unwrap();
-        place
+        let fixture = Self(tempfile::tempdir().unwrap());
+        fs::create_dir(fixture.path("")).unwrap();
+        fixture
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -45,9 +45,9 @@ impl Place {
     fn program(&self, conversation: &str) -> Checkpoints {
         let workspace = Arc::new(Workspace::open(&self.path(""), &[]).unwrap());
         let gate = Arc::new(Gate::new(Layers::new(OPEN.parse().unwrap()), Arc::new(Nobody)));
-        let ground =
+        let config =
             CheckpointConfig { workspace, folder: self.store(""), build_folders: Vec::new(), keys: Vec::new() };
-        let mut checkpoints = Checkpoints::new(ground, gate, Arc::new(Nobody));
+        let mut checkpoints = Checkpoints::new(config, gate, Arc::new(Nobody));
         checkpoints.switch_to(conversation);
         checkpoints
     }
@@ -65,73 +65,76 @@ async fn request(program: &Checkpoints, work: impl FnOnce()) {
 
 #[tokio::test]
 async fn the_first_format_stays_readable_and_a_later_one_is_refused() {
-    let place = Place::new();
+    let fixture = Fixture::new();
     let files: BTreeMap<String, String> =
         serde_json::from_str(include_str!("../../../tests/cases/checkpoints-v1.json")).unwrap();
-    files.iter().for_each(|(name, text)| write_private(&place.store(name), text.as_bytes()).unwrap());
-    place.put("100%", "new\n");
-    let program = place.program("sample");
+    files.iter().for_each(|(name, text)| write_private(&fixture.store(name), text.as_bytes()).unwrap());
+    fixture.put("100%", "new\n");
+    let program = fixture.program("sample");
     for _ in 0..2 {
         program.undo().await.unwrap().unwrap();
     }
-    assert_eq!(["100%", "link", "d/a", "out/b"].map(|name| place.text(name)), ["old\n"; 4]);
-    fs::write(place.store("version"), "2\n").unwrap();
+    assert_eq!(["100%", "link", "d/a", "out/b"].map(|name| fixture.text(name)), ["old\n"; 4]);
+    fs::write(fixture.store("version"), "2\n").unwrap();
     assert!(program.undo().await.unwrap_err().to_string().contains("newer Progent"));
 }
 
 #[tokio::test]
 async fn a_killed_request_is_undone_but_for_what_changed_after_its_last_call() {
-    let place = Place::new();
-    place.put("a", "old");
-    let (killed, next) = (place.program("one"), place.program("one"));
-    call(&killed, || place.put("a", "new")).await;
+    let fixture = Fixture::new();
+    fixture.put("a", "old");
+    let (killed, next) = (fixture.program("one"), fixture.program("one"));
+    call(&killed, || fixture.put("a", "new")).await;
     assert!(next.undo().await.unwrap_err().to_string().contains("another Progent"));
     drop(killed);
-    std::thread::sleep(std::time::Duration::from_millis(50));
-    place.put("mine", "kept");
+    // A file's time lags behind the clock, so the person saves until it is dated after the call.
+    let killed_at = std::time::SystemTime::now();
+    while !fixture.path("mine").metadata().is_ok_and(|file| file.modified().unwrap() > killed_at) {
+        fixture.put("mine", "kept");
+    }
     let undone = next.undo().await.unwrap().unwrap();
-    assert_eq!((place.text("a"), place.text("mine"), undone.again), ("old".into(), "kept".into(), true));
+    assert_eq!((fixture.text("a"), fixture.text("mine"), undone.again), ("old".into(), "kept".into(), true));
 }
 
 #[tokio::test]
 async fn a_change_of_policy_is_no_change_to_a_file() {
     for [first, then] in [[HIDES_KEY, OPEN], [OPEN, HIDES_KEY]] {
-        let place = Place::new();
-        place.put("key", "secret");
-        let program = place.program("one");
+        let fixture = Fixture::new();
+        fixture.put("key", "secret");
+        let program = fixture.program("one");
         let set = |policy: &str| program.gate.change(|layers| *layers = Layers::new(policy.parse().unwrap()));
         set(first);
         request(&program, || set(then)).await;
         assert!(program.undo().await.unwrap().is_none());
-        assert_eq!((place.text("key").as_str(), place.object("secret").exists()), ("secret", first == OPEN));
+        assert_eq!((fixture.text("key").as_str(), fixture.object("secret").exists()), ("secret", first == OPEN));
     }
 }
 
 #[tokio::test]
 async fn a_damaged_copy_is_not_restored() {
-    let place = Place::new();
-    place.put("a", "old");
-    let program = place.program("one");
-    request(&program, || place.put("a", "new")).await;
-    fs::write(place.object("old"), "odd").unwrap();
+    let fixture = Fixture::new();
+    fixture.put("a", "old");
+    let program = fixture.program("one");
+    request(&program, || fixture.put("a", "new")).await;
+    fs::write(fixture.object("old"), "odd").unwrap();
     assert!(program.undo().await.unwrap().unwrap().left[0].1.contains("damaged"));
-    assert_eq!((place.text("a").as_str(), place.path("").read_dir().unwrap().count()), ("new", 1));
+    assert_eq!((fixture.text("a").as_str(), fixture.path("").read_dir().unwrap().count()), ("new", 1));
 }
 
 #[tokio::test]
 async fn pruning_drops_the_oldest_and_spares_what_another_program_needs() {
-    let place = Place::new();
-    place.put("b", "needed");
-    let (busy, other) = (place.program("busy"), place.program("other"));
-    call(&other, || place.put("b", "changed")).await;
+    let fixture = Fixture::new();
+    fixture.put("b", "needed");
+    let (busy, other) = (fixture.program("busy"), fixture.program("other"));
+    call(&other, || fixture.put("b", "changed")).await;
     for n in 0..store::MAX_REQUESTS + 2 {
-        request(&busy, || place.put("a", &n.to_string())).await;
+        request(&busy, || fixture.put("a", &n.to_string())).await;
     }
-    assert_eq!(["0", "1", "needed"].map(|text| place.object(text).exists()), [false, true, true]);
+    assert_eq!(["0", "1", "needed"].map(|text| fixture.object(text).exists()), [false, true, true]);
 
     other.end_request().await;
-    let shelf = place.store("conversations").join(&hex_digest(b"other")[..16]);
-    fs::File::open(&shelf).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let saved = fixture.store("conversations").join(&hex_digest(b"other")[..16]);
+    fs::File::open(&saved).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     request(&busy, || ()).await;
-    assert!(!shelf.exists() && !place.object("needed").exists());
+    assert!(!saved.exists() && !fixture.object("needed").exists());
 }

@@ -1,0 +1,194 @@
+//! Holds the baseline while commands run, and moves the forbidden files that the sweep finds into quarantine.
+//!
+//! The baseline is also written to a journal, beside a heartbeat file, so that the next start can finish the sweep
+//! after a kill. The quarantine is a new folder under `moved` in the state folder.
+//!
+//! Invariant: a forbidden file is moved and never deleted, and it is out of the workspace before the person is asked.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::Sandbox;
+use super::protection::{Protection, SandboxConfig};
+use super::repos::Content;
+use super::scratch::Scratch;
+use super::sweep::{Baseline, ForbiddenFile, relocate};
+use crate::common::host::{Event, Question};
+use crate::common::state::{check_version, lock, make_private_dir, open_private, write_private};
+use crate::common::text::clip;
+use crate::executor::CallContext;
+use crate::gate::Layers;
+use crate::workspace::stamp::time;
+
+const VERSION: u64 = 1;
+/// How long after its last heartbeat a killed run's command may still have written.
+const KILL_MARGIN: Duration = Duration::from_millis(300);
+
+#[derive(Serialize, Deserialize)]
+struct Journal {
+    version: u64,
+    #[serde(rename = "ground")]
+    config: SandboxConfig,
+    layers: serde_json::Value,
+    baseline: Baseline,
+}
+
+pub struct Watch {
+    pub protection: Protection,
+    folder: PathBuf,
+    /// What the journal holds.
+    last: Option<(Baseline, Arc<Layers>)>,
+    /// Is there while a command runs; its time says until when.
+    heartbeat: Option<File>,
+}
+
+impl Watch {
+    pub fn new(config: SandboxConfig, folder: PathBuf) -> Self {
+        Self { protection: Protection::new(config), folder, last: None, heartbeat: None }
+    }
+
+    pub fn begin(&mut self, baseline: Baseline, layers: &Arc<Layers>) -> io::Result<()> {
+        if !self.last.as_ref().is_some_and(|(known, under)| *known == baseline && under.shapes_like(layers)) {
+            let journal =
+                Journal { version: VERSION, config: self.protection.config.clone(), layers: layers.shape(), baseline };
+            write_private(&self.folder.join("journal.json"), &serde_json::to_vec(&journal)?)?;
+            self.last = Some((journal.baseline, layers.clone()));
+        }
+        self.heartbeat = Some(open_private(&self.folder.join("running"))?);
+        self.beat();
+        Ok(())
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.heartbeat.is_some()
+    }
+
+    pub fn beat(&self) {
+        self.heartbeat.iter().for_each(|file| drop(file.set_modified(SystemTime::now())));
+    }
+
+    /// What has appeared since `begin`, under the layers of that moment.
+    pub fn forbidden_files(&mut self) -> Vec<ForbiddenFile> {
+        let watched = self.last.as_ref().filter(|_| self.heartbeat.is_some());
+        watched
+            .map(|(baseline, layers)| baseline.forbidden_files(&mut self.protection, layers, None))
+            .unwrap_or_default()
+    }
+
+    fn end(&mut self, taken: &[ForbiddenFile]) -> io::Result<()> {
+        let (Some((baseline, _)), Some(_)) = (&self.last, self.heartbeat.take()) else { return Ok(()) };
+        baseline.restore(taken)?;
+        std::fs::remove_file(self.folder.join("running"))
+    }
+}
+
+impl Sandbox {
+    /// Takes away what the commands of a killed run left where they may not write. Returns what to tell the person.
+    pub fn recover(&self) -> io::Result<Vec<String>> {
+        let mut notes = Vec::new();
+        Scratch::clear_abandoned(&self.state.join("runs"), |run| {
+            let Ok(last_beat) = run.join("running").metadata().and_then(|file| file.modified()) else { return Ok(()) };
+            let journal: Journal = serde_json::from_slice(&std::fs::read(run.join("journal.json"))?)?;
+            check_version(journal.version, VERSION)?;
+            let layers = Arc::new(Layers::from_shape(&journal.layers).map_err(io::Error::other)?);
+            let (mut protection, until) = (Protection::new(journal.config), time(last_beat + KILL_MARGIN));
+            let forbidden = journal.baseline.forbidden_files(&mut protection, &layers, Some(until));
+            if !forbidden.is_empty() {
+                notes.push(self.moved_note(&forbidden.iter().collect::<Vec<_>>(), &self.quarantine(&forbidden)?));
+            }
+            journal.baseline.restore(&forbidden)
+        })?;
+        Ok(notes)
+    }
+
+    /// Ends the watch. Returns what to tell the model; the person is told here.
+    ///
+    /// What appeared while only `background` commands ran may as well be the person's own work.
+    pub(super) async fn sweep(&self, context: &CallContext, background: bool) -> io::Result<Vec<String>> {
+        let Some(Ok(backend)) = self.backend() else { return Ok(Vec::new()) };
+        let find = || {
+            let mut forbidden = lock(&backend.watch).forbidden_files();
+            forbidden.retain(|file| !(file.askable && self.workspace.is_known(&file.path)));
+            forbidden
+        };
+        let mut forbidden = find();
+        // A running command could swap a folder for a link, and so have any file moved.
+        if !forbidden.is_empty() && self.jobs.stop_all("a protected file appeared").await {
+            forbidden = find();
+        }
+        let mut notes = Vec::new();
+        let secrets: Vec<ForbiddenFile> = forbidden.extract_if(.., |file| background && file.secret).collect();
+        if !secrets.is_empty() {
+            let names = self.names(&secrets.iter().collect::<Vec<_>>());
+            notes.push(format!("{names} appeared while a background command ran, and stays; check that it is yours"));
+        }
+        let folder = (!forbidden.is_empty()).then(|| self.quarantine(&forbidden)).transpose()?;
+        let (askable, mut denied): (Vec<&ForbiddenFile>, Vec<&ForbiddenFile>) =
+            forbidden.iter().partition(|file| file.askable);
+        lock(&backend.watch).end(&forbidden)?;
+        if let Some(folder) = folder {
+            let question = self.question(&askable, &folder);
+            if !askable.is_empty() && context.confirm(question).await {
+                askable.iter().try_for_each(|file| relocate(&self.quarantined_path(&folder, file), &file.path))?;
+            } else {
+                denied.extend(askable);
+            }
+            notes.extend((!denied.is_empty()).then(|| self.moved_note(&denied, &folder)));
+        }
+        notes.iter().for_each(|text| context.event(Event::Warning { text: text.clone() }));
+        Ok(notes)
+    }
+
+    /// Moves the files to a new folder in the state folder, and returns that.
+    fn quarantine(&self, forbidden: &[ForbiddenFile]) -> io::Result<PathBuf> {
+        let parent = self.state.join("moved");
+        make_private_dir(&parent)?;
+        let prefix = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S-").to_string();
+        let folder = tempfile::Builder::new().prefix(&prefix).tempdir_in(parent)?.keep();
+        // One that cannot be moved must not keep the others in place.
+        let moves = forbidden.iter().filter(|file| file.path.symlink_metadata().is_ok());
+        let results: Vec<_> = moves.map(|file| relocate(&file.path, &self.quarantined_path(&folder, file))).collect();
+        results.into_iter().collect::<io::Result<()>>().map(|()| folder)
+    }
+
+    fn relative<'a>(&self, file: &'a ForbiddenFile) -> &'a Path {
+        file.path.strip_prefix(self.workspace.root()).or(file.path.strip_prefix("/")).unwrap_or(&file.path)
+    }
+
+    fn quarantined_path(&self, folder: &Path, file: &ForbiddenFile) -> PathBuf {
+        folder.join(self.relative(file))
+    }
+
+    fn names(&self, forbidden: &[&ForbiddenFile]) -> String {
+        let shown: Vec<String> =
+            forbidden.iter().take(10).map(|file| self.relative(file).display().to_string()).collect();
+        let more = if forbidden.len() > 10 { format!(" and {} more", forbidden.len() - 10) } else { String::new() };
+        shown.join(", ") + &more
+    }
+
+    fn moved_note(&self, forbidden: &[&ForbiddenFile], folder: &Path) -> String {
+        format!("a command may not write {}; what it wrote was moved to {}", self.names(forbidden), folder.display())
+    }
+
+    fn question(&self, forbidden: &[&ForbiddenFile], folder: &Path) -> Question {
+        let show = |file: &&ForbiddenFile| {
+            let text = match Content::of(&self.quarantined_path(folder, file)) {
+                Some(Content::File(bytes)) => clip(&String::from_utf8_lossy(&bytes), 8000 / forbidden.len()),
+                Some(Content::Link(target)) => format!("a link to {}", target.display()),
+                _ => String::new(),
+            };
+            format!("{}:\n{}\n", self.relative(file).display(), text.trim_end())
+        };
+        Question {
+            title: format!("Keep {}, which a command created?", self.names(forbidden)),
+            detail: forbidden.iter().take(50).map(show).collect(),
+            reasons: vec!["the policy asks before this is written".to_owned()],
+            ..Question::default()
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! The `.gitignore` rules that are in force in one folder. All paths are absolute.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use cap_std::fs::Dir;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use super::open::{open_regular, read_all};
+use crate::common::text::without_bom;
+
+/// The rules of each ignore file, from the root down.
+#[derive(Debug, Clone, Default)]
+pub struct IgnoreRules(Vec<Arc<Gitignore>>);
+
+impl IgnoreRules {
+    /// Adds the file `name` in `folder`, whose patterns start at `base`. As in git, a file or a line that cannot be
+    /// used ignores nothing.
+    pub fn add(&mut self, folder: &Dir, name: &str, base: &Path) {
+        let Ok(bytes) = open_regular(folder, name).and_then(|file| read_all(&file)) else { return };
+        let mut rules = GitignoreBuilder::new(base);
+        without_bom(&String::from_utf8_lossy(&bytes)).lines().for_each(|line| drop(rules.add_line(None, line)));
+        self.0.extend(rules.build().map(Arc::new));
+    }
+
+    /// The innermost file that has a matching pattern decides.
+    pub fn ignores(&self, path: &Path, is_folder: bool) -> bool {
+        let mut matches = self.0.iter().rev().map(|rules| rules.matched(path, is_folder));
+        matches.find(|found| !found.is_none()).is_some_and(|found| found.is_ignore())
+    }
+}

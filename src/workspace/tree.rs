@@ -1,0 +1,190 @@
+//! The walker that finds out what a workspace holds, for the sandbox and for checkpoints.
+//!
+//! It builds a tree of folders, and a [`Visitor`] says what to record about each entry and which folders to enter.
+//! Refreshing a tree costs one `stat` a folder, because only a folder whose stamp has changed is listed again. That
+//! finds every name that was created, removed or replaced. It does not find a write in place, to an ignore file
+//! either, so a caller that needs those starts from an empty tree.
+//!
+//! Invariant: a folder that cannot be listed whole is marked unreadable, and never passes for an empty one.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use cap_std::fs::{Dir, DirEntry};
+use rustix::fs::{AtFlags, CWD};
+
+use super::gitignore::IgnoreRules;
+use super::open::open_folder;
+use super::stamp::{Stamp, Time, from_parts, now};
+
+/// With this many folders two levels down, two threads share a scan.
+const WORTH_A_THREAD: usize = 300;
+/// A folder with this many subfolders is held open, since most of a `stat` is spent walking the path.
+const WORTH_OPENING: usize = 4;
+
+#[derive(Debug)]
+pub struct Folder<T> {
+    /// Absent while the folder must be listed again.
+    stamp: Option<Stamp>,
+    ignores: IgnoreRules,
+    pub unreadable: bool,
+    /// What the visitor recorded, sorted by name.
+    pub entries: Vec<(OsString, T)>,
+    pub folders: BTreeMap<OsString, Self>,
+}
+
+/// Decides what a tree holds. Paths are absolute. An error makes the folder that is being listed unreadable.
+pub trait Visitor: Sync {
+    type Record: PartialEq + Send;
+    /// Folders that are nested deeper count as unreadable, so that a deep tree cannot overflow the stack.
+    const MAX_DEPTH: usize;
+
+    /// Comes before a folder is listed. It may add ignore rules, which then hold in the folder and below it.
+    fn open(&self, folder: &Dir, path: &Path, ignores: &mut IgnoreRules) -> io::Result<()>;
+    /// What to record about an entry, if anything, and whether to enter it.
+    fn visit(&self, found: Found<'_, Self::Record>) -> io::Result<(Option<Self::Record>, bool)>;
+}
+
+/// One entry of a folder that is being listed.
+pub struct Found<'a, T> {
+    pub path: &'a Path,
+    /// The same path, from the root of the workspace.
+    pub relative: &'a Path,
+    pub entry: &'a DirEntry,
+    pub ignores: &'a IgnoreRules,
+    /// What the last scan recorded under this name.
+    pub previous: Option<&'a T>,
+}
+
+impl<T: PartialEq + Send> Folder<T> {
+    pub fn new() -> Self {
+        let ignores = IgnoreRules::default();
+        Self { stamp: None, ignores, unreadable: false, entries: Vec::new(), folders: BTreeMap::new() }
+    }
+
+    /// Brings the tree of the workspace at `root` up to date, and says whether it changed.
+    pub fn refresh(&mut self, root: &Path, visitor: &impl Visitor<Record = T>) -> bool {
+        let (began, ignores) = (now(), &IgnoreRules::default());
+        let mut root: PathBuf = root.components().collect();
+        let root_length = prefix_length(&root);
+        let walk = Walk { visitor, began, root_length, may_split: true, base: CWD, base_length: 0, depth: 0, ignores };
+        walk.descend(self, &mut root)
+    }
+
+    pub fn entry(&self, name: &OsStr) -> Option<&T> {
+        let found = self.entries.binary_search_by(|(known, _)| known.as_os_str().cmp(name));
+        found.ok().map(|at| &self.entries[at].1)
+    }
+
+    /// Calls `visit` with each folder and its path, parents first.
+    pub fn for_each(&self, path: &Path, visit: &mut dyn FnMut(&Path, &Self)) {
+        visit(path, self);
+        self.folders.iter().for_each(|(name, folder)| folder.for_each(&path.join(name), visit));
+    }
+}
+
+/// How many bytes `folder` takes up in the paths below it. A slash follows the name of every folder but `/`.
+fn prefix_length(folder: &Path) -> usize {
+    folder.parent().map_or(0, |_| folder.as_os_str().len()) + 1
+}
+
+/// Cuts by bytes, because `Path::strip_prefix` parses both paths, which is slow when done for each file.
+fn without_prefix(path: &Path, length: usize) -> &Path {
+    OsStr::from_bytes(path.as_os_str().as_bytes().get(length..).unwrap_or_default()).as_ref()
+}
+
+type Children<'a, 'f, T> = &'a mut dyn Iterator<Item = (&'f OsString, &'f mut Folder<T>)>;
+
+/// A scan at one level of the tree.
+struct Walk<'a, V> {
+    visitor: &'a V,
+    began: Time,
+    root_length: usize,
+    may_split: bool,
+    /// The nearest open folder above, and how many bytes of the current path it stands for.
+    base: BorrowedFd<'a>,
+    base_length: usize,
+    depth: usize,
+    ignores: &'a IgnoreRules,
+}
+
+impl<V: Visitor> Walk<'_, V> {
+    fn descend(&self, folder: &mut Folder<V::Record>, path: &mut PathBuf) -> bool {
+        let rest = without_prefix(path, self.base_length);
+        let is_current = folder.stamp.is_some_and(|stamp| {
+            let stat = rustix::fs::statat(self.base, rest, AtFlags::SYMLINK_NOFOLLOW);
+            stat.is_ok_and(|s| (s.st_ino, from_parts(s.st_ctime, s.st_ctime_nsec as _)) == (stamp.inode, stamp.changed))
+        });
+        let opened = match is_current {
+            true if folder.folders.len() < WORTH_OPENING => Ok((None, false)),
+            true => Ok((open_folder(self.base, rest).ok(), false)),
+            // A listed folder stays open, so that a symlink swapped into its place cannot lead the scan elsewhere.
+            false => open_folder(self.base, rest).and_then(|dir| self.list(folder, &dir, path).map(|c| (Some(dir), c))),
+        };
+        let (open, changed) = opened.unwrap_or_else(|error| {
+            let unreadable = error.kind() != io::ErrorKind::NotFound;
+            let was_unreadable = std::mem::replace(folder, Folder { unreadable, ..Folder::new() }).unreadable;
+            (None, !(unreadable && was_unreadable))
+        });
+        let mut below = Walk { depth: self.depth + 1, ignores: &folder.ignores, ..*self };
+        if let Some(open) = &open {
+            (below.base, below.base_length) = (open.as_fd(), prefix_length(path));
+        }
+        let two_down = || folder.folders.values().map(|child| child.folders.len()).sum::<usize>();
+        if !self.may_split || folder.folders.len() < 2 || two_down() < WORTH_A_THREAD {
+            return below.descend_all(&mut folder.folders.iter_mut(), path) || changed;
+        }
+        below.may_split = false;
+        let (mut first, mut other_path) = (Vec::from_iter(&mut folder.folders), path.clone());
+        let second = first.split_off(first.len() / 2);
+        std::thread::scope(|scope| {
+            let beside = scope.spawn(|| below.descend_all(&mut second.into_iter(), &mut other_path));
+            let here = below.descend_all(&mut first.into_iter(), path);
+            beside.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) || here || changed
+        })
+    }
+
+    fn descend_all(&self, children: Children<'_, '_, V::Record>, path: &mut PathBuf) -> bool {
+        children.fold(false, |changed, (name, child)| {
+            path.push(name);
+            let changed = self.descend(child, path) || changed;
+            path.pop();
+            changed
+        })
+    }
+
+    /// Reads the entries of `folder` anew, and says whether they changed.
+    fn list(&self, folder: &mut Folder<V::Record>, dir: &Dir, path: &Path) -> io::Result<bool> {
+        if self.depth > V::MAX_DEPTH {
+            return Err(io::ErrorKind::InvalidFilename.into());
+        }
+        // The stamp is taken first, so that a change during the listing makes the next scan list again.
+        let stamp = Some(Stamp::of(&dir.dir_metadata()?)).filter(|stamp| stamp.is_settled(self.began));
+        let (mut entries, mut names, mut ignores) = (Vec::new(), Vec::new(), self.ignores.clone());
+        self.visitor.open(dir, path, &mut ignores)?;
+        for entry in dir.entries()? {
+            let (name, entry) = entry.map(|entry| (entry.file_name(), entry))?;
+            let (path, previous) = (&path.join(&name), folder.entry(&name));
+            let relative = without_prefix(path, self.root_length);
+            match self.visitor.visit(Found { path, relative, entry: &entry, ignores: &ignores, previous }) {
+                // An entry that vanishes during the listing must not take its neighbours out of the scan.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => return Err(error),
+                Ok((record, enter)) => {
+                    names.extend(enter.then(|| name.clone()));
+                    entries.extend(record.map(|record| (name, record)));
+                }
+            }
+        }
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        names.sort();
+        let changed = folder.unreadable || entries != folder.entries || !folder.folders.keys().eq(&names);
+        let folders = names.into_iter().map(|name| folder.folders.remove_entry(&name).unwrap_or((name, Folder::new())));
+        *folder = Folder { stamp, ignores, unreadable: false, entries, folders: folders.collect() };
+        Ok(changed)
+    }
+}
