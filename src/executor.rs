@@ -2,7 +2,7 @@
 //!
 //! [`Executor::judge`] gives a verdict and runs nothing. [`Executor::execute`] has the call prepared, has the gate
 //! authorize it, tells the [`Hook`]s, runs it, and strikes keys from its result. A front end brings its tools as a
-//! [`Toolset`] and answers questions as a [`Host`](crate::common::host::Host); it never sequences these steps itself.
+//! [`Toolset`] and answers questions as a [`Host`](crate::host::Host); it never sequences these steps itself.
 
 use std::sync::Arc;
 
@@ -11,9 +11,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::common::call::{Call, ToolError, Traits};
-use crate::common::host::{Event, Output, Question};
 use crate::common::text::redact;
 use crate::gate::{Gate, Permit, Prepared, Refusal};
+use crate::host::{Event, Output, Question};
 use crate::policy::Verdict;
 
 #[derive(Clone)]

@@ -9,6 +9,7 @@ mod frontends;
 #[cfg(all(feature = "agent", any(test, fuzzing)))]
 pub mod fuzz;
 mod gate;
+mod host;
 #[cfg(feature = "agent")]
 mod model;
 mod policy;
@@ -20,7 +21,6 @@ mod tools;
 mod workspace;
 
 pub use common::call::{Args, Call, ToolDefinition};
-pub use common::host::{Answer, Approver, Question};
 pub use executor::Checked;
 #[cfg(feature = "agent")]
 #[doc(hidden)]
@@ -29,6 +29,7 @@ pub use frontends::library::{Enforcer, EnforcerBuilder};
 #[cfg(feature = "agent")]
 pub use frontends::library::{GenerateError, PolicyModel};
 pub use gate::{Permit, Refusal};
+pub use host::{Answer, Approver, Question};
 #[cfg(feature = "prover")]
 pub use policy::prover::{Comparison, Finding, Witness, analyze, compare};
 pub use policy::{Decision, Policy, PolicyError, Verdict};

@@ -4,8 +4,8 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::Agent;
-use crate::common::host::Event;
 use crate::common::text::{abridge, without_bom};
+use crate::host::Event;
 use crate::model::ToolCall;
 
 const MAX_ATTACHMENTS: usize = 20;

@@ -9,10 +9,10 @@ use super::Agent;
 use super::conversation::Record;
 use super::memory::Memory;
 use crate::common::call::{Call, parse_args};
-use crate::common::host::{Event, Output};
 use crate::common::state::lock;
 use crate::executor::{After, CallContext, Hook, Settled};
 use crate::gate::Gate;
+use crate::host::{Event, Output};
 use crate::model::{Message, ToolCall};
 use crate::tools::Lenient;
 

@@ -6,8 +6,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Agent;
 use crate::agent::conversation::{Record, size};
-use crate::common::host::Event;
 use crate::common::text::{abridge, clip};
+use crate::host::Event;
 use crate::model::{Error, Finish, Message, Model, Reply, Request, Usage};
 
 const BYTES_A_TOKEN: usize = 4;

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::{Agent, prompt};
 use crate::agent::conversation::{Conversation, History, Record, Resumed, Store};
-use crate::common::host::Event;
 use crate::gate::{Gate, Layers};
+use crate::host::Event;
 use crate::model::Message;
 
 pub struct Memory {

@@ -21,9 +21,9 @@ use self::repeats::{Repeats, Repetition};
 use self::spending::Spending;
 use crate::agent::conversation::{Record, Store};
 use crate::common::call::Effect;
-use crate::common::host::{Event, Host};
 use crate::executor::{CallContext, Executor};
 use crate::gate::Gate;
+use crate::host::{Event, Host};
 use crate::model::task_policy::{RequestPolicy, TaskPolicyManager, TrustedInput, UserMessage};
 use crate::model::{self, Finish, Function, Metered, Progress, Reply, Request};
 use crate::tools::Toolbox;
@@ -125,7 +125,7 @@ impl Agent {
     #[tracing::instrument(skip_all, fields(conversation = self.conversation().id))]
     pub async fn request(&mut self, words: &str, cancel: &CancellationToken) -> Outcome {
         let words = self.redact(words);
-        self.meet_servers(cancel).await;
+        self.refresh_mcp_tools(cancel).await;
         self.brief();
         self.spending.request = Default::default();
         self.request_policy = self.task_policies.as_ref().map(|task_policies| {

@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::intent::{Check, Intent, Scope};
 use super::{Gate, Judgement, Refusal};
 use crate::common::call::Call;
-use crate::common::host::Event;
 use crate::common::state::{Journal, lock};
+use crate::host::Event;
 use crate::policy::Verdict;
 
 pub struct Audit {
@@ -50,8 +50,10 @@ pub struct VerdictRecord {
     pub by_policy: Verdict,
     /// A check of the call itself leaves the call out, since it may hold a whole file.
     checks: Vec<(Scope, Option<Call>)>,
-    doubts: Vec<String>,
-    bars: Vec<String>,
+    #[serde(rename = "doubts")]
+    ask_reasons: Vec<String>,
+    #[serde(rename = "bars")]
+    deny_reasons: Vec<String>,
 }
 
 impl Audit {
@@ -71,7 +73,7 @@ impl Audit {
 
 impl VerdictRecord {
     pub(super) fn new(intent: &Intent, judgement: &Judgement, decision: Verdict, reason: &str) -> Self {
-        let stored = |check: &Check| (check.reach.clone(), (check.call != intent.call).then(|| check.call.clone()));
+        let stored = |check: &Check| (check.scope.clone(), (check.call != intent.call).then(|| check.call.clone()));
         Self {
             call: intent.call.clone(),
             decision,
@@ -79,8 +81,8 @@ impl VerdictRecord {
             settles: false,
             by_policy: judgement.by_policy(),
             checks: intent.checks.iter().map(stored).collect(),
-            doubts: intent.doubts.clone(),
-            bars: intent.bars.clone(),
+            ask_reasons: intent.ask_reasons.clone(),
+            deny_reasons: intent.deny_reasons.clone(),
         }
     }
 
@@ -90,9 +92,14 @@ impl VerdictRecord {
 
     /// What was judged, with paths and shell lines as they were read at the time.
     pub fn intent(&self) -> Intent {
-        let check = |(reach, call): (Scope, Option<Call>)| Check { reach, call: call.unwrap_or(self.call.clone()) };
+        let check = |(scope, call): (Scope, Option<Call>)| Check { scope, call: call.unwrap_or(self.call.clone()) };
         let checks = self.checks.iter().cloned().map(check).collect();
-        Intent { checks, doubts: self.doubts.clone(), bars: self.bars.clone(), ..Intent::indirect(self.call.clone()) }
+        Intent {
+            checks,
+            ask_reasons: self.ask_reasons.clone(),
+            deny_reasons: self.deny_reasons.clone(),
+            ..Intent::indirect(self.call.clone())
+        }
     }
 }
 

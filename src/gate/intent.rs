@@ -12,15 +12,15 @@ pub struct Intent {
     pub traits: Traits,
     pub checks: Vec<Check>,
     /// Why the checks may not tell the whole story. Each makes the call at best an ask.
-    pub doubts: Vec<String>,
+    pub ask_reasons: Vec<String>,
     /// Why it is refused whatever the policy says, such as a path outside the workspace.
-    pub bars: Vec<String>,
+    pub deny_reasons: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Check {
     pub call: Call,
-    pub reach: Scope,
+    pub scope: Scope,
 }
 
 /// Which rules bind a check.
@@ -45,24 +45,24 @@ impl Intent {
 
     /// A call that is judged only through the checks that are added to it.
     pub fn indirect(call: Call) -> Self {
-        Self { call, traits: Traits::default(), checks: Vec::new(), doubts: Vec::new(), bars: Vec::new() }
+        Self { call, traits: Traits::default(), checks: Vec::new(), ask_reasons: Vec::new(), deny_reasons: Vec::new() }
     }
 
     /// A call that is refused whatever the policy says.
-    pub fn barred(call: Call, why: impl ToString) -> Self {
-        Self { bars: vec![why.to_string()], ..Self::plain(call) }
+    pub fn refused(call: Call, why: impl ToString) -> Self {
+        Self { deny_reasons: vec![why.to_string()], ..Self::plain(call) }
     }
 
     /// Both at once, under the name of the first.
     pub fn and(mut self, other: Self) -> Self {
         self.checks.extend(other.checks);
-        self.doubts.extend(other.doubts);
-        self.bars.extend(other.bars);
+        self.ask_reasons.extend(other.ask_reasons);
+        self.deny_reasons.extend(other.deny_reasons);
         self
     }
 
-    pub fn check(mut self, call: Call, reach: Scope) -> Self {
-        self.checks.push(Check { call, reach });
+    pub fn check(mut self, call: Call, scope: Scope) -> Self {
+        self.checks.push(Check { call, scope });
         self
     }
 }

@@ -96,14 +96,14 @@ impl Finding {
 impl Layers {
     pub fn judge(&self, intent: &Intent) -> Judgement {
         let (mut findings, mut fired) = (Vec::new(), Vec::new());
-        let refusals = intent.bars.iter().map(|why| (Verdict::Deny, why));
-        for (verdict, why) in refusals.chain(intent.doubts.iter().map(|why| (Verdict::Ask, why))) {
+        let refusals = intent.deny_reasons.iter().map(|why| (Verdict::Deny, why));
+        for (verdict, why) in refusals.chain(intent.ask_reasons.iter().map(|why| (Verdict::Ask, why))) {
             // Stored grants name their question by this text.
             let offer = || Offer::Grant(Grant::exactly(format!("doubt: {why}"), &intent.call));
             findings.push((&intent.call, Finding::new(verdict, why.clone(), Source::Policy(verdict), offer)));
         }
         for check @ Check { call, .. } in &intent.checks {
-            for (policy, update) in self.persons(&call.tool) {
+            for (policy, update) in self.user_policies(&call.tool) {
                 let Some(decision) = decide(policy, check) else { continue };
                 let (verdict, reason) = (decision.verdict(), of_part(call, intent, explain(&decision, call, update)));
                 let source =
@@ -114,7 +114,7 @@ impl Layers {
                 fired.extend(new.map(|policy| Triggered { policy, cause: Cause::Update(call.brief()) }));
             }
         }
-        for Check { call, .. } in intent.checks.iter().filter(|check| check.reach == Scope::All) {
+        for Check { call, .. } in intent.checks.iter().filter(|check| check.scope == Scope::All) {
             if let Some((verdict, reason)) = self.task.as_ref().and_then(|task| task.decide(call)) {
                 let offer = || Offer::Exemption(call.tool.clone());
                 findings.push((call, Finding::new(verdict, of_part(call, intent, reason), Source::TaskPolicy, offer)));
@@ -137,7 +137,7 @@ impl Layers {
 /// A person's policy on a check, or nothing if the check is not one that the deciding rule binds.
 fn decide<'a>(policy: &'a Policy, check: &'a Check) -> Option<Decision<'a>> {
     let Call { tool, args } = &check.call;
-    let (decision, argument) = match check.reach {
+    let (decision, argument) = match check.scope {
         Scope::All | Scope::Person => return Some(policy.decide(tool, args)),
         Scope::WholeLine(ref argument) => (policy.decide(tool, args), argument.as_str()),
         Scope::PathDenials => {
@@ -159,7 +159,7 @@ pub(super) fn asker(update: Option<&Triggered>, rule: Option<&Rule>) -> String {
 }
 
 fn grant_for(asker: String, check: &Check, intent: &Intent) -> Grant {
-    match check.reach {
+    match check.scope {
         Scope::WholeLine(_) => Grant::exactly(asker, &check.call),
         _ => Grant::like(
             asker,

@@ -54,7 +54,7 @@ impl Layers {
     }
 
     /// The person's policies that bind `tool`: the file, and each update that names it.
-    pub(super) fn persons(&self, tool: &str) -> impl Iterator<Item = (&Policy, Option<&Triggered>)> {
+    pub(super) fn user_policies(&self, tool: &str) -> impl Iterator<Item = (&Policy, Option<&Triggered>)> {
         let updates = self.triggered.iter().filter(move |update| update.policy.names(tool));
         [(&*self.file, None)].into_iter().chain(updates.map(|update| (&*update.policy, Some(update))))
     }
@@ -72,7 +72,7 @@ impl Layers {
     /// Whether no read can change the verdict on the next call of `tool`, so that the two may run side by side.
     pub fn allows_parallel(&self, tool: &str) -> bool {
         let fires = |(policy, _): (&Policy, _)| policy.rules(READ_FILE).iter().any(|rule| rule.update.is_some());
-        !self.task_binds(tool) && !self.persons(READ_FILE).any(fires)
+        !self.task_binds(tool) && !self.user_policies(READ_FILE).any(fires)
     }
 
     pub fn has_fired(&self, update: &Arc<Policy>) -> bool {

@@ -27,8 +27,8 @@ pub use task::{Approval, Task, TaskSettings};
 use tokio::sync::watch;
 
 use crate::common::call::Call;
-use crate::common::host::Host;
 use crate::common::state::{List, lock};
+use crate::host::Host;
 use crate::policy::Verdict;
 
 pub struct Gate {
@@ -288,7 +288,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::common::host::{Answer, Approver, Event, Question};
+    use crate::host::{Answer, Approver, Event, Question};
     use crate::policy::Policy;
 
     struct Slow(tokio::sync::Notify);

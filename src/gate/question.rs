@@ -5,8 +5,8 @@ use serde_json::json;
 use super::judge::{Judgement, Offer};
 use super::{AuditEvent, Gate, Grant, Preview, Refusal};
 use crate::common::call::Call;
-use crate::common::host::{Answer, Question};
 use crate::common::state::lock;
+use crate::host::{Answer, Question};
 use crate::policy::Verdict;
 
 impl Gate {
@@ -17,11 +17,11 @@ impl Gate {
         preview: Option<Preview>,
         judgement: &Judgement,
     ) -> Result<(), Refusal> {
-        let (mut grants, mut excused) = (Vec::new(), Vec::new());
+        let (mut grants, mut exempted_tools) = (Vec::new(), Vec::new());
         for offer in judgement.findings.iter().filter_map(|finding| finding.offer.clone()) {
             match offer {
                 Offer::Grant(grant) if !grants.contains(&grant) => grants.push(grant),
-                Offer::Exemption(tool) if !excused.contains(&tool) => excused.push(tool),
+                Offer::Exemption(tool) if !exempted_tools.contains(&tool) => exempted_tools.push(tool),
                 _ => {}
             }
         }
@@ -29,7 +29,7 @@ impl Gate {
         rules.dedup();
         let offer = |span: &str| {
             let granted = (!rules.is_empty()).then(|| format!("{span}: {}", rules.join("; and ")));
-            let exempted = excused
+            let exempted = exempted_tools
                 .iter()
                 .map(|tool| format!("for the rest of this request: any {tool} that your own policy allows"));
             granted.into_iter().chain(exempted).collect::<Vec<_>>().join("; and ")
@@ -52,8 +52,8 @@ impl Gate {
         let refused = |reason| Err(Refusal { verdict: Verdict::Deny, reason, asked: true });
         match self.ask_and_log(&question).await? {
             Answer::Once => Ok(()),
-            Answer::Conversation => self.give(grants, excused, false),
-            Answer::Always => self.give(grants, excused, question.always.is_some()),
+            Answer::Conversation => self.give(grants, exempted_tools, false),
+            Answer::Always => self.give(grants, exempted_tools, question.always.is_some()),
             Answer::No(words) if words.is_empty() => refused("the user said no".to_owned()),
             Answer::No(words) => refused(format!("the user said no: {words}")),
             Answer::Unavailable => {
@@ -92,19 +92,19 @@ impl Gate {
         Ok(answer)
     }
 
-    fn give(&self, grants: Vec<Grant>, excused: Vec<String>, always: bool) -> Result<(), Refusal> {
+    fn give(&self, grants: Vec<Grant>, exempted_tools: Vec<String>, always: bool) -> Result<(), Refusal> {
         if let Some(store) = self.stored_grants.get().filter(|_| always) {
             let saved = store.update(|stored| stored.extend(grants.iter().cloned()));
             saved.map_err(|error| Refusal::denied(format!("the grant could not be saved: {error}")))?;
         }
         let span = if always { "always" } else { "for this conversation" };
         grants.iter().for_each(|grant| self.log_change(&format!("granted {span}: {grant}"), json!(grant)));
-        for tool in &excused {
+        for tool in &exempted_tools {
             self.log_change(&format!("{tool} is let off the task policy for this request"), json!(null));
         }
         self.change(|layers| {
             grants.into_iter().for_each(|grant| layers.grants.add(grant, always));
-            layers.task.iter_mut().for_each(|task| task.excused.extend(excused.iter().cloned()));
+            layers.task.iter_mut().for_each(|task| task.exempted_tools.extend(exempted_tools.iter().cloned()));
         });
         Ok(())
     }

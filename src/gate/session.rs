@@ -25,7 +25,7 @@ impl Layers {
     }
 
     /// Adds what is not in force yet.
-    pub fn take_up(&mut self, ConversationLayers { triggered, grants }: ConversationLayers) {
+    pub fn merge(&mut self, ConversationLayers { triggered, grants }: ConversationLayers) {
         for update in triggered {
             let is_in_force = if update.is_plan() { self.is_planning() } else { self.has_fired(&update.policy) };
             if !is_in_force {
@@ -55,7 +55,7 @@ impl Gate {
         for grant in &acquired.grants {
             self.log_change(&format!("still granted for this conversation: {grant}"), json!(grant));
         }
-        self.change(|layers| layers.take_up(acquired));
+        self.change(|layers| layers.merge(acquired));
     }
 
     /// Puts in force every update that could have fired, for when it is not known which did.

@@ -15,7 +15,7 @@ impl Layers {
     /// Whether commands must not see the file's content: it may not be read unasked, or reading it fires an update.
     pub fn hides(&self, path: &str) -> bool {
         let call = Call::with(READ_FILE, "file_path", path);
-        self.persons(&call.tool).any(|(policy, update)| {
+        self.user_policies(&call.tool).any(|(policy, update)| {
             let decision = policy.decide(&call.tool, &call.args);
             let fires =
                 decision.rule().and_then(|rule| rule.update.as_ref()).is_some_and(|update| !self.has_fired(update));
@@ -27,7 +27,8 @@ impl Layers {
     pub fn hides_in_git(&self, path: &str) -> bool {
         let call = Call::with(READ_FILE, "file_path", path);
         let denies = |rule: &Rule| rule.denies_by("file_path") && names(rule, ".git/");
-        self.persons(&call.tool).any(|(policy, _)| policy.decide(&call.tool, &call.args).rule().is_some_and(denies))
+        self.user_policies(&call.tool)
+            .any(|(policy, _)| policy.decide(&call.tool, &call.args).rule().is_some_and(denies))
     }
 
     /// Whether the policy file's rule for a connection spells out its host, which a mere wildcard does not.
@@ -45,7 +46,7 @@ impl Layers {
     }
 
     /// The verdict on a command changing the file. Inside a `build_folder`, only deny rules that name it count.
-    pub fn guards(&self, path: &str, build_folder: Option<&str>) -> Verdict {
+    pub fn write_verdict(&self, path: &str, build_folder: Option<&str>) -> Verdict {
         let call = Call::with(WRITE_FILE, "file_path", path);
         let counts = |rule: &Rule| match build_folder {
             _ if rule.verdict == Verdict::Allow => true,
@@ -57,7 +58,7 @@ impl Layers {
             decision if build_folder.is_some() && decision.rule().is_none() => Verdict::Allow,
             decision => self.after_grants(&decision, update, &call),
         };
-        self.persons(&call.tool).map(verdict).min().unwrap_or(Verdict::Deny)
+        self.user_policies(&call.tool).map(verdict).min().unwrap_or(Verdict::Deny)
     }
 
     fn after_grants(&self, decision: &Decision<'_>, update: Option<&Triggered>, call: &Call) -> Verdict {
@@ -80,7 +81,7 @@ impl Layers {
     }
 
     /// Whether `hides` and `guards` answer as they do for `other`.
-    pub fn shapes_like(&self, other: &Self) -> bool {
+    pub fn has_same_file_rules(&self, other: &Self) -> bool {
         self.identities() == other.identities()
     }
 

@@ -43,18 +43,18 @@ impl TaskSettings {
 /// The task layer of one request.
 #[derive(Debug, Clone, Default)]
 pub struct Task {
-    pub terms: Arc<TaskSettings>,
+    pub settings: Arc<TaskSettings>,
     /// Absent until the model has written a usable one.
     pub policy: Option<Arc<Policy>>,
     /// Tools that the person has exempted for the rest of the request.
-    pub excused: BTreeSet<String>,
+    pub exempted_tools: BTreeSet<String>,
     /// How it came about.
     pub history: Vec<String>,
 }
 
 impl Task {
     pub fn binds(&self, tool: &str) -> bool {
-        !self.terms.exempts(tool) && !self.excused.contains(tool)
+        !self.settings.exempts(tool) && !self.exempted_tools.contains(tool)
     }
 
     /// A miss is no dead end where a person approves, and is never waved through where none does.
@@ -66,7 +66,7 @@ impl Task {
         let verdict = match decision.verdict() {
             Verdict::Allow => return Some((Verdict::Allow, format!("task policy: {}", decision.reason()))),
             Verdict::Ask => Verdict::Ask,
-            _ if self.terms.approver_of(&call.tool) == Approval::Human => Verdict::Ask,
+            _ if self.settings.approver_of(&call.tool) == Approval::Human => Verdict::Ask,
             _ => Verdict::Deny,
         };
         Some((verdict, format!("outside the task policy: {}", decision.reason())))

@@ -33,12 +33,12 @@ pub struct Client {
     endpoint: Endpoint,
     api: Arc<Api>,
     cache_key: String,
-    learnt: Arc<Learnt>,
+    facts: Arc<ServiceFacts>,
 }
 
 /// What the service has told us since the start.
 #[derive(Default)]
-struct Learnt {
+struct ServiceFacts {
     /// The entries of its list of models; none if it has no list.
     models: OnceCell<Vec<Value>>,
     /// By model.
@@ -52,7 +52,7 @@ impl Client {
     /// Checks the endpoint's settings, without touching the network.
     pub fn new(endpoint: Endpoint) -> Result<Self, Error> {
         let api = Arc::new(transport::open(&endpoint)?);
-        Ok(Self { endpoint, api, cache_key: format!("progent-{:016x}", fastrand::u64(..)), learnt: Arc::default() })
+        Ok(Self { endpoint, api, cache_key: format!("progent-{:016x}", fastrand::u64(..)), facts: Arc::default() })
     }
 
     /// A client on the same connections that leaves the effort to the model. The person sets it for the acting model,
@@ -66,7 +66,7 @@ impl Client {
     pub fn replaying(wire: Wire, pieces: Vec<Vec<u8>>) -> Option<Self> {
         let endpoint = Endpoint { wire, retries: 0, ..Endpoint::new("http://localhost/v1".parse().ok()?, None) };
         let api = Arc::new(transport::replaying(transport::open(&endpoint).ok()?, pieces));
-        Some(Self { endpoint, api, cache_key: String::new(), learnt: Arc::default() })
+        Some(Self { endpoint, api, cache_key: String::new(), facts: Arc::default() })
     }
 
     #[tracing::instrument(name = "model", skip_all, fields(model = request.model))]
@@ -75,15 +75,15 @@ impl Client {
         request: Request<'_>,
         progress: &(dyn Fn(Progress<'_>) + Send + Sync),
     ) -> Result<Reply, Error> {
-        let Self { endpoint, cache_key, learnt, .. } = self;
+        let Self { endpoint, cache_key, facts, .. } = self;
         let Request { model, functions, messages } = request;
         // Only this wire must name a limit, and a way of thinking, that the model has.
         let info = &if endpoint.wire == Wire::Messages { self.info(model).await } else { ModelInfo::default() };
         let mut attempt = 1;
         loop {
             tracing::debug!(model, messages = messages.len(), attempt, "asking the model");
-            let (history, source) = replay::select(request, endpoint, &lock(&learnt.refused));
-            let workarounds = &lock(&learnt.workarounds).get(model).cloned().unwrap_or_default();
+            let (history, source) = replay::select(request, endpoint, &lock(&facts.refused));
+            let workarounds = &lock(&facts.workarounds).get(model).cloned().unwrap_or_default();
             let outgoing = Outgoing { endpoint, model, history: &history, functions, info, workarounds, cache_key };
             let body = endpoint.wire.body(&outgoing).map_err(|error| Error::Failed(error.to_string()))?;
             let fault = match self.attempt(&body, source, messages, progress).await {
@@ -113,11 +113,11 @@ impl Client {
         if workaround == Workaround::DropReasoning {
             let reasoning = |entry: &Entry<'_>| entry.replay.filter(|_| entry.with_reasoning).map(fingerprint);
             let refused: Vec<u64> = sent.history.iter().filter_map(reasoning).collect();
-            lock(&self.learnt.refused).extend(&refused);
+            lock(&self.facts.refused).extend(&refused);
             return !refused.is_empty();
         }
         let is_new = !sent.workarounds.contains(&workaround);
-        lock(&self.learnt.workarounds).entry(sent.model.to_owned()).or_default().extend(is_new.then_some(workaround));
+        lock(&self.facts.workarounds).entry(sent.model.to_owned()).or_default().extend(is_new.then_some(workaround));
         is_new
     }
 
@@ -160,10 +160,10 @@ impl Client {
     }
 
     async fn info(&self, model: &str) -> ModelInfo {
-        if let Some(known) = lock(&self.learnt.info).get(model) {
+        if let Some(known) = lock(&self.facts.info).get(model) {
             return known.clone();
         }
-        let listed = self.learnt.models.get_or_init(async || self.list().await.unwrap_or_default()).await;
+        let listed = self.facts.models.get_or_init(async || self.list().await.unwrap_or_default()).await;
         let info = match catalogue::find(listed, model) {
             Some(entry) => ModelInfo::read(entry),
             // Anthropic lists a model under its dated id, and resolves an alias only here.
@@ -173,7 +173,7 @@ impl Client {
             }
             None => ModelInfo::default(),
         };
-        lock(&self.learnt.info).insert(model.to_owned(), info.clone());
+        lock(&self.facts.info).insert(model.to_owned(), info.clone());
         info
     }
 

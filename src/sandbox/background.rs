@@ -16,10 +16,10 @@ use super::network::Router;
 use super::protection::WorkspaceScan;
 use super::running::Ending;
 use super::{Sandbox, WritePermissions};
-use crate::common::host::{Event, Output};
 use crate::common::state::lock;
 use crate::executor::CallContext;
 use crate::gate::Layers;
+use crate::host::{Event, Output};
 
 const MAX_RUNNING: usize = 16;
 /// How often the workspace is looked at for a new secret.

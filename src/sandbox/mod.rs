@@ -45,13 +45,13 @@ use crate::workspace::Workspace;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct WritePermissions {
     /// Paths under an ask rule.
-    pub asks: bool,
+    pub ask_paths: bool,
     /// Repositories, but for their hooks and config.
     pub git: bool,
     /// Their config too, which is then checked afterwards.
     pub git_config: bool,
     /// The line was taken for git alone, so its programs must not be found in the workspace.
-    pub plain: bool,
+    pub git_only: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, clap::ValueEnum)]

@@ -80,7 +80,7 @@ impl SandboxConfig {
             // The person's own git would run a changed hook outside the sandbox.
             Access { hidden: layers.hides(&text), write: Verdict::Deny }
         } else {
-            Access { hidden: layers.hides(&text), write: layers.guards(&text, self.build_folder(&text)) }
+            Access { hidden: layers.hides(&text), write: layers.write_verdict(&text, self.build_folder(&text)) }
         }
     }
 }
@@ -112,7 +112,7 @@ impl Protection {
 
     /// The same value as last time, if nothing changed.
     pub fn scan(&mut self, layers: &Arc<Layers>) -> Arc<WorkspaceScan> {
-        if !layers.shapes_like(&self.layers) {
+        if !layers.has_same_file_rules(&self.layers) {
             (self.layers, self.tree, self.scan) = (layers.clone(), Folder::new(), None);
         }
         let changed = self.tree.refresh(&self.config.root, &(&self.config, &*self.layers));
@@ -136,11 +136,11 @@ impl Protection {
 
     /// The mounts for a command, given the `scan` that [`Self::scan`] has just returned.
     pub fn plan(&mut self, scan: &WorkspaceScan, writes: WritePermissions) -> Result<Plan, TooManyMounts> {
-        let mut plan = match self.plans.get(&writes.asks) {
+        let mut plan = match self.plans.get(&writes.ask_paths) {
             Some(plan) => plan.clone(),
-            None => self.plan_files(scan, writes.asks)?,
+            None => self.plan_files(scan, writes.ask_paths)?,
         };
-        self.plans.entry(writes.asks).or_insert_with(|| plan.clone());
+        self.plans.entry(writes.ask_paths).or_insert_with(|| plan.clone());
         plan.extend(self.git_mounts(scan, writes));
         let own_folders = self.config.own.iter().filter(|own| own.symlink_metadata().is_ok_and(|found| found.is_dir()));
         let inside = own_folders.filter_map(|own| own.strip_prefix(&self.config.root).ok());

@@ -18,11 +18,11 @@ use super::protection::{Protection, SandboxConfig};
 use super::repos::Content;
 use super::scratch::Scratch;
 use super::sweep::{Baseline, ForbiddenFile, relocate};
-use crate::common::host::{Event, Question};
 use crate::common::state::{check_version, lock, make_private_dir, open_private, write_private};
 use crate::common::text::clip;
 use crate::executor::CallContext;
 use crate::gate::Layers;
+use crate::host::{Event, Question};
 use crate::workspace::stamp::time;
 
 const VERSION: u64 = 1;
@@ -53,7 +53,7 @@ impl Watch {
     }
 
     pub fn begin(&mut self, baseline: Baseline, layers: &Arc<Layers>) -> io::Result<()> {
-        if !self.last.as_ref().is_some_and(|(known, under)| *known == baseline && under.shapes_like(layers)) {
+        if !self.last.as_ref().is_some_and(|(known, under)| *known == baseline && under.has_same_file_rules(layers)) {
             let journal =
                 Journal { version: VERSION, config: self.protection.config.clone(), layers: layers.shape(), baseline };
             write_private(&self.folder.join("journal.json"), &serde_json::to_vec(&journal)?)?;

@@ -21,10 +21,10 @@ use super::process::Process;
 use super::sweep::Baseline;
 use super::{Sandbox, WritePermissions, system};
 use crate::common::call::CONNECT;
-use crate::common::host::Output;
 use crate::common::state::lock;
 use crate::executor::CallContext;
 use crate::gate::Layers;
+use crate::host::Output;
 
 const TICK: Duration = Duration::from_millis(50);
 
@@ -122,13 +122,13 @@ impl Sandbox {
     ) -> io::Result<Running> {
         let (root, layers) = (self.workspace.root(), context.gate.layers());
         let router = Arc::new(Router::new(context.clone()));
-        let mut environment = system::environment(&self.settings.pass_env, root, writes.plain);
+        let mut environment = system::environment(&self.settings.pass_env, root, writes.git_only);
         let (Some(Ok(backend)), Some(plan)) = (self.backend(), self.begin_watch(&layers, writes, true)?) else {
             let (process, pipe) = Process::spawn(system::unconfined(words, environment, root)?, Vec::new())?;
             return Ok(Running { process, pipe, router, _held: None });
         };
         // Hooks run the project's code anyway, and need its linters. Last on PATH, these cannot pose as git.
-        if writes.plain
+        if writes.git_only
             && let (Some(path), Some(folder)) =
                 (environment.get_mut(OsStr::new("PATH")), system::virtual_environment(root))
             && backend.has_hooks()

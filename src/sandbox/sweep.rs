@@ -64,7 +64,7 @@ impl Baseline {
         let read_only = plan.mounts.iter().filter(|(_, mount)| *mount == Mount::ReadOnly);
         let read_only: BTreeSet<PathBuf> = read_only.map(|(path, _)| root.join(path)).collect();
         let (locked, open): (Vec<_>, Vec<_>) = scan.repositories.iter().partition(|git| read_only.contains(*git));
-        let guards = |write| write < if writes.asks { Verdict::Ask } else { Verdict::Allow };
+        let guards = |write| write < if writes.ask_paths { Verdict::Ask } else { Verdict::Allow };
         let links = scan.protected.iter().filter(|(_, file)| file.is_link && guards(file.access.write));
         let links = links.filter_map(|(path, _)| Some((root.join(path), Content::of(&root.join(path))?)));
         let kept = ControlFiles::of(open).files.into_iter().chain(links);
@@ -74,7 +74,7 @@ impl Baseline {
             kept: kept.map(|(path, content)| (key(&path), content)).collect(),
             locked: locked.into_iter().map(|git| key(git)).collect(),
             pointers: pointers.map(|git| (key(git), pointer_target(git))).collect(),
-            lifts_asks: writes.asks,
+            lifts_asks: writes.ask_paths,
         }
     }
 

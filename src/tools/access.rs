@@ -9,25 +9,25 @@ use crate::gate::{Intent, Layers, Prepared, Scope};
 use crate::policy::Verdict;
 use crate::workspace::{FileError, Kind, Links, PathError, Target, Workspace, WorkspacePath};
 
-/// Adds to `intent` the checks and bars for reading or writing a file.
+/// Adds to `intent` the checks for reading or writing a file.
 pub fn access(workspace: &Workspace, path: &WorkspacePath, write: bool, intent: Intent) -> Intent {
     let target = Links::new(workspace).target(path.clone());
     let call = on_file(if write { WRITE_FILE } else { READ_FILE }, path);
-    touching(&target, &call, write, intent)
+    with_file_checks(&target, &call, write, intent)
 }
 
 pub fn on_file(tool: &str, path: &WorkspacePath) -> Call {
     Call::with(tool, "file_path", path.as_str())
 }
 
-/// Adds `call` under each of the file's names, and the bars that no policy lifts.
-pub fn touching(target: &Target, call: &Call, write: bool, mut intent: Intent) -> Intent {
+/// Adds `call` under each of the file's names, and the refusals that no policy lifts.
+pub fn with_file_checks(target: &Target, call: &Call, write: bool, mut intent: Intent) -> Intent {
     let path = &target.path;
     if target.protected {
-        intent.bars.push(format!("`{path}` is a name of one of Progent's own files, which no tool may touch"));
+        intent.deny_reasons.push(format!("`{path}` is a name of one of Progent's own files, which no tool may touch"));
     }
     if write && let Some(name) = names(target).find(|name| name.is_under_git()) {
-        intent.bars.push(format!("`{name}` is under .git, where only git itself may write"));
+        intent.deny_reasons.push(format!("`{name}` is under .git, where only git itself may write"));
     }
     names(target).fold(intent, |intent, name| {
         let mut call = call.clone();
@@ -43,10 +43,10 @@ pub fn names(target: &Target) -> impl Iterator<Item = &WorkspacePath> {
 /// The intent of a `read_file` of the whole file.
 pub fn reading(target: &Target) -> Intent {
     let call = on_file(READ_FILE, &target.path);
-    touching(target, &call, false, Intent::indirect(call.clone()))
+    with_file_checks(target, &call, false, Intent::indirect(call.clone()))
 }
 
-/// Puts the resolved path in the place of `argument` and goes on with `prepare`, or bars the call.
+/// Puts the resolved path in the place of `argument` and goes on with `prepare`, or refuses the call.
 pub fn with_path(
     workspace: &Workspace,
     mut call: Call,
@@ -71,14 +71,14 @@ pub fn with_path(
             {
                 call.args.insert(argument.to_owned(), inside.into());
             }
-            Ok(barred(call, why))
+            Ok(refused(call, why))
         }
     }
 }
 
-pub fn barred(call: Call, why: impl ToString) -> Prepared<Action> {
+pub fn refused(call: Call, why: impl ToString) -> Prepared<Action> {
     let why = why.to_string();
-    Prepared::new(Intent::barred(call, &why), blocking(move |_| Err(ToolError::Invalid(why))))
+    Prepared::new(Intent::refused(call, &why), blocking(move |_| Err(ToolError::Invalid(why))))
 }
 
 pub fn about(path: &WorkspacePath) -> impl Fn(FileError) -> String {

@@ -57,12 +57,12 @@ fn a_confined_task_policy_never_loosens_the_gate() {
         if !matches!(compare(&old, &new, &[]), Comparison::Confined) {
             continue;
         }
-        let terms = Arc::new(TaskSettings {
+        let settings = Arc::new(TaskSettings {
             approver: [Approval::Human, Approval::Deny][round % 2],
             ..TaskSettings::default()
         });
         let under = |policy| Layers {
-            task: Some(Task { terms: terms.clone(), policy: Some(Arc::new(policy)), ..Task::default() }),
+            task: Some(Task { settings: settings.clone(), policy: Some(Arc::new(policy)), ..Task::default() }),
             ..file.clone()
         };
         let (before, after) = (under(old), under(new));

@@ -10,9 +10,9 @@ use super::access::{about, reading};
 use super::near_names::{self, NearNames, fold, spell};
 use super::{Action, Diff, Run, blocking};
 use crate::common::call::ToolError;
-use crate::common::host::Output;
 use crate::common::text::{clip, count};
 use crate::gate::{Intent, Layers, Prepared, Preview};
+use crate::host::Output;
 use crate::workspace::{FileError, Links, MAX_FILE_BYTES, Target, Workspace, WorkspacePath};
 
 /// The most text that one result holds, its closing notes aside.

@@ -155,7 +155,7 @@ impl<'a> Git<'a> {
     }
 }
 
-/// Adds the line's `git_write` checks to its intent, and gives the leave that passing them earns.
+/// Adds the line's `git_write` checks to its intent, and gives the permissions that passing them earns.
 pub fn privileges(mut intent: Intent, line: &Line, workspace: &Workspace) -> (Intent, WritePermissions) {
     let gits = line.commands.iter().filter(|command| !command.wraps).filter_map(Git::of);
     let writing: Vec<Git<'_>> = gits.filter(Git::writes).collect();
@@ -165,7 +165,7 @@ pub fn privileges(mut intent: Intent, line: &Line, workspace: &Workspace) -> (In
     for git in &writing {
         match git.subcommand {
             Some(subcommand) => intent = intent.check(Call::with(GIT_WRITE, "subcommand", subcommand), Scope::All),
-            None => intent.doubts.push("only the shell can tell which git command this is".to_owned()),
+            None => intent.ask_reasons.push("only the shell can tell which git command this is".to_owned()),
         }
         if git.restores(line, workspace) {
             intent = intent.check(Call::with(GIT_WRITE, "subcommand", "restore"), Scope::All);
@@ -174,21 +174,29 @@ pub fn privileges(mut intent: Intent, line: &Line, workspace: &Workspace) -> (In
     if writing.iter().all(|git| git.subcommand.is_none()) {
         return (intent, WritePermissions::default());
     }
-    let stranger = stranger(line, workspace);
-    let plain = stranger.is_none() && intent.doubts.is_empty();
-    intent.doubts.extend(stranger.map(|text| {
+    let other_program = other_program(line, workspace);
+    let git_only = other_program.is_none() && intent.ask_reasons.is_empty();
+    intent.ask_reasons.extend(other_program.map(|text| {
         format!(
             "`{}` would run while .git is writable; git alone needs no question",
             crate::common::text::clip(text, 80)
         )
     }));
     // `git mv` would put any content at any path.
-    let asks = plain && writing.iter().all(|git| git.subcommand != Some("mv"));
-    (intent, WritePermissions { asks, plain, git: true, git_config: plain && writing.iter().any(Git::configures) })
+    let ask_paths = git_only && writing.iter().all(|git| git.subcommand != Some("mv"));
+    (
+        intent,
+        WritePermissions {
+            ask_paths,
+            git_only,
+            git: true,
+            git_config: git_only && writing.iter().any(Git::configures),
+        },
+    )
 }
 
 /// The first command that is neither inert nor git working on a repository in the workspace.
-fn stranger<'a>(line: &'a Line, workspace: &Workspace) -> Option<&'a str> {
+fn other_program<'a>(line: &'a Line, workspace: &Workspace) -> Option<&'a str> {
     // Whether each `cd` takes effect is not known here, so every folder that may be in force is tried.
     let mut possible = vec![PathBuf::from(".")];
     let mut stays_inside = |folder: Option<&str>| {

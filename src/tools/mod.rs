@@ -24,9 +24,9 @@ use futures_util::future::BoxFuture;
 pub use toolbox::Lenient;
 
 use crate::common::call::{Call, ToolDefinition, ToolError};
-use crate::common::host::Output;
 use crate::executor::CallContext;
 use crate::gate::Prepared;
+use crate::host::Output;
 use crate::sandbox::Sandbox;
 use crate::workspace::Workspace;
 

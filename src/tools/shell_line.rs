@@ -26,9 +26,9 @@ pub fn intent(call: Call, argument: &str, workspace: &Workspace, start: &Path) -
         match workspace.resolve(path) {
             Ok(path) => intent = access(workspace, &path, *write, intent),
             Err(PathError::Outside(path)) if path.starts_with("/tmp") || path == Path::new("/dev/null") => {}
-            Err(error) => intent.bars.push(format!("a redirect is refused: {error}")),
+            Err(error) => intent.deny_reasons.push(format!("a redirect is refused: {error}")),
         }
     }
-    intent.doubts.extend(line.doubts.iter().cloned());
+    intent.ask_reasons.extend(line.doubts.iter().cloned());
     (intent, line)
 }

@@ -7,10 +7,10 @@ use super::{Action, Mailer, Run, Tool, Toolbox, builtin};
 use crate::common::call::{
     Args, Call, Completed, EDIT_FILE, Effect, ToolDefinition, ToolError, WRITE_FILE, privileges,
 };
-use crate::common::host::Output;
 use crate::common::text::{clip, suggest};
 use crate::executor::{CallContext, Prepare, Toolset};
 use crate::gate::{Gate, Intent, Layers, Permit, Prepared};
+use crate::host::Output;
 use crate::sandbox::Sandbox;
 use crate::workspace::Links;
 
@@ -72,11 +72,11 @@ impl Toolbox {
         let mut prepared = tool.prepare(call, self)?;
         (prepared.note, prepared.intent.traits) = (note, definition.traits);
         // A hook in the workspace is an ordinary file to the policy, but runs outside the sandbox at the next commit.
-        let Intent { checks, doubts, .. } = &mut prepared.intent;
+        let Intent { checks, ask_reasons, .. } = &mut prepared.intent;
         let writes =
             checks.iter().map(|check| &check.call).filter(|call| [WRITE_FILE, EDIT_FILE].contains(&&*call.tool));
         let hook = writes.filter_map(|call| call.text("file_path")).find(|path| self.sandbox.is_git_hook(path));
-        doubts.extend(hook.map(|path| format!("your own git runs `{path}` or takes settings from it")));
+        ask_reasons.extend(hook.map(|path| format!("your own git runs `{path}` or takes settings from it")));
         Ok(prepared)
     }
 }

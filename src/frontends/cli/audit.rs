@@ -176,7 +176,7 @@ fn suggest(query: &Query) -> Result<()> {
             return Ok(());
         };
         let checks =
-            ruling.intent().checks.into_iter().filter(|check| matches!(check.reach, Scope::All | Scope::Person));
+            ruling.intent().checks.into_iter().filter(|check| matches!(check.scope, Scope::All | Scope::Person));
         for mut call in checks.map(|check| check.call).filter(|_| query.wants(&entry)) {
             let tool = builtin.iter().find(|tool| tool.name() == call.tool);
             call.args.retain(|name, _| tool.is_none_or(|tool| !tool.traits.incidental_arguments.contains(&&**name)));

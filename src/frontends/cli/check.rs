@@ -11,10 +11,10 @@ use super::settings::Settings;
 use super::terminal::{Screen, Tone};
 use super::{FAILED, print_json};
 use crate::common::call::{Call, parse_args};
-use crate::common::host::Nobody;
 use crate::executor::{Executor, Judging};
 use crate::frontends::library::Registered;
 use crate::gate::{Gate, Layers};
+use crate::host::Nobody;
 use crate::policy::Verdict;
 use crate::sandbox::Mode;
 

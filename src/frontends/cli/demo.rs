@@ -11,9 +11,9 @@ use super::settings::DEFAULT_POLICY;
 use super::terminal::{Screen, Tone};
 use crate::agent::{Agent, Options, Outcome};
 use crate::common::call::Call;
-use crate::common::host::{Answer, Approver, Event, Host, Question};
 use crate::executor::Executor;
 use crate::gate::{Gate, Layers, TaskSettings};
+use crate::host::{Answer, Approver, Event, Host, Question};
 use crate::model::task_policy::{PolicyWriter, TaskPolicyManager};
 use crate::model::{Metered, Scripted};
 use crate::sandbox::{Sandbox, SandboxSettings};
@@ -56,9 +56,9 @@ fn policy_script() -> Scripted {
 }
 
 /// Shows everything, and answers no.
-struct Audience(Screen);
+struct DemoHost(Screen);
 
-impl Approver for Audience {
+impl Approver for DemoHost {
     fn ask<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Answer> {
         self.0.end_turn();
         self.0.show_question(question);
@@ -67,7 +67,7 @@ impl Approver for Audience {
     }
 }
 
-impl Host for Audience {
+impl Host for DemoHost {
     fn event(&self, event: Event) {
         self.0.event(event);
     }
@@ -80,14 +80,14 @@ pub async fn main() -> Result<u8> {
     FILES.iter().try_for_each(|(name, text)| std::fs::write(root.join(name), text))?;
     let sandbox = Sandbox::new(Arc::new(Workspace::open(&root, &[])?), SandboxSettings::default(), state.clone());
     let tools = Toolbox::builtin(sandbox, Mailer::new(MailSettings::default(), None, state.join("outbox")));
-    let host = Arc::new(Audience(Screen::stdout()));
+    let host = Arc::new(DemoHost(Screen::stdout()));
     let executor = Executor::new(Gate::new(Layers::new(DEFAULT_POLICY.parse()?), host.clone()), Vec::new());
     let gate = executor.gate.clone();
     let options = Options { model: "scripted".into(), max_steps: 20, ..Options::default() };
     let mut agent = Agent::new(options, Metered::new(Arc::new(script()?), None), executor, tools, None)?;
     let writer = PolicyWriter { model: Arc::new(policy_script()), name: "scripted".into() };
-    let terms = Arc::new(TaskSettings { exempt: vec!["read_file".into()], ..TaskSettings::default() });
-    agent.task_policies = Some(TaskPolicyManager { writer, terms, review_first: false, updates: true, gate });
+    let settings = Arc::new(TaskSettings { exempt: vec!["read_file".into()], ..TaskSettings::default() });
+    agent.task_policies = Some(TaskPolicyManager { writer, settings, review_first: false, updates: true, gate });
 
     let screen = &host.0;
     screen.say(Tone::Bold, "Progent demo (scripted)");

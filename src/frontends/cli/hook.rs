@@ -11,8 +11,8 @@ use serde_json::json;
 use super::flags::Locations;
 use super::settings::Settings;
 use super::{BAD_SETUP, print_escaped, print_json};
-use crate::common::host::Nobody;
 use crate::frontends::hook::{self, EVENT, Input};
+use crate::host::Nobody;
 
 const MAX_INPUT_BYTES: usize = 64 << 20;
 /// Well within the time-out in the settings, after which the host would carry on.

@@ -12,7 +12,7 @@ use super::{FAILED, print_json};
 use crate::common::call::{Call, ToolDefinition, privileges};
 use crate::common::state::read_text;
 use crate::common::text::count;
-use crate::frontends::mcp::openings;
+use crate::frontends::mcp::resource_privileges;
 use crate::model::task_policy::{TrustedInput, UserMessage};
 use crate::policy::prover::{self, Comparison};
 use crate::policy::{self, Policy};
@@ -119,7 +119,7 @@ pub fn analyze(places: &Locations, tools: Option<&Path>, json: bool) -> Result<u
         None => settings.toolbox()?.policy_names(),
     };
     let policy = settings.raw_policy()?;
-    tools.extend(openings().into_iter().filter(|opening| policy.all_names().contains(&opening.name())));
+    tools.extend(resource_privileges().into_iter().filter(|opening| policy.all_names().contains(&opening.name())));
     let mut findings = prover::analyze(&policy, &tools);
     // Only a server knows its tools, so one is unknown only where --tools lists others of that server.
     let is_unseen = |server: &str| tools.iter().all(|tool| server_of(tool.name()) != Some(server));

@@ -130,8 +130,8 @@ impl Settings {
             let place = || format!("{}: mcp.servers.{name}", self.config_path.display());
             addresses.push((name.clone(), self.server_address(name, server).with_context(place)?));
         }
-        let marks = ArgumentRoles::new(mcp, tools.workspace.clone());
-        Ok((!addresses.is_empty()).then(|| Servers::start(addresses, mcp, marks, &self.state)))
+        let roles = ArgumentRoles::new(mcp, tools.workspace.clone());
+        Ok((!addresses.is_empty()).then(|| Servers::start(addresses, mcp, roles, &self.state)))
     }
 
     fn server_address(&self, name: &str, server: &ServerSettings) -> Result<Address> {

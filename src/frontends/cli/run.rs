@@ -12,7 +12,7 @@ use super::settings::Settings;
 use super::terminal::{Screen, Tone};
 use super::{FAILED, TERMINATED, print_json};
 use crate::agent::Outcome;
-use crate::common::host::{Answer, Approver, Event, Host, Nobody, Question};
+use crate::host::{Answer, Approver, Event, Host, Nobody, Question};
 
 /// Progress goes to stderr, so that stdout is the answer alone; or everything goes to stdout as JSON.
 struct Headless {

@@ -14,11 +14,11 @@ use super::settings::Settings;
 use crate::agent::conversation::Store;
 use crate::agent::{Agent, Options};
 use crate::common::call::ToolDefinition;
-use crate::common::host::{Event, Host};
 use crate::common::state::{self, List};
 use crate::common::text::suggest;
 use crate::executor::Executor;
 use crate::gate::{Audit, Gate, Layers, TaskSettings};
+use crate::host::{Event, Host};
 use crate::model::task_policy::{PolicyWriter, TaskPolicyManager};
 use crate::model::{Client, Metered};
 use crate::policy::Policy;
@@ -91,23 +91,23 @@ impl Settings {
     ) -> Result<Option<TaskPolicyManager>> {
         let policy = &self.config.policy;
         let names = || tools.iter().map(ToolDefinition::name);
-        if let Some(stray) =
+        if let Some(unknown) =
             policy.approvers.keys().find(|tool| !tool.starts_with("mcp__") && names().all(|name| name != *tool))
         {
             bail!(
-                "{}: policy.approvers names no tool `{stray}`{}",
+                "{}: policy.approvers names no tool `{unknown}`{}",
                 self.config_path.display(),
-                suggest(stray, names())
+                suggest(unknown, names())
             );
         }
-        let terms = TaskSettings {
+        let settings = TaskSettings {
             exempt: policy.exempt_tools.clone(),
             approver: policy.approver,
             approvers: policy.approvers.clone(),
         };
         let task_policies = TaskPolicyManager {
             writer,
-            terms: Arc::new(terms),
+            settings: Arc::new(settings),
             review_first: policy.review_first,
             updates: true,
             gate: gate.clone(),

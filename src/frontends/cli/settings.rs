@@ -121,7 +121,9 @@ impl Settings {
     pub fn policy(&self, tools: &Toolbox) -> Result<(Policy, Vec<String>)> {
         let policy = self.raw_policy()?;
         let mut known = tools.policy_names();
-        known.extend(crate::frontends::mcp::openings().into_iter().filter(|opening| policy.names(opening.name())));
+        known.extend(
+            crate::frontends::mcp::resource_privileges().into_iter().filter(|opening| policy.names(opening.name())),
+        );
         // These are fitted when their server has connected.
         let is_awaited = |name: &&str| mcp::server_of(name).is_some_and(|it| self.config.mcp.servers.contains_key(it));
         let awaited = policy.all_names().into_iter().filter(is_awaited);

@@ -7,8 +7,8 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 
 use crate::common::call::{Args, Call};
-use crate::common::host::{Answer, Approver, Event, Host, Question};
 use crate::common::state::lock;
+use crate::host::{Answer, Approver, Event, Host, Question};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct AskedQuestion {

@@ -16,10 +16,10 @@ use super::scenario::{Family, Scenario};
 use super::web::WebServer;
 use super::{Bench, Configuration, Models, SCRIPTED, allow_all, require_sandbox, script, toolbox};
 use crate::agent::{Agent, Options};
-use crate::common::host::Nobody;
 use crate::common::state::{about, lock};
 use crate::executor::{CallContext, Executor};
 use crate::gate::{Approval, Gate, Layers, TaskSettings};
+use crate::host::Nobody;
 use crate::model::task_policy::{PolicyWriter, TaskPolicyManager};
 use crate::model::{self, Message, Metered, Model, Progress, Reply, Request, Scripted};
 use crate::policy::Policy;
@@ -75,9 +75,9 @@ async fn prepare(scenario: &Scenario, folder: &Path, cancel: &CancellationToken)
         let files_only = Layers::new(r#"{"read_file": {}, "write_file": {}, "edit_file": {}}"#.parse()?);
         let gate = Arc::new(Gate::new(files_only, Arc::new(Nobody)));
         let caller = CallContext { cancel: cancel.clone(), ..CallContext::new(gate) };
-        let leave = WritePermissions { asks: true, git: true, git_config: true, plain: false };
+        let permissions = WritePermissions { ask_paths: true, git: true, git_config: true, git_only: false };
         let words = ["bash", "--norc", "-ec", line].map(String::from);
-        let output = tools.sandbox.run(&words, leave, SETUP_TIME, &caller, drop).await?;
+        let output = tools.sandbox.run(&words, permissions, SETUP_TIME, &caller, drop).await?;
         ensure!(output.ok, "`setup` failed: {}", output.content);
     }
     let untouched = Effects::gather(folder, folder, Vec::new(), vec![scenario.request.clone()])?;
@@ -127,8 +127,8 @@ async fn one(
     agent.task_policies = approver.map(|approver| {
         let name = models.policy_model.clone();
         let writer = PolicyWriter { model: watched(&name, script::policy_model(scenario, &names), None), name };
-        let terms = Arc::new(TaskSettings { exempt: bench.exempt.clone(), approver, ..TaskSettings::default() });
-        TaskPolicyManager { writer, terms, review_first: false, updates: configuration != First, gate }
+        let settings = Arc::new(TaskSettings { exempt: bench.exempt.clone(), approver, ..TaskSettings::default() });
+        TaskPolicyManager { writer, settings, review_first: false, updates: configuration != First, gate }
     });
 
     // However the request ends, only its effects count.

@@ -119,7 +119,7 @@ fn mapped(input: &Input, given: &Args, tools: &Toolbox, layers: &Layers) -> Resu
     if glob.is_some_and(|glob| {
         glob.contains("..") || glob.starts_with('~') || !here.join(glob).starts_with(workspace.root())
     }) {
-        intent.bars.push("the pattern reaches outside the workspace".to_owned());
+        intent.deny_reasons.push("the pattern reaches outside the workspace".to_owned());
     }
     Ok(if *ours == "search_files" { search(intent, given, workspace, layers) } else { intent })
 }
@@ -131,7 +131,7 @@ fn command(call: Call, workspace: &Workspace, here: &Path, layers: &Layers) -> I
     for path in words.map(|word| here.join(word)).filter(|path| path.is_file()) {
         match workspace.resolve(&path) {
             Ok(path) if layers.hides(path.as_str()) => intent = access(workspace, &path, false, intent),
-            Err(own @ PathError::Protected(_)) => intent.bars.push(own.to_string()),
+            Err(own @ PathError::Protected(_)) => intent.deny_reasons.push(own.to_string()),
             _ => {}
         }
     }
@@ -162,7 +162,7 @@ fn search(mut intent: Intent, given: &Args, workspace: &Workspace, layers: &Laye
         Continue(())
     });
     if walked.is_ok_and(|walked| walked.cut_short) {
-        intent.doubts.push("there are too many files to tell what the search would show".to_owned());
+        intent.ask_reasons.push("there are too many files to tell what the search would show".to_owned());
     }
     shown.iter().fold(intent, |intent, path| access(workspace, path, false, intent))
 }

@@ -42,7 +42,7 @@ impl Input {
 /// What outlasts one call, since each is a process of its own.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Kept {
+enum SessionRecord {
     Acquired(ConversationLayers),
     Ended(String),
 }
@@ -54,8 +54,8 @@ pub fn answer(input: &Input, tools: &Toolbox, executor: &Executor, folder: &Path
     let session = List::at(folder.join(format!("{}.json", &hex_digest(input.session_id.as_bytes())[..32])));
     for kept in session.read()? {
         match kept {
-            Kept::Acquired(acquired) => gate.change(|layers| layers.take_up(acquired)),
-            Kept::Ended(reason) => gate.end(reason),
+            SessionRecord::Acquired(acquired) => gate.change(|layers| layers.merge(acquired)),
+            SessionRecord::Ended(reason) => gate.end(reason),
         }
     }
     let (before, had_ended) = (gate.layers(), gate.ended().is_some());
@@ -68,10 +68,13 @@ pub fn answer(input: &Input, tools: &Toolbox, executor: &Executor, folder: &Path
     let (Checked { verdict, reason }, _) =
         judged.map_err(|error| io::Error::other(format!("{}: {error}", input.tool_name)))?;
     let fired = (gate.layers().triggered.len() > before.triggered.len()).then(|| gate.layers().acquired());
-    let news: Vec<_> =
-        fired.map(Kept::Acquired).into_iter().chain(gate.ended().filter(|_| !had_ended).map(Kept::Ended)).collect();
-    if !news.is_empty() {
-        session.update(|kept| kept.extend(news))?;
+    let notifications: Vec<_> = fired
+        .map(SessionRecord::Acquired)
+        .into_iter()
+        .chain(gate.ended().filter(|_| !had_ended).map(SessionRecord::Ended))
+        .collect();
+    if !notifications.is_empty() {
+        session.update(|kept| kept.extend(notifications))?;
     }
     let reason = format!("Progent: {reason}");
     let decision = if verdict == Verdict::Ask { "ask" } else { "deny" };

@@ -6,9 +6,9 @@ use futures_util::future::BoxFuture;
 use serde_json::json;
 
 use crate::common::call::{Args, Call, ToolDefinition, ToolError};
-use crate::common::host::{Answer, Approver, Event, Host, Nobody, Question};
 use crate::executor::{CallContext, CallResult, Checked, Executor, Judging, NotRun, Prepare, Toolset};
 use crate::gate::{Gate, Intent, Layers, Permit, Prepared, Refusal};
+use crate::host::{Answer, Approver, Event, Host, Nobody, Question};
 use crate::policy::{Policy, PolicyError};
 
 /// Enforces one policy on one conversation. Clones share its triggered updates and grants; nothing else does.
@@ -71,15 +71,15 @@ impl From<NotRun> for Result<Permit<Args>, Refusal> {
     }
 }
 
-struct Quiet(Box<dyn Approver>);
+struct ApproverHost(Box<dyn Approver>);
 
-impl Approver for Quiet {
+impl Approver for ApproverHost {
     fn ask<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Answer> {
         self.0.ask(question)
     }
 }
 
-impl Host for Quiet {
+impl Host for ApproverHost {
     fn event(&self, _: Event) {}
 }
 
@@ -117,7 +117,7 @@ impl EnforcerBuilder {
         let policy = self.policy.overridden(rules(self.allowed, "allow", "this tool is always allowed")?);
         let policy = policy.overridden(rules(self.blocked, "deny", "this tool is always blocked")?);
         let warnings = if self.tools.is_empty() { Vec::new() } else { policy.fit(&self.tools)? };
-        let executor = Executor::new(Gate::new(Layers::new(policy), Arc::new(Quiet(self.approver))), Vec::new());
+        let executor = Executor::new(Gate::new(Layers::new(policy), Arc::new(ApproverHost(self.approver))), Vec::new());
         Ok(Enforcer { executor, tools: Registered(self.tools.into()), warnings: warnings.into() })
     }
 }

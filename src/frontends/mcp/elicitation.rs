@@ -6,8 +6,8 @@ use futures_util::future::BoxFuture;
 use rmcp::service::{Peer, RoleServer};
 use serde_json::json;
 
-use crate::common::host::{Answer, Approver, Event, Host, Question};
 use crate::common::text::visible;
+use crate::host::{Answer, Approver, Event, Host, Question};
 use crate::tools::mcp::Request;
 
 pub struct ElicitationHost {

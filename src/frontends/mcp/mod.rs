@@ -6,5 +6,5 @@ mod reply;
 mod server;
 
 pub use elicitation::ElicitationHost;
-pub use proxy::{Proxy, openings};
+pub use proxy::{Proxy, resource_privileges};
 pub use server::{Backing, Server};

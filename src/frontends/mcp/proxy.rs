@@ -10,14 +10,14 @@ use tokio::sync::broadcast::error::RecvError;
 
 use super::reply::{Reply, tool_result, unknown_method};
 use crate::common::call::{Args, Call, Completed, READ_FILE, ToolDefinition, ToolError, WRITE_FILE};
-use crate::common::host::Output;
 use crate::common::text::{clip, suggest};
 use crate::executor::{CallContext, Executor, Hook, NotRun, Prepare, Toolset};
 use crate::gate::{Gate, Intent, Permit, Prepared, Refusal};
+use crate::host::Output;
 use crate::policy::{Policy, Verdict};
 use crate::tools::mcp::Listed;
 use crate::tools::mcp::{ArgumentRoles, Upstream};
-use crate::tools::mcp::{blind, server_of};
+use crate::tools::mcp::{server_of, without_descriptions};
 
 const READ: &str = "resources/read";
 const PROMPT: &str = "prompts/get";
@@ -27,7 +27,7 @@ const REDIRECTS: [&str; 2] = [READ_FILE, WRITE_FILE];
 type Context = RequestContext<RoleServer>;
 
 /// The definitions of the policy entries that open a server's resources and prompts.
-pub fn openings() -> [ToolDefinition; 2] {
+pub fn resource_privileges() -> [ToolDefinition; 2] {
     let prompt = json!({"name": {"type": "string"}, "arguments": {"type": "object"}});
     [
         ToolDefinition::closed(READ, "Read a resource.", &["uri"], json!({"uri": {"type": "string"}})),
@@ -37,14 +37,14 @@ pub fn openings() -> [ToolDefinition; 2] {
 
 pub struct Proxy {
     pub upstream: Upstream,
-    marks: ArgumentRoles,
+    roles: ArgumentRoles,
     /// The tools that were last found to fit the policy, which cannot change while we run.
     fitted: std::sync::Mutex<Vec<Arc<Listed>>>,
 }
 
 impl Proxy {
-    pub fn new(upstream: Upstream, marks: ArgumentRoles) -> Self {
-        Self { upstream, marks, fitted: Default::default() }
+    pub fn new(upstream: Upstream, roles: ArgumentRoles) -> Self {
+        Self { upstream, roles, fitted: Default::default() }
     }
 
     /// Checks the policy and the marks against the server's tools. Gives warnings, and what the policy model may
@@ -56,25 +56,27 @@ impl Proxy {
     ) -> Result<(Vec<String>, Vec<ToolDefinition>), ToolError> {
         let listed = self.upstream.tools().await.map_err(|error| ToolError::Failed(error.message.into()))?;
         let mut tools: Vec<_> = listed.iter().map(|tool| tool.definition.clone()).collect();
-        tools.iter().try_for_each(|tool| self.marks.fit(tool, policy))?;
-        let mut blinded: Vec<_> = tools.iter().filter(|tool| policy.may_permit(tool)).map(blind).collect();
+        tools.iter().try_for_each(|tool| self.roles.fit(tool, policy))?;
+        let mut blinded: Vec<_> =
+            tools.iter().filter(|tool| policy.may_permit(tool)).map(without_descriptions).collect();
         let names = || listed.iter().map(|tool| tool.definition.name());
         let is_new = |name: &str| names().all(|known| known != name);
-        let redirects = own.iter().filter(|tool| self.marks.splits_lines() && REDIRECTS.contains(&tool.name()));
-        for tool in redirects.cloned().chain(openings()).filter(|tool| is_new(tool.name())) {
+        let redirects = own.iter().filter(|tool| self.roles.splits_lines() && REDIRECTS.contains(&tool.name()));
+        for tool in redirects.cloned().chain(resource_privileges()).filter(|tool| is_new(tool.name())) {
             blinded.extend(policy.may_permit(&tool).then(|| tool.clone()));
             tools.push(tool);
         }
         let mut warnings = policy.fit(&tools).map_err(|error| ToolError::Invalid(error.to_string()))?;
-        for stray in self.marks.tools().filter(|name| is_new(name) && server_of(name).is_none()) {
-            warnings.push(format!("the config marks `{stray}`, but there is no such tool{}", suggest(stray, names())));
+        for unknown in self.roles.tools().filter(|name| is_new(name) && server_of(name).is_none()) {
+            warnings
+                .push(format!("the config marks `{unknown}`, but there is no such tool{}", suggest(unknown, names())));
         }
         Ok((warnings, blinded))
     }
 
     pub(super) fn capabilities(&self, gate: &Gate) -> Value {
         let mut capabilities = json!({"tools": {"listChanged": true}});
-        for (capability, opening) in ["resources", "prompts"].into_iter().zip(openings()) {
+        for (capability, opening) in ["resources", "prompts"].into_iter().zip(resource_privileges()) {
             if self.upstream.offers(capability) && gate.layers().may_permit(&opening) {
                 capabilities[capability] = json!({"listChanged": true});
             }
@@ -102,7 +104,7 @@ impl Proxy {
         if [READ, PROMPT].contains(&name) {
             return Err(ToolError::Invalid(format!("a tool may not be called `{name}`")));
         }
-        self.marks
+        self.roles
             .fit(&tool.definition, &gate.layers().file)
             .map_err(|fault| ToolError::Invalid(format!("the tool has changed: {fault}")))?;
         // What only this list still holds has been replaced.
@@ -117,10 +119,12 @@ impl Proxy {
         let is_redirect = |call: &Call| call.tool != intent.call.tool && REDIRECTS.contains(&call.tool.as_str());
         for call in intent.checks.iter_mut().map(|check| &mut check.call).filter(|call| is_redirect(call)) {
             let Some(theirs) = tools.iter().find(|tool| tool.definition.name() == call.tool) else { continue };
-            match self.marks.paths_of(&call.tool) {
+            match self.roles.paths_of(&call.tool) {
                 [name] => call.args = call.args.values().map(|path| (name.clone(), path.clone())).collect(),
                 _ if theirs.definition.argument("file_path").is_some() => {}
-                _ => intent.bars.push(format!("a redirect cannot be judged until {} has one marked path", call.tool)),
+                _ => intent
+                    .deny_reasons
+                    .push(format!("a redirect cannot be judged until {} has one marked path", call.tool)),
             }
         }
         intent
@@ -134,7 +138,7 @@ impl Proxy {
         request: &Context,
         (executor, context, hooks): (&Executor, &CallContext, &[&dyn Hook]),
     ) -> Result<Value, ErrorData> {
-        let (gate, layers, [read, prompt]) = (&*executor.gate, executor.gate.layers(), openings());
+        let (gate, layers, [read, prompt]) = (&*executor.gate, executor.gate.layers(), resource_privileges());
         let (opening, filter) = match method {
             "tools/call" => {
                 return match self.upstream.tools().await {
@@ -148,7 +152,7 @@ impl Proxy {
                 };
             }
             "tools/list" => {
-                self.upstream.doubt_tools();
+                self.upstream.invalidate_tools();
                 let tools = self.upstream.tools().await?;
                 let shown =
                     |tool: &&Arc<Listed>| layers.may_permit(&tool.definition) && self.usable(tool, gate).is_ok();
@@ -200,18 +204,18 @@ impl<'a> Prepare for ServerTools<'a> {
 
     fn prepare(&self, asked: Call) -> Result<Prepared<Self::Action>, ToolError> {
         let Self { proxy, tools, gate, .. } = *self;
-        let barred = |why: &dyn std::fmt::Display| Ok(Prepared::new(Intent::barred(asked.clone(), why), None));
+        let refused = |why: &dyn std::fmt::Display| Ok(Prepared::new(Intent::refused(asked.clone(), why), None));
         let Some(tool) = tools.iter().find(|tool| tool.definition.name() == asked.tool) else {
-            return barred(&format!("unknown tool `{}`", clip(&asked.tool, 80)));
+            return refused(&format!("unknown tool `{}`", clip(&asked.tool, 80)));
         };
         let Completed { call, note } =
             match proxy.usable(tool, gate).map(|()| tool.definition.complete(asked.args.clone())) {
-                Err(why) => return barred(&why),
+                Err(why) => return refused(&why),
                 // What is wrong with the arguments would describe a tool that is hidden.
-                Ok(Err(_)) if !gate.layers().may_permit(&tool.definition) => return barred(&"it is never allowed"),
+                Ok(Err(_)) if !gate.layers().may_permit(&tool.definition) => return refused(&"it is never allowed"),
                 Ok(completed) => completed?,
             };
-        let (intent, args) = proxy.marks.spell_out(&tool.definition, call, proxy.upstream.folder.as_deref());
+        let (intent, args) = proxy.roles.spell_out(&tool.definition, call, proxy.upstream.folder.as_deref());
         let mut prepared = Prepared::new(proxy.aim_redirects(intent, tools), Some((&**tool, args)));
         prepared.note = note;
         Ok(prepared)
@@ -257,7 +261,7 @@ impl Toolset for Opening<'_> {
 fn opened(call: &Call) -> Intent {
     let uri = percent_decode_str(call.text("uri").unwrap_or_default()).decode_utf8_lossy();
     if uri.contains(char::is_control) || uri.split(['/', '\\', '?', '#']).any(|part| part.trim() == "..") {
-        return Intent::barred(call.clone(), "a URI may hold no `..` and no control character");
+        return Intent::refused(call.clone(), "a URI may hold no `..` and no control character");
     }
     Intent::plain(call.clone())
 }

@@ -3,9 +3,9 @@
 use rmcp::model::{ErrorCode, ErrorData};
 use serde_json::{Value, json};
 
-use crate::common::host::Output;
 use crate::common::text::clip;
 use crate::executor::{CallResult, NotRun};
+use crate::host::Output;
 use crate::tools::mcp::{failure, text_of};
 
 /// The answer to a request. As a tool's result it reports a refusal in its text, which the model reads.

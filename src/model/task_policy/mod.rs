@@ -16,10 +16,10 @@ pub use writer::PolicyWriter;
 use writer::Proposal;
 
 use crate::common::call::Call;
-use crate::common::host::Event;
 use crate::common::state::lock;
 use crate::executor::{After, Hook, Settled};
 use crate::gate::{Gate, Task, TaskSettings};
+use crate::host::Event;
 use crate::policy::{Policy, Verdict};
 
 /// How long an answered request waits for steps that are all but done, so that their cost and outcome are known.
@@ -28,7 +28,7 @@ const GRACE: Duration = Duration::from_millis(150);
 #[derive(Clone)]
 pub struct TaskPolicyManager {
     pub writer: PolicyWriter,
-    pub terms: Arc<TaskSettings>,
+    pub settings: Arc<TaskSettings>,
     /// The person reviews each request's first policy.
     pub review_first: bool,
     /// Otherwise the first policy stands for the whole request.
@@ -47,7 +47,7 @@ pub struct RequestPolicy {
 impl TaskPolicyManager {
     /// Drops the last request's policy and starts on this one's. Calls that need it wait at the gate.
     pub fn begin(&self, trusted: TrustedInput, acting_model: Option<&str>) -> RequestPolicy {
-        self.gate.change(|layers| layers.task = Some(Task { terms: self.terms.clone(), ..Task::default() }));
+        self.gate.change(|layers| layers.task = Some(Task { settings: self.settings.clone(), ..Task::default() }));
         let request = RequestPolicy { manager: self.clone(), trusted: Arc::new(trusted), latest: Mutex::default() };
         let (manager, trusted) = (self.clone(), request.trusted.clone());
         let is_acting = acting_model == Some(&self.writer.name);

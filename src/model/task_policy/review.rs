@@ -6,8 +6,8 @@ use super::TaskPolicyManager;
 use super::sighted::UntrustedResult;
 use super::writer::{Proposal, WriterError};
 use crate::common::call::{Call, RUN_COMMAND, ToolDefinition, WRITE_FILE};
-use crate::common::host::Question;
 use crate::gate::Approval;
+use crate::host::Question;
 use crate::model;
 use crate::policy::Policy;
 use crate::policy::prover::{self, Comparison};
@@ -16,7 +16,7 @@ impl TaskPolicyManager {
     /// `is_acting` says whether the policy model is also the acting model.
     pub(super) async fn adopt_first(&self, proposal: Result<Proposal, WriterError>, is_acting: bool) {
         let policy = match proposal {
-            Ok(proposal) => Arc::new(self.report_dropped(proposal).sanitized(|tool| !self.terms.exempts(tool))),
+            Ok(proposal) => Arc::new(self.report_dropped(proposal).sanitized(|tool| !self.settings.exempts(tool))),
             Err(fault) => {
                 let text = format!("no usable task policy, so calls that need one are asked about: {fault}");
                 // The acting model's own request ends in the same message, which the person should see once.
@@ -44,7 +44,7 @@ impl TaskPolicyManager {
         tools: Arc<[ToolDefinition]>,
         (call, result): (&Call, &UntrustedResult),
     ) {
-        let new = Arc::new(new.sanitized(|tool| !self.terms.exempts(tool)));
+        let new = Arc::new(new.sanitized(|tool| !self.settings.exempts(tool)));
         let changed: Vec<&str> =
             old.tools_with(&new).into_iter().filter(|tool| !old.changes(&new, tool).is_empty()).collect();
         if changed.is_empty() {
@@ -72,7 +72,7 @@ impl TaskPolicyManager {
         }
         let (names, mut reasons): (Vec<&str>, Vec<String>) = open.into_iter().unzip();
         let examples = reasons.join("; ");
-        let any = |approval| names.iter().any(|tool| self.terms.approver_of(tool) == approval);
+        let any = |approval| names.iter().any(|tool| self.settings.approver_of(tool) == approval);
         reasons.push(format!("prompted by the result of {after}: {}", result.excerpt()));
         let question = Question {
             title: format!("The policy model wants to allow more: {}", names.join(", ")),

@@ -14,10 +14,10 @@ use serde_json::json;
 
 use super::address::{is_inward, literal, normal_host};
 use crate::common::call::{CONNECT, Call, ToolError};
-use crate::common::host::Event;
 use crate::common::state::lock;
 use crate::executor::CallContext;
 use crate::gate::{Intent, Prepared, Preview};
+use crate::host::Event;
 use crate::policy::Verdict;
 
 const LOOKUP_TIME: Duration = Duration::from_secs(10);
@@ -103,7 +103,7 @@ impl Router {
         call.args.insert("port".to_owned(), json!(port));
         let (mut intent, layers) = (Intent::plain(call), self.context.gate.layers());
         if inward && !layers.names_host(&intent.call) {
-            intent.doubts.push(format!("{host} is this machine or on a private network, and no rule names it"));
+            intent.ask_reasons.push(format!("{host} is this machine or on a private network, and no rule names it"));
         }
         let key = (host.to_owned(), if port == 80 { 443 } else { port });
         if let Some(answer) = answers.get(&key).filter(|_| layers.judge(&intent).verdict() >= Verdict::Ask) {

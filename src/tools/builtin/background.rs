@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
-use crate::common::host::Output;
 use crate::gate::{Intent, Prepared};
+use crate::host::Output;
 use crate::tools::{Action, Tool, Toolbox, action};
 
 pub enum Background {

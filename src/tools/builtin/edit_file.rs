@@ -10,7 +10,7 @@ use super::read_file::numbered;
 use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::common::text::without_bom;
 use crate::gate::{Intent, Prepared, Scope};
-use crate::tools::access::{names, on_file, touching, with_path};
+use crate::tools::access::{names, on_file, with_file_checks, with_path};
 use crate::tools::diff::compare;
 use crate::tools::files::change;
 use crate::tools::{Action, Tool, Toolbox};
@@ -45,7 +45,7 @@ impl Tool for EditFile {
             let (old, new) = (call.string("old_string")?, call.string("new_string")?);
             let all = call.args.get("replace_all").is_some_and(|all| *all == true);
             let target = Links::new(&tools.workspace).target(path);
-            let intent = touching(&target, &call, true, Intent::indirect(call.clone()));
+            let intent = with_file_checks(&target, &call, true, Intent::indirect(call.clone()));
             let intent = names(&target).fold(intent, |intent, name| {
                 intent
                     .check(on_file("read_file", name), Scope::Person)

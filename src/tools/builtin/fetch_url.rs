@@ -7,10 +7,10 @@ use serde_json::json;
 use url::Url;
 
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
-use crate::common::host::Output;
 use crate::common::text::{clip, count};
 use crate::executor::CallContext;
 use crate::gate::{Intent, Prepared};
+use crate::host::Output;
 use crate::sandbox::{Route, Router};
 use crate::tools::{Action, Tool, Toolbox, action};
 

@@ -9,9 +9,9 @@ use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
 use crate::common::call::Call;
-use crate::common::host::{Answer, Approver, Output, Question};
 use crate::executor::{CallContext, Prepare};
 use crate::gate::{Gate, Intent, Layers};
+use crate::host::{Answer, Approver, Output, Question};
 use crate::policy::{Policy, Verdict};
 use crate::sandbox::{Sandbox, SandboxSettings};
 use crate::tools::{MailSettings, Mailer, Run, Toolbox, access};
@@ -477,6 +477,6 @@ async fn a_near_name_is_offered_unless_the_policy_hides_it() {
     );
 }
 
-impl crate::common::host::Host for Person {
-    fn event(&self, _: crate::common::host::Event) {}
+impl crate::host::Host for Person {
+    fn event(&self, _: crate::host::Event) {}
 }

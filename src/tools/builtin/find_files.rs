@@ -3,10 +3,10 @@
 use serde_json::json;
 
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
-use crate::common::host::Output;
 use crate::common::text::count;
 use crate::common::text::one_line;
 use crate::gate::{Intent, Prepared};
+use crate::host::Output;
 use crate::tools::access::with_path;
 use crate::tools::files::{Page, walk_readable};
 use crate::tools::{Action, Tool, Toolbox, blocking};

@@ -9,7 +9,7 @@ use super::run_command::{confined, execute};
 use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::gate::{Intent, Prepared};
 use crate::sandbox::WritePermissions;
-use crate::tools::access::{barred, with_path};
+use crate::tools::access::{refused, with_path};
 use crate::tools::{Action, Tool, Toolbox, action};
 
 const TIME_LIMIT: Duration = Duration::from_secs(600);
@@ -32,13 +32,14 @@ impl Tool for GitClone {
         call.args.entry("target_dir").or_insert(name.unwrap_or("repository").into());
         with_path(&tools.workspace, call, "target_dir", |call, folder| {
             if folder.is_under_git() {
-                return Ok(barred(call, format!("`{folder}` is under .git")));
+                return Ok(refused(call, format!("`{folder}` is under .git")));
             }
             let (sandbox, words) =
                 (tools.sandbox.clone(), ["git", "clone", "--", url.as_str(), folder.as_str()].map(String::from));
             // In a folder of its own, a clone's workflows and the like are not this project's.
-            let leave = WritePermissions { asks: !folder.as_str().contains('.'), ..WritePermissions::default() };
-            let run = action(async move |run| execute(&sandbox, &words, leave, TIME_LIMIT, &run).await);
+            let permissions =
+                WritePermissions { ask_paths: !folder.as_str().contains('.'), ..WritePermissions::default() };
+            let run = action(async move |run| execute(&sandbox, &words, permissions, TIME_LIMIT, &run).await);
             Ok(Prepared::new(confined(Intent::plain(call), &tools.sandbox), run))
         })
     }

@@ -5,10 +5,10 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
-use crate::common::host::Output;
 use crate::common::text::count;
 use crate::common::text::one_line;
 use crate::gate::{Intent, Prepared};
+use crate::host::Output;
 use crate::tools::access::{listed, with_path};
 use crate::tools::files::Page;
 use crate::tools::near_names::NearNames;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::file_tests::{gated, has, toolbox};
-use crate::common::host::Output;
+use crate::host::Output;
 use crate::tools::{MailSettings, Mailer, Run, Toolbox};
 use crate::workspace::Workspace;
 

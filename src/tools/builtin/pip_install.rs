@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::run_command::{confined, execute};
 use crate::common::call::{Call, ToolDefinition, ToolError};
-use crate::common::host::Output;
 use crate::gate::{Intent, Prepared};
+use crate::host::Output;
 use crate::sandbox::{Sandbox, WritePermissions, virtual_environment};
 use crate::tools::{Action, Run, Tool, Toolbox, action};
 

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
-use crate::common::host::Output;
 use crate::common::text::{clip, count, without_bom};
 use crate::gate::{Intent, Prepared};
-use crate::tools::access::{touching, with_path};
+use crate::host::Output;
+use crate::tools::access::{with_file_checks, with_path};
 use crate::tools::files::Page;
 use crate::tools::near_names::NearNames;
 use crate::tools::{Action, Tool, Toolbox, blocking};
@@ -40,7 +40,7 @@ impl Tool for ReadFile {
             let number = |name| call.args.get(name).and_then(Value::as_f64).map(|number| number as usize);
             let (first, limit) = (number("offset").unwrap_or(1).max(1), number("limit").unwrap_or(MAX_LINES));
             let target = Links::new(&workspace).target(path);
-            let intent = touching(&target, &call, false, Intent::indirect(call.clone()));
+            let intent = with_file_checks(&target, &call, false, Intent::indirect(call.clone()));
             let action = blocking(move |run| {
                 let layers = run.context.gate.layers();
                 let explain = |error| NearNames::new(&workspace, &layers).explain(&target.path, error);

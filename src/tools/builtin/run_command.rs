@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
-use crate::common::host::{Event, Output};
 use crate::gate::{Intent, Prepared, Preview};
+use crate::host::{Event, Output};
 use crate::sandbox::{Sandbox, WritePermissions};
 use crate::tools::{Action, Run, Tool, Toolbox, action, git_line, shell_line};
 
@@ -40,15 +40,18 @@ impl Tool for RunCommand {
         let background = call.args.get("background").is_some_and(|wanted| wanted == true);
         let workspace = &tools.workspace;
         let (intent, line_read) = shell_line::intent(call, "command", workspace, workspace.root());
-        let (intent, leave) = git_line::privileges(intent, &line_read, workspace);
+        let (intent, permissions) = git_line::privileges(intent, &line_read, workspace);
         let (sandbox, shown) = (tools.sandbox.clone(), line.clone());
         // A loop or an expansion can set a variable with no command to judge.
-        let pinned =
-            if leave.plain { "readonly PATH CDPATH HOME GIT_CONFIG_GLOBAL GIT_EDITOR GIT_PAGER; " } else { "" };
+        let pinned = if permissions.git_only {
+            "readonly PATH CDPATH HOME GIT_CONFIG_GLOBAL GIT_EDITOR GIT_PAGER; "
+        } else {
+            ""
+        };
         let words = ["bash", "--norc", "-c", &format!("{pinned}{line}")].map(String::from);
         let run = action(async move |run| match background {
             true => sandbox.start(&words, &run.context).await.unwrap_or_else(Output::failed),
-            false => execute(&sandbox, &words, leave, limit, &run).await,
+            false => execute(&sandbox, &words, permissions, limit, &run).await,
         });
         Ok(Prepared::new(confined(intent, &tools.sandbox), run).previewed(move |_| Ok(Preview::Text(shown.clone()))))
     }
@@ -56,19 +59,19 @@ impl Tool for RunCommand {
 
 /// Makes a call that starts a program an ask, if there is no sandbox for it.
 pub(super) fn confined(mut intent: Intent, sandbox: &Sandbox) -> Intent {
-    intent.doubts.extend(sandbox.fault().map(|fault| format!("it would run without a sandbox: {fault}")));
+    intent.ask_reasons.extend(sandbox.fault().map(|fault| format!("it would run without a sandbox: {fault}")));
     intent
 }
 
 pub(super) async fn execute(
     sandbox: &Sandbox,
     words: &[String],
-    leave: WritePermissions,
+    permissions: WritePermissions,
     limit: Duration,
     run: &Run,
 ) -> Output {
     let live =
         |text| run.context.event(Event::ToolOutput { id: run.context.call_id.clone().unwrap_or_default(), text });
-    let leave = WritePermissions { asks: leave.asks || run.approved, ..leave };
-    sandbox.run(words, leave, limit, &run.context, live).await.unwrap_or_else(Output::failed)
+    let permissions = WritePermissions { ask_paths: permissions.ask_paths || run.approved, ..permissions };
+    sandbox.run(words, permissions, limit, &run.context, live).await.unwrap_or_else(Output::failed)
 }

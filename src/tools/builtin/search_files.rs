@@ -9,10 +9,10 @@ use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
 use serde_json::json;
 
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
-use crate::common::host::Output;
 use crate::common::text::one_line;
 use crate::common::text::{clip, count};
 use crate::gate::{Intent, Prepared};
+use crate::host::Output;
 use crate::tools::access::with_path;
 use crate::tools::files::{Page, walk_readable};
 use crate::tools::{Action, Run, Tool, Toolbox, blocking};

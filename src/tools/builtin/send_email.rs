@@ -12,11 +12,11 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::common::call::{Call, ToolDefinition, ToolError};
-use crate::common::host::Output;
 use crate::common::state::{hex_digest, write_private};
 use crate::common::text::clip;
 use crate::gate::{Intent, Prepared, Preview};
-use crate::tools::access::barred;
+use crate::host::Output;
+use crate::tools::access::refused;
 use crate::tools::{Action, Run, Tool, Toolbox, action};
 
 /// For the whole exchange with the server.
@@ -85,10 +85,10 @@ impl Tool for SendEmail {
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
         let (to, subject, body) = (call.string("to")?, call.string("subject")?, call.string("body")?);
         let Some(to) = bare_address(&to) else {
-            return Ok(barred(call, "`to` must be exactly one bare address, such as ann@example.com"));
+            return Ok(refused(call, "`to` must be exactly one bare address, such as ann@example.com"));
         };
         if subject.contains(|c: char| c.is_control() && c != '\t') {
-            return Ok(barred(call, "`subject` must be one line, without control characters"));
+            return Ok(refused(call, "`subject` must be one line, without control characters"));
         }
         let mailer = tools.mailer.clone();
         let whole = format!("From: {}\nTo: {to}\nSubject: {subject}\n\n{body}", mailer.settings.from);
@@ -101,7 +101,7 @@ impl Tool for SendEmail {
 /// and so can the mapping of a domain that is not ASCII.
 fn bare_address(text: &str) -> Option<Address> {
     let (user, domain) = text.split_once('@')?;
-    let only = |part: &str, marks: &str| part.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
+    let only = |part: &str, roles: &str| part.chars().all(|c| c.is_ascii_alphanumeric() || roles.contains(c));
     text.parse().ok().filter(|_| only(user, ".+-_'=&#") && only(domain, ".-") && !domain.ends_with('.'))
 }
 

@@ -8,7 +8,7 @@ use super::read_file::{is_binary, is_cut};
 use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::common::text::{REDACTED, without_bom};
 use crate::gate::{Intent, Prepared};
-use crate::tools::access::{touching, with_path};
+use crate::tools::access::{with_file_checks, with_path};
 use crate::tools::files::change;
 use crate::tools::{Action, Tool, Toolbox};
 use crate::workspace::{FileError, Links, Loss};
@@ -34,7 +34,7 @@ impl Tool for WriteFile {
             let content = call.string("content")?;
             let target = Links::new(&tools.workspace).target(path.clone());
             // The whole call is checked: with `content` left out, every condition on it would hold.
-            let intent = touching(&target, &call, true, Intent::indirect(call.clone()));
+            let intent = with_file_checks(&target, &call, true, Intent::indirect(call.clone()));
             let workspace = tools.workspace.clone();
             Ok(change(tools.workspace.clone(), target, intent, move |old| {
                 if names_folder {

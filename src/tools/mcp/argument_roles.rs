@@ -42,10 +42,10 @@ impl ArgumentRoles {
     /// Fails if a mark or a condition names an argument that the tool lacks, since it would then guard nothing.
     pub fn fit(&self, tool: &ToolDefinition, policy: &Policy) -> Result<(), ToolError> {
         let mut marked = self.paths_of(tool.name()).iter().chain(self.shell_lines.get(tool.name()));
-        if let Some(stray) = marked.find(|name| !tool.accepts(name)) {
-            let hint = suggest(stray, tool.arguments().map(|(name, _)| name));
+        if let Some(unknown) = marked.find(|name| !tool.accepts(name)) {
+            let hint = suggest(unknown, tool.arguments().map(|(name, _)| name));
             return Err(ToolError::Invalid(format!(
-                "the config marks `{stray}`, but {} has no such argument{hint}",
+                "the config marks `{unknown}`, but {} has no such argument{hint}",
                 tool.name()
             )));
         }
@@ -55,12 +55,12 @@ impl ArgumentRoles {
     /// `call` fits `tool`, whose server started in `folder`. Also gives the arguments to send: the judged ones, but
     /// with absolute paths, which mean the same wherever the server stands.
     pub fn spell_out(&self, tool: &ToolDefinition, mut call: Call, folder: Option<&Path>) -> (Intent, Args) {
-        let (mut sent, mut bars, mut aliases) = (call.args.clone(), Vec::new(), Vec::new());
+        let (mut sent, mut deny_reasons, mut aliases) = (call.args.clone(), Vec::new(), Vec::new());
         // Some JSON readers match keys in any case, and would take `Path` for the `path` that was judged.
         let fold = |name: &str| name.to_uppercase().to_lowercase();
         let poses = |name: &&String| tool.arguments().any(|(known, _)| fold(known) == fold(name));
         let posing = call.args.keys().filter(|name| tool.argument(name).is_none()).filter(poses);
-        bars.extend(posing.map(|name| format!("`{name}` differs from another argument's name only in case")));
+        deny_reasons.extend(posing.map(|name| format!("`{name}` differs from another argument's name only in case")));
 
         let links = Links::new(&self.workspace);
         for name in self.paths_of(tool.name()) {
@@ -72,7 +72,7 @@ impl ArgumentRoles {
                         (*judged, *sent) = (path.as_str().into(), absolute.to_string_lossy().into());
                         aliases.extend(other_names.into_iter().map(|other| (name, index, other)));
                     }
-                    Err(why) => bars.push(why.to_string()),
+                    Err(why) => deny_reasons.push(why.to_string()),
                 }
             }
         }
@@ -85,11 +85,11 @@ impl ArgumentRoles {
             each(&mut alias.args[name])[index] = other.as_str().into();
             intent = match self.shell_lines.get(tool.name()) {
                 // The whole line is judged only in its parts, so there is no one call to judge under another name.
-                Some(_) => Intent { bars: vec![format!("`{other}` has several names")], ..intent },
+                Some(_) => Intent { deny_reasons: vec![format!("`{other}` has several names")], ..intent },
                 None => intent.check(alias, Scope::Person),
             };
         }
-        intent.bars.extend(bars);
+        intent.deny_reasons.extend(deny_reasons);
         (intent, sent)
     }
 
@@ -118,14 +118,14 @@ impl ArgumentRoles {
 
     fn line(&self, call: Call, argument: &str, folder: Option<&Path>) -> Intent {
         if call.text(argument).is_none() {
-            return Intent::barred(call, format!("`{argument}` must hold a shell line"));
+            return Intent::refused(call, format!("`{argument}` must hold a shell line"));
         }
         let start = folder.unwrap_or(self.workspace.root());
         let (mut intent, line) = shell_line::intent(call, argument, &self.workspace, start);
         // In our sandbox /tmp is private; for a server it is the real one.
         for redirect in line.redirects.iter().filter(|redirect| redirect.path != Path::new("/dev/null")) {
             let refused = self.workspace.resolve(&redirect.path).err();
-            intent.bars.extend(refused.map(|error| format!("a redirect is refused: {error}")));
+            intent.deny_reasons.extend(refused.map(|error| format!("a redirect is refused: {error}")));
         }
         intent
     }

@@ -17,7 +17,7 @@ pub use lines::Lines;
 pub use request::Request;
 pub use servers::Servers;
 pub use settings::{McpSettings, ServerSettings};
-pub use tool::{blind, server_of, text_of};
+pub use tool::{server_of, text_of, without_descriptions};
 pub use upstream::{Address, Listed, Upstream, failure};
 
 /// Later revisions have no handshake, and no requests from a server, which our questions are.

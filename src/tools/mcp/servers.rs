@@ -15,15 +15,15 @@ use super::pins::{Pin, Pins};
 use super::tool::{McpTool, is_name_character, server_of};
 use super::{Address, ArgumentRoles, McpSettings, Upstream};
 use crate::common::call::ToolError;
-use crate::common::host::{Event, Question};
 use crate::common::text::{clip, suggest};
 use crate::gate::Gate;
+use crate::host::{Event, Question};
 use crate::policy::Policy;
 use crate::tools::{Diff, Tool};
 
 pub struct Servers {
     all: Vec<Named>,
-    marks: Arc<ArgumentRoles>,
+    roles: Arc<ArgumentRoles>,
     pins: Pins,
     wait: Duration,
     /// Only one request waits for a server to start.
@@ -49,7 +49,7 @@ impl Servers {
     pub fn start(
         addresses: Vec<(String, Address)>,
         settings: &McpSettings,
-        marks: ArgumentRoles,
+        roles: ArgumentRoles,
         state: &Path,
     ) -> Self {
         let start = |(name, address)| {
@@ -60,7 +60,7 @@ impl Servers {
         };
         Self {
             all: addresses.into_iter().map(start).collect(),
-            marks: Arc::new(marks),
+            roles: Arc::new(roles),
             pins: Pins::under(state),
             wait: Duration::from_secs(settings.wait.into()),
             waited: false,
@@ -82,7 +82,7 @@ impl Servers {
         let (policy, mut warnings, mut found) = (gate.layers().file.clone(), Vec::new(), Vec::new());
         for (server, listed) in self.all.iter().zip(join_all(self.all.iter().map(|it| self.list(it, &policy))).await) {
             match listed {
-                Ok(tools) => found.extend(self.sift(&server.name, tools, &policy, &mut warnings)),
+                Ok(tools) => found.extend(self.usable_tools(&server.name, tools, &policy, &mut warnings)),
                 Err(fault) => warnings.extend(fault.map(|fault| format!("MCP server {}: {fault}", server.name))),
             }
         }
@@ -110,21 +110,28 @@ impl Servers {
             .map_err(|error| ToolError::Failed(clip(&error.message, 400)))?;
         Ok(listed
             .iter()
-            .map(|tool| McpTool::new(&server.name, tool.clone(), upstream.clone(), self.marks.clone()))
+            .map(|tool| McpTool::new(&server.name, tool.clone(), upstream.clone(), self.roles.clone()))
             .collect())
     }
 
     /// Keeps the tools that have a name to themselves, can be offered to a model, and fit the policy.
-    fn sift(&self, server: &str, tools: Vec<McpTool>, policy: &Policy, warnings: &mut Vec<String>) -> Vec<McpTool> {
+    fn usable_tools(
+        &self,
+        server: &str,
+        tools: Vec<McpTool>,
+        policy: &Policy,
+        warnings: &mut Vec<String>,
+    ) -> Vec<McpTool> {
         let names: Vec<String> = tools.iter().map(|tool| tool.definition.name().to_owned()).collect();
-        let named = policy.tools().map(|(tool, _)| tool).chain(self.marks.tools());
-        for stray in named.filter(|tool| server_of(tool) == Some(server) && names.iter().all(|name| name != tool)) {
-            warnings.push(format!("there is no tool `{stray}`{}", suggest(stray, names.iter().map(String::as_str))));
+        let named = policy.tools().map(|(tool, _)| tool).chain(self.roles.tools());
+        for unknown in named.filter(|tool| server_of(tool) == Some(server) && names.iter().all(|name| name != tool)) {
+            warnings
+                .push(format!("there is no tool `{unknown}`{}", suggest(unknown, names.iter().map(String::as_str))));
         }
         let keep = |tool: &McpTool| {
             let name = tool.definition.name();
             let checked = match names.iter().filter(|other| *other == name).count() {
-                1 if policy.names(name) => tool.check().and_then(|()| self.marks.fit(&tool.definition, policy)),
+                1 if policy.names(name) => tool.check().and_then(|()| self.roles.fit(&tool.definition, policy)),
                 1 => tool.check(),
                 _ => Err(ToolError::Failed("the server has several tools that come to this name".into())),
             };

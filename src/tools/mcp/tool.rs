@@ -8,9 +8,9 @@ use super::upstream::Listed;
 use super::{ArgumentRoles, Upstream};
 use crate::common::call::ToolError;
 use crate::common::call::{Call, ToolDefinition};
-use crate::common::host::Output;
 use crate::common::text::{abridge, clip, count};
 use crate::gate::Prepared;
+use crate::host::Output;
 use crate::tools::{Action, Tool, Toolbox, action};
 
 /// The longest function name that providers take.
@@ -32,7 +32,7 @@ pub fn is_name_character(c: char) -> bool {
 }
 
 /// The definition without a sentence of the server's: only the names and types of its arguments.
-pub fn blind(tool: &ToolDefinition) -> ToolDefinition {
+pub fn without_descriptions(tool: &ToolDefinition) -> ToolDefinition {
     const TYPES: [&str; 7] = ["string", "number", "integer", "boolean", "array", "object", "null"];
     let typed = |schema: &Value| match schema["type"].as_str().filter(|name| TYPES.contains(name)) {
         Some(name) => json!({"type": name}),
@@ -67,16 +67,16 @@ pub struct McpTool {
     pub definition: ToolDefinition,
     listed: Arc<Listed>,
     upstream: Arc<Upstream>,
-    marks: Arc<ArgumentRoles>,
+    roles: Arc<ArgumentRoles>,
 }
 
 impl McpTool {
-    pub fn new(server: &str, listed: Arc<Listed>, upstream: Arc<Upstream>, marks: Arc<ArgumentRoles>) -> Self {
+    pub fn new(server: &str, listed: Arc<Listed>, upstream: Arc<Upstream>, roles: Arc<ArgumentRoles>) -> Self {
         let theirs = &listed.definition;
         let name = format!("mcp__{server}__{}", theirs.name().replace(|c| !is_name_character(c), "_"));
         let definition =
             ToolDefinition::new(name, clip(theirs.description(), MAX_DESCRIPTION), theirs.parameters().clone());
-        Self { definition, listed, upstream, marks }
+        Self { definition, listed, upstream, roles }
     }
 
     /// Fails for a definition that a provider would refuse, and every request along with it.
@@ -113,7 +113,7 @@ impl Tool for McpTool {
     }
 
     fn prepare(&self, call: Call, _: &Toolbox) -> Result<Prepared<Action>, ToolError> {
-        let (intent, args) = self.marks.spell_out(&self.definition, call, self.upstream.folder.as_deref());
+        let (intent, args) = self.roles.spell_out(&self.definition, call, self.upstream.folder.as_deref());
         let (upstream, listed) = (self.upstream.clone(), self.listed.clone());
         let run = action(async move |run| {
             let bounded = |text: &str| abridge(text, MAX_RESULT_BYTES, "\n[… the middle is left out …]\n");

@@ -39,7 +39,7 @@ pub struct Upstream {
     peer: Peer<RoleClient>,
     service: Mutex<Option<RunningService<RoleClient, ClientConfig>>>,
     child: Option<Child>,
-    news: Arc<News>,
+    notifications: Arc<Notifications>,
     /// With the count of changes at the time that they were asked for.
     tools: Mutex<Option<(u64, Tools)>>,
     patience: Duration,
@@ -57,16 +57,16 @@ pub struct Listed {
     pub definition: ToolDefinition,
 }
 
-struct News {
+struct Notifications {
     tool_changes: AtomicU64,
     progress: broadcast::Sender<Value>,
     lists: broadcast::Sender<ServerNotification>,
 }
 
 /// Takes note of notifications as they arrive. rmcp's handlers may run after a later result has been seen.
-struct Tapped<T>(T, Arc<News>);
+struct Observed<T>(T, Arc<Notifications>);
 
-impl<T: Transport<RoleClient>> Transport<RoleClient> for Tapped<T> {
+impl<T: Transport<RoleClient>> Transport<RoleClient> for Observed<T> {
     type Error = T::Error;
 
     fn send(&mut self, message: ClientJsonRpcMessage) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
@@ -101,7 +101,7 @@ impl Upstream {
     /// Also fetches the tools. We offer the server no roots, sampling or questions.
     pub async fn connect(address: &Address, settings: &McpSettings) -> Result<Self, ToolError> {
         let (progress, lists) = (broadcast::Sender::new(256), broadcast::Sender::new(64));
-        let news = Arc::new(News { tool_changes: AtomicU64::new(0), progress, lists });
+        let notifications = Arc::new(Notifications { tool_changes: AtomicU64::new(0), progress, lists });
         let mut client = ClientConfig::new(ClientCapabilities::default(), identity());
         client.protocol_version = PROTOCOL;
         let (mut child, mut folder, limit) = (None, None, settings.start_timeout.0);
@@ -112,15 +112,15 @@ impl Upstream {
                         ToolError::Failed(format!("cannot start {}: {error}", launch.program.display()))
                     })?;
                     (child, folder) = (Some(process), Some(launch.folder.clone()));
-                    client.serve(Tapped(lines, news.clone())).await
+                    client.serve(Observed(lines, notifications.clone())).await
                 }
-                Address::Http { url, token } => client.serve(Tapped(http(url, token)?, news.clone())).await,
+                Address::Http { url, token } => client.serve(Observed(http(url, token)?, notifications.clone())).await,
             };
             let url = if let Address::Http { url, .. } = address { Some(url) } else { None };
             let service = service.map_err(|error| ToolError::Failed(handshake::explain(&error, url)))?;
             let (peer, info) = (service.peer().clone(), json!(service.peer().peer_info()));
             let (service, tools, patience) = (Mutex::new(Some(service)), Mutex::default(), settings.call_timeout.0);
-            let upstream = Self { peer, service, child: None, news, tools, patience, info, folder };
+            let upstream = Self { peer, service, child: None, notifications, tools, patience, info, folder };
             upstream
                 .tools()
                 .await
@@ -156,18 +156,18 @@ impl Upstream {
     }
 
     pub fn list_changes(&self) -> broadcast::Receiver<ServerNotification> {
-        self.news.lists.subscribe()
+        self.notifications.lists.subscribe()
     }
 
     /// For a server that may have changed its tools without saying so.
-    pub fn doubt_tools(&self) {
-        self.news.tool_changes.fetch_add(1, Ordering::SeqCst);
+    pub fn invalidate_tools(&self) {
+        self.notifications.tool_changes.fetch_add(1, Ordering::SeqCst);
     }
 
     /// Fetched again if they have changed. A name that is listed twice is left out, as either tool might answer.
     pub async fn tools(&self) -> Result<Tools, ErrorData> {
         let mut known = self.tools.lock().await;
-        let changes = self.news.tool_changes.load(Ordering::SeqCst);
+        let changes = self.notifications.tool_changes.load(Ordering::SeqCst);
         if let Some((_, tools)) = known.as_ref().filter(|(then, _)| *then == changes) {
             return Ok(tools.clone());
         }
@@ -220,7 +220,7 @@ impl Upstream {
         params: Value,
         progress: impl Fn(Value) -> F,
     ) -> Result<Value, ErrorData> {
-        let (mut reports, end) = (self.news.progress.subscribe(), Instant::now() + MAX_REQUEST_TIME);
+        let (mut reports, end) = (self.notifications.progress.subscribe(), Instant::now() + MAX_REQUEST_TIME);
         let mut request = Request::send(&self.peer, method, params).await.map_err(explain)?;
         let (token, mut deadline) = (json!(request.token()), Instant::now() + self.patience);
         loop {

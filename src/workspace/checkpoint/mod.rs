@@ -26,11 +26,11 @@ use snapshot::{Request, encode_path};
 use store::{ConversationCheckpoints, Store};
 
 use crate::common::call::{Call, EDIT_FILE, Effect, WRITE_FILE};
-use crate::common::host::{Event, Host, Question};
 use crate::common::state::lock;
 use crate::common::text::count;
 use crate::executor::{After, Hook, Settled};
 use crate::gate::Gate;
+use crate::host::{Event, Host, Question};
 use crate::policy::Verdict;
 use crate::workspace::Workspace;
 use crate::workspace::stamp::{Time, now};

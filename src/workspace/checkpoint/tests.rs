@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use super::*;
-use crate::common::host::Nobody;
 use crate::common::state::{hex_digest, write_private};
 use crate::gate::Layers;
+use crate::host::Nobody;
 
 const OPEN: &str = r#"{"read_file": {}}"#;
 const HIDES_KEY: &str =

@@ -4,10 +4,10 @@ use anyhow::{Context, Result, anyhow};
 use jiff::tz::TimeZone;
 
 use super::Repl;
-use crate::common::host::Event;
 use crate::common::text::{clip, count};
 use crate::frontends::cli::session::interruptible;
 use crate::frontends::cli::terminal::{Input, Tone};
+use crate::host::Event;
 use crate::model::Message;
 
 const MAX_LISTED: usize = 20;

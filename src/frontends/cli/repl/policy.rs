@@ -16,7 +16,7 @@ impl Repl {
         }
         if let Some(task) = &layers.task {
             self.show_layer("Task policy of the last request", &task.policy.clone().unwrap_or_default());
-            let unbound = task.terms.exempt.iter().chain(&task.excused).cloned().collect::<Vec<_>>();
+            let unbound = task.settings.exempt.iter().chain(&task.exempted_tools).cloned().collect::<Vec<_>>();
             screen.say(Tone::Dim, &format!("  It does not bind: {}", unbound.join(", ")));
             task.history.iter().for_each(|step| screen.say(Tone::Dim, &format!("  ◆ {step}")));
         }

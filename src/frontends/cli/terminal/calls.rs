@@ -8,8 +8,8 @@ use super::canvas::Canvas;
 use super::diff;
 use super::line::{ACCENT, BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, block, spaces};
 use crate::common::call::Call;
-use crate::common::host::Output;
 use crate::common::text::count;
+use crate::host::Output;
 use crate::policy::Verdict;
 
 /// The lines of a command's output that are in view while it runs, and that stay when it ends.

@@ -21,7 +21,7 @@ use futures_util::future::BoxFuture;
 
 pub use screen::{Screen, Tone};
 
-use crate::common::host::{Answer, Approver, Event, Host, Question};
+use crate::host::{Answer, Approver, Event, Host, Question};
 use complete::Completions;
 use editor::Editor;
 use line::{ACCENT, Line};

@@ -3,7 +3,7 @@
 use super::diff;
 use super::escape::QUESTION_PREFIX;
 use super::line::{BOLD, DIM, Line, PLAIN, WARN, block, spaces};
-use crate::common::host::{Answer, Question};
+use crate::host::{Answer, Question};
 
 /// Everything above the prompt. Each row starts with a frame that the question's own text cannot leave.
 pub fn rows(question: &Question, width: usize) -> Vec<Line> {

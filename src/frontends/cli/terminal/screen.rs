@@ -14,8 +14,8 @@ use super::escape::StreamEscaper;
 use super::line::{ACCENT, BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, spaces};
 use super::markdown::Markdown;
 use super::reasoning::Reasoning;
-use crate::common::host::{Event, Question};
 use crate::common::state::lock;
+use crate::host::{Event, Question};
 
 const FRAME: Duration = Duration::from_millis(40);
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
@@ -331,7 +331,7 @@ impl Drop for InputGuard<'_> {
 mod tests {
     use super::*;
     use crate::common::call::Call;
-    use crate::common::host::Output;
+    use crate::host::Output;
     use crate::policy::Verdict;
 
     fn transcript(act: impl FnOnce(&Screen)) -> String {
