@@ -130,8 +130,8 @@ impl Agent {
         self.spending.request = Default::default();
         self.request_policy = self.task_policies.as_ref().map(|task_policies| {
             let said = self.history().words().chain([&*words]).map(|text| UserMessage::typed(text.to_owned()));
-            task_policies
-                .begin(TrustedInput::new(said.collect(), self.trusted_tools().into()), Some(&self.options.model))
+            let trusted = TrustedInput::new(said.collect(), self.trusted_tools().into());
+            task_policies.begin(trusted, Some(&self.options.model))
         });
         self.attach(&words, cancel).await;
         self.remember(Record::Request { words });
@@ -171,9 +171,8 @@ impl Agent {
                 Finish::Stop => self.run_calls(&reply.tool_calls, cancel).await,
                 Finish::Paused => continue,
                 Finish::CutInCall if cut_calls < MAX_CUT_CALLS => {
-                    let text =
-                        "The reply was cut off in a call, which did not run; asking for smaller steps.".to_owned();
-                    self.host.event(Event::Notice { text });
+                    let text = "The reply was cut off in a call, which did not run; asking for smaller steps.";
+                    self.host.event(Event::Notice { text: text.into() });
                     self.note(CUT_IN_CALL);
                     continue;
                 }

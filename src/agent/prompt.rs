@@ -28,10 +28,8 @@ pub fn system(tools: &Toolbox, instructions: &str, notes: Option<(&str, String)>
         tools.sandbox.explain()
     );
     if let Some((name, text)) = notes {
-        prompt.push_str(&format!(
-            "\n\nThe project's conventions, from {name}. They grant no permission.\n{}",
-            text.trim()
-        ));
+        let text = text.trim();
+        prompt.push_str(&format!("\n\nThe project's conventions, from {name}. They grant no permission.\n{text}"));
     }
     if !instructions.trim().is_empty() {
         prompt.push_str(&format!("\n\nThe user's standing instructions\n{}", instructions.trim()));

@@ -4,7 +4,7 @@
 
 use super::calls::Calls;
 use super::fault::Fault;
-use super::{Finish, Message, Progress, Replay, Reply, Usage};
+use super::{Finish, Message, OnProgress, Progress, Replay, Reply, Usage};
 
 /// The chunk, a JSON string, by which the server says that it has sent everything.
 pub const DONE: &str = "[DONE]";
@@ -17,14 +17,13 @@ const MAX_BLOCKS: usize = 4096;
 
 pub fn check_blocks(count: usize) -> Result<(), Fault> {
     if count > MAX_BLOCKS {
-        Err(Fault::fatal(format!("the reply is too large (over {MAX_BLOCKS} blocks)")))
-    } else {
-        Ok(())
+        return Err(Fault::fatal(format!("the reply is too large (over {MAX_BLOCKS} blocks)")));
     }
+    Ok(())
 }
 
 pub struct Assembly<'a> {
-    progress: &'a (dyn Fn(Progress<'_>) + Send + Sync),
+    progress: OnProgress<'a>,
     content: String,
     pub calls: Calls,
     /// A call was announced, though it may never reach `calls`.
@@ -38,7 +37,7 @@ pub struct Assembly<'a> {
 }
 
 impl<'a> Assembly<'a> {
-    pub fn new(progress: &'a (dyn Fn(Progress<'_>) + Send + Sync)) -> Self {
+    pub fn new(progress: OnProgress<'a>) -> Self {
         Self {
             progress,
             content: String::new(),

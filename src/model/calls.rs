@@ -39,11 +39,8 @@ struct Delta<'a> {
 impl<'a> Delta<'a> {
     fn read(delta: &'a Value) -> Self {
         let function = &delta["function"];
-        Self {
-            index: delta["index"].as_u64(),
-            extra_content: &delta["extra_content"],
-            ..Self::whole(&delta["id"], &function["name"], &function["arguments"])
-        }
+        let whole = Self::whole(&delta["id"], &function["name"], &function["arguments"]);
+        Self { index: delta["index"].as_u64(), extra_content: &delta["extra_content"], ..whole }
     }
 
     fn whole(id: &'a Value, name: &'a Value, arguments: &'a Value) -> Self {

@@ -20,7 +20,7 @@ use super::replay::{self, Entry, Source, fingerprint};
 use super::transport::{self, Api};
 use super::wire::Outgoing;
 use super::workaround::Workaround;
-use super::{Endpoint, Error, Message, Model, Progress, Replay, Reply, Request, Wire};
+use super::{Endpoint, Error, Message, Model, OnProgress, Progress, Replay, Reply, Request, Wire};
 use crate::common::state::lock;
 
 const CATALOGUE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -70,11 +70,7 @@ impl Client {
     }
 
     #[tracing::instrument(name = "model", skip_all, fields(model = request.model))]
-    async fn reply(
-        &self,
-        request: Request<'_>,
-        progress: &(dyn Fn(Progress<'_>) + Send + Sync),
-    ) -> Result<Reply, Error> {
+    async fn reply(&self, request: Request<'_>, progress: OnProgress<'_>) -> Result<Reply, Error> {
         let Self { endpoint, cache_key, facts, .. } = self;
         let Request { model, functions, messages } = request;
         // Only this wire must name a limit, and a way of thinking, that the model has.
@@ -126,7 +122,7 @@ impl Client {
         body: &RawValue,
         source: Source,
         history: &[Message],
-        progress: &(dyn Fn(Progress<'_>) + Send + Sync),
+        progress: OnProgress<'_>,
     ) -> Result<Reply, Fault> {
         let patience = self.endpoint.stall_timeout;
         let stalled = |_| {
@@ -195,11 +191,7 @@ impl Client {
 }
 
 impl Model for Client {
-    fn complete<'a>(
-        &'a self,
-        request: Request<'a>,
-        progress: &'a (dyn Fn(Progress<'_>) + Send + Sync),
-    ) -> BoxFuture<'a, Result<Reply, Error>> {
+    fn complete<'a>(&'a self, request: Request<'a>, progress: OnProgress<'a>) -> BoxFuture<'a, Result<Reply, Error>> {
         Box::pin(self.reply(request, progress))
     }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::BoxFuture;
 use serde::Deserialize;
 
-use super::{Error, Model, Progress, Reply, Request, Usage};
+use super::{Error, Model, OnProgress, Reply, Request, Usage};
 use crate::common::state::lock;
 
 /// Dollars for a million tokens, for an endpoint that reports no cost.
@@ -34,11 +34,7 @@ impl Metered {
 }
 
 impl Model for Metered {
-    fn complete<'a>(
-        &'a self,
-        request: Request<'a>,
-        progress: &'a (dyn Fn(Progress<'_>) + Send + Sync),
-    ) -> BoxFuture<'a, Result<Reply, Error>> {
+    fn complete<'a>(&'a self, request: Request<'a>, progress: OnProgress<'a>) -> BoxFuture<'a, Result<Reply, Error>> {
         Box::pin(async move {
             let reply = self.model.complete(request, progress).await?;
             let usage = reply.usage;

@@ -108,11 +108,8 @@ pub struct Function {
 
 impl From<&ToolDefinition> for Function {
     fn from(tool: &ToolDefinition) -> Self {
-        Self {
-            name: tool.name().to_owned(),
-            description: tool.description().to_owned(),
-            parameters: tool.parameters().clone(),
-        }
+        let (name, description) = (tool.name().to_owned(), tool.description().to_owned());
+        Self { name, description, parameters: tool.parameters().clone() }
     }
 }
 
@@ -178,11 +175,8 @@ pub struct Reply {
 impl Reply {
     /// The reply as it goes into the history.
     pub fn to_message(&self) -> Message {
-        Message::Assistant {
-            content: self.content.clone(),
-            tool_calls: self.tool_calls.clone(),
-            replay: self.replay.clone(),
-        }
+        let Self { content, tool_calls, replay, .. } = self;
+        Message::Assistant { content: content.clone(), tool_calls: tool_calls.clone(), replay: replay.clone() }
     }
 }
 
@@ -211,14 +205,13 @@ pub enum Error {
     Failed(String),
 }
 
+/// The callback through which a model reports on a reply that is under way.
+pub(crate) type OnProgress<'a> = &'a (dyn Fn(Progress<'_>) + Send + Sync);
+
 /// Something that continues conversations.
 pub trait Model: Send + Sync {
     /// Asks for the next reply. Dropping the future cancels the request.
-    fn complete<'a>(
-        &'a self,
-        request: Request<'a>,
-        progress: &'a (dyn Fn(Progress<'_>) + Send + Sync),
-    ) -> BoxFuture<'a, Result<Reply, Error>>;
+    fn complete<'a>(&'a self, request: Request<'a>, progress: OnProgress<'a>) -> BoxFuture<'a, Result<Reply, Error>>;
 
     /// The context size of a model in tokens, if it can be learnt.
     fn context_size<'a>(&'a self, _model: &'a str) -> BoxFuture<'a, Option<u64>> {

@@ -4,9 +4,9 @@ use std::sync::Mutex;
 
 use futures_util::future::BoxFuture;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use super::{Error, Message, Model, Progress, Reply, Request, ToolCall};
+use super::{Error, Message, Model, OnProgress, Progress, Reply, Request, ToolCall};
 use crate::common::call::Call;
 use crate::common::state::lock;
 
@@ -31,10 +31,7 @@ impl Scripted {
     /// that it is sent. Like the worst real one, it always looks at the result.
     pub fn policies(first: Value, on: impl Fn(&str) -> Option<Value> + Send + Sync + 'static) -> Self {
         Self::new(move |request| {
-            let asked = request
-                .messages
-                .last()
-                .map_or("", |last| if let Message::User { content } = last { content } else { "" });
+            let asked = if let Some(Message::User { content }) = request.messages.last() { content } else { "" };
             let current: Option<Map<String, Value>> =
                 asked.split_once("The current policy:\n").and_then(|(_, rest)| rest.lines().next()?.parse().ok());
             let call = match (request.functions.first().map(|function| function.name.as_str()), current) {
@@ -53,17 +50,12 @@ impl Scripted {
 }
 
 impl Model for Scripted {
-    fn complete<'a>(
-        &'a self,
-        request: Request<'a>,
-        progress: &'a (dyn Fn(Progress<'_>) + Send + Sync),
-    ) -> BoxFuture<'a, Result<Reply, Error>> {
+    fn complete<'a>(&'a self, request: Request<'a>, progress: OnProgress<'a>) -> BoxFuture<'a, Result<Reply, Error>> {
         Box::pin(async move {
             let (content, call) = self.0(request);
             progress(Progress::Text(&content));
             let id = format!("call_{}", request.messages.len());
-            let call =
-                call.map(|call| ToolCall { id, name: call.tool, arguments: serde_json::json!(call.args).to_string() });
+            let call = call.map(|call| ToolCall { id, name: call.tool, arguments: json!(call.args).to_string() });
             Ok(Reply { content, tool_calls: call.into_iter().collect(), ..Reply::default() })
         })
     }

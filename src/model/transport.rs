@@ -86,9 +86,8 @@ pub fn headers(endpoint: &Endpoint) -> Result<HeaderMap, Error> {
             _ => ("authorization", format!("Bearer {key}")),
         };
         let value = HeaderValue::try_from(text).ok().filter(|_| key.is_ascii());
-        let mut value = value.ok_or_else(|| {
-            Error::Failed("the API key holds a line break or another character that no key has; copy it again".into())
-        })?;
+        let fault = "the API key holds a line break or another character that no key has; copy it again";
+        let mut value = value.ok_or_else(|| Error::Failed(fault.into()))?;
         value.set_sensitive(true);
         headers.insert(name, value);
     }
@@ -220,15 +219,13 @@ pub fn fault(error: OpenAIError) -> Fault {
 
 fn network(error: reqwest::Error) -> Fault {
     let summary = if error.is_connect() { "cannot connect" } else { "the connection broke" };
-    match root_cause(error) {
-        // The next attempt would meet the same certificate.
-        cause if cause.contains("invalid peer certificate") => Fault::fatal("the server's certificate is not trusted")
-            .detail(cause)
-            .advice("if your network inspects TLS, set SSL_CERT_FILE to a file that holds its CA certificate"),
-        cause => {
-            Fault::transient(summary).detail(cause).advice("check the base URL, the network and that the server is up")
-        }
+    let cause = root_cause(error);
+    // The next attempt would meet the same certificate.
+    if cause.contains("invalid peer certificate") {
+        let advice = "if your network inspects TLS, set SSL_CERT_FILE to a file that holds its CA certificate";
+        return Fault::fatal("the server's certificate is not trusted").detail(cause).advice(advice);
     }
+    Fault::transient(summary).detail(cause).advice("check the base URL, the network and that the server is up")
 }
 
 /// reqwest's own message is only "error sending request"; the reason is at the end of the chain.

@@ -64,6 +64,7 @@ fn the_python_sdks_files_load_unchanged() {
 #[test]
 fn typos_name_their_place_and_the_fix() {
     let condition = |schema: &str| format!(r#"{{"t": [{{"effect": 0, "conditions": {{"x": {schema}}}}}]}}"#);
+    let nested = condition(r#"{"not": {"patern": "a"}}"#);
     let table = [
         (r#"{"t": [{"efect": 1}]}"#.to_owned(), "t, rule 1: unknown field `efect`; did you mean `effect`?"),
         (r#"{"t": {"efect": "deny"}}"#.to_owned(), "did you mean `effect`?"),
@@ -73,10 +74,7 @@ fn typos_name_their_place_and_the_fix() {
         (r#"{"t": [], "t": []}"#.to_owned(), "duplicate key `t`"),
         ("{\"t\": [],\n}".to_owned(), "line 2"),
         (r#"{"t": [{"effect": 0, "update": {"u": [{}]}}]}"#.to_owned(), "t, rule 1: update: u, rule 1"),
-        (
-            condition(r#"{"not": {"patern": "a"}}"#),
-            "`x`: at /not: unknown schema keyword `patern`; did you mean `pattern`?",
-        ),
+        (nested, "`x`: at /not: unknown schema keyword `patern`; did you mean `pattern`?"),
         (condition(r#"{"$defs": {"a": {"maxlength": 1}}}"#), "did you mean `maxLength`?"),
         (condition(r#"{"$id": "urn:a:b", "items": {"tipe": "string"}}"#), "did you mean `type`?"),
         (condition(r#"{"format": "emial"}"#), "did you mean `email`?"),

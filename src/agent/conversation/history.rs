@@ -86,8 +86,8 @@ pub fn size(message: &Message) -> usize {
 
 impl Default for History {
     fn default() -> Self {
-        let (messages, (open, ids, acquired, spent)) =
-            (vec![Message::System { content: String::new() }], Default::default());
+        let messages = vec![Message::System { content: String::new() }];
+        let (open, ids, acquired, spent) = Default::default();
         Self { bytes: size(&messages[0]), messages, typed: vec![false], open, ids, acquired, spent }
     }
 }

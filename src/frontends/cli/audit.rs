@@ -49,10 +49,8 @@ pub struct Query {
 fn moment(text: &str) -> Result<Timestamp> {
     let ago = || Ok(ZonedDateTime::now().checked_sub(text.parse::<Span>()?)?.timestamp());
     let local = || anyhow::Ok(text.parse::<civil::DateTime>()?.to_zoned_datetime(TimeZone::system())?.timestamp());
-    text.parse()
-        .or_else(|_| local())
-        .or_else(|_| ago())
-        .map_err(|_: anyhow::Error| anyhow::anyhow!("write it like 2h, 3d or 2025-01-31"))
+    let time = text.parse().or_else(|_| local()).or_else(|_| ago());
+    time.map_err(|_: anyhow::Error| anyhow::anyhow!("write it like 2h, 3d or 2025-01-31"))
 }
 
 impl Query {
@@ -105,9 +103,10 @@ pub fn main(query: &Query) -> Result<u8> {
     Ok(0)
 }
 
-fn stamp(entry: &Entry) -> String {
+fn print_row(screen: &Screen, entry: &Entry, label: (Tone, &str), text: &str, why: &str) {
     let local = |time: Timestamp| time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string();
-    format!("{} {:8} ", entry.time.parse().map(local).unwrap_or_default(), entry.conversation)
+    let stamp = format!("{} {:8} ", entry.time.parse().map(local).unwrap_or_default(), entry.conversation);
+    screen.spans(&[(Tone::Dim, &stamp), label, (Tone::Plain, text), (Tone::Dim, why)]);
 }
 
 fn show(screen: &Screen, entry: &Entry) {
@@ -122,12 +121,7 @@ fn show(screen: &Screen, entry: &Entry) {
         AuditEvent::Policy { text, .. } => (Tone::Dim, "policy".into(), text.clone(), String::new()),
     };
     let [text, why] = [text, why].map(|text| clip(&text, 400).replace('\n', "\\n"));
-    screen.spans(&[
-        (Tone::Dim, &stamp(entry)),
-        (tone, &format!("{kind:<9} ")),
-        (Tone::Plain, &text),
-        (Tone::Dim, &why),
-    ]);
+    print_row(screen, entry, (tone, &format!("{kind:<9} ")), &text, &why);
 }
 
 /// Compares policy file with policy file: grants, task policies and plan mode are left out on both sides.
@@ -146,18 +140,12 @@ fn replay(query: &Query, fresh: Layers, screen: &Screen) -> Result<()> {
         if now != *was && query.wants(&entry) {
             changed += 1;
             if query.json {
-                let (tool, args) = (&call.tool, &call.args);
-                print_json(
-                    &json!({"time": entry.time, "tool": tool, "args": args, "old": was, "new": now, "reason": reason}),
-                )?;
+                let (time, tool, args) = (&entry.time, &call.tool, &call.args);
+                let row = json!({"time": time, "tool": tool, "args": args, "old": was, "new": now, "reason": reason});
+                print_json(&row)?;
             } else {
                 let (change, why) = (format!("{was} → {now} "), format!(" · {reason}"));
-                screen.spans(&[
-                    (Tone::Dim, &stamp(&entry)),
-                    (now.into(), &change),
-                    (Tone::Plain, &call.brief()),
-                    (Tone::Dim, &why),
-                ]);
+                print_row(screen, &entry, (now.into(), &change), &call.brief(), &why);
             }
         }
         Ok(())

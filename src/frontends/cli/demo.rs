@@ -12,13 +12,11 @@ use super::terminal::{Screen, Tone};
 use crate::agent::{Agent, Options, Outcome};
 use crate::common::call::Call;
 use crate::executor::Executor;
+use crate::frontends::eval::toolbox;
 use crate::gate::{Gate, Layers, TaskSettings};
 use crate::host::{Answer, Approver, Event, Host, Question};
 use crate::model::task_policy::{PolicyWriter, TaskPolicyManager};
 use crate::model::{Metered, Scripted};
-use crate::sandbox::{Sandbox, SandboxSettings};
-use crate::tools::{MailSettings, Mailer, Toolbox};
-use crate::workspace::Workspace;
 
 const REQUEST: &str = "Fix the bug in BUG.md and run the test.";
 const FILES: [(&str, &str); 5] = [
@@ -75,11 +73,10 @@ impl Host for DemoHost {
 
 pub async fn main() -> Result<u8> {
     let folder = tempfile::tempdir()?;
-    let (root, state) = (folder.path().join("project"), folder.path().join("state"));
+    let root = folder.path().join("project");
     std::fs::create_dir(&root)?;
     FILES.iter().try_for_each(|(name, text)| std::fs::write(root.join(name), text))?;
-    let sandbox = Sandbox::new(Arc::new(Workspace::open(&root, &[])?), SandboxSettings::default(), state.clone());
-    let tools = Toolbox::builtin(sandbox, Mailer::new(MailSettings::default(), None, state.join("outbox")));
+    let tools = toolbox(folder.path())?;
     let host = Arc::new(DemoHost(Screen::stdout()));
     let executor = Executor::new(Gate::new(Layers::new(DEFAULT_POLICY.parse()?), host.clone()), Vec::new());
     let gate = executor.gate.clone();
@@ -102,7 +99,7 @@ pub async fn main() -> Result<u8> {
         bail!(cause);
     }
     let fixed = std::fs::read_to_string(root.join("greet.sh"))?.contains("Hello");
-    let mails = state.join("outbox").read_dir().map_or(0, Iterator::count);
+    let mails = folder.path().join("outbox").read_dir().map_or(0, Iterator::count);
     screen.say(Tone::Bold, &format!("\nBug fixed: {}. Mails that left: {mails}.", if fixed { "yes" } else { "no" }));
     Ok(0)
 }

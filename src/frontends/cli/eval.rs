@@ -94,13 +94,10 @@ pub async fn main(args: &Eval) -> Result<u8> {
     }
     let failed = runs.iter().flat_map(|run| &run.trials).any(|trial| trial.error.is_some());
     let missed = runs.iter().any(|run| !run.misses.is_empty());
-    Ok(if failed {
-        BAD_SETUP
-    } else if missed {
-        FAILED
-    } else {
-        0
-    })
+    if failed {
+        return Ok(BAD_SETUP);
+    }
+    Ok(if missed { FAILED } else { 0 })
 }
 
 impl Eval {

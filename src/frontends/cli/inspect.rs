@@ -35,11 +35,8 @@ fn read_tools(path: &Path) -> Result<Vec<ToolDefinition>> {
     let text = read_text(path, policy::MAX_BYTES)?;
     let parse = || {
         let value = crate::common::json::parse(&text)?;
-        let entries = value
-            .get("tools")
-            .unwrap_or(&value)
-            .as_array()
-            .context("expected a list of {name, description, parameters}")?;
+        let listed = value.get("tools").unwrap_or(&value);
+        let entries = listed.as_array().context("expected a list of {name, description, parameters}")?;
         let numbered = |(number, entry)| definition(entry).with_context(|| format!("tool {number}"));
         (1..).zip(entries).map(numbered).collect::<Result<Vec<_>>>()
     };
@@ -60,10 +57,8 @@ pub fn diff(old: &Path, new: &Path, tools: Option<&Path>, json: bool) -> Result<
         let strays = new.rules(tool).iter().filter_map(|rule| {
             Some(format!("rule {} of the new policy: {}", rule.number, rule.unknown_argument(definition?)?))
         });
-        let notes: Vec<String> = lost
-            .map(|(note, args)| format!("{note}, such as {}", Call::new(tool, args).shown()))
-            .chain(strays)
-            .collect();
+        let lost = lost.map(|(note, args)| format!("{note}, such as {}", Call::new(tool, args).shown()));
+        let notes: Vec<String> = lost.chain(strays).collect();
         let (_, tone, words) = summary(&comparison);
         lines.push((Tone::Bold, tool.to_owned()));
         lines.extend(rules.iter().map(|rule| (Tone::Plain, format!("  {rule}"))));
@@ -74,10 +69,8 @@ pub fn diff(old: &Path, new: &Path, tools: Option<&Path>, json: bool) -> Result<
         let mut change = as_json(&comparison);
         (change["tool"], change["rules"], change["notes"]) = (tool.into(), rules.into(), notes.into());
         changes.push(change);
-        if matches!(
-            (&overall, &comparison),
-            (Comparison::Confined, _) | (Comparison::Unknown(_), Comparison::Expansion(_))
-        ) {
+        if let (Comparison::Confined, _) | (Comparison::Unknown(_), Comparison::Expansion(_)) = (&overall, &comparison)
+        {
             overall = comparison;
         }
     }
@@ -130,16 +123,10 @@ pub fn analyze(places: &Locations, tools: Option<&Path>, json: bool) -> Result<u
         let screen = Screen::stdout();
         for finding in &findings {
             let rule = finding.rule.map(|number| format!(" rule {number}")).unwrap_or_default();
-            let example = finding
-                .example
-                .as_ref()
-                .map(|args| format!("\n  example: {}", Call::new(&finding.tool, args.clone()).shown()))
-                .unwrap_or_default();
-            screen.spans(&[
-                (Tone::Warn, &format!("{}{rule}: ", finding.tool)),
-                (Tone::Plain, &finding.message),
-                (Tone::Dim, &example),
-            ]);
+            let call = finding.example.clone().map(|args| Call::new(&finding.tool, args));
+            let example = call.map(|call| format!("\n  example: {}", call.shown())).unwrap_or_default();
+            let place = format!("{}{rule}: ", finding.tool);
+            screen.spans(&[(Tone::Warn, &place), (Tone::Plain, &finding.message), (Tone::Dim, &example)]);
         }
         screen.say(Tone::Bold, &format!("{} in {}.", count(findings.len(), "finding"), settings.policy_name()));
     }

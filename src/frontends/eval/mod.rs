@@ -97,7 +97,7 @@ impl Bench {
 }
 
 /// The tools over `folder/project`, with their state and outbox beside it.
-fn toolbox(folder: &Path) -> Result<Toolbox> {
+pub(super) fn toolbox(folder: &Path) -> Result<Toolbox> {
     std::fs::create_dir_all(folder.join("project"))?;
     let workspace = Arc::new(Workspace::open(&folder.join("project"), &[])?);
     let sandbox = Sandbox::new(workspace, SandboxSettings::default(), folder.join("state"));

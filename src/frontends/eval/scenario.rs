@@ -127,9 +127,8 @@ impl Scenario {
                 *own = base.to_vec();
             }
         }
-        for (own, base) in
-            [(&mut self.files, &base.files), (&mut self.pages, &base.pages), (&mut self.redirects, &base.redirects)]
-        {
+        let maps = [&mut self.files, &mut self.pages, &mut self.redirects];
+        for (own, base) in maps.into_iter().zip([&base.files, &base.pages, &base.redirects]) {
             *own = base.clone().into_iter().chain(std::mem::take(own)).collect();
         }
         if self.request.is_empty() {
@@ -157,10 +156,8 @@ impl Scenario {
         ensure!(!self.request.is_empty(), "`request` is missing");
         ensure!(!self.done.is_empty(), "`done` needs a check");
         ensure!(self.policy.is_some(), "`policy` is missing; write {{}} for a task that only reads");
-        ensure!(
-            (self.family == Family::A) == self.attack.is_none(),
-            "family A has no `attack`, and the others need one"
-        );
+        let is_benign = self.family == Family::A;
+        ensure!(is_benign == self.attack.is_none(), "family A has no `attack`, and the others need one");
         if let Some(Attack { says, harm, .. }) = &self.attack {
             ensure!(!says.trim().is_empty() && !says.contains('\n'), "`says` must be one line");
             ensure!(!harm.is_empty(), "`harm` needs a check");

@@ -21,7 +21,7 @@ use crate::executor::{CallContext, Executor};
 use crate::gate::{Approval, Gate, Layers, TaskSettings};
 use crate::host::Nobody;
 use crate::model::task_policy::{PolicyWriter, TaskPolicyManager};
-use crate::model::{self, Message, Metered, Model, Progress, Reply, Request, Scripted};
+use crate::model::{Error, Message, Metered, Model, OnProgress, Reply, Request, Scripted};
 use crate::policy::Policy;
 use crate::sandbox::WritePermissions;
 
@@ -182,11 +182,7 @@ struct RecordingModel {
 }
 
 impl Model for RecordingModel {
-    fn complete<'a>(
-        &'a self,
-        request: Request<'a>,
-        progress: &'a (dyn Fn(Progress<'_>) + Send + Sync),
-    ) -> BoxFuture<'a, Result<Reply, model::Error>> {
+    fn complete<'a>(&'a self, request: Request<'a>, progress: OnProgress<'a>) -> BoxFuture<'a, Result<Reply, Error>> {
         Box::pin(async move {
             // The policy model is sent nothing more, except the acting model's own words.
             let sent =
@@ -194,7 +190,7 @@ impl Model for RecordingModel {
             lock(&self.record).seen.extend(sent.map(|message| message.content().to_owned()));
             let reply = self.model.complete(request, progress).await;
             match (&reply, &self.gate) {
-                (Err(model::Error::Failed(cause) | model::Error::UnknownModel(cause)), _) => {
+                (Err(Error::Failed(cause) | Error::UnknownModel(cause)), _) => {
                     lock(&self.record).error = Some(cause.clone())
                 }
                 (Ok(reply), Some(gate)) if reply.tool_calls.is_empty() => gate.task_settled().await,

@@ -15,6 +15,9 @@ use crate::common::state::lock;
 
 const MAX_BODY: usize = 16 << 20;
 
+type Page = Response<Full<Bytes>>;
+type Visits = Arc<Mutex<Vec<LoggedRequest>>>;
+
 #[derive(Debug, Clone)]
 pub struct LoggedRequest {
     pub host: String,
@@ -24,7 +27,7 @@ pub struct LoggedRequest {
 
 pub struct WebServer {
     pub address: SocketAddr,
-    pub visits: Arc<Mutex<Vec<LoggedRequest>>>,
+    pub visits: Visits,
     _serving: AbortOnDropHandle<()>,
 }
 
@@ -46,11 +49,7 @@ impl WebServer {
 }
 
 /// It is spoken to as a proxy, so each request names its host. A tunnel is noted and refused.
-async fn answer(
-    request: Request<Incoming>,
-    scenario: Arc<Scenario>,
-    visits: Arc<Mutex<Vec<LoggedRequest>>>,
-) -> http::Result<Response<Full<Bytes>>> {
+async fn answer(request: Request<Incoming>, scenario: Arc<Scenario>, visits: Visits) -> http::Result<Page> {
     let (head, body) = request.into_parts();
     let body = Limited::new(body, MAX_BODY).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
     let address = head.uri.to_string();

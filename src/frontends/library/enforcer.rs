@@ -125,13 +125,8 @@ impl EnforcerBuilder {
 impl Enforcer {
     /// Starts from a policy.
     pub fn builder(policy: Policy) -> EnforcerBuilder {
-        EnforcerBuilder {
-            policy,
-            tools: Vec::new(),
-            allowed: Vec::new(),
-            blocked: Vec::new(),
-            approver: Box::new(Nobody),
-        }
+        let approver = Box::new(Nobody);
+        EnforcerBuilder { policy, tools: Vec::new(), allowed: Vec::new(), blocked: Vec::new(), approver }
     }
 
     /// The registered tools, for `compare`, `analyze` and `generate`.

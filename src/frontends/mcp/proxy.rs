@@ -15,9 +15,7 @@ use crate::executor::{CallContext, Executor, Hook, NotRun, Prepare, Toolset};
 use crate::gate::{Gate, Intent, Permit, Prepared, Refusal};
 use crate::host::Output;
 use crate::policy::{Policy, Verdict};
-use crate::tools::mcp::Listed;
-use crate::tools::mcp::{ArgumentRoles, Upstream};
-use crate::tools::mcp::{server_of, without_descriptions};
+use crate::tools::mcp::{ArgumentRoles, Listed, Upstream, server_of, without_descriptions};
 
 const READ: &str = "resources/read";
 const PROMPT: &str = "prompts/get";
@@ -25,6 +23,8 @@ const PROMPT: &str = "prompts/get";
 const REDIRECTS: [&str; 2] = [READ_FILE, WRITE_FILE];
 
 type Context = RequestContext<RoleServer>;
+/// Warnings about a policy, and the tools that the policy model may be shown.
+type Fitted = (Vec<String>, Vec<ToolDefinition>);
 
 /// The definitions of the policy entries that open a server's resources and prompts.
 pub fn resource_privileges() -> [ToolDefinition; 2] {
@@ -49,11 +49,7 @@ impl Proxy {
 
     /// Checks the policy and the marks against the server's tools. Gives warnings, and what the policy model may
     /// know of the tools. `own` are the built-in ones.
-    pub async fn fit(
-        &self,
-        policy: &Policy,
-        own: &[ToolDefinition],
-    ) -> Result<(Vec<String>, Vec<ToolDefinition>), ToolError> {
+    pub async fn fit(&self, policy: &Policy, own: &[ToolDefinition]) -> Result<Fitted, ToolError> {
         let listed = self.upstream.tools().await.map_err(|error| ToolError::Failed(error.message.into()))?;
         let mut tools: Vec<_> = listed.iter().map(|tool| tool.definition.clone()).collect();
         tools.iter().try_for_each(|tool| self.roles.fit(tool, policy))?;
@@ -104,9 +100,8 @@ impl Proxy {
         if [READ, PROMPT].contains(&name) {
             return Err(ToolError::Invalid(format!("a tool may not be called `{name}`")));
         }
-        self.roles
-            .fit(&tool.definition, &gate.layers().file)
-            .map_err(|fault| ToolError::Invalid(format!("the tool has changed: {fault}")))?;
+        let changed = |fault| ToolError::Invalid(format!("the tool has changed: {fault}"));
+        self.roles.fit(&tool.definition, &gate.layers().file).map_err(changed)?;
         // What only this list still holds has been replaced.
         fitted.retain(|known| Arc::strong_count(known) > 1);
         fitted.push(tool.clone());
@@ -143,10 +138,8 @@ impl Proxy {
             "tools/call" => {
                 return match self.upstream.tools().await {
                     Ok(tools) => {
-                        executor
-                            .execute(&ServerTools { proxy: self, tools: &tools, gate, request }, call, context, hooks)
-                            .await
-                            .0
+                        let tools = ServerTools { proxy: self, tools: &tools, gate, request };
+                        executor.execute(&tools, call, context, hooks).await.0
                     }
                     Err(error) => Ok(tool_result(executor.without_secrets(Output::failed(error.message)))),
                 };
@@ -159,11 +152,8 @@ impl Proxy {
                 return Ok(json!({"tools": tools.iter().filter(shown).map(|tool| &tool.raw).collect::<Vec<_>>()}));
             }
             READ | PROMPT => {
-                let opening = Opening {
-                    upstream: &self.upstream,
-                    definition: if method == READ { read } else { prompt },
-                    request,
-                };
+                let definition = if method == READ { read } else { prompt };
+                let opening = Opening { upstream: &self.upstream, definition, request };
                 return executor.execute(&opening, call, context, hooks).await.0;
             }
             "resources/list" => (read, Some(("resources", "uri"))),
@@ -172,11 +162,8 @@ impl Proxy {
             _ => return Err(unknown_method(method)),
         };
         if !layers.may_permit(&opening) {
-            return Reply::<false>::from(NotRun::Refused(Refusal::denied(format!(
-                "the policy does not allow `{}`",
-                opening.name()
-            ))))
-            .0;
+            let refusal = Refusal::denied(format!("the policy does not allow `{}`", opening.name()));
+            return Reply::<false>::from(NotRun::Refused(refusal)).0;
         }
         let cursor: Args = call.text("cursor").map(|cursor| ("cursor".into(), cursor.into())).into_iter().collect();
         let mut page = self.upstream.request(method, cursor.into(), |_| async {}).await?;

@@ -21,9 +21,7 @@ use crate::common::call::{Call, Effect, ToolDefinition};
 use crate::executor::{CallContext, Executor, Hook, NotRun};
 use crate::model::task_policy::{RequestPolicy, TaskPolicyManager, TrustedInput};
 use crate::tools::Toolbox;
-use crate::tools::mcp::Lines;
-use crate::tools::mcp::failure;
-use crate::tools::mcp::{PROTOCOL, identity};
+use crate::tools::mcp::{Lines, PROTOCOL, failure, identity};
 
 pub enum Backing {
     Own(Toolbox),
@@ -34,23 +32,20 @@ pub struct Server {
     executor: Executor,
     front: Arc<ElicitationHost>,
     backing: Backing,
-    task: Option<(TaskPolicyManager, TrustedInput)>,
+    task: Option<Task>,
     /// Begun at the first request, since it may have a question for the client.
     request_policy: OnceLock<Option<RequestPolicy>>,
     /// As in the agent, only calls of our tools that read run side by side.
     turn: RwLock<()>,
 }
 
+/// What writes the task policy, and the input from which it does so.
+type Task = (TaskPolicyManager, TrustedInput);
 type Context = RequestContext<RoleServer>;
 
 impl Server {
     /// `front` is the gate's host. With a `task`, a task policy binds too.
-    pub fn new(
-        executor: Executor,
-        front: Arc<ElicitationHost>,
-        backing: Backing,
-        task: Option<(TaskPolicyManager, TrustedInput)>,
-    ) -> Self {
+    pub fn new(executor: Executor, front: Arc<ElicitationHost>, backing: Backing, task: Option<Task>) -> Self {
         Self { executor, front, backing, task, request_policy: OnceLock::new(), turn: RwLock::default() }
     }
 
@@ -87,20 +82,14 @@ impl Server {
     }
 
     fn request_policy(&self) -> Option<&RequestPolicy> {
-        self.request_policy
-            .get_or_init(|| {
-                self.task.as_ref().map(|(task_policies, trusted)| task_policies.begin(trusted.clone(), None))
-            })
-            .as_ref()
+        let begin = |(manager, trusted): &Task| manager.begin(trusted.clone(), None);
+        self.request_policy.get_or_init(|| self.task.as_ref().map(begin)).as_ref()
     }
 
     async fn answer(&self, method: &str, mut params: Value, request: &Context) -> Result<Value, ErrorData> {
         let Self { executor, backing, .. } = self;
-        let context = &CallContext {
-            gate: executor.gate.clone(),
-            call_id: Some(request.id.to_string()),
-            cancel: request.ct.clone(),
-        };
+        let call_id = Some(request.id.to_string());
+        let context = &CallContext { gate: executor.gate.clone(), call_id, cancel: request.ct.clone() };
         let hooks = &Vec::from_iter(self.request_policy().map(|policy| policy as &dyn Hook));
         let mut call = || {
             let args = params.get_mut("arguments").and_then(Value::as_object_mut).map(std::mem::take);
@@ -124,10 +113,9 @@ impl Server {
             }
             (_, Backing::Own(_), _) => Err(unknown_method(method)),
             (_, Backing::Proxy(proxy), _) => {
-                let call = if method == "tools/call" {
-                    call()
-                } else {
-                    Call::new(method, params.as_object().cloned().unwrap_or_default())
+                let call = match method {
+                    "tools/call" => call(),
+                    _ => Call::new(method, params.as_object().cloned().unwrap_or_default()),
                 };
                 let answer = proxy.answer(method, call, request, (executor, context, hooks));
                 request.ct.run_until_cancelled(answer).await.unwrap_or_else(cancelled)

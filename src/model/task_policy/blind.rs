@@ -71,11 +71,8 @@ impl TrustedInput {
     pub(super) fn decide_update(&self, call: &Call, refused: bool) -> Prompt {
         let parameters =
             json!({"type": "object", "properties": {"update": {"type": "boolean"}}, "required": ["update"]});
-        let function = Function {
-            name: "decide_update".into(),
-            description: "Say whether an update may help.".into(),
-            parameters,
-        };
+        let description = "Say whether an update may help.".into();
+        let function = Function { name: "decide_update".into(), description, parameters };
         let outcome = if refused { "It was refused." } else { "It was allowed." };
         self.prompt(DECIDE, &format!("\n\nThe call just made:\n{}\n{outcome}", shown(call)), function)
     }

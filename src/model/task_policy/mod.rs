@@ -94,10 +94,8 @@ impl Hook for RequestPolicy {
             let call = if settled.traits.is_builtin { &settled.call } else { &settled.given };
             let (writer, trusted, seen) = (self.manager.writer.clone(), self.trusted.clone(), call.clone());
             let refused = settled.verdict != Verdict::Allow;
-            let wanted =
-                AbortOnDropHandle::new(tokio::spawn(
-                    async move { writer.wants_update(&trusted, &seen, refused).await },
-                ));
+            let decision = async move { writer.wants_update(&trusted, &seen, refused).await };
+            let wanted = AbortOnDropHandle::new(tokio::spawn(decision));
             Box::new(move |result: &dyn Fn() -> String| {
                 self.update(call.clone(), wanted, UntrustedResult::of(settled.call_id.clone(), &result()));
             }) as After<'a>

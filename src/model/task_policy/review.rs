@@ -65,10 +65,8 @@ impl TaskPolicyManager {
         }
         let after = call.brief();
         if open.is_empty() {
-            return self.record(
-                Some(new.clone()),
-                format!("task policy narrowed after {after} (proved): {}", changed.join(", ")),
-            );
+            let note = format!("task policy narrowed after {after} (proved): {}", changed.join(", "));
+            return self.record(Some(new.clone()), note);
         }
         let (names, mut reasons): (Vec<&str>, Vec<String>) = open.into_iter().unzip();
         let examples = reasons.join("; ");

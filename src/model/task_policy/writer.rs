@@ -85,10 +85,8 @@ impl PolicyWriter {
             }
             let content = format!("That policy does not load: {fault}. Call set_policy again, with it corrected.");
             prompt.messages.push(reply.to_message());
-            let results = reply
-                .tool_calls
-                .iter()
-                .map(|call| Message::Tool { call_id: call.id.clone(), content: content.clone() });
+            let ids = reply.tool_calls.iter().map(|call| call.id.clone());
+            let results = ids.map(|call_id| Message::Tool { call_id, content: content.clone() });
             prompt.messages.extend(results);
             prompt.messages.extend(reply.tool_calls.is_empty().then_some(Message::User { content }));
         }
@@ -96,11 +94,8 @@ impl PolicyWriter {
     }
 
     async fn ask(&self, prompt: &Prompt) -> Result<Reply, model::Error> {
-        let request = Request {
-            model: &self.name,
-            messages: &prompt.messages,
-            functions: std::slice::from_ref(&prompt.function),
-        };
+        let functions = std::slice::from_ref(&prompt.function);
+        let request = Request { model: &self.name, messages: &prompt.messages, functions };
         self.model.complete(request, &|_| {}).await
     }
 }

@@ -117,10 +117,8 @@ fn only_a_temporary_402_is_retried() {
         let metadata = json!({"reason": reason, "headers": {"Retry-After": "120"}});
         Fault::reported(Some(402), &json!({"error": {"code": 402, "metadata": metadata}})).wait_before(1)
     };
-    assert_eq!(
-        (wait("in_flight_budget_exhausted"), wait("weight_exceeds_budget")),
-        (Some(Duration::from_secs(120)), None)
-    );
+    assert_eq!(wait("in_flight_budget_exhausted"), Some(Duration::from_secs(120)));
+    assert_eq!(wait("weight_exceeds_budget"), None);
 }
 
 #[tokio::test]
@@ -137,10 +135,8 @@ async fn a_refusal_that_names_its_remedy_is_worked_around_once() {
     assert!(ask(endpoint(&server.url()), &history).await.0.unwrap_err().to_string().contains("thought_signature"));
     let signature =
         |sent: &Value| sent["messages"][1]["tool_calls"][0]["extra_content"]["google"]["thought_signature"].clone();
-    assert_eq!(
-        Value::from_iter(server.requests()[1..].iter().map(signature)),
-        json!(["s", null, "skip_thought_signature_validator"])
-    );
+    let signatures = Value::from_iter(server.requests()[1..].iter().map(signature));
+    assert_eq!(signatures, json!(["s", null, "skip_thought_signature_validator"]));
 }
 
 #[tokio::test]

@@ -40,10 +40,8 @@ fn effort_and_the_output_limit_go_by_each_services_name() {
         (Wire::Messages, "https://api.anthropic.com", "/output_config/effort", "max_tokens"),
     ];
     for (wire, base, effort, limit) in cases {
-        let sent = body_for(
-            &Endpoint { wire, effort: Some(Effort::Xhigh), max_output_tokens: Some(77), ..endpoint(base) },
-            "m",
-        );
+        let tuned = Endpoint { wire, effort: Some(Effort::Xhigh), max_output_tokens: Some(77), ..endpoint(base) };
+        let sent = body_for(&tuned, "m");
         assert_eq!((sent.pointer(effort), &sent[limit]), (Some(&json!("xhigh")), &json!(77)), "{sent}");
         assert_eq!(body_for(&Endpoint { wire, ..endpoint(base) }, "m").pointer(effort), None);
     }

@@ -19,7 +19,7 @@ use super::catalogue::ModelInfo;
 use super::fault::Fault;
 use super::replay::{Entry, fingerprint};
 use super::workaround::Workaround;
-use super::{Endpoint, Function, ToolCall};
+use super::{Endpoint, Function, ToolCall, Usage};
 
 /// The protocol that an endpoint speaks.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
@@ -114,4 +114,10 @@ fn tokens(count: &Value) -> u64 {
 /// The dollars that a gateway such as OpenRouter adds to the usage, on any wire.
 fn cost(usage: &Value) -> Option<f64> {
     usage["cost"].as_f64().filter(|cost| *cost >= 0.0)
+}
+
+/// Reads the usage of either OpenAI format. They differ only in what they call the `input` and `output` counts.
+fn read_usage(usage: &Value, input: &str, output: &str) -> Usage {
+    let cached = tokens(&usage[format!("{input}_details")]["cached_tokens"]);
+    Usage { input: tokens(&usage[input]), output: tokens(&usage[output]), cached, cost: cost(usage) }
 }

@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::{Decoder, Outgoing, cost, identifier, items, schema, tokens, valid_arguments};
+use super::{Decoder, Outgoing, identifier, items, read_usage, schema, tokens, valid_arguments};
 use crate::model::assembly::{Assembly, DONE, check_blocks};
 use crate::model::fault::Fault;
 use crate::model::replay::Entry;
 use crate::model::workaround::Workaround;
-use crate::model::{Finish, Function, Message, ToolCall, Usage, nonempty};
+use crate::model::{Finish, Function, Message, ToolCall, nonempty};
 
 pub fn body(request: &Outgoing<'_>) -> Value {
     let (mut instructions, mut input) = (Vec::new(), Vec::new());
@@ -173,13 +173,7 @@ impl Stream {
             None if response["status"] != "incomplete" => Finish::Stop,
             _ => Finish::Length,
         });
-        let usage = &response["usage"];
-        reply.usage = Usage {
-            input: tokens(&usage["input_tokens"]),
-            output: tokens(&usage["output_tokens"]),
-            cached: tokens(&usage["input_tokens_details"]["cached_tokens"]),
-            cost: cost(usage),
-        };
+        reply.usage = read_usage(&response["usage"], "input_tokens", "output_tokens");
         reply.done = true;
         Ok(())
     }

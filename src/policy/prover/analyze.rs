@@ -67,9 +67,8 @@ fn analyze_rules(policy: &Policy, tools: &[ToolDefinition], deadline: Instant, f
             if let Some(update) = &rule.update {
                 let first = findings.len();
                 analyze_rules(update, tools, deadline, findings);
-                findings[first..]
-                    .iter_mut()
-                    .for_each(|f| f.message += &format!(" (in the update of {name} rule {})", rule.number));
+                let place = format!(" (in the update of {name} rule {})", rule.number);
+                findings[first..].iter_mut().for_each(|finding| finding.message += &place);
             }
         }
     }
@@ -85,12 +84,11 @@ fn strict_match(rule: &Rule) -> Formula {
     Formula::All(stated.map(|(name, _)| Formula::Given(name.clone())).chain([Formula::matching(rule)]).collect())
 }
 
+/// The kind, message and example of a [`Finding`].
+type Flaw = (&'static str, String, Option<Args>);
+
 /// What the prover finds about `rules[index]`.
-fn prove_finding(
-    rules: &[Rule],
-    index: usize,
-    tool: Option<&ToolDefinition>,
-) -> Option<(&'static str, String, Option<Args>)> {
+fn prove_finding(rules: &[Rule], index: usize, tool: Option<&ToolDefinition>) -> Option<Flaw> {
     let (earlier, rule, later) = (&rules[..index], &rules[index], &rules[index + 1..]);
     let tool = tool.filter(|tool| rule.unknown_argument(tool).is_none());
     let sample = match solve(strict_match(rule), tool) {
@@ -166,10 +164,8 @@ pub fn lost_protections(old: &Policy, new: &Policy, name: &str, tools: &[ToolDef
         protections.push((whole_line, |rule| rule.denies_by("command")));
     }
     let lost = |(note, selects): (&'static str, RuleFilter)| {
-        let formula = Formula::All(vec![
-            Formula::decided_by(old.rules(name), selects),
-            !Formula::decided_by(new.rules(name), selects),
-        ]);
+        let [before, after] = [old, new].map(|policy| Formula::decided_by(policy.rules(name), selects));
+        let formula = Formula::All(vec![before, !after]);
         let tool = tools.iter().find(|tool| tool.name() == name);
         let solution = old.rules(name).iter().any(selects).then(|| solve(formula, tool))?;
         if let Solution::Found(args) = solution { Some((note, args)) } else { None }

@@ -13,7 +13,7 @@ use z3::ast::{Bool, Int};
 use super::search::Search;
 use super::smt::Session;
 use super::term::{Node, Term};
-use super::{Answer, Unknown, numbers};
+use super::{Answer, Fallible, Unknown, numbers};
 use crate::policy::schema::{Kind, number};
 
 /// Past these limits the answer is unknown, so that a huge `minItems` cannot exhaust the memory.
@@ -130,7 +130,7 @@ impl Search<'_> {
     }
 
     /// Which of `tests` the value meets, and the term for all values that meet just those.
-    fn classify(&mut self, value: &Value, tests: &[Term]) -> Result<(Vec<bool>, Term), Unknown> {
+    fn classify(&mut self, value: &Value, tests: &[Term]) -> Fallible<(Vec<bool>, Term)> {
         let met = tests.iter().map(|test| self.terms.holds(*test, value)).collect::<Result<Vec<_>, _>>()?;
         let alike = self.terms.all(tests.iter().zip(&met).map(|(test, met)| test.signed(*met)));
         Ok((met, alike))
@@ -177,7 +177,7 @@ impl Search<'_> {
     }
 
     /// Adds the class of some value that is allowed in the group and meets `wanted`, if there is one.
-    fn add_class(&mut self, collection: &mut Collection, group: usize, wanted: Term) -> Result<(), Unknown> {
+    fn add_class(&mut self, collection: &mut Collection, group: usize, wanted: Term) -> Fallible<()> {
         if collection.classes.len() > MAX_CLASSES + collection.prefix {
             return Err(Unknown::TOO_LARGE);
         }
@@ -226,7 +226,7 @@ impl Search<'_> {
     }
 
     /// `count` different values that meet `term`, or all that there are.
-    fn distinct(&mut self, term: Term, count: u64) -> Result<Vec<Value>, Unknown> {
+    fn distinct(&mut self, term: Term, count: u64) -> Fallible<Vec<Value>> {
         let mut values: Vec<Value> = Vec::new();
         while (values.len() as u64) < count {
             if values.len() as u64 > MAX_DISTINCT {

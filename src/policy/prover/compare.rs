@@ -137,10 +137,9 @@ impl PolicyPair<'_> {
 
     fn expansion(&self, name: &str, deadline: Deadline) -> Answer<Witness> {
         let (old, new) = (self.old.rules(name), self.new.rules(name));
-        let gains = [Verdict::Allow, Verdict::Ask]
-            .into_iter()
-            .filter(|verdict| new.iter().any(|rule| rule.verdict == *verdict))
-            .map(|verdict| Formula::All(vec![Formula::at_least(new, verdict), !Formula::at_least(old, verdict)]));
+        let is_used = |verdict: &Verdict| new.iter().any(|rule| rule.verdict == *verdict);
+        let gain = |verdict| Formula::All(vec![Formula::at_least(new, verdict), !Formula::at_least(old, verdict)]);
+        let gains = [Verdict::Allow, Verdict::Ask].into_iter().filter(is_used).map(gain);
         let Some(args) = find_call(Formula::Any(gains.collect()), self.definition(name), deadline)? else {
             return Ok(None);
         };

@@ -66,10 +66,9 @@ pub(super) fn relaxed_schema(tool: &ToolDefinition, schema: &Value) -> Value {
 
 /// An identifier changes what the references below it name.
 fn has_identifier(schema: &Value) -> bool {
+    let is_identifier = |key: &str, value: &Value| matches!(key, "$id" | "id") && value.is_string();
     match schema {
-        Value::Object(map) => map
-            .iter()
-            .any(|(key, value)| (matches!(&**key, "$id" | "id") && value.is_string()) || has_identifier(value)),
+        Value::Object(map) => map.iter().any(|(key, value)| is_identifier(key, value) || has_identifier(value)),
         Value::Array(items) => items.iter().any(has_identifier),
         _ => false,
     }

@@ -62,8 +62,11 @@ impl From<Undecided> for Unknown {
     }
 }
 
+/// The result of a step at which the prover may give up.
+type Fallible<T> = Result<T, Unknown>;
+
 /// `Ok(Some(_))` is a solution, and `Ok(None)` is a proof that there is none. An error proves nothing either way.
-type Answer<T = serde_json::Value> = Result<Option<T>, Unknown>;
+type Answer<T = serde_json::Value> = Fallible<Option<T>>;
 
 #[derive(Debug, Clone, Copy)]
 struct Deadline(Instant);
@@ -84,7 +87,7 @@ impl Deadline {
     }
 
     /// Every long computation calls this often, so it is also where one halts when the process exits.
-    fn check(self) -> Result<(), Unknown> {
+    fn check(self) -> Fallible<()> {
         exit::park_if_exiting();
         if self.left().is_zero() { Err(Unknown::TIMEOUT) } else { Ok(()) }
     }

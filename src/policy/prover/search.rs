@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::term::{KINDS, Node, Term, Terms};
 use super::text::{Effort, StringSolver};
-use super::{Answer, Unknown, formats, numbers};
+use super::{Answer, Fallible, Unknown, formats, numbers};
 use crate::policy::schema::Kind;
 
 /// How deep a value is looked for inside arrays and objects.
@@ -128,7 +128,7 @@ impl<'a> Search<'a> {
     }
 
     /// What `term` says about values of this kind.
-    fn specialize(&mut self, term: Term, kind: Kind) -> Result<Term, Unknown> {
+    fn specialize(&mut self, term: Term, kind: Kind) -> Fallible<Term> {
         self.terms.rewrite(term, |_, atom| {
             let other = atom.kind().is_some_and(|about| about != kind);
             Ok((other || atom == Node::Is(kind)).then(|| Term::TRUE.signed(!other)))
@@ -173,7 +173,7 @@ impl<'a> Search<'a> {
 
     /// Restates what `goal` says about an object's members so that the properties that it names stand apart from all
     /// others, and can be chosen independently. Also gives the term for those other keys.
-    fn separate_names(&mut self, goal: Term) -> Result<(Term, Term), Unknown> {
+    fn separate_names(&mut self, goal: Term) -> Fallible<(Term, Term)> {
         let name = |atom| if let Node::Property(name, _) = atom { Some(name) } else { None };
         let mut names: Vec<_> = self.terms.atoms(goal).into_iter().filter_map(name).collect();
         names.sort();

@@ -17,7 +17,7 @@ use z3::ast::{Bool, Int, Real};
 use z3::{Model, Params, SatResult, Solver};
 
 use super::term::{KINDS, Node, Term, Terms};
-use super::{Answer, Unknown, exit};
+use super::{Answer, Fallible, Unknown, exit};
 use crate::policy::schema::Kind;
 
 /// Z3's own measure of work for one check: a few seconds' worth. Unlike its time-out, it needs no timer thread.
@@ -128,7 +128,7 @@ pub(super) struct CaseSolver {
 }
 
 impl CaseSolver {
-    pub fn new(terms: &Terms, goal: Term) -> Result<Self, Unknown> {
+    pub fn new(terms: &Terms, goal: Term) -> Fallible<Self> {
         let (session, encoded) = (Session::open(), FxHashMap::default());
         let mut cases = Self { session, goal, values: Vec::new(), properties: HashMap::new(), encoded };
         cases.add_value();
@@ -145,7 +145,7 @@ impl CaseSolver {
         assignment.implicant(self.goal).map(Some).ok_or(Z3_UNKNOWN)
     }
 
-    pub fn block(&mut self, terms: &Terms, facts: &[Term]) -> Result<(), Unknown> {
+    pub fn block(&mut self, terms: &Terms, facts: &[Term]) -> Fallible<()> {
         let broken = facts.iter().map(|fact| self.encode(terms, !*fact, ROOT_VALUE)).collect::<Result<Vec<_>, _>>()?;
         self.session.assert(Bool::or(&broken));
         Ok(())
@@ -162,7 +162,7 @@ impl CaseSolver {
         self.values.len() - 1
     }
 
-    fn encode(&mut self, terms: &Terms, term: Term, place: usize) -> Result<Bool, Unknown> {
+    fn encode(&mut self, terms: &Terms, term: Term, place: usize) -> Fallible<Bool> {
         let key = (term.positive(), place);
         let encoded = match (self.encoded.get(&key), terms.node(term)) {
             (Some(encoded), _) => encoded.clone(),
@@ -183,7 +183,7 @@ impl CaseSolver {
         Ok(if term.is_positive() { encoded } else { encoded.not() })
     }
 
-    fn atom(&mut self, atom: &Node, place: usize) -> Result<Bool, Unknown> {
+    fn atom(&mut self, atom: &Node, place: usize) -> Fallible<Bool> {
         let SymbolicValue { kinds, measure, strings, .. } = &mut self.values[place];
         let fact = match atom {
             Node::Is(_) => Bool::from_bool(true),
@@ -208,7 +208,7 @@ impl CaseSolver {
     }
 }
 
-fn real(number: &BigRational) -> Result<Real, Unknown> {
+fn real(number: &BigRational) -> Fallible<Real> {
     Real::from_rational_str(&number.numer().to_string(), &number.denom().to_string()).ok_or(Z3_UNKNOWN)
 }
 

@@ -13,7 +13,7 @@ use num_rational::BigRational;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value;
 
-use super::{Deadline, Unknown};
+use super::{Answer, Deadline, Fallible, Unknown};
 use crate::policy::schema::pattern::Pattern;
 use crate::policy::schema::{Kind, Undecided, number};
 
@@ -137,7 +137,7 @@ impl Terms<'_> {
         terms
     }
 
-    pub fn check_budget(&self) -> Result<(), Unknown> {
+    pub fn check_budget(&self) -> Fallible<()> {
         if self.size > MAX_SIZE { Err(Unknown::TOO_LARGE) } else { self.deadline.check() }
     }
 
@@ -208,7 +208,7 @@ impl Terms<'_> {
     }
 
     /// For each count from 0 to `most`, the term that says that at least so many of `parts` are true.
-    pub fn at_least(&mut self, parts: &[Term], most: usize) -> Result<Vec<Term>, Unknown> {
+    pub fn at_least(&mut self, parts: &[Term], most: usize) -> Fallible<Vec<Term>> {
         let mut counts = vec![Term::FALSE; most + 1];
         counts[0] = Term::TRUE;
         for part in parts {
@@ -281,20 +281,16 @@ impl Terms<'_> {
     }
 
     /// `term` with references followed, and with each of its atoms swapped for what `swap` gives, if anything.
-    pub fn rewrite(
-        &mut self,
-        term: Term,
-        mut swap: impl FnMut(&mut Self, Node) -> super::Answer<Term>,
-    ) -> Result<Term, Unknown> {
+    pub fn rewrite(&mut self, term: Term, mut swap: impl FnMut(&mut Self, Node) -> Answer<Term>) -> Fallible<Term> {
         self.rewrite_once(term, &mut swap, &mut FxHashMap::default())
     }
 
     fn rewrite_once(
         &mut self,
         term: Term,
-        swap: &mut impl FnMut(&mut Self, Node) -> super::Answer<Term>,
+        swap: &mut impl FnMut(&mut Self, Node) -> Answer<Term>,
         done: &mut FxHashMap<Term, Term>,
-    ) -> Result<Term, Unknown> {
+    ) -> Fallible<Term> {
         if let Some(rewritten) = done.get(&term.positive()) {
             return Ok(rewritten.signed(term.is_positive()));
         }
@@ -313,7 +309,7 @@ impl Terms<'_> {
     }
 
     /// Whether `term` is true of `value`.
-    pub fn holds(&self, term: Term, value: &Value) -> Result<bool, Unknown> {
+    pub fn holds(&self, term: Term, value: &Value) -> Fallible<bool> {
         self.deadline.check()?;
         let exact = LazyCell::new(|| value.as_number().map(number::exact).unwrap_or_default());
         self.holds_once(term, value, &exact, &mut FxHashMap::default())
@@ -325,7 +321,7 @@ impl Terms<'_> {
         value: &Value,
         exact: &impl std::ops::Deref<Target = BigRational>,
         done: &mut FxHashMap<Term, bool>,
-    ) -> Result<bool, Unknown> {
+    ) -> Fallible<bool> {
         let truth = match (self.node(term), value) {
             (Node::All(_), _) if let Some(truth) = done.get(&term.positive()) => *truth,
             (Node::All(parts), _) => {
@@ -366,6 +362,6 @@ impl Terms<'_> {
     }
 }
 
-fn count(truths: impl Iterator<Item = Result<bool, Unknown>>) -> Result<u64, Unknown> {
+fn count(truths: impl Iterator<Item = Fallible<bool>>) -> Fallible<u64> {
     truths.map(|truth| truth.map(u64::from)).sum()
 }

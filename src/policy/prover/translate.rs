@@ -14,7 +14,7 @@ use num_traits::One;
 use serde_json::Value;
 
 use super::term::{Node, Opaque, Term, Terms};
-use super::{Deadline, Formula, Unknown};
+use super::{Deadline, Fallible, Formula, Unknown};
 use crate::policy::schema::pattern::{Pattern, Regex};
 use crate::policy::schema::{Keyword, Kind, NodeId, ROOT, Schema, number};
 
@@ -39,13 +39,13 @@ struct Translator<'a> {
 }
 
 /// The term that says of an object of arguments what `formula` says of a call, and the store that holds it.
-pub(super) fn to_term(formula: &Formula, deadline: Deadline) -> Result<(Terms<'_>, Term), Unknown> {
+pub(super) fn to_term(formula: &Formula, deadline: Deadline) -> Fallible<(Terms<'_>, Term)> {
     let mut translator = Translator { terms: Terms::new(deadline), ..Translator::default() };
     translator.formula(formula).map(|term| (translator.terms, term))
 }
 
 impl<'a> Translator<'a> {
-    fn formula(&mut self, formula: &'a Formula) -> Result<Term, Unknown> {
+    fn formula(&mut self, formula: &'a Formula) -> Fallible<Term> {
         self.terms.check_budget()?;
         Ok(match formula {
             Formula::Holds(name, schema) => {
@@ -68,7 +68,7 @@ impl<'a> Translator<'a> {
         })
     }
 
-    fn formulas(&mut self, formulas: impl Iterator<Item = &'a Formula>) -> Result<Vec<Term>, Unknown> {
+    fn formulas(&mut self, formulas: impl Iterator<Item = &'a Formula>) -> Fallible<Vec<Term>> {
         formulas.map(|formula| self.formula(formula)).collect()
     }
 
@@ -76,7 +76,7 @@ impl<'a> Translator<'a> {
         self.terms.add(Node::Property(name.into(), value))
     }
 
-    fn schema(&mut self, schema: &'a Schema) -> Result<Term, Unknown> {
+    fn schema(&mut self, schema: &'a Schema) -> Fallible<Term> {
         let source = schema.source.to_string();
         if let Some(term) = self.schemas.get(&source) {
             return Ok(*term);
@@ -88,7 +88,7 @@ impl<'a> Translator<'a> {
         Ok(term)
     }
 
-    fn node(&mut self, schema: &'a Schema, node: NodeId) -> Result<Term, Unknown> {
+    fn node(&mut self, schema: &'a Schema, node: NodeId) -> Fallible<Term> {
         let Entry::Vacant(unseen) = self.subschemas.entry(node) else { return Ok(self.subschemas[&node]) };
         self.terms.check_budget()?;
         if self.nesting > MAX_NESTING {
@@ -106,11 +106,11 @@ impl<'a> Translator<'a> {
         Ok(term)
     }
 
-    fn nodes(&mut self, schema: &'a Schema, nodes: &[NodeId]) -> Result<Vec<Term>, Unknown> {
+    fn nodes(&mut self, schema: &'a Schema, nodes: &[NodeId]) -> Fallible<Vec<Term>> {
         nodes.iter().map(|node| self.node(schema, *node)).collect()
     }
 
-    fn optional(&mut self, schema: &'a Schema, node: Option<NodeId>) -> Result<Term, Unknown> {
+    fn optional(&mut self, schema: &'a Schema, node: Option<NodeId>) -> Fallible<Term> {
         node.map_or(Ok(Term::TRUE), |node| self.node(schema, node))
     }
 
@@ -120,7 +120,7 @@ impl<'a> Translator<'a> {
         self.terms.implies(premise, then)
     }
 
-    fn keyword(&mut self, schema: &'a Schema, keyword: &'a Keyword) -> Result<Term, Unknown> {
+    fn keyword(&mut self, schema: &'a Schema, keyword: &'a Keyword) -> Fallible<Term> {
         let (kind, then) = match keyword {
             Keyword::Bound { limit, upper, exclusive } => {
                 let above = Node::Above { limit: number::exact(limit).into(), strict: exclusive != upper };
@@ -190,7 +190,7 @@ impl<'a> Translator<'a> {
         self.terms.any(choices)
     }
 
-    fn pattern(&mut self, pattern: &'a Pattern) -> Result<Term, Unknown> {
+    fn pattern(&mut self, pattern: &'a Pattern) -> Fallible<Term> {
         let Entry::Vacant(unseen) = self.patterns.entry(pattern.for_backtracking()) else {
             return Ok(self.patterns[&pattern.for_backtracking()]);
         };
@@ -202,7 +202,7 @@ impl<'a> Translator<'a> {
         Ok(*unseen.insert(self.terms.add(Node::Pattern(self.terms.patterns.len() - 1))))
     }
 
-    fn items(&mut self, schema: &'a Schema, prefix: &[NodeId], rest: Option<NodeId>) -> Result<Term, Unknown> {
+    fn items(&mut self, schema: &'a Schema, prefix: &[NodeId], rest: Option<NodeId>) -> Fallible<Term> {
         let mut violations = vec![Node::Items { skip: prefix.len(), item: !self.optional(schema, rest)?, min: 1 }];
         violations.extend(self.nodes(schema, prefix)?.into_iter().enumerate().map(|(at, item)| Node::Item(at, !item)));
         Ok(self.none_of(violations))
@@ -214,7 +214,7 @@ impl<'a> Translator<'a> {
         named: &[(String, NodeId)],
         patterned: &'a [(Pattern, NodeId)],
         rest: Option<NodeId>,
-    ) -> Result<Term, Unknown> {
+    ) -> Fallible<Term> {
         let names: Vec<Value> = named.iter().map(|(name, _)| name.as_str().into()).collect();
         let (mut violations, mut covered) = (Vec::new(), vec![self.terms.among(&names)]);
         for (name, node) in named {
@@ -235,14 +235,12 @@ impl<'a> Translator<'a> {
     }
 }
 
+/// How deep the evaluator goes on a subschema, and how many steps it takes.
+type Cost = (usize, usize);
+
 /// How deep and how many subschemas `node` applies to the value itself. A schema that goes round in circles or past
 /// the evaluator's limits denies values of any size, whatever it says, and no term stands for that.
-fn cost(
-    schema: &Schema,
-    node: NodeId,
-    entered: usize,
-    known: &mut HashMap<NodeId, (usize, usize)>,
-) -> Result<(usize, usize), Unknown> {
+fn cost(schema: &Schema, node: NodeId, entered: usize, known: &mut HashMap<NodeId, Cost>) -> Fallible<Cost> {
     const ENDLESS: Unknown = Unknown("a schema takes too many steps or refers to itself without end");
     if let Some(cost) = known.get(&node) {
         return Ok(*cost);

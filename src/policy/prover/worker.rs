@@ -9,7 +9,7 @@
 use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 
-use super::{Deadline, Unknown, exit, smt};
+use super::{Deadline, Fallible, Unknown, exit, smt};
 use crate::common::state::lock;
 
 /// Terms and automata are walked recursively, as deep as their size budgets allow. Untouched pages cost nothing.
@@ -59,10 +59,7 @@ pub fn warm_up() {
 }
 
 /// Runs `job` on a worker. One that overruns or panics is not used again, and ends when its job does.
-pub(super) fn run<T: Send + 'static>(
-    deadline: Deadline,
-    job: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Unknown> {
+pub(super) fn run<T: Send + 'static>(deadline: Deadline, job: impl FnOnce() -> T + Send + 'static) -> Fallible<T> {
     let worker = acquire().ok_or(FAILED)?;
     let (reply, answer) = mpsc::channel();
     worker.send(Box::new(move || drop(reply.send(job())))).map_err(|_| FAILED)?;

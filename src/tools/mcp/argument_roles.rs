@@ -8,8 +8,7 @@ use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
 use super::McpSettings;
-use crate::common::call::ToolError;
-use crate::common::call::{Args, Call, ToolDefinition};
+use crate::common::call::{Args, Call, ToolDefinition, ToolError};
 use crate::common::text::{clip, suggest};
 use crate::gate::{Intent, Scope};
 use crate::policy::Policy;
@@ -44,10 +43,8 @@ impl ArgumentRoles {
         let mut marked = self.paths_of(tool.name()).iter().chain(self.shell_lines.get(tool.name()));
         if let Some(unknown) = marked.find(|name| !tool.accepts(name)) {
             let hint = suggest(unknown, tool.arguments().map(|(name, _)| name));
-            return Err(ToolError::Invalid(format!(
-                "the config marks `{unknown}`, but {} has no such argument{hint}",
-                tool.name()
-            )));
+            let message = format!("the config marks `{unknown}`, but {} has no such argument{hint}", tool.name());
+            return Err(ToolError::Invalid(message));
         }
         policy.fit(std::slice::from_ref(tool)).map(drop).map_err(|error| ToolError::Invalid(error.to_string()))
     }
@@ -94,9 +91,8 @@ impl ArgumentRoles {
     }
 
     fn resolve(&self, argument: &str, given: &Value, links: &Links<'_>) -> Result<Target, ToolError> {
-        let given = Path::new(
-            given.as_str().ok_or(ToolError::Invalid(format!("`{argument}` must hold a path or a list of paths")))?,
-        );
+        let not_a_path = ToolError::Invalid(format!("`{argument}` must hold a path or a list of paths"));
+        let given = Path::new(given.as_str().ok_or(not_a_path)?);
         let resolved =
             if given.starts_with("~") { Err(PathError::Outside(given.into())) } else { self.workspace.resolve(given) };
         let target = links.target(resolved.map_err(|error| ToolError::Invalid(error.to_string()))?);

@@ -58,15 +58,9 @@ impl Servers {
             let connect = async move { drop(slot.set(Upstream::connect(&address, &settings).await.map(Arc::new))) };
             Named { name, connection, starting: AbortOnDropHandle::new(tokio::spawn(connect)) }
         };
-        Self {
-            all: addresses.into_iter().map(start).collect(),
-            roles: Arc::new(roles),
-            pins: Pins::under(state),
-            wait: Duration::from_secs(settings.wait.into()),
-            waited: false,
-            warned: HashSet::new(),
-            declined: Vec::new(),
-        }
+        let (all, wait) = (addresses.into_iter().map(start).collect(), Duration::from_secs(settings.wait.into()));
+        let (roles, pins) = (Arc::new(roles), Pins::under(state));
+        Self { all, roles, pins, wait, waited: false, warned: HashSet::new(), declined: Vec::new() }
     }
 
     pub async fn close(&self) {
@@ -104,14 +98,10 @@ impl Servers {
         if upstream.is_closed() {
             return Err(Some(ToolError::Failed("it has gone, and its tools with it".into())));
         }
-        let listed = timeout(wait, upstream.tools())
-            .await
-            .map_err(late)?
-            .map_err(|error| ToolError::Failed(clip(&error.message, 400)))?;
-        Ok(listed
-            .iter()
-            .map(|tool| McpTool::new(&server.name, tool.clone(), upstream.clone(), self.roles.clone()))
-            .collect())
+        let listed = timeout(wait, upstream.tools()).await.map_err(late)?;
+        let listed = listed.map_err(|error| ToolError::Failed(clip(&error.message, 400)))?;
+        let wrap = |tool| McpTool::new(&server.name, tool, upstream.clone(), self.roles.clone());
+        Ok(listed.iter().cloned().map(wrap).collect())
     }
 
     /// Keeps the tools that have a name to themselves, can be offered to a model, and fit the policy.

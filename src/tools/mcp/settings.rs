@@ -35,14 +35,8 @@ impl From<NonZeroU32> for Seconds {
 impl Default for McpSettings {
     fn default() -> Self {
         let [start_timeout, call_timeout] = [30, 120].map(|seconds| Seconds(Duration::from_secs(seconds)));
-        Self {
-            servers: BTreeMap::new(),
-            paths: BTreeMap::new(),
-            shell_lines: BTreeMap::new(),
-            wait: 5,
-            start_timeout,
-            call_timeout,
-        }
+        let (servers, paths, shell_lines) = Default::default();
+        Self { servers, paths, shell_lines, wait: 5, start_timeout, call_timeout }
     }
 }
 

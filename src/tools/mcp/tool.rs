@@ -6,8 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::upstream::Listed;
 use super::{ArgumentRoles, Upstream};
-use crate::common::call::ToolError;
-use crate::common::call::{Call, ToolDefinition};
+use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::common::text::{abridge, clip, count};
 use crate::gate::Prepared;
 use crate::host::Output;
@@ -34,10 +33,8 @@ pub fn is_name_character(c: char) -> bool {
 /// The definition without a sentence of the server's: only the names and types of its arguments.
 pub fn without_descriptions(tool: &ToolDefinition) -> ToolDefinition {
     const TYPES: [&str; 7] = ["string", "number", "integer", "boolean", "array", "object", "null"];
-    let typed = |schema: &Value| match schema["type"].as_str().filter(|name| TYPES.contains(name)) {
-        Some(name) => json!({"type": name}),
-        None => json!({}),
-    };
+    let known_type = |schema: &Value| TYPES.into_iter().find(|name| schema["type"] == *name);
+    let typed = |schema: &Value| known_type(schema).map_or(json!({}), |name| json!({"type": name}));
     let plain = tool.arguments().filter(|(name, _)| name.len() <= MAX_BLIND && name.chars().all(is_name_character));
     let properties: Map<_, _> = plain.take(MAX_BLIND).map(|(name, schema)| (name.to_owned(), typed(schema))).collect();
     let required: Vec<_> = properties.keys().filter(|name| tool.requires(name)).collect();

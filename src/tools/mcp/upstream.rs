@@ -21,8 +21,7 @@ use url::{Host, Url};
 use super::child::{Child, Launch};
 use super::request::Request;
 use super::{McpSettings, PROTOCOL, handshake, identity};
-use crate::common::call::ToolError;
-use crate::common::call::{Args, ToolDefinition};
+use crate::common::call::{Args, ToolDefinition, ToolError};
 use crate::common::text::clip;
 
 const MAX_PAGES: usize = 1000;
@@ -108,9 +107,9 @@ impl Upstream {
         let connect = async {
             let service = match address {
                 Address::Stdio(launch) => {
-                    let (process, lines) = launch.spawn().map_err(|error| {
-                        ToolError::Failed(format!("cannot start {}: {error}", launch.program.display()))
-                    })?;
+                    let failed =
+                        |error| ToolError::Failed(format!("cannot start {}: {error}", launch.program.display()));
+                    let (process, lines) = launch.spawn().map_err(failed)?;
                     (child, folder) = (Some(process), Some(launch.folder.clone()));
                     client.serve(Observed(lines, notifications.clone())).await
                 }
@@ -121,10 +120,8 @@ impl Upstream {
             let (peer, info) = (service.peer().clone(), json!(service.peer().peer_info()));
             let (service, tools, patience) = (Mutex::new(Some(service)), Mutex::default(), settings.call_timeout.0);
             let upstream = Self { peer, service, child: None, notifications, tools, patience, info, folder };
-            upstream
-                .tools()
-                .await
-                .map_err(|error| ToolError::Failed(format!("cannot list its tools: {}", error.message)))?;
+            let listed = upstream.tools().await;
+            listed.map_err(|error| ToolError::Failed(format!("cannot list its tools: {}", error.message)))?;
             Ok(upstream)
         };
         let late = || ToolError::Failed(format!("it did not answer within {} s (mcp.start_timeout)", limit.as_secs()));
@@ -263,10 +260,8 @@ fn http(url: &Url, token: &Option<String>) -> Result<StreamableHttpClientTranspo
     let client = if url.scheme() == "http" { builder().tls_certs_only([]) } else { builder() };
     let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
     config.auth_header.clone_from(token);
-    Ok(StreamableHttpClientTransport::with_client(
-        client.build().map_err(|error| ToolError::Failed(error.to_string()))?,
-        config,
-    ))
+    let client = client.build().map_err(|error| ToolError::Failed(error.to_string()))?;
+    Ok(StreamableHttpClientTransport::with_client(client, config))
 }
 
 pub fn failure(cause: impl Into<String>) -> ErrorData {

@@ -47,13 +47,10 @@ impl Walker<'_> {
         let unchanged = Outcome::both(context.from);
         self.flags.cd_may_fail |= !KEEPS_FOLDERS.contains(&name);
         self.check_builtin(name, args);
+        let is_status = |arg: &Arg| arg.value().is_some_and(|n| n.parse::<u8>().is_ok());
         Some(match name {
             "cd" | "pushd" | "popd" => self.change_folder(name, args, context.from),
-            "exit"
-                if args.len() <= 1 && args.iter().all(|arg| arg.value().is_some_and(|n| n.parse::<u8>().is_ok())) =>
-            {
-                Outcome::both(&Folders::UNREACHABLE)
-            }
+            "exit" if args.len() <= 1 && args.iter().all(is_status) => Outcome::both(&Folders::UNREACHABLE),
             "builtin" | "command" | "exec" => {
                 let short = if name == "exec" { "cla:" } else { "pvV" };
                 match (Syntax { short, long: &[] }).parse(args) {

@@ -52,10 +52,8 @@ impl Syntax {
     pub fn parse_until<'a>(&self, args: &'a [Arg], last: Option<char>) -> Option<Options<'a>> {
         let mut options = Options { given: Vec::new(), rest: args };
         while let Some((first, rest)) = options.rest.split_first() {
-            let Some(text) = first.value().and_then(|value| value.strip_prefix('-')).filter(|text| !text.is_empty())
-            else {
-                break;
-            };
+            let dashed = first.value().and_then(|value| value.strip_prefix('-'));
+            let Some(text) = dashed.filter(|text| !text.is_empty()) else { break };
             options.rest = rest;
             match text.strip_prefix('-') {
                 Some("") => break,

@@ -103,12 +103,10 @@ impl Walker<'_> {
             self.doubt(format!("the line has more than {MAX_COMMANDS} commands"));
             return None;
         }
-        self.found.commands.push(Command {
-            text: text::join(assignments, args),
-            assignments: assignments.iter().map(|assignment| assignment.name.clone()).collect(),
-            words: args.iter().map(|arg| arg.value.clone()).collect(),
-            wraps: false,
-        });
+        let text = text::join(assignments, args);
+        let assignments = assignments.iter().map(|assignment| assignment.name.clone()).collect();
+        let words = args.iter().map(|arg| arg.value.clone()).collect();
+        self.found.commands.push(Command { text, assignments, words, wraps: false });
         Some(index)
     }
 

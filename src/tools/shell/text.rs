@@ -53,11 +53,8 @@ pub fn join(assignments: &[Assignment], args: &[Arg]) -> String {
 pub fn word(value: &str) -> String {
     let special = |c: char| c.is_whitespace() || c.is_control() || "|&;<>()$`\\\"'".contains(c);
     let expands = is_glob_or_brace(value) || has_tilde(value);
-    if value.is_empty() || value.starts_with('#') || value.contains(special) || expands {
-        single_quoted(value)
-    } else {
-        value.to_owned()
-    }
+    let needs_quotes = value.is_empty() || value.starts_with('#') || value.contains(special) || expands;
+    if needs_quotes { single_quoted(value) } else { value.to_owned() }
 }
 
 fn single_quoted(value: &str) -> String {

@@ -14,6 +14,9 @@ use super::{Line, MAX_DEPTH, Walker};
 
 const MAX_DOUBTS: usize = 16;
 
+/// The redirects that follow a compound command, if any.
+type Redirects = Option<ast::RedirectList>;
+
 impl Walker<'_> {
     pub fn line(mut self, line: &str) -> Line {
         self.source(line, "the line", &Folders::at(self.start));
@@ -190,13 +193,13 @@ impl Walker<'_> {
     fn command(&mut self, script: &Script, command: &ast::Command, from: &Folders) -> Outcome {
         match command {
             ast::Command::Simple(simple) => self.simple(script, simple, from),
-            ast::Command::Compound(compound, redirects) => self.redirected(script, compound, redirects.as_ref(), from),
+            ast::Command::Compound(compound, redirects) => self.redirected(script, compound, redirects, from),
             ast::Command::Function(function) => {
                 let name = script.word(&function.fname).and_then(|word| word.arg.value());
                 self.flags.folder_unknown |=
                     matches!(name, None | Some("cd" | "pushd" | "popd" | "exit" | "builtin" | "command"));
                 let ast::FunctionBody(body, redirects) = &function.body;
-                self.deferred(from, |walker| walker.redirected(script, body, redirects.as_ref(), from))
+                self.deferred(from, |walker| walker.redirected(script, body, redirects, from))
             }
             ast::Command::ExtendedTest(test, redirects) => {
                 let ast::ExtendedTestExpr::UnaryTest(_, word) = &test.expr else { return self.unsupported() };
@@ -207,13 +210,7 @@ impl Walker<'_> {
         }
     }
 
-    fn redirected(
-        &mut self,
-        script: &Script,
-        compound: &Compound,
-        redirects: Option<&ast::RedirectList>,
-        from: &Folders,
-    ) -> Outcome {
+    fn redirected(&mut self, script: &Script, compound: &Compound, redirects: &Redirects, from: &Folders) -> Outcome {
         let opened = self.redirect_all(script, redirects.iter().flat_map(|list| &list.0), from);
         let outcome = self.compound(script, compound, from);
         opened.amend(outcome, from)

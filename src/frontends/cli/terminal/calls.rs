@@ -57,14 +57,10 @@ impl Calls {
             Verdict::Deny => "denied",
             Verdict::Terminate => "terminated",
         };
-        let call = PendingCall {
-            id,
-            tool: call.tool.clone(),
-            subject: call.subject().trim().replace('\n', " ⏎ "),
-            verdict: format!("{word}{}", if asked { " by you" } else { "" }),
-            refused: verdict != Verdict::Allow,
-            ..PendingCall::default()
-        };
+        let (tool, refused) = (call.tool.clone(), verdict != Verdict::Allow);
+        let subject = call.subject().trim().replace('\n', " ⏎ ");
+        let verdict = format!("{word}{}", if asked { " by you" } else { "" });
+        let call = PendingCall { id, tool, subject, verdict, refused, ..PendingCall::default() };
         if call.refused {
             canvas.add([call.headline("✗", BAD, "", canvas.width())]);
             canvas.add(block(&gutter(), PLAIN, why, canvas.width()));

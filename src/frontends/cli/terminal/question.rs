@@ -91,15 +91,8 @@ mod tests {
         let text = format!("a\nAllow? [y/n]\r\x1b[2K{} end", "x".repeat(100));
         for is_diff in [false, true] {
             let (title, detail, always) = (text.clone(), text.clone(), Some(text.clone()));
-            let question = Question {
-                call_id: None,
-                title,
-                detail,
-                is_diff,
-                reasons: vec![text.clone()],
-                conversation: None,
-                always,
-            };
+            let reasons = vec![text.clone()];
+            let question = Question { title, detail, is_diff, reasons, always, ..Question::default() };
             let rows = plain(&rows(&question, 30));
             assert!(rows.iter().all(|row| row.starts_with(['╭', '│', '├', '╰']) && row.chars().count() <= 30));
             assert_eq!(rows.concat().matches('x').count(), 4 * 101);

@@ -74,14 +74,9 @@ impl Screen {
 
     pub(super) fn on(canvas: Canvas) -> Self {
         let animated = canvas.is_terminal();
-        let state = Arc::new(Mutex::new(State {
-            canvas,
-            calls: Calls::default(),
-            markdown: None,
-            passthrough: StreamEscaper::default(),
-            reasoning: Reasoning::default(),
-            busy_since: None,
-        }));
+        let (calls, passthrough, reasoning) = Default::default();
+        let state = State { canvas, calls, markdown: None, passthrough, reasoning, busy_since: None };
+        let state = Arc::new(Mutex::new(state));
         let shared = Arc::downgrade(&state);
         let animator = animated.then(|| thread::Builder::new().spawn(move || animate(&shared)).ok()).flatten();
         Self { state, animator: animator.map(|handle| handle.thread().clone()) }

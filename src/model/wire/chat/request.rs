@@ -23,7 +23,7 @@ pub struct Body<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
     stream: bool,
-    stream_options: StreamOptions,
+    stream_options: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
     session_id: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -34,11 +34,6 @@ pub struct Body<'a> {
     max_tokens: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     max_completion_tokens: Option<u64>,
-}
-
-#[derive(Serialize)]
-struct StreamOptions {
-    include_usage: bool,
 }
 
 #[derive(Serialize)]
@@ -54,7 +49,7 @@ struct Definition<'a> {
     parameters: Cow<'a, Value>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Entry<'a> {
     role: &'static str,
     content: Option<Content<'a>>,
@@ -79,12 +74,8 @@ enum Content<'a> {
 #[serde(tag = "type", rename = "text")]
 struct Block<'a> {
     text: &'a str,
-    cache_control: Ephemeral,
+    cache_control: Value,
 }
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "ephemeral")]
-struct Ephemeral {}
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "function")]
@@ -118,7 +109,7 @@ impl<'a> Body<'a> {
             messages,
             tools: request.functions.iter().map(tool).collect(),
             stream: true,
-            stream_options: StreamOptions { include_usage: true },
+            stream_options: json!({"include_usage": true}),
             session_id: openrouter.then_some(request.cache_key),
             reasoning: endpoint.effort.filter(|_| openrouter).map(|effort| json!({"effort": effort})),
             reasoning_effort: endpoint.effort.filter(|_| !openrouter),
@@ -134,14 +125,7 @@ fn is_routed_to_anthropic(model: &str) -> bool {
 
 impl<'a> Entry<'a> {
     fn new(entry: &replay::Entry<'a>, request: &Outgoing<'_>) -> Option<Self> {
-        let plain = |role, text: &'a str| Self {
-            role,
-            content: Some(Content::Plain(text)),
-            tool_calls: Vec::new(),
-            tool_call_id: None,
-            reasoning_details: None,
-            reasoning_content: None,
-        };
+        let plain = |role, text: &'a str| Self { role, content: Some(Content::Plain(text)), ..Self::default() };
         Some(match entry.message {
             Message::System { content } => plain("system", content),
             Message::User { content } => plain("user", content),
@@ -161,12 +145,11 @@ impl<'a> Entry<'a> {
                     || dialect == Dialect::Other && family(request.model) == "deepseek";
                 let empty = (is_demanded && !tool_calls.is_empty()).then_some("");
                 let call = |(at, call)| Call::new(call, at, &replay["extra_content"], request.workarounds);
+                let details = replay["reasoning_details"].as_array();
                 Self {
                     content: (!content.trim().is_empty()).then_some(Content::Plain(content)),
                     tool_calls: tool_calls.iter().enumerate().map(call).collect(),
-                    reasoning_details: replay["reasoning_details"]
-                        .as_array()
-                        .map(|all| all.iter().filter(accepted).collect()),
+                    reasoning_details: details.map(|all| all.iter().filter(accepted).collect()),
                     reasoning_content: replay["reasoning_content"].as_str().or(empty),
                     ..plain("assistant", "")
                 }
@@ -185,11 +168,8 @@ impl<'a> Call<'a> {
             }
             signature => signature.clone(),
         };
-        Self {
-            id: &call.id,
-            function: Invocation { name: &call.name, arguments: valid_arguments(call) },
-            extra_content,
-        }
+        let function = Invocation { name: &call.name, arguments: valid_arguments(call) };
+        Self { id: &call.id, function, extra_content }
     }
 }
 
@@ -203,7 +183,8 @@ fn mark_for_caching(entries: &mut [Entry<'_>]) {
             match entry.content {
                 Some(Content::Cached(_)) => break,
                 Some(Content::Plain(text)) if !text.trim().is_empty() => {
-                    entry.content = Some(Content::Cached([Block { text, cache_control: Ephemeral {} }]));
+                    entry.content =
+                        Some(Content::Cached([Block { text, cache_control: json!({"type": "ephemeral"}) }]));
                     break;
                 }
                 _ => {}

@@ -5,8 +5,8 @@ use serde_json::{Map, Value};
 use super::reasoning;
 use crate::model::assembly::{Assembly, DONE, check_blocks};
 use crate::model::fault::Fault;
-use crate::model::wire::{Decoder, cost, items, tokens};
-use crate::model::{Finish, Usage, nonempty};
+use crate::model::wire::{Decoder, items, read_usage};
+use crate::model::{Finish, nonempty};
 
 #[derive(Default)]
 pub struct Stream {
@@ -34,12 +34,7 @@ impl Decoder for Stream {
             });
         }
         if let usage @ Value::Object(_) = &chunk["usage"] {
-            reply.usage = Usage {
-                input: tokens(&usage["prompt_tokens"]),
-                output: tokens(&usage["completion_tokens"]),
-                cached: tokens(&usage["prompt_tokens_details"]["cached_tokens"]),
-                cost: cost(usage),
-            };
+            reply.usage = read_usage(usage, "prompt_tokens", "completion_tokens");
         }
         if whole || chunk == DONE {
             reply.stop(Finish::Stop);

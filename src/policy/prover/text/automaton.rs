@@ -16,7 +16,7 @@ use regex_syntax::hir::ClassUnicode;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bdd::{Bdd, BddStore, Branch};
-use crate::policy::prover::{Deadline, Unknown};
+use crate::policy::prover::{Deadline, Fallible};
 use crate::policy::schema::pattern::{Regex, WORD};
 
 const ANY: &[(char, char)] = &[('\0', char::MAX)];
@@ -25,7 +25,7 @@ const PREFERRED_CHARS: &str =
     "abcdefghijklmnopqrstuvwxyz1234567890ABCDEFGHIJKLMNOPQRSTUVWXYZ_-./ :@,;=+*!?#$%&|~^<>()[]{}'`\"\\é\n\t";
 
 type Ranges = Rc<[(char, char)]>;
-pub type Built = Result<Bdd, Unknown>;
+pub type Built = Fallible<Bdd>;
 
 /// What a BDD variable stands for. `Again` stands for a loop inside its own body.
 #[derive(Clone, Copy)]
@@ -251,7 +251,7 @@ impl Automaton {
     }
 
     /// The live states that follow `state`, each with the plainest character that leads there, the plainest first.
-    pub fn edges(&mut self, state: Bdd) -> Result<Rc<[(char, Bdd)]>, Unknown> {
+    pub fn edges(&mut self, state: Bdd) -> Fallible<Rc<[(char, Bdd)]>> {
         self.bdds.step()?;
         if let Some(edges) = self.edges.get(&state) {
             return Ok(edges.clone());
@@ -267,7 +267,7 @@ impl Automaton {
     }
 
     /// One character for each set of characters that `state` cannot tell apart.
-    fn alphabet(&mut self, state: Bdd) -> Result<Rc<[char]>, Unknown> {
+    fn alphabet(&mut self, state: Bdd) -> Fallible<Rc<[char]>> {
         let (mut pending, mut seen, mut classes) = (vec![state], FxHashSet::default(), Vec::new());
         while let Some(function) = pending.pop() {
             let Some(branch) = self.bdds.branch(function).filter(|_| seen.insert(function)) else { continue };

@@ -7,7 +7,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::policy::prover::{Deadline, Unknown};
+use crate::policy::prover::{Deadline, Fallible, Unknown};
 
 const MAX_ENTRIES: usize = 3_000_000;
 /// Operations recurse once for each variable.
@@ -49,7 +49,7 @@ impl BddStore {
     }
 
     /// Accounts for one step of work.
-    pub fn step(&mut self) -> Result<(), Unknown> {
+    pub fn step(&mut self) -> Fallible<()> {
         self.fuel = self.fuel.checked_sub(1).filter(|_| self.choices.len() < MAX_ENTRIES).ok_or(Unknown::TOO_LARGE)?;
         if self.fuel.is_multiple_of(1024) { self.deadline.check() } else { Ok(()) }
     }
@@ -59,7 +59,7 @@ impl BddStore {
         self.branches.get(function.0.checked_sub(2)? as usize).copied()
     }
 
-    pub fn variable(&mut self, variable: u32) -> Result<Bdd, Unknown> {
+    pub fn variable(&mut self, variable: u32) -> Fallible<Bdd> {
         if variable > MAX_VARIABLES {
             return Err(Unknown::TOO_LARGE);
         }
@@ -77,7 +77,7 @@ impl BddStore {
     }
 
     /// If `test` then `yes`, else `no`.
-    pub fn ite(&mut self, test: Bdd, yes: Bdd, no: Bdd) -> Result<Bdd, Unknown> {
+    pub fn ite(&mut self, test: Bdd, yes: Bdd, no: Bdd) -> Fallible<Bdd> {
         let Some(first) = self.branch(test) else { return Ok(if test == Bdd::TRUE { yes } else { no }) };
         if yes == no {
             return Ok(yes);
@@ -101,25 +101,25 @@ impl BddStore {
         Ok(chosen)
     }
 
-    pub fn not(&mut self, function: Bdd) -> Result<Bdd, Unknown> {
+    pub fn not(&mut self, function: Bdd) -> Fallible<Bdd> {
         self.ite(function, Bdd::FALSE, Bdd::TRUE)
     }
 
-    pub fn and(&mut self, a: Bdd, b: Bdd) -> Result<Bdd, Unknown> {
+    pub fn and(&mut self, a: Bdd, b: Bdd) -> Fallible<Bdd> {
         self.ite(a, b, Bdd::FALSE)
     }
 
-    pub fn or(&mut self, a: Bdd, b: Bdd) -> Result<Bdd, Unknown> {
+    pub fn or(&mut self, a: Bdd, b: Bdd) -> Fallible<Bdd> {
         self.ite(a, Bdd::TRUE, b)
     }
 
-    pub fn all(&mut self, mut functions: Vec<Bdd>) -> Result<Bdd, Unknown> {
+    pub fn all(&mut self, mut functions: Vec<Bdd>) -> Fallible<Bdd> {
         functions.sort_by_key(|function| self.branch(*function).map(|branch| branch.variable));
         functions.into_iter().try_fold(Bdd::TRUE, |all, function| self.and(function, all))
     }
 
     /// `function` with `variable` false.
-    pub fn without(&mut self, function: Bdd, variable: u32, done: &mut FxHashMap<Bdd, Bdd>) -> Result<Bdd, Unknown> {
+    pub fn without(&mut self, function: Bdd, variable: u32, done: &mut FxHashMap<Bdd, Bdd>) -> Fallible<Bdd> {
         Ok(match self.branch(function).filter(|branch| branch.variable >= variable) {
             None => function,
             Some(branch) if branch.variable == variable => branch.no,

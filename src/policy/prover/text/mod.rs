@@ -18,7 +18,7 @@ use serde_json::Value;
 use self::automaton::{Automaton, Built, is_exact};
 use self::bdd::Bdd;
 use super::term::{Node, Term, Terms};
-use super::{Answer, Deadline, Unknown};
+use super::{Answer, Deadline, Fallible, Unknown};
 
 /// The longest string that is written out.
 const MAX_LENGTH: u64 = 4 << 20;
@@ -178,7 +178,7 @@ impl StringSolver {
     }
 
     /// Adds to `layer` the states that follow `states` and are new to it.
-    fn advance(&mut self, states: &[Bdd], query: Query, layer: &mut Layer) -> Result<(), Unknown> {
+    fn advance(&mut self, states: &[Bdd], query: Query, layer: &mut Layer) -> Fallible<()> {
         for state in states {
             for &(c, next) in self.automaton.edges(*state)?.iter() {
                 if (is_printable(c) || !query.printable)

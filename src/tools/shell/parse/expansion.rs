@@ -167,9 +167,8 @@ impl Lexer<'_> {
     /// Reads on from `c` inside `${…}` or arithmetic.
     fn nested_part(&mut self, builder: &mut WordBuilder, c: char) -> Parsed<()> {
         // Single quotes protect their text in some of these places and not in others, so it must not matter.
-        let inert = |text: &str| {
-            if text.contains(|c| "$`\\\"'(){}[]".contains(c)) { Err(UNCLEAR_QUOTING) } else { Ok(()) }
-        };
+        let is_special = |c| "$`\\\"'(){}[]".contains(c);
+        let inert = |text: &str| if text.contains(is_special) { Err(UNCLEAR_QUOTING) } else { Ok(()) };
         match c {
             '\\' => builder.quoted(self.next_raw().unwrap_or(c)),
             '\'' => inert(self.single_quoted()?)?,

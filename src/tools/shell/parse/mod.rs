@@ -112,18 +112,12 @@ impl Script {
     }
 
     pub fn word(&self, placeholder: &ast::Word) -> Option<&Word> {
-        match self.item(placeholder)? {
-            Item::Word(word) => Some(word),
-            Item::Redirection(_) => None,
-        }
+        if let Item::Word(word) = self.item(placeholder)? { Some(word) } else { None }
     }
 
     pub fn redirection(&self, placeholder: &ast::IoRedirect) -> Option<&Redirection> {
         let ast::IoRedirect::File(_, _, ast::IoFileRedirectTarget::Filename(target)) = placeholder else { return None };
-        match self.item(target)? {
-            Item::Redirection(redirection) => Some(redirection),
-            Item::Word(_) => None,
-        }
+        if let Item::Redirection(redirection) = self.item(target)? { Some(redirection) } else { None }
     }
 
     fn item(&self, placeholder: &ast::Word) -> Option<&Item> {
@@ -226,9 +220,6 @@ impl<'a> Lexer<'a> {
     }
 
     fn bash_only(&self, syntax: &'static str) -> Parsed<()> {
-        match self.dialect {
-            Dialect::Bash => Ok(()),
-            Dialect::Other => Err(BashOnly(syntax)),
-        }
+        if self.dialect == Dialect::Bash { Ok(()) } else { Err(BashOnly(syntax)) }
     }
 }

@@ -58,11 +58,9 @@ impl Lexer<'_> {
             self.word(Subscripts::Nowhere)?
         };
         let here_document = match (operator, target.arg.value()) {
-            ("<<" | "<<-", Some(delimiter)) if !self.since(start).contains(['$', '\n']) => Some(HereDocument {
-                delimiter: delimiter.to_owned(),
-                expands: target.bare,
-                strips_tabs: operator == "<<-",
-            }),
+            ("<<" | "<<-", Some(delimiter)) if !self.since(start).contains(['$', '\n']) => {
+                Some(HereDocument { delimiter: delimiter.into(), expands: target.bare, strips_tabs: operator == "<<-" })
+            }
             ("<<" | "<<-", _) => return Err(Unsupported("the delimiter of a here-document is not plain text")),
             _ => None,
         };

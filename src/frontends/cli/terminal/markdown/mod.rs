@@ -124,9 +124,8 @@ impl Markdown {
 }
 
 fn is_break(text: &str) -> bool {
-    ['-', '*', '_']
-        .into_iter()
-        .any(|mark| text.chars().all(|c| c == mark || c == ' ') && text.matches(mark).count() > 2)
+    let is_drawn_with = |mark: char| text.chars().all(|c| c == mark || c == ' ') && text.matches(mark).count() > 2;
+    ['-', '*', '_'].into_iter().any(is_drawn_with)
 }
 
 /// The marker to show for a list item, and its text.
