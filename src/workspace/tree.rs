@@ -23,6 +23,8 @@ use super::stamp::{Stamp, Time, from_parts, now};
 
 /// With this many folders two levels down, two threads share a scan.
 const WORTH_A_THREAD: usize = 300;
+/// Listing a folder takes about as long as checking the stamps of this many.
+const LISTING_COST: usize = 20;
 /// A folder with this many subfolders is held open, since most of a `stat` is spent walking the path.
 const WORTH_OPENING: usize = 4;
 
@@ -134,7 +136,8 @@ impl<V: Visitor> Walk<'_, V> {
         if let Some(open) = &open {
             (below.base, below.base_length) = (open.as_fd(), prefix_length(path));
         }
-        let two_down = || folder.folders.values().map(|child| child.folders.len()).sum::<usize>();
+        let work = |child: &Folder<V::Record>| child.stamp.map_or(LISTING_COST, |_| child.folders.len());
+        let two_down = || folder.folders.values().map(work).sum::<usize>();
         if !self.may_split || folder.folders.len() < 2 || two_down() < WORTH_A_THREAD {
             return below.descend_all(&mut folder.folders.iter_mut(), path) || changed;
         }
