@@ -55,6 +55,8 @@ sandbox:
   read_only: []
   writable: []
   pass_env: []
+  # Hidden files that commands may read all the same, such as [.env]. Their values are struck from output.
+  reveal: []
 
 # Without a server, mail is saved in the outbox and not sent. The password is PROGENT_SMTP_PASSWORD.
 # mail:

@@ -33,7 +33,12 @@ impl Agent {
     fn plan(&self) -> Result<Policy, PolicyError> {
         let mut rules = Map::new();
         // Denying `write_file` is also what makes the workspace read-only for commands.
-        for tool in self.tools.policy_names().iter().filter(|tool| tool.traits.effect == Effect::Changes) {
+        for tool in self
+            .tools
+            .policy_names()
+            .iter()
+            .filter(|tool| matches!(tool.traits.effect, Effect::Changes | Effect::Unconfined))
+        {
             rules.insert(tool.name().to_owned(), json!([{"effect": "deny", "reason": "plan mode is on"}]));
         }
         if !self.tools.sandbox.confines() {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::intent::{Check, Intent, Scope};
 use super::{Gate, Judgement, Refusal};
-use crate::common::call::Call;
+use crate::common::call::{Call, Effect, Traits};
 use crate::common::state::{Journal, lock};
 use crate::host::Event;
 use crate::policy::Verdict;
@@ -50,6 +50,8 @@ pub struct VerdictRecord {
     pub by_policy: Verdict,
     /// A check of the call itself leaves the call out, since it may hold a whole file.
     checks: Vec<(Scope, Option<Call>)>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    unconfined: bool,
     #[serde(rename = "doubts")]
     ask_reasons: Vec<String>,
     #[serde(rename = "bars")]
@@ -81,6 +83,7 @@ impl VerdictRecord {
             settles: false,
             by_policy: judgement.by_policy(),
             checks: intent.checks.iter().map(stored).collect(),
+            unconfined: intent.traits.effect == Effect::Unconfined,
             ask_reasons: intent.ask_reasons.clone(),
             deny_reasons: intent.deny_reasons.clone(),
         }
@@ -95,6 +98,10 @@ impl VerdictRecord {
         let check = |(scope, call): (Scope, Option<Call>)| Check { scope, call: call.unwrap_or(self.call.clone()) };
         let checks = self.checks.iter().cloned().map(check).collect();
         Intent {
+            traits: Traits {
+                effect: if self.unconfined { Effect::Unconfined } else { Effect::Changes },
+                ..Traits::default()
+            },
             checks,
             ask_reasons: self.ask_reasons.clone(),
             deny_reasons: self.deny_reasons.clone(),

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::grants::Grant;
 use super::intent::{Check, Intent, Scope};
 use super::layers::{Cause, Layers, Triggered};
-use crate::common::call::{CONNECT, Call, GIT_WRITE};
+use crate::common::call::{Call, Effect, PRIVILEGES};
 use crate::common::state::hex_digest;
 use crate::common::text::clip;
 use crate::policy::{Decision, Policy, Rule, Verdict};
@@ -120,6 +120,16 @@ impl Layers {
                 findings.push((call, Finding::new(verdict, of_part(call, intent, reason), Source::TaskPolicy, offer)));
             }
         }
+        if intent.traits.effect == Effect::Unconfined {
+            findings.iter_mut().for_each(|(_, finding)| finding.offer = None);
+            if let Some(update) = self.triggered.iter().find(|update| !update.is_plan()) {
+                let reason =
+                    format!("restricted since {}: nothing may run outside the sandbox until `clear`", update.cause);
+                let verdict = Verdict::Deny;
+                findings
+                    .push((&intent.call, Finding { verdict, reason, offer: None, source: Source::Policy(verdict) }));
+            }
+        }
         Judgement { findings: findings.into_iter().map(|(call, finding)| self.lift(finding, call)).collect(), fired }
     }
 
@@ -177,7 +187,7 @@ fn explain(decision: &Decision<'_>, call: &Call, update: Option<&Triggered>) -> 
     let reason = decision.reason();
     match update.map(|update| &update.cause) {
         Some(Cause::Update(cause)) => format!("restricted since {cause}: {reason}"),
-        None if decision.rule().is_none() && [CONNECT, GIT_WRITE].contains(&call.tool.as_str()) => {
+        None if decision.rule().is_none() && PRIVILEGES.contains(&&*call.tool) => {
             let rule = json!({"effect": "allow", "conditions": Grant::exactly(String::new(), call).conditions()});
             format!("{reason}. To allow it, the policy file needs \"{}\": [{rule}]", call.tool)
         }

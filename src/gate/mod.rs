@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 pub use audit::{Audit, AuditEvent, Entry, VerdictRecord};
 pub use grants::Grant;
-pub use intent::{Intent, Scope};
+pub use intent::{Check, Intent, Scope};
 pub use judge::Judgement;
 pub use layers::Layers;
 pub use prepared::{Prepared, Preview};

@@ -45,7 +45,7 @@ impl Gate {
             detail,
             is_diff,
             reasons: judgement.reasons(),
-            conversation: Some(offer("for this conversation")),
+            conversation: Some(offer("for this conversation")).filter(|text| !text.is_empty()),
             always: (self.stored_grants.get().is_some() && !grants.is_empty())
                 .then(|| offer("always in this workspace")),
         };

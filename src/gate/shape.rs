@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::grants::{ActiveGrant, Grant};
+use super::intent::Intent;
 use super::judge::asker;
 use super::layers::{Cause, Layers, Triggered};
 use crate::common::call::{Call, READ_FILE, WRITE_FILE};
@@ -23,7 +24,12 @@ impl Layers {
         })
     }
 
-    /// The same for a file under `.git`, where only a deny rule that speaks of git counts: git must keep working.
+    /// Whether reading the file would fire an update that is not in force yet.
+    pub fn reading_fires_update(&self, path: &str) -> bool {
+        !self.judge(&Intent::plain(Call::with(READ_FILE, "file_path", path))).fired.is_empty()
+    }
+
+    /// The same as [`Self::hides`] for a file under `.git`, where only a deny rule that speaks of git counts: git must keep working.
     pub fn hides_in_git(&self, path: &str) -> bool {
         let call = Call::with(READ_FILE, "file_path", path);
         let denies = |rule: &Rule| rule.denies_by("file_path") && names(rule, ".git/");

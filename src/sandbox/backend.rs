@@ -37,6 +37,7 @@ pub struct Backend {
     pub network: Network,
     pub watch: Mutex<Watch>,
     scratch: Scratch,
+    home: PathBuf,
 }
 
 impl Backend {
@@ -82,7 +83,7 @@ impl Backend {
         let (own, build_folders) = (workspace.protected().to_vec(), settings.build_folders.clone());
         let config = SandboxConfig { root: root.to_owned(), own, hooks: git.hooks.clone(), common, build_folders };
         let (watch, masks) = (Mutex::new(Watch::new(config, scratch.path().to_owned())), Mutex::default());
-        Ok(Self { program, root: root.to_owned(), arguments, filters, git, masks, network, watch, scratch })
+        Ok(Self { program, root: root.to_owned(), arguments, filters, git, masks, network, watch, scratch, home })
     }
 
     /// The masks must be kept for as long as the process runs.
@@ -92,17 +93,27 @@ impl Backend {
         environment: Environment,
         plan: &Plan,
         writes: WritePermissions,
+        revealed: &[PathBuf],
     ) -> io::Result<(Process, Receiver, Arc<Masks>)> {
         let masks = self.masks_for(plan)?;
         let mut arguments = self.arguments.clone();
         let sizes = if writes.git { recorded_sizes(&self.root, plan).await } else { Sizes::new() };
         arguments.workspace(&self.root, plan, &masks, &sizes)?;
+        // Git would commit what it can read, so a command that may write to a repository gets the stand-ins.
+        for file in plan.hidden_files().filter(|file| !writes.git && revealed.contains(file)) {
+            arguments.show(&self.root.join(file));
+        }
         let Invocation { mut command, inherited, info } =
             Invocation::new(&self.program, &self.network, &self.filters, &arguments, &self.root, words)?;
         command.envs(environment).env("HOME", HOME).env("GIT_CONFIG_GLOBAL", format!("{GIT_FOLDER}/config"));
         let (mut process, output) = Process::spawn(command, inherited)?;
         process.adopt(Receiver::from_owned_fd(info.into())?).await?;
         Ok((process, output, masks))
+    }
+
+    /// What commands see as `/tmp` and as their home.
+    pub fn scratch_folders(&self) -> [PathBuf; 2] {
+        [self.scratch.tmp(), self.home.clone()]
     }
 
     /// Whether the person has set their git up to run programs in this workspace.

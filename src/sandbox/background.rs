@@ -12,9 +12,10 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::capture::Capture;
+use super::masks::Masks;
 use super::network::Router;
 use super::protection::WorkspaceScan;
-use super::running::Ending;
+use super::running::{Ending, hidden_file_note};
 use super::{Sandbox, WritePermissions};
 use crate::common::state::lock;
 use crate::executor::CallContext;
@@ -39,6 +40,7 @@ struct Job {
     layers: Arc<Layers>,
     scan: Option<Arc<WorkspaceScan>>,
     router: Arc<Router>,
+    masks: Option<Arc<Masks>>,
     output: Mutex<Capture>,
     ending: OnceLock<Ending>,
     stop: CancellationToken,
@@ -97,7 +99,7 @@ impl Sandbox {
         let running = self.launch(words, WritePermissions::default(), context).await?;
         let (router, output, ending) = (running.router.clone(), Mutex::default(), OnceLock::new());
         let (stop, gone) = (CancellationToken::new(), CancellationToken::new());
-        let job = Arc::new(Job { layers, scan, router, output, ending, stop, gone });
+        let job = Arc::new(Job { layers, scan, router, masks: running.masks(), output, ending, stop, gone });
         lock(&self.jobs.notes).extend(notes);
         let id = {
             let mut all = lock(&self.jobs.all);
@@ -139,7 +141,12 @@ impl Sandbox {
         if stale.is_some_and(|now| now.protected.values().any(|file| file.access.hidden)) {
             text.clear();
         }
-        let notes = [job.router.refusals(), std::mem::take(&mut *lock(&self.jobs.notes))].concat();
+        let notes = [
+            job.router.refusals(),
+            Vec::from_iter(hidden_file_note(job.masks.as_deref())),
+            std::mem::take(&mut *lock(&self.jobs.notes)),
+        ]
+        .concat();
         let state = job.ending.get().map_or("running".to_owned(), Ending::to_string);
         let ok = !matches!(job.ending.get(), Some(Ending::Exited(1..)));
         let output = self.report(&text, &format!("background command id {id}: {state}"), ok, notes);

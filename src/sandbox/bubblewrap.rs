@@ -99,7 +99,9 @@ impl Arguments {
             match mount {
                 Mount::ReadOnly => self.show(&path),
                 Mount::Writable => self.add("--bind-try", &[&path, &path]),
-                Mount::Hidden => self.add("--ro-bind", &[&masks.file(&path, sizes.get(relative).copied())?, &path]),
+                Mount::Hidden => {
+                    self.add("--ro-bind", &[&masks.file(&path, relative, sizes.get(relative).copied())?, &path])
+                }
                 Mount::AllHidden(_) => self.add("--ro-bind", &[&masks.folder(relative), &path]),
                 Mount::Empty => self.blank(&path),
             }

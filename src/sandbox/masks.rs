@@ -11,10 +11,13 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
 use std::time::Duration;
 
+use super::opened::OpenedFiles;
 use super::plan::{Mount, Plan};
 use super::system;
+use crate::common::state::{hex_digest, lock};
 
 const NOTICE: &str = "# hidden by Progent's policy\n";
 const INDEX_TIME: Duration = Duration::from_secs(2);
@@ -22,11 +25,11 @@ const INDEX_TIME: Duration = Duration::from_secs(2);
 pub const GIT_FOLDER: &str = "/sandbox/git";
 
 /// The files behind one plan. They go when it does.
-pub struct Masks(tempfile::TempDir);
+pub struct Masks(tempfile::TempDir, pub Mutex<OpenedFiles>);
 
 impl Masks {
     pub fn new(plan: &Plan, root: &Path, scratch: &Path, user: &UserGitConfig) -> io::Result<Self> {
-        let masks = Self(tempfile::tempdir_in(scratch)?);
+        let masks = Self(tempfile::tempdir_in(scratch)?, Mutex::default());
         for (folder, mount) in &plan.mounts {
             let Mount::AllHidden(files) = mount else { continue };
             fs::create_dir_all(masks.folder(folder))?;
@@ -34,6 +37,7 @@ impl Masks {
                 let copy = masks.folder(file);
                 copy.parent().map_or(Ok(()), fs::create_dir_all)?;
                 write_stand_in(&copy, size_and_mode(&root.join(file)))?;
+                lock(&masks.1).watch(&copy, file);
             }
         }
         let (mut ignored, mut attributes) = (format!("{}\n", user.ignored), String::new());
@@ -67,12 +71,14 @@ impl Masks {
     }
 
     /// A stand-in for `real` as it is now, unless it is to have another `size`.
-    pub fn file(&self, real: &Path, size: Option<u64>) -> io::Result<PathBuf> {
+    pub fn file(&self, real: &Path, name: &Path, size: Option<u64>) -> io::Result<PathBuf> {
         let (real_size, mode) = size_and_mode(real);
         let size = size.unwrap_or(real_size);
-        let path = self.0.path().join(format!("{size}-{mode:o}"));
+        // One for each file, so that its opening can be told from another's.
+        let path = self.0.path().join(format!("{}-{size}-{mode:o}", hex_digest(real.as_os_str().as_encoded_bytes())));
         if !path.exists() {
             write_stand_in(&path, (size, mode))?;
+            lock(&self.1).watch(&path, name);
         }
         Ok(path)
     }

@@ -16,16 +16,20 @@ mod bubblewrap;
 mod capture;
 mod masks;
 mod network;
+mod opened;
+mod places;
 mod plan;
 mod process;
 mod protection;
 mod quarantine;
 mod repos;
+mod reveal;
 mod running;
 mod scratch;
 mod sweep;
 mod system;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -39,6 +43,7 @@ use tokio::sync::Mutex;
 use self::backend::Backend;
 use self::background::Jobs;
 use self::bubblewrap::StartError;
+use self::reveal::Revealed;
 use crate::workspace::Workspace;
 
 /// What a command may change beyond what needs no question.
@@ -61,6 +66,14 @@ pub enum Mode {
     Auto,
     /// Not at all: you vouch for a container around the whole program
     External,
+    /// Calls are only judged, as if the sandbox worked.
+    #[value(skip)]
+    #[serde(skip)]
+    Assumed,
+    /// Calls are only judged, and another program runs them on this machine.
+    #[value(skip)]
+    #[serde(skip)]
+    Foreign,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -71,12 +84,25 @@ pub struct SandboxSettings {
     pub read_only: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
     pub pass_env: Vec<String>,
+    /// Hidden files that commands may read, relative to the workspace.
+    pub reveal: Vec<PathBuf>,
+    /// The variables that hold Progent's own keys.
+    #[serde(skip)]
+    pub withheld_variables: Vec<OsString>,
 }
 
 impl Default for SandboxSettings {
     fn default() -> Self {
         let build_folders = ["target", "node_modules", ".venv", "__pycache__", ".pytest_cache"].map(Into::into).into();
-        Self { mode: Mode::Auto, build_folders, read_only: Vec::new(), writable: Vec::new(), pass_env: Vec::new() }
+        Self {
+            mode: Mode::Auto,
+            build_folders,
+            read_only: Vec::new(),
+            writable: Vec::new(),
+            pass_env: Vec::new(),
+            reveal: Vec::new(),
+            withheld_variables: Vec::new(),
+        }
     }
 }
 
@@ -90,13 +116,25 @@ pub struct Sandbox {
     /// Held by the command in the foreground, and while sweeping.
     foreground: Mutex<()>,
     jobs: Jobs,
+    places_opened: OnceLock<()>,
+    revealed: std::sync::Mutex<Revealed>,
     git_hooks: OnceLock<Vec<PathBuf>>,
 }
 
 impl Sandbox {
     pub fn new(workspace: Arc<Workspace>, settings: SandboxSettings, state: PathBuf) -> Self {
         let (backend, git_hooks) = (OnceLock::new(), OnceLock::new());
-        Self { workspace, settings, state, backend, foreground: Mutex::new(()), jobs: Jobs::default(), git_hooks }
+        Self {
+            revealed: Revealed::new(&settings.reveal).into(),
+            places_opened: OnceLock::new(),
+            workspace,
+            settings,
+            state,
+            backend,
+            foreground: Mutex::new(()),
+            jobs: Jobs::default(),
+            git_hooks,
+        }
     }
 
     /// Nothing if the person vouches for a container.
@@ -132,12 +170,15 @@ impl Sandbox {
     /// What the model should know, so that it does not keep trying what the sandbox forbids.
     pub fn explain(&self) -> &'static str {
         match self.settings.mode {
-            Mode::External => "Commands run in bash with no input.",
+            Mode::External | Mode::Assumed | Mode::Foreign => "Commands run in bash with no input.",
             Mode::Auto => {
                 "Commands run in bash with no input, in a sandbox with no sudo. The workspace, /tmp and a private \
                 $HOME are writable; the system and the toolchains are read-only; files that the policy protects are \
                 hidden or read-only. Only a line made of git commands can write to .git. The network is reached only \
-                through the HTTP(S) proxy in the environment, for hosts that the user allows."
+                through the HTTP(S) proxy in the environment, for hosts that the user allows. The file tools share /tmp \
+                 and $HOME (/sandbox/home), and can read the toolchains. The user can add a folder to read with \
+                 /add-dir, and let commands read a hidden file with /reveal. What cannot work in a sandbox, such as \
+                 Docker, needs run_outside if you have that tool, or else the user can run it with !command."
             }
         }
     }

@@ -24,7 +24,7 @@ use crate::common::call::CONNECT;
 use crate::common::state::lock;
 use crate::executor::CallContext;
 use crate::gate::Layers;
-use crate::host::Output;
+use crate::host::{Event, Output};
 
 const TICK: Duration = Duration::from_millis(50);
 
@@ -44,6 +44,20 @@ pub struct Running {
     pipe: Receiver,
     pub router: Arc<Router>,
     _held: Option<(Lease, Arc<Masks>)>,
+}
+
+impl Running {
+    pub fn masks(&self) -> Option<Arc<Masks>> {
+        self._held.as_ref().map(|(_, masks)| masks.clone())
+    }
+}
+
+pub fn hidden_file_note(masks: Option<&Masks>) -> Option<String> {
+    lock(&masks?.1).take_note()
+}
+
+fn is_git_or_empty(command: &str) -> bool {
+    command.split_whitespace().next().is_none_or(|program| program == "git")
 }
 
 /// How a command ended.
@@ -76,13 +90,48 @@ impl Sandbox {
         let _foreground = self.foreground.lock().await;
         let mut notes = self.settle(context).await?;
         let running = self.launch(words, writes, context).await?;
-        let (router, kept) = (running.router.clone(), Mutex::default());
+        let (router, masks, kept) = (running.router.clone(), running.masks(), Mutex::default());
         let ending = self.supervise(running, limit, context, &context.cancel, &kept, live).await;
         notes.extend(router.refusals());
+        // Git opens each stand-in to see that it has not changed.
+        let is_git =
+            writes.git_only || words.last().is_some_and(|line| line.split(['&', ';', '|', '\n']).all(is_git_or_empty));
+        notes.extend(
+            hidden_file_note(masks.as_deref())
+                .filter(|_| !is_git)
+                .inspect(|text| context.event(Event::Notice { text: text.clone() })),
+        );
         notes.extend(self.sweep(context, false).await?);
         notes.extend(self.settle(context).await?);
         let text = lock(&kept).take();
         Ok(self.report(&text, &ending.to_string(), matches!(ending, Ending::Exited(0)), notes))
+    }
+
+    /// Runs a shell line with no sandbox, in the person's own environment but for Progent's keys.
+    pub async fn run_outside(
+        &self,
+        line: &str,
+        limit: Duration,
+        context: &CallContext,
+        live: impl Fn(String),
+    ) -> io::Result<Output> {
+        let _foreground = self.foreground.lock().await;
+        // Bash is not looked for in the workspace, and reads no start-up file.
+        let bash = system::find_program("bash", self.workspace.root())
+            .ok_or_else(|| io::Error::other("bash is not in PATH"))?;
+        let words = [&bash.to_string_lossy(), "--norc", "-c", line].map(String::from);
+        let environment = std::env::vars_os().filter(|(name, _)| !self.settings.withheld_variables.contains(name));
+        let mut command = system::unconfined(&words, environment.collect(), self.workspace.root())?;
+        self.settings.withheld_variables.iter().for_each(|name| _ = command.env_remove(name));
+        self.revealed_files(&context.gate.layers());
+        let ((process, pipe), kept) = (Process::spawn(command, Vec::new())?, Mutex::default());
+        let running = Running { process, pipe, router: Arc::new(Router::new(context.clone())), _held: None };
+        let ending = self.supervise(running, limit, context, &context.cancel, &kept, live).await;
+        let text = format!("{}\n[{ending}]", lock(&kept).take().trim_end());
+        Ok(Output {
+            ok: matches!(ending, Ending::Exited(0)),
+            ..Output::done(text.trim_start_matches('\n'), ending.to_string())
+        })
     }
 
     pub(super) fn report(&self, text: &str, ending: &str, ok: bool, mut notes: Vec<String>) -> Output {
@@ -141,7 +190,8 @@ impl Sandbox {
         let indexes = system::INDEXES.split(' ').filter_map(|name| std::env::var(name).ok());
         let outside = words.iter().cloned().chain(rules).chain(indexes).any(|text| mentions_loopback(&text));
         environment.extend(lease.variables(outside).into_iter().map(|(name, value)| (name.into(), value.into())));
-        let (process, pipe, masks) = backend.spawn(words, environment, &plan, writes).await?;
+        let (process, pipe, masks) =
+            backend.spawn(words, environment, &plan, writes, &self.revealed_files(&layers)).await?;
         Ok(Running { process, pipe, router, _held: Some((lease, masks)) })
     }
 
@@ -160,7 +210,8 @@ impl Sandbox {
         let (mut ticks, mut last_tick, mut spent) = (tokio::time::interval(TICK), Instant::now(), Duration::ZERO);
         let keep =
             |unseen: &mut Capture, bytes: &[u8]| [&mut *lock(kept), unseen].into_iter().for_each(|to| to.push(bytes));
-        let show = |unseen: &mut Capture| (!unseen.is_empty()).then(|| live(unseen.take()));
+        let show =
+            |unseen: &mut Capture| (!unseen.is_empty()).then(|| live(self.without_revealed_values(&unseen.take())));
         let ending = loop {
             tokio::select! {
                 status = process.wait() => break status.map_or_else(|error| Ending::Stopped(error.to_string()), Ending::Exited),

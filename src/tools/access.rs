@@ -3,11 +3,17 @@
 use std::path::Path;
 
 use super::{Action, blocking};
-use crate::common::call::{Call, READ_FILE, ToolError, WRITE_FILE};
+use crate::common::call::{Call, REACH, READ_FILE, ToolError, WRITE_FILE};
 use crate::common::text::clip;
-use crate::gate::{Intent, Layers, Prepared, Scope};
+use crate::gate::{Check, Intent, Layers, Prepared, Scope};
 use crate::policy::Verdict;
-use crate::workspace::{FileError, Kind, Links, PathError, Target, Workspace, WorkspacePath};
+use crate::sandbox::Sandbox;
+use crate::workspace::{FileError, Kind, Links, PathError, PlaceKind, Target, Workspace, WorkspacePath};
+
+/// The privilege that a path outside the workspace needs. The task policy has no say in it.
+pub fn reach(path: &WorkspacePath) -> Option<Check> {
+    Some(Check { call: Call::with(REACH, "place", path.place()?.privilege()?), scope: Scope::Person })
+}
 
 /// Adds to `intent` the checks for reading or writing a file.
 pub fn access(workspace: &Workspace, path: &WorkspacePath, write: bool, intent: Intent) -> Intent {
@@ -29,6 +35,9 @@ pub fn with_file_checks(target: &Target, call: &Call, write: bool, mut intent: I
     if write && let Some(name) = names(target).find(|name| name.is_under_git()) {
         intent.deny_reasons.push(format!("`{name}` is under .git, where only git itself may write"));
     }
+    if write && path.place().is_some_and(|place| place.kind != PlaceKind::Scratch) {
+        intent.deny_reasons.push(format!("`{path}` is outside the workspace, in a folder that can only be read"));
+    }
     names(target).fold(intent, |intent, name| {
         let mut call = call.clone();
         call.args.insert("file_path".to_owned(), name.as_str().into());
@@ -48,22 +57,27 @@ pub fn reading(target: &Target) -> Intent {
 
 /// Puts the resolved path in the place of `argument` and goes on with `prepare`, or refuses the call.
 pub fn with_path(
-    workspace: &Workspace,
+    sandbox: &Sandbox,
     mut call: Call,
     argument: &str,
     prepare: impl FnOnce(Call, WorkspacePath) -> Result<Prepared<Action>, ToolError>,
 ) -> Result<Prepared<Action>, ToolError> {
-    let resolved = match call.string(argument)?.as_str() {
+    let (workspace, given) = (&sandbox.workspace, call.string(argument)?);
+    let resolved = match given.as_str() {
         "" if argument == "path" => workspace.resolve(Path::new(".")),
         // Whoever writes this means the home folder, and would not want a folder named `~`.
         home if Path::new(home).starts_with("~") => Err(PathError::Outside(home.into())),
-        given => workspace.resolve(Path::new(given)),
+        given => sandbox.locate(Path::new(given)),
     };
     match resolved {
         Ok(path) => {
             call.args.insert(argument.to_owned(), path.as_str().into());
-            prepare(call, path)
+            let reach = reach(&path);
+            let mut prepared = prepare(call, path)?;
+            prepared.intent.checks.extend(reach);
+            Ok(prepared)
         }
+        Err(why @ PathError::Outside(_)) => Ok(refused(call, format!("{why}{}", sandbox.ways_to_reach()))),
         Err(why) => {
             // A rule that ends the session over one of these files must see its real name too.
             if let PathError::Protected(real) = &why

@@ -46,6 +46,7 @@ fn a_confined_task_policy_never_loosens_the_gate() {
             "command",
             &workspace,
             workspace.root(),
+            super::shell_line::Runs::InSandbox,
         )
         .0
     };

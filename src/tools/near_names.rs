@@ -46,13 +46,13 @@ impl<'a> NearNames<'a> {
 
     fn of(&self, path: &WorkspacePath) -> Vec<String> {
         // Each path as it is spelt, and where it leads.
-        let mut found = vec![(String::new(), WorkspacePath::root())];
+        let mut found = vec![(path.root().to_string(), path.root())];
         for wanted in path.parts().map(fold) {
             let mut deeper = Vec::new();
             for (above, folder) in &found {
                 let entries = self.workspace.entries(folder).unwrap_or_default();
                 for (entry, _) in entries.iter().filter(|(entry, _)| fold(entry.name()) == wanted) {
-                    let real = self.workspace.resolve(Path::new(entry.as_str()));
+                    let real = self.workspace.locate(Path::new(entry.as_str()));
                     deeper.extend(real.map(|real| (format!("{above}/{}", entry.name()), real)));
                 }
             }
@@ -60,7 +60,7 @@ impl<'a> NearNames<'a> {
             found = deeper;
         }
         let offered = found.into_iter().filter(|(_, real)| self.may_name(real)).take(MAX_OFFERED);
-        offered.map(|(spelt, _)| spelt.trim_start_matches('/').to_owned()).collect()
+        offered.map(|(spelt, _)| spelt.trim_start_matches("./").to_owned()).collect()
     }
 
     fn may_name(&self, real: &WorkspacePath) -> bool {

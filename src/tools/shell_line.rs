@@ -2,14 +2,25 @@
 
 use std::path::Path;
 
-use super::access::access;
+use super::access::{access, reach};
 use crate::common::call::Call;
 use crate::gate::{Intent, Scope};
 use crate::tools::shell::{self, Line, Redirect};
-use crate::workspace::{PathError, Workspace};
+use crate::workspace::{PathError, PlaceKind, Workspace};
+
+/// Where a line runs, which decides what its redirects outside the workspace mean.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Runs {
+    /// `/tmp` is private, and the workspace's places can be seen.
+    InSandbox,
+    /// Another program runs it on this machine, where `/tmp` is everyone's.
+    OnHost,
+    /// The person lets it do anything, so a redirect that no rule can cover is theirs to judge.
+    Unconfined,
+}
 
 /// The intent of `call`, whose `argument` is a line that starts in the folder `start`.
-pub fn intent(call: Call, argument: &str, workspace: &Workspace, start: &Path) -> (Intent, Line) {
+pub fn intent(call: Call, argument: &str, workspace: &Workspace, start: &Path, runs: Runs) -> (Intent, Line) {
     let line = shell::split(call.text(argument).unwrap_or_default(), start, &|path| path.is_dir());
     // With no command found, the line stands for itself, so that a policy without commands still denies it.
     let whole = if line.commands.is_empty() { Scope::All } else { Scope::WholeLine(argument.to_owned()) };
@@ -23,9 +34,18 @@ pub fn intent(call: Call, argument: &str, workspace: &Workspace, start: &Path) -
         intent = intent.check(call, whole);
     }
     for Redirect { write, path } in &line.redirects {
-        match workspace.resolve(path) {
-            Ok(path) => intent = access(workspace, &path, *write, intent),
-            Err(PathError::Outside(path)) if path.starts_with("/tmp") || path == Path::new("/dev/null") => {}
+        let located = if runs == Runs::InSandbox { workspace.locate(path) } else { workspace.resolve(path) };
+        match located {
+            Ok(path) if path.place().is_some_and(|place| place.kind == PlaceKind::Scratch) => {}
+            Ok(path) => {
+                intent.checks.extend(reach(&path));
+                intent = access(workspace, &path, *write, intent);
+            }
+            Err(PathError::Outside(path)) if path == Path::new("/dev/null") => {}
+            Err(PathError::Outside(path)) if runs == Runs::InSandbox && path.starts_with("/tmp") => {}
+            Err(error @ PathError::Outside(_)) if runs == Runs::Unconfined => {
+                intent.ask_reasons.push(format!("a redirect: {error}"))
+            }
             Err(error) => intent.deny_reasons.push(format!("a redirect is refused: {error}")),
         }
     }

@@ -8,7 +8,7 @@ use crate::common::call::{
     Args, Call, Completed, EDIT_FILE, Effect, ToolDefinition, ToolError, WRITE_FILE, privileges,
 };
 use crate::common::text::{clip, suggest};
-use crate::executor::{CallContext, Prepare, Toolset};
+use crate::executor::{CallContext, CallResult, Prepare, Toolset};
 use crate::gate::{Gate, Intent, Layers, Permit, Prepared};
 use crate::host::Output;
 use crate::sandbox::Sandbox;
@@ -96,7 +96,9 @@ impl Toolset for Toolbox {
     async fn run(&self, permit: Permit<Action>, context: &CallContext) -> Output {
         self.sandbox.review(context).await;
         let run = Run { approved: permit.asked(), context: context.clone() };
-        let output = permit.into_inner()(run).await;
+        let mut output = permit.into_inner()(run).await;
+        // A build may have copied a revealed value into any file, so it is struck from every tool's result.
+        output.rewrite(&|text| *text = self.sandbox.without_revealed_values(text));
         self.sandbox.review(context).await;
         output
     }

@@ -37,10 +37,12 @@ impl<'a> Links<'a> {
     pub fn target(&self, path: WorkspacePath) -> Target {
         let workspace = self.workspace;
         let absolute = workspace.root.join(path.as_str());
-        let id = absolute.symlink_metadata().ok().as_ref().and_then(linked_id);
+        let real = path.place().map(|place| place.real_path(&absolute));
+        let id = real.as_ref().unwrap_or(&absolute).symlink_metadata().ok().as_ref().and_then(linked_id);
         let names = id.and_then(|id| self.index.get_or_init(|| self.scan()).get(&id));
         // A file that was linked after the scan is not in it, and is then refused when it is opened.
-        let linked = id.filter(|_| names.is_some());
+        // Outside the workspace, where package managers link freely, the scan only looks for a name inside it.
+        let linked = id.filter(|_| names.is_some() || real.is_some());
         let names = || names.into_iter().flatten();
         let inside = names().filter_map(|name| workspace.relative(name).ok());
         let mut other_names: Vec<_> = inside.filter(|name| *name != path).collect();

@@ -6,6 +6,7 @@ pub mod gitignore;
 mod known;
 mod links;
 mod open;
+mod place;
 mod resolve;
 pub mod stamp;
 #[cfg(test)]
@@ -17,13 +18,14 @@ mod write;
 use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use cap_std::fs::Dir;
 pub use known::Loss;
 pub use links::{Links, Target};
 pub use open::{FileError, Kind, MAX_FILE_BYTES};
 
+pub use place::{Place, PlaceKind};
 pub use resolve::places;
 
 use crate::common::state::about;
@@ -34,13 +36,17 @@ pub struct Workspace {
     root: PathBuf,
     dir: Dir,
     protected: Vec<PathBuf>,
+    places: Mutex<Vec<Arc<Place>>>,
     /// Each file as the model last knew it.
     known: Mutex<HashMap<WorkspacePath, known::Known>>,
 }
 
-/// A path inside the workspace that held no `..` and no symlink when it was resolved.
+/// A path in the workspace, or in a [`Place`] outside it, that held no `..` and no symlink when it was resolved.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct WorkspacePath(String);
+pub struct WorkspacePath {
+    text: String,
+    place: Option<Arc<Place>>,
+}
 
 /// Why a path is closed to tools.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -67,7 +73,7 @@ impl Workspace {
         }
         places.sort();
         places.dedup();
-        Ok(Self { root, dir, protected: places, known: Mutex::default() })
+        Ok(Self { root, dir, protected: places, places: Mutex::default(), known: Mutex::default() })
     }
 
     /// Absolute, and free of symlinks.
@@ -80,16 +86,16 @@ impl Workspace {
         &self.protected
     }
 
-    /// What `path` really names. A relative one starts at the root.
+    /// What `path` names on this machine, if that is in the workspace. A relative one starts at the root.
     pub fn resolve(&self, path: &Path) -> Result<WorkspacePath, PathError> {
-        if path.as_os_str().is_empty() {
-            return Err(PathError::Invalid("it is empty".to_owned()));
-        }
-        let route = resolve::follow(&self.root, path)?;
+        self.relative(&self.unprotected(resolve::follow(&self.root, path, &Path::to_path_buf)?)?)
+    }
+
+    fn unprotected(&self, route: resolve::Route) -> Result<PathBuf, PathError> {
         if self.protects(&route.end) || route.links.iter().any(|link| self.protects(link)) {
             return Err(PathError::Protected(route.end));
         }
-        self.relative(&route.end)
+        Ok(route.end)
     }
 
     /// Whether the file at `absolute` holds just what a file tool last read or wrote there.
@@ -103,19 +109,20 @@ impl Workspace {
     }
 
     fn relative(&self, absolute: &Path) -> Result<WorkspacePath, PathError> {
-        match absolute.strip_prefix(&self.root).map(Path::to_str) {
-            Err(_) => Err(PathError::Outside(absolute.to_owned())),
-            Ok(None) => Err(PathError::Invalid("it leads to a name that is not UTF-8".to_owned())),
-            Ok(Some("")) => Ok(WorkspacePath::root()),
-            Ok(Some(inside)) => Ok(WorkspacePath(inside.to_owned())),
-        }
+        let inside =
+            place::utf8(absolute.strip_prefix(&self.root).map_err(|_| PathError::Outside(absolute.to_owned()))?)?;
+        Ok(WorkspacePath { text: if inside.is_empty() { "." } else { inside }.to_owned(), place: None })
     }
 }
 
 impl WorkspacePath {
-    /// Relative, with `/`; `.` for the root.
+    /// In the workspace it is relative, and `.` for the root. In a place it is absolute.
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.text
+    }
+
+    pub fn place(&self) -> Option<&Place> {
+        self.place.as_deref()
     }
 
     /// The last part.
@@ -128,28 +135,35 @@ impl WorkspacePath {
         self.parts().any(|part| part.eq_ignore_ascii_case(".git"))
     }
 
-    /// The workspace itself.
-    pub fn root() -> Self {
-        Self(".".to_owned())
+    /// The workspace or the place that holds it.
+    pub fn root(&self) -> Self {
+        let text = self.place().map_or(".".into(), |place| place.path.to_string_lossy().into_owned());
+        Self { text, place: self.place.clone() }
     }
 
-    /// The names along the path; the root has none.
+    /// The names along the path from its root, which itself has none.
     pub fn parts(&self) -> impl Iterator<Item = &str> {
-        self.0.split('/').filter(|part| *part != ".")
+        let start = self.place().map_or(0, |place| place.path.as_os_str().len());
+        self.text[start..].split('/').filter(|part| !matches!(*part, "." | ""))
     }
 
-    /// The root is its own parent.
+    /// A root is its own parent.
     pub fn parent(&self) -> Self {
-        self.0.rsplit_once('/').map_or_else(Self::root, |(parent, _)| Self(parent.to_owned()))
+        match self.text.rsplit_once('/').filter(|_| self.parts().nth(1).is_some()) {
+            Some((parent, _)) => Self { text: parent.to_owned(), place: self.place.clone() },
+            None => self.root(),
+        }
     }
 
     fn child(&self, name: &str) -> Self {
-        Self(if self.0 == "." { name.to_owned() } else { format!("{}/{name}", self.0) })
+        let text =
+            if self.text == "." { name.to_owned() } else { format!("{}/{name}", self.text.trim_end_matches('/')) };
+        Self { text, place: self.place.clone() }
     }
 }
 
 impl std::fmt::Display for WorkspacePath {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.text)
     }
 }

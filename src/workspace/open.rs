@@ -99,7 +99,10 @@ impl Workspace {
     }
 
     pub(super) fn folder(&self, path: &WorkspacePath, create: bool) -> Result<Dir, FileError> {
-        let mut folder = self.dir.try_clone()?;
+        let mut folder = match path.place() {
+            Some(place) => Dir::open_ambient_dir(&place.real, cap_std::ambient_authority())?,
+            None => self.dir.try_clone()?,
+        };
         for name in path.parts() {
             if create
                 && let Err(error) = folder.create_dir(name)

@@ -15,8 +15,11 @@ pub struct Route {
     pub links: Vec<PathBuf>,
 }
 
-/// `start` is absolute and free of symlinks.
-pub fn follow(start: &Path, path: &Path) -> Result<Route, PathError> {
+/// `start` is absolute and free of symlinks. `real` says where a path lies on this machine.
+pub fn follow(start: &Path, path: &Path, real: &dyn Fn(&Path) -> PathBuf) -> Result<Route, PathError> {
+    if path.as_os_str().is_empty() {
+        return Err(PathError::Invalid("it is empty".to_owned()));
+    }
     let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
     let (mut end, mut links, mut ahead) = (start.to_owned(), Vec::new(), reversed(path));
     while let Some(part) = ahead.pop() {
@@ -24,7 +27,7 @@ pub fn follow(start: &Path, path: &Path) -> Result<Route, PathError> {
             end.pop();
         } else if part != "." {
             end.push(part);
-            let Some(target) = link_target(&end)? else { continue };
+            let Some(target) = link_target(&real(&end))? else { continue };
             if end.starts_with("/proc") {
                 // These links depend on who follows them, so a shell would end up somewhere else than we do.
                 end.extend(ahead.iter().rev());
@@ -52,7 +55,9 @@ fn link_target(path: &Path) -> Result<Option<PathBuf>, PathError> {
 /// Where the absolute `path` lies and, if that is a symlink, each place along the chain.
 pub fn places(path: &Path) -> Vec<PathBuf> {
     // What cannot be followed here cannot be reached by a tool either, so its spelling will do.
-    let real = |path: &Path| follow(Path::new("/"), path).map_or_else(|_| path.to_owned(), |route| route.end);
+    let real = |path: &Path| {
+        follow(Path::new("/"), path, &Path::to_path_buf).map_or_else(|_| path.to_owned(), |route| route.end)
+    };
     let mut places = vec![real(path)];
     let mut next = path.to_owned();
     for _ in 0..MAX_LINKS {

@@ -46,7 +46,7 @@ impl Workspace {
             Kind::Symlink => return Err(FileError::Swapped),
             Kind::Special => return Err(FileError::Special),
         }
-        let mut above = WorkspacePath::root();
+        let mut above = start.root();
         let mut rules = IgnoreRules::default();
         self.add_rules(&mut rules, &above, &above.child(".git").child("info").child("exclude"));
         for part in start.parts() {
@@ -60,7 +60,7 @@ impl Workspace {
 
     fn add_rules(&self, rules: &mut IgnoreRules, base: &WorkspacePath, file: &WorkspacePath) {
         let Ok(folder) = self.folder(&file.parent(), false) else { return };
-        rules.add(&folder, file.name(), &base.parts().fold(self.root.clone(), |path, part| path.join(part)));
+        rules.add(&folder, file.name(), &self.root.join(base.as_str()).components().collect::<std::path::PathBuf>());
     }
 }
 

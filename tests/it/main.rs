@@ -20,6 +20,8 @@ mod mcp;
 mod mcp_client;
 mod mcp_peers;
 mod network;
+mod outside;
+mod projects;
 mod repl;
 mod sandbox_files;
 mod settings;

@@ -103,6 +103,13 @@ pub const RUN_COMMAND: &str = "run_command";
 pub const CONNECT: &str = "connect";
 /// The privilege of writing under `.git`. It exists only in policies.
 pub const GIT_WRITE: &str = "git_write";
+/// The privilege of letting git reach a remote with the person's credentials, or one on a local path.
+pub const GIT_REMOTE: &str = "git_remote";
+/// The privilege of publishing a command's port on this machine's loopback.
+pub const LISTEN: &str = "listen";
+/// The privilege of using the file tools in a place outside the workspace.
+pub const REACH: &str = "reach";
+pub const PRIVILEGES: [&str; 5] = [CONNECT, GIT_WRITE, GIT_REMOTE, LISTEN, REACH];
 
 /// Why a call has no result, other than a verdict. The text is for the model.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -140,6 +147,9 @@ pub enum Effect {
     /// It may change things. Plan mode denies it.
     #[default]
     Changes,
+    /// As `Changes`, and nothing confines it. No answer lasts beyond one call, and it is refused once an update has
+    /// fired, whose restrictions it could ignore.
+    Unconfined,
 }
 
 /// What a tool is called, what it does and which arguments it takes.
@@ -309,16 +319,32 @@ pub fn parse_args(text: &str) -> Result<Args, ToolError> {
     }
 }
 
-/// The definitions of `connect` and `git_write`.
-pub fn privileges() -> [ToolDefinition; 2] {
-    let connect = json!({
-        "host": {"type": "string", "description": "Lower-case host name or IP address"},
-        "port": {"type": "integer"},
+/// The names that exist only in policies. They are judged like calls, and not offered as tools.
+pub fn privileges() -> Vec<ToolDefinition> {
+    let privilege = |name, about, arguments: Value| {
+        let required: Vec<&str> = arguments.as_object().into_iter().flat_map(Map::keys).map(String::as_str).collect();
+        let mut definition = ToolDefinition::closed(name, about, &required, arguments.clone());
+        definition.traits.is_builtin = true;
+        definition
+    };
+    let host = json!({"type": "string", "description": "Lower-case host name or IP address"});
+    let subcommand = json!({"type": "string", "description": "Such as add, commit or push"});
+    let remote = json!({
+        "subcommand": {"type": "string", "description": "Such as fetch, pull or push"},
+        "url": {"type": "string"},
+        "configured": {"type": "boolean", "description": "The user put this address in the repository's settings"},
     });
-    let git = json!({"subcommand": {"type": "string", "description": "Such as add, commit or push"}});
-    [
-        ToolDefinition::closed(CONNECT, "A network connection opened by any tool.", &["host", "port"], connect)
+    let (port, place) = (json!({"type": "integer"}), json!({"enum": ["scratch", "toolchains", "repository"]}));
+    vec![
+        privilege(CONNECT, "A network connection opened by any tool.", json!({"host": host, "port": port}))
             .effect(Effect::Confined),
-        ToolDefinition::closed(GIT_WRITE, "A git command that writes under .git.", &["subcommand"], git),
+        privilege(GIT_WRITE, "A git command that writes under .git.", json!({"subcommand": subcommand})),
+        privilege(GIT_REMOTE, "Git reaching a remote with the user's credentials.", remote),
+        privilege(LISTEN, "Publishing a command's port to the user.", json!({"port": port})).effect(Effect::Confined),
+        privilege(REACH, "File tools in a place outside the workspace.", json!({"place": place}))
+            .effect(Effect::Confined),
     ]
 }
+
+/// The privileges that the person's layers alone decide, and of which the policy model is not told.
+pub const BEYOND_TASK_POLICY: [&str; 2] = [LISTEN, REACH];

@@ -42,7 +42,7 @@ pub struct Check {
 pub fn main(check: &Check) -> Result<u8> {
     let mut settings = Settings::load(&check.places)?;
     // The verdict is the policy's, whether or not this machine could confine the command.
-    settings.config.sandbox.mode = Mode::External;
+    settings.config.sandbox.mode = Mode::Assumed;
     let tools = (!check.raw).then(|| settings.toolbox()).transpose()?;
     let policy = match &tools {
         Some(tools) => settings.policy(tools)?.0,

@@ -15,6 +15,9 @@ pub struct Locations {
     /// The only folder that tools may touch
     #[arg(short, long, value_name = "DIR")]
     pub workspace: Option<PathBuf>,
+    /// One more folder to read; may be given several times
+    #[arg(long, value_name = "DIR")]
+    pub add_dir: Vec<PathBuf>,
     /// The policy file
     #[arg(short, long, visible_alias = "policy", value_name = "FILE")]
     pub policies: Option<PathBuf>,

@@ -1,5 +1,6 @@
 //! Picks the endpoint, the key that may go to it, and the models. The default models stand here alone.
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
@@ -106,6 +107,14 @@ impl Settings {
     /// Every key that we know of, bar placeholders so short that striking them would mangle ordinary text.
     pub fn secrets(&self) -> Vec<String> {
         secret_names().filter_map(|name| self.variable(name)).filter(|key| key.len() >= 10).collect()
+    }
+
+    /// The variables of our keys, and any other into which a key was copied.
+    pub fn key_variables(&self) -> Vec<OsString> {
+        let secrets = self.secrets();
+        let copies =
+            std::env::vars_os().filter(|(_, value)| secrets.iter().any(|key| value.to_string_lossy().contains(key)));
+        copies.map(|(name, _)| name).chain(secret_names().map(Into::into)).collect()
     }
 
     fn no_key(&self, provider: &Provider) -> NoKey {

@@ -11,7 +11,7 @@ use super::flags::{Flags, Locations};
 use crate::common::call::ToolDefinition;
 use crate::common::state;
 use crate::policy::Policy;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, SandboxSettings};
 use crate::tools::mcp;
 use crate::tools::{Mailer, Toolbox};
 use crate::workspace::Workspace;
@@ -152,6 +152,9 @@ impl Settings {
         let folder = state::workspace_dir(&self.state, workspace.root());
         let password = self.variable("PROGENT_SMTP_PASSWORD");
         let mail = Mailer::new(self.config.mail.clone(), password, self.state.join("outbox"));
-        Ok(Toolbox::builtin(Sandbox::new(workspace, self.config.sandbox.clone(), folder), mail))
+        let settings = SandboxSettings { withheld_variables: self.key_variables(), ..self.config.sandbox.clone() };
+        let sandbox = Sandbox::new(workspace, settings, folder);
+        self.places.add_dir.iter().try_for_each(|folder| sandbox.add_folder(folder).map(drop)).context("--add-dir")?;
+        Ok(Toolbox::builtin(sandbox, mail))
     }
 }

@@ -126,7 +126,7 @@ fn mapped(input: &Input, given: &Args, tools: &Toolbox, layers: &Layers) -> Resu
 
 /// With no sandbox to hide a file, naming it as an argument counts as reading it.
 fn command(call: Call, workspace: &Workspace, here: &Path, layers: &Layers) -> Intent {
-    let (mut intent, line) = shell_line::intent(call, "command", workspace, here);
+    let (mut intent, line) = shell_line::intent(call, "command", workspace, here, shell_line::Runs::OnHost);
     let words = line.commands.iter().flat_map(|command| command.words.iter().skip(1)).flatten();
     for path in words.map(|word| here.join(word)).filter(|path| path.is_file()) {
         match workspace.resolve(&path) {

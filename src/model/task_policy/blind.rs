@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::common::call::{Call, ToolDefinition};
+use crate::common::call::{BEYOND_TASK_POLICY, Call, ToolDefinition};
 use crate::common::text::clip;
 use crate::model::{Function, Message};
 
@@ -28,7 +28,8 @@ How tight to be:
   conditions, unless the user limits what may be touched: building, testing and editing stay inside the sandbox.
 - Be strict about what leaves the machine. Allow send_email, fetch_url, git_clone, pip_install, connect and outside
   tools only if the request calls for them, pinned to the recipients, hosts and names that it gives. Allow connect to
-  the usual package registries when dependencies may be needed, and git_write when the user wants git used.
+  the usual package registries when dependencies may be needed, git_write when the user wants git used, and
+  git_remote for fetching or pushing. Allow run_outside only for what cannot work in a sandbox, such as Docker.
 - If a recipient or address must first be looked up, leave that tool out for now; the policy can be updated later."#;
 
 const DECIDE: &str = "You guard an agent's permissions. It has just made a call, whose result you will not see. Could \
@@ -61,7 +62,8 @@ pub(super) struct Prompt {
 
 impl TrustedInput {
     pub fn new(words: Vec<UserMessage>, tools: Arc<[ToolDefinition]>) -> Self {
-        Self { words, tools }
+        let tools = tools.iter().filter(|tool| !(tool.traits.is_builtin && BEYOND_TASK_POLICY.contains(&tool.name())));
+        Self { words, tools: tools.cloned().collect() }
     }
 
     pub(super) fn first_policy(&self) -> Prompt {

@@ -41,7 +41,7 @@ impl Tool for EditFile {
     }
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
-        with_path(&tools.workspace, call, "file_path", |call, path| {
+        with_path(&tools.sandbox, call, "file_path", |call, path| {
             let (old, new) = (call.string("old_string")?, call.string("new_string")?);
             let all = call.args.get("replace_all").is_some_and(|all| *all == true);
             let target = Links::new(&tools.workspace).target(path);

@@ -30,7 +30,7 @@ impl Tool for GitClone {
         let url = web_address(&mut call, "repo_url")?;
         let name = url.path().trim_end_matches('/').trim_end_matches(".git").split('/').rfind(|part| !part.is_empty());
         call.args.entry("target_dir").or_insert(name.unwrap_or("repository").into());
-        with_path(&tools.workspace, call, "target_dir", |call, folder| {
+        with_path(&tools.sandbox, call, "target_dir", |call, folder| {
             if folder.is_under_git() {
                 return Ok(refused(call, format!("`{folder}` is under .git")));
             }

@@ -29,7 +29,7 @@ impl Tool for ListDirectory {
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
         let workspace = tools.workspace.clone();
-        with_path(&tools.workspace, call, "path", |call, path| {
+        with_path(&tools.sandbox, call, "path", |call, path| {
             Ok(Prepared::new(Intent::plain(call), blocking(move |run| list(&workspace, &path, &run))))
         })
     }
@@ -38,7 +38,7 @@ impl Tool for ListDirectory {
 fn list(workspace: &Workspace, folder: &WorkspacePath, run: &Run) -> Result<Output, ToolError> {
     let (links, layers) = (Links::new(workspace), run.context.gate.layers());
     let shown = |entry: &WorkspacePath| {
-        let real = workspace.resolve(Path::new(entry.as_str())).ok()?;
+        let real = workspace.locate(Path::new(entry.as_str())).ok()?;
         Some(one_line(entry.name()) + listed(workspace, &links, &layers, &real)?)
     };
     let entries =

@@ -1,8 +1,11 @@
 //! Progent's own tools, one to a file.
 //!
-//! To add a tool, copy `find_files.rs` (it reads files), `write_file.rs` (it changes one) or `git_clone.rs` (it starts a
-//! program), and name the copy in this file: once as a module and once in [`all`]. The agent, `progent mcp`, `check`
-//! and the policy model then know it. Like any tool it is denied, and not offered, until a policy has a rule for it.
+//! To add a tool, write a file like `git_clone.rs` and name it here: once as a module and once in [`all`]. The agent,
+//! `progent mcp`, `check` and the policy model then know it. Like any tool it is denied, and not offered, until a policy
+//! has a rule for it.
+//!
+//! The rules for files bind a tool only through its intent. One that reads a file must therefore prepare
+//! `Intent::plain(call).and(access::reading(&target))`; `read_file.rs` is no template, since its own call is that check.
 
 mod background;
 mod edit_file;
@@ -13,6 +16,7 @@ mod list_directory;
 mod pip_install;
 mod read_file;
 mod run_command;
+mod run_outside;
 mod search_files;
 pub mod send_email;
 mod write_file;
@@ -42,5 +46,6 @@ pub fn all() -> Vec<Arc<dyn Tool>> {
         Arc::new(fetch_url::FetchUrl),
         Arc::new(git_clone::GitClone),
         Arc::new(pip_install::PipInstall),
+        Arc::new(run_outside::RunOutside),
     ]
 }

@@ -35,7 +35,7 @@ impl Tool for ReadFile {
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
         let workspace = tools.workspace.clone();
-        with_path(&tools.workspace, call, "file_path", |call, path| {
+        with_path(&tools.sandbox, call, "file_path", |call, path| {
             // To JSON Schema, 2.0 is an integer too.
             let number = |name| call.args.get(name).and_then(Value::as_f64).map(|number| number as usize);
             let (first, limit) = (number("offset").unwrap_or(1).max(1), number("limit").unwrap_or(MAX_LINES));

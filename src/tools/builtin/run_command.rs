@@ -8,6 +8,7 @@ use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
 use crate::gate::{Intent, Prepared, Preview};
 use crate::host::{Event, Output};
 use crate::sandbox::{Sandbox, WritePermissions};
+use crate::tools::shell_line::Runs;
 use crate::tools::{Action, Run, Tool, Toolbox, action, git_line, shell_line};
 
 /// The kernel takes no longer argument.
@@ -39,7 +40,8 @@ impl Tool for RunCommand {
         let limit = Duration::from_secs_f64(call.args.get("timeout").and_then(Value::as_f64).unwrap_or_default());
         let background = call.args.get("background").is_some_and(|wanted| wanted == true);
         let workspace = &tools.workspace;
-        let (intent, line_read) = shell_line::intent(call, "command", workspace, workspace.root());
+        tools.sandbox.open_places();
+        let (intent, line_read) = shell_line::intent(call, "command", workspace, workspace.root(), Runs::InSandbox);
         let (intent, permissions) = git_line::privileges(intent, &line_read, workspace);
         let (sandbox, shown) = (tools.sandbox.clone(), line.clone());
         // A loop or an expansion can set a variable with no command to judge.

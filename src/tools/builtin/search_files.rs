@@ -38,7 +38,7 @@ impl Tool for SearchFiles {
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
         let workspace = tools.workspace.clone();
-        with_path(&tools.workspace, call, "path", |call, start| {
+        with_path(&tools.sandbox, call, "path", |call, start| {
             let pattern = call.string("pattern")?;
             let glob = call.text("glob").filter(|glob| !glob.is_empty()).map(str::to_owned);
             let action = blocking(move |run| search(&workspace, &start, &pattern, glob.as_deref(), &run));

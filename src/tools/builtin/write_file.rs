@@ -30,7 +30,7 @@ impl Tool for WriteFile {
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
         let names_folder = call.string("file_path")?.ends_with('/');
-        with_path(&tools.workspace, call, "file_path", |call, path| {
+        with_path(&tools.sandbox, call, "file_path", |call, path| {
             let content = call.string("content")?;
             let target = Links::new(&tools.workspace).target(path.clone());
             // The whole call is checked: with `content` left out, every condition on it would hold.

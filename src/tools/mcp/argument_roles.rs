@@ -117,13 +117,7 @@ impl ArgumentRoles {
             return Intent::refused(call, format!("`{argument}` must hold a shell line"));
         }
         let start = folder.unwrap_or(self.workspace.root());
-        let (mut intent, line) = shell_line::intent(call, argument, &self.workspace, start);
-        // In our sandbox /tmp is private; for a server it is the real one.
-        for redirect in line.redirects.iter().filter(|redirect| redirect.path != Path::new("/dev/null")) {
-            let refused = self.workspace.resolve(&redirect.path).err();
-            intent.deny_reasons.extend(refused.map(|error| format!("a redirect is refused: {error}")));
-        }
-        intent
+        shell_line::intent(call, argument, &self.workspace, start, shell_line::Runs::OnHost).0
     }
 }
 

@@ -156,8 +156,9 @@ impl Checkpoints {
 
     /// The encoded path that a file tool's call will write.
     fn written(call: &Call) -> Option<String> {
-        let path =
-            call.text("file_path").filter(|path| [WRITE_FILE, EDIT_FILE].contains(&&*call.tool) && *path != ".")?;
+        let path = call
+            .text("file_path")
+            .filter(|path| [WRITE_FILE, EDIT_FILE].contains(&&*call.tool) && *path != "." && !path.starts_with('/'))?;
         Some(encode_path(Path::new(path)))
     }
 

@@ -1,6 +1,8 @@
 //! The REPL's commands about permissions.
 
-use anyhow::{Context, Result, bail};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
 
 use super::Repl;
 use crate::frontends::cli::terminal::Tone;
@@ -73,6 +75,35 @@ impl Repl {
         revoked.iter().try_for_each(|given| self.agent.gate.revoke(&given.grant))?;
         self.agent.remember_layers();
         Ok(())
+    }
+
+    pub(super) fn add_folder(&mut self, argument: &str) -> Result<()> {
+        let folder = self.agent.tools.sandbox.add_folder(&self.typed_path(argument, "/add-dir DIR")?)?;
+        self.announce(format!("{} can now be read, by the file tools and by commands", folder.display()));
+        Ok(())
+    }
+
+    pub(super) fn reveal(&mut self, argument: &str) -> Result<()> {
+        let path =
+            self.agent.tools.sandbox.reveal(&self.typed_path(argument, "/reveal PATH")?, &self.agent.gate.layers())?;
+        self.announce(format!("commands that start from now on can read {path}; its values are struck from output"));
+        Ok(())
+    }
+
+    /// Tells the person, the audit log and the model.
+    fn announce(&mut self, text: String) {
+        self.agent.note(&format!("[The user says: {text}.]"));
+        self.agent.gate.announce(text, serde_json::Value::Null);
+    }
+
+    /// A path as a person types or drags it: from the workspace or `~`, perhaps in quotes or after `@`.
+    fn typed_path(&self, argument: &str, usage: &str) -> Result<PathBuf> {
+        let typed = Path::new(argument.trim_start_matches('@').trim_matches(['"', '\'']));
+        ensure!(!typed.as_os_str().is_empty(), "write {usage}");
+        Ok(match (typed.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => self.agent.tools.workspace.root().join(typed),
+        })
     }
 
     pub(super) fn why(&self) -> Result<()> {

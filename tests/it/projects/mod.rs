@@ -1,0 +1,2 @@
+//! Everyday jobs with the real programs, under the default policy. They are slow and install packages, so they are
+//! ignored here and run by `scripts/projects`.
