@@ -108,7 +108,7 @@ fn as_json(comparison: &Comparison) -> Value {
 pub fn analyze(places: &Locations, tools: Option<&Path>, json: bool) -> Result<u8> {
     let settings = Settings::load(places)?;
     let mut tools = match tools {
-        Some(path) => [read_tools(path)?, privileges().into()].concat(),
+        Some(path) => [read_tools(path)?, privileges()].concat(),
         None => settings.toolbox()?.policy_names(),
     };
     let policy = settings.raw_policy()?;
