@@ -45,10 +45,9 @@ impl Layers {
             .and_then(|rule| rule.condition("host"))
             .map(|schema| schema.source.to_string().replace('\\', ""));
         let is_separator = |c: char| !c.is_alphanumeric() && !".:-".contains(c);
-        let in_rule = written.is_some_and(|text| {
+        written.is_some_and(|text| {
             text.replace("?:", "").split(is_separator).any(|word| Some(word) == connect.text("host"))
-        });
-        in_rule || self.grants.0.iter().any(|given| self.grants.covering(&given.grant.asker, connect).is_some())
+        })
     }
 
     /// The verdict on a command changing the file. Inside a `build_folder`, only deny rules that name it count.

@@ -15,7 +15,7 @@ use tokio::process::Command;
 
 use super::bubblewrap::{self, Arguments, HOME, StartError};
 use super::masks::{GIT_FOLDER, Masks, Sizes, UserGitConfig, recorded_sizes};
-use super::network::Network;
+use super::network::{Lease, Network};
 use super::plan::Plan;
 use super::process::{Process, detach, filled_pipe};
 use super::protection::SandboxConfig;
@@ -94,6 +94,7 @@ impl Backend {
         plan: &Plan,
         writes: WritePermissions,
         revealed: &[PathBuf],
+        lease: &Lease,
     ) -> io::Result<(Process, Receiver, Arc<Masks>)> {
         let masks = self.masks_for(plan)?;
         let mut arguments = self.arguments.clone();
@@ -106,6 +107,7 @@ impl Backend {
         let Invocation { mut command, inherited, info } =
             Invocation::new(&self.program, &self.network, &self.filters, &arguments, &self.root, words)?;
         command.envs(environment).env("HOME", HOME).env("GIT_CONFIG_GLOBAL", format!("{GIT_FOLDER}/config"));
+        lease.follow(command.as_std_mut())?;
         let (mut process, output) = Process::spawn(command, inherited)?;
         process.adopt(Receiver::from_owned_fd(info.into())?).await?;
         Ok((process, output, masks))

@@ -150,7 +150,7 @@ impl Sandbox {
         let state = job.ending.get().map_or("running".to_owned(), Ending::to_string);
         let ok = !matches!(job.ending.get(), Some(Ending::Exited(1..)));
         let output = self.report(&text, &format!("background command id {id}: {state}"), ok, notes);
-        Ok(Output { summary: format!("id {id}, {state}"), ..output })
+        Ok(Output { summary: format!("id {id}, {state}"), ..job.router.with_announcements(output) })
     }
 
     pub async fn stop(&self, id: &str, context: &CallContext) -> io::Result<Output> {

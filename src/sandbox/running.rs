@@ -29,11 +29,14 @@ use crate::host::{Event, Output};
 const TICK: Duration = Duration::from_millis(50);
 
 /// What programs print when they run into the sandbox.
-const DENIAL_MESSAGES: [&str; 7] = [
+const DENIAL_MESSAGES: [&str; 10] = [
     "Read-only file system",
     "Device or resource busy",
     "Network is unreachable",
     "Could not resolve",
+    "EAI_AGAIN",
+    "ENETUNREACH",
+    "UnknownHostException",
     "failure in name resolution",
     "no new privileges",
     "hidden by Progent",
@@ -104,7 +107,12 @@ impl Sandbox {
         notes.extend(self.sweep(context, false).await?);
         notes.extend(self.settle(context).await?);
         let text = lock(&kept).take();
-        Ok(self.report(&text, &ending.to_string(), matches!(ending, Ending::Exited(0)), notes))
+        Ok(router.with_announcements(self.report(
+            &text,
+            &ending.to_string(),
+            matches!(ending, Ending::Exited(0)),
+            notes,
+        )))
     }
 
     /// Runs a shell line with no sandbox, in the person's own environment but for Progent's keys.
@@ -191,7 +199,7 @@ impl Sandbox {
         let outside = words.iter().cloned().chain(rules).chain(indexes).any(|text| mentions_loopback(&text));
         environment.extend(lease.variables(outside).into_iter().map(|(name, value)| (name.into(), value.into())));
         let (process, pipe, masks) =
-            backend.spawn(words, environment, &plan, writes, &self.revealed_files(&layers)).await?;
+            backend.spawn(words, environment, &plan, writes, &self.revealed_files(&layers), &lease).await?;
         Ok(Running { process, pipe, router, _held: Some((lease, masks)) })
     }
 

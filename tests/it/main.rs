@@ -24,6 +24,7 @@ mod outside;
 mod projects;
 mod repl;
 mod sandbox_files;
+mod servers;
 mod settings;
 mod support;
 mod task_policy;

@@ -1,13 +1,21 @@
 //! The sandbox's network: a loopback that its commands share, and a proxy that judges everything else.
 //!
 //! Commands run in a network namespace that has no route out. The proxy listens inside it and connects from outside.
+//! `loopback` publishes the ports of their `servers`, and lets plain TCP reach those of the host.
 //!
 //! Invariant: each connection to the outside belongs to one command, is judged for it, and closes when it ends.
 
 mod address;
+mod host_ports;
+#[cfg(target_os = "linux")]
+mod loopback;
 mod namespace;
 mod proxy;
 mod route;
+#[cfg(target_os = "linux")]
+mod servers;
+#[cfg(target_os = "linux")]
+mod syscalls;
 
 use std::collections::HashMap;
 use std::io;
@@ -32,18 +40,28 @@ pub struct Network {
     /// Each command is told another loopback address for the proxy, which is how a connection is traced to it.
     proxies: Arc<Mutex<HashMap<IpAddr, Proxy>>>,
     listening: Mutex<Option<AbortOnDropHandle<()>>>,
+    #[cfg(target_os = "linux")]
+    servers: Arc<servers::Servers>,
 }
 
 /// A command's use of the proxy. Dropping it closes its connections.
 pub struct Lease {
     address: IpAddr,
+    #[cfg(target_os = "linux")]
+    loopback: loopback::Loopback,
     _open: DropGuard,
 }
 
 impl Network {
     pub fn new(bubblewrap: &Path) -> io::Result<Self> {
         let namespace = Arc::new(Namespace::new(bubblewrap)?);
-        Ok(Self { namespace, proxies: Arc::default(), listening: Mutex::default() })
+        Ok(Self {
+            namespace,
+            proxies: Arc::default(),
+            listening: Mutex::default(),
+            #[cfg(target_os = "linux")]
+            servers: Arc::default(),
+        })
     }
 
     pub fn lease(&self, router: Arc<Router>) -> io::Result<Lease> {
@@ -51,8 +69,14 @@ impl Network {
         let address = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255)).into();
         let (open, mut proxies) = (CancellationToken::new(), lock(&self.proxies));
         proxies.retain(|_, proxy| !proxy.open.is_cancelled());
-        proxies.insert(address, Proxy { router, namespace: self.namespace.clone(), open: open.clone() });
-        Ok(Lease { address, _open: open.drop_guard() })
+        let proxy = Proxy { router, namespace: self.namespace.clone(), open: open.clone() };
+        proxies.insert(address, proxy.clone());
+        Ok(Lease {
+            address,
+            #[cfg(target_os = "linux")]
+            loopback: loopback::Loopback { proxy, servers: self.servers.clone() },
+            _open: open.drop_guard(),
+        })
     }
 
     fn listen(&self) -> io::Result<()> {
@@ -78,6 +102,13 @@ impl Network {
 }
 
 impl Lease {
+    /// Has the `connect` and `listen` calls of `command` followed. It must already be set to enter the namespace.
+    pub fn follow(&self, command: &mut std::process::Command) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        self.loopback.clone().follow(command)?;
+        Ok(())
+    }
+
     /// The usual proxy variables. Loopback stays direct unless the command may mean a server `outside` the sandbox.
     pub fn variables(&self, outside: bool) -> Vec<(String, String)> {
         let (url, direct) =

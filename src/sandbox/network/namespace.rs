@@ -8,7 +8,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -59,30 +59,45 @@ impl Namespace {
     /// A fresh TCP socket that lives inside. A program with threads cannot enter, so a child makes it.
     pub fn socket(&self, v6: bool) -> io::Result<tokio::net::TcpSocket> {
         let (ours, theirs) = UnixDatagram::pair()?;
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let make = move || {
             let family = if v6 { AddressFamily::INET6 } else { AddressFamily::INET };
-            let socket = rustix::net::socket(family, SocketType::STREAM, None)?;
-            let sockets = [socket.as_fd()];
-            let mut control = SendAncillaryBuffer::new(&mut space);
-            control.push(SendAncillaryMessage::ScmRights(&sockets));
-            rustix::net::sendmsg(&theirs, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
-            Ok(())
+            send_descriptor(&theirs, rustix::net::socket(family, SocketType::STREAM, None)?.as_fd())
         };
         let mut child = Command::new("/bin/sh");
         self.enter(child.args(["-c", ":"]).env_clear());
         // SAFETY: `make` makes system calls only, with buffers on the stack.
         unsafe { child.pre_exec(make) }.status()?;
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        rustix::net::recvmsg(&ours, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::DONTWAIT)?;
-        let Some(RecvAncillaryMessage::ScmRights(mut sockets)) = control.drain().next() else {
-            return Err(io::ErrorKind::InvalidData.into());
-        };
-        let socket = std::net::TcpStream::from(sockets.next().ok_or(io::ErrorKind::InvalidData)?);
-        rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
+        let socket = std::net::TcpStream::from(receive_descriptor(&ours)?);
         socket.set_nonblocking(true)?;
         Ok(tokio::net::TcpSocket::from_std_stream(socket))
     }
+
+    /// A socket of the family of `address`, made without holding up other tasks.
+    pub async fn socket_for(self: Arc<Self>, address: std::net::IpAddr) -> io::Result<tokio::net::TcpSocket> {
+        tokio::task::spawn_blocking(move || self.socket(address.is_ipv6())).await?
+    }
+}
+
+/// Allocates nothing, so it can be called between fork and exec.
+pub fn send_descriptor(channel: &UnixDatagram, descriptor: BorrowedFd<'_>) -> io::Result<()> {
+    let (descriptors, mut space) = ([descriptor], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    rustix::net::sendmsg(channel, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
+    Ok(())
+}
+
+/// Does not wait.
+pub fn receive_descriptor(channel: impl AsFd) -> io::Result<OwnedFd> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    rustix::net::recvmsg(channel, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::DONTWAIT)?;
+    let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = control.drain().next() else {
+        return Err(io::ErrorKind::InvalidData.into());
+    };
+    let descriptor = descriptors.next().ok_or(io::ErrorKind::InvalidData)?;
+    rustix::io::fcntl_setfd(&descriptor, rustix::io::FdFlags::CLOEXEC)?;
+    Ok(descriptor)
 }
 
 #[cfg(target_os = "linux")]

@@ -49,7 +49,8 @@ impl Proxy {
         self.spawn(server.serve_connection(TokioIo::new(client), service).with_upgrades());
     }
 
-    fn spawn<T: Send + 'static>(
+    /// Runs `work` until the command ends.
+    pub fn spawn<T: Send + 'static>(
         &self,
         work: impl Future<Output = T> + Send + 'static,
     ) -> tokio::task::JoinHandle<Option<T>> {
@@ -65,7 +66,11 @@ impl Proxy {
             ));
         };
         let port = uri.port_u16().unwrap_or(if tunnel { 443 } else { 80 });
-        let (server, upstream) = match self.inside(&host, port).await {
+        let inside = match self.inside(&host, port).await {
+            None => self.router.wait_for_own_server(&host, port, || self.inside(&host, port)).await,
+            found => found,
+        };
+        let (server, upstream) = match inside {
             Some(server) => (server, None),
             None => {
                 // A task of its own, so that a question stays open when an impatient client hangs up and tries again.

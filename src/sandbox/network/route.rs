@@ -6,23 +6,33 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::address::{is_inward, literal, normal_host};
-use crate::common::call::{CONNECT, Call, ToolError};
+use super::host_ports;
+use crate::common::call::{CONNECT, Call, LISTEN, ToolError};
 use crate::common::state::lock;
 use crate::executor::CallContext;
-use crate::gate::{Intent, Prepared, Preview};
-use crate::host::Event;
+use crate::gate::{Intent, Prepared, Preview, Scope};
+use crate::host::{Event, Output};
 use crate::policy::Verdict;
 
 const LOOKUP_TIME: Duration = Duration::from_secs(10);
 /// Behind a proxy, names often do not resolve here at all.
 const LOOKUP_TIME_BEHIND_PROXY: Duration = Duration::from_secs(2);
+
+/// How long a question about a loopback port waits for a server of the command to take that port.
+const OWN_SERVER_TIME: Duration = Duration::from_secs(1);
+/// Of each kind, for one call. A test suite may start hundreds of servers.
+const MAX_NOTES: usize = 10;
+
+/// A host, a port, and whether the question warned of a private address.
+type Asked = (String, u16, bool);
 
 pub enum Route {
     Direct(Vec<SocketAddr>),
@@ -46,18 +56,94 @@ pub enum RouteError {
 pub struct Router {
     context: CallContext,
     /// The person's answers, which hold for the whole call. Locked while a connection is being judged.
-    answers: tokio::sync::Mutex<HashMap<(String, u16), Result<(), RouteError>>>,
+    answers: tokio::sync::Mutex<HashMap<Asked, Result<(), RouteError>>>,
     refusals: Mutex<Vec<String>>,
+    announcements: Mutex<Vec<String>>,
+    /// Cloned by each wait that is Progent's doing and not the command's.
+    pauses: Arc<()>,
+    /// By port. Each is waited for only once, or a command that keeps trying would keep its clock still.
+    own_server_deadlines: Mutex<HashMap<u16, Instant>>,
 }
 
 impl Router {
     pub fn new(context: CallContext) -> Self {
-        Self { context, answers: Default::default(), refusals: Mutex::default() }
+        Self {
+            context,
+            answers: Default::default(),
+            refusals: Mutex::default(),
+            announcements: Mutex::default(),
+            pauses: Arc::default(),
+            own_server_deadlines: Mutex::default(),
+        }
     }
 
     /// A connection is waiting for the gate, so the call's clock stands still.
     pub fn is_waiting(&self) -> bool {
-        self.answers.try_lock().is_err()
+        self.answers.try_lock().is_err() || Arc::strong_count(&self.pauses) > 1
+    }
+
+    async fn off_the_clock<T>(&self, wait: impl Future<Output = T>) -> T {
+        let _pause = self.pauses.clone();
+        wait.await
+    }
+
+    /// Tells the person now, and the model with the call's next result.
+    pub(super) fn announce(&self, text: String) {
+        self.note(&self.announcements, text);
+    }
+
+    /// Adds what was announced since the last time.
+    pub fn with_announcements(&self, mut output: Output) -> Output {
+        output.content.extend(lock(&self.announcements).drain(..).map(|text| format!("\n[{text}]")));
+        output
+    }
+
+    fn note(&self, notes: &Mutex<Vec<String>>, text: String) {
+        let mut notes = lock(notes);
+        if notes.len() <= MAX_NOTES && !notes.contains(&text) {
+            let text = if notes.len() < MAX_NOTES { text } else { "further ports and hosts are not listed".to_owned() };
+            notes.push(text.clone());
+            self.context.event(Event::Notice { text });
+        }
+    }
+
+    /// Whether a command's port may be published.
+    pub(super) async fn admit_listener(&self, port: u16) -> bool {
+        let call = Call::with(LISTEN, "port", port);
+        let prepared = Prepared::new(Intent::indirect(call.clone()).check(call, Scope::Person), ())
+            .previewed(move |_| Ok(Preview::Text(format!("Publish port {port} on this machine's loopback"))));
+        let ruling = self.off_the_clock(self.context.authorize(prepared)).await;
+        ruling
+            .map_err(|refusal| {
+                self.announce(format!("port {port} works only inside the sandbox. Denied: listen: {refusal}"))
+            })
+            .is_ok()
+    }
+
+    /// Whether this name of the host's loopback is allowed with no question.
+    pub(super) fn allows(&self, authority: &str, port: u16) -> bool {
+        normal_host(authority).is_some_and(|host| self.context.gate.would_allow(&self.intent(&host, port, true).0))
+    }
+
+    /// A command may be polling for its own server, on a port that the host uses too. So before a question about the
+    /// host's, `find` is tried for a moment.
+    pub(super) async fn wait_for_own_server<T, F>(&self, authority: &str, port: u16, find: impl Fn() -> F) -> Option<T>
+    where
+        F: Future<Output = Option<T>>,
+    {
+        let host = normal_host(authority).filter(|host| literal(host).is_some_and(|address| address.is_loopback()))?;
+        let verdict = self.context.gate.layers().judge(&self.intent(&host, port, true).0).verdict();
+        if verdict != Verdict::Ask || host_ports::listeners(port).is_empty() {
+            return None;
+        }
+        let deadline = *lock(&self.own_server_deadlines).entry(port).or_insert(Instant::now() + OWN_SERVER_TIME);
+        while Instant::now() < deadline {
+            self.off_the_clock(tokio::time::sleep(OWN_SERVER_TIME / 20)).await;
+            if let Some(found) = find().await {
+                return Some(found);
+            }
+        }
+        None
     }
 
     /// What was refused since the last time.
@@ -70,7 +156,7 @@ impl Router {
         let host = normal_host(authority).ok_or_else(|| RouteError::InvalidHost(authority.to_owned()))?;
         let known = literal(&host);
         // Judged before the look-up, which would already carry the name out.
-        let approved = self.admit(&host, port, known.is_some_and(is_inward)).await?;
+        self.admit(&host, port, known.is_some_and(is_inward)).await?;
         let uri = format!("{}://{authority}:{port}", if tls { "https" } else { "http" }).parse().ok();
         if let Some(stand_in) = self.context.gate.host().stand_in_network() {
             let proxy =
@@ -86,8 +172,8 @@ impl Router {
             Some(address) => vec![(address, port).into()],
             None => look_up(&host, port, if upstream.is_some() { LOOKUP_TIME_BEHIND_PROXY } else { LOOKUP_TIME }).await,
         };
-        if known.is_none() && !approved && addresses.iter().any(|address| is_inward(address.ip())) {
-            self.admit(&host, port, true).await?;
+        if known.is_none() {
+            self.admit_resolved(&host, port, &addresses).await?;
         }
         match upstream {
             Some(proxy) => Ok(Route::Upstream(Box::new(proxy))),
@@ -96,41 +182,49 @@ impl Router {
         }
     }
 
-    /// Says whether it was the person who allowed it.
-    async fn admit(&self, host: &str, port: u16, inward: bool) -> Result<bool, RouteError> {
-        let mut answers = self.answers.lock().await;
+    /// A yes to the name was given without knowing where it leads, so a private address is asked about again.
+    async fn admit_resolved(&self, host: &str, port: u16, addresses: &[SocketAddr]) -> Result<(), RouteError> {
+        if addresses.iter().any(|address| is_inward(address.ip())) {
+            self.admit(host, port, true).await?;
+        }
+        Ok(())
+    }
+
+    fn intent(&self, host: &str, port: u16, inward: bool) -> (Intent, Asked) {
         let mut call = Call::with(CONNECT, "host", host);
         call.args.insert("port".to_owned(), json!(port));
-        let (mut intent, layers) = (Intent::plain(call), self.context.gate.layers());
-        if inward && !layers.names_host(&intent.call) {
+        let mut intent = Intent::plain(call);
+        let warns = inward && !self.context.gate.layers().names_host(&intent.call);
+        if warns {
             intent.ask_reasons.push(format!("{host} is this machine or on a private network, and no rule names it"));
         }
-        let key = (host.to_owned(), if port == 80 { 443 } else { port });
+        (intent, (host.to_owned(), if port == 80 { 443 } else { port }, warns))
+    }
+
+    async fn admit(&self, host: &str, port: u16, inward: bool) -> Result<(), RouteError> {
+        let mut answers = self.answers.lock().await;
+        let ((intent, key), layers) = (self.intent(host, port, inward), self.context.gate.layers());
         if let Some(answer) = answers.get(&key).filter(|_| layers.judge(&intent).verdict() >= Verdict::Ask) {
-            return answer.clone().map(|()| true);
+            return answer.clone();
         }
         // A test that polls for its own server to come up must not raise a question.
         let local = literal(host).is_some_and(|address| address.is_loopback());
         let subject = intent.call.subject();
         let shown = subject.clone();
-        let prepared = Prepared::new(intent, ()).previewed(move |_| match local && !is_listening(port) {
-            true => Err(ToolError::Failed("nothing is listening there".into())),
-            false => Ok(Preview::Text(format!("Open a network connection to {shown}"))),
-        });
+        let prepared =
+            Prepared::new(intent, ()).previewed(move |_| match local && host_ports::listeners(port).is_empty() {
+                true => Err(ToolError::Failed("nothing is listening there".into())),
+                false => Ok(Preview::Text(format!("Open a network connection to {shown}"))),
+            });
         let (asked, ruling) = match self.context.authorize(prepared).await {
             Ok(permit) => (permit.asked(), Ok(())),
             Err(refusal) => (refusal.asked, Err(RouteError::Denied { subject, reason: refusal.reason })),
         };
-        if let Err(text) = ruling.as_ref().map_err(RouteError::to_string)
-            && let mut refusals = lock(&self.refusals)
-            && refusals.len() < 10
-            && !refusals.contains(&text)
-        {
-            refusals.push(text.clone());
-            self.context.event(Event::Notice { text });
+        if let Err(error) = &ruling {
+            self.note(&self.refusals, error.to_string());
         }
         answers.extend(asked.then(|| (key, ruling.clone())));
-        ruling.map(|()| asked)
+        ruling
     }
 }
 
@@ -139,10 +233,40 @@ async fn look_up(host: &str, port: u16, limit: Duration) -> Vec<SocketAddr> {
     found.into_iter().flatten().flatten().collect()
 }
 
-/// Whether any program on this machine listens on the port; true if that cannot be told.
-fn is_listening(port: u16) -> bool {
-    let Ok(v4) = std::fs::read_to_string("/proc/net/tcp") else { return true };
-    let (table, port) = (v4 + &std::fs::read_to_string("/proc/net/tcp6").unwrap_or_default(), format!(":{port:04X}"));
-    let rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
-    rows.into_iter().any(|row| matches!(row[..], [_, local, _, "0A", ..] if local.ends_with(&port)))
+#[cfg(test)]
+mod tests {
+    use futures_util::future::BoxFuture;
+
+    use super::*;
+    use crate::gate::{Gate, Layers};
+    use crate::host::{Answer, Approver, Host, Question};
+    use crate::policy::Policy;
+
+    /// Agrees to a name, and refuses once warned.
+    struct Wary(Answer);
+
+    impl Approver for Wary {
+        fn ask<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Answer> {
+            let warned = question.reasons.iter().any(|reason| reason.contains("private network"));
+            Box::pin(async move { if warned { Answer::No(String::new()) } else { self.0.clone() } })
+        }
+    }
+
+    impl Host for Wary {
+        fn event(&self, _: Event) {}
+    }
+
+    #[tokio::test]
+    async fn a_yes_to_a_name_does_not_skip_the_warning_of_a_private_address() {
+        for answer in [Answer::Once, Answer::Conversation] {
+            let policy = Policy::from_value(&json!({"connect": [{"effect": 1, "fallback": "ask"}]})).unwrap();
+            let router =
+                Router::new(CallContext::new(Arc::new(Gate::new(Layers::new(policy), Arc::new(Wary(answer))))));
+            router.admit("db.example", 443, false).await.unwrap();
+            for (address, allowed) in [("8.8.8.8:443", true), ("10.0.0.1:443", false)] {
+                let ruling = router.admit_resolved("db.example", 443, &[address.parse().unwrap()]).await;
+                assert_eq!(ruling.is_ok(), allowed, "{address}");
+            }
+        }
+    }
 }

@@ -1,2 +1,5 @@
 //! Everyday jobs with the real programs, under the default policy. They are slow and install packages, so they are
 //! ignored here and run by `scripts/projects`.
+
+mod databases;
+mod vite;

@@ -1,0 +1,114 @@
+//! Joins the sandbox's loopback to the host's, one `listen` or `connect` at a time.
+//!
+//! No port is kept open inside for a server of the host, so a command can bind any. Its own socket is connected, on its
+//! behalf, to a relay that takes this one connection.
+//!
+//! Invariant: a server in the sandbox comes first, and a server of the host is reached only by a route.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::process::Command;
+use std::sync::{Arc, Once};
+
+use tokio::net::TcpStream;
+
+use super::proxy::Proxy;
+use super::servers::{Servers, relay};
+use super::syscalls::{Syscall, Syscalls};
+use super::{PORT, Route, host_ports};
+
+#[derive(Clone)]
+pub struct Loopback {
+    pub proxy: Proxy,
+    pub servers: Arc<Servers>,
+}
+
+impl Loopback {
+    /// Follows `command`, which is yet to be started, until it ends.
+    pub fn follow(self, command: &mut Command) -> io::Result<()> {
+        let (syscalls, proxy) = (Syscalls::of(command)?, self.proxy.clone());
+        proxy.spawn(async move {
+            let Ok(syscalls) = syscalls.await else {
+                static SAID: Once = Once::new();
+                let text = "this system refuses seccomp user notification, so ports are not published, and plain TCP \
+                    does not reach the user's machine; run_outside can do both";
+                return SAID.call_once(|| self.proxy.router.announce(text.to_owned()));
+            };
+            while let Some(call) = syscalls.next().await {
+                match call.backlog() {
+                    Some(backlog) => drop(self.proxy.spawn(self.clone().listen(call, backlog))),
+                    None => drop(self.proxy.spawn(self.clone().connect(call))),
+                }
+            }
+        });
+        Ok(())
+    }
+
+    /// The call is held until the port is published, so a server that says it is ready can be reached.
+    async fn listen(self, call: Syscall, backlog: i32) -> Option<()> {
+        let socket = call.socket()?;
+        // Listening twice does no harm, and only a socket that listens is sure to have its port.
+        rustix::net::listen(&socket, backlog).ok()?;
+        self.servers.add(socket, &self.proxy.router, self.proxy.namespace).await.ok()
+    }
+
+    /// On any early return the call goes on inside the sandbox, where it finds a command's server or is refused.
+    async fn connect(self, call: Syscall) -> Option<()> {
+        let mut destination = call.destination()?;
+        let (address, port, router) = (destination.ip().to_canonical(), destination.port(), &self.proxy.router);
+        if !address.is_loopback() || port == PORT || self.servers.has(port) {
+            return None;
+        }
+        // Some clients connect again to learn whether the first call has finished.
+        let socket = call.socket().filter(|socket| rustix::net::getpeername(socket).is_err())?;
+        let names = host_names(address, &tokio::task::spawn_blocking(move || host_ports::listeners(port)).await.ok()?);
+        let name = names.iter().find(|name| router.allows(name, port)).or(names.first())?;
+        if router
+            .wait_for_own_server(name, port, || std::future::ready(self.servers.has(port).then_some(())))
+            .await
+            .is_some()
+        {
+            return None;
+        }
+        let Route::Direct(addresses) = router.route(name, port, false).await.ok()? else { return None };
+        if self.servers.has(port) || !call.is_waiting() {
+            return None;
+        }
+        let server = TcpStream::connect(&addresses[..]).await.ok()?;
+
+        let entrance = self.proxy.namespace.clone().socket_for(address).await.ok()?;
+        entrance.bind((address, 0).into()).ok()?;
+        let entrance = entrance.listen(8).ok()?;
+        destination.set_port(entrance.local_addr().ok()?.port());
+        let connect = move || (rustix::net::connect(&socket, &destination), rustix::net::getsockname(&socket));
+        let (result, source) = tokio::task::spawn_blocking(connect).await.ok()?;
+        call.finish(result);
+        matches!(result, Ok(()) | Err(rustix::io::Errno::INPROGRESS)).then_some(())?;
+        let source = SocketAddr::try_from(source.ok()?).ok()?;
+        let client = loop {
+            // Another command could connect to the relay first, and the route is not for it.
+            let (client, peer) = entrance.accept().await.ok()?;
+            if (peer.ip(), peer.port()) == (source.ip().to_canonical(), source.port()) {
+                break client;
+            }
+        };
+        drop(entrance);
+        relay(client, server).await.ok()
+    }
+}
+
+/// What a policy may call the host's server that a connection to `address` is meant for; the first is asked about.
+///
+/// A client that was given `localhost` shows only an address, and tries both families in turn.
+fn host_names(address: IpAddr, listeners: &[IpAddr]) -> Vec<String> {
+    let (v4, v6) = (IpAddr::from(Ipv4Addr::LOCALHOST), IpAddr::from(Ipv6Addr::LOCALHOST));
+    let is_open = |address| host_ports::accepts(listeners, address);
+    let names: &[&str] = match address {
+        _ if !is_open(address) => &[],
+        _ if address == v4 => &["127.0.0.1", "localhost"],
+        _ if address == v6 && is_open(v4) => &["127.0.0.1", "localhost", "[::1]"],
+        _ if address == v6 => &["[::1]", "localhost"],
+        _ => &[&address.to_string()],
+    };
+    names.iter().map(ToString::to_string).collect()
+}
