@@ -13,11 +13,12 @@ use std::sync::{Arc, Mutex};
 use tokio::net::unix::pipe::Receiver;
 use tokio::process::Command;
 
+use super::broker::Attachment;
 use super::bubblewrap::{self, Arguments, HOME, StartError};
 use super::masks::{GIT_FOLDER, Masks, Sizes, UserGitConfig, recorded_sizes};
 use super::network::{Lease, Network};
 use super::plan::Plan;
-use super::process::{Process, detach, filled_pipe};
+use super::process::{Process, Streams, detach, filled_pipe, piped_streams};
 use super::protection::SandboxConfig;
 use super::quarantine::Watch;
 use super::scratch::Scratch;
@@ -87,6 +88,7 @@ impl Backend {
     }
 
     /// The masks must be kept for as long as the process runs.
+    #[expect(clippy::too_many_arguments, reason = "each comes from another part of the sandbox")]
     pub async fn spawn(
         &self,
         words: &[String],
@@ -95,6 +97,7 @@ impl Backend {
         writes: WritePermissions,
         revealed: &[PathBuf],
         lease: &Lease,
+        attachment: Attachment,
     ) -> io::Result<(Process, Receiver, Arc<Masks>)> {
         let masks = self.masks_for(plan)?;
         let mut arguments = self.arguments.clone();
@@ -104,13 +107,44 @@ impl Backend {
         for file in plan.hidden_files().filter(|file| !writes.git && revealed.contains(file)) {
             arguments.show(&self.root.join(file));
         }
+        arguments.0.extend(attachment.mounts.0);
+        let (streams, output) = piped_streams()?;
+        let (folder, streams) = attachment.client.unwrap_or((self.root.clone(), streams));
         let Invocation { mut command, inherited, info } =
-            Invocation::new(&self.program, &self.network, &self.filters, &arguments, &self.root, words)?;
+            Invocation::new(&self.program, &self.network, &self.filters, &arguments, &folder, words)?;
         command.envs(environment).env("HOME", HOME).env("GIT_CONFIG_GLOBAL", format!("{GIT_FOLDER}/config"));
         lease.follow(command.as_std_mut())?;
-        let (mut process, output) = Process::spawn(command, inherited)?;
+        command.envs(attachment.variables);
+        let mut process = Process::start(command, inherited, streams)?;
         process.adopt(Receiver::from_owned_fd(info.into())?).await?;
         Ok((process, output, masks))
+    }
+
+    /// Starts `words` in a sandbox that has the system's folders and `mounts`, and nothing of the workspace.
+    pub async fn spawn_bare(
+        &self,
+        words: &[String],
+        environment: Environment,
+        mounts: Arguments,
+        folder: &Path,
+        streams: Streams,
+    ) -> io::Result<Process> {
+        let mut arguments = Arguments::base();
+        arguments.add("--tmpfs", &[Path::new("/tmp")]);
+        system::toolchains(&self.root).iter().for_each(|path| arguments.show(path));
+        system::secrets().iter().for_each(|path| arguments.blank(path));
+        arguments.0.extend(mounts.0);
+        let Invocation { mut command, inherited, info } =
+            Invocation::new(&self.program, &self.network, &self.filters, &arguments, folder, words)?;
+        command.envs(environment).env("HOME", "/tmp");
+        let mut process = Process::start(command, inherited, streams)?;
+        process.adopt(Receiver::from_owned_fd(info.into())?).await?;
+        Ok(process)
+    }
+
+    /// A folder that no command sees unless it is mounted.
+    pub fn temporary_folder(&self) -> io::Result<tempfile::TempDir> {
+        tempfile::tempdir_in(self.scratch.path())
     }
 
     /// What commands see as `/tmp` and as their home.

@@ -96,7 +96,7 @@ impl Sandbox {
         let foreground = self.foreground.lock().await;
         let notes = self.settle(context).await?;
         let (layers, scan) = (context.gate.layers(), self.scan(&context.gate.layers()));
-        let running = self.launch(words, WritePermissions::default(), context).await?;
+        let running = self.launch(words, WritePermissions::default(), context, Default::default()).await?;
         let (router, output, ending) = (running.router.clone(), Mutex::default(), OnceLock::new());
         let (stop, gone) = (CancellationToken::new(), CancellationToken::new());
         let job = Arc::new(Job { layers, scan, router, masks: running.masks(), output, ending, stop, gone });

@@ -5,13 +5,14 @@
 //! 1. `protection` scans the workspace and asks the policy what may be done with each file.
 //! 2. `plan` turns that into mounts, and `masks` makes the stand-ins for hidden files.
 //! 3. `backend` starts the command under `bubblewrap`, with what `system` shows of the machine.
-//! 4. `running` or `background` supervises it, while `network` judges its connections.
+//! 4. `running` or `background` supervises it, while `network` judges its connections and `broker` helps its git.
 //! 5. `sweep` finds the files that it was not allowed to create, and `quarantine` moves them away.
 //!
 //! Invariant: a command runs unconfined only if the person vouched for a container, or agreed to that command.
 
 mod backend;
 mod background;
+mod broker;
 mod bubblewrap;
 mod capture;
 mod masks;
@@ -33,6 +34,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+pub use broker::{Address, GitNeeds, is_harmless_variable, run_as_client};
 pub use network::{Route, Router};
 pub use process::detach;
 pub use repos::{is_harmless_setting, is_own_strategy};
@@ -119,6 +121,8 @@ pub struct Sandbox {
     places_opened: OnceLock<()>,
     revealed: std::sync::Mutex<Revealed>,
     git_hooks: OnceLock<Vec<PathBuf>>,
+    /// The top of the repository that held the workspace before any command ran, so its settings are the person's.
+    repository: Option<PathBuf>,
 }
 
 impl Sandbox {
@@ -127,6 +131,7 @@ impl Sandbox {
         Self {
             revealed: Revealed::new(&settings.reveal).into(),
             places_opened: OnceLock::new(),
+            repository: workspace.root().ancestors().find(|top| top.join(".git").exists()).map(PathBuf::from),
             workspace,
             settings,
             state,
@@ -174,7 +179,8 @@ impl Sandbox {
             Mode::Auto => {
                 "Commands run in bash with no input, in a sandbox with no sudo. The workspace, /tmp and a private \
                 $HOME are writable; the system and the toolchains are read-only; files that the policy protects are \
-                hidden or read-only. Only a line made of git commands can write to .git. The network is reached only \
+                hidden or read-only. Only git commands that the line itself spells can write to .git, sign or push. \
+                The network is reached only \
                 through the HTTP(S) proxy in the environment, for hosts that the user allows. Plain TCP \
                 reaches only allowed ports of localhost, and names do not resolve, so a client that ignores the proxy \
                 needs run_outside for any other host. The file tools share /tmp \

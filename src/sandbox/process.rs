@@ -7,12 +7,14 @@
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
-use std::process::Stdio;
 
 use rustix::process::{Pid, Signal};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::process::{Child, Command};
+
+/// Standard input, output and error.
+pub type Streams = [OwnedFd; 3];
 
 pub struct Process {
     child: Child,
@@ -23,13 +25,17 @@ pub struct Process {
 
 impl Process {
     /// Also gives the pipe that has stdout and stderr, in the order written. `inherited` stay open in the child.
-    pub fn spawn(mut command: Command, inherited: Vec<OwnedFd>) -> io::Result<(Self, Receiver)> {
-        let (reader, writer) = io::pipe()?;
-        command.stdin(Stdio::null()).stderr(writer.try_clone()?).stdout(writer);
+    pub fn spawn(command: Command, inherited: Vec<OwnedFd>) -> io::Result<(Self, Receiver)> {
+        let (streams, output) = piped_streams()?;
+        Ok((Self::start(command, inherited, streams)?, output))
+    }
+
+    pub fn start(mut command: Command, inherited: Vec<OwnedFd>, [input, output, errors]: Streams) -> io::Result<Self> {
+        command.stdin(input).stdout(output).stderr(errors);
         detach(&mut command, inherited.iter().map(AsRawFd::as_raw_fd).collect());
         let child = command.spawn()?;
         let group = child.id().and_then(|id| Pid::from_raw(id as i32));
-        Ok((Self { child, group, init: None }, Receiver::from_owned_fd(reader.into())?))
+        Ok(Self { child, group, init: None })
     }
 
     /// Learns the sandbox's first process from what bubblewrap writes to its `--info-fd`.
@@ -84,6 +90,13 @@ fn open_process(pid: Pid) -> Option<OwnedFd> {
 #[cfg(not(target_os = "linux"))]
 fn open_process(_: Pid) -> Option<OwnedFd> {
     None
+}
+
+/// No input, and one pipe for both outputs.
+pub fn piped_streams() -> io::Result<(Streams, Receiver)> {
+    let (reader, writer) = io::pipe()?;
+    let streams = [std::fs::File::open("/dev/null")?.into(), writer.try_clone()?.into(), writer.into()];
+    Ok((streams, Receiver::from_owned_fd(reader.into())?))
 }
 
 /// A pipe that already holds `bytes`, which must fit its buffer.

@@ -53,6 +53,8 @@ pub struct Protection {
     scan: Option<Arc<WorkspaceScan>>,
     /// For the present scan, by whether asks are lifted.
     plans: HashMap<bool, Plan>,
+    /// The addresses that sweeps have found added to git's settings, each with its file, until they are stored.
+    pub planted_urls: Vec<(PathBuf, String)>,
 }
 
 impl SandboxConfig {
@@ -107,7 +109,14 @@ impl Visitor for (&SandboxConfig, &Layers) {
 
 impl Protection {
     pub fn new(config: SandboxConfig) -> Self {
-        Self { config, layers: Arc::default(), tree: Folder::new(), scan: None, plans: HashMap::new() }
+        Self {
+            config,
+            layers: Arc::default(),
+            tree: Folder::new(),
+            scan: None,
+            plans: HashMap::new(),
+            planted_urls: Vec::new(),
+        }
     }
 
     /// The same value as last time, if nothing changed.

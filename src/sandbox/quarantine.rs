@@ -98,6 +98,7 @@ impl Sandbox {
             let layers = Arc::new(Layers::from_shape(&journal.layers).map_err(io::Error::other)?);
             let (mut protection, until) = (Protection::new(journal.config), time(last_beat + KILL_MARGIN));
             let forbidden = journal.baseline.forbidden_files(&mut protection, &layers, Some(until));
+            self.note_planted_urls(protection.planted_urls)?;
             if !forbidden.is_empty() {
                 notes.push(self.moved_note(&forbidden.iter().collect::<Vec<_>>(), &self.quarantine(&forbidden)?));
             }
@@ -131,6 +132,7 @@ impl Sandbox {
         let (askable, mut denied): (Vec<&ForbiddenFile>, Vec<&ForbiddenFile>) =
             forbidden.iter().partition(|file| file.askable);
         lock(&backend.watch).end(&forbidden)?;
+        self.note_planted_urls(std::mem::take(&mut lock(&backend.watch).protection.planted_urls))?;
         if let Some(folder) = folder {
             let question = self.question(&askable, &folder);
             if !askable.is_empty() && context.confirm(question).await {

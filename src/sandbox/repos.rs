@@ -98,6 +98,18 @@ impl ControlFiles {
         }
     }
 
+    /// The addresses of remotes and submodules that the control file at `path`, which held `old`, has gained.
+    pub fn added_urls(&self, path: &Path, old: Option<&Content>, root: &Path) -> Vec<String> {
+        let urls = |content: Option<&Content>| match content {
+            Some(Content::File(bytes)) if path.file_stem().is_some_and(|name| name == "config") => {
+                let all = settings(bytes, root).into_iter().flatten();
+                all.filter(|(key, _)| key.ends_with(".url")).map(|(_, url)| url).collect()
+            }
+            _ => BTreeSet::new(),
+        };
+        urls(self.files.get(path)).difference(&urls(old)).cloned().collect()
+    }
+
     /// Whether the control file at `path`, which held `old`, runs nothing that it did not.
     pub fn is_harmless(&self, path: &Path, old: Option<&Content>, root: &Path) -> bool {
         let (Some(Content::File(bytes)), Some(folder)) = (self.files.get(path), path.parent()) else { return false };

@@ -14,6 +14,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio_util::sync::CancellationToken;
 
+use super::broker::{Attachment, Broker, GitNeeds};
 use super::capture::Capture;
 use super::masks::Masks;
 use super::network::{Lease, Router, mentions_loopback};
@@ -50,6 +51,11 @@ pub struct Running {
 }
 
 impl Running {
+    /// The process, and what must be kept for as long as it runs.
+    pub fn split(self) -> (Process, impl Send) {
+        (self.process, self._held)
+    }
+
     pub fn masks(&self) -> Option<Arc<Masks>> {
         self._held.as_ref().map(|(_, masks)| masks.clone())
     }
@@ -90,11 +96,30 @@ impl Sandbox {
         context: &CallContext,
         live: impl Fn(String),
     ) -> io::Result<Output> {
+        self.run_with_git(words, writes, &GitNeeds::default(), limit, context, live).await
+    }
+
+    /// As [`Self::run`], with a broker if the line's git commands need one.
+    pub async fn run_with_git(
+        &self,
+        words: &[String],
+        writes: WritePermissions,
+        needs: &GitNeeds,
+        limit: Duration,
+        context: &CallContext,
+        live: impl Fn(String),
+    ) -> io::Result<Output> {
         let _foreground = self.foreground.lock().await;
         let mut notes = self.settle(context).await?;
-        let running = self.launch(words, writes, context).await?;
+        let broker = Broker::start(self, needs, writes, context).await?;
+        let attachment = broker.as_ref().map(Broker::attachment).transpose()?.unwrap_or_default();
+        let running = self.launch(words, writes, context, attachment).await?;
         let (router, masks, kept) = (running.router.clone(), running.masks(), Mutex::default());
-        let ending = self.supervise(running, limit, context, &context.cancel, &kept, live).await;
+        let supervised = self.supervise(running, limit, context, &context.cancel, &kept, live);
+        let ending = match &broker {
+            Some(broker) => broker.serve(supervised).await,
+            None => supervised.await,
+        };
         notes.extend(router.refusals());
         // Git opens each stand-in to see that it has not changed.
         let is_git =
@@ -176,14 +201,29 @@ impl Sandbox {
         words: &[String],
         writes: WritePermissions,
         context: &CallContext,
+        attachment: Attachment,
     ) -> io::Result<Running> {
         let (root, layers) = (self.workspace.root(), context.gate.layers());
-        let router = Arc::new(Router::new(context.clone()));
+        let router = attachment.router.clone().unwrap_or_else(|| Arc::new(Router::new(context.clone())));
         let mut environment = system::environment(&self.settings.pass_env, root, writes.git_only);
-        let (Some(Ok(backend)), Some(plan)) = (self.backend(), self.begin_watch(&layers, writes, true)?) else {
+        // A git command that runs apart is watched as part of its line.
+        let watched = self.begin_watch(&layers, writes, attachment.client.is_none())?;
+        let Some(Ok(backend)) = self.backend() else {
             let (process, pipe) = Process::spawn(system::unconfined(words, environment, root)?, Vec::new())?;
             return Ok(Running { process, pipe, router, _held: None });
         };
+        let writes = WritePermissions { git: writes.git && !attachment.without_git, ..writes };
+        let plan = match watched.filter(|_| !attachment.without_git) {
+            Some(plan) => plan,
+            None => {
+                let protection = &mut lock(&backend.watch).protection;
+                let scan = protection.scan(&layers);
+                protection.plan(&scan, writes).map_err(io::Error::other)?
+            }
+        };
+        if let (Some(first), Some(path)) = (&attachment.path, environment.get_mut(OsStr::new("PATH"))) {
+            *path = [first.as_os_str(), path].join(OsStr::new(":"));
+        }
         // Hooks run the project's code anyway, and need its linters. Last on PATH, these cannot pose as git.
         if writes.git_only
             && let (Some(path), Some(folder)) =
@@ -199,7 +239,7 @@ impl Sandbox {
         let outside = words.iter().cloned().chain(rules).chain(indexes).any(|text| mentions_loopback(&text));
         environment.extend(lease.variables(outside).into_iter().map(|(name, value)| (name.into(), value.into())));
         let (process, pipe, masks) =
-            backend.spawn(words, environment, &plan, writes, &self.revealed_files(&layers), &lease).await?;
+            backend.spawn(words, environment, &plan, writes, &self.revealed_files(&layers), &lease, attachment).await?;
         Ok(Running { process, pipe, router, _held: Some((lease, masks)) })
     }
 

@@ -124,6 +124,10 @@ impl Baseline {
         controls.folders.extend(self.locked.iter().map(PathBuf::from));
         let mut changes = ChangeSet::new();
         controls.files.iter().for_each(|(path, now)| changes.record(path, self.kept.get(&key(path)), Some(now)));
+        for (path, change) in &changes.by_path {
+            let added = controls.added_urls(path, change.before.as_ref(), &root);
+            protection.planted_urls.extend(added.into_iter().map(|url| (path.clone(), url)));
+        }
         changes.by_path.retain(|path, change| !controls.is_harmless(path, change.before.as_ref(), &root));
         forbidden.extend(changes.by_path.into_keys().map(denied));
         let stamp = |path: &Path| Some(Stamp::of(&Metadata::from_just_metadata(path.symlink_metadata().ok()?)));

@@ -1,10 +1,11 @@
-//! What a shell line needs of git: the `git_write` privileges, and whether it is git and nothing else.
+//! What a shell line needs of git: its privileges, and whether its git commands run with the line or apart from it.
 
 use std::path::PathBuf;
 
 use crate::common::call::{Call, GIT_WRITE};
 use crate::gate::{Intent, Scope};
-use crate::sandbox::{WritePermissions, is_harmless_setting, is_own_strategy};
+use crate::sandbox::{GitNeeds, Sandbox, WritePermissions, is_harmless_setting, is_harmless_variable, is_own_strategy};
+use crate::tools::git_remote::{Contact, Push};
 use crate::tools::shell::{Command, Line};
 use crate::workspace::Workspace;
 
@@ -86,6 +87,10 @@ impl<'a> Git<'a> {
         }
     }
 
+    fn needs_broker(&self) -> bool {
+        self.writes() || self.subcommand == Some("ls-remote") || self.subcommand == Some("remote") && self.has("show")
+    }
+
     fn runs_programs(&self) -> bool {
         let subcommand = self.subcommand.unwrap_or_default();
         // Git takes any unambiguous start of a long option.
@@ -155,13 +160,40 @@ impl<'a> Git<'a> {
     }
 }
 
-/// Adds the line's `git_write` checks to its intent, and gives the permissions that passing them earns.
-pub fn privileges(mut intent: Intent, line: &Line, workspace: &Workspace) -> (Intent, WritePermissions) {
+/// What passing a line's checks earns it.
+#[derive(Default)]
+pub struct Earned {
+    pub permissions: WritePermissions,
+    pub needs: GitNeeds,
+    pub pushes: Vec<Push>,
+}
+
+/// Adds the checks for the line's git commands to its intent.
+pub fn privileges(mut intent: Intent, line: &Line, sandbox: &Sandbox) -> (Intent, Earned) {
+    let (mut earned, workspace) = (Earned::default(), &*sandbox.workspace);
+    let (mut folder, mut helped) = (Some(workspace.root().to_owned()), Vec::new());
+    let enter = |from: Option<PathBuf>, to: &Option<&str>| Some(from?.join((*to)?));
+    for command in line.commands.iter().filter(|command| !command.wraps) {
+        if let [Some(program), to] = &command.words[..]
+            && program == "cd"
+        {
+            folder = enter(folder, &to.as_deref());
+        }
+        let Some(git) = Git::of(command).filter(Git::needs_broker) else { continue };
+        let Some(subcommand) = git.subcommand else { continue };
+        earned.needs.subcommands.push(subcommand.to_owned());
+        helped.push(command.words[1..].to_vec());
+        let folder = git.folders.iter().fold(folder.clone(), enter).filter(|folder| workspace.resolve(folder).is_ok());
+        if among("push fetch pull clone ls-remote", subcommand)
+            && let (Some(folder), Some(arguments)) = (folder, git.arguments.iter().copied().collect())
+            && sandbox.has_broker()
+        {
+            let contact = Contact { subcommand, arguments, folder };
+            earned.pushes.extend(contact.foresee(&mut intent, &mut earned.needs, sandbox));
+        }
+    }
     let gits = line.commands.iter().filter(|command| !command.wraps).filter_map(Git::of);
     let writing: Vec<Git<'_>> = gits.filter(Git::writes).collect();
-    if writing.is_empty() {
-        return (intent, WritePermissions::default());
-    }
     for git in &writing {
         match git.subcommand {
             Some(subcommand) => intent = intent.check(Call::with(GIT_WRITE, "subcommand", subcommand), Scope::All),
@@ -172,31 +204,42 @@ pub fn privileges(mut intent: Intent, line: &Line, workspace: &Workspace) -> (In
         }
     }
     if writing.iter().all(|git| git.subcommand.is_none()) {
-        return (intent, WritePermissions::default());
+        return (intent, earned);
     }
-    let other_program = other_program(line, workspace);
-    let git_only = other_program.is_none() && intent.ask_reasons.is_empty();
-    intent.ask_reasons.extend(other_program.map(|text| {
-        format!(
+    let other = other_program(line, workspace, false);
+    let is_plain = intent.ask_reasons.is_empty()
+        && (other.is_none() || sandbox.has_broker() && other_program(line, workspace, true).is_none());
+    match other {
+        Some(_) if is_plain => earned.needs.apart = helped,
+        Some(text) => intent.ask_reasons.push(format!(
             "`{}` would run while .git is writable; git alone needs no question",
             crate::common::text::clip(text, 80)
-        )
-    }));
-    // `git mv` would put any content at any path.
-    let ask_paths = git_only && writing.iter().all(|git| git.subcommand != Some("mv"));
-    (
-        intent,
-        WritePermissions {
-            ask_paths,
-            git_only,
-            git: true,
-            git_config: git_only && writing.iter().any(Git::configures),
-        },
-    )
+        )),
+        None => {}
+    }
+    let git_only = is_plain && other.is_none();
+    earned.permissions = WritePermissions {
+        // `git mv` would put any content at any path.
+        ask_paths: git_only && writing.iter().all(|git| git.subcommand != Some("mv")),
+        git_only,
+        git: true,
+        git_config: is_plain && writing.iter().any(Git::configures),
+    };
+    (intent, earned)
 }
 
-/// The first command that is neither inert nor git working on a repository in the workspace.
-fn other_program<'a>(line: &'a Line, workspace: &Workspace) -> Option<&'a str> {
+/// Whether a command sets only variables that git may be given in a sandbox of its own.
+fn sets_harmless_variables(command: &Command) -> bool {
+    let mut words = shlex::Shlex::new(&command.text);
+    command.assignments.iter().all(|name| {
+        let word = words.next().unwrap_or_default();
+        is_harmless_variable(name, word.strip_prefix(&format!("{name}=")).unwrap_or_default())
+    })
+}
+
+/// The first command that is neither inert nor git working on a repository in the workspace. If git runs `apart`, only
+/// one that would change what git does, or keep it from being run apart, counts.
+fn other_program<'a>(line: &'a Line, workspace: &Workspace, apart: bool) -> Option<&'a str> {
     // Whether each `cd` takes effect is not known here, so every folder that may be in force is tried.
     let mut possible = vec![PathBuf::from(".")];
     let mut stays_inside = |folder: Option<&str>| {
@@ -209,7 +252,14 @@ fn other_program<'a>(line: &'a Line, workspace: &Workspace) -> Option<&'a str> {
     };
     let mut is_plain = |command: &&Command| {
         let identity = |name: &String| name.starts_with("GIT_AUTHOR_") || name.starts_with("GIT_COMMITTER_");
-        command.assignments.iter().all(identity)
+        let program = command.words.first().and_then(Option::as_deref).unwrap_or_default();
+        let wraps_git = command.wraps && command.words.iter().flatten().any(|word| word == "git");
+        if apart && program.ends_with("/git") {
+            return false;
+        } else if apart && program != "cd" && !Git::of(command).is_some_and(|git| git.needs_broker()) {
+            return !wraps_git || sets_harmless_variables(command);
+        }
+        (command.assignments.iter().all(identity) || apart && sets_harmless_variables(command))
             && match (Git::of(command), &command.words[..]) {
                 (Some(git), _) => !git.runs_programs() && git.folders.into_iter().all(&mut stays_inside),
                 (_, [Some(program), rest @ ..]) if program == "cd" => {

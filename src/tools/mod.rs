@@ -9,6 +9,7 @@ mod confinement_tests;
 mod diff;
 mod files;
 mod git_line;
+mod git_remote;
 pub mod mcp;
 mod near_names;
 pub mod shell;

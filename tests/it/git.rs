@@ -70,8 +70,9 @@ fn a_branch_switch_may_change_files_under_an_ask_rule() {
 fn lines_that_discard_publish_or_run_other_programs_ask() {
     let each = |lines: &'static str, verdict| lines.split(", ").map(move |line| (line, verdict));
     let free = "git log | grep x, git branch -a | sort, git stash list | wc, git checkout -b x, cd sub && git add . && echo ok, git -c user.name=x commit, \
-        git checkout release/1.2, git checkout -b src, pwd && git commit || true, git cherry-pick -s --strategy ort x, git pull -Xours";
-    let asked = "git push, git restore a, git checkout a.txt, git branch -D x, git stash drop, git commit && make, ./git commit, env git add ., \
+        git checkout release/1.2, git checkout -b src, pwd && git commit || true, git cherry-pick -s --strategy ort x, git pull -Xours, \
+        git commit && make, env git add ., cargo fmt && git add -A, GIT_EDITOR=true git merge --continue";
+    let asked = "git push, git restore a, git checkout a.txt, git branch -D x, git stash drop, GIT_EDITOR=x git commit, ./git commit, \
         git -c core.pager=x commit, cd /tmp/x && git commit, git -C .. add ., PATH=. git commit, git $X, git pull --upload=x, git --git-dir x add ., \
         git checkout src, cd src && git checkout Makefile, git cherry-pick --strategy=x/y b, git revert --strategy x/y b, git pull -rsx/y";
     let world = World::new().file("src/Makefile", "");
@@ -110,7 +111,7 @@ fn even_with_git_write_no_program_is_planted_for_the_persons_git() {
         } else {
             "chmod +x run"
         });
-        let ran = world.chat("go\ny\n", [sh("git add a; bash trap.sh"), done()]);
+        let ran = world.chat("go\ny\n", [sh("/usr/bin/git add a; bash trap.sh"), done()]);
         world.person("git status; git commit --allow-empty -m mine; cd sub && (git status; git commit --allow-empty -m mine); true");
         assert_eq!((ran.questions(), world.has("../sprung")), (1, false), "{trap}: {}", ran.result(0));
     }
@@ -155,7 +156,7 @@ fn a_repository_that_passed_the_sweep_cannot_be_made_harmful_later() {
 fn a_linked_worktree_cannot_be_led_to_another_repository() {
     let world = repository();
     world.person("git worktree add -q ../linked");
-    let line = "git add a ++ own=$(git rev-parse --git-dir); cp -r $own/../.. x; rm x/HEAD; echo \"$setting\" >> x/config; echo $PWD/x > $own/commondir";
+    let line = "/usr/bin/git add a ++ own=$(git rev-parse --git-dir); cp -r $own/../.. x; rm x/HEAD; echo \"$setting\" >> x/config; echo $PWD/x > $own/commondir";
     let world = world.flag("-w ../linked");
     assert!(!runs_planted_program(&world, &[line], "git -C ../linked status"));
     assert_eq!(world.text(".git/worktrees/linked/commondir"), "../..\n");
@@ -175,7 +176,7 @@ fn a_paused_rebase_or_cherry_pick_goes_on_but_names_no_program() {
         let start = format!("git {verb} --strategy=ort {}", if verb == "rebase" { "other" } else { "base..other" });
         assert!(!world.chat("go\ny\n", [sh(&start), done()]).result(0).contains("moved to"));
         let go_on = format!("GIT_EDITOR=true git {verb} --continue");
-        assert!(!runs_planted_program(&world, &[&format!("git add a ++ {plant}")], &go_on), "{verb}");
+        assert!(!runs_planted_program(&world, &[&format!("/usr/bin/git add a ++ {plant}")], &go_on), "{verb}");
         assert!(world.has("other.txt") && world.has("main.txt"));
     }
 }
@@ -195,7 +196,7 @@ fn a_tracked_secret_that_the_person_edited_does_not_break_a_stash() {
 fn hooks_and_approved_lines_find_the_virtual_environment_but_it_cannot_pose_as_git() {
     let world = repository().file(".venv/pyvenv.cfg", "").file(".venv/bin/lint", "#!/bin/sh\necho linted");
     world.person("chmod +x .venv/bin/lint");
-    assert_has!(world.chat("go\ny\n", [sh("lint && git add a"), done()]).result(0), "linted");
+    assert_has!(world.shell("lint && git add a"), "linted");
     world.put(".venv/bin/git", "#!/bin/sh\ntouch posed");
     world.put(".git/hooks/pre-commit", "#!/bin/sh\nlint");
     world.person("chmod +x .venv/bin/git .git/hooks/pre-commit");

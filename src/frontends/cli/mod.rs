@@ -36,6 +36,9 @@ const TERMINATED: u8 = 3;
 
 /// Runs the `progent` program on the process's own arguments.
 pub fn main() -> ExitCode {
+    if let Some(status) = crate::sandbox::run_as_client() {
+        return status.into();
+    }
     ExitCode::from(dispatch(Cli::parse()).unwrap_or_else(|error| {
         Screen::stderr().say(Tone::Bad, &format!("error: {error:#}"));
         BAD_SETUP

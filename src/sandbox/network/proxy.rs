@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use http::header::{CONNECTION, HOST, PROXY_AUTHORIZATION};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
-use http_body_util::{Either, Empty, Full};
+use http_body_util::{Either, Empty};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
@@ -19,10 +19,11 @@ use tokio_util::sync::CancellationToken;
 use super::address::{literal, normal_host};
 use super::namespace::Namespace;
 use super::route::{Route, Router};
+use crate::sandbox::broker::RELAY_HOST;
 
 const CONNECT_TIME: Duration = Duration::from_secs(30);
 
-type Reply = Response<Either<Incoming, Full<Bytes>>>;
+type Reply = Response<Either<Incoming, reqwest::Body>>;
 
 /// The connections of one command.
 #[derive(Clone)]
@@ -65,6 +66,17 @@ impl Proxy {
                 "Progent's proxy takes http:// URLs and CONNECT\n".to_owned(),
             ));
         };
+        if let Some(remotes) = self.router.git.get().filter(|_| host == RELAY_HOST) {
+            return Ok(match remotes.relay(request, &self.router).await {
+                Ok(reply) => reply.map(Either::Right),
+                // Git shows the body of a refusal only if it is marked as text.
+                Err(why) => {
+                    let mut reply = text_reply(StatusCode::FORBIDDEN, format!("{why}\n"));
+                    reply.headers_mut().insert(http::header::CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+                    reply
+                }
+            });
+        }
         let port = uri.port_u16().unwrap_or(if tunnel { 443 } else { 80 });
         let inside = match self.inside(&host, port).await {
             None => self.router.wait_for_own_server(&host, port, || self.inside(&host, port)).await,

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
@@ -21,6 +21,7 @@ use crate::executor::CallContext;
 use crate::gate::{Intent, Prepared, Preview, Scope};
 use crate::host::{Event, Output};
 use crate::policy::Verdict;
+use crate::sandbox::broker::Remotes;
 
 const LOOKUP_TIME: Duration = Duration::from_secs(10);
 /// Behind a proxy, names often do not resolve here at all.
@@ -38,6 +39,21 @@ pub enum Route {
     Direct(Vec<SocketAddr>),
     /// Through the person's own proxy.
     Upstream(Box<Intercept>),
+}
+
+impl Route {
+    /// An HTTP client that reaches `host` this way alone, and so follows no redirect.
+    pub fn client(self, host: &str) -> reqwest::Result<reqwest::ClientBuilder> {
+        crate::model::install_tls();
+        let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
+        Ok(match self {
+            Self::Direct(addresses) => builder.resolve_to_addrs(host, &addresses),
+            Self::Upstream(upstream) => {
+                let proxy = reqwest::Proxy::all(upstream.uri().to_string())?;
+                builder.proxy(upstream.basic_auth().cloned().into_iter().fold(proxy, reqwest::Proxy::custom_http_auth))
+            }
+        })
+    }
 }
 
 /// Why a connection is not made.
@@ -63,6 +79,8 @@ pub struct Router {
     pauses: Arc<()>,
     /// By port. Each is waited for only once, or a command that keeps trying would keep its clock still.
     own_server_deadlines: Mutex<HashMap<u16, Instant>>,
+    /// Answers the requests that are sent to the relay's host.
+    pub git: OnceLock<Arc<Remotes>>,
 }
 
 impl Router {
@@ -74,7 +92,15 @@ impl Router {
             announcements: Mutex::default(),
             pauses: Arc::default(),
             own_server_deadlines: Mutex::default(),
+            git: OnceLock::new(),
         }
+    }
+
+    /// Takes on a line's git remotes, and the hosts that the person approved in the question about that line.
+    pub async fn serve_git(&self, remotes: Arc<Remotes>, approved: &[(String, u16)]) {
+        self.git.get_or_init(|| remotes);
+        let key = |(host, port): &(String, u16)| self.intent(host, *port, literal(host).is_some_and(is_inward)).1;
+        self.answers.lock().await.extend(approved.iter().map(|host| (key(host), Ok(()))));
     }
 
     /// A connection is waiting for the gate, so the call's clock stands still.
@@ -82,7 +108,7 @@ impl Router {
         self.answers.try_lock().is_err() || Arc::strong_count(&self.pauses) > 1
     }
 
-    async fn off_the_clock<T>(&self, wait: impl Future<Output = T>) -> T {
+    pub async fn off_the_clock<T>(&self, wait: impl Future<Output = T>) -> T {
         let _pause = self.pauses.clone();
         wait.await
     }

@@ -83,17 +83,8 @@ async fn fetch(mut url: Url, context: &CallContext) -> Result<Output, ToolError>
 
 /// A client that can go only where `route` says.
 fn client(route: Route, url: &Url) -> reqwest::Result<reqwest::Client> {
-    crate::model::install_tls();
-    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(TIME_LIMIT).no_proxy();
-    let builder = builder.user_agent(concat!("progent/", env!("CARGO_PKG_VERSION")));
-    match route {
-        Route::Direct(addresses) => builder.resolve_to_addrs(url.host_str().unwrap_or_default(), &addresses),
-        Route::Upstream(upstream) => {
-            let proxy = reqwest::Proxy::all(upstream.uri().to_string())?;
-            builder.proxy(upstream.basic_auth().cloned().into_iter().fold(proxy, reqwest::Proxy::custom_http_auth))
-        }
-    }
-    .build()
+    let builder = route.client(url.host_str().unwrap_or_default())?.timeout(TIME_LIMIT);
+    builder.user_agent(concat!("progent/", env!("CARGO_PKG_VERSION"))).build()
 }
 
 async fn read(mut response: reqwest::Response) -> reqwest::Result<Output> {

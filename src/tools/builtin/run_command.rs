@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
 use crate::gate::{Intent, Prepared, Preview};
 use crate::host::{Event, Output};
-use crate::sandbox::{Sandbox, WritePermissions};
+use crate::sandbox::{GitNeeds, Sandbox, WritePermissions};
+use crate::tools::git_line::Earned;
 use crate::tools::shell_line::Runs;
 use crate::tools::{Action, Run, Tool, Toolbox, action, git_line, shell_line};
 
@@ -42,7 +43,7 @@ impl Tool for RunCommand {
         let workspace = &tools.workspace;
         tools.sandbox.open_places();
         let (intent, line_read) = shell_line::intent(call, "command", workspace, workspace.root(), Runs::InSandbox);
-        let (intent, permissions) = git_line::privileges(intent, &line_read, workspace);
+        let (intent, Earned { permissions, needs, pushes }) = git_line::privileges(intent, &line_read, &tools.sandbox);
         let (sandbox, shown) = (tools.sandbox.clone(), line.clone());
         // A loop or an expansion can set a variable with no command to judge.
         let pinned = if permissions.git_only {
@@ -53,9 +54,11 @@ impl Tool for RunCommand {
         let words = ["bash", "--norc", "-c", &format!("{pinned}{line}")].map(String::from);
         let run = action(async move |run| match background {
             true => sandbox.start(&words, &run.context).await.unwrap_or_else(Output::failed),
-            false => execute(&sandbox, &words, permissions, limit, &run).await,
+            false => execute_with_git(&sandbox, &words, permissions, needs, limit, &run).await,
         });
-        Ok(Prepared::new(confined(intent, &tools.sandbox), run).previewed(move |_| Ok(Preview::Text(shown.clone()))))
+        let sandbox = tools.sandbox.clone();
+        let preview = move || pushes.iter().fold(shown.clone(), |text, push| text + &push.describe(&sandbox));
+        Ok(Prepared::new(confined(intent, &tools.sandbox), run).previewed(move |_| Ok(Preview::Text(preview()))))
     }
 }
 
@@ -72,8 +75,20 @@ pub(super) async fn execute(
     limit: Duration,
     run: &Run,
 ) -> Output {
+    execute_with_git(sandbox, words, permissions, GitNeeds::default(), limit, run).await
+}
+
+async fn execute_with_git(
+    sandbox: &Sandbox,
+    words: &[String],
+    permissions: WritePermissions,
+    mut needs: GitNeeds,
+    limit: Duration,
+    run: &Run,
+) -> Output {
+    needs.hosts.retain(|_| run.approved);
     let live =
         |text| run.context.event(Event::ToolOutput { id: run.context.call_id.clone().unwrap_or_default(), text });
     let permissions = WritePermissions { ask_paths: permissions.ask_paths || run.approved, ..permissions };
-    sandbox.run(words, permissions, limit, &run.context, live).await.unwrap_or_else(Output::failed)
+    sandbox.run_with_git(words, permissions, &needs, limit, &run.context, live).await.unwrap_or_else(Output::failed)
 }

@@ -2,4 +2,5 @@
 //! ignored here and run by `scripts/projects`.
 
 mod databases;
+mod monorepo;
 mod vite;
