@@ -15,7 +15,8 @@ use tokio::process::Command;
 
 use super::broker::Attachment;
 use super::bubblewrap::{self, Arguments, HOME, StartError};
-use super::masks::{GIT_FOLDER, Masks, Sizes, UserGitConfig, recorded_sizes};
+use super::layout::Layout;
+use super::masks::{Masks, Sizes, UserGitConfig, recorded_sizes};
 use super::network::{Lease, Network};
 use super::plan::Plan;
 use super::process::{Process, Streams, detach, filled_pipe, piped_streams};
@@ -23,8 +24,9 @@ use super::protection::SandboxConfig;
 use super::quarantine::Watch;
 use super::scratch::Scratch;
 use super::system::{self, Environment};
-use super::{SandboxSettings, WritePermissions, repos};
-use crate::common::state::{lock, make_private_dir};
+use super::view::{View, ViewCache};
+use super::{SandboxSettings, repos};
+use crate::common::state::{hex_digest, lock, make_private_dir, write_private};
 use crate::workspace::Workspace;
 
 pub struct Backend {
@@ -33,7 +35,10 @@ pub struct Backend {
     /// Everything but the workspace.
     arguments: Arguments,
     filters: Vec<Vec<u8>>,
-    git: UserGitConfig,
+    /// Where in `arguments` the folders around the workspace go.
+    views_at: usize,
+    pub view_cache: Mutex<ViewCache>,
+    pub git: UserGitConfig,
     masks: Mutex<Option<(Vec<PathBuf>, Arc<Masks>)>>,
     pub network: Network,
     pub watch: Mutex<Watch>,
@@ -42,7 +47,12 @@ pub struct Backend {
 }
 
 impl Backend {
-    pub fn start(workspace: &Workspace, settings: &SandboxSettings, state: &Path) -> Result<Self, StartError> {
+    pub fn start(
+        workspace: &Workspace,
+        settings: &SandboxSettings,
+        state: &Path,
+        layout: &Layout,
+    ) -> Result<Self, StartError> {
         let (root, filters) = (workspace.root(), bubblewrap::seccomp_filters()?);
         let program = system::find_program("bwrap", root).ok_or(StartError::NotInstalled)?;
         let network = Network::new(&program).map_err(|error| StartError::Refused(error.to_string()))?;
@@ -53,9 +63,9 @@ impl Backend {
         let mut arguments = Arguments::base();
         let shown = [system::toolchains(root), settings.read_only.clone()].concat();
         let outside = || shown.iter().chain(&settings.writable).map(PathBuf::as_path);
-        let common = repos::common_folder(root);
-        arguments.tmp(&scratch.tmp(), outside().chain([root]).chain(common.as_deref()));
+        arguments.tmp(&scratch.tmp(), outside().chain([root]));
         arguments.add("--bind", &[&home, Path::new(HOME)]);
+        let views_at = arguments.0.len();
         shown.iter().for_each(|path| arguments.show(path));
         settings.writable.iter().for_each(|path| arguments.add("--bind-try", &[path, path]));
         let is_visible =
@@ -74,7 +84,7 @@ impl Backend {
             let child =
                 command.as_std_mut().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
             // Both take a few milliseconds, which start-up thus spends only once.
-            let git = UserGitConfig::read(root);
+            let git = UserGitConfig::read(root, layout);
             io::Result::Ok((child.wait_with_output()?, git))
         };
         let (probe, git) = probe().map_err(|error| StartError::Refused(error.to_string()))?;
@@ -82,9 +92,23 @@ impl Backend {
             return Err(StartError::Refused(String::from_utf8_lossy(&probe.stderr).into_owned()));
         }
         let (own, build_folders) = (workspace.protected().to_vec(), settings.build_folders.clone());
-        let config = SandboxConfig { root: root.to_owned(), own, hooks: git.hooks.clone(), common, build_folders };
+        let config =
+            SandboxConfig { root: root.to_owned(), own, hooks: git.hooks.clone(), common: None, build_folders };
         let (watch, masks) = (Mutex::new(Watch::new(config, scratch.path().to_owned())), Mutex::default());
-        Ok(Self { program, root: root.to_owned(), arguments, filters, git, masks, network, watch, scratch, home })
+        Ok(Self {
+            program,
+            root: root.to_owned(),
+            arguments,
+            views_at,
+            view_cache: Mutex::default(),
+            filters,
+            git,
+            masks,
+            network,
+            watch,
+            scratch,
+            home,
+        })
     }
 
     /// The masks must be kept for as long as the process runs.
@@ -94,17 +118,21 @@ impl Backend {
         words: &[String],
         environment: Environment,
         plan: &Plan,
-        writes: WritePermissions,
-        revealed: &[PathBuf],
         lease: &Lease,
+        view: &View,
         attachment: Attachment,
     ) -> io::Result<(Process, Receiver, Arc<Masks>)> {
-        let masks = self.masks_for(plan)?;
+        let (masks, writes) = (self.masks_for(plan, &view.layout)?, view.writes);
         let mut arguments = self.arguments.clone();
-        let sizes = if writes.git { recorded_sizes(&self.root, plan).await } else { Sizes::new() };
+        arguments.0.splice(self.views_at..self.views_at, view.below.0.iter().cloned());
+        let sizes = if writes.git { recorded_sizes(&self.root, plan, &view.layout).await } else { Sizes::new() };
         arguments.workspace(&self.root, plan, &masks, &sizes)?;
+        for (file, content) in masks.overrides(&self.root, &view.layout, writes.git)? {
+            arguments.add("--ro-bind", &[&self.file_with(&content)?, &file]);
+        }
+        arguments.0.extend(view.above.0.iter().cloned());
         // Git would commit what it can read, so a command that may write to a repository gets the stand-ins.
-        for file in plan.hidden_files().filter(|file| !writes.git && revealed.contains(file)) {
+        for file in plan.hidden_files().filter(|file| !writes.git && view.revealed.contains(file)) {
             arguments.show(&self.root.join(file));
         }
         arguments.0.extend(attachment.mounts.0);
@@ -112,7 +140,9 @@ impl Backend {
         let (folder, streams) = attachment.client.unwrap_or((self.root.clone(), streams));
         let Invocation { mut command, inherited, info } =
             Invocation::new(&self.program, &self.network, &self.filters, &arguments, &folder, words)?;
-        command.envs(environment).env("HOME", HOME).env("GIT_CONFIG_GLOBAL", format!("{GIT_FOLDER}/config"));
+        command.envs(environment).env("HOME", HOME).env("GIT_CONFIG_GLOBAL", view.git_mode.config());
+        // The workspace is a mount of its own, at whose edge git would stop looking for the repository.
+        command.envs(view.layout.top.iter().map(|_| ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1")));
         lease.follow(command.as_std_mut())?;
         command.envs(attachment.variables);
         let mut process = Process::start(command, inherited, streams)?;
@@ -147,6 +177,24 @@ impl Backend {
         tempfile::tempdir_in(self.scratch.path())
     }
 
+    pub fn run_folder(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// A file in the run's folder that holds `content`, to be mounted.
+    pub fn file_with(&self, content: &[u8]) -> io::Result<PathBuf> {
+        let path = self.scratch.path().join(hex_digest(content));
+        if path.exists() { Ok(path) } else { write_private(&path, content).map(|()| path) }
+    }
+
+    /// Bubblewrap with the system and the toolchains, for a script of Progent's own that may outlive it.
+    pub fn lasting_sandbox(&self) -> std::process::Command {
+        let mut command = std::process::Command::new(&self.program);
+        command.args(self.arguments.0.iter().filter(|word| *word != "--die-with-parent")).env_clear();
+        command.envs(std::env::join_paths(system::search_path(&self.root)).map(|path| ("PATH", path)));
+        command
+    }
+
     /// What commands see as `/tmp` and as their home.
     pub fn scratch_folders(&self) -> [PathBuf; 2] {
         [self.scratch.tmp(), self.home.clone()]
@@ -159,13 +207,19 @@ impl Backend {
             || repos::ControlFiles::of([&git]).files.keys().any(|file| file.starts_with(git.join("hooks")))
     }
 
-    fn masks_for(&self, plan: &Plan) -> io::Result<Arc<Masks>> {
-        let (mut current, hidden) =
-            (lock(&self.masks), plan.hidden_files().chain(plan.hidden_folders()).cloned().collect::<Vec<_>>());
+    fn masks_for(&self, plan: &Plan, layout: &Layout) -> io::Result<Arc<Masks>> {
+        let (mut current, hidden) = (
+            lock(&self.masks),
+            plan.hidden_files()
+                .chain(plan.hidden_folders())
+                .chain(layout.git.iter().map(|git| &git.own))
+                .cloned()
+                .collect::<Vec<_>>(),
+        );
         match &*current {
             Some((known, masks)) if *known == hidden => Ok(masks.clone()),
             _ => {
-                let masks = Arc::new(Masks::new(plan, &self.root, self.scratch.path(), &self.git)?);
+                let masks = Arc::new(Masks::new(plan, &self.root, self.scratch.path(), &self.git, layout)?);
                 Ok(current.insert((hidden, masks)).1.clone())
             }
         }

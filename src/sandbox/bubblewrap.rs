@@ -78,6 +78,10 @@ impl Arguments {
     /// Mounts the lasting `/tmp`. What is `shown` below it gets a fresh parent, which no command can have made a link.
     pub fn tmp<'a>(&mut self, folder: &Path, shown: impl Iterator<Item = &'a Path>) {
         self.add("--bind", &[folder, Path::new("/tmp")]);
+        self.parents_in_tmp(shown);
+    }
+
+    pub fn parents_in_tmp<'a>(&mut self, shown: impl Iterator<Item = &'a Path>) {
         let parent = |path: &'a Path| path.ancestors().skip(1).find(|above| above.parent() == Some(Path::new("/tmp")));
         for parent in shown.filter_map(parent).collect::<std::collections::BTreeSet<_>>() {
             self.add("--tmpfs", &[parent]);

@@ -5,7 +5,7 @@
 //!
 //! Invariant: a stand-in holds no byte of the file that it hides.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -14,10 +14,15 @@ use std::process::{Command, Stdio};
 use std::sync::Mutex;
 use std::time::Duration;
 
+use super::layout::{GitFolders, Layout};
+use super::logins::read_unlinked;
 use super::opened::OpenedFiles;
 use super::plan::{Mount, Plan};
 use super::system;
 use crate::common::state::{hex_digest, lock};
+use crate::common::text::without_bom;
+use crate::workspace::credentials::without_logins;
+use crate::workspace::places;
 
 const NOTICE: &str = "# hidden by Progent's policy\n";
 const INDEX_TIME: Duration = Duration::from_secs(2);
@@ -25,11 +30,41 @@ const INDEX_TIME: Duration = Duration::from_secs(2);
 pub const GIT_FOLDER: &str = "/sandbox/git";
 
 /// The files behind one plan. They go when it does.
-pub struct Masks(tempfile::TempDir, pub Mutex<OpenedFiles>);
+pub struct Masks(tempfile::TempDir, pub Mutex<OpenedFiles>, BTreeMap<PathBuf, Patterns>);
+
+/// What git is told of the hidden files in one working tree.
+#[derive(Default)]
+struct Patterns {
+    ignored: String,
+    attributes: String,
+    /// Each place for a `.gitattributes` that would bind one of them.
+    attribute_files: BTreeSet<PathBuf>,
+}
+
+/// Which of the settings in [`Masks::git_folder`] a command gets.
+#[derive(Debug, Clone, Copy, Default)]
+pub enum GitMode {
+    #[default]
+    ReadOnly,
+    Writable,
+    /// Writable, and the workspace is all that is checked out.
+    Sparse,
+}
+
+impl GitMode {
+    pub fn config(self) -> String {
+        let name = match self {
+            Self::ReadOnly => "config-read-only",
+            Self::Writable => "config",
+            Self::Sparse => "config-sparse",
+        };
+        format!("{GIT_FOLDER}/{name}")
+    }
+}
 
 impl Masks {
-    pub fn new(plan: &Plan, root: &Path, scratch: &Path, user: &UserGitConfig) -> io::Result<Self> {
-        let masks = Self(tempfile::tempdir_in(scratch)?, Mutex::default());
+    pub fn new(plan: &Plan, root: &Path, scratch: &Path, user: &UserGitConfig, layout: &Layout) -> io::Result<Self> {
+        let mut masks = Self(tempfile::tempdir_in(scratch)?, Mutex::default(), BTreeMap::new());
         for (folder, mount) in &plan.mounts {
             let Mount::AllHidden(files) = mount else { continue };
             fs::create_dir_all(masks.folder(folder))?;
@@ -40,14 +75,52 @@ impl Masks {
                 lock(&masks.1).watch(&copy, file);
             }
         }
-        let (mut ignored, mut attributes) = (format!("{}\n", user.ignored), String::new());
+        let (mut ignored, mut attributes) = (format!("{}\n", user.ignored), format!("{}\n", user.attributes));
         for file in plan.hidden_files() {
-            let repository = file.ancestors().skip(1).find(|folder| root.join(folder).join(".git").exists());
-            let inside = file.strip_prefix(repository.unwrap_or(Path::new(""))).unwrap_or(file);
+            let (path, is_outside) = (root.join(file), file.is_absolute());
+            let folders = || path.ancestors().skip(1);
+            let mut tops =
+                folders().filter(|it| is_outside || it.starts_with(root) || layout.top.as_deref() == Some(it));
+            let top = tops.find(|folder| folder.join(".git").exists()).unwrap_or(root);
+            // The name of a file in some other repository must not be ignored in the workspace's.
+            let is_ours = !is_outside || layout.top.as_deref() == Some(top);
+            let Some(inside) = path.strip_prefix(top).ok().filter(|_| is_ours) else { continue };
             let pattern: String = inside.to_string_lossy().chars().map(literal).collect();
-            ignored.push_str(&format!("/{pattern}\n"));
-            attributes.push_str(&format!("/{pattern} filter=progent-hidden -text\n"));
+            let patterns = masks.2.entry(top.to_owned()).or_default();
+            patterns.ignored.push_str(&format!("/{pattern}\n"));
+            patterns
+                .attributes
+                .push_str(&format!("/{pattern} filter=progent-hidden -text -ident !working-tree-encoding\n"));
+            patterns
+                .attribute_files
+                .extend(folders().filter(|it| it.starts_with(top)).map(|it| it.join(".gitattributes")));
         }
+        for patterns in masks.2.values() {
+            ignored.push_str(&patterns.ignored);
+            attributes.push_str(&patterns.attributes);
+        }
+        if let Some(top) = &layout.top {
+            // Untracked files outside the workspace are the person's work, which `git add -A` must leave alone.
+            let (patterns, mut folder) = (masks.2.entry(top.clone()).or_default(), String::new());
+            for name in root.strip_prefix(top).unwrap_or(root) {
+                let name: String = name.to_string_lossy().chars().map(literal).collect();
+                patterns.ignored.insert_str(0, &format!("{folder}/*\n!{folder}/{name}/\n"));
+                folder = format!("{folder}/{name}");
+            }
+        }
+        // These settings hold in the given git folders alone, and not in one that a command makes in /tmp.
+        let only_in = |folder: &Path, end: &str, name: &str| {
+            let pattern: String = folder.to_string_lossy().chars().map(literal).collect();
+            format!("[includeIf {}]\npath = {name}\n", serde_json::json!(format!("gitdir:{pattern}{end}")))
+        };
+        let own = |name| layout.git.as_ref().map(|git| only_in(&git.own, "", name)).unwrap_or_default();
+        let variants = [
+            ("config-read-only", format!("[include]\npath = config\n{}{}", only_in(root, "/", "lfs"), own("lfs"))),
+            ("config-sparse", format!("[include]\npath = config\n{}", own("sparse"))),
+            // Git LFS stores what it cleans, even for `git status`.
+            ("lfs", "[lfs]\nstorage = /tmp/.git-lfs\n".to_owned()),
+            ("sparse", "[core]\nsparseCheckout = true\n[sparse]\nexpectFilesOutsideOfPatterns = true\n".to_owned()),
+        ];
         let config = format!(
             "{}[safe]\ndirectory = *\n[core]\nexcludesFile = {GIT_FOLDER}/ignore\nattributesFile = {GIT_FOLDER}/attributes\n\
             [gc]\nautoDetach = false\n[maintenance]\nautoDetach = false\n\
@@ -55,10 +128,47 @@ impl Masks {
             user.config
         );
         fs::create_dir(masks.git_folder())?;
-        for (name, text) in [("config", config), ("ignore", ignored), ("attributes", attributes)] {
+        for (name, text) in
+            [("config", config), ("ignore", ignored), ("attributes", attributes)].into_iter().chain(variants)
+        {
             fs::write(masks.git_folder().join(name), text)?;
         }
         Ok(masks)
+    }
+
+    /// The files under `info` in each git folder that are to be mounted over, with their content. A repository's own
+    /// attributes and settings beat the global ones, and would have a stand-in go through LFS or be added as it is.
+    pub fn overrides(&self, root: &Path, layout: &Layout, may_commit: bool) -> io::Result<Vec<(PathBuf, Vec<u8>)>> {
+        let mut overrides = Vec::new();
+        for (top, patterns) in &self.2 {
+            let is_needed = may_commit
+                || layout.top.as_ref() == Some(top)
+                || patterns.attribute_files.iter().any(|file| file.exists());
+            let is_mounted = |git: &GitFolders| {
+                git.common.starts_with(root) || layout.common().is_some_and(|common| git.common.starts_with(common))
+            };
+            let Some(git) = is_needed.then(|| GitFolders::of(top)).flatten().filter(is_mounted) else { continue };
+            let info = git.common.join("info");
+            for (name, ours) in [("attributes", &patterns.attributes), ("exclude", &patterns.ignored)] {
+                let file = info.join(name);
+                // A mount needs a file to lie on. One that is there already, or cannot be made, shows just below.
+                if !info.is_symlink() {
+                    drop(fs::create_dir(&info));
+                    drop(fs::File::create_new(&file));
+                }
+                match read_unlinked(&file) {
+                    Some(theirs) => overrides.push((file, [&theirs, &b"\n"[..], ours.as_bytes()].concat())),
+                    None if may_commit && name == "attributes" => {
+                        let file = file.display();
+                        return Err(io::Error::other(format!(
+                            "{file} must be a regular file, or git could commit the placeholder of a hidden file"
+                        )));
+                    }
+                    None => {}
+                }
+            }
+        }
+        Ok(overrides)
     }
 
     pub fn git_folder(&self) -> PathBuf {
@@ -67,7 +177,10 @@ impl Masks {
 
     /// The stand-in for a folder whose files are all hidden.
     pub fn folder(&self, folder: &Path) -> PathBuf {
-        self.0.path().join("folders").join(folder)
+        match folder.strip_prefix("/") {
+            Ok(outside) => self.0.path().join("outside").join(outside),
+            Err(_) => self.0.path().join("folders").join(folder),
+        }
     }
 
     /// A stand-in for `real` as it is now, unless it is to have another `size`.
@@ -89,13 +202,19 @@ pub type Sizes = HashMap<PathBuf, u64>;
 
 /// The sizes that git's index has for hidden files. With these, one that the person has edited passes for unchanged
 /// too, so `git stash` and the like do not try to replace it, which would fail half way.
-pub async fn recorded_sizes(root: &Path, plan: &Plan) -> Sizes {
-    let hidden: Vec<_> =
-        plan.mounts.iter().filter(|(_, mount)| *mount == Mount::Hidden).map(|(path, _)| path).collect();
+pub async fn recorded_sizes(root: &Path, plan: &Plan, layout: &Layout) -> Sizes {
+    let hidden: Vec<_> = plan
+        .mounts
+        .iter()
+        .filter(|(path, mount)| *mount == Mount::Hidden && path.is_relative())
+        .map(|(path, _)| path)
+        .collect();
     let Some(git) = system::find_program("git", root).filter(|_| !hidden.is_empty()) else { return Sizes::new() };
     // This is outside the sandbox, so git must start no helper, nor wait for ever on a pipe in the index's place.
     let mut git = tokio::process::Command::new(git);
-    git.args("-c core.fsmonitor=false --git-dir=.git --literal-pathspecs ls-files --debug -z --".split(' '));
+    git.arg("--git-dir").arg(layout.git.as_ref().map_or(Path::new(".git"), |git| &git.own));
+    git.arg("--work-tree").arg(layout.top.as_deref().unwrap_or(root));
+    git.args("-c core.fsmonitor=false --literal-pathspecs ls-files --debug -z --".split(' '));
     git.args(hidden).env_clear().env("GIT_NO_LAZY_FETCH", "1").current_dir(root).stdin(Stdio::null());
     let Ok(Ok(output)) = tokio::time::timeout(INDEX_TIME, git.kill_on_drop(true).output()).await else {
         return Sizes::new();
@@ -124,7 +243,7 @@ fn write_stand_in(path: &Path, (size, mode): (u64, u32)) -> io::Result<()> {
 }
 
 /// A character as it is written in an ignore or attributes pattern.
-fn literal(c: char) -> String {
+pub fn literal(c: char) -> String {
     match c {
         '*' | '?' | '[' | '\\' => format!("\\{c}"),
         ' ' | '\t' | '\n' | '\r' => "[[:space:]]".to_owned(),
@@ -137,40 +256,64 @@ fn literal(c: char) -> String {
 pub struct UserGitConfig {
     config: String,
     ignored: String,
+    attributes: String,
     /// The hooks and included settings that git takes from outside `.git`.
     pub hooks: Vec<PathBuf>,
     pub has_hooks_path: bool,
 }
 
 impl UserGitConfig {
-    pub fn read(root: &Path) -> Self {
-        let wanted = r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|excludesfile|hookspath)|pull\.rebase|include.*\.path)$";
+    pub fn read(root: &Path, layout: &Layout) -> Self {
+        let wanted = r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|excludesfile|attributesfile|hookspath)|pull\.rebase|include.*\.path|filter\..*\.(clean|smudge|process))$";
         let listed = system::find_program("git", root).and_then(|git| {
             let mut git = Command::new(git);
-            git.args(["config", "-z", "--get-regexp", wanted]).current_dir(root).stdin(Stdio::null()).output().ok()
+            git.args(["config", "-z", "--show-scope", "--get-regexp", wanted]);
+            git.current_dir(root).stdin(Stdio::null()).output().ok()
         });
         let listed = String::from_utf8_lossy(&listed.map(|output| output.stdout).unwrap_or_default()).into_owned();
-        let home = std::env::home_dir().unwrap_or_default();
-        let (mut config, mut ignore_file) = (String::new(), home.join(".config/git/ignore"));
-        let linked = root.join(".git/hooks").read_dir().into_iter().flatten().flatten().map(|hook| hook.path());
-        let mut hooks: Vec<PathBuf> =
-            linked.chain([root.join(".git/hooks")]).filter(|hook| hook.is_symlink()).collect();
-        for (key, value) in listed.split('\0').filter_map(|entry| entry.split_once('\n')) {
-            match key.split_once('.') {
-                // The repository's own config could name any file, so only the usual names are taken.
-                Some((_, "excludesfile")) if value.contains("gitignore") => {
-                    ignore_file = home.join(value.trim_start_matches("~/"))
+        let (home, top) = (std::env::home_dir().unwrap_or_default(), layout.top.as_deref().unwrap_or(root));
+        let git = layout.common().map_or_else(|| root.join(".git"), Path::to_owned);
+        let usual = std::env::var_os("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from).join("git");
+        let (mut config, mut filters) = (String::new(), BTreeSet::new());
+        let (mut ignore_file, mut attributes_file) = (usual.join("ignore"), usual.join("attributes"));
+        let linked = git.join("hooks").read_dir().into_iter().flatten().flatten().map(|hook| hook.path());
+        let mut hooks: Vec<PathBuf> = linked.chain([git.join("hooks")]).filter(|hook| hook.is_symlink()).collect();
+        let mut fields = listed.split('\0');
+        while let (Some(scope), Some(entry)) = (fields.next(), fields.next()) {
+            let Some((key, value)) = entry.split_once('\n') else { continue };
+            let Some((section, name)) = key.split_once('.') else { continue };
+            let in_home = || home.join(value.trim_start_matches("~/"));
+            match (section, name) {
+                (_, "hookspath") => hooks.push(top.join(value)),
+                ("include" | "includeif", _) => hooks.push(git.join(value)),
+                // A repository could name any file of the machine, or include one to have its values copied.
+                _ if !["global", "system", "command"].contains(&scope) => {}
+                (_, "excludesfile") => ignore_file = in_home(),
+                (_, "attributesfile") => attributes_file = in_home(),
+                ("filter", _) => {
+                    let (filter, step) = name.rsplit_once('.').unwrap_or_default();
+                    config.push_str(&format!("[filter {}]\n", serde_json::json!(filter)));
+                    // A filter may fail in the sandbox alone, and git would then commit the raw file.
+                    if filters.insert(filter) {
+                        config.push_str("clean = cat\nsmudge = cat\nrequired = true\n");
+                    }
+                    config.push_str(&format!("{step} = {}\n", serde_json::json!(value)));
                 }
-                Some((_, "excludesfile")) | None => {}
-                Some((_, "hookspath")) => hooks.push(root.join(value)),
-                Some(("include" | "includeif", _)) => hooks.push(root.join(".git").join(value)),
-                Some((section, name)) => {
-                    config.push_str(&format!("[{section}]\n{name} = {}\n", serde_json::json!(value)))
-                }
+                _ => config.push_str(&format!("[{section}]\n{name} = {}\n", serde_json::json!(value))),
             }
         }
-        let hooks = hooks.iter().flat_map(|path| crate::workspace::places(path)).filter(|path| path != root).collect();
-        let has_hooks_path = listed.split('\0').any(|entry| entry.starts_with("core.hookspath\n"));
-        Self { config, hooks, has_hooks_path, ignored: fs::read_to_string(ignore_file).unwrap_or_default() }
+        // The person's own setting may lead into the repository, where a link could send it on to any file.
+        let read = |file: PathBuf| {
+            let is_diverted = file.ancestors().flat_map(places).any(|step| step.starts_with(top) && step.is_symlink());
+            let text = (!is_diverted && file.is_file()).then(|| fs::read(file).ok()).flatten().unwrap_or_default();
+            without_bom(&String::from_utf8_lossy(&text)).to_owned()
+        };
+        Self {
+            config: without_logins(config.as_bytes()).map_or(config, |it| String::from_utf8_lossy(&it).into_owned()),
+            hooks: hooks.iter().flat_map(|path| places(path)).filter(|path| path != root).collect(),
+            has_hooks_path: listed.split('\0').any(|entry| entry.starts_with("core.hookspath\n")),
+            ignored: read(ignore_file),
+            attributes: read(attributes_file),
+        }
     }
 }

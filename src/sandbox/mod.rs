@@ -3,7 +3,8 @@
 //! A command passes through these modules:
 //!
 //! 1. `protection` scans the workspace and asks the policy what may be done with each file.
-//! 2. `plan` turns that into mounts, and `masks` makes the stand-ins for hidden files.
+//! 2. `plan` turns that into mounts, and `masks` makes the stand-ins for hidden files. `view` adds the folders
+//!    around the workspace, and its repository as `layout` found it.
 //! 3. `backend` starts the command under `bubblewrap`, with what `system` shows of the machine.
 //! 4. `running` or `background` supervises it, while `network` judges its connections and `broker` helps its git.
 //! 5. `sweep` finds the files that it was not allowed to create, and `quarantine` moves them away.
@@ -15,6 +16,8 @@ mod background;
 mod broker;
 mod bubblewrap;
 mod capture;
+mod layout;
+mod logins;
 mod masks;
 mod network;
 mod opened;
@@ -27,8 +30,11 @@ mod repos;
 mod reveal;
 mod running;
 mod scratch;
+mod skip_worktree;
+mod surroundings;
 mod sweep;
 mod system;
+mod view;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -118,6 +124,9 @@ pub struct Sandbox {
     /// Held by the command in the foreground, and while sweeping.
     foreground: Mutex<()>,
     jobs: Jobs,
+    layout: OnceLock<layout::Layout>,
+    /// Set once the person has been asked about the layout.
+    layout_asked: OnceLock<()>,
     places_opened: OnceLock<()>,
     revealed: std::sync::Mutex<Revealed>,
     git_hooks: OnceLock<Vec<PathBuf>>,
@@ -130,6 +139,8 @@ impl Sandbox {
         let (backend, git_hooks) = (OnceLock::new(), OnceLock::new());
         Self {
             revealed: Revealed::new(&settings.reveal).into(),
+            layout: OnceLock::new(),
+            layout_asked: OnceLock::new(),
             places_opened: OnceLock::new(),
             repository: workspace.root().ancestors().find(|top| top.join(".git").exists()).map(PathBuf::from),
             workspace,
@@ -144,14 +155,15 @@ impl Sandbox {
 
     /// Nothing if the person vouches for a container.
     fn backend(&self) -> Option<&Result<Backend, StartError>> {
-        (self.settings.mode == Mode::Auto)
-            .then(|| self.backend.get_or_init(|| Backend::start(&self.workspace, &self.settings, &self.state)))
+        (self.settings.mode == Mode::Auto).then(|| {
+            self.backend.get_or_init(|| Backend::start(&self.workspace, &self.settings, &self.state, self.layout()))
+        })
     }
 
     /// Whether the person's git runs, or takes settings from, this path of the workspace.
     pub fn is_git_hook(&self, path: &str) -> bool {
         let root = self.workspace.root();
-        let hooks = self.git_hooks.get_or_init(|| masks::UserGitConfig::read(root).hooks);
+        let hooks = self.git_hooks.get_or_init(|| masks::UserGitConfig::read(root, self.layout()).hooks);
         hooks.iter().any(|hook| hook.starts_with(root) && root.join(path).starts_with(hook))
     }
 

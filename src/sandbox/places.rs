@@ -39,6 +39,9 @@ impl Sandbox {
                 self.close_way_to(&path);
                 self.workspace.add_place(Place::at(PlaceKind::Toolchains, path));
             }
+            if let Some(enclosing) = &self.layout().enclosing {
+                self.workspace.add_place(Place::at(PlaceKind::Repository, enclosing.clone()));
+            }
             self.close_way_to(root);
         });
     }

@@ -31,7 +31,7 @@ pub struct SandboxConfig {
     pub own: Vec<PathBuf>,
     /// What the person's git runs or reads settings from, outside `.git`.
     pub hooks: Vec<PathBuf>,
-    /// The repository of a linked worktree. It is found once, or a command could hide it from the sweep.
+    /// The git folder, if it lies outside the workspace. It is found once, or a command could hide it from the sweep.
     pub common: Option<PathBuf>,
     pub build_folders: Vec<String>,
 }
@@ -117,6 +117,18 @@ impl Protection {
             plans: HashMap::new(),
             planted_urls: Vec::new(),
         }
+    }
+
+    /// Names the repository's folder outside the workspace, once the person has agreed to it.
+    pub fn set_common(&mut self, common: Option<&Path>) {
+        if self.config.common.as_deref() != common {
+            (self.config.common, self.scan) = (common.map(Path::to_owned), None);
+        }
+    }
+
+    /// Those of the last scan.
+    pub fn repositories(&self) -> Vec<PathBuf> {
+        self.scan.iter().flat_map(|scan| scan.repositories.clone()).collect()
     }
 
     /// The same value as last time, if nothing changed.

@@ -92,6 +92,7 @@ impl Sandbox {
     pub fn recover(&self) -> io::Result<Vec<String>> {
         let mut notes = Vec::new();
         Scratch::clear_abandoned(&self.state.join("runs"), |run| {
+            super::logins::put_back(run)?;
             let Ok(last_beat) = run.join("running").metadata().and_then(|file| file.modified()) else { return Ok(()) };
             let journal: Journal = serde_json::from_slice(&std::fs::read(run.join("journal.json"))?)?;
             check_version(journal.version, VERSION)?;

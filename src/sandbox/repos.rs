@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::system;
 use crate::workspace::changes::State;
+use crate::workspace::credentials::without_logins;
 
 /// A longer hook is known by this much of it.
 const MAX_BYTES: u64 = 1 << 20;
@@ -140,7 +141,11 @@ impl ControlFiles {
                 .is_some_and(|all| all.iter().all(|(key, value)| key != "options.strategy" || is_own_strategy(value))),
             Some("config" | "config.worktree") => {
                 let before = if let Some(Content::File(old)) = old { settings(old, root) } else { None };
-                let before = before.unwrap_or_default();
+                let mut before = before.unwrap_or_default();
+                // In the middle of a line, the person's logins may be out of the file.
+                if let Some(Content::File(old)) = old {
+                    before.extend(without_logins(old).and_then(|struck| settings(&struck, root)).unwrap_or_default());
+                }
                 let inside = |value: &str| folder.join(value).canonicalize().is_ok_and(|real| real.starts_with(root));
                 let fits = |(key, value): &(String, String)| {
                     is_harmless_setting(key, value)

@@ -16,10 +16,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::broker::{Attachment, Broker, GitNeeds};
 use super::capture::Capture;
+use super::layout::Layout;
 use super::masks::Masks;
 use super::network::{Lease, Router, mentions_loopback};
 use super::process::Process;
 use super::sweep::Baseline;
+use super::view::{Part, View};
 use super::{Sandbox, WritePermissions, system};
 use crate::common::call::CONNECT;
 use crate::common::state::lock;
@@ -48,6 +50,8 @@ pub struct Running {
     pipe: Receiver,
     pub router: Arc<Router>,
     _held: Option<(Lease, Arc<Masks>)>,
+    /// Comes after the process, so that it is dropped once that has been killed.
+    view: View,
 }
 
 impl Running {
@@ -115,6 +119,7 @@ impl Sandbox {
         let attachment = broker.as_ref().map(Broker::attachment).transpose()?.unwrap_or_default();
         let running = self.launch(words, writes, context, attachment).await?;
         let (router, masks, kept) = (running.router.clone(), running.masks(), Mutex::default());
+        let view_notes = running.view.notes.clone();
         let supervised = self.supervise(running, limit, context, &context.cancel, &kept, live);
         let ending = match &broker {
             Some(broker) => broker.serve(supervised).await,
@@ -132,6 +137,9 @@ impl Sandbox {
         notes.extend(self.sweep(context, false).await?);
         notes.extend(self.settle(context).await?);
         let text = lock(&kept).take();
+        if ["fatal: ", "error: ", "No such file", "Read-only file"].iter().any(|complaint| text.contains(complaint)) {
+            notes.extend(view_notes);
+        }
         Ok(router.with_announcements(self.report(
             &text,
             &ending.to_string(),
@@ -158,7 +166,13 @@ impl Sandbox {
         self.settings.withheld_variables.iter().for_each(|name| _ = command.env_remove(name));
         self.revealed_files(&context.gate.layers());
         let ((process, pipe), kept) = (Process::spawn(command, Vec::new())?, Mutex::default());
-        let running = Running { process, pipe, router: Arc::new(Router::new(context.clone())), _held: None };
+        let running = Running {
+            process,
+            pipe,
+            router: Arc::new(Router::new(context.clone())),
+            _held: None,
+            view: View::default(),
+        };
         let ending = self.supervise(running, limit, context, &context.cancel, &kept, live).await;
         let text = format!("{}\n[{ending}]", lock(&kept).take().trim_end());
         Ok(Output {
@@ -206,14 +220,20 @@ impl Sandbox {
         let (root, layers) = (self.workspace.root(), context.gate.layers());
         let router = attachment.router.clone().unwrap_or_else(|| Arc::new(Router::new(context.clone())));
         let mut environment = system::environment(&self.settings.pass_env, root, writes.git_only);
+        let mut layout = Layout::default();
+        if let Some(Ok(backend)) = self.backend() {
+            layout = self.agreed_layout(context).await?;
+            lock(&backend.watch).protection.set_common(layout.common());
+        }
         // A git command that runs apart is watched as part of its line.
         let watched = self.begin_watch(&layers, writes, attachment.client.is_none())?;
         let Some(Ok(backend)) = self.backend() else {
             let (process, pipe) = Process::spawn(system::unconfined(words, environment, root)?, Vec::new())?;
-            return Ok(Running { process, pipe, router, _held: None });
+            return Ok(Running { process, pipe, router, _held: None, view: View::default() });
         };
+        let line_writes_git = writes.git;
         let writes = WritePermissions { git: writes.git && !attachment.without_git, ..writes };
-        let plan = match watched.filter(|_| !attachment.without_git) {
+        let mut plan = match watched.filter(|_| !attachment.without_git) {
             Some(plan) => plan,
             None => {
                 let protection = &mut lock(&backend.watch).protection;
@@ -238,9 +258,14 @@ impl Sandbox {
         let indexes = system::INDEXES.split(' ').filter_map(|name| std::env::var(name).ok());
         let outside = words.iter().cloned().chain(rules).chain(indexes).any(|text| mentions_loopback(&text));
         environment.extend(lease.variables(outside).into_iter().map(|(name, value)| (name.into(), value.into())));
-        let (process, pipe, masks) =
-            backend.spawn(words, environment, &plan, writes, &self.revealed_files(&layers), &lease, attachment).await?;
-        Ok(Running { process, pipe, router, _held: Some((lease, masks)) })
+        let part = match attachment.client {
+            Some(_) => Part::GitCommand,
+            None if attachment.without_git && line_writes_git => Part::Line,
+            None => Part::Whole,
+        };
+        let view = self.view(backend, layout, &mut plan, writes, &layers, part).await?;
+        let (process, pipe, masks) = backend.spawn(words, environment, &plan, &lease, &view, attachment).await?;
+        Ok(Running { process, pipe, router, _held: Some((lease, masks)), view })
     }
 
     /// Returns when nothing of the command is left.
@@ -253,7 +278,7 @@ impl Sandbox {
         kept: &Mutex<Capture>,
         live: impl Fn(String),
     ) -> Ending {
-        let Running { mut process, mut pipe, router, _held } = running;
+        let Running { mut process, mut pipe, router, _held, mut view } = running;
         let (mut unseen, mut buffer) = (Capture::default(), vec![0; 1 << 16]);
         let (mut ticks, mut last_tick, mut spent) = (tokio::time::interval(TICK), Instant::now(), Duration::ZERO);
         let keep =
@@ -286,6 +311,11 @@ impl Sandbox {
             keep(&mut unseen, &buffer[..read]);
         }
         show(&mut unseen);
+        let failed = |why| Some(format!("the repository could not be put back as it was: {why}"));
+        if let Some(text) = view.close().map_or_else(failed, |note| note.map(str::to_owned)) {
+            lock(kept).push(format!("\n[{text}]").as_bytes());
+            context.event(Event::Warning { text });
+        }
         ending
     }
 }

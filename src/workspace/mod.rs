@@ -2,6 +2,7 @@
 
 pub mod changes;
 pub mod checkpoint;
+pub mod credentials;
 pub mod gitignore;
 mod known;
 mod links;

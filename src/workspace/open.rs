@@ -9,7 +9,7 @@ use cap_std::fs::{Dir, DirEntry, FileType};
 use rustix::fs::{Mode, OFlags};
 
 use super::links::linked_id;
-use super::{Loss, Target, Workspace, WorkspacePath};
+use super::{Loss, PlaceKind, Target, Workspace, WorkspacePath, credentials};
 
 /// The largest file that tools read, search or write.
 pub const MAX_FILE_BYTES: usize = 16 << 20;
@@ -77,9 +77,20 @@ impl Workspace {
         kind_in(&self.folder(&path.parent(), false)?, path.name())
     }
 
-    /// Opens a regular file of at most [`MAX_FILE_BYTES`].
+    /// Opens a regular file of at most [`MAX_FILE_BYTES`]. One of git's own comes without its logins.
     pub fn open_file(&self, target: &Target) -> Result<File, FileError> {
-        open_target(&self.folder(&target.path.parent(), false)?, target)
+        let open = || open_target(&self.folder(&target.path.parent(), false)?, target);
+        // A bare repository in the workspace is left as it is, since an edit would then drop the login for good.
+        let is_bare = |path: &WorkspacePath| {
+            path.place().is_some_and(|place| place.kind != PlaceKind::Scratch)
+                && credentials::may_hold_logins(Path::new(path.as_str()))
+                && Path::new(path.as_str()).ancestors().any(|it| it.join("HEAD").is_file() && it.join("refs").is_dir())
+        };
+        if target.other_names.iter().chain([&target.path]).any(|name| name.is_under_git() || is_bare(name)) {
+            let bytes = read_all(&open()?)?;
+            return Ok(credentials::copy(&credentials::without_logins(&bytes).unwrap_or(bytes))?);
+        }
+        open()
     }
 
     pub fn read(&self, target: &Target) -> Result<Vec<u8>, FileError> {

@@ -13,6 +13,7 @@ mod daily;
 mod endurance;
 mod eval;
 mod git;
+mod git_layouts;
 mod git_remotes;
 mod hook;
 mod inspect;

@@ -282,7 +282,8 @@ impl<'a> Broker<'a> {
         let mut attachment = Attachment { client: Some((request.folder.clone(), streams)), ..self.git_attachment()? };
         let usual = system::environment(&self.sandbox.settings.pass_env, self.sandbox.workspace.root(), true);
         for (name, value) in &request.environment {
-            let is_usual = usual.get(OsStr::new(name)).is_some_and(|usual| usual == &**value);
+            let is_usual = name == "GIT_DISCOVERY_ACROSS_FILESYSTEM"
+                || usual.get(OsStr::new(name)).is_some_and(|usual| usual == &**value);
             if is_harmless_variable(name, value) {
                 attachment.variables.insert(name.into(), value.into());
             } else if name.starts_with("GIT_") && !is_usual && !value.starts_with("/sandbox/git/") {
