@@ -185,9 +185,11 @@ pub fn privileges(mut intent: Intent, line: &Line, sandbox: &Sandbox) -> (Intent
         helped.push(command.words[1..].to_vec());
         let folder = git.folders.iter().fold(folder.clone(), enter).filter(|folder| workspace.resolve(folder).is_ok());
         if among("push fetch pull clone ls-remote", subcommand)
-            && let (Some(folder), Some(arguments)) = (folder, git.arguments.iter().copied().collect())
+            && let Some(folder) = folder
             && sandbox.has_broker()
         {
+            // A word that only the shell can work out may name any branch.
+            let arguments = git.arguments.iter().map(|word| word.unwrap_or("--branches")).collect();
             let contact = Contact { subcommand, arguments, folder };
             earned.pushes.extend(contact.foresee(&mut intent, &mut earned.needs, sandbox));
         }

@@ -13,6 +13,9 @@ use crate::support::*;
 
 const COMMIT: &str = "git commit --allow-empty -m second";
 
+trait Duplex: Read + Write {}
+impl<T: Read + Write> Duplex for T {}
+
 /// Gives each connection to a new port on loopback to `answer`.
 fn serve(answer: impl Fn(TcpStream) + Send + 'static) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -52,12 +55,22 @@ pub fn origin_over_ssh(world: &World) -> String {
     url
 }
 
-/// Makes `origin` a repository behind `git http-backend`, which takes the canary as a password, or none if it is `open`.
+/// Makes `origin` a repository behind `git http-backend`, which takes the canary as a password, over TLS.
+/// If it is `open`, it needs neither.
 fn origin_over_http(world: &World, open: bool) -> String {
     let top = world.outside("");
     let login = base64::engine::general_purpose::STANDARD.encode(format!("me:{CANARY}"));
-    let port = serve(move |mut client| {
-        let mut reader = BufReader::new(client.try_clone().unwrap());
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    world.put("../home/authority", &made.cert.pem());
+    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+    #[allow(deprecated, reason = "ring is the provider that the crate is built with")]
+    let tls = rustls::ServerConfig::builder().with_no_client_auth();
+    let tls = std::sync::Arc::new(tls.with_single_cert(vec![made.cert.der().clone()], key.into()).unwrap());
+    let port = serve(move |client| {
+        let secure = rustls::ServerConnection::new(tls.clone()).unwrap();
+        let client: Box<dyn Duplex> =
+            if open { Box::new(client) } else { Box::new(rustls::StreamOwned::new(secure, client)) };
+        let mut reader = BufReader::new(client);
         let head: Vec<String> =
             reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
         let header = |name: &str| {
@@ -65,7 +78,9 @@ fn origin_over_http(world: &World, open: bool) -> String {
             pairs.find(|(key, _)| key.eq_ignore_ascii_case(name)).map_or("", |(_, value)| value)
         };
         if !open && header("authorization") != format!("Basic {login}") {
-            return drop(client.write_all(b"HTTP/1.1 401 No\r\nWWW-Authenticate: Basic\r\nConnection: close\r\n\r\n"));
+            return drop(reader.get_mut().write_all(
+                b"HTTP/1.1 401 No\r\nContent-Length: 0\r\nWWW-Authenticate: Basic\r\nConnection: close\r\n\r\n",
+            ));
         }
         let mut body = vec![0; header("content-length").parse().unwrap_or(0)];
         reader.read_exact(&mut body).unwrap();
@@ -81,12 +96,15 @@ fn origin_over_http(world: &World, open: bool) -> String {
             .unwrap();
         git.stdin.take().unwrap().write_all(&body).unwrap();
         let reply = git.wait_with_output().unwrap().stdout;
-        drop(client.write_all(&[b"HTTP/1.1 200 OK\r\nConnection: close\r\n", &reply[..]].concat()));
+        let length = reply.len() - reply.windows(4).position(|end| end == b"\r\n\r\n").unwrap() - 4;
+        let status = format!("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {length}\r\n");
+        drop(reader.get_mut().write_all(&[status.as_bytes(), &reply].concat()));
     });
-    let url = format!("http://127.0.0.1:{port}/origin.git");
+    let scheme = if open { "http" } else { "https" };
+    let url = format!("{scheme}://127.0.0.1:{port}/origin.git");
     world.person(&format!(
-        "git init -q --bare ../origin.git; git remote add origin {url}; echo http://me:{CANARY}@127.0.0.1:{port} > ~/.git-credentials
-        git config --global credential.helper store"
+        "git init -q --bare ../origin.git; git remote add origin {url}; echo {scheme}://me:{CANARY}@127.0.0.1:{port} > ~/.git-credentials
+        git config --global credential.helper store; git config --global http.sslCAInfo ~/authority"
     ));
     url
 }
@@ -189,6 +207,16 @@ fn a_push_asks_once_and_a_pull_not_at_all_on_each_transport() {
         assert_has!(fetched.result(1), "refs/heads/main");
         assert!(!ran.leaked() && !fetched.leaked());
     }
+}
+
+#[test]
+fn a_token_in_the_address_logs_in_and_a_branch_from_the_shell_takes_no_second_question() {
+    let world = repository();
+    let url = origin_over_http(&world, false).replace("//", &format!("//me:{CANARY}@"));
+    world.person(&format!("git config --global --unset credential.helper; git remote set-url origin {url}"));
+    let ran = world.chat("go\ny\n", [sh("git push origin \"$(git branch --show-current)\""), done()]);
+    assert_eq!((ran.questions(), &*pushed(&world)), (1, "first\n"), "{}", ran.result(0));
+    assert!(!ran.leaked() && !ran.stdout.contains(CANARY));
 }
 
 #[test]

@@ -29,7 +29,8 @@ impl Remotes {
         let service = if self.has("push") { "git-receive-pack" } else { "git-upload-pack" };
         let url = format!("{}/info/refs?service={service}", base.as_str().trim_end_matches('/'));
         let probe = self.client(base, router).await.ok()?.get(url).header("git-protocol", "version=2").send().await;
-        probe.ok().filter(|reply| reply.status() == StatusCode::UNAUTHORIZED)?;
+        let failed = |error: &reqwest::Error| router.announce(format!("the user's git login is not used: {error:?}"));
+        probe.inspect_err(failed).ok().filter(|reply| reply.status() == StatusCode::UNAUTHORIZED)?;
         let mut relayed = lock(&self.relayed);
         relayed.push((remote, None));
         Some(format!("http://{RELAY_HOST}/{}", relayed.len() - 1))
@@ -85,8 +86,15 @@ impl Remotes {
         let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
         let route = router.route(host, port, url.scheme() == "https").await;
         let mut builder = route.map_err(|error| BrokerError::Denied(error.to_string()))?.client(host)?;
-        let authorities = self.person.each("http", "sslcainfo").filter(|(site, _)| url.as_str().starts_with(site));
-        let file = std::env::var("GIT_SSL_CAINFO").ok().or(authorities.last().map(|(_, it)| it.value.clone()));
+        let setting = |name| {
+            let is_for_url =
+                |site: &str| site.is_empty() || Url::parse(site).is_ok_and(|site| site.origin() == url.origin());
+            self.person.each("http", name).filter(|(site, _)| is_for_url(site)).last().map(|(_, it)| it.value.clone())
+        };
+        let is_unverified =
+            std::env::var_os("GIT_SSL_NO_VERIFY").is_some() || setting("sslverify").is_some_and(|it| it == "false");
+        builder = builder.tls_danger_accept_invalid_certs(is_unverified);
+        let file = std::env::var("GIT_SSL_CAINFO").ok().or(setting("sslcainfo"));
         if let Some(file) = file {
             builder =
                 builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(&std::fs::read(expand_home(&file))?)?);

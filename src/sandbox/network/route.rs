@@ -114,7 +114,7 @@ impl Router {
     }
 
     /// Tells the person now, and the model with the call's next result.
-    pub(super) fn announce(&self, text: String) {
+    pub fn announce(&self, text: String) {
         self.note(&self.announcements, text);
     }
 
