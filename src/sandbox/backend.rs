@@ -112,7 +112,6 @@ impl Backend {
     }
 
     /// The masks must be kept for as long as the process runs.
-    #[expect(clippy::too_many_arguments, reason = "each comes from another part of the sandbox")]
     pub async fn spawn(
         &self,
         words: &[String],
