@@ -100,7 +100,6 @@ pub fn is_harmless_variable(name: &str, value: &str) -> bool {
     name.starts_with("GIT_AUTHOR_")
         || name.starts_with("GIT_COMMITTER_")
         || among("GIT_TERMINAL_PROMPT GIT_MERGE_AUTOEDIT GIT_LFS_SKIP_SMUDGE TZ LANG LC_ALL", name)
-        || name == "GIT_DISCOVERY_ACROSS_FILESYSTEM"
         || among("GIT_EDITOR GIT_SEQUENCE_EDITOR EDITOR VISUAL GIT_PAGER PAGER", name) && among("true : cat", value)
 }
 

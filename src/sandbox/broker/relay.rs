@@ -12,7 +12,7 @@ use url::Url;
 use super::BrokerError;
 use super::person::{as_variables, expand_home, output_of};
 use super::remote::{Address, Remote};
-use super::transport::Remotes;
+use super::transport::{Login, Remotes};
 use crate::common::state::lock;
 use crate::sandbox::Router;
 
@@ -103,7 +103,7 @@ impl Remotes {
     }
 
     /// What the person's own git would log in with.
-    async fn login(&self, remote: &Remote) -> Result<(String, String), BrokerError> {
+    async fn login(&self, remote: &Remote) -> Result<Login, BrokerError> {
         self.person.each("credential", "helper").try_for_each(|(_, helper)| self.person.vet(&helper.value))?;
         let settings = self.person.settings.iter().filter(|setting| setting.key.starts_with("credential."));
         // The empty helper clears git's list, so that none is asked twice.

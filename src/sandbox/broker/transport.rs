@@ -18,6 +18,9 @@ use crate::gate::{Intent, Prepared, Preview, Scope};
 use crate::sandbox::Router;
 use crate::sandbox::bubblewrap::Arguments;
 
+/// A user's name and password.
+pub type Login = (String, String);
+
 /// What one command may reach.
 pub struct Remotes {
     pub(super) person: Person,
@@ -27,7 +30,7 @@ pub struct Remotes {
     /// What the gate has allowed, and whether for a push.
     allowed: Mutex<Vec<(Remote, bool)>>,
     /// The HTTP remotes that git was sent to the relay for, each with its login once that was needed.
-    pub(super) relayed: Mutex<Vec<(Remote, Option<(String, String)>)>>,
+    pub(super) relayed: Mutex<Vec<(Remote, Option<Login>)>>,
 }
 
 impl Remotes {
@@ -83,9 +86,9 @@ impl Remotes {
         let port = options.iter().skip_while(|option| *option != "-p").nth(1);
         let port = port.map(|port| port.parse()).transpose().map_err(|_| BrokerError::NotGit)?;
         let line = shlex::split(line).unwrap_or_default();
-        let (service, path, operation) = match &line.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-            &[service @ ("git-upload-pack" | "git-receive-pack"), path] => (service, path, None),
-            &[service @ ("git-lfs-authenticate" | "git-lfs-transfer"), path, way @ ("upload" | "download")] => {
+        let (service, path, operation) = match line.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            [service @ ("git-upload-pack" | "git-receive-pack"), path] => (service, path, None),
+            [service @ ("git-lfs-authenticate" | "git-lfs-transfer"), path, way @ ("upload" | "download")] => {
                 (service, path, Some(way))
             }
             _ => return Err(BrokerError::NotGit),
