@@ -24,6 +24,7 @@ use super::protection::SandboxConfig;
 use super::quarantine::Watch;
 use super::scratch::Scratch;
 use super::system::{self, Environment};
+use super::tool_settings::ToolSettings;
 use super::view::{View, ViewCache};
 use super::{SandboxSettings, repos};
 use crate::common::state::{hex_digest, lock, make_private_dir, write_private};
@@ -41,6 +42,7 @@ pub struct Backend {
     pub git: UserGitConfig,
     masks: Mutex<Option<(Vec<PathBuf>, Arc<Masks>)>>,
     pub network: Network,
+    pub tools: ToolSettings,
     pub watch: Mutex<Watch>,
     scratch: Scratch,
     home: PathBuf,
@@ -60,11 +62,13 @@ impl Backend {
         let scratch = make_private_dir(&home).and_then(|()| Scratch::new(&state.join("runs")));
         let scratch = scratch.map_err(StartError::StateFolder)?;
 
+        let mut tools = ToolSettings::install(root, &home).map_err(StartError::StateFolder)?;
         let mut arguments = Arguments::base();
-        let shown = [system::toolchains(root), settings.read_only.clone()].concat();
+        let shown = [system::toolchains(root, &tools.paths), settings.read_only.clone()].concat();
         let outside = || shown.iter().chain(&settings.writable).map(PathBuf::as_path);
         arguments.tmp(&scratch.tmp(), outside().chain([root]));
         arguments.add("--bind", &[&home, Path::new(HOME)]);
+        tools.link(&mut arguments, &outside().collect::<Vec<_>>());
         let views_at = arguments.0.len();
         shown.iter().for_each(|path| arguments.show(path));
         settings.writable.iter().for_each(|path| arguments.add("--bind-try", &[path, path]));
@@ -74,6 +78,7 @@ impl Backend {
         let own = workspace.protected().iter().filter(is_visible);
         let own = own.filter(|own| !own.starts_with(root) && own.exists() && !own.is_symlink());
         own.chain(&system::secrets()).for_each(|path| arguments.blank(path));
+        tools.cover_system_files(&mut arguments, scratch.path()).map_err(StartError::StateFolder)?;
 
         // The probe starts as a command does, so a bubblewrap that lacks one of the options fails here and not later.
         let probe = || {
@@ -105,6 +110,7 @@ impl Backend {
             git,
             masks,
             network,
+            tools,
             watch,
             scratch,
             home,
@@ -115,12 +121,13 @@ impl Backend {
     pub async fn spawn(
         &self,
         words: &[String],
-        environment: Environment,
+        mut environment: Environment,
         plan: &Plan,
         lease: &Lease,
         view: &View,
         attachment: Attachment,
     ) -> io::Result<(Process, Receiver, Arc<Masks>)> {
+        self.tools.apply(&mut environment)?;
         let (masks, writes) = (self.masks_for(plan, &view.layout)?, view.writes);
         let mut arguments = self.arguments.clone();
         arguments.0.splice(self.views_at..self.views_at, view.below.0.iter().cloned());
@@ -142,9 +149,9 @@ impl Backend {
         command.envs(environment).env("HOME", HOME).env("GIT_CONFIG_GLOBAL", view.git_mode.config());
         // The workspace is a mount of its own, at whose edge git would stop looking for the repository.
         command.envs(view.layout.top.iter().map(|_| ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1")));
-        lease.follow(command.as_std_mut())?;
         command.envs(attachment.variables);
-        let mut process = Process::start(command, inherited, streams)?;
+        let mut process =
+            Process::start_in(self.network.namespace.descriptors(), command, inherited, streams, lease.follow()?)?;
         process.adopt(Receiver::from_owned_fd(info.into())?).await?;
         Ok((process, output, masks))
     }
@@ -160,7 +167,7 @@ impl Backend {
     ) -> io::Result<Process> {
         let mut arguments = Arguments::base();
         arguments.add("--tmpfs", &[Path::new("/tmp")]);
-        system::toolchains(&self.root).iter().for_each(|path| arguments.show(path));
+        system::toolchains(&self.root, &Default::default()).iter().for_each(|path| arguments.show(path));
         system::secrets().iter().for_each(|path| arguments.blank(path));
         arguments.0.extend(mounts.0);
         let Invocation { mut command, inherited, info } =

@@ -16,6 +16,9 @@ mod background;
 mod broker;
 mod bubblewrap;
 mod capture;
+mod java;
+#[cfg(target_os = "linux")]
+mod launch;
 mod layout;
 mod logins;
 mod masks;
@@ -26,6 +29,7 @@ mod plan;
 mod process;
 mod protection;
 mod quarantine;
+mod redact;
 mod repos;
 mod reveal;
 mod running;
@@ -34,6 +38,7 @@ mod skip_worktree;
 mod surroundings;
 mod sweep;
 mod system;
+mod tool_settings;
 mod view;
 
 use std::ffi::OsString;

@@ -33,7 +33,7 @@ impl Sandbox {
             let root = self.workspace.root();
             let system = system::SYSTEM.into_iter().filter(|folder| *folder != "/etc").map(PathBuf::from);
             let shown = system
-                .chain(system::toolchains(root))
+                .chain(system::toolchains(root, &Default::default()))
                 .chain(self.settings.read_only.iter().chain(&self.settings.writable).cloned());
             for path in shown.filter_map(|path| path.canonicalize().ok()).filter(|path| path.is_dir()) {
                 self.close_way_to(&path);

@@ -7,17 +7,23 @@
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
+use futures_util::future::{BoxFuture, FutureExt, Shared};
 use rustix::process::{Pid, Signal};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
 /// Standard input, output and error.
 pub type Streams = [OwnedFd; 3];
 
+/// Runs in the child just before `exec`, so it may neither allocate nor lock.
+pub type BeforeExec = Box<dyn Fn() -> io::Result<()> + Send>;
+
 pub struct Process {
-    child: Child,
+    /// The exit status, or nothing if it cannot be had.
+    status: Shared<BoxFuture<'static, Option<ExitStatus>>>,
     group: Option<Pid>,
     /// The first process of the sandbox, which is the last to die.
     init: Option<OwnedFd>,
@@ -33,9 +39,38 @@ impl Process {
     pub fn start(mut command: Command, inherited: Vec<OwnedFd>, [input, output, errors]: Streams) -> io::Result<Self> {
         command.stdin(input).stdout(output).stderr(errors);
         detach(&mut command, inherited.iter().map(AsRawFd::as_raw_fd).collect());
-        let child = command.spawn()?;
+        let mut child = command.spawn()?;
         let group = child.id().and_then(|id| Pid::from_raw(id as i32));
-        Ok(Self { child, group, init: None })
+        let status = async move { child.wait().await.ok() }.boxed().shared();
+        Ok(Self { status, group, init: None })
+    }
+
+    /// The same inside `namespaces`, and faster. Only the program, arguments and variables of `command` count.
+    #[cfg(target_os = "linux")]
+    pub fn start_in(
+        namespaces: &[OwnedFd],
+        command: Command,
+        inherited: Vec<OwnedFd>,
+        streams: Streams,
+        before_exec: BeforeExec,
+    ) -> io::Result<Self> {
+        let detach = detachment(inherited.iter().map(AsRawFd::as_raw_fd).collect());
+        let pid =
+            super::launch::launch(command.as_std(), &streams, namespaces, &|| before_exec().and_then(|()| detach()))?;
+        let (sender, receiver) = tokio::sync::oneshot::channel();
+        let process = Self { status: receiver.map(Result::ok).boxed().shared(), group: Some(pid), init: None };
+        std::thread::Builder::new().spawn(move || {
+            let wait = || rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::empty());
+            if let Ok(Some((_, status))) = rustix::io::retry_on_intr(wait) {
+                let _ = sender.send(ExitStatus::from_raw(status.as_raw()));
+            }
+        })?;
+        Ok(process)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn start_in(_: &[OwnedFd], _: Command, _: Vec<OwnedFd>, _: Streams, _: BeforeExec) -> io::Result<Self> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     /// Learns the sandbox's first process from what bubblewrap writes to its `--info-fd`.
@@ -49,14 +84,14 @@ impl Process {
 
     /// The exit status as a shell reports it. Can be cancelled and called again.
     pub async fn wait(&mut self) -> io::Result<i32> {
-        let status = self.child.wait().await?;
+        let status = self.status.clone().await.ok_or_else(|| io::Error::other("the exit status was lost"))?;
         Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)))
     }
 
     /// Kills whatever is left, and waits until it is gone.
     pub async fn end(mut self) {
         let init = self.kill();
-        drop(self.child.wait().await);
+        self.status.clone().await;
         // A process descriptor becomes readable, like a pipe, when its process has ended.
         if let Some(Ok(init)) = init.map(Receiver::from_owned_fd_unchecked) {
             drop(init.readable().await);
@@ -109,7 +144,13 @@ pub fn filled_pipe(bytes: &[u8]) -> io::Result<OwnedFd> {
 /// Takes the child off our terminal, ties its life to ours, and closes every descriptor but `inherited`.
 #[allow(unsafe_code, reason = "code that runs between fork and exec can only be given through an unsafe function")]
 pub fn detach(command: &mut Command, inherited: Vec<RawFd>) {
-    let prepare = move || {
+    // SAFETY: the function makes system calls only; it neither allocates nor locks.
+    unsafe { command.pre_exec(detachment(inherited)) };
+}
+
+#[allow(unsafe_code, reason = "descriptors are named by number between fork and exec")]
+fn detachment(inherited: Vec<RawFd>) -> impl Fn() -> io::Result<()> {
+    move || {
         rustix::process::setsid()?;
         #[cfg(target_os = "linux")]
         {
@@ -125,7 +166,5 @@ pub fn detach(command: &mut Command, inherited: Vec<RawFd>) {
             )?;
         }
         Ok(())
-    };
-    // SAFETY: `prepare` makes system calls only; it neither allocates nor locks.
-    unsafe { command.pre_exec(prepare) };
+    }
 }

@@ -185,6 +185,9 @@ impl Sandbox {
         if self.confines() && (!notes.is_empty() || DENIAL_MESSAGES.iter().any(|message| text.contains(message))) {
             notes.push(self.explain().to_owned());
         }
+        if let Some(Ok(backend)) = self.backend() {
+            notes.extend(backend.tools.notes(text, ok));
+        }
         let lines = [text.trim_end().to_owned()].into_iter().filter(|text| !text.is_empty());
         let lines: Vec<String> =
             lines.chain([ending.to_owned()].into_iter().chain(notes).map(|note| format!("[{note}]"))).collect();
@@ -255,7 +258,7 @@ impl Sandbox {
         }
         let lease = backend.network.lease(router.clone())?;
         let rules = layers.file.rules(CONNECT).iter().map(|rule| rule.scope());
-        let indexes = system::INDEXES.split(' ').filter_map(|name| std::env::var(name).ok());
+        let indexes = backend.tools.texts();
         let outside = words.iter().cloned().chain(rules).chain(indexes).any(|text| mentions_loopback(&text));
         environment.extend(lease.variables(outside).into_iter().map(|(name, value)| (name.into(), value.into())));
         let part = match attachment.client {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 pub const SYSTEM: [&str; 10] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix", "/snap"];
 
 /// Folders that hold whole toolchains and no credentials, with the variable that finds each from another home.
-const MANAGERS: [(&str, &str); 11] = [
+const MANAGERS: [(&str, &str); 15] = [
     (".rustup", "RUSTUP_HOME"),
     (".pyenv", "PYENV_ROOT"),
     (".rbenv", "RBENV_ROOT"),
@@ -24,6 +24,10 @@ const MANAGERS: [(&str, &str); 11] = [
     (".local/share/uv/python", "UV_PYTHON_INSTALL_DIR"),
     ("sdk/go", "GOROOT"),
     (".jdk", "JAVA_HOME"),
+    (".jenv", "JENV_ROOT"),
+    (".nodenv", "NODENV_ROOT"),
+    (".goenv", "GOENV_ROOT"),
+    (".asdf", "ASDF_DIR"),
 ];
 
 /// What the programs in a `bin` folder need from beside it.
@@ -32,7 +36,7 @@ const SIBLINGS: [&str; 7] = ["lib", "lib64", "libexec", "include", "share", "pyv
 /// Variables that name a certificate file or folder.
 const CERTIFICATES: &str = "SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS PIP_CERT \
     GIT_SSL_CAINFO CARGO_HTTP_CAINFO";
-const HARMLESS: &str = "LANG LANGUAGE LC_ALL LC_CTYPE TZ USER LOGNAME RUSTUP_TOOLCHAIN RUST_BACKTRACE PYENV_VERSION \
+const HARMLESS: &str = "LANG LANGUAGE LC_ALL LC_CTYPE TZ USER LOGNAME RUSTUP_TOOLCHAIN RUST_BACKTRACE \
     PYTHONDONTWRITEBYTECODE CC CXX PKG_CONFIG_PATH";
 
 /// Nothing waits for a key or opens a pager or an editor. Without `SHELL`, bash would look the user up each time.
@@ -49,26 +53,26 @@ const UNATTENDED: [(&str, &str); 8] = [
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
-/// Where packages come from. An address with a login in it is not passed on.
-pub const INDEXES: &str =
-    "PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_TRUSTED_HOST UV_INDEX_URL NPM_CONFIG_REGISTRY npm_config_registry GOPROXY";
-
 /// The variables of every command: an allow-list of the person's, and those in `also`.
 ///
 /// The workspace's virtual environment comes first on `PATH`, unless only `trusted` programs may be found there.
 pub fn environment(also: &[String], root: &Path, trusted: bool) -> Environment {
     let inherited = |name: &str| Some((OsString::from(name), std::env::var_os(name)?));
     let names = HARMLESS.split(' ').chain(CERTIFICATES.split(' ')).chain(MANAGERS.map(|(_, name)| name));
-    let indexes = INDEXES.split(' ').filter_map(inherited).filter(|(_, url)| !url.as_encoded_bytes().contains(&b'@'));
     let mut all: Environment = UNATTENDED.map(|(name, value)| (name.into(), value.into())).into();
     all.extend(managers().map(|(path, name)| (name.into(), path.into())));
-    all.extend(names.chain(also.iter().map(String::as_str)).filter_map(inherited).chain(indexes));
+    all.extend(super::redact::variables());
+    all.extend(names.chain(also.iter().map(String::as_str)).filter_map(inherited));
     let mut path: Vec<PathBuf> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
     if trusted {
         path = search_path(root);
     } else if let Some(environment) = virtual_environment(root) {
         path.insert(0, environment.join("bin"));
         all.insert("VIRTUAL_ENV".into(), environment.into());
+    }
+    if !trusted && all.contains_key(std::ffi::OsStr::new("MISE_DATA_DIR")) {
+        // The person's record of trusted projects stays outside, and mise would refuse the project's own versions.
+        all.insert("MISE_TRUSTED_CONFIG_PATHS".into(), root.into());
     }
     all.extend(std::env::join_paths(path).map(|path| ("PATH".into(), path)));
     all
@@ -104,6 +108,15 @@ fn managers() -> impl Iterator<Item = (PathBuf, &'static str)> {
     })
 }
 
+/// A folder of gems that also holds the key for publishing them is shown only in parts.
+fn gem_folders() -> Vec<PathBuf> {
+    let lists = ["GEM_HOME", "GEM_PATH"].map(|name| std::env::var_os(name).unwrap_or_default());
+    let parts = |folder: PathBuf| ["bin", "bundler", "extensions", "gems", "specifications"].map(|it| folder.join(it));
+    let whole_or_parts =
+        |folder: PathBuf| if folder.join("credentials").exists() { parts(folder).into() } else { vec![folder] };
+    lists.iter().flat_map(std::env::split_paths).flat_map(whole_or_parts).collect()
+}
+
 /// The folders on the person's `PATH` that no command can have written to.
 pub fn search_path(workspace: &Path) -> Vec<PathBuf> {
     let outside = |folder: &PathBuf| {
@@ -118,12 +131,14 @@ pub fn find_program(name: &str, workspace: &Path) -> Option<PathBuf> {
     search_path(workspace).into_iter().map(|folder| folder.join(name)).find(|path| path.is_file())
 }
 
-/// What to show read-only so that the programs on `PATH` work. Never the home folder or one that holds it.
-pub fn toolchains(workspace: &Path) -> Vec<PathBuf> {
+/// What to show read-only so that the programs on `PATH` work, with what their settings have `named`.
+/// Never the home folder or one that holds it.
+pub fn toolchains(workspace: &Path, named: &BTreeSet<PathBuf>) -> Vec<PathBuf> {
     let home = std::env::home_dir().unwrap_or_default();
     let is_system = |path: &Path| SYSTEM.iter().any(|system| path.starts_with(system));
     let mut shown: BTreeSet<PathBuf> = managers().map(|(path, _)| path).collect();
     shown.extend(CERTIFICATES.split(' ').filter_map(std::env::var_os).map(PathBuf::from));
+    shown.extend(named.iter().cloned().chain(gem_folders()));
     let mut folders = search_path(workspace);
     // Installers such as pipx put only a link on PATH.
     let entries =

@@ -31,6 +31,7 @@ mod settings;
 mod support;
 mod task_policy;
 mod tool_calls;
+mod toolchains;
 mod tutorial;
 mod undo;
 mod updates;

@@ -7,7 +7,6 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::process::Command;
 use std::sync::{Arc, Once};
 
 use tokio::net::TcpStream;
@@ -16,6 +15,7 @@ use super::proxy::Proxy;
 use super::servers::{Servers, relay};
 use super::syscalls::{Syscall, Syscalls};
 use super::{PORT, Route, host_ports};
+use crate::sandbox::process::BeforeExec;
 
 #[derive(Clone)]
 pub struct Loopback {
@@ -24,9 +24,9 @@ pub struct Loopback {
 }
 
 impl Loopback {
-    /// Follows `command`, which is yet to be started, until it ends.
-    pub fn follow(self, command: &mut Command) -> io::Result<()> {
-        let (syscalls, proxy) = (Syscalls::of(command)?, self.proxy.clone());
+    /// Follows the command that is started with the result, until it ends.
+    pub fn follow(self) -> io::Result<BeforeExec> {
+        let ((install, syscalls), proxy) = (Syscalls::prepare()?, self.proxy.clone());
         proxy.spawn(async move {
             let Ok(syscalls) = syscalls.await else {
                 static SAID: Once = Once::new();
@@ -41,7 +41,7 @@ impl Loopback {
                 }
             }
         });
-        Ok(())
+        Ok(install)
     }
 
     /// The call is held until the port is published, so a server that says it is ready can be reached.

@@ -33,7 +33,7 @@ use self::proxy::Proxy;
 use crate::common::state::lock;
 
 /// Below the range of ephemeral ports, and not one that development servers use.
-const PORT: u16 = 29_128;
+pub const PORT: u16 = 29_128;
 
 pub struct Network {
     pub namespace: Arc<Namespace>,
@@ -102,11 +102,12 @@ impl Network {
 }
 
 impl Lease {
-    /// Has the `connect` and `listen` calls of `command` followed. It must already be set to enter the namespace.
-    pub fn follow(&self, command: &mut std::process::Command) -> io::Result<()> {
+    /// Follows the `connect` and `listen` calls of the command that is started with the result.
+    pub fn follow(&self) -> io::Result<super::process::BeforeExec> {
         #[cfg(target_os = "linux")]
-        self.loopback.clone().follow(command)?;
-        Ok(())
+        return self.loopback.clone().follow();
+        #[cfg(not(target_os = "linux"))]
+        Ok(Box::new(|| Ok(())))
     }
 
     /// The usual proxy variables. Loopback stays direct unless the command may mean a server `outside` the sandbox.

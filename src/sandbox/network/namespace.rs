@@ -49,6 +49,11 @@ impl Namespace {
         Ok(Self { descriptors: Arc::new([user, net.into()]) })
     }
 
+    /// The namespaces to enter, in order.
+    pub fn descriptors(&self) -> &[OwnedFd] {
+        &*self.descriptors
+    }
+
     /// Makes `command` start inside.
     pub fn enter(&self, command: &mut Command) {
         let descriptors = self.descriptors.clone();

@@ -10,8 +10,6 @@ use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -21,6 +19,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::namespace::{receive_descriptor, send_descriptor};
+use crate::sandbox::process::BeforeExec;
 
 /// The calls of one command.
 pub struct Syscalls(Arc<AsyncFd<OwnedFd>>);
@@ -33,21 +32,19 @@ pub struct Syscall {
 }
 
 impl Syscalls {
-    /// Has `command` install the filter as it starts. The future is ready once it has started.
-    pub fn of(command: &mut Command) -> io::Result<impl Future<Output = io::Result<Self>> + use<>> {
+    /// Gives what installs the filter as a command starts, and a future that is ready once it has.
+    pub fn prepare() -> io::Result<(BeforeExec, impl Future<Output = io::Result<Self>>)> {
         let (ours, theirs) = UnixDatagram::pair()?;
         // The kernel allows one such filter, and some container runtimes have taken it. The command then runs without.
         let install = move || match install_filter() {
             Some(listener) => send_descriptor(&theirs, listener.as_fd()),
             None => theirs.send(&[0]).map(drop),
         };
-        // SAFETY: `install` makes system calls only, with buffers on the stack.
-        unsafe { command.pre_exec(install) };
         let ours = readable(ours.into())?;
-        Ok(async move {
+        Ok((Box::new(install), async move {
             let listener = ours.async_io(Interest::READABLE, |ours| receive_descriptor(ours)).await?;
             Ok(Self(Arc::new(readable(listener)?)))
-        })
+        }))
     }
 
     /// Nothing once all of the command's processes have gone.

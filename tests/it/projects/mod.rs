@@ -3,4 +3,5 @@
 
 mod databases;
 mod monorepo;
+mod packages;
 mod vite;
