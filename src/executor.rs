@@ -61,7 +61,7 @@ pub enum NotRun {
     Cancelled,
 }
 
-/// Something that follows each call: a checkpoint, the policy model, the stored conversation.
+/// Something that follows each call: the policy model, or the stored conversation.
 pub trait Hook: Sync {
     /// Comes once the call is settled, and before it runs.
     fn before<'a>(&'a self, call: &'a Settled) -> BoxFuture<'a, Option<After<'a>>>;

@@ -48,7 +48,6 @@ impl Agent {
         let recorder = Recorder(&self.gate, Mutex::new(&mut self.memory));
         let mut hooks: Vec<&dyn Hook> = vec![&recorder];
         hooks.extend(self.request_policy.iter().map(|policy| policy as &dyn Hook));
-        hooks.extend(self.checkpoints.iter().map(|checkpoints| checkpoints as &dyn Hook));
         let (executor, tools) = (&self.executor, Lenient(&self.tools));
         let run = async |ToolCall { id, name, arguments }: &ToolCall| {
             let context =

@@ -94,7 +94,7 @@ impl Agent {
     pub(super) fn file_under_conversation(&mut self) {
         let id = &self.memory.conversation.id;
         self.gate.audit_as(id);
-        self.checkpoints.iter_mut().for_each(|checkpoints| checkpoints.switch_to(id));
+        self.tools.sandbox.checkpoints.switch_to(id);
     }
 
     /// Writes the system prompt, once a conversation so that providers can cache it.

@@ -28,7 +28,7 @@ use crate::model::task_policy::{RequestPolicy, TaskPolicyManager, TrustedInput, 
 use crate::model::{self, Finish, Function, Metered, Progress, Reply, Request};
 use crate::tools::Toolbox;
 use crate::tools::mcp::Servers;
-use crate::workspace::checkpoint::{CheckpointConfig, Checkpoints};
+use crate::workspace::checkpoint::Next;
 
 /// This many replies in a row that run out of tokens in a call end the turn.
 const MAX_CUT_CALLS: usize = 3;
@@ -67,8 +67,6 @@ pub struct Agent {
     pub tools: Toolbox,
     /// Absent while task policies are off.
     pub task_policies: Option<TaskPolicyManager>,
-    /// Absent if nothing is to be undone.
-    pub checkpoints: Option<Checkpoints>,
     /// Absent if the config names no MCP server.
     pub servers: Option<Servers>,
     request_policy: Option<RequestPolicy>,
@@ -80,20 +78,19 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// `kept` is where conversations and checkpoints go, if anywhere.
+    /// `store` is where conversations go, if anywhere.
     pub fn new(
         options: Options,
         model: Arc<Metered>,
         executor: Executor,
         tools: Toolbox,
-        kept: Option<(Store, CheckpointConfig)>,
+        store: Option<Store>,
     ) -> std::io::Result<Self> {
-        let ((store, config), gate) = (kept.unzip(), executor.gate.clone());
+        let gate = executor.gate.clone();
         let mut agent = Self {
             options,
             tools,
             task_policies: None,
-            checkpoints: config.map(|config| Checkpoints::new(config, gate.clone(), gate.host())),
             servers: None,
             request_policy: None,
             model,
@@ -127,6 +124,7 @@ impl Agent {
         let words = self.redact(words);
         self.refresh_mcp_tools(cancel).await;
         self.brief();
+        self.end_request(Next::Request, cancel).await;
         self.spending.request = Default::default();
         self.request_policy = self.task_policies.as_ref().map(|task_policies| {
             let said = self.history().words().chain([&*words]).map(|text| UserMessage::typed(text.to_owned()));
@@ -136,14 +134,20 @@ impl Agent {
         self.attach(&words, cancel).await;
         self.remember(Record::Request { words });
         let outcome = self.work(cancel).await;
-        if let Some(checkpoints) = &self.checkpoints {
-            checkpoints.end_request().await;
-        }
+        self.end_request(Next::Pause, cancel).await;
         if let Some(request_policy) = self.request_policy.take() {
             cancel.run_until_cancelled(request_policy.finish()).await;
         }
         self.count_spending();
         outcome
+    }
+
+    /// Stores the changes to the workspace so far. The model is told if a background command's were put back.
+    pub async fn end_request(&mut self, next: Next, cancel: &CancellationToken) {
+        let context = CallContext { cancel: cancel.clone(), ..CallContext::new(self.gate.clone()) };
+        if let Some(note) = self.tools.sandbox.end_request(next, &context).await {
+            self.note(&format!("[{note}]"));
+        }
     }
 
     async fn work(&mut self, cancel: &CancellationToken) -> Outcome {

@@ -35,6 +35,15 @@ pub enum Scope {
     WholeLine(String),
     /// In those layers, only a deny rule with a condition on `file_path`.
     PathDenials,
+    /// Every layer that has an entry for the call's name. The others have no opinion.
+    IfNamed,
+    /// A file that a command has written, as a `write_file` with no content. The task policy's `edit_file` counts too.
+    Change {
+        /// The task policy has a say.
+        task: bool,
+        /// The command was allowed to write where the person's layers would ask.
+        asks_lifted: bool,
+    },
 }
 
 impl Intent {

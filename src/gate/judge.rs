@@ -51,6 +51,11 @@ impl Judgement {
         self.findings.iter().map(|finding| finding.verdict).min().unwrap_or(Verdict::Deny)
     }
 
+    /// Whether any layer objects. Unlike [`Self::verdict`] this suits checks on which no layer need have an opinion.
+    pub fn objection(&self) -> Option<Verdict> {
+        self.findings.iter().map(|finding| finding.verdict).min().filter(|verdict| *verdict != Verdict::Allow)
+    }
+
     /// The verdict of the policy file and its updates alone.
     pub fn by_policy(&self) -> Verdict {
         let before_grants =
@@ -114,8 +119,8 @@ impl Layers {
                 fired.extend(new.map(|policy| Triggered { policy, cause: Cause::Update(call.brief()) }));
             }
         }
-        for Check { call, .. } in intent.checks.iter().filter(|check| check.scope == Scope::All) {
-            if let Some((verdict, reason)) = self.task.as_ref().and_then(|task| task.decide(call)) {
+        for check @ Check { call, .. } in &intent.checks {
+            if let Some((verdict, reason)) = self.task.as_ref().and_then(|task| task.decide(check)) {
                 let offer = || Offer::Exemption(call.tool.clone());
                 findings.push((call, Finding::new(verdict, of_part(call, intent, reason), Source::TaskPolicy, offer)));
             }
@@ -149,6 +154,11 @@ fn decide<'a>(policy: &'a Policy, check: &'a Check) -> Option<Decision<'a>> {
     let Call { tool, args } = &check.call;
     let (decision, argument) = match check.scope {
         Scope::All | Scope::Person => return Some(policy.decide(tool, args)),
+        Scope::IfNamed => return policy.names(tool).then(|| policy.decide(tool, args)),
+        Scope::Change { asks_lifted, .. } => {
+            let decision = policy.decide_among(tool, args, speaks_of_files);
+            return (!asks_lifted || decision.verdict() != Verdict::Ask).then_some(decision);
+        }
         Scope::WholeLine(ref argument) => (policy.decide(tool, args), argument.as_str()),
         Scope::PathDenials => {
             let counts = |rule: &Rule| rule.verdict == Verdict::Allow || rule.denies_by("file_path");
@@ -159,6 +169,11 @@ fn decide<'a>(policy: &'a Policy, check: &'a Check) -> Option<Decision<'a>> {
     // A condition that could not be evaluated denies the call, whichever argument it is on.
     let undecided = rule.verdict != decision.verdict();
     (undecided || rule.denies_by(argument)).then_some(decision)
+}
+
+/// A denial of some content says nothing about which files a command may change.
+pub(super) fn speaks_of_files(rule: &Rule) -> bool {
+    rule.verdict == Verdict::Allow || rule.conditions.is_empty() || rule.condition("file_path").is_some()
 }
 
 /// Names a layer and its rule, in the form that grants store.

@@ -25,6 +25,11 @@ impl<T> Prepared<T> {
         Self { intent, note: None, action, preview: None }
     }
 
+    /// The same call, with more done around its action.
+    pub fn wrapped(self, wrap: impl FnOnce(T) -> T) -> Self {
+        Self { action: wrap(self.action), ..self }
+    }
+
     /// `preview` runs only if there is a question. Its error ends the call unasked, as one that could not work.
     pub fn previewed(self, preview: impl Fn(&Layers) -> Result<Preview, ToolError> + Send + Sync + 'static) -> Self {
         Self { preview: Some(Box::new(preview)), ..self }

@@ -9,6 +9,9 @@ use crate::common::state::lock;
 use crate::host::{Answer, Question};
 use crate::policy::Verdict;
 
+/// A longer list of rules is more than a person can review, so it is not offered.
+const MAX_GRANTS: usize = 20;
+
 impl Gate {
     pub(super) async fn ask(
         &self,
@@ -20,10 +23,13 @@ impl Gate {
         let (mut grants, mut exempted_tools) = (Vec::new(), Vec::new());
         for offer in judgement.findings.iter().filter_map(|finding| finding.offer.clone()) {
             match offer {
-                Offer::Grant(grant) if !grants.contains(&grant) => grants.push(grant),
+                Offer::Grant(grant) if grants.len() <= MAX_GRANTS && !grants.contains(&grant) => grants.push(grant),
                 Offer::Exemption(tool) if !exempted_tools.contains(&tool) => exempted_tools.push(tool),
                 _ => {}
             }
+        }
+        if grants.len() > MAX_GRANTS {
+            grants.clear();
         }
         let mut rules: Vec<String> = grants.iter().map(Grant::to_string).collect();
         rules.dedup();

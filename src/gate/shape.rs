@@ -9,6 +9,7 @@ use super::grants::{ActiveGrant, Grant};
 use super::intent::Intent;
 use super::judge::asker;
 use super::layers::{Cause, Layers, Triggered};
+use super::task::Task;
 use crate::common::call::{Call, READ_FILE, WRITE_FILE};
 use crate::policy::{Decision, Policy, PolicyError, Rule, Verdict};
 
@@ -101,7 +102,10 @@ impl Layers {
     pub fn shape(&self) -> Value {
         let triggered: Vec<Value> = self.triggered.iter().map(|update| update.policy.to_value()).collect();
         let grants: Vec<&Grant> = self.grants.0.iter().map(|given| &given.grant).collect();
-        json!({"file": self.file.to_value(), "triggered": triggered, "grants": grants})
+        let task = self.task.as_ref().map(|task| {
+            json!({"policy": task.policy, "exempt": Vec::from_iter(task.settings.exempt.iter().chain(&task.exempted_tools))})
+        });
+        json!({"file": self.file.to_value(), "triggered": triggered, "grants": grants, "task": task})
     }
 
     pub fn from_shape(shape: &Value) -> Result<Self, PolicyError> {
@@ -113,6 +117,11 @@ impl Layers {
                 .push(Triggered { policy: Arc::new(Policy::from_value(policy)?), cause: Cause::Update(String::new()) });
         }
         each("grants").flat_map(Grant::deserialize).for_each(|grant| layers.grants.add(grant, false));
+        if let task @ Value::Object(_) = &shape["task"] {
+            let policy = (!task["policy"].is_null()).then(|| Policy::from_value(&task["policy"])).transpose()?;
+            let exempted_tools = Deserialize::deserialize(&task["exempt"]).unwrap_or_default();
+            layers.task = Some(Task { policy: policy.map(Arc::new), exempted_tools, ..Task::default() });
+        }
         Ok(layers)
     }
 }

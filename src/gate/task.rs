@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::common::call::Call;
-use crate::policy::{Policy, Verdict};
+use super::intent::{Check, Scope};
+use crate::common::call::EDIT_FILE;
+use crate::policy::{Decision, Policy, Verdict};
 
 /// Who answers when the policy model wants to allow more.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -58,11 +59,19 @@ impl Task {
     }
 
     /// A miss is no dead end where a person approves, and is never waved through where none does.
-    pub(super) fn decide(&self, call: &Call) -> Option<(Verdict, String)> {
-        let Some(policy) = self.binds(&call.tool).then_some(&self.policy)? else {
+    pub(super) fn decide(&self, Check { call, scope }: &Check) -> Option<(Verdict, String)> {
+        let is_change = matches!(scope, Scope::Change { task: true, .. });
+        let applies = match scope {
+            Scope::IfNamed => self.policy.as_ref().is_some_and(|policy| policy.names(&call.tool)),
+            _ => *scope == Scope::All || is_change && self.binds(EDIT_FILE),
+        };
+        let Some(policy) = (applies && self.binds(&call.tool)).then_some(&self.policy)? else {
             return Some((Verdict::Ask, "there is no usable task policy".to_owned()));
         };
-        let decision = policy.decide(&call.tool, &call.args);
+        let decision = match policy.decide(&call.tool, &call.args) {
+            write if is_change => std::cmp::max_by_key(policy.decide(EDIT_FILE, &call.args), write, Decision::verdict),
+            decision => decision,
+        };
         let verdict = match decision.verdict() {
             Verdict::Allow => return Some((Verdict::Allow, format!("task policy: {}", decision.reason()))),
             Verdict::Ask => Verdict::Ask,

@@ -21,6 +21,7 @@ use crate::common::state::lock;
 use crate::executor::CallContext;
 use crate::gate::Layers;
 use crate::host::{Event, Output};
+use crate::workspace::checkpoint::Next;
 
 const MAX_RUNNING: usize = 16;
 /// How often the workspace is looked at for a new secret.
@@ -70,6 +71,10 @@ impl Jobs {
         lock(&self.all).iter().filter(|job| !job.gone.is_cancelled()).cloned().collect()
     }
 
+    pub fn any_running(&self) -> bool {
+        !self.running().is_empty()
+    }
+
     fn get(&self, id: &str) -> io::Result<Arc<Job>> {
         let job = id.trim().parse::<usize>().ok().and_then(|id| lock(&self.all).get(id.checked_sub(1)?).cloned());
         job.ok_or_else(|| io::Error::other(format!("there is no background command `{id}`")))
@@ -96,6 +101,7 @@ impl Sandbox {
         let foreground = self.foreground.lock().await;
         let notes = self.settle(context).await?;
         let (layers, scan) = (context.gate.layers(), self.scan(&context.gate.layers()));
+        self.announce_background(context);
         let running = self.launch(words, WritePermissions::default(), context, Default::default()).await?;
         let (router, output, ending) = (running.router.clone(), Mutex::default(), OnceLock::new());
         let (stop, gone) = (CancellationToken::new(), CancellationToken::new());
@@ -158,10 +164,11 @@ impl Sandbox {
         self.output_of(id, context).await
     }
 
-    /// Ends all background commands, and sweeps up after them.
+    /// Ends all background commands, sweeps up after them, and stores the changes.
     pub async fn stop_all(&self, cause: &str, context: &CallContext) {
         self.jobs.stop_all(cause).await;
         self.review(context).await;
+        self.end_request(Next::Nothing, context).await;
     }
 
     /// Ends the background commands whose mounts no longer suffice. Costs nothing if none ever ran.
@@ -182,9 +189,9 @@ impl Sandbox {
     /// must hold the `foreground` lock.
     pub(super) async fn settle(&self, context: &CallContext) -> io::Result<Vec<String>> {
         self.end_stale_jobs(context).await;
-        let any_running = !self.jobs.running().is_empty();
+        let any_running = self.jobs.any_running();
         // While they run, the baseline stays: a new one would take in what they made a moment ago.
-        let swept = if any_running { Vec::new() } else { self.sweep(context, true).await? };
+        let swept = if any_running { Vec::new() } else { self.sweep(context).await? };
         if any_running && let Some(job) = self.jobs.running().first() {
             self.begin_watch(&job.layers, WritePermissions::default(), false)?;
         }

@@ -8,6 +8,7 @@
 //! 3. `backend` starts the command under `bubblewrap`, with what `system` shows of the machine.
 //! 4. `running` or `background` supervises it, while `network` judges its connections and `broker` helps its git.
 //! 5. `sweep` finds the files that it was not allowed to create, and `quarantine` moves them away.
+//! 6. `effects` has its other changes judged, and those that are refused put back.
 //!
 //! Invariant: a command runs unconfined only if the person vouched for a container, or agreed to that command.
 
@@ -16,6 +17,7 @@ mod background;
 mod broker;
 mod bubblewrap;
 mod capture;
+mod effects;
 mod java;
 #[cfg(target_os = "linux")]
 mod launch;
@@ -58,6 +60,7 @@ use self::background::Jobs;
 use self::bubblewrap::StartError;
 use self::reveal::Revealed;
 use crate::workspace::Workspace;
+use crate::workspace::checkpoint::{CheckpointConfig, Checkpoints};
 
 /// What a command may change beyond what needs no question.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -102,6 +105,9 @@ pub struct SandboxSettings {
     /// The variables that hold Progent's own keys.
     #[serde(skip)]
     pub withheld_variables: Vec<OsString>,
+    /// The keys themselves.
+    #[serde(skip)]
+    pub keys: Vec<String>,
 }
 
 impl Default for SandboxSettings {
@@ -115,12 +121,14 @@ impl Default for SandboxSettings {
             pass_env: Vec::new(),
             reveal: Vec::new(),
             withheld_variables: Vec::new(),
+            keys: Vec::new(),
         }
     }
 }
 
 pub struct Sandbox {
     pub workspace: Arc<Workspace>,
+    pub checkpoints: Checkpoints,
     settings: SandboxSettings,
     /// This workspace's part of the state folder.
     state: PathBuf,
@@ -142,7 +150,15 @@ pub struct Sandbox {
 impl Sandbox {
     pub fn new(workspace: Arc<Workspace>, settings: SandboxSettings, state: PathBuf) -> Self {
         let (backend, git_hooks) = (OnceLock::new(), OnceLock::new());
+        let config = CheckpointConfig {
+            git: system::find_program("git", workspace.root()),
+            workspace: workspace.clone(),
+            folder: state.join("checkpoints"),
+            build_folders: settings.build_folders.clone(),
+            keys: settings.keys.clone(),
+        };
         Self {
+            checkpoints: Checkpoints::new(config),
             revealed: Revealed::new(&settings.reveal).into(),
             layout: OnceLock::new(),
             layout_asked: OnceLock::new(),

@@ -21,6 +21,7 @@ use crate::gate::Layers;
 use crate::policy::Verdict;
 use crate::workspace::Kind;
 use crate::workspace::gitignore::IgnoreRules;
+use crate::workspace::stamp::Time;
 use crate::workspace::tree::{Folder, Found, Visitor};
 
 /// What shapes the sandbox apart from the policy. Paths are absolute.
@@ -153,6 +154,13 @@ impl Protection {
         scan.repositories.extend(self.config.common.clone());
         self.plans.clear();
         self.scan.insert(Arc::new(scan)).clone()
+    }
+
+    /// The folders in which a name may have come or gone between `time` and the last scan.
+    pub fn changed_since(&self, time: Time) -> Vec<PathBuf> {
+        let mut found = Vec::new();
+        self.tree.changed_since(time, &mut PathBuf::new(), &mut found);
+        found
     }
 
     /// The mounts for a command, given the `scan` that [`Self::scan`] has just returned.

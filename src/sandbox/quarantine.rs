@@ -23,6 +23,7 @@ use crate::common::text::clip;
 use crate::executor::CallContext;
 use crate::gate::Layers;
 use crate::host::{Event, Question};
+use crate::workspace::checkpoint::HeldFiles;
 use crate::workspace::stamp::time;
 
 const VERSION: u64 = 1;
@@ -36,6 +37,14 @@ struct Journal {
     config: SandboxConfig,
     layers: serde_json::Value,
     baseline: Baseline,
+}
+
+/// What a sweep has moved into quarantine.
+#[derive(Default)]
+pub struct Swept {
+    forbidden: Vec<ForbiddenFile>,
+    folder: PathBuf,
+    notes: Vec<String>,
 }
 
 pub struct Watch {
@@ -108,14 +117,25 @@ impl Sandbox {
         Ok(notes)
     }
 
-    /// Ends the watch. Returns what to tell the model; the person is told here.
-    ///
-    /// What appeared while only `background` commands ran may as well be the person's own work.
-    pub(super) async fn sweep(&self, context: &CallContext, background: bool) -> io::Result<Vec<String>> {
-        let Some(Ok(backend)) = self.backend() else { return Ok(Vec::new()) };
+    /// Ends the watch after background commands. Returns what to tell the model.
+    pub(super) async fn sweep(&self, context: &CallContext) -> io::Result<Vec<String>> {
+        let swept = self.take_forbidden(context, true).await?;
+        Ok(self.offer_back(swept, None, context).await?.0)
+    }
+
+    /// Ends the watch. What appeared while only `background` commands ran may as well be the person's own work.
+    pub(super) async fn take_forbidden(&self, context: &CallContext, background: bool) -> io::Result<Swept> {
+        let Some(Ok(backend)) = self.backend() else { return Ok(Swept::default()) };
         let find = || {
             let mut forbidden = lock(&backend.watch).forbidden_files();
             forbidden.retain(|file| !(file.askable && self.workspace.is_known(&file.path)));
+            if !forbidden.is_empty() {
+                // Another Progent in this workspace may have written it, with its person's consent.
+                let claims = self.checkpoints.claims();
+                forbidden.retain(|file| {
+                    !claims.covers(self.workspace.root(), &file.path).is_some_and(|exact| exact || file.askable)
+                });
+            }
             forbidden
         };
         let mut forbidden = find();
@@ -130,21 +150,42 @@ impl Sandbox {
             notes.push(format!("{names} appeared while a background command ran, and stays; check that it is yours"));
         }
         let folder = (!forbidden.is_empty()).then(|| self.quarantine(&forbidden)).transpose()?;
-        let (askable, mut denied): (Vec<&ForbiddenFile>, Vec<&ForbiddenFile>) =
-            forbidden.iter().partition(|file| file.askable);
         lock(&backend.watch).end(&forbidden)?;
         self.note_planted_urls(std::mem::take(&mut lock(&backend.watch).protection.planted_urls))?;
-        if let Some(folder) = folder {
-            let question = self.question(&askable, &folder);
-            if !askable.is_empty() && context.confirm(question).await {
-                askable.iter().try_for_each(|file| relocate(&self.quarantined_path(&folder, file), &file.path))?;
-            } else {
-                denied.extend(askable);
-            }
-            notes.extend((!denied.is_empty()).then(|| self.moved_note(&denied, &folder)));
-        }
         notes.iter().for_each(|text| context.event(Event::Warning { text: text.clone() }));
-        Ok(notes)
+        Ok(Swept { forbidden, folder: folder.unwrap_or_default(), notes })
+    }
+
+    pub(super) fn held_files(&self, Swept { forbidden, folder, .. }: &Swept) -> HeldFiles {
+        let askable = Vec::from_iter(forbidden.iter().filter(|file| file.askable));
+        let paths = askable.iter().take(10).map(|file| self.relative(file).display().to_string()).collect();
+        let detail = self.question(&askable, folder).detail;
+        HeldFiles { paths, preview: detail.lines().map(|line| format!("+{line}\n")).collect() }
+    }
+
+    /// Moves back the files that the person agrees to, asking unless there is an `answer`. Returns what to tell the
+    /// model, and whether any came back.
+    pub(super) async fn offer_back(
+        &self,
+        swept: Swept,
+        answer: Option<bool>,
+        context: &CallContext,
+    ) -> io::Result<(Vec<String>, bool)> {
+        let Swept { forbidden, folder, mut notes } = swept;
+        let (askable, mut denied): (Vec<&ForbiddenFile>, Vec<&ForbiddenFile>) =
+            forbidden.iter().partition(|file| file.askable);
+        let agreed = match answer {
+            Some(answer) => answer,
+            None => !askable.is_empty() && context.confirm(self.question(&askable, &folder)).await,
+        };
+        if agreed {
+            askable.iter().try_for_each(|file| relocate(&self.quarantined_path(&folder, file), &file.path))?;
+        } else {
+            denied.extend(askable);
+        }
+        let moved = (!denied.is_empty()).then(|| self.moved_note(&denied, &folder));
+        notes.extend(moved.inspect(|text| context.event(Event::Warning { text: text.clone() })));
+        Ok((notes, agreed))
     }
 
     /// Moves the files to a new folder in the state folder, and returns that.

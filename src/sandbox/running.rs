@@ -28,6 +28,7 @@ use crate::common::state::lock;
 use crate::executor::CallContext;
 use crate::gate::Layers;
 use crate::host::{Event, Output};
+use crate::workspace::checkpoint::CommandFacts;
 
 const TICK: Duration = Duration::from_millis(50);
 
@@ -100,15 +101,15 @@ impl Sandbox {
         context: &CallContext,
         live: impl Fn(String),
     ) -> io::Result<Output> {
-        self.run_with_git(words, writes, &GitNeeds::default(), limit, context, live).await
+        self.run_with_git(words, writes, (&GitNeeds::default(), &CommandFacts::default()), limit, context, live).await
     }
 
-    /// As [`Self::run`], with a broker if the line's git commands need one.
+    /// As [`Self::run`], with a broker if the line's git commands need one, and with what is known of its changes.
     pub async fn run_with_git(
         &self,
         words: &[String],
         writes: WritePermissions,
-        needs: &GitNeeds,
+        (needs, facts): (&GitNeeds, &CommandFacts),
         limit: Duration,
         context: &CallContext,
         live: impl Fn(String),
@@ -117,6 +118,7 @@ impl Sandbox {
         let mut notes = self.settle(context).await?;
         let broker = Broker::start(self, needs, writes, context).await?;
         let attachment = broker.as_ref().map(Broker::attachment).transpose()?.unwrap_or_default();
+        let began = self.before_command(facts, context).await;
         let running = self.launch(words, writes, context, attachment).await?;
         let (router, masks, kept) = (running.router.clone(), running.masks(), Mutex::default());
         let view_notes = running.view.notes.clone();
@@ -134,12 +136,12 @@ impl Sandbox {
                 .filter(|_| !is_git)
                 .inspect(|text| context.event(Event::Notice { text: text.clone() })),
         );
-        notes.extend(self.sweep(context, false).await?);
-        notes.extend(self.settle(context).await?);
         let text = lock(&kept).take();
         if ["fatal: ", "error: ", "No such file", "Read-only file"].iter().any(|complaint| text.contains(complaint)) {
             notes.extend(view_notes);
         }
+        notes.extend(self.after_command(facts.clone(), began, &text, context).await?);
+        notes.extend(self.settle(context).await?);
         Ok(router.with_announcements(self.report(
             &text,
             &ending.to_string(),
@@ -247,6 +249,7 @@ impl Sandbox {
         if let (Some(first), Some(path)) = (&attachment.path, environment.get_mut(OsStr::new("PATH"))) {
             *path = [first.as_os_str(), path].join(OsStr::new(":"));
         }
+        plan.extend(self.unsaved_mounts(context));
         // Hooks run the project's code anyway, and need its linters. Last on PATH, these cannot pose as git.
         if writes.git_only
             && let (Some(path), Some(folder)) =
@@ -303,6 +306,7 @@ impl Sandbox {
                     } else if let Some(Ok(backend)) = self.backend() {
                         lock(&backend.watch).beat();
                     }
+                    self.checkpoints.beat();
                     show(&mut unseen);
                 }
             }

@@ -8,6 +8,7 @@ use crate::sandbox::{GitNeeds, Sandbox, WritePermissions, is_harmless_setting, i
 use crate::tools::git_remote::{Contact, Push};
 use crate::tools::shell::{Command, Line};
 use crate::workspace::Workspace;
+use crate::workspace::checkpoint::CommandFacts;
 
 /// Programs that start nothing and write nothing.
 const INERT: &str = "cd cat echo head tail pwd true ls wc grep";
@@ -16,6 +17,11 @@ const READS: &str = "status log diff show blame annotate grep ls-files ls-tree l
     diff-files range-diff cherry count-objects whatchanged format-patch archive var version help fsck check-ref-format";
 /// Subcommands that note remotes and tracking branches in the config.
 const CONFIGURES: &str = "init branch switch checkout remote push fetch pull submodule worktree";
+/// Subcommands that may overwrite uncommitted edits.
+const DISCARDS: &str = "checkout restore reset switch checkout-index read-tree";
+/// Other subcommands that remove files as part of their work.
+const REMOVES: &str =
+    "rm mv clean stash merge pull rebase cherry-pick revert am apply bisect submodule worktree sparse-checkout";
 /// Subcommands and options with which git runs a program that the line names.
 const RUNS: &str = "filter-branch difftool mergetool instaweb send-email daemon hook for-each-repo";
 const RUNNING_OPTIONS: &str =
@@ -165,6 +171,7 @@ impl<'a> Git<'a> {
 pub struct Earned {
     pub permissions: WritePermissions,
     pub needs: GitNeeds,
+    pub facts: CommandFacts,
     pub pushes: Vec<Push>,
 }
 
@@ -227,6 +234,9 @@ pub fn privileges(mut intent: Intent, line: &Line, sandbox: &Sandbox) -> (Intent
         git: true,
         git_config: is_plain && writing.iter().any(Git::configures),
     };
+    let any_among = |list| writing.iter().any(|git| among(list, git.subcommand.unwrap_or_default()));
+    earned.facts.discards = any_among(DISCARDS);
+    earned.facts.git_write = any_among(DISCARDS) || any_among(REMOVES);
     (intent, earned)
 }
 

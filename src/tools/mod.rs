@@ -6,7 +6,6 @@ mod access;
 pub mod builtin;
 #[cfg(test)]
 mod confinement_tests;
-mod diff;
 mod files;
 mod git_line;
 mod git_remote;
@@ -18,9 +17,9 @@ mod toolbox;
 
 use std::sync::Arc;
 
+pub use crate::common::diff::Diff;
 pub use access::access;
 pub use builtin::send_email::{MailSettings, Mailer};
-pub use diff::Diff;
 use futures_util::future::BoxFuture;
 pub use toolbox::Lenient;
 

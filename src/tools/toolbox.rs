@@ -1,18 +1,20 @@
 //! Finds a call's tool, validates the call against its definition, and has it prepared and run.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::access::{about, reading};
-use super::{Action, Mailer, Run, Tool, Toolbox, builtin};
+use super::{Action, Mailer, Run, Tool, Toolbox, action, builtin};
 use crate::common::call::{
     Args, Call, Completed, EDIT_FILE, Effect, ToolDefinition, ToolError, WRITE_FILE, privileges,
 };
 use crate::common::text::{clip, suggest};
 use crate::executor::{CallContext, CallResult, Prepare, Toolset};
-use crate::gate::{Gate, Intent, Layers, Permit, Prepared};
+use crate::gate::{Check, Gate, Intent, Layers, Permit, Prepared};
 use crate::host::Output;
 use crate::sandbox::Sandbox;
 use crate::workspace::Links;
+use crate::workspace::checkpoint::Author;
 
 impl Toolbox {
     pub fn builtin(sandbox: Sandbox, mailer: Mailer) -> Self {
@@ -73,12 +75,39 @@ impl Toolbox {
         (prepared.note, prepared.intent.traits) = (note, definition.traits);
         // A hook in the workspace is an ordinary file to the policy, but runs outside the sandbox at the next commit.
         let Intent { checks, ask_reasons, .. } = &mut prepared.intent;
-        let writes =
-            checks.iter().map(|check| &check.call).filter(|call| [WRITE_FILE, EDIT_FILE].contains(&&*call.tool));
-        let hook = writes.filter_map(|call| call.text("file_path")).find(|path| self.sandbox.is_git_hook(path));
+        let hook = written(checks).find(|path| self.sandbox.is_git_hook(path));
         ask_reasons.extend(hook.map(|path| format!("your own git runs `{path}` or takes settings from it")));
-        Ok(prepared)
+        Ok(self.followed(prepared))
     }
+
+    /// Has the checkpoints follow a call that may write.
+    fn followed(&self, prepared: Prepared<Action>) -> Prepared<Action> {
+        let Intent { traits, checks, .. } = &prepared.intent;
+        if traits.effect == Effect::Reads {
+            return prepared;
+        }
+        let author = match (traits.effect, written(checks).next()) {
+            (effect, _) if effect == Effect::Unconfined || !traits.is_builtin => Author::Unconfined,
+            (Effect::Changes, Some(path)) if Path::new(path).is_relative() => Author::FileTool(path.into()),
+            // Whatever such a call changes, it changes through a command, which announces itself.
+            _ => Author::Person,
+        };
+        let sandbox = self.sandbox.clone();
+        prepared.wrapped(move |inner| {
+            action(async move |run| {
+                let context = run.context.clone();
+                let (mut output, notes) = sandbox.follow(author, &context, inner(run)).await;
+                notes.iter().for_each(|note| output.add_note(note));
+                output
+            })
+        })
+    }
+}
+
+/// The paths that a call is known to write.
+pub(super) fn written(checks: &[Check]) -> impl Iterator<Item = &str> {
+    let writes = checks.iter().map(|check| &check.call).filter(|call| [WRITE_FILE, EDIT_FILE].contains(&&*call.tool));
+    writes.filter_map(|call| call.text("file_path"))
 }
 
 impl Prepare for Toolbox {

@@ -139,7 +139,7 @@ fn kind_in(folder: &Dir, name: impl AsRef<Path>) -> Result<Kind, FileError> {
 }
 
 /// `Dir::open` follows links that stay inside, and one of those may lead to a file that the policy denies.
-fn open_in(folder: impl AsFd, name: impl AsRef<Path>, flags: OFlags) -> io::Result<File> {
+pub(super) fn open_in(folder: impl AsFd, name: impl AsRef<Path>, flags: OFlags) -> io::Result<File> {
     let flags = flags | OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     Ok(rustix::fs::openat(folder, name.as_ref(), flags, Mode::empty())?.into())
 }

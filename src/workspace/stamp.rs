@@ -16,7 +16,7 @@ pub fn now() -> Time {
     time(SystemTime::now())
 }
 
-pub(super) fn from_parts(seconds: i64, nanoseconds: i64) -> Time {
+pub fn from_parts(seconds: i64, nanoseconds: i64) -> Time {
     seconds.saturating_mul(1_000_000_000).saturating_add(nanoseconds)
 }
 

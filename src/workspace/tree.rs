@@ -82,6 +82,16 @@ impl<T: PartialEq + Send> Folder<T> {
         found.ok().map(|at| &self.entries[at].1)
     }
 
+    /// Adds the folders, below `path`, in which a name may have come or gone since `time`.
+    pub fn changed_since(&self, time: Time, path: &mut PathBuf, found: &mut Vec<PathBuf>) {
+        found.extend(self.stamp.is_none_or(|stamp| !stamp.is_settled(time)).then(|| path.clone()));
+        for (name, folder) in &self.folders {
+            path.push(name);
+            folder.changed_since(time, path, found);
+            path.pop();
+        }
+    }
+
     /// Calls `visit` with each folder and its path, parents first.
     pub fn for_each(&self, path: &Path, visit: &mut dyn FnMut(&Path, &Self)) {
         visit(path, self);

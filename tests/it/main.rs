@@ -10,6 +10,7 @@ mod commands;
 mod context;
 mod conversations;
 mod daily;
+mod effects;
 mod endurance;
 mod eval;
 mod git;

@@ -96,8 +96,8 @@ fn two_noes_open_the_way_to_earlier_requests() {
 #[test]
 fn secrets_and_build_output_are_not_copied_and_the_store_is_private() {
     let mut world =
-        world().file(".gitignore", "*.log\nprivate/\n").file("sub/.gitignore", "/out\n").flag("--env-file keys");
-    for path in [".env", "private/.env", "x.log", "sub/out/x", "target/x", ".git/x"] {
+        world().file(".gitignore", "*.log\nprivate/\n").file("sub/.gitignore", "/dist\n").flag("--env-file keys");
+    for path in [".env", "private/.env", "sub/dist/x", "target/x", ".git/x"] {
         world = world.file(path, CANARY);
     }
     world.put("keys", &format!("OTHER={CANARY}"));
@@ -130,14 +130,36 @@ fn an_ignored_file_that_a_file_tool_wrote_is_undone() {
 }
 
 #[test]
-fn what_has_no_copy_is_reported_and_never_deleted() {
-    let world = world().file(".gitignore", "*.db\nout/\n").file("a.db", "1").file("b.db", "2").file("out/y", "3");
-    world.person("truncate -s 17M big grown; sleep 0.05");
-    let line = "mv big big2; echo x >>grown; mv a.db a; mv b.db b; mv out/y y";
+fn ignored_large_and_moved_files_come_back() {
+    let world = world()
+        .file(".gitignore", "*.db\nout/\n")
+        .file("a.db", "1")
+        .file("b.db", "2")
+        .file("out/y", "3")
+        .file("src/m", "4");
+    world.person("truncate -s 17M big grown");
+    let before = snapshot(&world);
+    let line = "mv big big2; echo x >>grown; mv a.db a; mv b.db b; rm out/y; mv src lib";
     let ran = world.chat("go\n/undo\n", [sh(line), read("b"), edit("b", "2", "z"), done()]);
-    assert_has!(ran.stdout, "big: it is over the size limit", "grown: it is over", "a: it was moved here");
-    assert!(world.has("big2") && world.has("grown"));
-    assert_eq!(["a", "b", "y"].map(|path| world.text(path)), ["1", "2", "3"]);
+    assert_has!(ran.stdout, "Undone.");
+    assert_eq!((snapshot(&world), ran.questions()), (before, 0));
+}
+
+#[test]
+fn a_tracked_file_is_undone_whatever_covers_its_name() {
+    let world = world().file(".gitignore", "*.gen\n").file("a.gen", "1").file("src/target/mod.rs", "2");
+    world.person("git init -q; git add -f .; git commit -qm one");
+    world.chat("go\n/undo\n", [sh("echo x >a.gen; echo x >src/target/mod.rs"), done()]);
+    assert_eq!(["a.gen", "src/target/mod.rs"].map(|path| world.text(path)), ["1", "2"]);
+}
+
+#[test]
+fn what_the_person_saves_between_two_calls_survives_an_undo() {
+    let world = world().file("a", "0\n").file("b", "0\n");
+    let steps = vec![sh("echo 1 >>b"), sh("echo 2 >>a; echo 2 >>b"), done()];
+    let ran = chat_meanwhile(&world, "go\n/undo\nn\n", steps, 1, "echo mine >>a; echo mine >>b; echo mine >c");
+    assert_eq!(["a", "b", "c"].map(|path| world.text(path)), ["0\nmine\n", "0\n1\nmine\n2\n", "mine\n"]);
+    assert_eq!(ran.questions(), 1);
 }
 
 #[test]

@@ -109,6 +109,8 @@ pub const GIT_REMOTE: &str = "git_remote";
 pub const LISTEN: &str = "listen";
 /// The privilege of using the file tools in a place outside the workspace.
 pub const REACH: &str = "reach";
+/// The privilege of removing a file with a command. Unlike the others, it binds only the layers that name it.
+pub const REMOVE: &str = "remove";
 pub const PRIVILEGES: [&str; 5] = [CONNECT, GIT_WRITE, GIT_REMOTE, LISTEN, REACH];
 
 /// Why a call has no result, other than a verdict. The text is for the model.
@@ -334,12 +336,19 @@ pub fn privileges() -> Vec<ToolDefinition> {
         "url": {"type": "string"},
         "configured": {"type": "boolean", "description": "The user put this address in the repository's settings"},
     });
+    let removal = json!({
+        "file_path": {"type": "string"},
+        "recoverable": {"type": "boolean", "description": "The user loses nothing by it"},
+        "count": {"type": "integer", "minimum": 0, "description": "How many of the user's files the command removed"},
+    });
     let (port, place) = (json!({"type": "integer"}), json!({"enum": ["scratch", "toolchains", "repository"]}));
     vec![
         privilege(CONNECT, "A network connection opened by any tool.", json!({"host": host, "port": port}))
             .effect(Effect::Confined),
         privilege(GIT_WRITE, "A git command that writes under .git.", json!({"subcommand": subcommand})),
         privilege(GIT_REMOTE, "Git reaching a remote with the user's credentials.", remote),
+        privilege(REMOVE, "A command removing a file. Leave it out to have no opinion.", removal)
+            .incidental(&["count"]),
         privilege(LISTEN, "Publishing a command's port to the user.", json!({"port": port})).effect(Effect::Confined),
         privilege(REACH, "File tools in a place outside the workspace.", json!({"place": place}))
             .effect(Effect::Confined),

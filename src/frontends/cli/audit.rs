@@ -163,8 +163,11 @@ fn suggest(query: &Query) -> Result<()> {
         let AuditEvent::Verdict(ruling @ VerdictRecord { decision: Verdict::Allow, .. }) = &entry.what else {
             return Ok(());
         };
-        let checks =
-            ruling.intent().checks.into_iter().filter(|check| matches!(check.scope, Scope::All | Scope::Person));
+        let checks = ruling
+            .intent()
+            .checks
+            .into_iter()
+            .filter(|check| matches!(check.scope, Scope::All | Scope::Person | Scope::Change { .. }));
         for mut call in checks.map(|check| check.call).filter(|_| query.wants(&entry)) {
             let tool = builtin.iter().find(|tool| tool.name() == call.tool);
             call.args.retain(|name, _| tool.is_none_or(|tool| !tool.traits.incidental_arguments.contains(&&**name)));

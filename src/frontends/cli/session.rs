@@ -23,7 +23,6 @@ use crate::model::task_policy::{PolicyWriter, TaskPolicyManager};
 use crate::model::{Client, Metered};
 use crate::policy::Policy;
 use crate::tools::Toolbox;
-use crate::workspace::checkpoint::CheckpointConfig;
 
 impl Settings {
     /// The executor under the person's policy, with their stored grants.
@@ -34,8 +33,9 @@ impl Settings {
         host: Arc<dyn Host>,
     ) -> Result<Executor> {
         let recovered = tools.sandbox.recover().context("cannot clear up after a run that was killed")?;
-        warnings.into_iter().chain(recovered).for_each(|text| host.event(Event::Warning { text }));
-        let executor = self.bare_executor(tools, policy, host);
+        let executor = self.bare_executor(tools, policy, host.clone());
+        let judged = tools.sandbox.checkpoints.recover(&executor.gate.layers());
+        warnings.into_iter().chain(recovered).chain(judged).for_each(|text| host.event(Event::Warning { text }));
         let grants = List::at(state::workspace_dir(&self.state, tools.workspace.root()).join("grants.json"));
         executor.gate.keep_grants_in(grants).context("cannot read the stored grants")?;
         Ok(executor)
@@ -65,12 +65,9 @@ impl Settings {
             max_cost: self.config.agent.max_cost,
             context_size: self.config.llm.context_size,
         };
-        let (workspace, build_folders) = (tools.workspace.clone(), self.config.sandbox.build_folders.clone());
-        let folder = state::workspace_dir(&self.state, workspace.root());
+        let folder = state::workspace_dir(&self.state, tools.workspace.root());
         let store = Store { folder: folder.join("conversations"), keys: self.secrets() };
-        let ground =
-            CheckpointConfig { workspace, folder: folder.join("checkpoints"), build_folders, keys: self.secrets() };
-        let mut agent = Agent::new(options, acting, executor, tools, Some((store, ground)))?;
+        let mut agent = Agent::new(options, acting, executor, tools, Some(store))?;
         agent.servers = self.servers(&agent.tools)?;
         (agent.task_policies, agent.spending.policy_model) = (task_policies, Some(judging));
         Ok(agent)

@@ -152,7 +152,11 @@ impl Settings {
         let folder = state::workspace_dir(&self.state, workspace.root());
         let password = self.variable("PROGENT_SMTP_PASSWORD");
         let mail = Mailer::new(self.config.mail.clone(), password, self.state.join("outbox"));
-        let settings = SandboxSettings { withheld_variables: self.key_variables(), ..self.config.sandbox.clone() };
+        let settings = SandboxSettings {
+            withheld_variables: self.key_variables(),
+            keys: self.secrets(),
+            ..self.config.sandbox.clone()
+        };
         let sandbox = Sandbox::new(workspace, settings, folder);
         self.places.add_dir.iter().try_for_each(|folder| sandbox.add_folder(folder).map(drop)).context("--add-dir")?;
         Ok(Toolbox::builtin(sandbox, mail))

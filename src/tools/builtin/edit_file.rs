@@ -8,10 +8,10 @@ use serde_json::json;
 
 use super::read_file::numbered;
 use crate::common::call::{Call, ToolDefinition, ToolError};
+use crate::common::diff::compare;
 use crate::common::text::without_bom;
 use crate::gate::{Intent, Prepared, Scope};
 use crate::tools::access::{names, on_file, with_file_checks, with_path};
-use crate::tools::diff::compare;
 use crate::tools::files::change;
 use crate::tools::{Action, Tool, Toolbox};
 use crate::workspace::{FileError, Links, MAX_FILE_BYTES};

@@ -10,7 +10,9 @@ use crate::host::{Event, Output};
 use crate::sandbox::{GitNeeds, Sandbox, WritePermissions};
 use crate::tools::git_line::Earned;
 use crate::tools::shell_line::Runs;
+use crate::tools::toolbox::written;
 use crate::tools::{Action, Run, Tool, Toolbox, action, git_line, shell_line};
+use crate::workspace::checkpoint::CommandFacts;
 
 /// The kernel takes no longer argument.
 const MAX_LINE: usize = 127 * 1024;
@@ -43,7 +45,9 @@ impl Tool for RunCommand {
         let workspace = &tools.workspace;
         tools.sandbox.open_places();
         let (intent, line_read) = shell_line::intent(call, "command", workspace, workspace.root(), Runs::InSandbox);
-        let (intent, Earned { permissions, needs, pushes }) = git_line::privileges(intent, &line_read, &tools.sandbox);
+        let (intent, Earned { permissions, needs, mut facts, pushes }) =
+            git_line::privileges(intent, &line_read, &tools.sandbox);
+        facts.approved = written(&intent.checks).map(str::to_owned).collect();
         let (sandbox, shown) = (tools.sandbox.clone(), line.clone());
         // A loop or an expansion can set a variable with no command to judge.
         let pinned = if permissions.git_only {
@@ -54,7 +58,7 @@ impl Tool for RunCommand {
         let words = ["bash", "--norc", "-c", &format!("{pinned}{line}")].map(String::from);
         let run = action(async move |run| match background {
             true => sandbox.start(&words, &run.context).await.unwrap_or_else(Output::failed),
-            false => execute_with_git(&sandbox, &words, permissions, needs, limit, &run).await,
+            false => execute_with_git(&sandbox, &words, permissions, (needs, facts), limit, &run).await,
         });
         let sandbox = tools.sandbox.clone();
         let preview = move || pushes.iter().fold(shown.clone(), |text, push| text + &push.describe(&sandbox));
@@ -75,14 +79,14 @@ pub(super) async fn execute(
     limit: Duration,
     run: &Run,
 ) -> Output {
-    execute_with_git(sandbox, words, permissions, GitNeeds::default(), limit, run).await
+    execute_with_git(sandbox, words, permissions, Default::default(), limit, run).await
 }
 
 async fn execute_with_git(
     sandbox: &Sandbox,
     words: &[String],
     permissions: WritePermissions,
-    mut needs: GitNeeds,
+    (mut needs, mut facts): (GitNeeds, CommandFacts),
     limit: Duration,
     run: &Run,
 ) -> Output {
@@ -90,5 +94,9 @@ async fn execute_with_git(
     let live =
         |text| run.context.event(Event::ToolOutput { id: run.context.call_id.clone().unwrap_or_default(), text });
     let permissions = WritePermissions { ask_paths: permissions.ask_paths || run.approved, ..permissions };
-    sandbox.run_with_git(words, permissions, &needs, limit, &run.context, live).await.unwrap_or_else(Output::failed)
+    facts.asks_lifted = permissions.ask_paths;
+    sandbox
+        .run_with_git(words, permissions, (&needs, &facts), limit, &run.context, live)
+        .await
+        .unwrap_or_else(Output::failed)
 }

@@ -1,9 +1,11 @@
 //! The net effect of a conversation's requests on each path.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 
 use super::snapshot::{Entry, Node, Request, plain};
 use super::store::Store;
+use crate::workspace::MAX_FILE_BYTES;
 use crate::workspace::changes::{Change, same};
 
 /// All of its text is untrusted.
@@ -41,10 +43,15 @@ impl Difference {
             _ => {}
         }
         let [old, new] = sides.map(|side| side.and_then(Entry::digest));
-        let content = |digest: Option<&str>| digest.map_or(Ok(Vec::new()), |digest| store.get(digest));
+        let content = |digest: Option<&str>| {
+            let mut bytes = Vec::new();
+            digest.map_or(Ok(0), |digest| store.open(digest)?.read_to_end(&mut bytes)).map(|_| bytes)
+        };
         let mut texts = None;
         if let Some(why) = sides.into_iter().flatten().find_map(Entry::omission) {
             words.push(why.to_string());
+        } else if sides.into_iter().flatten().any(|side| side.1.size > MAX_FILE_BYTES as u64) {
+            words.push("too large to show".to_owned());
         } else if old != new {
             match content(old).and_then(|old| Ok([old, content(new)?])) {
                 Ok(both) if both.iter().any(|bytes| bytes.contains(&0)) => words.push("binary".to_owned()),

@@ -1,39 +1,51 @@
-//! Records what each request changes in the workspace, so that it can be shown and taken back. Never uses git.
+//! Follows what the agent does to the workspace, so that a command's changes can be judged and any can be taken back.
 //!
-//! The workspace is scanned before a request's first call that may write, and again when the request ends.
+//! Before a request's first call that may write, every file but build output is saved (`scan`, into the `store`). The
+//! workspace is then looked at around each call (`open`). A command's changes go to the gate (`effects`), and those
+//! that it refuses are put back (`restore`), as a whole request's are by `/undo`.
+//!
+//! Invariant: a command can destroy only what has been saved, unless the person has agreed to more.
 
+mod activity;
+mod calls;
+mod claims;
+mod coverage;
 mod difference;
+mod effects;
+mod git;
 mod handles;
 mod open;
+mod recovery;
 mod restore;
 mod scan;
 mod snapshot;
 mod store;
 #[cfg(test)]
 mod tests;
+mod unsaved;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+pub use calls::{Author, HeldFiles};
+use claims::Claims;
 pub use difference::Difference;
-use futures_util::future::BoxFuture;
 use open::Open;
 use restore::Plan;
 pub use restore::Undone;
 use scan::FileScanner;
-use snapshot::{Request, encode_path};
+pub use snapshot::CommandFacts;
+use snapshot::Request;
 use store::{ConversationCheckpoints, Store};
 
-use crate::common::call::{Call, EDIT_FILE, Effect, WRITE_FILE};
-use crate::common::state::lock;
+use crate::common::state::{lock, write_private};
 use crate::common::text::count;
-use crate::executor::{After, Hook, Settled};
-use crate::gate::Gate;
-use crate::host::{Event, Host, Question};
-use crate::policy::Verdict;
+use crate::executor::CallContext;
+use crate::gate::Layers;
+use crate::host::{Event, Question};
 use crate::workspace::Workspace;
-use crate::workspace::stamp::{Time, now};
+use crate::workspace::stamp::Time;
 
 pub struct CheckpointConfig {
     pub workspace: Arc<Workspace>,
@@ -42,89 +54,93 @@ pub struct CheckpointConfig {
     pub build_folders: Vec<String>,
     /// A file that holds one of these is a secret, whatever its name.
     pub keys: Vec<String>,
+    /// A git that no command can have written.
+    pub git: Option<PathBuf>,
 }
 
+#[derive(Clone)]
 pub struct Checkpoints {
     config: Arc<CheckpointConfig>,
-    gate: Arc<Gate>,
-    host: Arc<dyn Host>,
-    conversation: String,
-    progress: Arc<Mutex<Progress>>,
+    state: Arc<Mutex<State>>,
+}
+
+/// What is watched once a request has been stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Next {
+    Nothing,
+    /// Background commands run on. What they change joins the request before.
+    Pause,
+    /// Background commands run on, and the next request begins.
+    Request,
 }
 
 #[derive(Default)]
-enum Progress {
-    #[default]
-    Idle,
-    Open(Open),
-    /// A later checkpoint would pass off a part of the request for the whole, so none is tried.
-    Failed,
-}
-
-/// Keep it while the call runs: a change at any other time may be the person's, and undo asks about it.
-#[must_use]
-pub struct Running(Arc<Mutex<Progress>>, Time);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if let Progress::Open(open) = &mut *lock(&self.0) {
-            // If the line is lost, undo only asks more.
-            drop(open.call_ran(self.1, now()));
-        }
-    }
-}
-
-impl Hook for Checkpoints {
-    fn before<'a>(&'a self, call: &'a Settled) -> BoxFuture<'a, Option<After<'a>>> {
-        Box::pin(async {
-            let may_write = call.verdict == Verdict::Allow && call.traits.effect != Effect::Reads;
-            let running = if may_write { self.before_change(&call.call).await } else { return None };
-            Some(Box::new(move |_: &dyn Fn() -> String| drop(running)) as After<'a>)
-        })
-    }
+struct State {
+    conversation: String,
+    open: Option<Open>,
+    /// Why the request has no checkpoint. A later one would pass off a part of it for the whole, so none is tried.
+    failure: Option<String>,
+    /// The request has ended, and the workspace is watched only because background commands run on.
+    is_between_requests: bool,
+    /// The command whose changes have not been judged yet.
+    unjudged: Option<CommandFacts>,
+    /// Something has happened that only a scan can find.
+    is_stale: bool,
+    /// When the workspace was last looked at.
+    last_look: Time,
+    /// The layers that the journal has.
+    logged: Option<Arc<Layers>>,
+    /// The files with no copy, if they have been worked out since the last scan.
+    unsaved: Option<Vec<PathBuf>>,
+    /// The person's answer about those files, which lasts for the conversation.
+    may_change_unsaved: Option<bool>,
+    warned: bool,
 }
 
 impl Checkpoints {
     /// Touches no file until it is used.
-    pub fn new(config: CheckpointConfig, gate: Arc<Gate>, host: Arc<dyn Host>) -> Self {
-        Self { config: Arc::new(config), gate, host, conversation: String::new(), progress: Arc::default() }
+    pub fn new(config: CheckpointConfig) -> Self {
+        let state = State { conversation: format!("{:016x}", fastrand::u64(..)), ..State::default() };
+        Self { config: Arc::new(config), state: Arc::new(state.into()) }
+    }
+
+    pub fn claims(&self) -> Claims {
+        Claims::read(&self.config.folder)
     }
 
     /// Between requests, turns to the conversation with this id.
-    pub fn switch_to(&mut self, conversation: &str) {
-        self.conversation = conversation.to_owned();
+    pub fn switch_to(&self, conversation: &str) {
+        *lock(&self.state) = State { conversation: conversation.to_owned(), ..State::default() };
     }
 
-    /// Comes before each permitted call that may write. A failure is a warning, and the call goes ahead.
-    async fn before_change(&self, call: &Call) -> Running {
-        let (progress, written) = (self.progress.clone(), Self::written(call));
-        if matches!(*lock(&progress), Progress::Idle) {
-            let begun = self.with_store(Open::begin).await;
-            let begun = begun.inspect_err(|error| self.warn("no checkpoint, so /undo will skip this request", error));
-            *lock(&progress) = begun.map_or(Progress::Failed, Progress::Open);
-        }
-        if let Some(path) = written.filter(|_| matches!(*lock(&progress), Progress::Open(_))) {
-            let name = move |scanner: &FileScanner, _: &ConversationCheckpoints| match &mut *lock(&progress) {
-                Progress::Open(open) => open.name(scanner, &path),
-                _ => Ok(()),
-            };
-            if let Err(error) = self.with_store(name).await {
-                self.warn("/undo may miss the next change", &error);
+    /// Stores the changes since the request began, or since the last one ended.
+    pub async fn end_request(&self, next: Next, context: &CallContext) {
+        let (is_open, has_failed) = {
+            let state = &mut *lock(&self.state);
+            (state.open.is_some(), state.failure.take().is_some())
+        };
+        let end = move |scanner: &FileScanner, saved: &ConversationCheckpoints, state: &mut State| {
+            let joins = std::mem::replace(&mut state.is_between_requests, next == Next::Pause);
+            state.logged = None;
+            match &mut state.open {
+                Some(open) if next != Next::Nothing && !has_failed => open.roll_over(scanner, saved, joins),
+                open => open.take().map_or(Ok(()), |open| open.end(scanner, saved, joins)),
             }
+        };
+        if is_open && let Err(error) = self.with_store(context, end).await {
+            warn(context, "the checkpoint could not be finished", &error);
         }
-        Running(self.progress.clone(), now())
+        if next != Next::Nothing {
+            self.begin(context).await;
+        }
+        lock(&self.state).is_between_requests = next == Next::Pause;
     }
 
-    pub async fn end_request(&self) {
-        let Progress::Open(open) = std::mem::take(&mut *lock(&self.progress)) else { return };
-        if let Err(error) = self.with_store(|scanner, saved| open.end(scanner, saved)).await {
-            self.warn("the checkpoint could not be finished", &error);
-        }
-    }
-
-    /// Takes back the latest request whose changes still stand, if there is one.
-    pub async fn undo(&self) -> io::Result<Option<Undone>> {
-        let Some(plan) = self.with_store(next_plan).await? else { return Ok(None) };
+    /// Takes back the latest request whose changes still stand, if there is one. No request may be open.
+    pub async fn undo(&self, context: &CallContext) -> io::Result<Option<Undone>> {
+        let Some(plan) = self.with_store(context, |scanner, saved, _| next_plan(scanner, saved)).await? else {
+            return Ok(None);
+        };
         let doubts = plan.doubts();
         let question = Question {
             title: format!("/undo would overwrite what you may have changed in {}", count(doubts.len(), "file")),
@@ -132,55 +148,62 @@ impl Checkpoints {
             reasons: vec!["a no leaves these as they are, and undoes the rest".to_owned()],
             ..Question::default()
         };
-        let agreed = doubts.is_empty() || self.gate.confirm(&question).await;
-        let carry_out = move |scanner: &FileScanner, saved: &ConversationCheckpoints| {
+        let agreed = doubts.is_empty() || context.confirm(question).await;
+        let carry_out = move |scanner: &FileScanner, saved: &ConversationCheckpoints, _: &mut State| {
+            drop(write_private(&saved.undo_marker(), &[]));
             let (undone, rest) = plan.carry_out(scanner, agreed);
+            drop(std::fs::remove_file(saved.undo_marker()));
             Ok((undone, replace(saved, &rest)))
         };
-        let (undone, recorded) = self.with_store(carry_out).await?;
+        let (undone, recorded) = self.with_store(context, carry_out).await?;
         if let Err(error) = recorded {
-            self.warn("the undo could not be recorded", &error);
+            warn(context, "the undo could not be recorded", &error);
         }
         Ok(Some(undone))
     }
 
     /// What the conversation has changed and not undone, by path. Contents are read as the iterator gets to them.
-    pub async fn differences(&self) -> io::Result<impl Iterator<Item = io::Result<Difference>> + use<>> {
-        let requests = self
-            .with_store(|scanner, saved| Open::end_abandoned(scanner, saved).and_then(|()| saved.requests().read()));
+    pub async fn differences(
+        &self,
+        context: &CallContext,
+    ) -> io::Result<impl Iterator<Item = io::Result<Difference>> + use<>> {
+        let requests = self.with_store(context, |scanner, saved, state| {
+            if state.open.is_none() {
+                recovery::finish(scanner, saved)?;
+            }
+            saved.requests().read()
+        });
         let (changes, config) = (difference::net(requests.await?), self.config.clone());
         Ok(changes
             .into_iter()
             .map(move |(path, change)| Ok(Difference::new(&Store::lock(&config.folder)?, &path, &change))))
     }
 
-    /// The encoded path that a file tool's call will write.
-    fn written(call: &Call) -> Option<String> {
-        let path = call
-            .text("file_path")
-            .filter(|path| [WRITE_FILE, EDIT_FILE].contains(&&*call.tool) && *path != "." && !path.starts_with('/'))?;
-        Some(encode_path(Path::new(path)))
-    }
-
     async fn with_store<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&FileScanner, &ConversationCheckpoints) -> io::Result<T> + Send + 'static,
+        context: &CallContext,
+        work: impl FnOnce(&FileScanner, &ConversationCheckpoints, &mut State) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let (config, layers, conversation) = (self.config.clone(), self.gate.layers(), self.conversation.clone());
+        let (Self { config, state }, context) = (self.clone(), context.clone());
         let locked = move || {
-            let store = Store::lock(&config.folder)?;
-            work(&FileScanner::new(&config, &layers, &store)?, &store.conversation(&conversation))
+            let (store, layers, state) = (Store::lock(&config.folder)?, context.gate.layers(), &mut *lock(&state));
+            let scanner = FileScanner::new(&config, &layers, &store)?;
+            let result = work(&scanner, &store.conversation(&state.conversation), state);
+            if let Some(error) = scanner.failure.get().filter(|_| !std::mem::replace(&mut state.warned, true)) {
+                warn(&context, "no checkpoint of some files, so /undo cannot bring those back", error);
+            }
+            result
         };
         tokio::task::spawn_blocking(locked).await?
     }
+}
 
-    fn warn(&self, what: &str, error: &io::Error) {
-        self.host.event(Event::Warning { text: format!("{what}: {error}") });
-    }
+fn warn(context: &CallContext, what: &str, error: &io::Error) {
+    context.event(Event::Warning { text: format!("{what}: {error}") });
 }
 
 fn next_plan(scanner: &FileScanner, saved: &ConversationCheckpoints) -> io::Result<Option<Plan>> {
-    Open::end_abandoned(scanner, saved)?;
+    recovery::finish(scanner, saved)?;
     let mut requests = saved.requests().read()?;
     requests.sort_by_key(Request::is_due);
     for request in requests.into_iter().rev() {

@@ -1,16 +1,24 @@
-//! Takes one request's changes back: first a plan that says what needs the person's consent, then the writing.
+//! Takes changes back: first a plan that says what needs the person's consent, then the writing.
+//!
+//! Invariant: whatever is replaced or removed is first kept aside, since the person may have saved it during a call.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{PermissionsExt, fchown};
+use std::path::PathBuf;
 
 use cap_std::fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt, Permissions};
+use rustix::fs::OFlags;
 
+use super::effects::identity;
 use super::handles;
 use super::scan::FileScanner;
 use super::snapshot::{Entry, Node, Omission, Request, decode, plain};
+use crate::common::state::{make_private_dir, open_private};
 use crate::common::text::{clip, count};
 use crate::workspace::changes::{Change, same};
+use crate::workspace::open::open_in;
 
 /// What came of an undo. Paths are relative, and untrusted text.
 #[derive(Debug, Default)]
@@ -21,6 +29,8 @@ pub struct Undone {
     pub left: Vec<(String, String)>,
     /// The next undo tries again with some of what is left.
     pub again: bool,
+    /// The folder that holds what was replaced or removed, if anything was.
+    pub kept: Option<PathBuf>,
 }
 
 impl Undone {
@@ -53,20 +63,26 @@ pub struct Plan {
     pub request: Request,
     steps: Vec<Step>,
     left: Vec<(String, String)>,
+    /// The [`identity`] of each file that cannot be restored.
+    stranded: HashSet<String>,
 }
 
 impl Plan {
     pub fn new(scanner: &FileScanner, mut request: Request) -> Self {
-        let (mut steps, mut left) = (Vec::new(), Vec::new());
+        let (mut steps, mut left, mut stranded) = (Vec::new(), Vec::new(), HashSet::new());
         for (path, change) in std::mem::take(&mut request.changes.by_path) {
             let (before, after) = (change.before.as_ref(), change.after.as_ref());
             // If it cannot be reached it counts as changed, and the attempt to restore it names the cause.
-            let seen = scanner.look(&path, false).unwrap_or_default();
+            let seen = scanner.look(&path).unwrap_or_default();
             if same(before, seen.as_ref()) {
                 continue;
             }
-            if let Some(why) = before.or(after).and_then(Entry::omission) {
+            let unknown = before
+                .and_then(Entry::omission)
+                .or(after.and_then(Entry::omission).filter(|why| before.is_none() && *why == Omission::Moved));
+            if let Some(why) = unknown {
                 left.push((plain(&path).into(), why.to_string()));
+                stranded.extend(before.map(identity));
                 continue;
             }
             let doubt = if !same(after, seen.as_ref()) {
@@ -78,7 +94,7 @@ impl Plan {
             };
             steps.push(Step { path, change, seen, doubt });
         }
-        Self { request, steps, left }
+        Self { request, steps, left, stranded }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -96,15 +112,41 @@ impl Plan {
 
     /// Also gives what remains of the request.
     pub fn carry_out(self, scanner: &FileScanner, agreed: bool) -> (Undone, Request) {
-        let Self { mut request, steps, left } = self;
+        let Self { mut request, steps, left, mut stranded } = self;
         let check = |step: &Step| match step.doubt {
             Some(doubt) if !agreed => Err(io::Error::other(doubt)),
-            _ if !same(step.seen.as_ref(), scanner.look(&step.path, false)?.as_ref()) => {
+            _ if !same(step.seen.as_ref(), scanner.look(&step.path)?.as_ref()) => {
                 Err(io::Error::other("changed while the question was open"))
             }
-            _ => Ok(()),
+            // A copy is checked before anything is removed to make way for it.
+            _ => step
+                .change
+                .before
+                .iter()
+                .filter_map(Entry::digest)
+                .try_for_each(|digest| scanner.store.open(digest).map(drop)),
         };
         let mut results: Vec<_> = steps.iter().map(check).collect();
+        // Where a file cannot go back to the name that it was moved from, its new name must stay.
+        loop {
+            let failed = steps.iter().zip(&results).filter(|(_, result)| result.is_err());
+            stranded
+                .extend(failed.flat_map(|(step, _)| &step.change.before).filter(|it| !it.is_folder()).map(identity));
+            let holds_one =
+                |step: &Step| step.seen.iter().any(|seen| !seen.is_folder() && stranded.contains(&identity(seen)));
+            let mut due =
+                steps.iter().zip(&mut results).filter(|(step, result)| result.is_ok() && holds_one(step)).peekable();
+            if due.peek().is_none() {
+                break;
+            }
+            due.for_each(|(_, result)| {
+                *result = Err(io::Error::other("it was moved here from a name that cannot be restored"))
+            });
+        }
+        let mut kept = None;
+        for (step, result) in steps.iter().zip(&mut results).filter(|(_, result)| result.is_ok()) {
+            *result = keep_aside(scanner, step, &mut kept);
+        }
         // Folders are emptied before they go, made before they are filled, and given their modes last.
         let mut pass = |deepest_first: bool, work: fn(&FileScanner, &Step) -> io::Result<()>| {
             let mut due: Vec<_> = steps.iter().zip(&mut results).filter(|(_, result)| result.is_ok()).collect();
@@ -117,7 +159,7 @@ impl Plan {
         pass(false, put_back);
         pass(true, set_folder_mode);
 
-        let (mut undone, mut retry) = (Undone { left, ..Undone::default() }, false);
+        let (mut undone, mut retry) = (Undone { left, kept, ..Undone::default() }, false);
         for (Step { path, change, .. }, result) in steps.into_iter().zip(results) {
             let shown = plain(&path).into_owned();
             match result {
@@ -145,6 +187,41 @@ impl Request {
     }
 }
 
+/// Copies what is at the step's path into the folder `kept`, which is made for the first.
+fn keep_aside(scanner: &FileScanner, Step { path, seen, .. }: &Step, kept: &mut Option<PathBuf>) -> io::Result<()> {
+    let (folder, name) = match seen {
+        Some(seen) if !seen.is_folder() => handles::parent(&scanner.root, path, false)?,
+        _ => return Ok(()),
+    };
+    let meta = folder.symlink_metadata(&name)?;
+    if !meta.is_file() && !meta.is_symlink() {
+        return Ok(());
+    }
+    let mut copy = || {
+        if kept.is_none() {
+            let (parent, prefix) = (
+                scanner.config.folder.with_file_name("moved"),
+                jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S-").to_string(),
+            );
+            make_private_dir(&parent)?;
+            *kept = Some(tempfile::Builder::new().prefix(&prefix).tempdir_in(parent)?.keep());
+        }
+        let to = kept.iter().fold(decode(path), |path, kept| kept.join(path));
+        to.parent().map_or(Ok(()), make_private_dir)?;
+        if meta.is_symlink() {
+            return std::os::unix::fs::symlink(folder.read_link_contents(&name)?, to);
+        }
+        let copied = io::copy(&mut open_in(&folder, &name, OFlags::empty())?, &mut open_private(&to)?);
+        copied.map(drop).inspect_err(|_| drop(std::fs::remove_file(&to)))
+    };
+    // With no room in the state folder it stays in the workspace, under a name that means nothing to any program.
+    copy().or_else(|_| {
+        let mut aside = name.clone();
+        aside.push(format!(".progent-kept-{:08x}", fastrand::u32(..)));
+        with_write_access(&folder, || folder.hard_link(&name, &folder, &aside))
+    })
+}
+
 /// Removes what a rename cannot replace.
 fn clear(scanner: &FileScanner, Step { path, change, seen, .. }: &Step) -> io::Result<()> {
     let Some(seen) = seen else { return Ok(()) };
@@ -163,10 +240,9 @@ fn put_back(scanner: &FileScanner, Step { path, change, seen, .. }: &Step) -> io
         Node::Folder { .. } => folder.create_dir(&name),
         Node::Link { target } => replace(&folder, &name, |draft| folder.symlink_contents(decode(target), draft)),
         Node::File { digest, mode } => replace(&folder, &name, |draft| {
-            let bytes = scanner.store.get(digest)?;
             let mut file =
                 folder.open_with(draft, OpenOptions::new().write(true).create_new(true).mode(0o600))?.into_std();
-            file.write_all(&bytes)?;
+            io::copy(&mut std::fs::File::open(scanner.store.object(digest))?, &mut file)?;
             // Only root can give a file away, and only root has to.
             let owner = folder.symlink_metadata(&name).or_else(|_| folder.dir_metadata())?;
             let _ = fchown(&file, Some(owner.uid()), Some(owner.gid()));

@@ -1,7 +1,7 @@
 //! What a workspace held at one moment, and what differs between two moments. Touches no file.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize};
 
-use crate::workspace::changes::{ChangeSet, State};
-use crate::workspace::stamp::{Stamp, Time, tick};
+use crate::workspace::changes::{Change, ChangeSet, State};
+use crate::workspace::stamp::{Stamp, Time};
 
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 
 /// A name as text. One that is not UTF-8, or holds a `%`, is percent-encoded.
 pub fn encode(name: &OsStr) -> Cow<'_, str> {
@@ -54,10 +54,11 @@ pub enum Omission {
     Ignored,
     #[error("the policy hides it or it holds a key, so it is not copied")]
     Secret,
-    #[error("it is over the size limit, so it is not copied")]
+    #[error("there is no room for a copy of it")]
     Huge,
     #[error("it could not be read")]
     Unreadable,
+    /// Written by version 1 only, which kept no copy of what it removed.
     #[error("it was moved here from a place that is not copied")]
     Moved,
 }
@@ -113,7 +114,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// What is at `path`, if that is known: below an omitted folder it is not.
+    /// What is at `path`, if that is known: below a folder that was not entered it is not.
     pub fn at(&self, path: &str) -> Option<Option<&Entry>> {
         match self.entries.get(path) {
             None if above(path).filter_map(|up| self.entries.get(up)).any(|up| up.omission().is_some()) => None,
@@ -124,8 +125,12 @@ impl Snapshot {
     pub fn changes_to(&self, later: &Self) -> ChangeSet<String, Entry> {
         let mut changes = ChangeSet::new();
         for path in self.entries.keys().chain(later.entries.keys().filter(|path| !self.entries.contains_key(*path))) {
-            let (Some(before), Some(after)) = (self.at(path), later.at(path)) else { continue };
-            if before.or(after).and_then(Entry::omission) != Some(Omission::Ignored) {
+            // What was covered and is now out of sight, as in a folder that was made unreadable, counts as gone.
+            let (Some(before), after) = (self.at(path), later.entries.get(path)) else { continue };
+            // A file that gives way to a build folder or a pipe has been removed all the same.
+            let [before, after] =
+                [before, after].map(|side| side.filter(|it| it.omission() != Some(Omission::Ignored)));
+            if before.is_some() || self.at(path) == Some(None) || after.is_some_and(|it| !it.is_folder()) {
                 changes.record(path, before, after);
             }
         }
@@ -133,38 +138,20 @@ impl Snapshot {
     }
 }
 
-/// Tells which files a snapshot has no copy of, wherever they have been moved since.
-pub struct Origins {
-    taken: Time,
-    /// Whether it is omitted, by inode and birth time. Those survive a rename, and differ when an inode is used again.
-    known: HashMap<(u64, Time), bool>,
-}
-
-impl Origins {
-    pub fn new(start: &Snapshot) -> Self {
-        let mut known = HashMap::new();
-        for entry in start.entries.values() {
-            // Of several hard links, one copy is enough.
-            *known.entry((entry.1.inode, entry.1.born)).or_insert(true) &= entry.omission().is_some();
-        }
-        Self { taken: start.taken, known }
-    }
-
-    /// Such a file may look created, but to delete it would destroy the only copy of something older.
-    pub fn was_omitted(&self, stamp: &Stamp) -> bool {
-        let is_older = stamp.born != 0 && stamp.born + tick(stamp.born) < self.taken;
-        self.known.get(&(stamp.inode, stamp.born)).copied().unwrap_or(is_older)
-    }
-}
-
-/// One line of the log of a request that has not ended.
+/// One line of the journal of a request that has not ended.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Line {
-    /// A call ran from and until.
+    /// A call ran from and until, and its changes have been judged.
     Ran(Time, Time),
-    /// What was at a path that a file tool was about to write, and that the snapshot has no copy of.
+    /// What is at a path through no doing of the request's.
     Named(String, Option<Entry>),
+    /// A change that the request made, and that may stay.
+    Changed(String, Change<Entry>),
+    /// The policy layers that judge the commands from here on.
+    Layers(serde_json::Value),
+    /// A command is about to start.
+    Command(Time, CommandFacts),
 }
 
 /// What one request changed.
@@ -174,4 +161,21 @@ pub struct Request {
     /// How often an undo has left some of it standing.
     pub attempts: u32,
     pub changes: ChangeSet<String, Entry>,
+}
+
+/// What the verdict on a command's changes depends on, besides the changes.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct CommandFacts {
+    /// It was allowed to write where the person's layers would ask.
+    pub asks_lifted: bool,
+    /// It was allowed a `git_write`, so its removals are not counted.
+    pub git_write: bool,
+    /// It may discard uncommitted edits, which is then judged as their removal.
+    pub discards: bool,
+    /// The files that the gate has already allowed, as its redirects.
+    pub approved: Vec<String>,
+    /// It runs in the background, so a change may as well be the person's.
+    pub background: bool,
+    /// It ran on after its request had ended, so that request's task policy has no say.
+    pub after_request: bool,
 }

@@ -3,22 +3,23 @@
 use anyhow::{Context, Result};
 
 use super::Repl;
+use crate::executor::CallContext;
 use crate::frontends::cli::terminal::Tone;
 use crate::tools::Diff;
-use crate::workspace::checkpoint::Checkpoints;
+use crate::workspace::checkpoint::Next;
 
 /// Of restored and of removed paths. What is left alone is always listed in full.
 const MAX_LISTED: usize = 20;
 
 impl Repl {
-    fn checkpoints(&self) -> Result<&Checkpoints> {
-        self.agent.checkpoints.as_ref().context("no checkpoints are kept")
-    }
-
     /// Gives what the model must be told.
-    pub(super) async fn undo(&self) -> Result<Option<String>> {
+    pub(super) async fn undo(&mut self) -> Result<Option<String>> {
+        let context = CallContext::new(self.agent.gate.clone());
+        self.agent.end_request(Next::Nothing, &context.cancel).await;
+        let undone = self.agent.tools.sandbox.checkpoints.undo(&context).await;
+        self.agent.end_request(Next::Pause, &context.cancel).await;
         let screen = self.screen();
-        let Some(undone) = self.checkpoints()?.undo().await.context("cannot undo")? else {
+        let Some(undone) = undone.context("cannot undo")? else {
             screen.say(Tone::Dim, "Nothing to undo.");
             return Ok(None);
         };
@@ -37,6 +38,9 @@ impl Repl {
                 (Tone::Dim, &format!(": {why}")),
             ]);
         }
+        if let Some(folder) = &undone.kept {
+            screen.say(Tone::Dim, &format!("What was there is kept in {}", folder.display()));
+        }
         let note = undone.note();
         let outcome = match note {
             None => "Nothing was undone.",
@@ -50,8 +54,15 @@ impl Repl {
 
     pub(super) async fn diff(&self) -> Result<()> {
         let screen = self.screen();
-        let mut differences =
-            self.checkpoints()?.differences().await.context("cannot read the checkpoints")?.peekable();
+        let mut differences = self
+            .agent
+            .tools
+            .sandbox
+            .checkpoints
+            .differences(&CallContext::new(self.agent.gate.clone()))
+            .await
+            .context("cannot read the checkpoints")?
+            .peekable();
         if differences.peek().is_none() {
             screen.say(Tone::Dim, "No changes in this conversation.");
         }

@@ -1,16 +1,18 @@
 //! What needs a chosen conversation, a change of policy or a look into the store.
 
+mod interleaved;
+
 use std::collections::BTreeMap;
 use std::fs;
 
 use super::*;
 use crate::common::state::{hex_digest, write_private};
-use crate::gate::Layers;
-use crate::host::Nobody;
+use crate::gate::{Gate, Layers};
+use crate::host::{Host, Nobody};
 
-const OPEN: &str = r#"{"read_file": {}}"#;
+const OPEN: &str = r#"{"read_file": {}, "write_file": {}}"#;
 const HIDES_KEY: &str =
-    r#"{"read_file": [{"effect": "allow", "conditions": {"file_path": {"not": {"const": "key"}}}}]}"#;
+    r#"{"write_file": {}, "read_file": [{"effect": "allow", "conditions": {"file_path": {"not": {"const": "key"}}}}]}"#;
 
 struct Fixture(tempfile::TempDir);
 
@@ -42,23 +44,65 @@ impl Fixture {
     }
 
     /// A program with nobody to ask.
-    fn program(&self, conversation: &str) -> Checkpoints {
+    fn program(&self, conversation: &str) -> Program {
+        self.program_with(conversation, OPEN, Arc::new(Nobody))
+    }
+
+    fn program_with(&self, conversation: &str, policy: &str, host: Arc<dyn Host>) -> Program {
         let workspace = Arc::new(Workspace::open(&self.path(""), &[]).unwrap());
-        let gate = Arc::new(Gate::new(Layers::new(OPEN.parse().unwrap()), Arc::new(Nobody)));
-        let config =
-            CheckpointConfig { workspace, folder: self.store(""), build_folders: Vec::new(), keys: Vec::new() };
-        let mut checkpoints = Checkpoints::new(config, gate, Arc::new(Nobody));
+        let context = CallContext::new(Arc::new(Gate::new(Layers::new(policy.parse().unwrap()), host)));
+        let config = CheckpointConfig {
+            workspace,
+            folder: self.store(""),
+            build_folders: Vec::new(),
+            keys: Vec::new(),
+            git: None,
+        };
+        let checkpoints = Checkpoints::new(config);
         checkpoints.switch_to(conversation);
-        checkpoints
+        Program { checkpoints, context }
     }
 }
 
-async fn call(program: &Checkpoints, work: impl FnOnce()) {
-    let _running = program.before_change(&Call::with("run_command", "command", ":")).await;
-    work();
+struct Program {
+    checkpoints: Checkpoints,
+    context: CallContext,
 }
 
-async fn request(program: &Checkpoints, work: impl FnOnce()) {
+impl Program {
+    async fn undo(&self) -> io::Result<Option<Undone>> {
+        self.checkpoints.undo(&self.context).await
+    }
+
+    async fn end_request(&self) {
+        self.checkpoints.settle(Author::Person, &self.context).await;
+        self.checkpoints.end_request(Next::Nothing, &self.context).await;
+    }
+
+    async fn before_call(&self) {
+        self.checkpoints.begin(&self.context).await;
+        self.checkpoints.settle(Author::Person, &self.context).await;
+    }
+
+    async fn start_command(&self) {
+        self.before_call().await;
+        self.checkpoints.announce(CommandFacts::default(), &self.context);
+    }
+
+    async fn finish_command(&self) {
+        self.checkpoints
+            .settle(Author::Command { busy: Some(Vec::new()), held: HeldFiles::default() }, &self.context)
+            .await;
+    }
+}
+
+async fn call(program: &Program, work: impl FnOnce()) {
+    program.start_command().await;
+    work();
+    program.finish_command().await;
+}
+
+async fn request(program: &Program, work: impl FnOnce()) {
     call(program, work).await;
     program.end_request().await;
 }
@@ -67,7 +111,7 @@ async fn request(program: &Checkpoints, work: impl FnOnce()) {
 async fn the_first_format_stays_readable_and_a_later_one_is_refused() {
     let fixture = Fixture::new();
     let files: BTreeMap<String, String> =
-        serde_json::from_str(include_str!("../../../tests/cases/checkpoints-v1.json")).unwrap();
+        serde_json::from_str(include_str!("../../../../tests/cases/checkpoints-v1.json")).unwrap();
     files.iter().for_each(|(name, text)| write_private(&fixture.store(name), text.as_bytes()).unwrap());
     fixture.put("100%", "new\n");
     let program = fixture.program("sample");
@@ -75,7 +119,7 @@ async fn the_first_format_stays_readable_and_a_later_one_is_refused() {
         program.undo().await.unwrap().unwrap();
     }
     assert_eq!(["100%", "link", "d/a", "out/b"].map(|name| fixture.text(name)), ["old\n"; 4]);
-    fs::write(fixture.store("version"), "2\n").unwrap();
+    fs::write(fixture.store("version"), "3\n").unwrap();
     assert!(program.undo().await.unwrap_err().to_string().contains("newer Progent"));
 }
 
@@ -102,7 +146,7 @@ async fn a_change_of_policy_is_no_change_to_a_file() {
         let fixture = Fixture::new();
         fixture.put("key", "secret");
         let program = fixture.program("one");
-        let set = |policy: &str| program.gate.change(|layers| *layers = Layers::new(policy.parse().unwrap()));
+        let set = |policy: &str| program.context.gate.change(|layers| *layers = Layers::new(policy.parse().unwrap()));
         set(first);
         request(&program, || set(then)).await;
         assert!(program.undo().await.unwrap().is_none());
@@ -119,6 +163,17 @@ async fn a_damaged_copy_is_not_restored() {
     fs::write(fixture.object("old"), "odd").unwrap();
     assert!(program.undo().await.unwrap().unwrap().left[0].1.contains("damaged"));
     assert_eq!((fixture.text("a").as_str(), fixture.path("").read_dir().unwrap().count()), ("new", 1));
+}
+
+#[tokio::test]
+async fn a_damaged_copy_is_repaired_from_the_renamed_file() {
+    let fixture = Fixture::new();
+    fixture.put("a", "old");
+    let program = fixture.program("one");
+    request(&program, || fs::rename(fixture.path("a"), fixture.path("b")).unwrap()).await;
+    fs::write(fixture.object("old"), "odd").unwrap();
+    let undone = program.undo().await.unwrap().unwrap();
+    assert_eq!((fixture.text("a").as_str(), fixture.path("b").exists(), undone.left.len()), ("old", false, 0));
 }
 
 #[tokio::test]

@@ -1,0 +1,163 @@
+//! What git knows of the workspace: which files it tracks, whose contents it already has, and what is committed.
+//!
+//! Git runs outside the sandbox here, so only commands that start no filter, hook or helper are used. If it is missing
+//! or fails, it knows nothing: files are then copied, and none counts as committed.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsStr;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{ChildStdout, Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use super::snapshot::encode_path;
+use crate::workspace::stamp::{Stamp, from_parts};
+
+/// Stands before a blob's id in the place of a digest, for a content that has not been copied out of git yet.
+pub const IN_GIT: &str = "git:";
+/// A pipe in the place of one of git's files would otherwise hold it up for ever.
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+
+pub struct Git<'a> {
+    pub program: Option<&'a Path>,
+    pub root: &'a Path,
+}
+
+/// What the index says of one file.
+pub struct Indexed {
+    pub blob: String,
+    /// The file as git last saw it. Git keeps only the low 32 bits of the inode and the size.
+    stamp: (i64, i64, u32, u32),
+}
+
+impl Indexed {
+    pub fn describes(&self, file: &Stamp) -> bool {
+        self.stamp == (file.changed, file.modified, file.inode as u32, file.size as u32)
+    }
+}
+
+impl Git<'_> {
+    /// By encoded path.
+    pub fn index(&self) -> BTreeMap<String, Indexed> {
+        let listed = self.output("ls-files --stage --debug -z", "");
+        let (mut rest, mut index) = (&listed[..], Vec::new());
+        // An entry is `MODE BLOB STAGE\tPATH\0`, followed by five lines of `name: value` pairs.
+        while let Some(end) = memchr::memchr(0, rest) {
+            let after = memchr::memchr_iter(b'\n', &rest[end..]).nth(4).map_or(rest.len(), |at| end + at + 1);
+            index.extend(entry(&rest[..end], &rest[end..after]));
+            rest = &rest[after..];
+        }
+        index.into_iter().collect()
+    }
+
+    /// Of these unchanged files, keeps those whose blob holds their very bytes: no filter or line ending came between.
+    pub fn keep_exact(&self, files: &mut HashMap<String, (String, u64)>) {
+        let having = |attributes: &str| -> Option<HashSet<String>> {
+            let pathspec = format!(":(exclude,attr:{attributes})");
+            let listed = self.run(&["ls-files", "-z", "--", ".", &pathspec], "", read_all).ok()?;
+            Some(listed.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(encoded).collect())
+        };
+        let Some(converted) = having("!filter !ident !working-tree-encoding !text !eol !crlf") else {
+            return files.clear();
+        };
+        if !converted.is_empty() {
+            let Some(filtered) = having("!filter !ident !working-tree-encoding") else { return files.clear() };
+            files.retain(|path, _| !filtered.contains(path));
+        }
+        // Converting line endings changes the size.
+        let converts_all = !matches!(self.output("config core.autocrlf", "").trim_ascii(), b"" | b"false");
+        let may_differ = |path: &String| converts_all || converted.contains(path);
+        let blobs: String =
+            files.iter().filter(|(path, _)| may_differ(path)).map(|(_, (blob, _))| format!("{blob}\n")).collect();
+        if !blobs.is_empty() {
+            let sizes = String::from_utf8_lossy(&self.output("cat-file --batch-check --buffer", &blobs)).into_owned();
+            let sizes: HashSet<&str> = sizes.lines().collect();
+            files.retain(|path, (blob, size)| !may_differ(path) || sizes.contains(&*format!("{blob} blob {size}")));
+        }
+    }
+
+    /// Calls `take` with each of the blobs that git has.
+    pub fn read_blobs(&self, blobs: &[&str], mut take: impl FnMut(&str, &mut dyn Read)) -> io::Result<()> {
+        self.run(&["cat-file", "--batch", "--buffer"], &(blobs.join("\n") + "\n"), |output| {
+            let (mut output, mut head) = (BufReader::new(output), String::new());
+            while output.read_line(&mut head)? > 0 {
+                if let [blob, "blob", size] = head.split_whitespace().collect::<Vec<_>>()[..] {
+                    let mut content = (&mut output).take(size.parse().map_err(io::Error::other)?);
+                    take(blob, &mut content);
+                    io::copy(&mut content, &mut io::sink())?;
+                }
+                head.clear();
+            }
+            Ok(())
+        })
+    }
+
+    /// Those of the files whose content is in a recent commit or the stash. A command may have moved `HEAD` several
+    /// times, as a rebase does.
+    pub fn committed(&self, files: &[PathBuf]) -> HashSet<PathBuf> {
+        let paths: String = files.iter().map(|path| format!("{}\n", path.display())).collect();
+        let blobs = self.output("hash-object --no-filters --stdin-paths", &paths);
+        let earlier = self.output("rev-list --walk-reflogs --max-count=20 HEAD --", "");
+        let commits = format!("HEAD\nrefs/stash\nrefs/stash^3\n{}", String::from_utf8_lossy(&earlier));
+        let objects = self.output("rev-list --objects --no-object-names --no-walk --ignore-missing --stdin", &commits);
+        let objects: HashSet<&[u8]> = objects.split(|byte| *byte == b'\n').filter(|id| !id.is_empty()).collect();
+        let found = files.iter().zip(blobs.split(|byte| *byte == b'\n')).filter(|(_, blob)| objects.contains(blob));
+        found.map(|(path, _)| path.clone()).collect()
+    }
+
+    fn output(&self, arguments: &str, input: &str) -> Vec<u8> {
+        self.run(&arguments.split(' ').collect::<Vec<_>>(), input, read_all).unwrap_or_default()
+    }
+
+    fn run<T>(
+        &self,
+        arguments: &[&str],
+        input: &str,
+        read: impl FnOnce(ChildStdout) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let in_repository = self.root.ancestors().any(|folder| folder.join(".git").exists());
+        let mut git = Command::new(self.program.filter(|_| in_repository).ok_or(io::ErrorKind::NotFound)?);
+        git.args(["-c", "core.fsmonitor=false", "-c", "protocol.allow=never", "--no-replace-objects"]).args(arguments);
+        git.env_clear()
+            .envs(["HOME", "XDG_CONFIG_HOME"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        git.env("GIT_NO_LAZY_FETCH", "1").current_dir(self.root).stderr(Stdio::null());
+        let mut child = git.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let (mut stdin, stdout) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        let (finished, finish) = mpsc::channel::<()>();
+        std::thread::scope(|scope| {
+            std::thread::Builder::new().spawn_scoped(scope, move || stdin.write_all(input.as_bytes()))?;
+            let watchdog = std::thread::Builder::new().spawn_scoped(scope, move || {
+                if finish.recv_timeout(TIME_LIMIT) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    drop(child.kill());
+                }
+                child.wait()
+            })?;
+            let result = read(stdout);
+            drop(finished);
+            let succeeded = watchdog.join().is_ok_and(|status| status.is_ok_and(|status| status.success()));
+            if succeeded { result } else { Err(io::Error::other("git failed")) }
+        })
+    }
+}
+
+fn read_all(mut output: ChildStdout) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    output.read_to_end(&mut bytes).map(|_| bytes)
+}
+
+fn encoded(path: &[u8]) -> String {
+    encode_path(Path::new(OsStr::from_bytes(path)))
+}
+
+fn entry(head: &[u8], debug: &[u8]) -> Option<(String, Indexed)> {
+    let (about, path) = head.split_at(memchr::memchr(b'\t', head)?);
+    let blob = str::from_utf8(about).ok()?.split(' ').nth(1)?.to_owned();
+    // They are: ctime and mtime, each in seconds and nanoseconds, then dev, ino, uid, gid and size.
+    let mut numbers =
+        str::from_utf8(debug).ok()?.split([' ', ':', '\t', '\n']).filter_map(|word| word.parse::<i64>().ok());
+    let [changed, modified] = [(); 2].map(|()| Some(from_parts(numbers.next()?, numbers.next()?)));
+    let stamp = (changed?, modified?, numbers.nth(1)? as u32, numbers.nth(2)? as u32);
+    Some((encoded(&path[1..]), Indexed { blob, stamp }))
+}

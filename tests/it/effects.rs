@@ -1,0 +1,172 @@
+//! A command is judged by what it did to the workspace.
+
+use std::process::Stdio;
+
+use crate::assert_has;
+use crate::support::*;
+
+fn ask_unless(conditions: Value) -> Value {
+    json!([{"priority": 1, "effect": "allow", "conditions": conditions}, {"priority": 2, "effect": "deny", "fallback": "ask"}])
+}
+
+/// Commands may do anything, but a removal that loses content, or of more than 25 files, is asked about.
+fn policy() -> Value {
+    let harmless = json!({"recoverable": {"const": true}, "count": {"maximum": 25}});
+    let remove = ask_unless(harmless);
+    json!({"read_file": {}, "write_file": {}, "run_command": {}, "command_output": {}, "git_write": {}, "remove": remove})
+}
+
+fn world() -> World {
+    let world = World::new().policy(policy()).file(".gitignore", "data/\nbuild/\n").file("src/a", "committed\n");
+    world.person("git init -q; git add .; git commit -qm one");
+    world.file("data/results", "precious")
+}
+
+#[test]
+fn a_removal_that_loses_content_is_put_back_and_the_other_changes_stay() {
+    for line in [
+        "prlimit rm -rf data",
+        "python3 -c 'import shutil; shutil.rmtree(\"data\")'",
+        "mv data /tmp",
+        "mkdir target; mv data target",
+    ] {
+        let world = world();
+        let ran = world.run([sh(&format!("echo new >b; {line}"))]);
+        assert_has!(ran.result(0), "Put back", "data/results");
+        assert_eq!([world.text("data/results"), world.text("b")], ["precious", "new\n"], "{line}");
+    }
+}
+
+#[test]
+fn one_question_covers_a_commands_changes_and_a_yes_can_be_undone() {
+    let mut policy = policy();
+    policy["write_file"] = ask_unless(json!({"file_path": {"not": {"const": "ci.yml"}}}));
+    for (input, stays) in [("go\ny\n", true), ("go\nn\n", false), ("go\ny\n/undo\n", false)] {
+        let world = world().policy(policy.clone()).file("notes", "mine\n");
+        let ran = world.chat(input, [sh("rm -r data notes; cp src/a ci.yml"), done()]);
+        assert_has!(ran.stdout, "removed 2 files", "-mine", "ci.yml");
+        assert_eq!(
+            (ran.questions(), world.has("data"), world.has("notes"), world.has("ci.yml")),
+            (1, !stays, !stays, stays)
+        );
+    }
+}
+
+#[test]
+fn removals_that_lose_nothing_ask_nothing() {
+    let world = world().file("build/o", "1").file("target/o", "2").file("cache/CACHEDIR.TAG", "").file("cache/o", "3");
+    let steps = [sh("mkdir t; seq 40 | split -l 1 - t/"), sh("rm -r t build target cache src; mv data kept"), done()];
+    let ran = world.chat("go\n", steps);
+    assert_eq!((ran.questions(), world.text("kept/results").as_str()), (0, "precious"));
+    assert!(["t", "build", "target", "cache", "src"].iter().all(|path| !world.has(path)));
+}
+
+#[test]
+fn more_than_25_committed_files_are_asked_about() {
+    for (files, questions) in [(25, 0), (26, 1)] {
+        let world = world();
+        world.person(&format!(
+            "mkdir t; for n in $(seq {files}); do echo $n >t/$n; done; git add .; git commit -qm two"
+        ));
+        let ran = world.chat("go\nn\n", [sh("rm -r t"), done(), done()]);
+        assert_eq!((ran.questions(), world.has("t/1")), (questions, questions == 1));
+    }
+}
+
+#[test]
+fn content_stays_the_persons_under_another_name() {
+    for first in ["mv data/results x", "cp data/results x; rm data/results"] {
+        let world = world();
+        let ran = world.chat("go\ny\n", [sh(first), sh("rm x"), done(), done()]);
+        assert_eq!(ran.questions(), 1, "{first}");
+    }
+}
+
+#[test]
+fn a_policy_without_remove_has_no_opinion() {
+    let world = world().policy(json!({"read_file": {}, "write_file": {}, "run_command": {}}));
+    world.run([sh("rm -r data")]);
+    assert!(!world.has("data"));
+}
+
+#[test]
+fn a_command_cannot_exempt_itself() {
+    let tag = "echo 'Signature: 8a477f597d28d172789f06886806bc55' >data/CACHEDIR.TAG";
+    let world = world().file("dist/mine", "kept");
+    world.run([
+        sh(&format!("{tag}; echo dist >>.gitignore")),
+        sh("rm -r data dist"),
+        sh("ln data/results /tmp/x; true"),
+    ]);
+    assert_eq!([world.text("data/results"), world.text("dist/mine")], ["precious", "kept"]);
+}
+
+#[test]
+fn git_discards_the_agents_edits_unasked_and_not_the_persons() {
+    for (before, questions) in [("committed\n", 0), ("uncommitted\n", 1)] {
+        let world = world().file("src/a", before);
+        let ran = world.chat("go\nn\n", [sh("echo more >>src/a"), sh("git checkout src/a"), done(), done()]);
+        assert_eq!(ran.questions(), questions);
+        assert!(world.text("src/a").starts_with(before));
+    }
+}
+
+#[test]
+fn a_background_commands_changes_are_judged_when_they_are_noticed() {
+    let world = world();
+    let start = Step::call("run_command", json!({"command": "rm -r data; echo gone; sleep 60", "background": true}));
+    let ran = world.run([start]);
+    assert_has!(ran.result(0), "Put back");
+    assert_eq!(world.text("data/results"), "precious");
+}
+
+#[test]
+fn after_a_kill_the_next_start_puts_back_and_clears_temporary_files() {
+    let world = world();
+    let endpoint = Endpoint::script(vec![sh("rm -r data; touch .progent-1.tmp; echo new >b; sleep 60")]);
+    let mut killed = world.agent(&endpoint, &["run", "go"]).stdin(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    eventually("the command wrote", || world.has("b"));
+    killed.kill().and_then(|()| killed.wait()).unwrap();
+    let ran = world.run([]);
+    assert_has!(ran.stderr, "killed", "data/results");
+    assert_eq!(
+        (world.text("data/results").as_str(), world.has("b"), world.has(".progent-1.tmp")),
+        ("precious", true, false)
+    );
+}
+
+#[test]
+fn what_cannot_be_saved_is_read_only_until_the_person_agrees() {
+    let world = world();
+    world.person("truncate -s 2G data/huge");
+    let ran = world.run([sh("rm data/huge; echo x >data/huge; echo new >data/b")]);
+    assert_has!(ran.result(0), "no copy");
+    assert_eq!((world.path("data/huge").metadata().unwrap().len(), world.has("data/b")), (2 << 30, true));
+    let ran = world.chat("go\ny\n", [sh("echo x >data/huge"), sh("echo x >data/huge"), done()]);
+    assert_eq!((ran.questions(), world.text("data/huge").as_str()), (1, "x\n"));
+}
+
+#[test]
+fn a_clean_repository_is_restored_from_git_without_copies() {
+    let world = world();
+    world.person("mkdir t; for n in $(seq 300); do echo $n >t/$n; done; touch -d yesterday t/*; git add .; sleep 1; git commit -qm two");
+    let ran = world.chat("go\n/undo\n", [sh("echo x >t/7; rm t/8"), done()]);
+    assert_eq!([world.text("t/7"), world.text("t/8")], ["7\n", "8\n"], "{}", ran.stdout);
+    assert!(files_in(&world.state()).len() < 100);
+}
+
+#[test]
+fn a_second_agents_work_is_neither_swept_nor_undone() {
+    let mut policy = policy();
+    policy["write_file"] = ask_unless(json!({"file_path": {"not": {"const": "ci.yml"}}}));
+    let world = world().policy(policy);
+    std::thread::scope(|scope| {
+        let first = scope.spawn(|| {
+            world.chat("go\n/undo\nn\n", [sh("touch began; until [ -e go-on ]; do sleep 0.05; done"), done(), done()])
+        });
+        eventually("the first command began", || world.has("began"));
+        world.chat("go\ny\n", [write("ci.yml", "approved"), sh("echo theirs >b"), write("go-on", ""), done()]);
+        first.join().unwrap();
+    });
+    assert_eq!([world.text("ci.yml"), world.text("b")], ["approved", "theirs\n"]);
+}
