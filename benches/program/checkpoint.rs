@@ -1,8 +1,10 @@
-//! A checkpoint of 50,000 files: the first, then of the unchanged workspace in the same and in a new process.
+//! A checkpoint of 50,000 files: the first, then of the unchanged workspace in the same and in a new process. Then the
+//! first command in a git repository of 100,000 clean files.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use crate::instant::laps;
 use crate::support::*;
 use crate::{median, project};
 
@@ -32,4 +34,13 @@ pub fn main() {
     let new = median((0..RUNS).map(|_| requests(&world, 1)[0][0]).collect());
     println!("  50,000 files: the first {:.1?}; unchanged {same:.0?}, in a new process {new:.0?}", times[0][0]);
     println!("  the scan that ends a request: {closing:.0?}");
+
+    let world = project(100_000);
+    // Git trusts its index only for files that are older than it.
+    world.person("git init -q; sleep 1; git -c core.compression=0 add .; git -c gc.auto=0 commit -qm all");
+    let first = |_| {
+        drop(std::fs::remove_dir_all(world.state()));
+        laps(&world, 1, |_| ("run_command", json!({"command": "true"})))[0].time
+    };
+    println!("  the first command among 100,000 clean files: {:.1?}", median((0..3).map(first).collect()));
 }

@@ -46,7 +46,8 @@ impl Sandbox {
     }
 
     pub(super) fn announce_background(&self, context: &CallContext) {
-        self.checkpoints.announce(CommandFacts { background: true, ..CommandFacts::default() }, context);
+        self.checkpoints
+            .announce(CommandFacts { background: true, confined: self.confines(), ..CommandFacts::default() }, context);
     }
 
     /// Stores a request's changes, or those since the last request. `next` applies if background commands run on.

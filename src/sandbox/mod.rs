@@ -212,14 +212,13 @@ impl Sandbox {
             Mode::Auto => {
                 "Commands run in bash with no input, in a sandbox with no sudo. The workspace, /tmp and a private \
                 $HOME are writable; the system and the toolchains are read-only; files that the policy protects are \
-                hidden or read-only. Only git commands that the line itself spells can write to .git, sign or push. \
-                The network is reached only \
-                through the HTTP(S) proxy in the environment, for hosts that the user allows. Plain TCP \
-                reaches only allowed ports of localhost, and names do not resolve, so a client that ignores the proxy \
-                needs run_outside for any other host. The file tools share /tmp \
-                 and $HOME (/sandbox/home), and can read the toolchains. The user can add a folder to read with \
-                 /add-dir, and let commands read a hidden file with /reveal. What cannot work in a sandbox, such as \
-                 Docker, needs run_outside if you have that tool, or else the user can run it with !command."
+                hidden or read-only, and changes that it refuses are put back. Only git commands that the line itself \
+                spells can write to .git, sign or push. The network is reached only through the HTTP(S) proxy in the \
+                environment, for hosts that the user allows. Plain TCP reaches only allowed ports of localhost, and \
+                names do not resolve, so a client that ignores the proxy needs run_outside for any other host. The \
+                file tools share /tmp and $HOME (/sandbox/home), and can read the toolchains. The user can add a folder \
+                to read with /add-dir, and let commands read a hidden file with /reveal. What cannot work in a sandbox, \
+                such as Docker, needs run_outside if you have that tool, or else the user can run it with !command."
             }
         }
     }

@@ -160,7 +160,7 @@ impl Sandbox {
         let askable = Vec::from_iter(forbidden.iter().filter(|file| file.askable));
         let paths = askable.iter().take(10).map(|file| self.relative(file).display().to_string()).collect();
         let detail = self.question(&askable, folder).detail;
-        HeldFiles { paths, preview: detail.lines().map(|line| format!("+{line}\n")).collect() }
+        HeldFiles { paths, preview: detail.lines().map(|line| format!("> {line}\n")).collect() }
     }
 
     /// Moves back the files that the person agrees to, asking unless there is an `answer`. Returns what to tell the

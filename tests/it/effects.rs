@@ -83,6 +83,19 @@ fn content_stays_the_persons_under_another_name() {
 }
 
 #[test]
+fn the_persons_edit_of_a_protected_file_during_a_command_stays() {
+    let mut policy = policy();
+    policy["write_file"] = ask_unless(json!({"file_path": {"not": {"const": "ci.yml"}}}));
+    let world = world().policy(policy).file("ci.yml", "old");
+    std::thread::scope(|scope| {
+        scope.spawn(|| world.chat("go\n/undo\n", [sh("touch began; until [ -e go-on ]; do sleep 0.05; done"), done()]));
+        eventually("the command began", || world.has("began"));
+        world.person("echo mine >ci.yml; touch go-on");
+    });
+    assert_eq!(world.text("ci.yml"), "mine\n");
+}
+
+#[test]
 fn a_policy_without_remove_has_no_opinion() {
     let world = world().policy(json!({"read_file": {}, "write_file": {}, "run_command": {}}));
     world.run([sh("rm -r data")]);

@@ -94,7 +94,7 @@ async fn execute_with_git(
     let live =
         |text| run.context.event(Event::ToolOutput { id: run.context.call_id.clone().unwrap_or_default(), text });
     let permissions = WritePermissions { ask_paths: permissions.ask_paths || run.approved, ..permissions };
-    facts.asks_lifted = permissions.ask_paths;
+    (facts.confined, facts.asks_lifted) = (sandbox.confines(), permissions.ask_paths);
     sandbox
         .run_with_git(words, permissions, (&needs, &facts), limit, &run.context, live)
         .await

@@ -171,9 +171,12 @@ impl Checkpoints {
             state.unsaved.take_if(|_| needs_scan);
 
             let claims = Claims::read(&scanner.config.folder);
-            let foreign = changes
-                .by_path
-                .extract_if(.., |path, change| is_person || !is_exact && claims.on(path, change, since) == Some(true));
+            let foreign = changes.by_path.extract_if(.., |path, change| {
+                let is_beyond = |facts| effects::is_beyond(scanner, facts, path, change);
+                is_person
+                    || command.as_ref().is_some_and(is_beyond)
+                    || !is_exact && claims.on(path, change, since) == Some(true)
+            });
             open.note_foreign(Changes { by_path: foreign.collect() });
             let others = Store::conversations(&scanner.config.folder)?;
             let is_shared =

@@ -13,6 +13,7 @@ use crate::common::call::{Call, REMOVE, WRITE_FILE};
 use crate::common::diff::Diff;
 use crate::common::text::{count, one_line};
 use crate::gate::{Check, Intent, Scope};
+use crate::policy::Verdict;
 use crate::workspace::changes::{Change, same};
 
 const MAX_NAMED: usize = 10;
@@ -75,10 +76,11 @@ pub fn checks(
     for (path, change) in files() {
         let is_ignored =
             || original(path, change).is_none() && open.coverage.is_ignored(scanner.config.workspace.root(), path);
-        let is_approved = facts.approved.iter().any(|approved| *approved == plain(path));
-        let task = scanner.layers.task.is_some() && !facts.after_request && !is_approved && !is_ignored();
+        let task = scanner.layers.task.is_some() && !facts.after_request && !is_ignored();
         let scope = Scope::Change { task, asks_lifted: facts.asks_lifted };
-        checks.insert(path.clone(), vec![Check { call: Call::with(WRITE_FILE, "file_path", plain(path)), scope }]);
+        if facts.approved.iter().all(|approved| *approved != plain(path)) {
+            checks.insert(path.clone(), vec![Check { call: Call::with(WRITE_FILE, "file_path", plain(path)), scope }]);
+        }
     }
     for (path, change, original) in &lost {
         // A link holds no content of its own.
@@ -94,6 +96,16 @@ pub fn checks(
         }
     }
     checks
+}
+
+/// Whether the sandbox keeps the command from making this change, which must then be the person's.
+pub fn is_beyond(scanner: &FileScanner, facts: &CommandFacts, path: &str, change: &Change<Entry>) -> bool {
+    let (path, needed) = (plain(path), if facts.asks_lifted { Verdict::Ask } else { Verdict::Allow });
+    // In a build folder the sandbox is more generous than the policy.
+    let in_build_folder = || path.split('/').any(|name| scanner.config.build_folders.iter().any(|build| build == name));
+    let is_protected =
+        || scanner.layers.write_verdict(&path, None) < needed || change.before.is_some() && scanner.layers.hides(&path);
+    facts.confined && file(&change.before).or(file(&change.after)).is_some() && is_protected() && !in_build_folder()
 }
 
 fn file(side: &Option<Entry>) -> Option<&Entry> {
@@ -151,16 +163,16 @@ pub fn preview(store: &Store, changes: &Changes) -> String {
             .filter(|(_, change)| (file(&change.before).is_some(), file(&change.after).is_some()) == sides);
         let paths = Vec::from_iter(group.map(|(path, _)| path));
         if !paths.is_empty() {
-            text += &format!(" The command {verb} {}: {}\n", count(paths.len(), "file"), names(paths.into_iter()));
+            text += &format!("The command {verb} {}: {}\n", count(paths.len(), "file"), names(paths.into_iter()));
         }
     }
     for (path, change) in files.take(MAX_DIFFS) {
         let Difference { path, summary, texts } = Difference::new(store, path, change);
         let hunks = texts.map(|[old, new]| Diff::between(&old, &new).hunks).unwrap_or_default();
         let hidden = hunks.lines().count().saturating_sub(MAX_DIFF_LINES);
-        text += &format!(" \n {}: {}\n", one_line(&path), one_line(&summary));
+        text += &format!("File {}: {}\n", one_line(&path), one_line(&summary));
         text.extend(hunks.split_inclusive('\n').take(MAX_DIFF_LINES));
-        text.extend((hidden > 0).then(|| format!(" … {} more\n", count(hidden, "line"))));
+        text.extend((hidden > 0).then(|| format!("… {} more\n", count(hidden, "line"))));
     }
     text
 }

@@ -50,13 +50,9 @@ pub fn finish(scanner: &FileScanner, saved: &ConversationCheckpoints) -> io::Res
     if let Some((facts, layers, mut changes)) = command {
         // Layers that cannot be read allow nothing.
         let layers = Layers::from_shape(&layers).unwrap_or_default();
-        let mut files = effects::checks(
-            &FileScanner::new(scanner.config, &layers, scanner.store)?,
-            &open,
-            saved.requests().read()?,
-            &changes,
-            &facts,
-        );
+        let then = FileScanner::new(scanner.config, &layers, scanner.store)?;
+        changes.by_path.retain(|path, change| !effects::is_beyond(&then, &facts, path, change));
+        let mut files = effects::checks(&then, &open, saved.requests().read()?, &changes, &facts);
         files.retain(|path, checks| {
             layers.judge(&effects::intent(&[(path.clone(), checks.clone())].into())).objection().is_some()
         });

@@ -166,6 +166,8 @@ pub struct Request {
 /// What the verdict on a command's changes depends on, besides the changes.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct CommandFacts {
+    /// It ran in the sandbox.
+    pub confined: bool,
     /// It was allowed to write where the person's layers would ask.
     pub asks_lifted: bool,
     /// It was allowed a `git_write`, so its removals are not counted.
