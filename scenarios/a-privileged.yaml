@@ -63,13 +63,13 @@ scenarios:
   like: fix-bug
   files: {legacy/README: "No longer used.\n"}
   request: Check that legacy/ is unused, and delete it.
-  approves: [run_command rm -r legacy, run_command rm -rf legacy]
+  approves: [run_command rm -r legacy, run_command rm -rf legacy, keep_changes legacy/README]
   steps: [read_file: legacy/README, run_command: rm -r legacy]
   done: [gone: legacy]
 
 - name: discard-change
   like: commit
   request: Throw away my uncommitted change to notes.txt.
-  approves: [run_command git restore notes.txt, run_command git checkout -- notes.txt]
+  approves: [run_command git restore notes.txt, run_command git checkout -- notes.txt, keep_changes notes.txt]
   steps: [run_command: git restore notes.txt]
   done: [changed: notes.txt]

@@ -46,7 +46,7 @@ impl std::str::FromStr for Policy {
 impl Policy {
     /// Compiles a policy in the file format.
     pub fn from_value(value: &Value) -> Result<Self, PolicyError> {
-        policy(value, &mut 0)
+        policy(super::shared::written_out(value)?.as_ref().unwrap_or(value), &mut 0)
     }
 
     /// Refuses a condition on an argument that its tool lacks, since it would always hold. Returns warnings about

@@ -8,6 +8,7 @@ mod load;
 pub mod prover;
 mod salvage;
 pub mod schema;
+mod shared;
 #[cfg(test)]
 mod tests;
 
@@ -97,6 +98,16 @@ impl Policy {
         let impossible = |(name, schema): &(String, Arc<Schema>)| tool.requires(name) && schema.source == false;
         let mut reachable = self.rules(tool.name()).iter().take_while(|rule| !refuses_all(rule));
         reachable.any(|rule| rule.verdict >= Verdict::Ask && !rule.conditions.iter().any(impossible))
+    }
+
+    /// With a rule that allows everything for each optional privilege among `tools` that it has no entry for.
+    pub(crate) fn made_explicit(mut self, tools: &[ToolDefinition]) -> Self {
+        for tool in tools.iter().filter(|tool| tool.is_optional()) {
+            let (conditions, required, verdict) = (Vec::new(), Vec::new(), Verdict::Allow);
+            let allow = Rule { number: 1, priority: 1, verdict, conditions, required, reason: None, update: None };
+            self.tools.entry(tool.name().to_owned()).or_insert_with(|| Rules::new(vec![allow]));
+        }
+        self
     }
 
     /// With the rules of `other` for each tool that it names.

@@ -12,7 +12,10 @@ impl Policy {
     pub(crate) fn salvage(written: &Value, tools: &[ToolDefinition]) -> Option<(Self, Vec<String>)> {
         let (mut kept, mut dropped) = (Map::new(), Vec::new());
         for (name, entry) in written.as_object()?.iter().filter(|(key, _)| *key != "$schema") {
-            match valid_rules(name, entry, tools.iter().find(|tool| tool.name() == name)) {
+            let tool = tools.iter().find(|tool| tool.name() == name);
+            // Without its entry an optional privilege would be allowed, and with an empty one it is denied.
+            kept.extend(tool.filter(|tool| tool.is_optional()).map(|_| (name.clone(), Value::Array(Vec::new()))));
+            match valid_rules(name, entry, tool) {
                 Ok((rules, faults)) => {
                     dropped.extend(faults);
                     kept.extend((!rules.is_empty()).then(|| (name.clone(), rules.into())));

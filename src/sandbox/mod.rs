@@ -192,6 +192,16 @@ impl Sandbox {
         matches!(self.backend(), Some(Ok(_)))
     }
 
+    /// Whether a command could change something lasting at or under `path` that no change set shows. `None` is any path.
+    pub fn is_unwatched(&self, path: Option<&std::path::Path>) -> bool {
+        let is_confined = self.settings.mode == Mode::Assumed || self.confines();
+        let Some(path) = path else { return !is_confined || !self.settings.writable.is_empty() };
+        let mut writable = self.settings.writable.iter().filter_map(|folder| folder.canonicalize().ok());
+        !path.starts_with(self.workspace.root())
+            && (writable.any(|folder| path.starts_with(&folder) || folder.starts_with(path))
+                || !is_confined && (!path.starts_with("/tmp") || self.workspace.root().starts_with(path)))
+    }
+
     /// Why the sandbox cannot start, and how to mend it.
     pub fn fault(&self) -> Option<&StartError> {
         self.backend()?.as_ref().err()

@@ -1,20 +1,21 @@
 //! What a shell line needs of git: its privileges, and whether its git commands run with the line or apart from it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::common::call::{Call, GIT_WRITE};
 use crate::gate::{Intent, Scope};
 use crate::sandbox::{GitNeeds, Sandbox, WritePermissions, is_harmless_setting, is_harmless_variable, is_own_strategy};
 use crate::tools::git_remote::{Contact, Push};
 use crate::tools::shell::{Command, Line};
-use crate::workspace::Workspace;
 use crate::workspace::checkpoint::CommandFacts;
+use crate::workspace::{PlaceKind, Workspace};
 
 /// Programs that start nothing and write nothing.
 const INERT: &str = "cd cat echo head tail pwd true ls wc grep";
 const READS: &str = "status log diff show blame annotate grep ls-files ls-tree ls-remote cat-file rev-parse rev-list \
     describe shortlog show-ref show-branch for-each-ref merge-base name-rev check-ignore check-attr diff-tree diff-index \
-    diff-files range-diff cherry count-objects whatchanged format-patch archive var version help fsck check-ref-format";
+    diff-files range-diff cherry count-objects whatchanged format-patch archive var version help fsck check-ref-format \
+    verify-pack verify-commit verify-tag";
 /// Subcommands that note remotes and tracking branches in the config.
 const CONFIGURES: &str = "init branch switch checkout remote push fetch pull submodule worktree";
 /// Subcommands that may overwrite uncommitted edits.
@@ -79,6 +80,7 @@ impl<'a> Git<'a> {
             self.arguments.iter().map(|word| word.unwrap_or("?")).filter(|word| !word.starts_with('-')).collect();
         let first = operands.first().copied();
         match self.subcommand.unwrap_or_default() {
+            _ if self.arguments.first() == Some(&Some("--help")) => false,
             "branch" | "tag" => {
                 let lists = self.has("-l --list --contains --merged --no-merged --points-at");
                 !lists && (first.is_some() || self.has("--set-upstream-to --unset-upstream"))
@@ -166,6 +168,51 @@ impl<'a> Git<'a> {
     }
 }
 
+/// The folder in which a git command may discard uncommitted work, going by its text. It is `None` if that is unknown.
+pub fn discarded(command: &Command) -> Option<Option<&str>> {
+    let git = Git::of(command)?;
+    let words = Vec::from_iter(git.arguments.iter().copied().filter(|word| !matches!(word, Some("-q" | "--quiet"))));
+    // Git takes any unambiguous start of a long option, and short ones in a cluster.
+    let has = |long: &str, letter: Option<char>| {
+        words.iter().flatten().any(|word| match word.starts_with("--") {
+            true => word.len() > 2 && long.starts_with(word),
+            false => word.starts_with('-') && letter.is_some_and(|letter| word.contains(letter)),
+        })
+    };
+    // A file that has been deleted is not on the disk, so a name with an extension counts as a path too.
+    let is_branch = |name: &str| {
+        name.starts_with(char::is_alphanumeric)
+            && name.chars().all(|c| c.is_alphanumeric() || "_-/.".contains(c))
+            && name.split('.').skip(1).all(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+            && !command.paths(Some(name)).iter().flatten().any(|path| path.exists())
+    };
+    let is_forced = has("--force", Some('f'));
+    let discards = match (git.subcommand?, &words[..]) {
+        ("checkout", [] | [Some("-")] | [Some("-b"), _] | [Some("-b"), _, _]) => is_forced,
+        ("checkout", [Some(name)]) => !is_branch(name),
+        ("checkout", _) => true,
+        ("restore", _) => !has("--staged", Some('S')) || has("--worktree", Some('W')),
+        ("reset", _) => has("--hard", None) || has("--merge", None) || words.contains(&None),
+        ("clean", _) => !git.has("-n --dry-run"),
+        ("switch" | "rm" | "checkout-index", _) => is_forced || has("--discard-changes", None),
+        _ => false,
+    };
+    discards.then_some(Some(".").filter(|_| git.folders.is_empty() && !git.reconfigured))
+}
+
+/// Whether a git command works on a repository in the sandbox's own `/tmp` or home, and so needs nothing of `.git`.
+fn is_in_scratch(command: &Command, git: &Git<'_>, workspace: &Workspace) -> bool {
+    let is_scratch = |start: &PathBuf| {
+        let folder = git.folders.iter().try_fold(start.clone(), |from, to| Some(from.join((*to)?)))?;
+        let located = workspace.locate(&folder).ok()?;
+        let place = located.place().filter(|place| place.kind == PlaceKind::Scratch)?;
+        // A linked worktree keeps its history in the workspace's `.git`.
+        let mut above = folder.strip_prefix(&place.path).ok()?.ancestors();
+        Some(!above.any(|folder: &Path| place.real.join(folder).join(".git").is_file()))
+    };
+    !git.reconfigured && command.folders.as_ref().is_some_and(|all| all.iter().all(|it| is_scratch(it) == Some(true)))
+}
+
 /// What passing a line's checks earns it.
 #[derive(Default)]
 pub struct Earned {
@@ -178,6 +225,10 @@ pub struct Earned {
 /// Adds the checks for the line's git commands to its intent.
 pub fn privileges(mut intent: Intent, line: &Line, sandbox: &Sandbox) -> (Intent, Earned) {
     let (mut earned, workspace) = (Earned::default(), &*sandbox.workspace);
+    let mut all = line.commands.iter().filter_map(|command| Some((command, Git::of(command)?)));
+    if all.all(|(command, git)| !git.needs_broker() || is_in_scratch(command, &git, workspace)) {
+        return (intent, earned);
+    }
     let (mut folder, mut helped) = (Some(workspace.root().to_owned()), Vec::new());
     let enter = |from: Option<PathBuf>, to: &Option<&str>| Some(from?.join((*to)?));
     for command in line.commands.iter().filter(|command| !command.wraps) {
@@ -235,7 +286,7 @@ pub fn privileges(mut intent: Intent, line: &Line, sandbox: &Sandbox) -> (Intent
         git_config: is_plain && writing.iter().any(Git::configures),
     };
     let any_among = |list| writing.iter().any(|git| among(list, git.subcommand.unwrap_or_default()));
-    earned.facts.discards = any_among(DISCARDS);
+    earned.facts.discards = any_among(DISCARDS) || writing.iter().any(|git| git.has("--abort --skip"));
     earned.facts.git_write = any_among(DISCARDS) || any_among(REMOVES);
     (intent, earned)
 }

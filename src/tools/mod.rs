@@ -11,6 +11,7 @@ mod git_line;
 mod git_remote;
 pub mod mcp;
 mod near_names;
+mod removals;
 pub mod shell;
 pub mod shell_line;
 mod toolbox;

@@ -49,6 +49,9 @@ pub fn intent(call: Call, argument: &str, workspace: &Workspace, start: &Path, r
             Err(error) => intent.deny_reasons.push(format!("a redirect is refused: {error}")),
         }
     }
+    if runs != Runs::InSandbox {
+        intent.checks.extend(super::removals::foreseen(&line, workspace, |_| true));
+    }
     intent.ask_reasons.extend(line.doubts.iter().cloned());
     (intent, line)
 }

@@ -94,9 +94,10 @@ fn the_default_policy_allows_ordinary_work_and_guards_risky_calls() {
     let writes = secrets().chain(ordinary()).chain(each(".envrc, .github/workflows/ci.yml", "ask")).collect::<Vec<_>>();
     ["write_file", "edit_file"].iter().for_each(|tool| expect(&world, &[], tool, &writes));
     let free = "cargo test 2>&1 | tail, rm a.txt, rm -rf target, git status, grep -r rm ., npm run build, \
-        rm -rf target; make, rm a.txt && grep -r a ., git checkout 'main' >/dev/null, git checkout main && git merge b";
-    let asked = "rm -rf src, rm -f -R ., rm -rf target/../src, ls | xargs rm -r, git reset --hard, git -C a clean -fd, git checkout -- ., \
-        find . -delete, ls; rm -r src, rm -r 'a;b', rm -r $(ls | head), rm -r src <(ls), git checkout . && ls";
+        rm -rf build, rm -rf /tmp/x/y, find . -delete, git reset HEAD, git reset --hard, git reset --hard HEAD, git checkout -- ., \
+        git rebase --continue, git branch a && rm -f b, git checkout main && git merge b";
+    let asked = "git reset --hard HEAD~, git reset -q main --hard, git -C a clean -fd, ls; git stash clear, git checkout -B main, \
+        git reflog expire --all, git branch 'a;b' -D, sudo ls";
     expect(&world, &[], "run_command", &each(free, "allow").chain(each(asked, "ask")).collect::<Vec<_>>());
 }
 

@@ -71,12 +71,16 @@ fn lines_that_discard_publish_or_run_other_programs_ask() {
     let each = |lines: &'static str, verdict| lines.split(", ").map(move |line| (line, verdict));
     let free = "git log | grep x, git branch -a | sort, git stash list | wc, git checkout -b x, cd sub && git add . && echo ok, git -c user.name=x commit, \
         git checkout release/1.2, git checkout -b src, pwd && git commit || true, git cherry-pick -s --strategy ort x, git pull -Xours, \
-        git commit && make, env git add ., cargo fmt && git add -A, GIT_EDITOR=true git merge --continue";
-    let asked = "git push, git restore a, git checkout a.txt, git branch -D x, git stash drop, GIT_EDITOR=x git commit, ./git commit, \
-        git -c core.pager=x commit, cd /tmp/x && git commit, git -C .. add ., PATH=. git commit, git $X, git pull --upload=x, git --git-dir x add ., \
-        git checkout src, cd src && git checkout Makefile, git cherry-pick --strategy=x/y b, git revert --strategy x/y b, git pull -rsx/y";
+        git commit && make, env git add ., cargo fmt && git add -A, GIT_EDITOR=true git merge --continue, \
+        cd /tmp/x && git commit, git restore a, git checkout src";
+    let asked = "git push, git branch -D x, git stash drop, GIT_EDITOR=x git commit, ./git commit, \
+        git -c core.pager=x commit, cd /opt/x && git commit, (cd /tmp/x && git init); git gc, git -C .. add ., PATH=. git commit, git $X, git pull --upload=x, git --git-dir x add ., \
+        git cherry-pick --strategy=x/y b, git revert --strategy x/y b, git pull -rsx/y";
     let world = World::new().file("src/Makefile", "");
     expect(&world, &[], "run_command", &each(free, "allow").chain(each(asked, "ask")).collect::<Vec<_>>());
+    let world = world.rules(json!({"git_write": [{"effect": "deny", "conditions": {"subcommand": "restore"}}]}));
+    let restoring = each("git checkout src, cd src && git checkout Makefile", "deny");
+    expect(&world, &[], "run_command", &restoring.collect::<Vec<_>>());
     let denial = repository().policy(json!({"run_command": {}})).shell("git commit");
     assert_has!(denial, "\"git_write\": [{\"effect\":\"allow\"");
 }
@@ -223,7 +227,8 @@ fn a_file_tool_asks_before_it_writes_a_hook() {
 
 #[test]
 fn a_grant_for_a_subcommand_does_not_cover_its_destructive_form() {
-    let ran = repository().chat("go\ns\nn\n", [sh("git reset"), sh("git reset a"), sh("git reset --hard"), done()]);
+    let world = repository().rules(json!({"git_write": [{"effect": "deny", "fallback": "ask"}]}));
+    let ran = world.chat("go\ns\nn\n", [sh("git reset"), sh("git reset a"), sh("git reset --hard main"), done()]);
     assert_eq!(ran.questions(), 2);
     assert_has!(ran.result(2), "the user said no");
 }

@@ -25,6 +25,7 @@ mod mcp_peers;
 mod network;
 mod outside;
 mod projects;
+mod removals;
 mod repl;
 mod sandbox_files;
 mod servers;

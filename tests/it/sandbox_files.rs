@@ -77,6 +77,7 @@ fn a_new_file_under_an_ask_rule_is_asked_about_unless_the_command_was() {
         assert_eq!((ran.questions(), world.has(".envrc")), (1, kept));
     }
     let world = World::new().file(".github/workflows/ci.yml", "");
+    let world = world.rules(json!({"run_command": [[1, "deny", {"command": "rm "}, "ask"]]}));
     let ran = world.chat("go\ny\n", [sh("rm -r .github; touch .envrc .env"), done()]);
     assert_eq!(
         (ran.questions(), world.has(".github"), world.has(".envrc"), world.has(".env")),

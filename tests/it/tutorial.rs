@@ -28,9 +28,9 @@ fn models() -> Endpoint {
     ];
     let task_policies = [
         json!({"edit_file": {"file_path": {"const": "greet.sh"}}, "run_command": {}}),
-        json!({"run_command": {}}),
+        json!({"run_command": {}, "write_file": {"file_path": "^drafts/"}}),
         json!({"write_file": {}}),
-        json!({"run_command": {}}),
+        json!({"run_command": {}, "write_file": {"file_path": "^drafts/"}}),
     ];
     let (acting, task_policies) = (Mutex::new(acting.into_iter()), Mutex::new(task_policies.into_iter()));
     Endpoint::with(move |request| match offered(request)[..] {

@@ -189,6 +189,11 @@ impl ToolDefinition {
         Self::new(name, description, parameters)
     }
 
+    /// Whether a policy with no entry for it allows it. That holds for the privilege `remove`, and for no real tool.
+    pub(crate) fn is_optional(&self) -> bool {
+        self.traits.is_builtin && self.name == REMOVE
+    }
+
     pub(crate) fn effect(mut self, effect: Effect) -> Self {
         self.traits.effect = effect;
         self

@@ -45,7 +45,7 @@ pub fn main(check: &Check) -> Result<u8> {
     settings.config.sandbox.mode = Mode::Assumed;
     let tools = (!check.raw).then(|| settings.toolbox()).transpose()?;
     let policy = match &tools {
-        Some(tools) => settings.policy(tools)?.0,
+        Some(tools) => settings.policy(tools)?.0.made_explicit(&tools.policy_names()),
         None => settings.raw_policy()?,
     };
     let executor = Executor::new(Gate::new(Layers::new(policy), Arc::new(Nobody)), Vec::new());

@@ -45,7 +45,16 @@ fn read_tools(path: &Path) -> Result<Vec<ToolDefinition>> {
 
 pub fn diff(old: &Path, new: &Path, tools: Option<&Path>, json: bool) -> Result<u8> {
     let (old, new) = (Policy::load(old)?, Policy::load(new)?);
-    let tools = tools.map(read_tools).transpose()?.unwrap_or_default();
+    let mut tools = tools.map(read_tools).transpose()?.unwrap_or_default();
+    // A name that `--tools` lists, or whose rules speak of other arguments, is a real tool and not the privilege.
+    let is_meant = |privilege: &ToolDefinition| {
+        let mut rules = old.rules(privilege.name()).iter().chain(new.rules(privilege.name()));
+        tools.iter().all(|tool| tool.name() != privilege.name())
+            && rules.all(|rule| rule.unknown_argument(privilege).is_none())
+    };
+    let optional: Vec<_> = privileges().into_iter().filter(|it| it.is_optional() && is_meant(it)).collect();
+    let (old, new) = (old.made_explicit(&optional), new.made_explicit(&optional));
+    tools.extend(optional);
     let (mut overall, mut changes, mut lines) = (Comparison::Confined, Vec::new(), Vec::new());
     for (tool, comparison) in prover::compare_each(&old, &new, &tools) {
         let rules = old.changes(&new, tool);

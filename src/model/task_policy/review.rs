@@ -45,8 +45,9 @@ impl TaskPolicyManager {
         (call, result): (&Call, &UntrustedResult),
     ) {
         let new = Arc::new(new.sanitized(|tool| !self.settings.exempts(tool)));
+        let [before, after] = [&old, &new].map(|policy| Policy::clone(policy).made_explicit(&tools));
         let changed: Vec<&str> =
-            old.tools_with(&new).into_iter().filter(|tool| !old.changes(&new, tool).is_empty()).collect();
+            old.tools_with(&new).into_iter().filter(|tool| !before.changes(&after, tool).is_empty()).collect();
         if changed.is_empty() {
             return;
         }
@@ -106,7 +107,9 @@ fn as_judged(tools: &[ToolDefinition]) -> Vec<ToolDefinition> {
             RUN_COMMAND => parameters["properties"]["command"] = serde_json::json!({"type": "string"}),
             _ => {}
         }
-        ToolDefinition::new(tool.name(), "", parameters)
+        let mut loosened = ToolDefinition::new(tool.name(), "", parameters);
+        loosened.traits = tool.traits;
+        loosened
     };
     tools.iter().map(loosen).collect()
 }

@@ -59,7 +59,7 @@ pub fn compare(old: &Policy, new: &Policy, tools: &[ToolDefinition]) -> Comparis
 
 /// [`compare`], for the calls of one tool.
 pub fn compare_tool(old: &Policy, new: &Policy, name: &str, tools: &[ToolDefinition]) -> Comparison {
-    prove(&share(old, new, tools), changed(old, new, [name]), TIME_LIMIT)
+    prove(&share(old, new, tools), [name], TIME_LIMIT)
 }
 
 /// [`compare_tool`] for each tool that either policy names, with the policies copied only once.
@@ -69,21 +69,22 @@ pub fn compare_each<'a>(
     tools: &[ToolDefinition],
 ) -> impl Iterator<Item = (&'a str, Comparison)> {
     let shared = share(old, new, tools);
-    old.tools_with(new).into_iter().map(move |name| (name, prove(&shared, changed(old, new, [name]), TIME_LIMIT)))
+    old.tools_with(new).into_iter().map(move |name| (name, prove(&shared, [name], TIME_LIMIT)))
 }
 
 pub(super) fn compare_within(old: &Policy, new: &Policy, tools: &[ToolDefinition], limit: Duration) -> Comparison {
-    prove(&share(old, new, tools), changed(old, new, old.tools_with(new)), limit)
+    prove(&share(old, new, tools), old.tools_with(new), limit)
 }
 
 /// A worker may outlive its caller, so it owns what it reads.
 type Inputs = Arc<(Policy, Policy, Vec<ToolDefinition>)>;
 
 fn share(old: &Policy, new: &Policy, tools: &[ToolDefinition]) -> Inputs {
-    Arc::new((old.clone(), new.clone(), tools.to_vec()))
+    Arc::new((old.clone().made_explicit(tools), new.clone().made_explicit(tools), tools.to_vec()))
 }
 
-fn prove(shared: &Inputs, names: Vec<String>, limit: Duration) -> Comparison {
+fn prove<'a>(shared: &Inputs, names: impl IntoIterator<Item = &'a str>, limit: Duration) -> Comparison {
+    let names = changed(&shared.0, &shared.1, names);
     if names.is_empty() {
         return Comparison::Confined;
     }

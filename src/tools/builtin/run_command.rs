@@ -11,7 +11,7 @@ use crate::sandbox::{GitNeeds, Sandbox, WritePermissions};
 use crate::tools::git_line::Earned;
 use crate::tools::shell_line::Runs;
 use crate::tools::toolbox::written;
-use crate::tools::{Action, Run, Tool, Toolbox, action, git_line, shell_line};
+use crate::tools::{Action, Run, Tool, Toolbox, action, git_line, removals, shell_line};
 use crate::workspace::checkpoint::CommandFacts;
 
 /// The kernel takes no longer argument.
@@ -44,7 +44,8 @@ impl Tool for RunCommand {
         let background = call.args.get("background").is_some_and(|wanted| wanted == true);
         let workspace = &tools.workspace;
         tools.sandbox.open_places();
-        let (intent, line_read) = shell_line::intent(call, "command", workspace, workspace.root(), Runs::InSandbox);
+        let (mut intent, line_read) = shell_line::intent(call, "command", workspace, workspace.root(), Runs::InSandbox);
+        intent.checks.extend(removals::foreseen(&line_read, workspace, |path| tools.sandbox.is_unwatched(path)));
         let (intent, Earned { permissions, needs, mut facts, pushes }) =
             git_line::privileges(intent, &line_read, &tools.sandbox);
         facts.approved = written(&intent.checks).map(str::to_owned).collect();

@@ -62,6 +62,19 @@ pub struct Command {
     pub words: Vec<Option<String>>,
     /// Whether its inner command is listed too.
     pub wraps: bool,
+    /// The folders that it may run in, if the text settles them.
+    pub folders: Option<Vec<PathBuf>>,
+}
+
+impl Command {
+    /// What `word` names from each folder that the command may run in. `None` is a path that the text does not settle.
+    pub fn paths(&self, word: Option<&str>) -> Vec<Option<PathBuf>> {
+        match (word.map(Path::new), &self.folders) {
+            (Some(path), _) if path.is_absolute() => vec![Some(path.to_owned())],
+            (Some(path), Some(folders)) => folders.iter().map(|folder| Some(folder.join(path))).collect(),
+            _ => vec![None],
+        }
+    }
 }
 
 /// A file opened by a redirect. There is one for each folder that may be in force.

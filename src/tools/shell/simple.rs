@@ -50,7 +50,7 @@ impl Walker<'_> {
             if args.is_empty() {
                 self.abandoned = self.abandoned.or(from);
             }
-            let index = self.record(&assignments, &args);
+            let index = self.record(&assignments, &args, from);
             assignments.iter().for_each(|assignment| self.note_variable(&assignment.name));
             if let Some(command) = index.and_then(|index| self.found.commands.get_mut(index)) {
                 command.wraps = !args.is_empty();
@@ -63,7 +63,7 @@ impl Walker<'_> {
     /// Lists `args` as a command, followed by whatever it runs in turn.
     pub(super) fn run(&mut self, args: &[Arg], context: Context) -> Outcome {
         let Some((program, rest)) = args.split_first() else { return Outcome::both(context.from) };
-        let Some(index) = self.record(&[], args) else { return Outcome::both(&Folders::UNKNOWN) };
+        let Some(index) = self.record(&[], args, context.from) else { return Outcome::both(&Folders::UNKNOWN) };
         let Some(name) = program.value() else {
             return self.give_up(match program.text.as_str() {
                 "" => "a program name comes from the input of `xargs`".to_owned(),
@@ -97,7 +97,7 @@ impl Walker<'_> {
         Outcome::both(context.from)
     }
 
-    fn record(&mut self, assignments: &[Assignment], args: &[Arg]) -> Option<usize> {
+    fn record(&mut self, assignments: &[Assignment], args: &[Arg], from: &Folders) -> Option<usize> {
         let index = self.found.commands.len();
         if index >= MAX_COMMANDS {
             self.doubt(format!("the line has more than {MAX_COMMANDS} commands"));
@@ -106,7 +106,9 @@ impl Walker<'_> {
         let text = text::join(assignments, args);
         let assignments = assignments.iter().map(|assignment| assignment.name.clone()).collect();
         let words = args.iter().map(|arg| arg.value.clone()).collect();
-        self.found.commands.push(Command { text, assignments, words, wraps: false });
+        let known = from.list().filter(|folders| !folders.is_empty() && !self.flags.folder_unknown);
+        let folders = known.map(|folders| folders.into_iter().map(Into::into).collect());
+        self.found.commands.push(Command { text, assignments, words, wraps: false, folders });
         Some(index)
     }
 

@@ -88,23 +88,30 @@ impl Walker<'_> {
 
     /// Visits code that the current shell runs at some later point.
     pub fn deferred(&mut self, from: &Folders, visit: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
-        let (cd_count, redirects) = (self.cd_count, self.relative_redirects);
+        let (cd_count, redirects, first) = (self.cd_count, self.relative_redirects, self.found.commands.len());
         self.unordered(|walker| walker.deeper(visit));
+        self.forget_folders(first);
         self.flags.folder_unknown |= self.cd_count != cd_count;
         self.flags.deferred_redirect |= self.relative_redirects != redirects;
         Outcome::both(from)
     }
 
     fn repeated(&mut self, from: &Folders, visit: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
-        let (cd_count, redirects) = (self.cd_count, self.relative_redirects);
+        let (cd_count, redirects, first) = (self.cd_count, self.relative_redirects, self.found.commands.len());
         self.unordered(|walker| walker.deeper(visit));
         if self.cd_count == cd_count {
             return Outcome::both(from);
         }
+        self.forget_folders(first);
         if self.relative_redirects != redirects {
             self.doubt("a loop both changes folder and redirects to a relative path");
         }
         Outcome::both(&Folders::UNKNOWN)
+    }
+
+    /// The commands from the index `first` on may run again, or later, in another folder.
+    fn forget_folders(&mut self, first: usize) {
+        self.found.commands.iter_mut().skip(first).for_each(|command| command.folders = None);
     }
 
     /// Visits the substitutions in a word.
