@@ -57,6 +57,11 @@ sandbox:
   pass_env: []
   # Hidden files that commands may read all the same, such as [.env]. Their values are struck from output.
   reveal: []
+  # What one command may use. Threads count as processes. Without `memory`, it may take four fifths of the machine's.
+  limits:
+    # memory: 8G
+    processes: 8192
+    disk: 100G
 
 # Without a server, mail is saved in the outbox and not sent. The password is PROGENT_SMTP_PASSWORD.
 # mail:

@@ -16,13 +16,15 @@ use tokio::process::Command;
 use super::broker::Attachment;
 use super::bubblewrap::{self, Arguments, HOME, StartError};
 use super::layout::Layout;
+use super::limits::Limits;
 use super::masks::{Masks, Sizes, UserGitConfig, recorded_sizes};
 use super::network::{Lease, Network};
 use super::plan::Plan;
 use super::process::{Process, Streams, detach, filled_pipe, piped_streams};
 use super::protection::SandboxConfig;
 use super::quarantine::Watch;
-use super::scratch::Scratch;
+use super::scratch::{self, Scratch};
+use super::stage::Stage;
 use super::system::{self, Environment};
 use super::tool_settings::ToolSettings;
 use super::view::{View, ViewCache};
@@ -46,6 +48,7 @@ pub struct Backend {
     pub watch: Mutex<Watch>,
     scratch: Scratch,
     home: PathBuf,
+    limits: Limits,
 }
 
 impl Backend {
@@ -62,6 +65,7 @@ impl Backend {
         let scratch = make_private_dir(&home).and_then(|()| Scratch::new(&state.join("runs")));
         let scratch = scratch.map_err(StartError::StateFolder)?;
 
+        scratch::unlock(&home);
         let mut tools = ToolSettings::install(root, &home).map_err(StartError::StateFolder)?;
         let mut arguments = Arguments::base();
         let shown = [system::toolchains(root, &tools.paths), settings.read_only.clone()].concat();
@@ -114,6 +118,7 @@ impl Backend {
             watch,
             scratch,
             home,
+            limits: settings.limits,
         })
     }
 
@@ -132,7 +137,8 @@ impl Backend {
         let mut arguments = self.arguments.clone();
         arguments.0.splice(self.views_at..self.views_at, view.below.0.iter().cloned());
         let sizes = if writes.git { recorded_sizes(&self.root, plan, &view.layout).await } else { Sizes::new() };
-        arguments.workspace(&self.root, plan, &masks, &sizes)?;
+        let mut stage = Stage::new(&self.root, self.scratch.path(), plan.mounts.len())?;
+        arguments.workspace(&self.root, plan, &masks, &sizes, &mut stage)?;
         for (file, content) in masks.overrides(&self.root, &view.layout, writes.git)? {
             arguments.add("--ro-bind", &[&self.file_with(&content)?, &file]);
         }
@@ -149,9 +155,14 @@ impl Backend {
         command.envs(environment).env("HOME", HOME).env("GIT_CONFIG_GLOBAL", view.git_mode.config());
         // The workspace is a mount of its own, at whose edge git would stop looking for the repository.
         command.envs(view.layout.top.iter().map(|_| ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1")));
+        let (backstops, follow) = (self.limits.backstops(), lease.follow()?);
+        let prepare = Box::new(move || {
+            stage.as_ref().map_or(Ok(()), Stage::mount)?;
+            backstops().and_then(|()| follow())
+        });
         command.envs(attachment.variables);
         let mut process =
-            Process::start_in(self.network.namespace.descriptors(), command, inherited, streams, lease.follow()?)?;
+            Process::start_in(self.network.namespace.descriptors(), command, inherited, streams, prepare)?;
         process.adopt(Receiver::from_owned_fd(info.into())?).await?;
         Ok((process, output, masks))
     }

@@ -154,7 +154,7 @@ impl Sandbox {
         ]
         .concat();
         let state = job.ending.get().map_or("running".to_owned(), Ending::to_string);
-        let ok = !matches!(job.ending.get(), Some(Ending::Exited(1..)));
+        let ok = !matches!(job.ending.get(), Some(Ending::Exited(1..) | Ending::OverLimit(_)));
         let output = self.report(&text, &format!("background command id {id}: {state}"), ok, notes);
         Ok(Output { summary: format!("id {id}, {state}"), ..job.router.with_announcements(output) })
     }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::masks::{GIT_FOLDER, Masks, Sizes};
 use super::plan::{Mount, Plan};
+use super::stage::Stage;
 use super::system::SYSTEM;
 
 /// The home folder that commands see.
@@ -88,7 +89,14 @@ impl Arguments {
         }
     }
 
-    pub fn workspace(&mut self, root: &Path, plan: &Plan, masks: &Masks, sizes: &Sizes) -> io::Result<()> {
+    pub fn workspace(
+        &mut self,
+        root: &Path,
+        plan: &Plan,
+        masks: &Masks,
+        sizes: &Sizes,
+        stage: &mut Option<Stage>,
+    ) -> io::Result<()> {
         self.add("--ro-bind", &[&masks.git_folder(), Path::new(GIT_FOLDER)]);
         // A folder that is a mount point anywhere in the namespace cannot be renamed. These mounts end up buried under
         // the next, so they pin their folders without making `rename` and `link` cross a device.
@@ -97,17 +105,22 @@ impl Arguments {
             self.share(root);
             pins.into_iter().for_each(|pin| self.add("--tmpfs", &[&root.join(pin)]));
         }
-        self.share(root);
+        self.add("--bind", &[stage.as_ref().map_or(root, |stage| &stage.folder), root]);
         for (relative, mount) in &plan.mounts {
             let path: PathBuf = root.join(relative).components().collect();
-            match mount {
-                Mount::ReadOnly => self.show(&path),
-                Mount::Writable => self.add("--bind-try", &[&path, &path]),
-                Mount::Hidden => {
-                    self.add("--ro-bind", &[&masks.file(&path, relative, sizes.get(relative).copied())?, &path])
+            let (option, source) = match mount {
+                Mount::ReadOnly => ("--ro-bind-try", path.clone()),
+                Mount::Writable => ("--bind-try", path.clone()),
+                Mount::Hidden => ("--ro-bind", masks.file(&path, relative, sizes.get(relative).copied())?),
+                Mount::AllHidden(_) => ("--ro-bind", masks.folder(relative)),
+                Mount::Empty => {
+                    self.blank(&path);
+                    continue;
                 }
-                Mount::AllHidden(_) => self.add("--ro-bind", &[&masks.folder(relative), &path]),
-                Mount::Empty => self.blank(&path),
+            };
+            match (stage.as_mut(), path.strip_prefix(root)) {
+                (Some(stage), Ok(inside)) => stage.bind(&source, inside, *mount != Mount::Writable)?,
+                _ => self.add(option, &[&source, &path]),
             }
         }
         Ok(())

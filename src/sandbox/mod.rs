@@ -6,7 +6,8 @@
 //! 2. `plan` turns that into mounts, and `masks` makes the stand-ins for hidden files. `view` adds the folders
 //!    around the workspace, and its repository as `layout` found it.
 //! 3. `backend` starts the command under `bubblewrap`, with what `system` shows of the machine.
-//! 4. `running` or `background` supervises it, while `network` judges its connections and `broker` helps its git.
+//! 4. `running` or `background` supervises it within `limits`, while `network` judges its connections and `broker`
+//!    helps its git.
 //! 5. `sweep` finds the files that it was not allowed to create, and `quarantine` moves them away.
 //! 6. `effects` has its other changes judged, and those that are refused put back.
 //!
@@ -22,6 +23,7 @@ mod java;
 #[cfg(target_os = "linux")]
 mod launch;
 mod layout;
+mod limits;
 mod logins;
 mod masks;
 mod network;
@@ -37,6 +39,7 @@ mod reveal;
 mod running;
 mod scratch;
 mod skip_worktree;
+mod stage;
 mod surroundings;
 mod sweep;
 mod system;
@@ -102,6 +105,7 @@ pub struct SandboxSettings {
     pub pass_env: Vec<String>,
     /// Hidden files that commands may read, relative to the workspace.
     pub reveal: Vec<PathBuf>,
+    pub limits: limits::Limits,
     /// The variables that hold Progent's own keys.
     #[serde(skip)]
     pub withheld_variables: Vec<OsString>,
@@ -120,6 +124,7 @@ impl Default for SandboxSettings {
             writable: Vec::new(),
             pass_env: Vec::new(),
             reveal: Vec::new(),
+            limits: limits::Limits::default(),
             withheld_variables: Vec::new(),
             keys: Vec::new(),
         }

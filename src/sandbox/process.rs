@@ -27,6 +27,8 @@ pub struct Process {
     group: Option<Pid>,
     /// The first process of the sandbox, which is the last to die.
     init: Option<OwnedFd>,
+    /// The root folder of the sandbox, as seen from outside.
+    pub root: Option<std::path::PathBuf>,
 }
 
 impl Process {
@@ -42,7 +44,7 @@ impl Process {
         let mut child = command.spawn()?;
         let group = child.id().and_then(|id| Pid::from_raw(id as i32));
         let status = async move { child.wait().await.ok() }.boxed().shared();
-        Ok(Self { status, group, init: None })
+        Ok(Self { status, group, init: None, root: None })
     }
 
     /// The same inside `namespaces`, and faster. Only the program, arguments and variables of `command` count.
@@ -58,7 +60,8 @@ impl Process {
         let pid =
             super::launch::launch(command.as_std(), &streams, namespaces, &|| before_exec().and_then(|()| detach()))?;
         let (sender, receiver) = tokio::sync::oneshot::channel();
-        let process = Self { status: receiver.map(Result::ok).boxed().shared(), group: Some(pid), init: None };
+        let process =
+            Self { status: receiver.map(Result::ok).boxed().shared(), group: Some(pid), init: None, root: None };
         std::thread::Builder::new().spawn(move || {
             let wait = || rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::empty());
             if let Ok(Some((_, status))) = rustix::io::retry_on_intr(wait) {
@@ -78,6 +81,7 @@ impl Process {
         let mut text = Vec::new();
         while !text.contains(&b'}') && info.read_buf(&mut text).await? > 0 {}
         let info: serde_json::Value = serde_json::from_slice(&text).unwrap_or_default();
+        self.root = info["child-pid"].as_i64().map(|pid| format!("/proc/{pid}/root").into());
         self.init = info["child-pid"].as_i64().and_then(|pid| open_process(Pid::from_raw(pid as i32)?));
         Ok(())
     }

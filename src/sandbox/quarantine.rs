@@ -14,10 +14,11 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::Sandbox;
+use super::masks::UserGitConfig;
 use super::protection::{Protection, SandboxConfig};
 use super::repos::Content;
-use super::scratch::Scratch;
-use super::sweep::{Baseline, ForbiddenFile, relocate};
+use super::scratch::{self, Scratch};
+use super::sweep::{Baseline, ForbiddenFile, is_older, relocate};
 use crate::common::state::{check_version, lock, make_private_dir, open_private, write_private};
 use crate::common::text::clip;
 use crate::executor::CallContext;
@@ -37,6 +38,21 @@ struct Journal {
     config: SandboxConfig,
     layers: serde_json::Value,
     baseline: Baseline,
+}
+
+impl Journal {
+    fn read(file: &Path) -> io::Result<(Self, Arc<Layers>)> {
+        let journal: Self = serde_json::from_slice(&std::fs::read(file)?)?;
+        check_version(journal.version, VERSION)?;
+        let layers = Layers::from_shape(&journal.layers).map_err(io::Error::other)?;
+        Ok((journal, Arc::new(layers)))
+    }
+}
+
+/// Empties the commands' `home` if the disk is full, and says so.
+fn make_room(home: &Path) -> Option<String> {
+    (scratch::is_disk_full(home) && scratch::empty(home, false))
+        .then(|| format!("the disk was full, so the sandbox's home folder {} was emptied", home.display()))
 }
 
 /// What a sweep has moved into quarantine.
@@ -98,23 +114,54 @@ impl Watch {
 
 impl Sandbox {
     /// Takes away what the commands of a killed run left where they may not write. Returns what to tell the person.
-    pub fn recover(&self) -> io::Result<Vec<String>> {
-        let mut notes = Vec::new();
+    pub fn recover(&self, layers: &Arc<Layers>) -> io::Result<Vec<String>> {
+        let (mut notes, home) = (Vec::new(), self.state.join("home"));
         Scratch::clear_abandoned(&self.state.join("runs"), |run| {
-            super::logins::put_back(run)?;
-            let Ok(last_beat) = run.join("running").metadata().and_then(|file| file.modified()) else { return Ok(()) };
-            let journal: Journal = serde_json::from_slice(&std::fs::read(run.join("journal.json"))?)?;
-            check_version(journal.version, VERSION)?;
-            let layers = Arc::new(Layers::from_shape(&journal.layers).map_err(io::Error::other)?);
-            let (mut protection, until) = (Protection::new(journal.config), time(last_beat + KILL_MARGIN));
-            let forbidden = journal.baseline.forbidden_files(&mut protection, &layers, Some(until));
-            self.note_planted_urls(protection.planted_urls)?;
-            if !forbidden.is_empty() {
-                notes.push(self.moved_note(&forbidden.iter().collect::<Vec<_>>(), &self.quarantine(&forbidden)?));
-            }
-            journal.baseline.restore(&forbidden)
+            notes.extend(make_room(&home));
+            let done = [super::logins::put_back(run), self.finish_sweep(run, layers, &mut notes)];
+            let failures = Vec::from_iter(done.into_iter().filter_map(Result::err));
+            notes.extend(failures.iter().map(|error| {
+                format!(
+                    "cannot clear up after the killed run in {}, which the next start tries again: {error}",
+                    run.display()
+                )
+            }));
+            failures.is_empty()
         })?;
+        notes.extend(make_room(&home));
         Ok(notes)
+    }
+
+    fn finish_sweep(&self, run: &Path, current: &Arc<Layers>, notes: &mut Vec<String>) -> io::Result<()> {
+        let Ok(heartbeat) = run.join("running").metadata() else { return Ok(()) };
+        let (file, until) = (run.join("journal.json"), time(heartbeat.modified()? + KILL_MARGIN));
+        let (mut protection, layers, baseline, since) = match Journal::read(&file) {
+            Ok((journal, layers)) => (Protection::new(journal.config), layers, journal.baseline, None),
+            Err(error) => {
+                notes.push(format!(
+                    "{} cannot be read ({error}), so each protected file that changed while the killed run's last \
+                     command ran is taken for that command's",
+                    file.display()
+                ));
+                let since = time(heartbeat.created().or_else(|_| run.join("lock").metadata()?.modified())?);
+                let (root, own) = (self.workspace.root(), self.workspace.protected().to_vec());
+                let (hooks, build_folders) =
+                    (UserGitConfig::read(root, self.layout()).hooks, self.settings.build_folders.clone());
+                let mut protection =
+                    Protection::new(SandboxConfig { root: root.to_owned(), own, hooks, common: None, build_folders });
+                let baseline = Baseline::as_of(root, &protection.scan(current), since);
+                (protection, current.clone(), baseline, Some(since))
+            }
+        };
+        let mut forbidden = baseline.forbidden_files(&mut protection, &layers, Some(until));
+        forbidden.retain(|file| since.is_none_or(|since| !is_older(&file.path, since)));
+        if !forbidden.is_empty() {
+            notes.push(self.moved_note(&forbidden.iter().collect::<Vec<_>>(), &self.quarantine(&forbidden)?));
+        }
+        baseline.restore(&forbidden)?;
+        let mut planted = protection.planted_urls;
+        planted.retain(|(config, _)| since.is_none_or(|since| !is_older(config, since)));
+        self.note_planted_urls(planted)
     }
 
     /// Ends the watch after background commands. Returns what to tell the model.
@@ -190,6 +237,22 @@ impl Sandbox {
 
     /// Moves the files to a new folder in the state folder, and returns that.
     fn quarantine(&self, forbidden: &[ForbiddenFile]) -> io::Result<PathBuf> {
+        self.move_away(forbidden).map_err(|error| {
+            // Renaming needs no free space, and under another name no program takes the file for its settings.
+            let suffix = format!(".{:08x}.refused", fastrand::u32(..));
+            for file in forbidden.iter().filter(|file| file.path.extension().is_none_or(|it| it != "refused")) {
+                let mut name = file.path.clone().into_os_string();
+                name.push(&suffix);
+                drop(std::fs::rename(&file.path, name));
+            }
+            let names = self.names(&forbidden.iter().collect::<Vec<_>>());
+            io::Error::other(format!(
+                "a command may not write {names}; what could not be moved away ({error}) is renamed to end in {suffix}"
+            ))
+        })
+    }
+
+    fn move_away(&self, forbidden: &[ForbiddenFile]) -> io::Result<PathBuf> {
         let parent = self.state.join("moved");
         make_private_dir(&parent)?;
         let prefix = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S-").to_string();

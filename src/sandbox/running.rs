@@ -17,12 +17,13 @@ use tokio_util::sync::CancellationToken;
 use super::broker::{Attachment, Broker, GitNeeds};
 use super::capture::Capture;
 use super::layout::Layout;
+use super::limits::Meter;
 use super::masks::Masks;
 use super::network::{Lease, Router, mentions_loopback};
 use super::process::Process;
 use super::sweep::Baseline;
 use super::view::{Part, View};
-use super::{Sandbox, WritePermissions, system};
+use super::{Sandbox, WritePermissions, scratch, system};
 use crate::common::call::CONNECT;
 use crate::common::state::lock;
 use crate::executor::CallContext;
@@ -50,6 +51,8 @@ pub struct Running {
     process: Process,
     pipe: Receiver,
     pub router: Arc<Router>,
+    /// Nothing if the command is not confined.
+    meter: Option<Meter>,
     _held: Option<(Lease, Arc<Masks>)>,
     /// Comes after the process, so that it is dropped once that has been killed.
     view: View,
@@ -80,13 +83,15 @@ pub enum Ending {
     Exited(i32),
     /// With the cause.
     Stopped(String),
+    /// With the limit, and how to raise it.
+    OverLimit(String),
 }
 
 impl std::fmt::Display for Ending {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Exited(status) => write!(f, "exit status {status}"),
-            Self::Stopped(cause) => f.write_str(cause),
+            Self::Stopped(cause) | Self::OverLimit(cause) => f.write_str(cause),
         }
     }
 }
@@ -172,6 +177,7 @@ impl Sandbox {
             process,
             pipe,
             router: Arc::new(Router::new(context.clone())),
+            meter: None,
             _held: None,
             view: View::default(),
         };
@@ -234,7 +240,7 @@ impl Sandbox {
         let watched = self.begin_watch(&layers, writes, attachment.client.is_none())?;
         let Some(Ok(backend)) = self.backend() else {
             let (process, pipe) = Process::spawn(system::unconfined(words, environment, root)?, Vec::new())?;
-            return Ok(Running { process, pipe, router, _held: None, view: View::default() });
+            return Ok(Running { process, pipe, router, meter: None, _held: None, view: View::default() });
         };
         let line_writes_git = writes.git;
         let writes = WritePermissions { git: writes.git && !attachment.without_git, ..writes };
@@ -270,8 +276,12 @@ impl Sandbox {
             None => Part::Whole,
         };
         let view = self.view(backend, layout, &mut plan, writes, &layers, part).await?;
+        let scratch = backend.scratch_folders();
+        scratch.iter().for_each(|folder| scratch::unlock(folder));
+        let writable = [root.to_owned()].into_iter().chain(scratch).chain(self.settings.writable.iter().cloned());
+        let meter = Some(Meter::new(self.settings.limits, writable));
         let (process, pipe, masks) = backend.spawn(words, environment, &plan, &lease, &view, attachment).await?;
-        Ok(Running { process, pipe, router, _held: Some((lease, masks)), view })
+        Ok(Running { process, pipe, router, meter, _held: Some((lease, masks)), view })
     }
 
     /// Returns when nothing of the command is left.
@@ -284,14 +294,14 @@ impl Sandbox {
         kept: &Mutex<Capture>,
         live: impl Fn(String),
     ) -> Ending {
-        let Running { mut process, mut pipe, router, _held, mut view } = running;
+        let Running { mut process, mut pipe, router, mut meter, _held, mut view } = running;
         let (mut unseen, mut buffer) = (Capture::default(), vec![0; 1 << 16]);
         let (mut ticks, mut last_tick, mut spent) = (tokio::time::interval(TICK), Instant::now(), Duration::ZERO);
         let keep =
             |unseen: &mut Capture, bytes: &[u8]| [&mut *lock(kept), unseen].into_iter().for_each(|to| to.push(bytes));
         let show =
             |unseen: &mut Capture| (!unseen.is_empty()).then(|| live(self.without_revealed_values(&unseen.take())));
-        let ending = loop {
+        let mut ending = loop {
             tokio::select! {
                 status = process.wait() => break status.map_or_else(|error| Ending::Stopped(error.to_string()), Ending::Exited),
                 () = stop.cancelled() => break Ending::Stopped("interrupted by the user".to_owned()),
@@ -307,6 +317,12 @@ impl Sandbox {
                         lock(&backend.watch).beat();
                     }
                     self.checkpoints.beat();
+                    // Most commands are over before the second tick, and are not worth measuring.
+                    if let (Some(meter), Some(root), true) = (&mut meter, &process.root, spent >= TICK / 2)
+                        && let Err(exceeded) = meter.check(root)
+                    {
+                        break Ending::OverLimit(exceeded.to_string());
+                    }
                     show(&mut unseen);
                 }
             }
@@ -318,6 +334,22 @@ impl Sandbox {
             keep(&mut unseen, &buffer[..read]);
         }
         show(&mut unseen);
+        if let (Some(meter), Some(Ok(backend))) = (&mut meter, self.backend()) {
+            if let (Ending::Exited(_), Err(exceeded)) = (&ending, meter.check_disks(&[])) {
+                ending = Ending::OverLimit(exceeded.to_string());
+            }
+            // This comes first, because putting things back and sweeping need room.
+            for (name, folder) in ["/tmp", "$HOME"].into_iter().zip(backend.scratch_folders()) {
+                scratch::unlock(&folder);
+                if (meter.has_filled(&folder) || scratch::is_disk_full(&folder))
+                    && scratch::empty(&folder, name == "/tmp")
+                {
+                    let text = format!("the sandbox's {name} was emptied to make room on the disk");
+                    lock(kept).push(format!("\n[{text}]").as_bytes());
+                    context.event(Event::Warning { text });
+                }
+            }
+        }
         let failed = |why| Some(format!("the repository could not be put back as it was: {why}"));
         if let Some(text) = view.close().map_or_else(failed, |note| note.map(str::to_owned)) {
             lock(kept).push(format!("\n[{text}]").as_bytes());

@@ -4,11 +4,21 @@
 //!
 //! Invariant: a folder is cleared only when its lock is free, so never under a run that is alive.
 
-use std::fs::File;
+use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Mode, OFlags};
+
+use super::limits::free_space;
 use crate::common::state::{about, make_private_dir, open_private};
+
+/// With less free space than this, Progent cannot count on writing its own records.
+const RESERVE: u64 = 256 << 10;
+/// Bounds the stack and the open descriptors, however deep a command nests its folders.
+const MAX_DEPTH: usize = 200;
 
 pub struct Scratch {
     folder: tempfile::TempDir,
@@ -28,16 +38,19 @@ impl Scratch {
         Ok(Self { folder, _lock: lock })
     }
 
-    /// Calls `visit` with the folder of each run that was killed, and then removes it.
-    pub fn clear_abandoned(runs: &Path, mut visit: impl FnMut(&Path) -> io::Result<()>) -> io::Result<()> {
+    /// Calls `visit` with the folder of each run that was killed, and removes it if that returns true.
+    pub fn clear_abandoned(runs: &Path, mut visit: impl FnMut(&Path) -> bool) -> io::Result<()> {
         let Ok(entries) = runs.read_dir() else { return Ok(()) };
         let guard = open_private(&runs.with_extension("lock"))?;
         guard.lock()?;
         for folder in entries.flatten().map(|entry| entry.path()) {
             if File::open(folder.join("lock")).is_ok_and(|lock| lock.try_lock().is_ok()) {
-                visit(&folder)?;
-                // What cannot be removed now is tried again next time.
-                drop(std::fs::remove_dir_all(&folder));
+                // This makes room for the visit, if the run filled the disk.
+                empty(&folder.join("tmp"), false);
+                if visit(&folder) {
+                    // What cannot be removed now is tried again next time.
+                    drop(fs::remove_dir_all(&folder));
+                }
             }
         }
         Ok(())
@@ -51,4 +64,43 @@ impl Scratch {
     pub fn tmp(&self) -> PathBuf {
         self.path().join("tmp")
     }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        empty(&self.tmp(), false);
+        // A sweep that could not be finished is left to the next start.
+        let is_unswept = self.path().join("running").exists();
+        self.folder.disable_cleanup(is_unswept);
+    }
+}
+
+/// Gives back the rights to a folder that a command may have taken away.
+pub fn unlock(folder: &Path) {
+    drop(fs::set_permissions(folder, Permissions::from_mode(0o700)));
+}
+
+pub fn is_disk_full(folder: &Path) -> bool {
+    free_space(folder).is_some_and(|free| free < RESERVE)
+        || rustix::fs::statvfs(folder).is_ok_and(|disk| disk.f_files > 0 && disk.f_favail < 16)
+}
+
+/// Removes what is in `folder`, read-only or not, and says whether there was anything. With `keep_folders` the folders
+/// directly in it stay, empty, since a running command may have mounts on them.
+pub fn empty(folder: &Path, keep_folders: bool) -> bool {
+    empty_below(folder, keep_folders, 0)
+}
+
+fn empty_below(folder: &Path, keep_folders: bool, depth: usize) -> bool {
+    // All goes through the descriptor, so a command that swaps the folder for a link cannot lead this outside.
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let Ok(held) = rustix::fs::open(folder, flags, Mode::empty()) else { return false };
+    let folder = PathBuf::from(format!("/proc/self/fd/{}", held.as_raw_fd()));
+    unlock(&folder);
+    let mut removed = false;
+    for path in folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+        removed |= fs::remove_file(&path).is_ok() || depth < MAX_DEPTH && empty_below(&path, false, depth + 1);
+        removed |= !keep_folders && fs::remove_dir_all(&path).is_ok();
+    }
+    removed
 }

@@ -27,7 +27,7 @@ use crate::workspace::stamp::{Stamp, Time};
 
 /// How things stood before a command. Paths are absolute, and text so that any can be stored.
 /// The names of the fields are part of the journal's format.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Baseline {
     /// Protected files and unreadable folders.
     known: BTreeSet<String>,
@@ -59,7 +59,18 @@ fn pointer_target(git: &Path) -> Option<String> {
     destination(git, &Content::of(git)?).as_deref().map(key)
 }
 
+/// Whether `path` has not changed since `time`.
+pub fn is_older(path: &Path, time: Time) -> bool {
+    path.symlink_metadata().is_ok_and(|found| Stamp::of(&Metadata::from_just_metadata(found)).changed < time)
+}
+
 impl Baseline {
+    /// In place of one that was lost: it knows only what has not changed since `time`.
+    pub fn as_of(root: &Path, scan: &WorkspaceScan, time: Time) -> Self {
+        let paths = scan.protected.keys().chain(&scan.unreadable).map(|path| root.join(path));
+        Self { known: paths.filter(|path| is_older(path, time)).map(|path| key(&path)).collect(), ..Self::default() }
+    }
+
     pub fn new(root: &Path, scan: &WorkspaceScan, plan: &Plan, writes: WritePermissions) -> Self {
         let read_only = plan.mounts.iter().filter(|(_, mount)| *mount == Mount::ReadOnly);
         let read_only: BTreeSet<PathBuf> = read_only.map(|(path, _)| root.join(path)).collect();

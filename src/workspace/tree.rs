@@ -153,12 +153,15 @@ impl<V: Visitor> Walk<'_, V> {
         }
         below.may_split = false;
         let (mut first, mut other_path) = (Vec::from_iter(&mut folder.folders), path.clone());
-        let second = first.split_off(first.len() / 2);
-        std::thread::scope(|scope| {
-            let beside = scope.spawn(|| below.descend_all(&mut second.into_iter(), &mut other_path));
+        let mut second = first.split_off(first.len() / 2).into_iter();
+        let changed = std::thread::scope(|scope| {
+            let beside =
+                std::thread::Builder::new().spawn_scoped(scope, || below.descend_all(&mut second, &mut other_path));
             let here = below.descend_all(&mut first.into_iter(), path);
-            beside.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) || here || changed
-        })
+            beside.is_ok_and(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))) || here || changed
+        });
+        // The second half is still to do if no thread could be started.
+        below.descend_all(&mut second, path) || changed
     }
 
     fn descend_all(&self, children: Children<'_, '_, V::Record>, path: &mut PathBuf) -> bool {

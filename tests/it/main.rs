@@ -19,6 +19,7 @@ mod git_remotes;
 mod hook;
 mod inspect;
 mod library;
+mod limits;
 mod mcp;
 mod mcp_client;
 mod mcp_peers;

@@ -32,8 +32,9 @@ impl Settings {
         (policy, warnings): (Policy, Vec<String>),
         host: Arc<dyn Host>,
     ) -> Result<Executor> {
-        let recovered = tools.sandbox.recover().context("cannot clear up after a run that was killed")?;
         let executor = self.bare_executor(tools, policy, host.clone());
+        let recovered =
+            tools.sandbox.recover(&executor.gate.layers()).context("cannot clear up after a run that was killed")?;
         let judged = tools.sandbox.checkpoints.recover(&executor.gate.layers());
         warnings.into_iter().chain(recovered).chain(judged).for_each(|text| host.event(Event::Warning { text }));
         let grants = List::at(state::workspace_dir(&self.state, tools.workspace.root()).join("grants.json"));

@@ -41,10 +41,11 @@ impl Sandbox {
         git.env("GIT_ALLOW_PROTOCOL", "none").env("GIT_NO_LAZY_FETCH", "1").current_dir(folder);
         let mut child = git.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
         let (mut output, (sender, receiver)) = (child.stdout.take()?, std::sync::mpsc::channel());
-        std::thread::spawn(move || {
+        // Without a thread the sender is dropped, and git is ended as after a time-out.
+        drop(std::thread::Builder::new().spawn(move || {
             let mut bytes = Vec::new();
             drop(sender.send(io::Read::read_to_end(&mut output, &mut bytes).map(|_| bytes)));
-        });
+        }));
         let bytes = receiver.recv_timeout(QUERY_TIME).inspect_err(|_| drop(child.kill()));
         child.wait().ok().filter(|status| status.success())?;
         Some(String::from_utf8_lossy(&bytes.ok()?.ok()?).trim_end_matches('\n').to_owned())
