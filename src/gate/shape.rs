@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::grants::{ActiveGrant, Grant};
 use super::intent::Intent;
-use super::judge::asker;
+use super::judge::{asker, speaks_of_files};
 use super::layers::{Cause, Layers, Triggered};
 use super::task::Task;
 use crate::common::call::{Call, READ_FILE, WRITE_FILE};
-use crate::policy::{Decision, Policy, PolicyError, Rule, Verdict};
+use crate::policy::{Decision, Policy, PolicyError, Verdict};
 
 impl Layers {
     /// Whether commands must not see the file's content: it may not be read unasked, or reading it fires an update.
@@ -30,39 +30,40 @@ impl Layers {
         !self.judge(&Intent::plain(Call::with(READ_FILE, "file_path", path))).fired.is_empty()
     }
 
-    /// The same as [`Self::hides`] for a file under `.git`, where only a deny rule that speaks of git counts: git must keep working.
+    /// The same as [`Self::hides`] for a file under `.git`, where only a refusal aimed at git counts: git must keep working.
     pub fn hides_in_git(&self, path: &str) -> bool {
-        let call = Call::with(READ_FILE, "file_path", path);
-        let denies = |rule: &Rule| rule.denies_by("file_path") && names(rule, ".git/");
-        self.user_policies(&call.tool)
-            .any(|(policy, _)| policy.decide(&call.tool, &call.args).rule().is_some_and(denies))
-    }
-
-    /// Whether the policy file's rule for a connection spells out its host, which a mere wildcard does not.
-    pub fn names_host(&self, connect: &Call) -> bool {
-        let decision = self.file.decide(&connect.tool, &connect.args);
-        let written = decision
-            .rule()
-            .and_then(|rule| rule.condition("host"))
-            .map(|schema| schema.source.to_string().replace('\\', ""));
-        let is_separator = |c: char| !c.is_alphanumeric() && !".:-".contains(c);
-        written.is_some_and(|text| {
-            text.replace("?:", "").split(is_separator).any(|word| Some(word) == connect.text("host"))
+        self.user_policies(READ_FILE).any(|(policy, _)| {
+            let verdict =
+                |path: &str| policy.decide(READ_FILE, &Call::with(READ_FILE, "file_path", path).args).verdict();
+            verdict(path) != Verdict::Allow && singles_out(verdict, path, |name| name.ends_with("git"))
         })
     }
 
-    /// The verdict on a command changing the file. Inside a `build_folder`, only deny rules that name it count.
-    pub fn write_verdict(&self, path: &str, build_folder: Option<&str>) -> Verdict {
+    /// Whether the policy file's rule for a connection picks out its host, which a mere wildcard does not.
+    pub fn names_host(&self, connect: &Call) -> bool {
+        let decision = self.file.decide(&connect.tool, &connect.args);
+        let condition = decision.rule().and_then(|rule| rule.condition("host"));
+        condition.zip(connect.text("host")).is_some_and(|(condition, host)| {
+            similar_hosts(host).all(|other| condition.holds(&other.into()) == Ok(false))
+        })
+    }
+
+    /// The verdict on a command changing the file. Inside one of the `build_folders`, only a refusal aimed at it counts.
+    pub fn write_verdict(&self, path: &str, build_folders: &[String]) -> Verdict {
         let call = Call::with(WRITE_FILE, "file_path", path);
-        let counts = |rule: &Rule| match build_folder {
-            _ if rule.verdict == Verdict::Allow => true,
-            Some(folder) => names(rule, folder),
-            // A denial of some content says nothing about which files may change.
-            None => rule.conditions.is_empty() || rule.condition("file_path").is_some(),
-        };
-        let verdict = |(policy, update): (&Policy, _)| match policy.decide_among(&call.tool, &call.args, counts) {
-            decision if build_folder.is_some() && decision.rule().is_none() => Verdict::Allow,
-            decision => self.after_grants(&decision, update, &call),
+        let is_build_folder = |name: &str| build_folders.iter().any(|folder| folder == name);
+        let is_output = path.split('/').rev().skip(1).any(is_build_folder);
+        let verdict = |(policy, update): (&Policy, _)| {
+            let on = |path: &str| {
+                let call = Call::with(WRITE_FILE, "file_path", path);
+                policy.decide_among(WRITE_FILE, &call.args, speaks_of_files).verdict()
+            };
+            match self.after_grants(&policy.decide_among(WRITE_FILE, &call.args, speaks_of_files), update, &call) {
+                verdict if verdict != Verdict::Allow && is_output && !singles_out(on, path, is_build_folder) => {
+                    Verdict::Allow
+                }
+                verdict => verdict,
+            }
         };
         self.user_policies(&call.tool).map(verdict).min().unwrap_or(Verdict::Deny)
     }
@@ -126,7 +127,88 @@ impl Layers {
     }
 }
 
-/// Whether the rule's condition on the path has the folder's name in it.
-fn names(rule: &Rule, folder: &str) -> bool {
-    rule.condition("file_path").is_some_and(|schema| schema.source.to_string().contains(folder.trim_start_matches('.')))
+/// Whether a policy is stricter about `path` because of a folder that `is_special`, going by its verdicts alone.
+///
+/// The path is compared with its twin in a folder of a meaningless name. So is a file of a meaningless name in each
+/// folder on the way, or `target/a.key` would escape a rule on `target/` wherever another rule refuses every `.key`.
+fn singles_out(verdict: impl Fn(&str) -> Verdict, path: &str, is_special: impl Fn(&str) -> bool) -> bool {
+    let disguise =
+        |name: &str| if is_special(name) { name.replace(char::is_alphanumeric, "q") } else { name.to_owned() };
+    let siblings = path.match_indices('/').map(|(end, _)| format!("{}/qqq", &path[..end]));
+    [path.to_owned()].into_iter().chain(siblings).any(|path| {
+        let twin = Vec::from_iter(path.split('/').map(disguise)).join("/");
+        twin != path && verdict(&path) < verdict(&twin)
+    })
+}
+
+/// Hosts that differ from `host` in one character or one label. A wildcard that covers `host` covers some of them.
+fn similar_hosts(host: &str) -> impl Iterator<Item = String> {
+    let characters = host.match_indices(char::is_alphanumeric).map(|(at, old)| (at, old, "q"));
+    let starts = [0].into_iter().chain(host.match_indices(['.', ':']).map(|(at, _)| at + 1));
+    let labels =
+        starts.zip(host.split(['.', ':'])).flat_map(|(at, old)| ["234", "167", "fade"].map(|new| (at, old, new)));
+    // A host that only extends this one is left out: a pattern that lacks its anchors still names the host.
+    let changes = characters.chain(labels).filter(|(_, old, new)| !new.contains(old));
+    changes.map(|(at, old, new)| format!("{}{new}{}", &host[..at], &host[at + old.len()..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Ways to refuse the paths that meet `condition`, beside a rule against keys anywhere.
+    fn spellings(tool: &str, condition: &Value) -> [Layers; 2] {
+        let deny = |condition: &Value| json!({"effect": "deny", "conditions": {"file_path": condition}});
+        let keys = deny(&json!({"pattern": "\\.key$"}));
+        let others = json!({"effect": "allow", "conditions": {"file_path": {"not": condition}}});
+        [json!([keys, deny(condition), {"effect": "allow"}]), json!([keys, others])]
+            .map(|rules| Layers::new(Policy::from_value(&json!({tool: rules})).unwrap()))
+    }
+
+    #[test]
+    fn a_refusal_aimed_at_git_holds_however_it_is_spelled() {
+        let patterns = [r"(^|/)\.git/", r"(^|/)\.git(/|$)", r"^\.gi[t]/"].map(|it| (json!({"pattern": it}), [true; 3]));
+        let one =
+            [json!({"const": ".git/config"}), json!({"enum": [".git/config"]})].map(|it| (it, [true, false, false]));
+        let unrelated = [r"(^|/)\.", "^legit/"].map(|it| (json!({"pattern": it}), [false; 3]));
+        for (condition, hidden) in patterns.into_iter().chain(one).chain(unrelated) {
+            for layers in spellings(READ_FILE, &condition) {
+                let found = [".git/config", ".git/HEAD", ".git/refs/a.key"].map(|path| layers.hides_in_git(path));
+                assert_eq!(found, hidden, "{condition}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_refusal_aimed_at_a_build_folder_holds_however_it_is_spelled() {
+        let folders = ["target".to_owned(), "node_modules".to_owned()];
+        let patterns = ["^target/", "^targe[t]/", "^(?:tar)get/.*"].map(|it| (json!({"pattern": it}), [true; 3]));
+        let one =
+            [json!({"const": "target/a"}), json!({"pattern": "^t[a]rget/a$"})].map(|it| (it, [true, false, false]));
+        let unrelated =
+            [json!({"not": {"pattern": "^src/"}}), json!({"const": "target.md"})].map(|it| (it, [false; 3]));
+        for (condition, refused) in patterns.into_iter().chain(one).chain(unrelated) {
+            for layers in spellings(WRITE_FILE, &condition) {
+                let paths = ["target/a", "target/b/a.key", "target/node_modules/a"];
+                assert_eq!(
+                    paths.map(|path| layers.write_verdict(path, &folders) == Verdict::Deny),
+                    refused,
+                    "{condition}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_host_is_named_by_any_spelling_but_a_wildcard() {
+        let named =
+            [json!({"const": "db.test"}), json!({"enum": ["db.test", "a"]}), json!({"pattern": r"^d[b]\.test$"})];
+        let wild =
+            [json!({"pattern": r"\.test$"}), json!({"pattern": r"^(db\.test|.*)$"}), json!({"not": {"const": "a"}})];
+        for (condition, expected) in named.map(|it| (it, true)).into_iter().chain(wild.map(|it| (it, false))) {
+            let policy = json!({"connect": [{"effect": "allow", "conditions": {"host": condition}}]});
+            let layers = Layers::new(Policy::from_value(&policy).unwrap());
+            assert_eq!(layers.names_host(&Call::with("connect", "host", "db.test")), expected, "{condition}");
+        }
+    }
 }

@@ -83,7 +83,7 @@ impl SandboxConfig {
             // The person's own git would run a changed hook outside the sandbox.
             Access { hidden: layers.hides(&text), write: Verdict::Deny }
         } else {
-            Access { hidden: layers.hides(&text), write: layers.write_verdict(&text, self.build_folder(&text)) }
+            Access { hidden: layers.hides(&text), write: layers.write_verdict(&text, &self.build_folders) }
         }
     }
 }

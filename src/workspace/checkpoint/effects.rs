@@ -104,7 +104,7 @@ pub fn is_beyond(scanner: &FileScanner, facts: &CommandFacts, path: &str, change
     // In a build folder the sandbox is more generous than the policy.
     let in_build_folder = || path.split('/').any(|name| scanner.config.build_folders.iter().any(|build| build == name));
     let is_protected =
-        || scanner.layers.write_verdict(&path, None) < needed || change.before.is_some() && scanner.layers.hides(&path);
+        || scanner.layers.write_verdict(&path, &[]) < needed || change.before.is_some() && scanner.layers.hides(&path);
     facts.confined && file(&change.before).or(file(&change.after)).is_some() && is_protected() && !in_build_folder()
 }
 
