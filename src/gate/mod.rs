@@ -229,8 +229,10 @@ impl Gate {
             Verdict::Deny | Verdict::Terminate => Err(Refusal { verdict, reason, asked: false }),
             Verdict::Ask => {
                 let preview = preview.map(|preview| preview(&self.layers())).transpose().map_err(Refusal::denied)?;
-                let answered =
-                    self.ask(&intent.call, call_id, preview, &judgement).await.and_then(|()| self.still_open(&intent));
+                let answered = self
+                    .ask(&intent.call, call_id, preview, &judgement)
+                    .await
+                    .and_then(|()| self.still_open(&intent, &judgement));
                 let (verdict, why) =
                     answered.as_ref().map_or_else(|no| (no.verdict, &*no.reason), |()| (Verdict::Allow, "approved"));
                 self.log(|| AuditEvent::Verdict(VerdictRecord::settling(&intent, &judgement, verdict, why)))?;
@@ -257,8 +259,11 @@ impl Gate {
     }
 
     /// Another call may have fired an update, or ended the session, while the person made up their mind.
-    fn still_open(&self, intent: &Intent) -> Result<(), Refusal> {
-        let now = self.layers().judge(intent);
+    fn still_open(&self, intent: &Intent, asked: &Judgement) -> Result<(), Refusal> {
+        let mut layers = Layers::clone(&self.layers());
+        // The call's own updates bind the calls after it. Counting them here would cancel the yes that it just got.
+        layers.triggered.retain(|update| !asked.fired.iter().any(|own| Arc::ptr_eq(&own.policy, &update.policy)));
+        let now = layers.judge(intent);
         match self.ended() {
             Some(reason) => Err(Refusal { verdict: Verdict::Terminate, reason, asked: true }),
             None if now.verdict() < Verdict::Ask => Err(Refusal { asked: true, ..Refusal::denied(now.reason()) }),

@@ -39,3 +39,12 @@ fn restrictions_outlast_requests_and_reloads_but_not_clear() {
     assert_has!(ran.stdout, "send_email out@else.example: deny", "Restrictions since read_file confidential/plan.txt");
     assert_eq!(world.mails(), 1);
 }
+
+#[test]
+fn an_ask_rules_update_on_its_own_tool_binds_only_later_calls() {
+    let once = json!([{"effect": "deny", "fallback": "ask", "update": {"send_email": []}}]);
+    let world = World::new().policy(json!({"send_email": once}));
+    let ran = world.chat("go\ny\n", [mail("ann@example.com"), mail("bob@example.com"), done()]);
+    assert_has!(ran.result(1), "Denied", "restricted since");
+    assert_eq!((ran.questions(), world.mails()), (1, 1));
+}
