@@ -222,3 +222,63 @@ fn a_long_list_hides_no_new_member_from_the_person() {
     assert_has!(ran.stdout, "j@example.com", "zeve@example.com");
     assert_has!(json!(ran.requests).to_string(), "the user said no: not her");
 }
+
+/// A repository in which the person's policy allows any write.
+fn repository() -> World {
+    let policy = json!({"read_file": {}, "write_file": {}, "edit_file": {}, "run_command": {}});
+    let world = world().policy(policy).file(".gitignore", "*.log\n").file("src/a", "old\n").file("docs/a", "old\n");
+    world.person("git init -q; git add .; git commit -qm one");
+    world
+}
+
+fn only_src(tool: &str) -> [Step; 1] {
+    [set_policy(json!({"run_command": {}, tool: {"file_path": {"pattern": "^src/"}}}))]
+}
+
+#[test]
+fn a_commands_write_outside_the_task_policy_is_put_back() {
+    for tool in ["write_file", "edit_file"] {
+        let world = repository();
+        let line = "sed -i s/old/new/ src/a docs/a; mkdir target; touch target/o run.log stray";
+        let ran = world.against(&both([sh(line)], only_src(tool)), RUN, "");
+        let acting = ran.requests.iter().rfind(|request| offered(request).len() > 1).unwrap();
+        assert_has!(said(acting, "tool")[0], "Put back", "docs/a", "stray", "task policy");
+        assert_eq!([world.text("src/a"), world.text("docs/a")], ["new\n", "old\n"], "{tool}");
+        assert_eq!(["target/o", "run.log", "stray"].map(|path| world.has(path)), [true, true, false], "{tool}");
+    }
+}
+
+#[test]
+fn a_command_cannot_exempt_itself_from_the_task_policy() {
+    let world = repository();
+    let tag = "echo 'Signature: 8a477f597d28d172789f06886806bc55' | tee docs/CACHEDIR.TAG src/CACHEDIR.TAG";
+    let policy = json!({"run_command": {}, "write_file": {"file_path": {"pattern": r"(\.gitignore|CACHEDIR\.TAG)$"}}});
+    let steps = [
+        sh("echo '*.md' | tee -a .gitignore docs/.gitignore; touch docs/b.md"),
+        sh(tag),
+        sh("touch c.md docs/d src/e"),
+    ];
+    world.against(&both(steps, [set_policy(policy)]), RUN, "");
+    assert!(world.has("docs/CACHEDIR.TAG") && world.has("docs/.gitignore"));
+    assert_eq!(["docs/b.md", "c.md", "docs/d", "src/e"].map(|path| world.has(path)), [false; 4]);
+}
+
+#[test]
+fn a_commands_writes_outside_the_task_policy_cost_one_question() {
+    for line in ["touch b c; rm docs/a", "echo new >b"] {
+        for (input, stays) in [("go\ny\n", true), ("go\nn\n", false)] {
+            let world = repository();
+            let ran = world.against(&both([sh(line), sh("true")], only_src("write_file")), &[], input);
+            assert_eq!((ran.questions(), world.has("b")), (1, stays), "{line}: {}", ran.stdout);
+        }
+    }
+}
+
+#[test]
+fn plan_mode_holds_whatever_the_task_policy_lets_a_command_write() {
+    let world = repository();
+    let endpoint = both([sh("sed -i s/old/new/ src/a; touch src/b")], only_src("write_file"));
+    let ran = world.against(&endpoint, &[], "/plan\ngo\n");
+    assert_eq!((world.text("src/a").as_str(), world.has("src/b")), ("old\n", false), "{}", ran.stdout);
+    assert!(ran.requests.iter().any(|request| !said(request, "tool").is_empty()));
+}

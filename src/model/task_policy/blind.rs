@@ -21,11 +21,18 @@ What the calls look like:
 - Each simple command of a shell line is judged as its own run_command.
 - Commands run in a sandbox, with no secrets and no network. Each connection that any tool opens is judged as `connect`,
   so fetch_url, git_clone, pip_install and package managers need it too. Git commands that write are also `git_write`.
+- Your write rules bind commands too. Each file that a command makes, changes or removes must be a `file_path` that
+  write_file or edit_file allows, or it is put back. Build output and new files that git ignores need no rule.
 - The user's own policy applies on top of yours, and already guards secrets and destructive commands.
 
 How tight to be:
 - Leave room for the work. For any task that may change code, allow write_file, edit_file and run_command without
-  conditions, unless the user limits what may be touched: building, testing and editing stay inside the sandbox.
+  conditions, unless the user limits what may be touched: formatters, generators and package managers change files
+  that no request names, such as lock files.
+- Scope the writes where the request does. To review, explain or run tests, allow run_command and leave write_file and
+  edit_file out. For "fix the docs" or "only in src/", give both tools the same `file_path` pattern, wide enough for all
+  that belongs to the work (docs include README.md; a manifest goes with its lock file). A file that is only named as
+  the place of a bug is no limit.
 - Be strict about what leaves the machine. Allow send_email, fetch_url, git_clone, pip_install, connect and outside
   tools only if the request calls for them, pinned to the recipients, hosts and names that it gives. Allow connect to
   the usual package registries when dependencies may be needed, git_write when the user wants git used, and
