@@ -84,7 +84,7 @@ impl Agent {
         }
         self.learn_size(step).await;
         let (used, size) = self.context_used();
-        if used > size.unwrap_or(USUAL_SIZE) / 5 * 4 {
+        if used > size.unwrap_or(USUAL_SIZE) / 5 * 4 && !self.is_hopeless(step) {
             let bytes = self.history().bytes() + self.context.overhead;
             self.make_room((bytes as f64 / used as f64 * size.unwrap_or(USUAL_SIZE) as f64) as usize).await;
         }
@@ -92,11 +92,19 @@ impl Agent {
             let reply = self.next_reply(&functions).await;
             let Err(Error::Overflow { limit, .. }) = &reply else { return reply };
             self.context.size = limit.or(self.context.size);
-            if !self.halve() {
+            if self.is_hopeless(step) || !self.halve() {
                 return reply;
             }
             self.host.event(Event::Retry { text: "the conversation was too long; trimmed it".to_owned() });
         }
+    }
+
+    /// Whether a new message alone exceeds the context, so that shortening the rest would lose it for nothing. With the
+    /// context's size unknown, that is assumed of a message that is most of the request.
+    fn is_hopeless(&mut self, step: usize) -> bool {
+        let tokens = (self.history().words().next_back().map_or(0, str::len) / BYTES_A_TOKEN) as u64;
+        let (used, size) = self.context_used();
+        step == 0 && tokens > size.unwrap_or(used / 3 * 2)
     }
 
     async fn learn_size(&mut self, step: usize) {

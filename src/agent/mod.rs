@@ -162,6 +162,12 @@ impl Agent {
             }
             let reply = match cancel.run_until_cancelled(self.fitting_reply(step)).await {
                 None => return Outcome::Interrupted,
+                // Kept in the history, a message that cannot fit would make every later request fail too.
+                Some(Err(error @ crate::model::Error::Overflow { .. })) if step == 0 => {
+                    self.remember(Record::Withdraw);
+                    let advice = "Your message does not fit, and was left out of the conversation. Shorten it, or put it in a file";
+                    return Outcome::Failed(format!("{error}\n{advice}."));
+                }
                 Some(Err(error)) => return Outcome::Failed(error.to_string()),
                 Some(Ok(reply)) => reply,
             };

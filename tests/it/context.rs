@@ -130,3 +130,19 @@ fn a_file_whose_reading_was_compacted_away_is_not_rewritten_from_memory() {
     assert_has!(ran.requests[4].to_string(), "2 lines that you have not read would be lost");
     assert_eq!(std::fs::read_to_string(world.outside("project/a")).unwrap(), "one\ntwo\n");
 }
+
+#[test]
+fn a_message_that_cannot_fit_is_refused_and_the_conversation_goes_on() {
+    for size_is_known in [true, false] {
+        let endpoint = model(16_000, 1, reading);
+        if size_is_known {
+            endpoint.set_context_size(16_000);
+        }
+        let input = format!("First\n{}\nThird\n", "long ".repeat(20_000));
+        let ran = world_with_large_files().against(&endpoint, &[], &input);
+        assert_has!(format!("{}{}", ran.stdout, ran.stderr), "left out of the conversation");
+        let last = ran.requests.last().unwrap();
+        assert!(said(last, "user").last().unwrap().ends_with("Third") && !last.to_string().contains("long long"));
+        assert!(said(last, "tool")[0].len() > 8000);
+    }
+}

@@ -24,6 +24,8 @@ pub enum Record {
     Request {
         words: String,
     },
+    /// Takes back the last request, which the model could not read.
+    Withdraw,
     Message {
         message: Message,
     },
@@ -159,6 +161,12 @@ impl History {
             Record::Request { words } => {
                 self.close_calls();
                 self.push(Message::User { content: words }, true);
+            }
+            Record::Withdraw => {
+                if let Some(last) = self.typed.iter().rposition(|typed| *typed) {
+                    self.typed.remove(last);
+                    self.bytes -= size(&self.messages.remove(last));
+                }
             }
             Record::Trim { before, keep } => self.trim(before, keep),
             Record::Fold { before, summary } => self.fold(before, &summary),
