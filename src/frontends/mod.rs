@@ -10,3 +10,5 @@ mod hook;
 pub mod library;
 #[cfg(feature = "agent")]
 mod mcp;
+#[cfg(feature = "agent")]
+mod yaml;

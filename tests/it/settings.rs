@@ -73,3 +73,27 @@ fn the_agent_cannot_edit_its_own_rules() {
     ]);
     assert_eq!(world.text("conf/p.json"), policy);
 }
+
+#[test]
+fn deeply_nested_yaml_is_refused_before_it_is_parsed() {
+    let nested = format!("llm: {}", "[".repeat(250_000));
+    let world = World::new().file("deep.yaml", &nested);
+    let scenarios = world.cli(&["eval", world.path("deep.yaml").to_str().unwrap()]);
+    for ran in [scenarios, world.config(&nested).cli(&["doctor"])] {
+        assert_has!(ran.stderr, "more than 1000 brackets");
+        assert_eq!(ran.status, 2);
+    }
+}
+
+#[test]
+fn output_to_a_full_disk_is_an_error_and_a_closed_pipe_is_quiet() {
+    let world = World::new();
+    for args in [&["--help"][..], &["completions", "bash"], &["analyze"], &["analyze", "--json"]] {
+        let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+        let ran = world.progent(args).stdout(full).output().unwrap();
+        assert_has!(String::from_utf8_lossy(&ran.stderr), "could not be written", "No space left");
+        assert!(!ran.status.success(), "{args:?}");
+        let ran = world.progent(args).stdout(std::io::pipe().unwrap().1).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&ran.stderr), "", "{args:?}");
+    }
+}

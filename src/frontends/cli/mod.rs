@@ -12,6 +12,7 @@ mod hook;
 mod init;
 mod inspect;
 mod mcp;
+mod output;
 mod provider;
 mod repl;
 mod run;
@@ -19,7 +20,6 @@ mod session;
 mod settings;
 mod terminal;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -39,10 +39,22 @@ pub fn main() -> ExitCode {
     if let Some(status) = crate::sandbox::run_as_client() {
         return status.into();
     }
-    ExitCode::from(dispatch(Cli::parse()).unwrap_or_else(|error| {
-        Screen::stderr().say(Tone::Bad, &format!("error: {error:#}"));
+    let result = match Cli::try_parse() {
+        Ok(cli) => dispatch(cli),
+        Err(usage) => {
+            let _: std::io::Result<()> = output::noted(usage.print());
+            Ok(if usage.use_stderr() { BAD_SETUP } else { 0 })
+        }
+    };
+    let status = result.unwrap_or_else(|error| {
+        if !output::explains(&error) {
+            Screen::stderr().say(Tone::Bad, &format!("error: {error:#}"));
+        }
         BAD_SETUP
-    }))
+    });
+    let Some(cause) = output::lost() else { return status.into() };
+    Screen::stderr().say(Tone::Bad, &format!("error: the output could not be written: {cause}"));
+    ExitCode::from(if status == 0 { BAD_SETUP } else { status })
 }
 
 fn dispatch(cli: Cli) -> Result<u8> {
@@ -58,7 +70,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "progent", &mut script);
-            Ok(std::io::stdout().write_all(&script).map(|()| 0)?)
+            Ok(output::print(&script).map(|()| 0)?)
         }
         Some(Command::Audit(query)) => audit::main(&query),
         Some(Command::Mcp(serve)) => mcp::main(&serve),
@@ -93,7 +105,7 @@ fn print_escaped(json: &str) -> std::io::Result<()> {
             c => line.push(c),
         }
     }
-    writeln!(std::io::stdout().lock(), "{line}")
+    output::print((line + "\n").as_bytes())
 }
 
 impl From<Verdict> for Tone {

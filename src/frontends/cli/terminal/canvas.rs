@@ -134,6 +134,7 @@ impl Canvas {
 
     fn write(&mut self, text: &str) {
         // A reader that has gone away is no reason to stop work half done.
-        let _: io::Result<()> = self.sink.write_all(text.as_bytes()).and_then(|()| self.sink.flush());
+        let _: io::Result<()> =
+            crate::frontends::cli::output::noted(self.sink.write_all(text.as_bytes()).and_then(|()| self.sink.flush()));
     }
 }
