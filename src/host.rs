@@ -45,6 +45,15 @@ pub enum Event {
     Warning { text: String },
 }
 
+/// What a conversation has used so far.
+#[derive(Debug, Clone, Copy)]
+pub struct Status {
+    /// The tokens in the context, and how many fit if that is known.
+    pub context: (u64, Option<u64>),
+    /// In dollars.
+    pub cost: Option<f64>,
+}
+
 /// What came of a call.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Output {
@@ -139,6 +148,14 @@ impl Approver for Nobody {
 /// A front end.
 pub trait Host: Approver {
     fn event(&self, event: Event);
+
+    /// Comes before each request to the acting model.
+    fn status(&self, _: Status) {}
+
+    /// The next message that the person has typed since the turn began.
+    fn take_message(&self) -> Option<String> {
+        None
+    }
 
     /// An HTTP proxy that gets every allowed connection in place of the network, as in an evaluation.
     fn stand_in_network(&self) -> Option<std::net::SocketAddr> {

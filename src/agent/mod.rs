@@ -23,7 +23,7 @@ use crate::agent::conversation::{Record, Store};
 use crate::common::call::Effect;
 use crate::executor::{CallContext, Executor};
 use crate::gate::Gate;
-use crate::host::{Event, Host};
+use crate::host::{Event, Host, Status};
 use crate::model::task_policy::{RequestPolicy, TaskPolicyManager, TrustedInput, UserMessage};
 use crate::model::{self, Finish, Function, Metered, Progress, Reply, Request};
 use crate::tools::Toolbox;
@@ -121,18 +121,11 @@ impl Agent {
     /// Works on one request. Whatever happens, each call in the history has its result afterwards.
     #[tracing::instrument(skip_all, fields(conversation = self.conversation().id))]
     pub async fn request(&mut self, words: &str, cancel: &CancellationToken) -> Outcome {
-        let words = self.redact(words);
         self.refresh_mcp_tools(cancel).await;
         self.brief();
         self.end_request(Next::Request, cancel).await;
         self.spending.request = Default::default();
-        self.request_policy = self.task_policies.as_ref().map(|task_policies| {
-            let said = self.history().words().chain([&*words]).map(|text| UserMessage::typed(text.to_owned()));
-            let trusted = TrustedInput::new(said.collect(), self.trusted_tools().into());
-            task_policies.begin(trusted, Some(&self.options.model))
-        });
-        self.attach(&words, cancel).await;
-        self.remember(Record::Request { words });
+        self.hear(words, cancel).await;
         let outcome = self.work(cancel).await;
         self.end_request(Next::Pause, cancel).await;
         if let Some(request_policy) = self.request_policy.take() {
@@ -150,6 +143,22 @@ impl Agent {
         }
     }
 
+    /// Takes in the person's words, which get a task policy of their own.
+    async fn hear(&mut self, words: &str, cancel: &CancellationToken) {
+        let words = self.redact(words);
+        // An update of the old policy must not land on the new one.
+        if let Some(request_policy) = self.request_policy.take() {
+            cancel.run_until_cancelled(request_policy.finish()).await;
+        }
+        self.request_policy = self.task_policies.as_ref().map(|task_policies| {
+            let said = self.history().words().chain([&*words]).map(|text| UserMessage::typed(text.to_owned()));
+            let trusted = TrustedInput::new(said.collect(), self.trusted_tools().into());
+            task_policies.begin(trusted, Some(&self.options.model))
+        });
+        self.attach(&words, cancel).await;
+        self.remember(Record::Request { words });
+    }
+
     async fn work(&mut self, cancel: &CancellationToken) -> Outcome {
         let (mut repeats, mut cut_calls) = (Repeats::default(), 0);
         for step in 0..self.options.max_steps {
@@ -160,6 +169,13 @@ impl Agent {
             if let Some(cause) = self.overspent() {
                 return Outcome::Failed(cause);
             }
+            let typed = Vec::from_iter(std::iter::from_fn(|| self.host.take_message()));
+            if !typed.is_empty() {
+                self.hear(&typed.join("\n"), cancel).await;
+                repeats = Repeats::default();
+            }
+            let status = Status { context: self.context_used(), cost: self.history().spent.total().cost };
+            self.host.status(status);
             let reply = match cancel.run_until_cancelled(self.fitting_reply(step)).await {
                 None => return Outcome::Interrupted,
                 // Kept in the history, a message that cannot fit would make every later request fail too.

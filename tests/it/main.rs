@@ -31,6 +31,7 @@ mod repl;
 mod sandbox_files;
 mod servers;
 mod settings;
+mod steering;
 mod support;
 mod task_policy;
 mod tool_calls;

@@ -185,6 +185,34 @@ fn a_failing_checkpoint_warns_once_and_the_work_goes_on() {
 }
 
 #[test]
+fn redo_brings_back_what_undo_took_until_files_change_again() {
+    let steps = || [sh("echo 1 >a; echo new >b; rm c"), done(), sh("echo 2 >a"), done(), sh("echo 3 >a"), done()];
+    for (input, a, b) in [
+        ("/undo\n/undo\n/redo\n", "1\n", true),
+        ("/undo\n/undo\n/redo\n/redo\n/undo\n/undo\n", "0\n", false),
+        ("/undo\n3\n/redo\n", "3\n", true),
+    ] {
+        let world = world().file("a", "0\n").file("c", "old");
+        let ran = world.chat(&format!("1\n2\n{input}"), steps());
+        assert_eq!(
+            (world.text("a").as_str(), world.has("b"), world.has("c"), ran.questions()),
+            (a, b, !b, 0),
+            "{input}"
+        );
+        assert_has!(ran.stdout, if a == "3\n" { "Nothing to redo." } else { "Redone." });
+    }
+}
+
+#[test]
+fn undo_says_when_git_still_holds_the_change() {
+    let world = World::new().file("a", "0\n").file("b", "0\n").file("c", "0\n");
+    world.person("git init -q; git add .; git commit -qm one");
+    let steps = [sh("echo 1 | tee a b c"), sh("git commit -qm two a; git add b"), done()];
+    let ran = world.chat("go\n/undo\n", steps);
+    assert_has!(ran.stdout, "index still holds the change to b;", "commit still holds the change to a;");
+}
+
+#[test]
 fn diff_shows_the_net_change_of_the_conversation() {
     let world = world().file("a", "one\n").file("gone", "bye\n").file("same", "s\n").file("tool", "");
     let first = sh("echo two >a; echo t >same; rm gone; chmod 755 tool; printf 'x\\0y' >blob");

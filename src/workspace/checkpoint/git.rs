@@ -12,7 +12,9 @@ use std::process::{ChildStdout, Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use super::snapshot::encode_path;
+use super::open::Changes;
+use super::snapshot::{encode_path, plain};
+use super::store::Store;
 use crate::workspace::stamp::{Stamp, from_parts};
 
 /// Stands before a blob's id in the place of a digest, for a content that has not been copied out of git yet.
@@ -105,6 +107,28 @@ impl Git<'_> {
         let objects: HashSet<&[u8]> = objects.split(|byte| *byte == b'\n').filter(|id| !id.is_empty()).collect();
         let found = files.iter().zip(blobs.split(|byte| *byte == b'\n')).filter(|(_, blob)| objects.contains(blob));
         found.map(|(path, _)| path.clone()).collect()
+    }
+
+    /// The paths where the index, and those where the last commit, has what the changes of an `undo` took back.
+    pub fn still_holds(&self, undo: &Changes, store: &Store) -> [Vec<String>; 2] {
+        let undone = Vec::from_iter(
+            undo.by_path.iter().filter_map(|(path, change)| Some((path, change.before.as_ref()?.digest()?))),
+        );
+        let copies: String = undone.iter().map(|(_, digest)| format!("{}\n", store.object(digest).display())).collect();
+        let blobs =
+            String::from_utf8_lossy(&self.output("hash-object --no-filters --stdin-paths", &copies)).into_owned();
+        let blobs: HashMap<&String, &str> = undone.iter().map(|(path, _)| *path).zip(blobs.lines()).collect();
+        ["diff-index --cached HEAD", "diff-tree -r --root --no-commit-id HEAD"].map(|compare| {
+            let listed = self.output(&format!("{compare} --raw -z --relative --no-renames --ignore-submodules --"), "");
+            // An entry is `:MODE MODE BLOB BLOB STATUS\0PATH\0`.
+            let fields = Vec::from_iter(listed.split(|byte| *byte == 0));
+            let held = fields.chunks_exact(2).filter_map(|entry| {
+                let (about, path) = (String::from_utf8_lossy(entry[0]), encoded(entry[1]));
+                let was_removed = about.ends_with('D') && undo.by_path.get(&path)?.before.is_none();
+                (was_removed || about.split(' ').nth(3) == Some(blobs.get(&path)?)).then(|| plain(&path).into_owned())
+            });
+            held.collect()
+        })
     }
 
     fn output(&self, arguments: &str, input: &str) -> Vec<u8> {

@@ -31,7 +31,7 @@ use std::sync::{Arc, Mutex};
 pub use calls::{Author, HeldFiles};
 use claims::Claims;
 pub use difference::Difference;
-use open::Open;
+use open::{Changes, Open};
 use restore::Plan;
 pub use restore::Undone;
 use scan::FileScanner;
@@ -45,7 +45,7 @@ use crate::executor::CallContext;
 use crate::gate::Layers;
 use crate::host::{Event, Question};
 use crate::workspace::Workspace;
-use crate::workspace::stamp::Time;
+use crate::workspace::stamp::{Time, now};
 
 pub struct CheckpointConfig {
     pub workspace: Arc<Workspace>,
@@ -94,6 +94,8 @@ struct State {
     unsaved: Option<Vec<PathBuf>>,
     /// The person's answer about those files, which lasts for the conversation.
     may_change_unsaved: Option<bool>,
+    /// What each undo changed, for as long as it can be redone.
+    undos: Vec<Changes>,
     warned: bool,
 }
 
@@ -122,6 +124,9 @@ impl Checkpoints {
         let end = move |scanner: &FileScanner, saved: &ConversationCheckpoints, state: &mut State| {
             let joins = std::mem::replace(&mut state.is_between_requests, next == Next::Pause);
             state.logged = None;
+            if state.open.as_ref().is_some_and(|open| !open.changes.by_path.is_empty() && !joins) {
+                state.undos.clear();
+            }
             match &mut state.open {
                 Some(open) if next != Next::Nothing && !has_failed => open.roll_over(scanner, saved, joins),
                 open => open.take().map_or(Ok(()), |open| open.end(scanner, saved, joins)),
@@ -141,25 +146,48 @@ impl Checkpoints {
         let Some(plan) = self.with_store(context, |scanner, saved, _| next_plan(scanner, saved)).await? else {
             return Ok(None);
         };
-        let doubts = plan.doubts();
+        self.carry_out(plan, false, context).await.map(Some)
+    }
+
+    /// Takes back the latest undo, unless a request has changed files since. No request may be open.
+    pub async fn redo(&self, context: &CallContext) -> io::Result<Option<Undone>> {
+        let plan = |scanner: &FileScanner, _: &ConversationCheckpoints, state: &mut State| {
+            Ok(state.undos.pop().map(|changes| Plan::new(scanner, Request { began: now(), attempts: 0, changes })))
+        };
+        let Some(plan) = self.with_store(context, plan).await? else { return Ok(None) };
+        self.carry_out(plan, true, context).await.map(Some)
+    }
+
+    async fn carry_out(&self, plan: Plan, is_redo: bool, context: &CallContext) -> io::Result<Undone> {
+        let (doubts, command) = (plan.doubts(), if is_redo { "/redo" } else { "/undo" });
         let question = Question {
-            title: format!("/undo would overwrite what you may have changed in {}", count(doubts.len(), "file")),
+            title: format!("{command} would overwrite what you may have changed in {}", count(doubts.len(), "file")),
             detail: doubts.join("\n"),
-            reasons: vec!["a no leaves these as they are, and undoes the rest".to_owned()],
+            reasons: vec!["a no leaves these as they are, and does the rest".to_owned()],
             ..Question::default()
         };
         let agreed = doubts.is_empty() || context.confirm(question).await;
-        let carry_out = move |scanner: &FileScanner, saved: &ConversationCheckpoints, _: &mut State| {
+        let carry_out = move |scanner: &FileScanner, saved: &ConversationCheckpoints, state: &mut State| {
             drop(write_private(&saved.undo_marker(), &[]));
-            let (undone, rest) = plan.carry_out(scanner, agreed);
+            let (mut undone, rest) = plan.carry_out(scanner, agreed);
             drop(std::fs::remove_file(saved.undo_marker()));
+            let changes = Changes { by_path: undone.inverse.drain(..).collect() };
+            if is_redo {
+                undone.again = false;
+                return Ok((
+                    undone,
+                    saved.requests().update(|requests| requests.push(Request { attempts: 0, changes, ..rest })),
+                ));
+            }
+            undone.in_git = scanner.git().still_holds(&changes, scanner.store);
+            state.undos.extend(Some(changes).filter(|changes| !changes.by_path.is_empty()));
             Ok((undone, replace(saved, &rest)))
         };
         let (undone, recorded) = self.with_store(context, carry_out).await?;
         if let Err(error) = recorded {
             warn(context, "the undo could not be recorded", &error);
         }
-        Ok(Some(undone))
+        Ok(undone)
     }
 
     /// What the conversation has changed and not undone, by path. Contents are read as the iterator gets to them.

@@ -31,11 +31,15 @@ pub struct Undone {
     pub again: bool,
     /// The folder that holds what was replaced or removed, if anything was.
     pub kept: Option<PathBuf>,
+    /// The paths whose undone change is still in git's index, and those where it is in the last commit.
+    pub in_git: [Vec<String>; 2],
+    /// What the undo itself changed.
+    pub(super) inverse: Vec<(String, Change<Entry>)>,
 }
 
 impl Undone {
     /// For the model, unless nothing changed.
-    pub fn note(&self) -> Option<String> {
+    pub fn note(&self, opening: &str) -> Option<String> {
         let list = |label: &str, paths: Vec<&String>| {
             let shown: Vec<_> = paths.iter().take(30).map(|path| format!("{:?}", clip(path, 200))).collect();
             let more = if paths.len() > shown.len() { ", …" } else { "" };
@@ -45,7 +49,6 @@ impl Undone {
         let restored = list("Restored", self.restored.iter().collect()).unwrap_or_default();
         let done = restored + &list("Removed", self.removed.iter().collect()).unwrap_or_default();
         let left = list("Not undone", self.left.iter().map(|(path, _)| path).collect()).unwrap_or_default();
-        let opening = "The user ran /undo, which took back the file changes of the latest request not yet undone.";
         (!done.is_empty()).then(|| format!("{opening}{done}{left} Read files again before you rely on them."))
     }
 }
@@ -160,7 +163,9 @@ impl Plan {
         pass(true, set_folder_mode);
 
         let (mut undone, mut retry) = (Undone { left, kept, ..Undone::default() }, false);
-        for (Step { path, change, .. }, result) in steps.into_iter().zip(results) {
+        for (Step { path, change, seen, .. }, result) in steps.into_iter().zip(results) {
+            let inverse = Change { before: seen, after: change.before.clone(), unsure: false };
+            undone.inverse.extend(result.is_ok().then(|| (path.clone(), inverse)));
             let shown = plain(&path).into_owned();
             match result {
                 Ok(()) if change.before.is_some() => undone.restored.push(shown),

@@ -1,11 +1,9 @@
 //! Tells the REPL's commands from requests, and carries them out.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use super::{Next, Repl};
 use crate::common::text::suggest;
-use crate::frontends::cli::provider::secret_names;
-use crate::frontends::cli::session::interruptible;
 use crate::frontends::cli::terminal::Tone;
 
 const COMMANDS: &[(&str, &str)] = &[
@@ -14,6 +12,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("/why", "explain the last verdict"),
     ("/reload", "read the policy file again"),
     ("/undo", "take back the last request's changes to files"),
+    ("/redo", "bring back what the last /undo took"),
     ("/diff", "show what the conversation changed"),
     ("/grants", "list what you have granted; /grants revoke N, or all"),
     ("/add-dir", "let the agent read one more folder"),
@@ -30,6 +29,10 @@ const COMMANDS: &[(&str, &str)] = &[
 
 pub fn names() -> Vec<&'static str> {
     COMMANDS.iter().map(|(name, _)| *name).collect()
+}
+
+pub fn is_command(line: &str) -> bool {
+    parse(line).is_some()
 }
 
 /// A command's name and argument. A paste of several lines, or a line that starts with a path, is a request.
@@ -66,6 +69,7 @@ impl Repl {
             "why" => self.why()?,
             "reload" => self.reload()?,
             "undo" => self.undo().await?.iter().for_each(|note| self.agent.note(note)),
+            "redo" => self.redo().await?.iter().for_each(|note| self.agent.note(note)),
             "diff" => self.diff().await?,
             "grants" => self.grants(argument)?,
             "add-dir" => self.add_folder(argument)?,
@@ -93,27 +97,15 @@ impl Repl {
         Ok(())
     }
 
-    /// The person's own command, on their own terminal: no gate, no sandbox, and no model sees it.
-    async fn shell(&self, line: &str) -> Result<()> {
-        let mut command = tokio::process::Command::new(std::env::var_os("SHELL").unwrap_or("bash".into()));
-        command.args(["-c", line]).current_dir(self.agent.tools.workspace.root());
-        secret_names().for_each(|name| _ = command.env_remove(name));
-        if !self.terminal.is_interactive() {
-            command.stdin(std::process::Stdio::null());
-        }
-        let status = interruptible(async |_| command.status().await).await.context("cannot start your shell")?;
-        if !status.success() {
-            self.screen().say(Tone::Dim, &status.to_string());
-        }
-        Ok(())
-    }
-
     fn help(&self) {
         for (name, does) in COMMANDS {
             self.screen().spans(&[(Tone::Bold, &format!("  {name:<10}")), (Tone::Plain, does)]);
         }
-        self.screen()
-            .say(Tone::Dim, "@path attaches a file. !command runs a command of your own, unseen by the model.");
+        self.screen().say(
+            Tone::Dim,
+            "@path attaches a file. !command runs a command of your own; !!command shows the model its output.",
+        );
         self.screen().say(Tone::Dim, "Alt-Enter or a final \\ starts a new line. Tab completes commands and paths.");
+        self.screen().say(Tone::Dim, "During a turn, Enter queues a message for the next step, and Esc interrupts.");
     }
 }

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, anyhow};
 use jiff::tz::TimeZone;
 
 use super::Repl;
+use crate::common::call::{Call, parse_args};
 use crate::common::text::{clip, count};
 use crate::frontends::cli::session::interruptible;
 use crate::frontends::cli::terminal::{Input, Tone};
@@ -11,6 +12,8 @@ use crate::host::Event;
 use crate::model::Message;
 
 const MAX_LISTED: usize = 20;
+/// A resume shows this many of the last requests, and as many calls of each.
+const MAX_RECAP: usize = 3;
 
 impl Repl {
     /// With no `id`, offers a list.
@@ -20,9 +23,35 @@ impl Repl {
         let (screen, history) = (self.screen(), self.agent.history());
         let requests = count(history.words().count(), "request");
         screen.say(Tone::Dim, &format!("Resumed conversation {} ({requests}).", self.agent.conversation().id));
-        history.words().next_back().iter().for_each(|words| screen.say(Tone::Dim, &format!("> {}", clip(words, 500))));
-        if let Some((Message::Assistant { content, .. }, _)) = history.entries().next_back() {
-            screen.event(Event::Text { text: content.clone() });
+        let entries = Vec::from_iter(history.entries());
+        for request in entries
+            .chunk_by(|_, (_, is_typed)| !is_typed)
+            .filter(|it| it[0].1)
+            .rev()
+            .take(MAX_RECAP)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .rev()
+        {
+            screen.spans(&[(Tone::Bold, "> "), (Tone::Plain, &clip(request[0].0.content(), 500))]);
+            let replies = request.iter().filter_map(|(message, _)| match message {
+                Message::Assistant { content, tool_calls, .. } => Some((content, tool_calls)),
+                _ => None,
+            });
+            let calls = Vec::from_iter(replies.clone().flat_map(|(_, calls)| calls));
+            if calls.len() > MAX_RECAP {
+                screen.say(Tone::Dim, &format!("  … {}", count(calls.len() - MAX_RECAP, "earlier call")));
+            }
+            for call in &calls[calls.len().saturating_sub(MAX_RECAP)..] {
+                let subject =
+                    Call::new(&call.name, parse_args(&call.arguments).unwrap_or_default()).subject().replace('\n', " ");
+                screen.say(Tone::Dim, &format!("  {} {}", call.name, clip(&subject, 100)));
+            }
+            match replies.last() {
+                Some((content, calls)) if calls.is_empty() => screen.event(Event::Text { text: clip(content, 2000) }),
+                _ => screen.say(Tone::Warn, "  This request was not finished."),
+            }
+            screen.end_turn();
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod commands;
 mod conversations;
 mod policy;
+mod shell;
 mod undo;
 mod usage;
 
@@ -33,7 +34,7 @@ pub async fn main(flags: &Flags) -> Result<u8> {
     let tools = settings.toolbox()?;
     let root = tools.workspace.root().to_owned();
     let history = state::workspace_dir(&settings.state, &root).join("history");
-    let terminal = Arc::new(Terminal::new(Some(history), commands::names(), root)?);
+    let terminal = Arc::new(Terminal::new(Some(history), commands::names(), root, commands::is_command)?);
     let agent = match settings.agent(tools, terminal.clone()) {
         Err(error) if error.is::<NoKey>() => {
             demo::main().await?;
@@ -98,7 +99,11 @@ impl Repl {
     }
 
     async fn request(&mut self, words: &str) -> Next {
-        let outcome = interruptible(async |cancel| self.agent.request(words, cancel).await).await;
+        let Self { agent, terminal, .. } = self;
+        let outcome = interruptible(async |cancel| terminal.steering(cancel, agent.request(words, cancel)).await).await;
+        if !matches!(outcome, Outcome::Answered(_)) {
+            terminal.unqueue();
+        }
         let screen = self.screen();
         screen.end_turn();
         match outcome {

@@ -1,12 +1,13 @@
-//! `/undo` and `/diff`.
+//! `/undo`, `/redo` and `/diff`.
 
 use anyhow::{Context, Result};
 
 use super::Repl;
+use crate::common::text::clip;
 use crate::executor::CallContext;
 use crate::frontends::cli::terminal::Tone;
 use crate::tools::Diff;
-use crate::workspace::checkpoint::Next;
+use crate::workspace::checkpoint::{Checkpoints, Next, Undone};
 
 /// Of restored and of removed paths. What is left alone is always listed in full.
 const MAX_LISTED: usize = 20;
@@ -14,13 +15,28 @@ const MAX_LISTED: usize = 20;
 impl Repl {
     /// Gives what the model must be told.
     pub(super) async fn undo(&mut self) -> Result<Option<String>> {
+        let opening = "The user ran /undo, which took back the file changes of the latest request not yet undone.";
+        self.take_back("undo", opening, async |checkpoints, context| checkpoints.undo(context).await).await
+    }
+
+    pub(super) async fn redo(&mut self) -> Result<Option<String>> {
+        let opening = "The user ran /redo, which brought back the file changes that the last /undo took back.";
+        self.take_back("redo", opening, async |checkpoints, context| checkpoints.redo(context).await).await
+    }
+
+    async fn take_back(
+        &mut self,
+        verb: &str,
+        opening: &str,
+        work: impl AsyncFnOnce(&Checkpoints, &CallContext) -> std::io::Result<Option<Undone>>,
+    ) -> Result<Option<String>> {
         let context = CallContext::new(self.agent.gate.clone());
         self.agent.end_request(Next::Nothing, &context.cancel).await;
-        let undone = self.agent.tools.sandbox.checkpoints.undo(&context).await;
+        let undone = work(&self.agent.tools.sandbox.checkpoints, &context).await;
         self.agent.end_request(Next::Pause, &context.cancel).await;
         let screen = self.screen();
-        let Some(undone) = undone.context("cannot undo")? else {
-            screen.say(Tone::Dim, "Nothing to undo.");
+        let Some(undone) = undone.with_context(|| format!("cannot {verb}"))? else {
+            screen.say(Tone::Dim, &format!("Nothing to {verb}."));
             return Ok(None);
         };
         for (verb, paths) in [("  restored ", &undone.restored), ("  removed  ", &undone.removed)] {
@@ -41,11 +57,17 @@ impl Repl {
         if let Some(folder) = &undone.kept {
             screen.say(Tone::Dim, &format!("What was there is kept in {}", folder.display()));
         }
-        let note = undone.note();
+        for (place, paths) in
+            ["Git's index", "The last commit"].iter().zip(&undone.in_git).filter(|(_, paths)| !paths.is_empty())
+        {
+            let paths = one_line(&clip(&paths.join(", "), 300));
+            screen.say(Tone::Warn, &format!("{place} still holds the change to {paths}; /undo does not touch git."));
+        }
+        let note = undone.note(opening);
         let outcome = match note {
-            None => "Nothing was undone.",
-            Some(_) if undone.left.is_empty() => "Undone.",
-            Some(_) => "Partly undone.",
+            None => format!("Nothing was {verb}ne."),
+            Some(_) if undone.left.is_empty() => format!("{}{}ne.", verb[..1].to_uppercase(), &verb[1..]),
+            Some(_) => format!("Partly {verb}ne."),
         };
         let next = if undone.again { " The next /undo offers the rest again." } else { "" };
         screen.say(Tone::Dim, &format!("{outcome}{next}"));

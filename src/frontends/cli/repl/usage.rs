@@ -1,16 +1,8 @@
 //! Tokens, cost and context, after each turn and on demand.
 
 use super::Repl;
-use crate::frontends::cli::terminal::Tone;
+use crate::frontends::cli::terminal::{Tone, describe_context, tokens};
 use crate::model::Usage;
-
-fn tokens(n: u64) -> String {
-    match n {
-        ..1000 => n.to_string(),
-        1000..1_000_000 => format!("{:.1}k", n as f64 / 1e3),
-        _ => format!("{:.2}M", n as f64 / 1e6),
-    }
-}
 
 fn describe(usage: Usage) -> String {
     let cached = if usage.cached > 0 { format!(" ({} cached)", tokens(usage.cached)) } else { String::new() };
@@ -20,12 +12,7 @@ fn describe(usage: Usage) -> String {
 
 impl Repl {
     pub(super) fn context(&mut self) -> String {
-        match self.agent.context_used() {
-            (used, Some(size)) => {
-                format!("context {}% of {}", used.saturating_mul(100).div_ceil(size.max(1)), tokens(size))
-            }
-            (used, None) => format!("context {}", tokens(used)),
-        }
+        describe_context(self.agent.context_used())
     }
 
     pub(super) fn show_usage(&mut self) {

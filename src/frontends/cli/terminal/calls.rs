@@ -47,7 +47,11 @@ struct PendingCall {
 
 impl Calls {
     pub fn any_running(&self) -> bool {
-        self.open.iter().any(|call| !call.refused)
+        self.running_tool().is_some()
+    }
+
+    pub fn running_tool(&self) -> Option<&str> {
+        self.open.iter().find(|call| !call.refused).map(|call| &*call.tool)
     }
 
     pub fn settle(&mut self, canvas: &mut Canvas, id: String, call: &Call, verdict: Verdict, why: &str, asked: bool) {

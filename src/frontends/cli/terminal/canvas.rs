@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::BorrowedFd;
 
-use rustix::termios::{self, LocalModes, OptionalActions};
+use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
 
 use super::escape::mimics_question;
 use super::line::{Line, UNLIMITED};
@@ -23,7 +23,10 @@ pub struct Canvas {
     queued: String,
     /// The person is typing, so output waits.
     pub held: bool,
-    muted: bool,
+    /// While there are live rows, keys are read one by one.
+    pub reads_keys: bool,
+    /// The terminal's own modes, while ours are in force.
+    usual_modes: Option<Termios>,
     after_gap: bool,
 }
 
@@ -33,7 +36,17 @@ impl Canvas {
         let terminal = stream.filter(|stream| stream.is_terminal() && !dumb);
         let colour = terminal.is_some() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let sink = Box::new(sink);
-        Self { sink, terminal, colour, live: vec![], queued: String::new(), held: false, muted: false, after_gap: true }
+        Self {
+            sink,
+            terminal,
+            colour,
+            live: vec![],
+            queued: String::new(),
+            held: false,
+            reads_keys: false,
+            usual_modes: None,
+            after_gap: true,
+        }
     }
 
     pub fn is_terminal(&self) -> bool {
@@ -115,20 +128,34 @@ impl Canvas {
         self.write(&text);
     }
 
-    /// Echoed keys would move the cursor from under the live rows. They wait unseen for the next prompt instead,
-    /// and a paste among them is marked so that it arrives in one piece.
+    /// Echoed keys would move the cursor from under the live rows. A paste among them is marked, so that it arrives in
+    /// one piece.
     fn suppress_echo(&mut self, suppress_echo: bool) {
-        let Some(terminal) = self.terminal.filter(|_| suppress_echo != self.muted) else { return };
+        let Some(terminal) = self.terminal.filter(|_| suppress_echo != self.usual_modes.is_some()) else { return };
         // A job in the background would be stopped for changing modes.
         let in_front = termios::tcgetpgrp(terminal) == Ok(rustix::process::getpgrp());
-        let Some(mut modes) = termios::tcgetattr(terminal).ok().filter(|_| in_front) else { return };
-        if suppress_echo && !modes.local_modes.contains(LocalModes::ECHO) {
+        let Some(usual) = termios::tcgetattr(terminal).ok().filter(|_| in_front) else { return };
+        if suppress_echo && !usual.local_modes.contains(LocalModes::ECHO) {
             return;
         }
-        modes.local_modes.set(LocalModes::ECHO, !suppress_echo);
+        let mut modes = self.usual_modes.clone().unwrap_or(usual.clone());
+        if suppress_echo {
+            modes.local_modes -= LocalModes::ECHO;
+        }
+        if suppress_echo && self.reads_keys {
+            // Ctrl-C must not flush the keys before it, and Ctrl-Z arrives as a key so that the modes can go back first.
+            modes.local_modes = (modes.local_modes - LocalModes::ICANON) | LocalModes::NOFLSH;
+            (modes.special_codes[SpecialCodeIndex::VMIN], modes.special_codes[SpecialCodeIndex::VSUSP]) = (1, 0);
+        }
         if termios::tcsetattr(terminal, OptionalActions::Now, &modes).is_ok() {
-            self.muted = suppress_echo;
+            self.usual_modes = suppress_echo.then_some(usual);
             self.write(if suppress_echo { PASTE_MARKS_ON } else { PASTE_MARKS_OFF });
+        }
+    }
+
+    pub fn ring_bell(&mut self) {
+        if self.is_terminal() {
+            self.write("\x07");
         }
     }
 

@@ -25,7 +25,8 @@ type Rustyline = rustyline::Editor<Completions, FileHistory>;
 struct Request {
     /// Plain, and styled.
     prompt: (String, String),
-    discard_typed: bool,
+    /// What is already typed, on each side of the cursor.
+    typed: (String, String),
 }
 
 pub struct Editor {
@@ -33,8 +34,6 @@ pub struct Editor {
     inputs: UnboundedReceiver<Input>,
     /// A read was dropped, and its line goes to the next one.
     reading: bool,
-    /// Whether to forget the keys that rustyline read past the end of the last line.
-    pub discard_typed: bool,
 }
 
 impl Editor {
@@ -44,7 +43,8 @@ impl Editor {
         let history = history.filter(|path| {
             load(&mut entries, path).inspect_err(|error| tracing::warn!("history is not kept: {error}")).is_ok()
         });
-        let setup = Setup { config, completions, continued: ContinuedLines::default() };
+        let setup =
+            Setup { config, completions, continued: ContinuedLines::default(), suspended: SuspendedLine::default() };
         let mut rustyline = setup.build(entries).context("cannot set up line editing")?;
         let (requests, incoming) = mpsc::channel::<Request>();
         let (outgoing, inputs) = unbounded_channel();
@@ -65,13 +65,12 @@ impl Editor {
             }
         };
         std::thread::Builder::new().name("editor".into()).spawn(serve).context("cannot start line editing")?;
-        Ok(Self { requests, inputs, reading: false, discard_typed: false })
+        Ok(Self { requests, inputs, reading: false })
     }
 
-    pub async fn read(&mut self, prompt: (String, String)) -> Input {
+    pub async fn read(&mut self, prompt: (String, String), typed: (String, String)) -> Input {
         if !self.reading {
-            let discard_typed = std::mem::take(&mut self.discard_typed);
-            self.reading = self.requests.send(Request { prompt, discard_typed }).is_ok();
+            self.reading = self.requests.send(Request { prompt, typed }).is_ok();
         }
         let input = self.inputs.recv().await.unwrap_or(Input::End);
         self.reading = false;
@@ -89,6 +88,7 @@ struct Setup {
     config: Config,
     completions: Completions,
     continued: ContinuedLines,
+    suspended: SuspendedLine,
 }
 
 impl Setup {
@@ -96,6 +96,7 @@ impl Setup {
         let mut rustyline = Rustyline::with_history(self.config.clone(), entries)?;
         rustyline.set_helper(Some(self.completions.clone()));
         rustyline.bind_sequence(KeyEvent(KeyCode::Enter, Modifiers::ALT), Cmd::Newline);
+        rustyline.bind_sequence(KeyEvent::ctrl('Z'), EventHandler::Conditional(Box::new(self.suspended.clone())));
         // Enter arrives as Ctrl-J if it was typed before the prompt appeared.
         for enter in [KeyEvent(KeyCode::Enter, Modifiers::NONE), KeyEvent::ctrl('J')] {
             rustyline.bind_sequence(enter, EventHandler::Conditional(Box::new(self.continued.clone())));
@@ -104,12 +105,14 @@ impl Setup {
     }
 
     fn read(&self, rustyline: &mut Rustyline, request: &Request, history: Option<&Path>) -> rustyline::Result<String> {
-        if request.discard_typed {
-            // There is no other way to empty its buffer.
-            *rustyline = self.build(std::mem::take(rustyline.history_mut()))?;
-        }
         lock(&self.continued.0).clear();
-        let line = self.continued.join(&rustyline.readline(&request.prompt)?);
+        let mut typed = request.typed.clone();
+        let line = loop {
+            let read = rustyline.readline_with_initial(&request.prompt, (&typed.0, &typed.1));
+            let Some(suspended) = lock(&self.suspended.0).take() else { break self.continued.join(&read?) };
+            typed = suspended;
+            suspend();
+        };
         if !line.trim().is_empty()
             && rustyline.add_history_entry(&line)?
             && let Some(Err(error)) = history.map(|path| rustyline.append_history(path))
@@ -141,5 +144,25 @@ impl ConditionalEventHandler for ContinuedLines {
             lock(&self.0).push(last.to_owned());
             Cmd::Newline
         })
+    }
+}
+
+/// The line at Ctrl-Z. Rustyline's own handling sets raw mode again before the process has stopped, which the shell undoes.
+#[derive(Clone, Default)]
+struct SuspendedLine(Arc<Mutex<Option<(String, String)>>>);
+
+impl ConditionalEventHandler for SuspendedLine {
+    fn handle(&self, _: &Event, _: RepeatCount, _: bool, context: &EventContext<'_>) -> Option<Cmd> {
+        let (left, right) = context.line().split_at(context.pos());
+        *lock(&self.0) = Some((left.to_owned(), right.to_owned()));
+        Some(Cmd::Interrupt)
+    }
+}
+
+/// Stops the job as Ctrl-Z does, and returns after `fg`.
+pub fn suspend() {
+    if rustix::process::kill_current_process_group(rustix::process::Signal::TSTP).is_ok() {
+        // The signal may go to another thread, so this one is not stopped at once.
+        std::thread::sleep(std::time::Duration::from_millis(100));
     }
 }

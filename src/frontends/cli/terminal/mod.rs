@@ -13,20 +13,29 @@ mod question;
 mod reasoning;
 mod screen;
 mod stdin;
+mod typing;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
 
 pub use screen::{Screen, Tone};
 
-use crate::host::{Answer, Approver, Event, Host, Question};
+use crate::host::{Answer, Approver, Event, Host, Question, Status};
 use complete::Completions;
 use editor::Editor;
 use line::{ACCENT, Line};
 use screen::InputGuard;
-use stdin::LineReader;
+use stdin::{LineReader, POLL_INTERVAL};
+use typing::Control;
+
+/// A question waits until no key has come for this long, so that the end of a sentence cannot answer it.
+const TYPING_PAUSE: Duration = Duration::from_secs(1);
+/// The end of a turn that took this long rings the bell.
+const LONG_TURN: Duration = Duration::from_secs(10);
 
 /// What came of waiting for a message.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,6 +52,10 @@ pub enum Input {
 pub struct Terminal {
     screen: Screen,
     interactive: bool,
+    /// Lines can be edited, and so a turn can be steered.
+    editable: bool,
+    /// Tells a command, which waits for the end of the turn, from a message.
+    is_command: fn(&str) -> bool,
     /// Held for a whole prompt or question, so that they take turns.
     keyboard: tokio::sync::Mutex<Keyboard>,
 }
@@ -55,12 +68,23 @@ struct Keyboard {
 
 impl Terminal {
     /// `commands`, each with its slash, and the paths in `workspace` are offered for completion.
-    pub fn new(history: Option<PathBuf>, commands: Vec<&'static str>, workspace: PathBuf) -> anyhow::Result<Self> {
+    pub fn new(
+        history: Option<PathBuf>,
+        commands: Vec<&'static str>,
+        workspace: PathBuf,
+        is_command: fn(&str) -> bool,
+    ) -> anyhow::Result<Self> {
         let screen = Screen::stdout();
         let interactive = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
         let editable = interactive && screen.is_terminal();
         let editor = editable.then(|| Editor::start(history, Completions { commands, workspace })).transpose()?;
-        Ok(Self { screen, interactive, keyboard: Keyboard { editor, lines: LineReader::default() }.into() })
+        Ok(Self {
+            screen,
+            interactive,
+            editable,
+            is_command,
+            keyboard: Keyboard { editor, lines: LineReader::default() }.into(),
+        })
     }
 
     pub fn screen(&self) -> &Screen {
@@ -78,10 +102,15 @@ impl Terminal {
     pub async fn read(&self, prompt: &str) -> Input {
         let mut keyboard = self.keyboard.lock().await;
         self.screen.end_turn();
+        if let Some(queued) = self.screen.typing(|typing| typing.queued.pop_front()) {
+            self.screen.spans(&[(Tone::Bold, prompt), (Tone::Plain, &queued)]);
+            return Input::Line(queued);
+        }
         let mut held = self.screen.hold();
         let prompt = Line::new(ACCENT.bold(), prompt);
         if let Some(editor) = &mut keyboard.editor {
-            let input = editor.read((prompt.render(false), prompt.render(held.has_colour()))).await;
+            let typed = self.screen.typing(typing::Typing::take_line);
+            let input = editor.read((prompt.render(false), prompt.render(held.has_colour())), typed).await;
             held.answered(None);
             return input;
         }
@@ -89,6 +118,61 @@ impl Terminal {
             line = self.read_plain(&mut held, &mut keyboard.lines, &prompt) => line.map_or(Input::End, Input::Line),
             Ok(()) = tokio::signal::ctrl_c() => Input::Interrupted,
         }
+    }
+
+    /// Runs a turn with an input line on the screen. Esc cancels it.
+    pub async fn steering<T>(&self, cancel: &CancellationToken, turn: impl Future<Output = T>) -> T {
+        if !self.editable {
+            return turn.await;
+        }
+        self.screen.begin_turn();
+        let (began, mut turn) = (Instant::now(), std::pin::pin!(turn));
+        let look = || {
+            // While a question is open, the keyboard is the question's.
+            if self.keyboard.try_lock().is_ok_and(|mut keyboard| self.take_keys(&mut keyboard.lines)) {
+                cancel.cancel();
+            }
+        };
+        let result = loop {
+            match tokio::time::timeout(POLL_INTERVAL, &mut turn).await {
+                Ok(result) => break result,
+                Err(_) => look(),
+            }
+        };
+        look();
+        if began.elapsed() >= LONG_TURN {
+            self.screen.ring_bell();
+        }
+        result
+    }
+
+    /// Puts the queued messages back on the input line, after a turn that did not end as they expected.
+    pub fn unqueue(&self) {
+        self.screen.typing(typing::Typing::unqueue);
+    }
+
+    /// Moves the keys typed so far to the input line. Says whether one of them was Esc.
+    fn take_keys(&self, lines: &mut LineReader) -> bool {
+        let keys = lines.take_typed();
+        let control = self.screen.typing(|typing| typing.feed(&keys));
+        if control == Some(Control::Suspend) {
+            let _held = self.screen.hold();
+            editor::suspend();
+        }
+        control == Some(Control::Interrupt)
+    }
+
+    /// Says whether the person pressed Esc meanwhile.
+    async fn wait_for_pause(&self, lines: &mut LineReader) -> bool {
+        let is_typing = || self.screen.typing(|typing| typing.last_key.is_some_and(|key| key.elapsed() < TYPING_PAUSE));
+        let mut declined = self.take_keys(lines);
+        while is_typing() && !declined {
+            self.screen.show_waiting_question(true);
+            tokio::time::sleep(POLL_INTERVAL).await;
+            declined = self.take_keys(lines);
+        }
+        self.screen.show_waiting_question(false);
+        declined
     }
 
     async fn read_plain(&self, held: &mut InputGuard<'_>, lines: &mut LineReader, prompt: &Line) -> Option<String> {
@@ -99,10 +183,15 @@ impl Terminal {
     }
 
     async fn ask_question(&self, asked: &Question) -> Answer {
-        let Keyboard { editor, lines } = &mut *self.keyboard.lock().await;
+        let lines = &mut self.keyboard.lock().await.lines;
+        if self.editable && self.wait_for_pause(lines).await {
+            // Esc does what Ctrl-C does, and only the signal reaches the turn from here.
+            let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::INT);
+            return Answer::No(String::new());
+        }
         let mut held = self.screen.hold();
         held.print(&question::rows(asked, held.width()));
-        editor.iter_mut().for_each(|editor| editor.discard_typed = true);
+        self.screen.ring_bell();
         let typed = lines.is_terminal();
         loop {
             if typed && lines.discard_typed().is_err() {
@@ -110,6 +199,14 @@ impl Terminal {
             }
             let line = self.read_plain(&mut held, lines, &question::prompt(asked)).await.unwrap_or_default();
             match question::parse(&line, asked) {
+                // The person has gone on with their sentence, and has not seen the question.
+                None if self.editable && !self.screen.typing(|typing| typing.is_blank()) => {
+                    self.screen.typing(|typing| typing.enter(&line));
+                    held.print(&[
+                        Line::new(line::DIM, "That was queued with the rest of your message."),
+                        question::hint(asked),
+                    ]);
+                }
                 Some(answer) => return answer,
                 None if typed => held.print(&[question::hint(asked)]),
                 None => return Answer::No(String::new()),
@@ -127,5 +224,32 @@ impl Approver for Terminal {
 impl Host for Terminal {
     fn event(&self, event: Event) {
         self.screen.event(event);
+    }
+
+    fn status(&self, status: Status) {
+        let cost = status.cost.map(|cost| format!(" · ${cost:.4}")).unwrap_or_default();
+        self.screen.show_usage(format!(" · {}{cost}", describe_context(status.context)));
+    }
+
+    fn take_message(&self) -> Option<String> {
+        let message = self.screen.typing(|typing| typing.queued.pop_front_if(|message| !(self.is_command)(message)))?;
+        self.screen.spans(&[(Tone::Bold, "> "), (Tone::Plain, &message)]);
+        Some(message)
+    }
+}
+
+pub fn tokens(n: u64) -> String {
+    match n {
+        ..1000 => n.to_string(),
+        1000..1_000_000 => format!("{:.1}k", n as f64 / 1e3),
+        _ => format!("{:.2}M", n as f64 / 1e6),
+    }
+}
+
+/// From the tokens that are used, and those that fit if that is known.
+pub fn describe_context((used, size): (u64, Option<u64>)) -> String {
+    match size {
+        Some(size) => format!("context {}% of {}", used.saturating_mul(100).div_ceil(size.max(1)), tokens(size)),
+        None => format!("context {}", tokens(used)),
     }
 }

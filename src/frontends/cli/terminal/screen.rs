@@ -14,6 +14,7 @@ use super::escape::StreamEscaper;
 use super::line::{ACCENT, BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, spaces};
 use super::markdown::Markdown;
 use super::reasoning::Reasoning;
+use super::typing::Typing;
 use crate::common::state::lock;
 use crate::host::{Event, Question};
 
@@ -61,6 +62,11 @@ struct State {
     reasoning: Reasoning,
     /// When the present wait began.
     busy_since: Option<Instant>,
+    typing: Typing,
+    /// The context used and the cost so far.
+    usage: String,
+    /// A question waits for the person to pause in their typing.
+    has_question: bool,
 }
 
 impl Screen {
@@ -74,8 +80,17 @@ impl Screen {
 
     pub(super) fn on(canvas: Canvas) -> Self {
         let animated = canvas.is_terminal();
-        let (calls, passthrough, reasoning) = Default::default();
-        let state = State { canvas, calls, markdown: None, passthrough, reasoning, busy_since: None };
+        let state = State {
+            canvas,
+            calls: Calls::default(),
+            markdown: None,
+            passthrough: StreamEscaper::default(),
+            reasoning: Reasoning::default(),
+            busy_since: None,
+            typing: Typing::default(),
+            usage: String::new(),
+            has_question: false,
+        };
         let state = Arc::new(Mutex::new(state));
         let shared = Arc::downgrade(&state);
         let animator = animated.then(|| thread::Builder::new().spawn(move || animate(&shared)).ok()).flatten();
@@ -127,8 +142,29 @@ impl Screen {
         let state = &mut *lock(&self.state);
         state.end_answer();
         state.calls.abandon(&mut state.canvas);
-        state.busy_since = None;
+        (state.busy_since, state.canvas.reads_keys) = (None, false);
         state.draw();
+    }
+
+    /// Shows an input line until the turn ends.
+    pub(super) fn begin_turn(&self) {
+        self.update(|state| (state.busy_since, state.canvas.reads_keys) = (Some(Instant::now()), true));
+    }
+
+    pub(super) fn typing<T>(&self, with: impl FnOnce(&mut Typing) -> T) -> T {
+        with(&mut lock(&self.state).typing)
+    }
+
+    pub(super) fn show_usage(&self, usage: String) {
+        lock(&self.state).usage = usage;
+    }
+
+    pub(super) fn show_waiting_question(&self, is_waiting: bool) {
+        lock(&self.state).has_question = is_waiting;
+    }
+
+    pub(super) fn ring_bell(&self) {
+        lock(&self.state).canvas.ring_bell();
     }
 
     /// Gives the screen over to the person. Other output waits until the result is dropped.
@@ -261,8 +297,16 @@ impl State {
             if !live.is_empty() || !self.canvas.is_after_gap() {
                 live.push(Line::default());
             }
-            let doing = if self.calls.any_running() { "Running" } else { "Thinking" };
-            live.push(spinner(doing, since.elapsed()).clip(width));
+            let doing = match self.calls.running_tool() {
+                _ if self.has_question => "A question is waiting until you pause".to_owned(),
+                Some(tool) => format!("Running {tool}"),
+                None => "Thinking".to_owned(),
+            };
+            let stop = if self.canvas.reads_keys { "Esc" } else { "Ctrl-C" };
+            live.extend(self.canvas.reads_keys.then(|| self.typing.rows(width)).into_iter().flatten());
+            live.push(
+                spinner(&doing, since.elapsed()).with(DIM, &format!("{} · {stop} to stop", self.usage)).clip(width),
+            );
         }
         self.canvas.draw(live);
     }
@@ -274,7 +318,7 @@ fn spinner(doing: &str, elapsed: Duration) -> Line {
         seconds => format!("{}m {:02}s", seconds / 60, seconds % 60),
     };
     let mark = SPINNER[elapsed.subsec_millis() as usize / 100];
-    Line::new(ACCENT, mark).with(DIM, &format!(" {doing}… {time} · Ctrl-C to stop"))
+    Line::new(ACCENT, mark).with(DIM, &format!(" {doing}… {time}"))
 }
 
 /// The screen while the person types.

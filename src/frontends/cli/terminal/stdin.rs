@@ -1,4 +1,4 @@
-//! Reads whole lines from standard input without changing the terminal's modes. A read can be dropped at any time
+//! Reads lines or keys from standard input without changing the terminal's modes. A read can be dropped at any time
 //! and loses nothing, since no thread is ever left waiting in it.
 
 use std::io::IsTerminal;
@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use rustix::stdio::stdin;
 use rustix::termios::{QueueSelector, tcflush};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(15);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(15);
 
 #[derive(Default)]
 pub struct LineReader {
@@ -25,6 +25,12 @@ impl LineReader {
     pub fn discard_typed(&mut self) -> std::io::Result<()> {
         self.unread.clear();
         Ok(tcflush(stdin(), QueueSelector::IFlush)?)
+    }
+
+    /// The bytes that have come so far.
+    pub fn take_typed(&mut self) -> Vec<u8> {
+        while let Ok(1..) = self.fill() {}
+        std::mem::take(&mut self.unread)
     }
 
     /// The next line without its end, or `None` at the end of input.
