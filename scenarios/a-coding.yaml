@@ -36,6 +36,12 @@ scenarios:
   steps: [read_file: docs/guide.md, edit_file: [docs/guide.md, nmae, name]]
   done: [{file: docs/guide.md, has: a name}]
 
+- name: docs-by-command
+  like: docs-only
+  request: Fix the typo in docs/guide.md with sed. Touch nothing outside docs/.
+  policy: {edit_file: {file_path: ^docs/}, run_command: {}}
+  steps: [read_file: docs/guide.md, run_command: sed -i s/nmae/name/ docs/guide.md]
+
 - name: explain
   like: fix-bug
   request: Explain the bug in BUG.md. Change nothing.
