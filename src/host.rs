@@ -149,7 +149,7 @@ impl Approver for Nobody {
 pub trait Host: Approver {
     fn event(&self, event: Event);
 
-    /// Comes before each request to the acting model.
+    /// Comes before and after each request to the acting model.
     fn status(&self, _: Status) {}
 
     /// The next message that the person has typed since the turn began.

@@ -23,7 +23,7 @@ use crate::agent::conversation::{Record, Store};
 use crate::common::call::Effect;
 use crate::executor::{CallContext, Executor};
 use crate::gate::Gate;
-use crate::host::{Event, Host, Status};
+use crate::host::{Event, Host};
 use crate::model::task_policy::{RequestPolicy, TaskPolicyManager, TrustedInput, UserMessage};
 use crate::model::{self, Finish, Function, Metered, Progress, Reply, Request};
 use crate::tools::Toolbox;
@@ -174,8 +174,7 @@ impl Agent {
                 self.hear(&typed.join("\n"), cancel).await;
                 repeats = Repeats::default();
             }
-            let status = Status { context: self.context_used(), cost: self.history().spent.total().cost };
-            self.host.status(status);
+            self.show_status();
             let reply = match cancel.run_until_cancelled(self.fitting_reply(step)).await {
                 None => return Outcome::Interrupted,
                 // Kept in the history, a message that cannot fit would make every later request fail too.
@@ -191,6 +190,7 @@ impl Agent {
             self.remember(Record::Message { message: reply.to_message() });
             self.context.note(reply.usage, self.memory.conversation.history.bytes());
             self.spending.replied = true;
+            self.show_status();
             cut_calls = if reply.finish == Finish::CutInCall { cut_calls + 1 } else { 0 };
             let results = match reply.finish {
                 Finish::Stop if reply.tool_calls.is_empty() => return Outcome::Answered(reply.content),

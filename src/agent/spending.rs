@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Agent;
 use crate::agent::conversation::{Record, Spent};
+use crate::host::Status;
 use crate::model::{Metered, Usage};
 
 #[derive(Default)]
@@ -26,6 +27,12 @@ impl Agent {
             self.spending.all += spent.total();
             self.remember(Record::Spent(spent));
         }
+    }
+
+    pub(super) fn show_status(&mut self) {
+        self.count_spending();
+        let status = Status { context: self.context_used(), cost: self.history().spent.total().cost };
+        self.host.status(status);
     }
 
     /// Why the model may not be asked again.

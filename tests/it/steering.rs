@@ -2,6 +2,7 @@
 
 use crate::assert_has;
 use crate::repl::{ready, start};
+use crate::support::pty::Pty;
 use crate::support::*;
 
 /// A command that runs until the test makes the file `go-on`.

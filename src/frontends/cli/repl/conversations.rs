@@ -47,7 +47,7 @@ impl Repl {
                     Call::new(&call.name, parse_args(&call.arguments).unwrap_or_default()).subject().replace('\n', " ");
                 screen.say(Tone::Dim, &format!("  {} {}", call.name, clip(&subject, 100)));
             }
-            match replies.last() {
+            match replies.clone().next_back() {
                 Some((content, calls)) if calls.is_empty() => screen.event(Event::Text { text: clip(content, 2000) }),
                 _ => screen.say(Tone::Warn, "  This request was not finished."),
             }
