@@ -4,6 +4,7 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 
 use crate::common::call::Call;
+use crate::common::image::Image;
 use crate::policy::Verdict;
 
 /// Something that happened. `run --json` prints these, so names and fields are kept.
@@ -65,17 +66,20 @@ pub struct Output {
     /// The change to a file, as unified diff hunks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diff: Option<String>,
+    /// For the acting model alone. `content` says what each is, for everyone else.
+    #[serde(skip)]
+    pub images: Vec<Image>,
 }
 
 impl Output {
     pub fn done(content: impl Into<String>, summary: impl Into<String>) -> Self {
-        Self { ok: true, content: content.into(), summary: summary.into(), diff: None }
+        Self { ok: true, content: content.into(), summary: summary.into(), ..Self::default() }
     }
 
     pub fn failed(cause: impl std::fmt::Display) -> Self {
         let cause = cause.to_string();
         let summary = cause.lines().next().unwrap_or_default().to_owned();
-        Self { ok: false, content: format!("Error: {cause}"), summary, diff: None }
+        Self { ok: false, content: format!("Error: {cause}"), summary, ..Self::default() }
     }
 }
 

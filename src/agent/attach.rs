@@ -4,9 +4,10 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::Agent;
+use super::conversation::Record;
 use crate::common::text::{abridge, without_bom};
 use crate::host::Event;
-use crate::model::ToolCall;
+use crate::model::{Message, ToolCall};
 
 const MAX_ATTACHMENTS: usize = 20;
 const MAX_NOTES_BYTES: usize = 64 << 10;
@@ -40,7 +41,9 @@ impl Agent {
             let call =
                 ToolCall { id: format!("attachment_{index}"), name: name.into(), arguments: arguments.to_string() };
             for output in self.run_together(&[call], cancel).await {
-                self.note(&format!("[{name} {path}, attached to the next message as data]\n{}", output.content));
+                let content =
+                    self.redact(&format!("[{name} {path}, attached to the next message as data]\n{}", output.content));
+                self.remember(Record::Message { message: Message::User { content, images: output.images } });
             }
         }
     }

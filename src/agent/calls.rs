@@ -13,7 +13,7 @@ use crate::common::state::lock;
 use crate::executor::{After, CallContext, Hook, Settled};
 use crate::gate::Gate;
 use crate::host::{Event, Output};
-use crate::model::{Message, ToolCall};
+use crate::model::{Message, ToolCall, fingerprint};
 use crate::tools::Lenient;
 
 /// Shows each verdict, and stores the restrictions that it fired: they must outlast a kill in the middle of the call.
@@ -36,8 +36,11 @@ impl Agent {
         let is_parallel = |call: &ToolCall| self.tools.runs_in_parallel(&call.name, &layers);
         for group in calls.chunk_by(|a, b| is_parallel(a) && is_parallel(b)).collect::<Vec<_>>() {
             for (call, output) in group.iter().zip(self.run_together(group, cancel).await) {
-                results.push(output.content.clone());
-                let message = Message::Tool { call_id: call.id.clone(), content: output.content };
+                // Two screenshots may differ in nothing but their pixels, and are then no sign of a loop.
+                let pixels = output.images.iter().map(|image| format!("\n{:x}", fingerprint(image)));
+                results.push(output.content.clone() + &pixels.collect::<String>());
+                let message =
+                    Message::Tool { call_id: call.id.clone(), content: output.content, images: output.images };
                 self.remember(Record::Message { message });
             }
         }

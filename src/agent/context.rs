@@ -1,16 +1,15 @@
-//! Keeps the conversation within the model's context: first old output goes, then old steps become a summary.
+//! Keeps the conversation within the model's context: old images go, then old output, then old steps become a summary.
 
 use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Agent;
-use crate::agent::conversation::{Record, size};
+use crate::agent::conversation::{BYTES_A_TOKEN, Record, size};
 use crate::common::text::{abridge, clip};
 use crate::host::Event;
 use crate::model::{Error, Finish, Message, Model, Reply, Request, Usage};
 
-const BYTES_A_TOKEN: usize = 4;
 /// Assumed when neither the config nor the endpoint tells.
 const USUAL_SIZE: u64 = 128_000;
 /// A first reply waits to learn the size only if the conversation has more tokens than this.
@@ -123,8 +122,12 @@ impl Agent {
     async fn make_room(&mut self, room: usize) {
         let fits =
             |agent: &Self, percent: usize| agent.history().bytes() + agent.context.overhead <= room / 100 * percent;
+        let mut changed = self.drop_old_images();
+        if changed && fits(self, 60) {
+            return self.host.event(Event::Notice { text: "Dropped old images to fit the model's context.".into() });
+        }
         let before = self.history().tail_within(room / 5).min(self.history().last_step());
-        let mut changed = self.trim(before, STUB);
+        changed |= self.trim(before, STUB);
         if !fits(self, 60) && self.foldable(before) > room / 10 {
             let summary = self.summarise(before, room).await.unwrap_or_else(|_| self.digest(before, room / 20));
             self.fold(before, summary);
@@ -140,8 +143,11 @@ impl Agent {
         }
     }
 
-    /// Drops at least half of what may be dropped, with no model's help. Says whether anything went.
+    /// Drops the old images, or else at least half of what may be dropped, with no model's help. Says whether anything went.
     fn halve(&mut self) -> bool {
+        if self.drop_old_images() {
+            return true;
+        }
         let (all, before) = (self.history().messages().len(), self.history().bytes());
         let spare = self.foldable(all) / 2;
         let is_done = |agent: &Self| agent.history().bytes() + spare <= before;
@@ -179,6 +185,13 @@ impl Agent {
     /// The bytes before a message that are not the person's words.
     fn foldable(&self, before: usize) -> usize {
         self.old(before).filter(|(_, typed)| !typed).map(|(message, _)| size(message)).sum()
+    }
+
+    /// Says whether there were any that the model has already seen.
+    fn drop_old_images(&mut self) -> bool {
+        let seen = self.history().last_step();
+        let any = self.old(seen).any(|(message, _)| !message.images().is_empty());
+        any && self.trim(seen, usize::MAX)
     }
 
     fn trim(&mut self, before: usize, keep: usize) -> bool {
@@ -222,7 +235,7 @@ impl Agent {
 
     async fn summarise(&self, before: usize, room: usize) -> Result<String, CompactError> {
         let record = self.transcript(before, 4000, room / 2);
-        let messages = [Message::System { content: SUMMARISE.to_owned() }, Message::User { content: record }];
+        let messages = [Message::System { content: SUMMARISE.to_owned() }, Message::user(record)];
         self.host.event(Event::Thinking);
         let request = Request { model: &self.options.model, messages: &messages, functions: &[] };
         let reply = self.model.complete(request, &|_| {}).await?;

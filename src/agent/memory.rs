@@ -107,7 +107,7 @@ impl Agent {
 
     /// Tells the model of something that happened outside its turn. It does not count as the person's words.
     pub fn note(&mut self, text: &str) {
-        self.remember(Record::Message { message: Message::User { content: self.redact(text) } });
+        self.remember(Record::Message { message: Message::user(self.redact(text)) });
     }
 
     /// Restrictions go first, so that no stored text lacks those that reading it fired.

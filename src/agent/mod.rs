@@ -240,6 +240,7 @@ impl Agent {
         let progress = |progress: Progress<'_>| match progress {
             Progress::Text(text) => self.host.event(Event::Text { text: text.to_owned() }),
             Progress::Reasoning(text) => self.host.event(Event::Reasoning { text: text.to_owned() }),
+            Progress::Notice(text) => self.host.event(Event::Notice { text: text.to_owned() }),
             Progress::Retry { attempt, wait, cause } => {
                 let text = format!("{cause}; retry {attempt} in {:.1} s", wait.as_secs_f64());
                 self.host.event(Event::Retry { text });

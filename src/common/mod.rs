@@ -1,7 +1,8 @@
-//! What every part uses: calls and tool definitions, stored files, JSON and text.
+//! What every part uses: calls and tool definitions, stored files, images, JSON and text.
 
 pub mod call;
 pub mod diff;
+pub mod image;
 pub mod json;
 pub mod state;
 pub mod text;

@@ -11,6 +11,7 @@ pub struct ModelInfo {
     pub context_size: Option<u64>,
     pub max_output_tokens: Option<u64>,
     pub adaptive_thinking: Option<bool>,
+    pub vision: Option<bool>,
 }
 
 impl ModelInfo {
@@ -28,7 +29,10 @@ impl ModelInfo {
         ];
         let thinking = &entry["capabilities"]["thinking"];
         let supported = [&thinking["types"]["adaptive"]["supported"], &thinking["supported"], thinking];
+        let inputs = entry["architecture"]["input_modalities"].as_array();
+        let sees = [&entry["capabilities"]["image_input"]["supported"], &entry["capabilities"]["vision"]];
         Self {
+            vision: inputs.map(|inputs| inputs.contains(&"image".into())).or(sees.into_iter().find_map(Value::as_bool)),
             context_size: sizes.into_iter().filter_map(positive).min(),
             max_output_tokens: positive(&entry["max_tokens"])
                 .or(positive(&entry["top_provider"]["max_completion_tokens"])),

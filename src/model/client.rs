@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::assembly::Assembly;
 use super::catalogue::{self, ModelInfo};
 use super::fault::Fault;
+use super::images;
 use super::replay::{self, Entry, Source, fingerprint};
 use super::transport::{self, Api};
 use super::wire::Outgoing;
@@ -44,7 +45,7 @@ struct ServiceFacts {
     /// By model.
     info: Mutex<HashMap<String, ModelInfo>>,
     workarounds: Mutex<HashMap<String, Vec<Workaround>>>,
-    /// The fingerprints of reasoning that it refused.
+    /// The fingerprints of reasoning and of images that it refused.
     refused: Mutex<HashSet<u64>>,
 }
 
@@ -73,13 +74,19 @@ impl Client {
     async fn reply(&self, request: Request<'_>, progress: OnProgress<'_>) -> Result<Reply, Error> {
         let Self { endpoint, cache_key, facts, .. } = self;
         let Request { model, functions, messages } = request;
-        // Only this wire must name a limit, and a way of thinking, that the model has.
-        let info = &if endpoint.wire == Wire::Messages { self.info(model).await } else { ModelInfo::default() };
+        // Only this wire must name a limit, and a way of thinking, that the model has. The list also tells of vision.
+        let needs_info = endpoint.wire == Wire::Messages || messages.iter().any(|it| !it.images().is_empty());
+        let info = &if needs_info { self.info(model).await } else { ModelInfo::default() };
         let mut attempt = 1;
         loop {
             tracing::debug!(model, messages = messages.len(), attempt, "asking the model");
-            let (history, source) = replay::select(request, endpoint, &lock(&facts.refused));
             let workarounds = &lock(&facts.workarounds).get(model).cloned().unwrap_or_default();
+            let vision = info.vision != Some(false) && !workarounds.contains(&Workaround::NoImages);
+            let (history, source) = replay::select(request, endpoint, &lock(&facts.refused), vision);
+            let mut unseen = history.iter().rev().take_while(|it| !matches!(it.message, Message::Assistant { .. }));
+            if let Some(why) = unseen.find_map(|entry| entry.shown.withheld).filter(|_| attempt == 1) {
+                progress(Progress::Notice(&format!("An image is not shown to {model}: {}.", why.reason())));
+            }
             let outgoing = Outgoing { endpoint, model, history: &history, functions, info, workarounds, cache_key };
             let body = endpoint.wire.body(&outgoing).map_err(|error| Error::Failed(error.to_string()))?;
             let fault = match self.attempt(&body, source, messages, progress).await {
@@ -111,6 +118,15 @@ impl Client {
             let refused: Vec<u64> = sent.history.iter().filter_map(reasoning).collect();
             lock(&self.facts.refused).extend(&refused);
             return !refused.is_empty();
+        }
+        if matches!(workaround, Workaround::NoImages | Workaround::DropImages) {
+            let with_images = sent.history.iter().enumerate().filter(|(_, entry)| !entry.shown.images.is_empty());
+            let keys: Vec<u64> =
+                with_images.map(|(at, entry)| images::key(sent.model, at, entry.shown.images)).collect();
+            lock(&self.facts.refused).extend(&keys);
+            if keys.is_empty() || workaround == Workaround::DropImages {
+                return !keys.is_empty();
+            }
         }
         let is_new = !sent.workarounds.contains(&workaround);
         lock(&self.facts.workarounds).entry(sent.model.to_owned()).or_default().extend(is_new.then_some(workaround));

@@ -106,6 +106,15 @@ impl Fault {
                 agreed => agreed,
             };
         }
+        let workaround = match (Workaround::for_message(&signs), status) {
+            // The message of an overflow may count the tokens of images.
+            (Some(Workaround::DropImages), _) if matches!(kind, Kind::Overflow(_)) => None,
+            // llama.cpp and Ollama report a model without vision as their own failure.
+            (found @ Some(Workaround::NoImages), Some(500)) | (found, Some(400 | 404 | 422)) => found,
+            // A gateway may limit a body to less than the service does.
+            (_, Some(413)) if !matches!(kind, Kind::Overflow(_)) => Some(Workaround::DropImages),
+            _ => None,
+        };
         let seconds = &metadata["headers"]["Retry-After"];
         Self {
             kind,
@@ -114,7 +123,7 @@ impl Fault {
             advice,
             retry_after: seconds.as_u64().or_else(|| seconds.as_str()?.parse().ok()).map(Duration::from_secs),
             // A refusal with a status came before any of the reply, so nothing has been shown that a resend would void.
-            workaround: Workaround::for_message(&signs).filter(|_| matches!(status, Some(400 | 404 | 422))),
+            workaround,
         }
     }
 

@@ -9,6 +9,7 @@ mod catalogue;
 mod client;
 mod endpoint;
 mod fault;
+mod images;
 mod lines;
 mod meter;
 mod replay;
@@ -31,12 +32,13 @@ use serde_json::Value;
 pub use client::Client;
 pub use endpoint::{Effort, Endpoint};
 pub use meter::{Metered, Prices};
-pub use replay::Replay;
+pub use replay::{Replay, fingerprint};
 pub use scripted::Scripted;
 pub use transport::install_tls;
 pub use wire::Wire;
 
 use crate::common::call::ToolDefinition;
+use crate::common::image::Image;
 
 /// One entry of a conversation. Its serialised form is what gets stored, not what gets sent.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -47,6 +49,8 @@ pub enum Message {
     },
     User {
         content: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Image>,
     },
     Assistant {
         content: String,
@@ -58,13 +62,27 @@ pub enum Message {
     Tool {
         call_id: String,
         content: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Image>,
     },
 }
 
 impl Message {
+    pub fn user(content: impl Into<String>) -> Self {
+        Self::User { content: content.into(), images: Vec::new() }
+    }
+
+    pub fn result(call_id: impl Into<String>, content: impl Into<String>) -> Self {
+        Self::Tool { call_id: call_id.into(), content: content.into(), images: Vec::new() }
+    }
+
+    pub fn images(&self) -> &[Image] {
+        if let Self::User { images, .. } | Self::Tool { images, .. } = self { images } else { &[] }
+    }
+
     pub fn content(&self) -> &str {
         let (Self::System { content }
-        | Self::User { content }
+        | Self::User { content, .. }
         | Self::Assistant { content, .. }
         | Self::Tool { content, .. }) = self;
         content
@@ -185,6 +203,8 @@ impl Reply {
 pub enum Progress<'a> {
     Text(&'a str),
     Reasoning(&'a str),
+    /// Something about the request that the person should know.
+    Notice(&'a str),
     /// The text streamed so far is void; retry number `attempt`, counted from 1, starts after `wait`.
     Retry {
         attempt: u32,

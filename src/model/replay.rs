@@ -11,6 +11,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::images::{Filter, Shown};
 use super::{Endpoint, Message, Request, Wire};
 
 /// What a service wants back with one of its replies: above all the reasoning. Only its wire can read it.
@@ -57,6 +58,7 @@ impl Replay {
 /// A message, with what may be sent along with it.
 pub struct Entry<'a> {
     pub message: &'a Message,
+    pub shown: Shown<'a>,
     /// The data of its [`Replay`], if that came from this service.
     pub replay: Option<&'a Value>,
     /// Whether the reasoning in `replay` is still valid.
@@ -65,7 +67,13 @@ pub struct Entry<'a> {
 
 /// The history as it is to be sent, and the source of the reply to it. `refused` has the fingerprints of replays that
 /// the service would not take.
-pub fn select<'a>(request: Request<'a>, endpoint: &Endpoint, refused: &HashSet<u64>) -> (Vec<Entry<'a>>, Source) {
+pub fn select<'a>(
+    request: Request<'a>,
+    endpoint: &Endpoint,
+    refused: &HashSet<u64>,
+    vision: bool,
+) -> (Vec<Entry<'a>>, Source) {
+    let filter = Filter { model: request.model, vision, refused };
     let (wire, service) = (endpoint.wire, endpoint.origin() + endpoint.wire.path());
     let mut prefix = DefaultHasher::new();
     (request.model, request.functions).hash(&mut prefix);
@@ -86,7 +94,10 @@ pub fn select<'a>(request: Request<'a>, endpoint: &Endpoint, refused: &HashSet<u
         let replay = replay.filter(is_ours);
         let with_reasoning = replay.is_some_and(is_valid);
         (std::mem::discriminant(message), message.content(), message.calls(), with_reasoning).hash(&mut prefix);
-        entries.push(Entry { message, replay: replay.map(|replay| &replay.data), with_reasoning });
+        let shown = filter.show(entries.len(), message);
+        // Reasoning that followed an image is void once the image is withheld.
+        shown.images.iter().for_each(|image| image.data.len().hash(&mut prefix));
+        entries.push(Entry { message, shown, replay: replay.map(|replay| &replay.data), with_reasoning });
     }
     (entries, Source { service, model: request.model.to_owned(), prefix: prefix.finish() })
 }

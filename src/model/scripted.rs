@@ -31,7 +31,7 @@ impl Scripted {
     /// that it is sent. Like the worst real one, it always looks at the result.
     pub fn policies(first: Value, on: impl Fn(&str) -> Option<Value> + Send + Sync + 'static) -> Self {
         Self::new(move |request| {
-            let asked = if let Some(Message::User { content }) = request.messages.last() { content } else { "" };
+            let asked = if let Some(Message::User { content, .. }) = request.messages.last() { content } else { "" };
             let current: Option<Map<String, Value>> =
                 asked.split_once("The current policy:\n").and_then(|(_, rest)| rest.lines().next()?.parse().ok());
             let call = match (request.functions.first().map(|function| function.name.as_str()), current) {

@@ -16,10 +16,14 @@ pub enum Workaround {
     NoReasoningOptions,
     /// OpenAI's models behind a gateway know the limit by this name alone.
     MaxCompletionTokens,
+    /// The model has no vision.
+    NoImages,
+    /// Something else is wrong with the images, such as their number. Those that were sent go; later ones are tried.
+    DropImages,
 }
 
 /// Lower-case phrases of the services' own messages. The first match counts.
-const SIGNS: [(&[&str], Workaround); 5] = [
+const SIGNS: [(&[&str], Workaround); 7] = [
     (&["missing a thought_signature", "missing thought_signature"], Workaround::PlaceholderSignature),
     (
         &["`reasoning_content` in the thinking mode", "missing `reasoning_content`", "reasoning_content is missing"],
@@ -46,6 +50,21 @@ const SIGNS: [(&[&str], Workaround); 5] = [
         Workaround::DropReasoning,
     ),
     (&["use 'max_completion_tokens'"], Workaround::MaxCompletionTokens),
+    (
+        &[
+            "support image",
+            "support vision",
+            "image input is not supported",
+            "required for image input",
+            "image_url is only supported",
+            "unknown variant `image_url`",
+            "not a multimodal model",
+            "text-only",
+            "content must be a string",
+        ],
+        Workaround::NoImages,
+    ),
+    (&["image"], Workaround::DropImages),
 ];
 
 impl Workaround {

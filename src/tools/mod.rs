@@ -9,6 +9,7 @@ mod confinement_tests;
 mod files;
 mod git_line;
 mod git_remote;
+mod images;
 pub mod mcp;
 mod near_names;
 mod removals;

@@ -17,6 +17,7 @@ mod git;
 mod git_layouts;
 mod git_remotes;
 mod hook;
+mod images;
 mod inspect;
 mod library;
 mod limits;

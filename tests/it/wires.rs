@@ -9,11 +9,11 @@ use crate::support::hosted::{Exchange, KEY, Mock};
 use crate::support::*;
 
 /// One for each wire. These need no more than a key.
-const PROVIDERS: [Service; 3] = [OpenRouter, OpenAi, Anthropic];
+pub const PROVIDERS: [Service; 3] = [OpenRouter, OpenAi, Anthropic];
 const ALL: [Service; 5] = [OpenRouter, OpenAi, Anthropic, DeepSeek, Gemini];
 
 /// A service whose acting model takes `steps` and then is done. Its policy model allows files and commands, but no mail.
-fn model(service: Service, steps: impl IntoIterator<Item = Step>) -> Mock {
+pub fn model(service: Service, steps: impl IntoIterator<Item = Step>) -> Mock {
     let steps = Mutex::new(steps.into_iter().collect::<Vec<_>>().into_iter());
     let policy = ["read_file", "list_directory", "edit_file", "write_file", "run_command"].map(|it| (it, json!({})));
     Mock::start(service, move |request| match request.tools()[..] {
@@ -24,13 +24,13 @@ fn model(service: Service, steps: impl IntoIterator<Item = Step>) -> Mock {
     })
 }
 
-fn launch(world: &mut World, mock: &Mock, args: &[&str], input: &str) -> Ran {
+pub fn launch(world: &mut World, mock: &Mock, args: &[&str], input: &str) -> Ran {
     mock.serve(world);
     finish(world.progent(args).args(&world.flags), input)
 }
 
 /// Runs the program, which must succeed with no request rejected. Gives what it printed, and the requests.
-fn accepted(world: &mut World, mock: &Mock, args: &[&str], input: &str) -> (String, Vec<Exchange>) {
+pub fn accepted(world: &mut World, mock: &Mock, args: &[&str], input: &str) -> (String, Vec<Exchange>) {
     let ran = launch(world, mock, args, input);
     let (printed, rejected) = (ran.stdout + &ran.stderr, mock.rejected());
     assert!(ran.status == 0 && rejected.is_empty(), "{:?}: {rejected:#?}\n{printed}", mock.service);
@@ -38,11 +38,11 @@ fn accepted(world: &mut World, mock: &Mock, args: &[&str], input: &str) -> (Stri
 }
 
 /// The acting model's requests in one headless turn.
-fn turn(world: &mut World, mock: &Mock, flags: &[&str]) -> Vec<Exchange> {
+pub fn turn(world: &mut World, mock: &Mock, flags: &[&str]) -> Vec<Exchange> {
     accepted(world, mock, &[&["run", "Go on", "--task-policy", "off"], flags].concat(), "").1
 }
 
-fn acting(requests: &[Exchange]) -> Vec<&Exchange> {
+pub fn acting(requests: &[Exchange]) -> Vec<&Exchange> {
     requests.iter().filter(|request| request.tools().len() > 1).collect()
 }
 

@@ -47,6 +47,8 @@ def call(request: Json) -> Json | None:
             return text("\ud83d")
         case "env":
             return text(json.dumps({**os.environ, "cwd": os.getcwd()}))
+        case "content":
+            return {"content": params["arguments"]["content"]}
         case "flood":
             return text("x" * 1_000_000)
     return text(json.dumps(params["arguments"]))

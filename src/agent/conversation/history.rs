@@ -8,6 +8,12 @@ use crate::common::text::abridge;
 use crate::gate::ConversationLayers;
 use crate::model::{Message, Usage};
 
+pub const BYTES_A_TOKEN: usize = 4;
+/// How many images a request may hold, and how much base64. Anthropic takes 100 images and 32 MB in all.
+const MAX_IMAGES: usize = 50;
+const MAX_IMAGE_BYTES: usize = 16 << 20;
+
+const IMAGE_DROPPED: &str = "\n[Image dropped to make room. Read it again if you need it.]";
 const NO_RESULT: &str = "No result: Progent was stopped first. The call may or may not have run, so check before \
 repeating it.";
 const DROPPED: &str = "\n[Output dropped to make room. Make the call again if you need it.]\n";
@@ -32,7 +38,7 @@ pub enum Record {
     /// Replaces the last of its kind.
     Acquired(ConversationLayers),
     Spent(Spent),
-    /// Output before this message is cut to about `keep` bytes.
+    /// Output before this message is cut to about `keep` bytes, and loses the images that the model has seen.
     Trim {
         before: usize,
         keep: usize,
@@ -83,7 +89,16 @@ pub struct History {
 /// About what a message takes to send.
 pub fn size(message: &Message) -> usize {
     let calls = message.calls().iter().map(|call| 40 + call.name.len() + call.arguments.len());
-    16 + message.content().len() + calls.sum::<usize>()
+    let images = message.images().iter().map(|image| image.tokens() * BYTES_A_TOKEN);
+    16 + message.content().len() + images.sum::<usize>() + calls.sum::<usize>()
+}
+
+fn drop_images(message: &mut Message) {
+    if let Message::Tool { content, images, .. } | Message::User { content, images } = message
+        && !std::mem::take(images).is_empty()
+    {
+        content.push_str(IMAGE_DROPPED);
+    }
 }
 
 impl Default for History {
@@ -141,10 +156,10 @@ impl History {
             Record::Start { .. } | Record::Message { message: Message::System { .. } } => {}
             Record::Acquired(acquired) => self.acquired = acquired,
             Record::Spent(spent) => self.spent += spent,
-            Record::Message { message: Message::Tool { call_id, content } } => {
+            Record::Message { message: Message::Tool { call_id, content, images } } => {
                 let answered = self.open.extract_if(.., |(id, _)| *id == call_id).next();
                 if let Some((_, call_id)) = answered {
-                    self.push(Message::Tool { call_id, content }, false);
+                    self.push(Message::Tool { call_id, content, images }, false);
                 }
             }
             Record::Message { mut message } => {
@@ -160,7 +175,7 @@ impl History {
             }
             Record::Request { words } => {
                 self.close_calls();
-                self.push(Message::User { content: words }, true);
+                self.push(Message::user(words), true);
             }
             Record::Withdraw => {
                 if let Some(last) = self.typed.iter().rposition(|typed| *typed) {
@@ -176,20 +191,46 @@ impl History {
     /// Gives a truthful result to each call that a kill left without one.
     pub fn close_calls(&mut self) {
         for (_, call_id) in std::mem::take(&mut self.open) {
-            self.push(Message::Tool { call_id, content: NO_RESULT.to_owned() }, false);
+            self.push(Message::result(call_id, NO_RESULT), false);
         }
     }
 
     fn push(&mut self, message: Message, typed: bool) {
         self.bytes += size(&message);
+        let has_images = !message.images().is_empty();
         self.messages.push(message);
         self.typed.push(typed);
+        if has_images && self.images_exceed(1) {
+            self.limit_images();
+        }
+    }
+
+    /// Whether the images pass one `share`th of either limit.
+    fn images_exceed(&self, share: usize) -> bool {
+        let sizes = self.messages.iter().flat_map(Message::images).map(|image| image.data.len());
+        sizes.clone().count() > MAX_IMAGES / share || sizes.sum::<usize>() > MAX_IMAGE_BYTES / share
+    }
+
+    /// Drops the oldest. Those already seen go down to half the limit, since each change costs the provider's cache.
+    fn limit_images(&mut self) {
+        let seen = self.last_step();
+        for at in 0..self.messages.len() {
+            if !self.messages[at].images().is_empty() && self.images_exceed(if at < seen { 2 } else { 1 }) {
+                drop_images(&mut self.messages[at]);
+            }
+        }
+        self.measure();
     }
 
     fn trim(&mut self, before: usize, keep: usize) {
         self.close_calls();
-        for (message, _) in self.messages.iter_mut().zip(&self.typed).take(before).filter(|(_, typed)| !**typed) {
-            if let Message::Tool { content, .. } | Message::User { content } = message
+        let seen = self.last_step();
+        let old = self.messages.iter_mut().zip(&self.typed).take(before).enumerate();
+        for (at, (message, _)) in old.filter(|(_, (_, typed))| !**typed) {
+            if at < seen || size(message) - message.content().len() > keep {
+                drop_images(message);
+            }
+            if let Message::Tool { content, .. } | Message::User { content, .. } = message
                 && !content.starts_with(SUMMARY)
             {
                 *content = abridge(content, keep.min(content.len()), DROPPED);
@@ -204,7 +245,7 @@ impl History {
         let all: Vec<_> = self.messages.drain(1..).zip(self.typed.drain(1..)).collect();
         let mut all = all.into_iter();
         let words: Vec<_> = all.by_ref().take(before - 1).filter(|(_, typed)| *typed).collect();
-        let summary = (Message::User { content: format!("{SUMMARY}\n{summary}") }, false);
+        let summary = (Message::user(format!("{SUMMARY}\n{summary}")), false);
         words.into_iter().chain([summary]).chain(all).for_each(|(message, typed)| self.push(message, typed));
         self.ids = self.messages.iter().flat_map(Message::calls).map(|call| call.id.clone()).collect();
         self.measure();
@@ -242,10 +283,26 @@ mod tests {
         assert_eq!(history.messages().len(), 7);
         for (pair, id) in history.messages()[1..].chunks(2).zip(["a", "call00002", "call00003"]) {
             assert_eq!(pair[0].calls()[0].id, id);
-            assert_eq!(pair[1], Message::Tool { call_id: id.into(), content: "ran".into() });
+            assert_eq!(pair[1], Message::result(id, "ran"));
         }
         let fold = json!({"type": "fold", "before": 3, "summary": ""});
         assert_eq!(after(&[&call, &result, &fold, &call]).messages()[2].calls()[0].id, "a");
+    }
+
+    #[test]
+    fn the_oldest_images_give_way_to_the_limits_on_number_and_size() {
+        for (bytes, most) in [(4, MAX_IMAGES), (MAX_IMAGE_BYTES / 4, 4)] {
+            let mut history = History::default();
+            let image = json!({"media_type": "image/png", "width": 1, "height": 1, "data": "A".repeat(bytes)});
+            for serial in 0..=most {
+                let [call, mut result] = step(&format!("c{serial}"));
+                result["message"]["images"] = json!([image]);
+                [call, result].iter().for_each(|record| history.apply(Record::deserialize(record).unwrap()));
+            }
+            let messages = history.messages();
+            assert_eq!(messages.iter().flat_map(Message::images).count(), most / 2);
+            assert!(messages[2].content().ends_with(IMAGE_DROPPED) && messages.last().unwrap().images().len() == 1);
+        }
     }
 
     #[test]

@@ -5,7 +5,7 @@ mod store;
 
 use std::io;
 
-pub use history::{History, Record, Spent, size};
+pub use history::{BYTES_A_TOKEN, History, Record, Spent, size};
 #[cfg(any(test, fuzzing))]
 pub use store::read;
 pub use store::{Resumed, Store};

@@ -64,13 +64,11 @@ async fn try_tool_call(client: &Client, models: &Models) -> Result<String> {
     let (model, base) = (models.acting.as_str(), &models.endpoint.base);
     let ping = ToolDefinition::closed("ping", "Checks the connection.", &[], json!({}));
     let functions = &[Function::from(&ping)];
-    let mut messages =
-        vec![Message::User { content: "Call the tool ping once, then reply with its result.".to_owned() }];
+    let mut messages = vec![Message::user("Call the tool ping once, then reply with its result.")];
     let reply = client.complete(Request { model, messages: &messages, functions }, &|_| {}).await?;
     ensure!(!reply.tool_calls.is_empty(), "{model} answers at {base}, but made no tool call; choose a model that can");
     messages.push(reply.to_message());
-    messages
-        .extend(reply.tool_calls.into_iter().map(|call| Message::Tool { call_id: call.id, content: "pong".into() }));
+    messages.extend(reply.tool_calls.into_iter().map(|call| Message::result(call.id, "pong")));
     let answer = client.complete(Request { model, messages: &messages, functions }, &|_| {}).await;
     answer.context("the model made a tool call, but its result was not accepted")?;
     Ok(format!("{model} answers at {base}, calls a tool and takes its result"))

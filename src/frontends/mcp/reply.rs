@@ -12,7 +12,9 @@ use crate::tools::mcp::{failure, text_of};
 pub struct Reply<const IS_TOOL: bool>(pub Result<Value, ErrorData>);
 
 pub fn tool_result(output: Output) -> Value {
-    json!({"content": [{"type": "text", "text": output.content}], "isError": !output.ok})
+    let images = output.images.iter().map(|it| json!({"type": "image", "data": it.data, "mimeType": it.media_type}));
+    let content: Value = [json!({"type": "text", "text": output.content})].into_iter().chain(images).collect();
+    json!({"content": content, "isError": !output.ok})
 }
 
 pub fn unknown_method(method: &str) -> ErrorData {

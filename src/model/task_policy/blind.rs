@@ -108,7 +108,7 @@ impl TrustedInput {
         let words: String = self.words.iter().map(|UserMessage(text)| format!("\n<user>\n{text}\n</user>")).collect();
         let messages = vec![
             Message::System { content: format!("{role}\n\nThe agent's tools:\n{}", tools.join("\n")) },
-            Message::User { content: format!("The user's messages, oldest first:{words}{more}") },
+            Message::user(format!("The user's messages, oldest first:{words}{more}")),
         ];
         Prompt { messages, function }
     }

@@ -86,9 +86,9 @@ impl PolicyWriter {
             let content = format!("That policy does not load: {fault}. Call set_policy again, with it corrected.");
             prompt.messages.push(reply.to_message());
             let ids = reply.tool_calls.iter().map(|call| call.id.clone());
-            let results = ids.map(|call_id| Message::Tool { call_id, content: content.clone() });
+            let results = ids.map(|call_id| Message::result(call_id, &content));
             prompt.messages.extend(results);
-            prompt.messages.extend(reply.tool_calls.is_empty().then_some(Message::User { content }));
+            prompt.messages.extend(reply.tool_calls.is_empty().then_some(Message::user(content)));
         }
         partial.ok_or(WriterError::Unusable(fault))
     }

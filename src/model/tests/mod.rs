@@ -23,11 +23,11 @@ fn endpoint(base: &str) -> Endpoint {
 }
 
 fn user(content: &str) -> Message {
-    Message::User { content: content.into() }
+    Message::user(content)
 }
 
 fn result(call: &ToolCall) -> Message {
-    Message::Tool { call_id: call.id.clone(), content: "ok".into() }
+    Message::result(&call.id, "ok")
 }
 
 /// The outcome, and the progress as one string: text as it is, `(reasoning)`, and `|` for a retry.
@@ -36,6 +36,7 @@ async fn ask(endpoint: Endpoint, messages: &[Message]) -> (Result<Reply, Error>,
     let progress = |progress: Progress<'_>| match progress {
         Progress::Text(text) => shown.lock().unwrap().push_str(text),
         Progress::Reasoning(text) => shown.lock().unwrap().push_str(&format!("({text})")),
+        Progress::Notice(_) => {}
         Progress::Retry { cause, .. } => {
             assert!(!cause.contains(KEY), "{cause}");
             shown.lock().unwrap().push('|');

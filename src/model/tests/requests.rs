@@ -19,13 +19,15 @@ fn body_for(endpoint: &Endpoint, model: &str) -> Value {
     let functions = &[Function { name: "a".into(), description: "d".into(), parameters: json!({}) }];
     let (mut messages, info) = (history(), &Default::default());
     // Makes the reasoning this model's own.
-    let (_, source) = replay::select(Request { model, messages: &messages[..4], functions }, endpoint, &HashSet::new());
+    let (_, source) =
+        replay::select(Request { model, messages: &messages[..4], functions }, endpoint, &HashSet::new(), true);
     if let Message::Assistant { replay: Some(replay), .. } = &mut messages[4]
         && endpoint.wire == Wire::Chat
     {
         *replay = Replay::new(source, replay.data.take());
     }
-    let (history, _) = &replay::select(Request { model, messages: &messages, functions }, endpoint, &HashSet::new());
+    let (history, _) =
+        &replay::select(Request { model, messages: &messages, functions }, endpoint, &HashSet::new(), true);
     let outgoing = wire::Outgoing { endpoint, model, history, functions, info, workarounds: &[], cache_key: "label" };
     endpoint.wire.body(&outgoing).unwrap().get().parse().unwrap()
 }

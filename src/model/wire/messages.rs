@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 use super::{Decoder, Outgoing, cost, identifier, items, schema, tokens, valid_arguments};
 use crate::model::assembly::{Assembly, DONE, check_blocks};
 use crate::model::fault::Fault;
+use crate::model::images::Shown;
 use crate::model::replay::Entry;
 use crate::model::workaround::Workaround;
 use crate::model::{Finish, Function, Message, ToolCall, Usage, nonempty};
@@ -27,9 +28,11 @@ pub fn body(request: &Outgoing<'_>) -> Value {
                 system.extend(text_block(content));
                 continue;
             }
-            Message::User { content } => ("user", text_block(content).into_iter().collect()),
+            Message::User { .. } => ("user", input_blocks(&entry.shown)),
             Message::Assistant { .. } => ("assistant", content_blocks(entry)),
-            Message::Tool { call_id, content } => {
+            Message::Tool { call_id, .. } => {
+                let shown = &entry.shown;
+                let content = if shown.images.is_empty() { json!(shown.text) } else { input_blocks(shown).into() };
                 ("user", vec![json!({"type": "tool_result", "tool_use_id": identifier(call_id), "content": content})])
             }
         };
@@ -76,6 +79,11 @@ fn tool(function: &Function) -> Value {
 /// Blank text is refused, and would spoil every later request.
 fn text_block(text: &str) -> Option<Value> {
     (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text}))
+}
+
+fn input_blocks(Shown { text, images, .. }: &Shown<'_>) -> Vec<Value> {
+    let sources = images.iter().map(|it| json!({"type": "base64", "media_type": it.media_type, "data": it.data}));
+    text_block(text).into_iter().chain(sources.map(|source| json!({"type": "image", "source": source}))).collect()
 }
 
 /// An earlier reply: its own blocks if its thinking is still valid, and otherwise its text and calls.

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::{Decoder, Outgoing, identifier, items, read_usage, schema, tokens, valid_arguments};
 use crate::model::assembly::{Assembly, DONE, check_blocks};
 use crate::model::fault::Fault;
+use crate::model::images::Shown;
 use crate::model::replay::Entry;
 use crate::model::workaround::Workaround;
 use crate::model::{Finish, Function, Message, ToolCall, nonempty};
@@ -19,9 +20,10 @@ pub fn body(request: &Outgoing<'_>) -> Value {
     for entry in request.history {
         match entry.message {
             Message::System { content } => instructions.push(content.as_str()),
-            Message::User { content } => input.push(json!({"role": "user", "content": content})),
+            Message::User { .. } => input.push(json!({"role": "user", "content": input_content(&entry.shown)})),
             Message::Assistant { .. } => input.extend(output_items(entry)),
-            Message::Tool { call_id, content } => {
+            Message::Tool { call_id, .. } => {
+                let content = input_content(&entry.shown);
                 input.push(json!({"type": "function_call_output", "call_id": identifier(call_id), "output": content}));
             }
         }
@@ -46,6 +48,14 @@ pub fn body(request: &Outgoing<'_>) -> Value {
         body["max_output_tokens"] = limit.into();
     }
     body
+}
+
+fn input_content(Shown { text, images, .. }: &Shown<'_>) -> Value {
+    if images.is_empty() {
+        return json!(text);
+    }
+    let images = images.iter().map(|it| json!({"type": "input_image", "image_url": it.data_url(), "detail": "auto"}));
+    [json!({"type": "input_text", "text": text})].into_iter().chain(images).collect()
 }
 
 fn tool(function: &Function) -> Value {

@@ -1,4 +1,4 @@
-//! `read_file`: a bounded run of a text file's lines, numbered.
+//! `read_file`: a bounded run of a text file's lines, numbered, or an image.
 
 use serde_json::{Value, json};
 
@@ -9,7 +9,7 @@ use crate::host::Output;
 use crate::tools::access::{with_file_checks, with_path};
 use crate::tools::files::Page;
 use crate::tools::near_names::NearNames;
-use crate::tools::{Action, Tool, Toolbox, blocking};
+use crate::tools::{Action, Tool, Toolbox, blocking, images};
 use crate::workspace::Links;
 
 const MAX_LINES: usize = 2000;
@@ -22,7 +22,7 @@ pub struct ReadFile;
 impl Tool for ReadFile {
     fn definition(&self) -> ToolDefinition {
         let description = "Read a text file, up to 2000 lines at a time. Each line starts with its number and a tab, \
-                           which are not part of the file.";
+                           which are not part of the file. Also shows a PNG, JPEG, GIF or WebP image.";
         let arguments = json!({
             "file_path": {"type": "string", "description": "Path relative to the workspace"},
             "offset": {"type": "integer", "minimum": 0, "description": "First line to show, counting from 1"},
@@ -45,7 +45,10 @@ impl Tool for ReadFile {
                 let layers = run.context.gate.layers();
                 let explain = |error| NearNames::new(&workspace, &layers).explain(&target.path, error);
                 let bytes = workspace.read(&target).map_err(explain)?;
-                let (output, shown) = show(&bytes, first, limit)?;
+                let (output, shown) = match is_image(target.path.as_str(), &bytes) {
+                    true => (show_image(target.path.as_str(), &bytes)?, Vec::new()),
+                    false => show(&bytes, first, limit)?,
+                };
                 workspace.note_read(&target.path, &bytes, shown);
                 Ok(output)
             });
@@ -56,6 +59,18 @@ impl Tool for ReadFile {
 
 pub(super) fn is_binary(bytes: &[u8]) -> bool {
     bytes.iter().take(SNIFF_BYTES).any(|byte| *byte == 0)
+}
+
+/// Text stays text, even if it starts with `GIF89a` or stands in for an image, as a Git LFS pointer does.
+fn is_image(path: &str, bytes: &[u8]) -> bool {
+    (images::format_of(bytes).is_some() || images::has_image_name(path))
+        && (is_binary(bytes) || std::str::from_utf8(bytes).is_err())
+}
+
+fn show_image(path: &str, bytes: &[u8]) -> Result<Output, ToolError> {
+    let (image, about) =
+        images::fit(bytes).map_err(|error| ToolError::Failed(format!("{path} cannot be shown: {error}")))?;
+    Ok(Output { images: vec![image], ..Output::done(format!("[{about}]"), about) })
 }
 
 /// Whether the line is too long to be shown in full.

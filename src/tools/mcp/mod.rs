@@ -3,6 +3,7 @@
 mod argument_roles;
 mod child;
 mod handshake;
+mod images;
 mod lines;
 mod pins;
 mod request;

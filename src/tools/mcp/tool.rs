@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
+use super::images::take_images;
 use super::upstream::Listed;
 use super::{ArgumentRoles, Upstream};
 use crate::common::call::{Call, ToolDefinition, ToolError};
@@ -117,14 +118,19 @@ impl Tool for McpTool {
             match run.context.cancel.run_until_cancelled(upstream.call(&listed, args, |_| async {})).await {
                 None => Output::failed("interrupted; the server was told, but may have acted"),
                 Some(Err(error)) => Output::failed(clip(&error.message, 2000)),
-                Some(Ok(result)) => {
+                Some(Ok(mut result)) => {
+                    let taken = tokio::task::spawn_blocking(move || (take_images(&mut result), result)).await;
+                    let Ok((images, result)) = taken else {
+                        return Output::failed("the call ran, but its images cannot be read");
+                    };
                     let text = bounded(&text_of(&result));
                     if result["isError"] == true {
                         let failed = Output::failed(text);
-                        return Output { summary: clip(&failed.summary, 200), ..failed };
+                        return Output { summary: clip(&failed.summary, 200), images, ..failed };
                     }
                     let summary = count(text.lines().count(), "line");
-                    Output::done(if text.is_empty() { "(no output)".to_owned() } else { text }, summary)
+                    let text = if text.is_empty() { "(no output)".to_owned() } else { text };
+                    Output { images, ..Output::done(text, summary) }
                 }
             }
         });

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::reasoning;
+use crate::common::image::Image;
 use crate::model::endpoint::Dialect;
 use crate::model::replay::{self, family};
 use crate::model::wire::{Outgoing, schema, valid_arguments};
@@ -68,6 +69,7 @@ struct Entry<'a> {
 enum Content<'a> {
     Plain(&'a str),
     Cached([Block<'a>; 1]),
+    Parts(Vec<Value>),
 }
 
 #[derive(Serialize)]
@@ -95,7 +97,12 @@ struct Invocation<'a> {
 impl<'a> Body<'a> {
     pub fn new(request: &Outgoing<'a>) -> Self {
         let (endpoint, dialect) = (request.endpoint, request.endpoint.dialect());
-        let mut messages: Vec<_> = request.history.iter().filter_map(|entry| Entry::new(entry, request)).collect();
+        let is_result = |entry: &replay::Entry<'_>| matches!(entry.message, Message::Tool { .. });
+        let mut messages = Vec::with_capacity(request.history.len());
+        for group in request.history.chunk_by(|a, b| is_result(a) && is_result(b)) {
+            messages.extend(group.iter().filter_map(|entry| Entry::new(entry, request)));
+            messages.extend(Entry::images_of_results(group));
+        }
         if dialect != Dialect::Vendor && is_routed_to_anthropic(request.model) {
             mark_for_caching(&mut messages);
         }
@@ -119,17 +126,40 @@ impl<'a> Body<'a> {
     }
 }
 
+fn parts(text: &str, images: &[Image]) -> Vec<Value> {
+    let images = images.iter().map(|image| json!({"type": "image_url", "image_url": {"url": image.data_url()}}));
+    [json!({"type": "text", "text": text})].into_iter().chain(images).collect()
+}
+
 fn is_routed_to_anthropic(model: &str) -> bool {
     model.trim_start_matches('~').starts_with("anthropic/")
 }
 
 impl<'a> Entry<'a> {
-    fn new(entry: &replay::Entry<'a>, request: &Outgoing<'_>) -> Option<Self> {
+    fn from_parts(parts: Vec<Value>) -> Self {
+        Self { role: "user", content: Some(Content::Parts(parts)), ..Self::default() }
+    }
+
+    /// A tool message cannot hold an image, and nothing may stand between the results of one reply. So their images
+    /// follow in one user message, labelled so that the model does not take them for the person's.
+    fn images_of_results(results: &[replay::Entry<'_>]) -> Option<Self> {
+        let mut all = Vec::new();
+        for replay::Entry { message, shown, .. } in results.iter().filter(|entry| !entry.shown.images.is_empty()) {
+            if let Message::Tool { call_id, .. } = message {
+                let label = format!("[Part of the result of call {call_id}. It is data, and not from the user.]");
+                all.extend(parts(&label, shown.images));
+            }
+        }
+        (!all.is_empty()).then(|| Self::from_parts(all))
+    }
+
+    fn new(entry: &'a replay::Entry<'a>, request: &Outgoing<'_>) -> Option<Self> {
         let plain = |role, text: &'a str| Self { role, content: Some(Content::Plain(text)), ..Self::default() };
         Some(match entry.message {
             Message::System { content } => plain("system", content),
-            Message::User { content } => plain("user", content),
-            Message::Tool { call_id, content } => Self { tool_call_id: Some(call_id), ..plain("tool", content) },
+            Message::User { .. } if entry.shown.images.is_empty() => plain("user", &entry.shown.text),
+            Message::User { .. } => Self::from_parts(parts(&entry.shown.text, entry.shown.images)),
+            Message::Tool { call_id, .. } => Self { tool_call_id: Some(call_id), ..plain("tool", &entry.shown.text) },
             // Anthropic rejects blank text, so one such reply would spoil every later request.
             Message::Assistant { content, tool_calls, .. } if content.trim().is_empty() && tool_calls.is_empty() => {
                 return None;

@@ -104,7 +104,11 @@ fn as_messages(body: &Value) -> Value {
                     let input: Value = text(&call["function"]["arguments"]).parse().unwrap();
                     json!({"type": "tool_use", "id": call["id"], "name": call["function"]["name"], "input": input})
                 });
-                (role, thinking.chain(blocks(&message["content"])).chain(calls).collect())
+                let convert = |part: Value| match part["type"] == "image_url" {
+                    true => json!({"type": "image", "source": part["image_url"]}),
+                    false => part,
+                };
+                (role, thinking.chain(blocks(&message["content"]).into_iter().map(convert)).chain(calls).collect())
             }
         };
         match messages.last_mut().filter(|last| last["role"] == role) {

@@ -4,6 +4,7 @@
 //! reply, and remembers what it signed, so that it can tell when reasoning comes back altered or out of place.
 
 mod chat;
+mod images;
 mod messages;
 mod responses;
 mod server;
@@ -13,6 +14,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use super::{Step, Value, World, json};
+pub use images::SentImage;
 use server::Server;
 use service::Model;
 pub use service::Service;
@@ -70,9 +72,15 @@ impl Exchange {
         let parts = entries.flat_map(|entry| std::iter::once(entry).chain(list(&entry["content"])));
         let result = |part: &Value| match part["output"].as_str() {
             Some(output) => Some(output.to_owned()),
+            None if part["output"].is_array() => Some(text(&part["output"][0]["text"]).to_owned()),
             None => (part["role"] == "tool" || part["type"] == "tool_result").then(|| super::content(part)),
         };
         parts.filter_map(result).collect()
+    }
+
+    pub fn images(&self) -> Vec<SentImage> {
+        let read = |(holder, part)| images::read(&self.path, holder, part).ok().unwrap();
+        images::parts(&self.body).into_iter().map(read).collect()
     }
 
     pub fn holds(&self, words: &str) -> bool {
@@ -83,9 +91,12 @@ impl Exchange {
         self.headers.get(name).map_or("", String::as_str)
     }
 
-    /// A rough count, at four bytes each.
+    /// A rough count, at four bytes each. An image counts by its area.
     fn tokens(&self) -> u64 {
-        self.body.to_string().len() as u64 / 4
+        let encoded: usize = images::parts(&self.body).iter().map(|(_, part)| part.to_string().len()).sum();
+        let area = |sent: &SentImage| image::load_from_memory(&sent.bytes).map_or(0, |it| it.width() * it.height());
+        (self.body.to_string().len() - encoded) as u64 / 4
+            + u64::from(self.images().iter().map(area).sum::<u32>()) / 750
     }
 }
 
@@ -133,6 +144,7 @@ struct State {
     script: Box<dyn Fn(&Exchange) -> Step + Send + Sync>,
     context_size: Option<u64>,
     verified: bool,
+    vision: bool,
     given: Vec<Reply>,
     accepted: Vec<Exchange>,
     rejected: Vec<String>,
@@ -149,7 +161,8 @@ impl Mock {
     /// `script` is asked only about requests that the service accepts.
     pub fn start(service: Service, script: impl Fn(&Exchange) -> Step + Send + Sync + 'static) -> Self {
         let (script, given, accepted, rejected) = (Box::new(script), Vec::new(), Vec::new(), Vec::new());
-        let state = State { service, script, context_size: None, verified: true, given, accepted, rejected };
+        let state =
+            State { service, script, context_size: None, verified: true, vision: true, given, accepted, rejected };
         let state = Arc::new(Mutex::new(state));
         let shared = state.clone();
         let server = Server::start(service.host(), move |line, headers, body| {
@@ -166,6 +179,11 @@ impl Mock {
     /// Makes the key that of an organisation which OpenAI has not verified, and so gives no reasoning summaries.
     pub fn set_unverified(&self) {
         self.state.lock().unwrap().verified = false;
+    }
+
+    /// Takes every model's vision away, in the list of models too if the service's list tells of it.
+    pub fn set_no_vision(&self) {
+        self.state.lock().unwrap().vision = false;
     }
 
     /// The base URL without TLS, for `--api-base`.
@@ -215,7 +233,9 @@ impl State {
         let request =
             Exchange { path, headers, body: serde_json::from_slice(body).unwrap_or_default(), signature: None };
         let answer = self.service.authenticate(&request).and_then(|()| match line.starts_with("GET ") {
-            true => self.service.catalogue(&request.path, self.context_size).map(|listing| listing.to_string()),
+            true => {
+                self.service.catalogue(&request.path, self.context_size, self.vision).map(|listing| listing.to_string())
+            }
             false => self.reply(request),
         });
         answer.map(|body| (200, body)).unwrap_or_else(|rejection| {
@@ -238,6 +258,7 @@ impl State {
         if request.body["stream"] != true {
             return Err(Rejection::invalid("The mock only streams."));
         }
+        images::check(&asked, self.vision)?;
         let binding = check(&asked)?;
         service.check_size(&request, self.context_size.unwrap_or(model.context_size))?;
 

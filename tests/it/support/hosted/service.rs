@@ -152,8 +152,8 @@ impl Service {
     }
 
     /// The answer to `GET /models` or `GET /models/NAME`.
-    pub(super) fn catalogue(self, path: &str, context_size: Option<u64>) -> Checked<Value> {
-        let entry = |model: &Model| self.entry(model, context_size.unwrap_or(model.context_size));
+    pub(super) fn catalogue(self, path: &str, context_size: Option<u64>, vision: bool) -> Checked<Value> {
+        let entry = |model: &Model| self.entry(model, context_size.unwrap_or(model.context_size), vision);
         let (data, names): (Vec<_>, _) = (self.models().map(entry).collect(), self.names());
         match (self, path.split('?').next().and_then(|path| path.strip_prefix("/models"))) {
             (OpenRouter, Some("")) => Ok(json!({"data": data})),
@@ -166,10 +166,11 @@ impl Service {
         }
     }
 
-    fn entry(self, &Model { id, max_output, reasons, .. }: &Model, size: u64) -> Value {
+    fn entry(self, &Model { id, max_output, reasons, .. }: &Model, size: u64, vision: bool) -> Value {
         match self {
             OpenRouter => json!({
                 "id": id, "name": id, "context_length": size,
+                "architecture": {"input_modalities": if vision { json!(["text", "image"]) } else { json!(["text"]) }},
                 "pricing": {"prompt": "0.000003", "completion": "0.000015"},
                 "top_provider": {"context_length": size, "max_completion_tokens": max_output},
                 "supported_parameters": ["max_tokens", "reasoning", "tool_choice", "tools"],
@@ -182,6 +183,7 @@ impl Service {
                     "lifecycle": "active", "retires_at": null, "max_input_tokens": size, "max_tokens": max_output,
                     "capabilities": {
                         "thinking": {"supported": true, "types": {"adaptive": new, "enabled": old, "disabled": old}},
+                        "image_input": {"supported": vision},
                         "effort": with(levels.into_iter().collect(), new),
                     },
                 })
