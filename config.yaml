@@ -40,7 +40,7 @@ policy:
   approvers: {} # such as {send_email: deny}
   review_first: false # ask about each request's first policy too
   # Tools that only policies.json binds.
-  exempt_tools: [read_file, list_directory, search_files, find_files, command_output, stop_command]
+  exempt_tools: [read_file, list_directory, search_files, find_files, command_output, stop_command, update_plan, delegate]
 
 workspace:
   # The only folder that tools may touch. Left out: the current folder.

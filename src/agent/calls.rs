@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::Agent;
 use super::conversation::Record;
 use super::memory::Memory;
-use crate::common::call::{Call, parse_args};
+use crate::common::call::{Call, DELEGATE, parse_args};
 use crate::common::state::lock;
 use crate::executor::{After, CallContext, Hook, Settled};
 use crate::gate::Gate;
@@ -48,11 +48,15 @@ impl Agent {
     }
 
     pub(super) async fn run_together(&mut self, group: &[ToolCall], cancel: &CancellationToken) -> Vec<Output> {
+        let delegates = !self.is_sub_agent() && group.iter().any(|call| call.name == DELEGATE);
+        let delegating = delegates.then(|| self.delegating_tools());
+        let ids: Vec<String> = group.iter().map(|call| self.public_id(&call.id)).collect();
         let recorder = Recorder(&self.gate, Mutex::new(&mut self.memory));
         let mut hooks: Vec<&dyn Hook> = vec![&recorder];
         hooks.extend(self.request_policy.iter().map(|policy| policy as &dyn Hook));
-        let (executor, tools) = (&self.executor, Lenient(&self.tools));
-        let run = async |ToolCall { id, name, arguments }: &ToolCall| {
+        let (executor, tools) = (&self.executor, Lenient(delegating.as_ref().unwrap_or(&self.tools)));
+        let run = async |index: usize| {
+            let (id, ToolCall { name, arguments, .. }) = (&ids[index], &group[index]);
             let context =
                 CallContext { gate: executor.gate.clone(), call_id: Some(id.clone()), cancel: cancel.clone() };
             let output = match parse_args(arguments) {
@@ -62,6 +66,6 @@ impl Agent {
             context.event(Event::ToolResult { id: id.clone(), tool: name.clone(), output: output.clone() });
             output
         };
-        join_all(group.iter().map(&run)).await
+        join_all((0..group.len()).map(&run)).await
     }
 }

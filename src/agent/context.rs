@@ -199,16 +199,21 @@ impl Agent {
         self.remember(Record::Trim { before, keep });
         let changed = self.history().bytes() < bytes;
         if changed {
-            self.context.forget();
-            self.tools.workspace.forget_lines();
+            self.forget_dropped();
         }
         changed
     }
 
     fn fold(&mut self, before: usize, summary: String) {
         self.remember(Record::Fold { before, summary });
+        self.forget_dropped();
+    }
+
+    fn forget_dropped(&mut self) {
         self.context.forget();
-        self.tools.workspace.forget_lines();
+        if !self.is_sub_agent() {
+            self.tools.workspace.forget_lines();
+        }
     }
 
     /// The old messages as text of at most about `bytes`, each cut to `each`.

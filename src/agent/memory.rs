@@ -83,6 +83,7 @@ impl Agent {
         self.memory.conversation = conversation;
         self.file_under_conversation();
         warnings.into_iter().for_each(|text| self.host.event(Event::Warning { text }));
+        self.history().checklist.iter().for_each(|list| self.host.event(Event::Notice { text: list.clone() }));
         self.gate.restore(self.history().acquired.clone());
         if damaged {
             self.gate.fire_all("a record of the conversation was lost");

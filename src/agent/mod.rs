@@ -10,6 +10,7 @@ mod plan;
 mod prompt;
 mod repeats;
 mod spending;
+mod sub_agent;
 
 use std::sync::Arc;
 
@@ -75,6 +76,8 @@ pub struct Agent {
     memory: Memory,
     context: Context,
     pub spending: Spending,
+    /// For a sub-agent, the id of the `delegate` call that it answers.
+    parent_call: Option<String>,
 }
 
 impl Agent {
@@ -86,8 +89,21 @@ impl Agent {
         tools: Toolbox,
         store: Option<Store>,
     ) -> std::io::Result<Self> {
+        let mut agent = Self::unfiled(options, model, executor, tools, store)?;
+        agent.file_under_conversation();
+        Ok(agent)
+    }
+
+    /// An agent that leaves the audit log and the checkpoints with the conversation that they have.
+    fn unfiled(
+        options: Options,
+        model: Arc<Metered>,
+        executor: Executor,
+        tools: Toolbox,
+        store: Option<Store>,
+    ) -> std::io::Result<Self> {
         let gate = executor.gate.clone();
-        let mut agent = Self {
+        Ok(Self {
             options,
             tools,
             task_policies: None,
@@ -100,9 +116,8 @@ impl Agent {
             spending: Spending::default(),
             executor,
             gate,
-        };
-        agent.file_under_conversation();
-        Ok(agent)
+            parent_call: None,
+        })
     }
 
     /// Ends what the conversation has left running.
@@ -165,7 +180,9 @@ impl Agent {
             if let Some(reason) = self.gate.ended() {
                 return Outcome::Terminated(reason);
             }
-            self.gate.remarks().iter().for_each(|remark| self.note(&format!("[{remark}]")));
+            if !self.is_sub_agent() {
+                self.gate.remarks().iter().for_each(|remark| self.note(&format!("[{remark}]")));
+            }
             if let Some(cause) = self.overspent() {
                 return Outcome::Failed(cause);
             }
@@ -233,7 +250,11 @@ impl Agent {
 
     fn functions(&self) -> Vec<Function> {
         let layers = self.gate.layers();
-        self.tools.definitions().filter(|tool| layers.may_permit(tool)).map(Function::from).collect()
+        self.tools
+            .definitions()
+            .filter(|tool| layers.may_permit(tool) && self.tools.withheld(tool).is_none())
+            .map(Function::from)
+            .collect()
     }
 
     async fn next_reply(&self, functions: &[Function]) -> Result<Reply, model::Error> {

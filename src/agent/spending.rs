@@ -7,7 +7,7 @@ use crate::agent::conversation::{Record, Spent};
 use crate::host::Status;
 use crate::model::{Metered, Usage};
 
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct Spending {
     pub policy_model: Option<Arc<Metered>>,
     /// By the latest request.
@@ -19,7 +19,11 @@ pub struct Spending {
 }
 
 impl Agent {
+    /// A sub-agent leaves what it used on the meters, where its siblings see it and its parent counts it.
     pub(super) fn count_spending(&mut self) {
+        if self.is_sub_agent() {
+            return;
+        }
         let policy = self.spending.policy_model.as_ref().map(|model| model.take()).unwrap_or_default();
         let spent = Spent { acting: self.model.take(), policy };
         if spent != Spent::default() {
@@ -38,7 +42,9 @@ impl Agent {
     /// Why the model may not be asked again.
     pub(super) fn overspent(&mut self) -> Option<String> {
         self.count_spending();
-        match (self.options.max_cost?, self.spending.all.cost) {
+        let mut all = self.spending.all;
+        self.spending.policy_model.iter().chain([&self.model]).for_each(|meter| all += meter.used());
+        match (self.options.max_cost?, all.cost) {
             (limit, Some(cost)) => {
                 (cost >= limit).then(|| format!("stopped: the cost of ${cost:.4} has reached --max-cost {limit}"))
             }

@@ -27,6 +27,11 @@ impl Metered {
         Arc::new(Self { model, prices, used: Mutex::default() })
     }
 
+    /// What [`Self::take`] would give.
+    pub fn used(&self) -> Usage {
+        *lock(&self.used)
+    }
+
     /// What was used since the last time.
     pub fn take(&self) -> Usage {
         std::mem::take(&mut lock(&self.used))

@@ -13,7 +13,7 @@ use crate::common::call::ToolError;
 use crate::common::text::{clip, count};
 use crate::gate::{Intent, Layers, Prepared, Preview};
 use crate::host::Output;
-use crate::workspace::{FileError, Links, MAX_FILE_BYTES, Target, Workspace, WorkspacePath};
+use crate::workspace::{Basis, FileError, Links, MAX_FILE_BYTES, Target, Workspace, WorkspacePath};
 
 /// The most text that one result holds, its closing notes aside.
 const MAX_RESULT_BYTES: usize = 50_000;
@@ -33,9 +33,10 @@ pub fn change(
     workspace: Arc<Workspace>,
     target: Target,
     intent: Intent,
+    starts_from: Basis,
     rewrite: impl Fn(Option<&[u8]>) -> Result<Vec<u8>, ChangeError> + Send + Sync + 'static,
 ) -> Prepared<Action> {
-    let change = Arc::new(Change { workspace, target, rewrite, basis: OnceLock::new() });
+    let change = Arc::new(Change { workspace, target, starts_from, rewrite, basis: OnceLock::new() });
     let shown = change.clone();
     Prepared::new(intent, blocking(move |run| change.apply(&run.context.gate.layers()))).previewed(move |layers| {
         let (old, new) = shown.plan(layers)?;
@@ -46,6 +47,7 @@ pub fn change(
 struct Change<F> {
     workspace: Arc<Workspace>,
     target: Target,
+    starts_from: Basis,
     rewrite: F,
     /// What the file held when first looked at, so that what is done is what the person was shown.
     basis: OnceLock<Option<Vec<u8>>>,
@@ -54,7 +56,7 @@ struct Change<F> {
 impl<F: Fn(Option<&[u8]>) -> Result<Vec<u8>, ChangeError>> Change<F> {
     fn plan(&self, layers: &Layers) -> Result<(Option<&[u8]>, Vec<u8>), ToolError> {
         let explain = |error| NearNames::new(&self.workspace, layers).explain(&self.target.path, error);
-        let now = self.workspace.read_known(&self.target).map_err(explain)?;
+        let now = self.workspace.read_basis(&self.target, self.starts_from).map_err(explain)?;
         let old = self.basis.get_or_init(|| now).as_deref();
         match (self.rewrite)(old) {
             Ok(new) if new.len() > MAX_FILE_BYTES => Err(explain(FileError::Huge(new.len() as u64))),

@@ -33,11 +33,16 @@ use crate::sandbox::Sandbox;
 use crate::workspace::Workspace;
 
 /// The tools at hand, and what they work on.
+#[derive(Clone)]
 pub struct Toolbox {
     pub workspace: Arc<Workspace>,
     pub sandbox: Arc<Sandbox>,
     mailer: Arc<Mailer>,
     tools: Vec<(ToolDefinition, Arc<dyn Tool>)>,
+    /// What `delegate` runs. Only the agent can supply it.
+    pub sub_agents: Option<builtin::delegate::SubAgents>,
+    /// Whether a sub-agent makes the calls.
+    is_sub_agents: bool,
 }
 
 /// What a permitted call is given to run with.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::access::{about, reading};
 use super::{Action, Mailer, Run, Tool, Toolbox, action, builtin};
 use crate::common::call::{
-    Args, Call, Completed, EDIT_FILE, Effect, ToolDefinition, ToolError, WRITE_FILE, privileges,
+    AGENT_TOOLS, Args, Call, Completed, EDIT_FILE, Effect, ToolDefinition, ToolError, WRITE_FILE, privileges,
 };
 use crate::common::text::{clip, suggest};
 use crate::executor::{CallContext, CallResult, Prepare, Toolset};
@@ -20,7 +20,20 @@ impl Toolbox {
     pub fn builtin(sandbox: Sandbox, mailer: Mailer) -> Self {
         let mut tools: Vec<_> = builtin::all().into_iter().map(|tool| (tool.definition(), tool)).collect();
         tools.iter_mut().for_each(|(definition, _)| definition.traits.is_builtin = true);
-        Self { workspace: sandbox.workspace.clone(), sandbox: Arc::new(sandbox), mailer: Arc::new(mailer), tools }
+        Self {
+            workspace: sandbox.workspace.clone(),
+            sandbox: Arc::new(sandbox),
+            mailer: Arc::new(mailer),
+            tools,
+            sub_agents: None,
+            is_sub_agents: false,
+        }
+    }
+
+    /// The tools that another program's model can use.
+    pub fn without_agent_tools(mut self) -> Self {
+        self.tools.retain(|(definition, _)| !AGENT_TOOLS.contains(&definition.name()));
+        self
     }
 
     /// Replaces the tools that come from MCP servers.
@@ -73,6 +86,7 @@ impl Toolbox {
         let Completed { call, note } = complete(definition, call.args)?;
         let mut prepared = tool.prepare(call, self)?;
         (prepared.note, prepared.intent.traits) = (note, definition.traits);
+        prepared.intent.deny_reasons.extend(self.withheld(definition).map(str::to_owned));
         // A hook in the workspace is an ordinary file to the policy, but runs outside the sandbox at the next commit.
         let Intent { checks, ask_reasons, .. } = &mut prepared.intent;
         let hook = written(checks).find(|path| self.sandbox.is_git_hook(path));
@@ -83,7 +97,7 @@ impl Toolbox {
     /// Has the checkpoints follow a call that may write.
     fn followed(&self, prepared: Prepared<Action>) -> Prepared<Action> {
         let Intent { traits, checks, .. } = &prepared.intent;
-        if traits.effect == Effect::Reads {
+        if traits.effect == Effect::Reads || self.is_sub_agents {
             return prepared;
         }
         let author = match (traits.effect, written(checks).next()) {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Workspace, WorkspacePath};
+use super::{Links, Target, Workspace, WorkspacePath};
 use crate::common::state::{hex_digest, lock};
 use crate::common::text::{self, REDACTED};
 
@@ -24,9 +24,20 @@ pub enum Loss {
     Key,
 }
 
+/// Which content a change may start from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Basis {
+    /// What the model last read or wrote.
+    Known,
+    /// That, or what its own commands have made of it.
+    OwnCommands,
+}
+
 #[derive(Debug)]
 pub(super) struct Known {
     pub digest: String,
+    /// The digest of what the model's own commands have since made of the file.
+    pub after_commands: Option<String>,
     line_count: usize,
     /// The lines, counted from 0, that were left out or cut. The ranges are in order, and none is empty.
     unseen: Vec<Range<usize>>,
@@ -47,14 +58,36 @@ impl Workspace {
                 unseen.splice(at..=at, without_empty([range.start..line, line + 1..range.end]));
             }
         }
-        files.insert(path.clone(), Known { digest, line_count: lines(content).count(), unseen });
+        files.insert(path.clone(), Known { digest, after_commands: None, line_count: lines(content).count(), unseen });
     }
 
     /// Notes that a tool put `new` in the place of `old`. An edit shows the model nothing, so what was unseen stays so.
     pub(super) fn note_write(&self, path: &WorkspacePath, old: Option<&[u8]>, new: &[u8]) {
-        let unseen = old.map(|old| carry_over(&self.unseen_lines(path), old, new)).unwrap_or_default();
-        lock(&self.known)
-            .insert(path.clone(), Known { digest: hex_digest(new), line_count: lines(new).count(), unseen });
+        let unseen_of = |old: &[u8]| match lock(&self.known).get(path) {
+            Some(known) if known.digest == hex_digest(old) => known.unseen.clone(),
+            // A command has changed the file, and any line may be new to the model.
+            _ => without_empty(std::iter::once(0..lines(old).count())),
+        };
+        let unseen = old.map(|old| carry_over(&unseen_of(old), old, new)).unwrap_or_default();
+        lock(&self.known).insert(
+            path.clone(),
+            Known { digest: hex_digest(new), after_commands: None, line_count: lines(new).count(), unseen },
+        );
+    }
+
+    /// The files that nobody but the model has changed since it read them.
+    pub fn editable_files(&self) -> Vec<Target> {
+        let (links, paths) = (Links::new(self), lock(&self.known).keys().cloned().collect::<Vec<_>>());
+        let targets = paths.into_iter().map(|path| links.target(path));
+        targets.filter(|target| self.read_basis(target, Basis::OwnCommands).is_ok_and(|it| it.is_some())).collect()
+    }
+
+    /// Notes what a command of the model's has made of the files that were [editable](Self::editable_files) before it.
+    pub fn note_command(&self, editable: &[Target]) {
+        for target in editable {
+            let digest = self.read(target).ok().map(|content| hex_digest(&content));
+            lock(&self.known).entry(target.path.clone()).and_modify(|known| known.after_commands = digest);
+        }
     }
 
     /// The lines, counted from 0, that the model has not seen of a file that it has read.

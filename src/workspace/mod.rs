@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use cap_std::fs::Dir;
-pub use known::Loss;
+pub use known::{Basis, Loss};
 pub use links::{Links, Target};
 pub use open::{FileError, Kind, MAX_FILE_BYTES};
 
@@ -101,7 +101,8 @@ impl Workspace {
 
     /// Whether the file at `absolute` holds just what a file tool last read or wrote there.
     pub fn is_known(&self, absolute: &Path) -> bool {
-        let known = |path| self.read_known(&Links::new(self).target(path)).is_ok_and(|content| content.is_some());
+        let known =
+            |path| self.read_basis(&Links::new(self).target(path), Basis::Known).is_ok_and(|content| content.is_some());
         self.relative(absolute).is_ok_and(known)
     }
 

@@ -10,22 +10,25 @@ use rustix::fs::{Access, AtFlags, RenameFlags};
 use rustix::io::Errno;
 
 use super::open::{open_target, read_all};
-use super::{FileError, Target, Workspace};
+use super::{Basis, FileError, Target, Workspace};
 use crate::common::state::{hex_digest, lock};
 
 impl Workspace {
     /// The content that a change starts from, or nothing for a new file.
-    pub fn read_known(&self, target: &Target) -> Result<Option<Vec<u8>>, FileError> {
+    pub fn read_basis(&self, target: &Target, basis: Basis) -> Result<Option<Vec<u8>>, FileError> {
         let Some(content) = unless_missing(self.read(target))? else { return Ok(None) };
         let digest = hex_digest(&content);
         match lock(&self.known).get(&target.path) {
             None => Err(FileError::Unread),
+            Some(known) if basis == Basis::OwnCommands && known.after_commands.as_ref() == Some(&digest) => {
+                Ok(Some(content))
+            }
             Some(known) if known.digest != digest => Err(FileError::Stale),
             Some(_) => Ok(Some(content)),
         }
     }
 
-    /// Puts `new` in the place of `old`, which is what [`Self::read_known`] gave.
+    /// Puts `new` in the place of `old`, which is what [`Self::read_basis`] gave.
     pub fn write(&self, target: &Target, old: Option<&[u8]>, new: &[u8]) -> Result<(), FileError> {
         let (folder, name) = (self.folder(&target.path.parent(), true)?, target.path.name());
         let mut draft = Draft::new(&folder, if old.is_some() { 0o600 } else { 0o666 })?;

@@ -52,3 +52,39 @@ fn an_mcp_server_gets_the_values_that_were_judged_and_the_proxy_stays_strict() {
     assert_has!(ran.result(1), "Denied");
     assert_eq!(world.got_calls(), [json!(["echo", {"ids": [1, 2]}])]);
 }
+
+#[test]
+fn a_search_can_ignore_case_and_show_context() {
+    let world = World::new().file("a", "1\r\nHit\r\n3\r\n4\r\n5\r\nhit\r\n").file(".env", &format!("hit\n{CANARY}"));
+    let search = |more: Value| Step::call("search_files", more);
+    let ran = world
+        .run([search(json!({"pattern": "hit", "context": 1, "ignore_case": true})), search(json!({"pattern": "hit"}))]);
+    assert!(ran.result(0).starts_with("a-1-1\na:2:Hit\na-3-3\n--\na-5-5\na:6:hit\n["), "{}", ran.result(0));
+    assert!(ran.result(1).starts_with("a:6:hit\n[") && !ran.leaked());
+}
+
+#[test]
+fn after_the_models_own_command_only_a_single_edit_needs_no_new_read() {
+    let world = World::new().file("a", "one\ntwo\n");
+    let all =
+        Step::call("edit_file", json!({"file_path": "a", "old_string": "o", "new_string": "0", "replace_all": true}));
+    let sed = sh("sed -i s/one/uno/ a");
+    let ran =
+        world.run([read("a"), sed, sh("true"), write("a", "lost"), all, edit("a", "two", "dos"), write("a", "lost")]);
+    (3..5).for_each(|index| assert_has!(ran.result(index), "has changed since it was read"));
+    assert_has!(ran.result(6), "you have not read");
+    assert_eq!(world.text("a"), "uno\ndos\n");
+}
+
+#[test]
+fn a_command_does_not_cover_up_the_persons_change() {
+    let world = World::new().file("a", "one\n");
+    let path = world.path("a");
+    let endpoint = Endpoint::with(move |request| match said(request, "tool").len() {
+        0 => read("a"),
+        1 => std::fs::write(&path, "one\nmine\n").map(|()| sh("true")).unwrap(),
+        2 => edit("a", "one", "uno"),
+        _ => done(),
+    });
+    assert_has!(world.against(&endpoint, &["run", "Edit"], "").result(2), "has changed since it was read");
+}

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::common::call::{CHECKLIST, UPDATE_PLAN};
 use crate::common::text::abridge;
 use crate::gate::ConversationLayers;
 use crate::model::{Message, Usage};
@@ -82,6 +83,8 @@ pub struct History {
     /// The ids in `messages`. A provider refuses the whole history over one that is repeated.
     ids: HashSet<String>,
     bytes: usize,
+    /// The latest result of `update_plan`, which no trim or fold takes away.
+    pub checklist: Option<String>,
     pub acquired: ConversationLayers,
     pub spent: Spent,
 }
@@ -105,7 +108,7 @@ impl Default for History {
     fn default() -> Self {
         let messages = vec![Message::System { content: String::new() }];
         let (open, ids, acquired, spent) = Default::default();
-        Self { bytes: size(&messages[0]), messages, typed: vec![false], open, ids, acquired, spent }
+        Self { bytes: size(&messages[0]), messages, typed: vec![false], open, ids, checklist: None, acquired, spent }
     }
 }
 
@@ -196,6 +199,16 @@ impl History {
     }
 
     fn push(&mut self, message: Message, typed: bool) {
+        // The call is looked up, so that no file or command can pass its text off as the plan.
+        if let Message::Tool { call_id, content, .. } = &message
+            && content.starts_with(CHECKLIST)
+            && self.messages[self.last_step()]
+                .calls()
+                .iter()
+                .any(|call| call.id == *call_id && call.name == UPDATE_PLAN)
+        {
+            self.checklist = Some(content.clone());
+        }
         self.bytes += size(&message);
         let has_images = !message.images().is_empty();
         self.messages.push(message);
@@ -232,6 +245,7 @@ impl History {
             }
             if let Message::Tool { content, .. } | Message::User { content, .. } = message
                 && !content.starts_with(SUMMARY)
+                && self.checklist.as_ref() != Some(&*content)
             {
                 *content = abridge(content, keep.min(content.len()), DROPPED);
             }
@@ -245,7 +259,8 @@ impl History {
         let all: Vec<_> = self.messages.drain(1..).zip(self.typed.drain(1..)).collect();
         let mut all = all.into_iter();
         let words: Vec<_> = all.by_ref().take(before - 1).filter(|(_, typed)| *typed).collect();
-        let summary = (Message::user(format!("{SUMMARY}\n{summary}")), false);
+        let checklist = self.checklist.as_ref().map(|list| format!("\n\n{list}")).unwrap_or_default();
+        let summary = (Message::user(format!("{SUMMARY}\n{summary}{checklist}")), false);
         words.into_iter().chain([summary]).chain(all).for_each(|(message, typed)| self.push(message, typed));
         self.ids = self.messages.iter().flat_map(Message::calls).map(|call| call.id.clone()).collect();
         self.measure();

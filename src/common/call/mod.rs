@@ -76,6 +76,7 @@ impl Call {
     pub(crate) fn subject(&self) -> String {
         match (self.tool.as_str(), self.text("host"), self.args.get("port"), self.args.values().next()) {
             (CONNECT, Some(host), Some(port), _) => format!("{host}:{port}"),
+            (UPDATE_PLAN, ..) => String::new(),
             (.., Some(Value::String(text))) => text.clone(),
             (.., None) => String::new(),
             _ => json!(self.args).to_string(),
@@ -112,6 +113,13 @@ pub const REACH: &str = "reach";
 /// The privilege of removing a file with a command. Unlike the others, it binds only the layers that name it.
 pub const REMOVE: &str = "remove";
 pub const PRIVILEGES: [&str; 5] = [CONNECT, GIT_WRITE, GIT_REMOTE, LISTEN, REACH];
+
+pub const UPDATE_PLAN: &str = "update_plan";
+pub const DELEGATE: &str = "delegate";
+/// The tools that act on the agent's own conversation, and so mean nothing to another program.
+pub const AGENT_TOOLS: [&str; 2] = [UPDATE_PLAN, DELEGATE];
+/// How the result of an `update_plan` that ran begins. Each further line is a step.
+pub const CHECKLIST: &str = "The plan:";
 
 /// Why a call has no result, other than a verdict. The text is for the model.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

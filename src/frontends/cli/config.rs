@@ -106,7 +106,7 @@ impl Default for Policy {
             approver: Approval::Human,
             approvers: BTreeMap::new(),
             review_first: false,
-            exempt_tools: exempt.map(Into::into).into(),
+            exempt_tools: exempt.into_iter().chain(crate::common::call::AGENT_TOOLS).map(Into::into).collect(),
         }
     }
 }

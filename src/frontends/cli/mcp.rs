@@ -72,7 +72,10 @@ impl Serve {
         let (front, own) = (Arc::new(ElicitationHost::new(move |event| screen.event(event))), tools.policy_names());
         let (executor, backing, known) = match self.address(&settings)? {
             None => {
-                (settings.executor(&tools, settings.policy(&tools)?, front.clone())?, Backing::Own(tools), own.clone())
+                let executor = settings.executor(&tools, settings.policy(&tools)?, front.clone())?;
+                let tools = tools.without_agent_tools();
+                let known = tools.policy_names();
+                (executor, Backing::Own(tools), known)
             }
             Some(address) => {
                 let (policy, mcp) = (settings.raw_policy()?, &settings.config.mcp);

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use writer::PolicyWriter;
 use writer::Proposal;
 
-use crate::common::call::Call;
+use crate::common::call::{AGENT_TOOLS, Call};
 use crate::common::state::lock;
 use crate::executor::{After, Hook, Settled};
 use crate::gate::{Gate, Task, TaskSettings};
@@ -36,19 +36,20 @@ pub struct TaskPolicyManager {
     pub gate: Arc<Gate>,
 }
 
-/// The policy model's work on one request. Dropping it stops that work.
+/// The policy model's work on one request. Dropping its last clone stops that work.
+#[derive(Clone)]
 pub struct RequestPolicy {
     manager: TaskPolicyManager,
     trusted: Arc<TrustedInput>,
     /// The latest job, which owns the one before it and runs after it.
-    latest: Mutex<Option<AbortOnDropHandle<()>>>,
+    latest: Arc<Mutex<Option<AbortOnDropHandle<()>>>>,
 }
 
 impl TaskPolicyManager {
     /// Drops the last request's policy and starts on this one's. Calls that need it wait at the gate.
     pub fn begin(&self, trusted: TrustedInput, acting_model: Option<&str>) -> RequestPolicy {
         self.gate.change(|layers| layers.task = Some(Task { settings: self.settings.clone(), ..Task::default() }));
-        let request = RequestPolicy { manager: self.clone(), trusted: Arc::new(trusted), latest: Mutex::default() };
+        let request = RequestPolicy { manager: self.clone(), trusted: Arc::new(trusted), latest: Arc::default() };
         let (manager, trusted) = (self.clone(), request.trusted.clone());
         let is_acting = acting_model == Some(&self.writer.name);
         request.queue(async move { manager.adopt_first(manager.writer.first_policy(&trusted).await, is_acting).await });
@@ -89,7 +90,9 @@ impl TaskPolicyManager {
 impl Hook for RequestPolicy {
     /// Starts the blind step, which needs no result and so runs beside the tool.
     fn before<'a>(&'a self, settled: &'a Settled) -> BoxFuture<'a, Option<After<'a>>> {
-        let after = self.manager.updates.then(|| {
+        // A plan or a sub-agent's task is the acting model's prose, which the policy model must not see.
+        let is_prose = settled.traits.is_builtin && AGENT_TOOLS.contains(&&*settled.call.tool);
+        let after = (self.manager.updates && !is_prose).then(|| {
             // The defaults of another server's tool are that server's text, which the blind step must not see.
             let call = if settled.traits.is_builtin { &settled.call } else { &settled.given };
             let (writer, trusted, seen) = (self.manager.writer.clone(), self.trusted.clone(), call.clone());

@@ -14,7 +14,7 @@ use crate::gate::{Intent, Prepared, Scope};
 use crate::tools::access::{names, on_file, with_file_checks, with_path};
 use crate::tools::files::change;
 use crate::tools::{Action, Tool, Toolbox};
-use crate::workspace::{FileError, Links, MAX_FILE_BYTES};
+use crate::workspace::{Basis, FileError, Links, MAX_FILE_BYTES};
 
 const MAX_MATCHES_NAMED: usize = 20;
 const MAX_NEAREST_LINES: usize = 20;
@@ -51,7 +51,9 @@ impl Tool for EditFile {
                     .check(on_file("read_file", name), Scope::Person)
                     .check(on_file("write_file", name), Scope::PathDenials)
             });
-            Ok(change(tools.workspace.clone(), target, intent, move |content| {
+            // A single match is the very text that the model means. Further ones may be text that it never saw.
+            let basis = if all { Basis::Known } else { Basis::OwnCommands };
+            Ok(change(tools.workspace.clone(), target, intent, basis, move |content| {
                 Ok(replace(content.ok_or(FileError::Missing)?, &old, &new, all)?)
             }))
         })

@@ -8,6 +8,7 @@
 //! `Intent::plain(call).and(access::reading(&target))`; `read_file.rs` is no template, since its own call is that check.
 
 mod background;
+pub mod delegate;
 mod edit_file;
 mod fetch_url;
 mod find_files;
@@ -19,6 +20,7 @@ mod run_command;
 mod run_outside;
 mod search_files;
 pub mod send_email;
+mod update_plan;
 mod write_file;
 
 #[cfg(test)]
@@ -47,5 +49,7 @@ pub fn all() -> Vec<Arc<dyn Tool>> {
         Arc::new(git_clone::GitClone),
         Arc::new(pip_install::PipInstall),
         Arc::new(run_outside::RunOutside),
+        Arc::new(update_plan::UpdatePlan),
+        Arc::new(delegate::Delegate),
     ]
 }

@@ -34,7 +34,7 @@ impl Tool for ReadFile {
     }
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
-        let workspace = tools.workspace.clone();
+        let (workspace, is_sub_agents) = (tools.workspace.clone(), tools.is_sub_agents);
         with_path(&tools.sandbox, call, "file_path", |call, path| {
             // To JSON Schema, 2.0 is an integer too.
             let number = |name| call.args.get(name).and_then(Value::as_f64).map(|number| number as usize);
@@ -49,7 +49,10 @@ impl Tool for ReadFile {
                     true => (show_image(target.path.as_str(), &bytes)?, Vec::new()),
                     false => show(&bytes, first, limit)?,
                 };
-                workspace.note_read(&target.path, &bytes, shown);
+                // The model that writes has not seen what its sub-agent reads.
+                if !is_sub_agents {
+                    workspace.note_read(&target.path, &bytes, shown);
+                }
                 Ok(output)
             });
             Ok(Prepared::new(intent, action))

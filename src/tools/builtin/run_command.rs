@@ -59,7 +59,12 @@ impl Tool for RunCommand {
         let words = ["bash", "--norc", "-c", &format!("{pinned}{line}")].map(String::from);
         let run = action(async move |run| match background {
             true => sandbox.start(&words, &run.context).await.unwrap_or_else(Output::failed),
-            false => execute_with_git(&sandbox, &words, permissions, (needs, facts), limit, &run).await,
+            false => {
+                let editable = sandbox.workspace.editable_files();
+                let output = execute_with_git(&sandbox, &words, permissions, (needs, facts), limit, &run).await;
+                sandbox.workspace.note_command(&editable);
+                output
+            }
         });
         let sandbox = tools.sandbox.clone();
         let preview = move || pushes.iter().fold(shown.clone(), |text, push| text + &push.describe(&sandbox));

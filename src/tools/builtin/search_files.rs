@@ -1,12 +1,11 @@
 //! `search_files`: the lines that match a regex, in the files that could be read unasked.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::ops::ControlFlow::Continue;
 
-use grep_regex::{RegexMatcher, RegexMatcherBuilder};
-use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
-use serde_json::json;
+use grep_regex::RegexMatcherBuilder;
+use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
+use serde_json::{Value, json};
 
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
 use crate::common::text::one_line;
@@ -19,6 +18,9 @@ use crate::tools::{Action, Run, Tool, Toolbox, blocking};
 use crate::workspace::{MAX_FILE_BYTES, Workspace, WorkspacePath};
 
 const MAX_MATCHES: usize = 300;
+const MAX_LINES_WITH_CONTEXT: usize = 1000;
+/// Stands between lines that are not neighbours.
+const GAP: &str = "--";
 const MAX_LINE_CHARS: usize = 300;
 const MAX_REGEX_BYTES: usize = 10 << 20;
 
@@ -29,11 +31,15 @@ impl Tool for SearchFiles {
         let description =
             "Search the text of files, giving path:line:text. Skips binary files and what .gitignore names.";
         let arguments = json!({
-            "pattern": {"type": "string", "description": "Regex for one line, as in ripgrep; (?i) ignores case"},
+            "pattern": {"type": "string", "description": "Regex for one line, as in ripgrep"},
             "path": {"type": "string", "default": ".", "description": "Folder or file to search"},
             "glob": {"type": "string", "description": "Only files that match, such as *.py"},
+            "context": {"type": "integer", "minimum": 0, "maximum": 100, "description": "Lines to show on each side of a match"},
+            "ignore_case": {"type": "boolean"},
         });
-        ToolDefinition::closed("search_files", description, &["pattern"], arguments).effect(Effect::Reads)
+        ToolDefinition::closed("search_files", description, &["pattern"], arguments)
+            .effect(Effect::Reads)
+            .incidental(&["context", "ignore_case"])
     }
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
@@ -41,34 +47,60 @@ impl Tool for SearchFiles {
         with_path(&tools.sandbox, call, "path", |call, start| {
             let pattern = call.string("pattern")?;
             let glob = call.text("glob").filter(|glob| !glob.is_empty()).map(str::to_owned);
-            let action = blocking(move |run| search(&workspace, &start, &pattern, glob.as_deref(), &run));
+            // To JSON Schema, 2.0 is an integer too.
+            let context = call.args.get("context").and_then(Value::as_f64).unwrap_or_default() as usize;
+            let ignore_case = call.args.get("ignore_case").is_some_and(|ignore| *ignore == true);
+            let query = Query { pattern, glob, context, ignore_case };
+            let action = blocking(move |run| search(&workspace, &start, query, &run));
             Ok(Prepared::new(Intent::plain(call), action))
         })
     }
 }
 
+struct Query {
+    pattern: String,
+    glob: Option<String>,
+    context: usize,
+    ignore_case: bool,
+}
+
 fn search(
     workspace: &Workspace,
     start: &WorkspacePath,
-    pattern: &str,
-    glob: Option<&str>,
+    Query { pattern, glob, context, ignore_case }: Query,
     run: &Run,
 ) -> Result<Output, ToolError> {
     let mut regex = RegexMatcherBuilder::new();
-    regex.multi_line(true).crlf(true).line_terminator(Some(b'\n')).size_limit(MAX_REGEX_BYTES);
+    regex
+        .case_insensitive(ignore_case)
+        .multi_line(true)
+        .crlf(true)
+        .line_terminator(Some(b'\n'))
+        .size_limit(MAX_REGEX_BYTES);
     let regex = regex
-        .build(pattern)
+        .build(&pattern)
         .map_err(|error| ToolError::Invalid(format!("invalid pattern: {}", clip(&error.to_string(), 500))))?;
-    let mut searcher = SearcherBuilder::new().binary_detection(BinaryDetection::quit(0)).build();
-    let (mut page, mut skipped) = (Page::of(MAX_MATCHES), 0);
-    let mut notes = walk_readable(workspace, start, glob, run, |target, read| {
-        match workspace.open_file(target).ok().and_then(|file| matches(&mut searcher, &regex, file).ok()) {
+    let mut searcher = SearcherBuilder::new();
+    let mut searcher =
+        searcher.binary_detection(BinaryDetection::quit(0)).before_context(context).after_context(context).build();
+    let mut page = Page::of(if context == 0 { MAX_MATCHES } else { MAX_LINES_WITH_CONTEXT });
+    let (mut matching, mut skipped) = (0, 0);
+    let mut notes = walk_readable(workspace, start, glob.as_deref(), run, |target, read| {
+        let path = one_line(target.path.as_str());
+        let mut found = Found { path: &path, lines: Vec::new() };
+        let file = workspace.open_file(target).ok().map(|file| file.take(MAX_FILE_BYTES as u64));
+        match file.and_then(|file| searcher.search_reader(&regex, file, &mut found).ok()) {
             None => skipped += 1,
             // A refusal at this point is not counted: that would tell that the file matched.
-            Some(lines) if lines.is_empty() || !run.context.gate.allow_unasked(read) => {}
-            Some(lines) => {
-                let path = one_line(target.path.as_str());
-                lines.iter().try_for_each(|line| page.push(&format!("{path}:{line}")))?;
+            Some(()) if found.lines.is_empty() || !run.context.gate.allow_unasked(read) => {}
+            Some(()) => {
+                if context > 0 && page.lines > 0 {
+                    page.push(GAP)?;
+                }
+                for (line, matches) in &found.lines {
+                    page.push(line)?;
+                    matching += usize::from(*matches);
+                }
             }
         }
         Continue(())
@@ -76,17 +108,39 @@ fn search(
     if skipped > 0 {
         notes.push(format!("{} skipped: too large or unreadable", count(skipped, "file")));
     }
-    let summary = count(page.lines, "matching line");
+    let summary = count(matching, "matching line");
     Ok(Output::done(page.finish("No matches.", notes), summary))
 }
 
-/// Each as `line:text`; at most one more than a result can hold.
-fn matches(searcher: &mut Searcher, regex: &RegexMatcher, file: File) -> io::Result<Vec<String>> {
-    let mut lines = Vec::new();
-    let sink = sinks::Lossy(|number, line| {
-        lines.push(format!("{number}:{}", clip(line.trim_end_matches(['\r', '\n']), MAX_LINE_CHARS)));
-        Ok(lines.len() <= MAX_MATCHES)
-    });
-    searcher.search_reader(regex, file.take(MAX_FILE_BYTES as u64), sink)?;
-    Ok(lines)
+/// One file's part of a result, in grep's form. It stops at one line more than a result can hold.
+struct Found<'a> {
+    path: &'a str,
+    /// Each line, and whether it matches.
+    lines: Vec<(String, bool)>,
+}
+
+impl Found<'_> {
+    fn add(&mut self, number: Option<u64>, line: &[u8], matches: bool) -> io::Result<bool> {
+        let (text, mark) = (String::from_utf8_lossy(line), if matches { ':' } else { '-' });
+        let text = clip(text.trim_end_matches(['\r', '\n']), MAX_LINE_CHARS);
+        self.lines.push((format!("{}{mark}{}{mark}{text}", self.path, number.unwrap_or_default()), matches));
+        Ok(self.lines.len() <= MAX_LINES_WITH_CONTEXT)
+    }
+}
+
+impl Sink for Found<'_> {
+    type Error = io::Error;
+
+    fn matched(&mut self, _: &Searcher, line: &SinkMatch<'_>) -> io::Result<bool> {
+        self.add(line.line_number(), line.bytes(), true)
+    }
+
+    fn context(&mut self, _: &Searcher, line: &SinkContext<'_>) -> io::Result<bool> {
+        self.add(line.line_number(), line.bytes(), false)
+    }
+
+    fn context_break(&mut self, _: &Searcher) -> io::Result<bool> {
+        self.lines.push((GAP.to_owned(), false));
+        Ok(true)
+    }
 }

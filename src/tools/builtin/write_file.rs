@@ -11,7 +11,7 @@ use crate::gate::{Intent, Prepared};
 use crate::tools::access::{with_file_checks, with_path};
 use crate::tools::files::change;
 use crate::tools::{Action, Tool, Toolbox};
-use crate::workspace::{FileError, Links, Loss};
+use crate::workspace::{Basis, FileError, Links, Loss};
 
 pub struct WriteFile;
 
@@ -36,7 +36,7 @@ impl Tool for WriteFile {
             // The whole call is checked: with `content` left out, every condition on it would hold.
             let intent = with_file_checks(&target, &call, true, Intent::indirect(call.clone()));
             let workspace = tools.workspace.clone();
-            Ok(change(tools.workspace.clone(), target, intent, move |old| {
+            Ok(change(tools.workspace.clone(), target, intent, Basis::Known, move |old| {
                 if names_folder {
                     return Err(ToolError::Invalid(
                         "`file_path` ends in `/`; name a file, and its folders are made with it".into(),

@@ -7,7 +7,7 @@ use anstyle::Style;
 use super::canvas::Canvas;
 use super::diff;
 use super::line::{ACCENT, BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN, block, spaces};
-use crate::common::call::Call;
+use crate::common::call::{Call, UPDATE_PLAN};
 use crate::common::text::count;
 use crate::host::Output;
 use crate::policy::Verdict;
@@ -62,6 +62,8 @@ impl Calls {
             Verdict::Terminate => "terminated",
         };
         let (tool, refused) = (call.tool.clone(), verdict != Verdict::Allow);
+        let is_parent = |open: &PendingCall| id.strip_prefix(&open.id).is_some_and(|rest| rest.starts_with('/'));
+        let tool = if self.open.iter().any(is_parent) { format!("↳ {tool}") } else { tool };
         let subject = call.subject().trim().replace('\n', " ⏎ ");
         let verdict = format!("{word}{}", if asked { " by you" } else { "" });
         let call = PendingCall { id, tool, subject, verdict, refused, ..PendingCall::default() };
@@ -92,7 +94,9 @@ impl Calls {
         let (mark, style) = if output.ok { ("✓", GOOD) } else { ("✗", WARN) };
         self.close(canvas, &mut call, mark, style, &output.summary);
         let width = canvas.width();
-        if self.verbose && call.streamed == 0 {
+        if call.tool == UPDATE_PLAN && output.ok {
+            canvas.add(output.content.lines().skip(1).flat_map(|step| checklist_rows(step, width)));
+        } else if self.verbose && call.streamed == 0 {
             canvas.add(output.content.lines().flat_map(|line| output_rows(line, width)));
         }
         let mut rows = diff::rows(output.diff.as_deref().unwrap_or_default(), &spaces(4), width);
@@ -182,6 +186,15 @@ fn gutter() -> Line {
 
 fn output_rows(line: &str, width: usize) -> Vec<Line> {
     Line::new(DIM, line).fold(&gutter(), &gutter(), width)
+}
+
+fn checklist_rows(step: &str, width: usize) -> Vec<Line> {
+    let style = match step.get(..3) {
+        Some("[x]") => DIM,
+        Some("[>]") => BOLD,
+        _ => PLAIN,
+    };
+    Line::new(style, step).wrap(&spaces(2), &spaces(6), width)
 }
 
 fn window_row(line: &str, width: usize) -> Line {
