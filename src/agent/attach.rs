@@ -1,16 +1,14 @@
-//! Files that reach the acting model without its asking: `@path` and the project's notes. Both pass the gate.
+//! Files that reach the acting model without its asking: each `@path` in a message. They pass the gate.
 
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::Agent;
 use super::conversation::Record;
-use crate::common::text::{abridge, without_bom};
 use crate::host::Event;
 use crate::model::{Message, ToolCall};
 
 const MAX_ATTACHMENTS: usize = 20;
-const MAX_NOTES_BYTES: usize = 64 << 10;
 
 /// What follows each `@` that starts a word; in double quotes it may hold spaces.
 fn mentions(words: &str) -> impl Iterator<Item = &str> {
@@ -24,6 +22,7 @@ fn mentions(words: &str) -> impl Iterator<Item = &str> {
 impl Agent {
     /// A mention that names no file, such as a decorator or a handle, is just text.
     pub(super) async fn attach(&mut self, words: &str, cancel: &CancellationToken) {
+        self.attach_skill(words);
         let (root, mut paths) = (self.tools.workspace.root().to_owned(), Vec::new());
         for mention in mentions(words) {
             let spellings = [mention, mention.trim_end_matches([',', '.', ';', ':', '?', '!', ')'])];
@@ -46,16 +45,5 @@ impl Agent {
                 self.remember(Record::Message { message: Message::User { content, images: output.images } });
             }
         }
-    }
-
-    /// The name and text of the project's notes for agents.
-    pub(super) fn project_notes(&self) -> Option<(&'static str, String)> {
-        let name =
-            ["AGENTS.md", "CLAUDE.md"].into_iter().find(|name| self.tools.workspace.root().join(name).exists())?;
-        let read = self.tools.read_unasked(name, &self.gate);
-        let bytes =
-            read.inspect_err(|why| self.host.event(Event::Notice { text: format!("{name} is left out: {why}") }));
-        let text = without_bom(&String::from_utf8_lossy(&bytes.ok()?)).replace("\r\n", "\n");
-        Some((name, abridge(&text, MAX_NOTES_BYTES, "\n[The middle is left out: the limit is 64 KiB.]\n")))
     }
 }

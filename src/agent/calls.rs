@@ -25,6 +25,7 @@ impl Hook for Recorder<'_> {
             (settled.call_id.clone().unwrap_or_default(), settled.call.clone(), settled.reason.clone());
         self.0.host().event(Event::ToolCall { id, call, decision: settled.verdict, reason, asked: settled.asked });
         lock(&self.1).store_layers(self.0);
+        lock(&self.1).conventions.follow(settled);
         Box::pin(async { None })
     }
 }

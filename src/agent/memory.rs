@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::conventions::Conventions;
 use super::{Agent, prompt};
 use crate::agent::conversation::{Conversation, History, Record, Resumed, Store};
 use crate::gate::{Gate, Layers};
@@ -13,6 +14,7 @@ use crate::model::Message;
 
 pub struct Memory {
     pub conversation: Conversation,
+    pub conventions: Conventions,
     store: Option<Store>,
     /// As they were last looked at, and what was stored of them.
     layers: (Arc<Layers>, Value),
@@ -23,7 +25,8 @@ pub struct Memory {
 impl Memory {
     pub fn new(store: Option<Store>) -> io::Result<Self> {
         let layers = (Arc::default(), json!(Layers::default().acquired()));
-        Ok(Self { conversation: Conversation::new(store.as_ref())?, store, layers, briefed: false, failing: false })
+        let (conversation, conventions) = (Conversation::new(store.as_ref())?, Conventions::default());
+        Ok(Self { conversation, conventions, store, layers, briefed: false, failing: false })
     }
 
     /// Stores the conversation's restrictions and grants, if they have changed.
@@ -101,7 +104,8 @@ impl Agent {
     /// Writes the system prompt, once a conversation so that providers can cache it.
     pub(super) fn brief(&mut self) {
         if !std::mem::replace(&mut self.memory.briefed, true) {
-            let prompt = prompt::system(&self.tools, &self.options.instructions, self.project_notes());
+            let conventions = self.conventions();
+            let prompt = prompt::system(&self.tools, &self.options.instructions, &conventions);
             self.memory.conversation.history.set_system(self.redact(&prompt));
         }
     }

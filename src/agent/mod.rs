@@ -3,6 +3,7 @@
 mod attach;
 mod calls;
 mod context;
+pub mod conventions;
 pub mod conversation;
 mod mcp_tools;
 mod memory;
@@ -44,6 +45,8 @@ pub struct Options {
     pub model: String,
     /// The person's additions to the system prompt.
     pub instructions: String,
+    /// Holds the person's own `AGENTS.md` and `skills`.
+    pub config_folder: Option<std::path::PathBuf>,
     pub max_steps: usize,
     /// In dollars, for both models and all that this agent does.
     pub max_cost: Option<f64>,
@@ -180,6 +183,7 @@ impl Agent {
             if let Some(reason) = self.gate.ended() {
                 return Outcome::Terminated(reason);
             }
+            self.note_subfolders();
             if !self.is_sub_agent() {
                 self.gate.remarks().iter().for_each(|remark| self.note(&format!("[{remark}]")));
             }

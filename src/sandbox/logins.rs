@@ -80,6 +80,11 @@ pub fn take_out(file: &Path, run: &Path) -> io::Result<()> {
     replace(file, &struck)
 }
 
+/// Whether the `run` folder has logins that have not been put back, and so may be their only copy.
+pub fn holds_logins(run: &Path) -> bool {
+    run.join(ORIGINALS).exists()
+}
+
 pub fn put_back(run: &Path) -> io::Result<()> {
     let originals: Vec<(PathBuf, Vec<u8>)> = List::at(run.join(ORIGINALS)).read()?;
     for (file, original) in &originals {

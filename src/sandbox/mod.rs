@@ -51,9 +51,11 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 pub use broker::{Address, GitNeeds, is_harmless_variable, run_as_client};
+pub use logins::holds_logins;
 pub use network::{Route, Router};
 pub use process::detach;
 pub use repos::{is_harmless_setting, is_own_strategy};
+pub use scratch::remove_folder;
 use serde::Deserialize;
 pub use system::virtual_environment;
 use tokio::sync::Mutex;
@@ -137,6 +139,8 @@ pub struct Sandbox {
     settings: SandboxSettings,
     /// This workspace's part of the state folder.
     state: PathBuf,
+    /// Keeps that from being pruned.
+    claim: OnceLock<Option<std::fs::File>>,
     /// Started by the first command, since many requests need none.
     backend: OnceLock<Result<Backend, StartError>>,
     /// Held by the command in the foreground, and while sweeping.
@@ -165,6 +169,7 @@ impl Sandbox {
         Self {
             checkpoints: Checkpoints::new(config),
             revealed: Revealed::new(&settings.reveal).into(),
+            claim: OnceLock::new(),
             layout: OnceLock::new(),
             layout_asked: OnceLock::new(),
             places_opened: OnceLock::new(),
@@ -177,6 +182,11 @@ impl Sandbox {
             jobs: Jobs::default(),
             git_hooks,
         }
+    }
+
+    /// Marks the workspace's state as in use. Whatever needs a state folder that cannot be written reports that itself.
+    pub fn claim_state(&self) {
+        self.claim.get_or_init(|| crate::common::state::Owner::claim(&self.state, self.workspace.root()).ok());
     }
 
     /// Nothing if the person vouches for a container.

@@ -39,11 +39,21 @@ impl Sandbox {
                 self.close_way_to(&path);
                 self.workspace.add_place(Place::at(PlaceKind::Toolchains, path));
             }
-            if let Some(enclosing) = &self.layout().enclosing {
-                self.workspace.add_place(Place::at(PlaceKind::Repository, enclosing.clone()));
-            }
+            self.open_repository();
             self.close_way_to(root);
         });
+    }
+
+    /// Makes the repository around the workspace a place, which the `reach` privilege still guards.
+    pub fn open_repository(&self) {
+        if let Some(enclosing) = &self.layout().enclosing {
+            self.workspace.add_place(Place::at(PlaceKind::Repository, enclosing.clone()));
+        }
+    }
+
+    /// The top of the working tree, if the workspace is a subfolder of it. It is never at or above the home folder.
+    pub fn repository_top(&self) -> Option<&Path> {
+        self.layout().top.as_deref()
     }
 
     /// Lets the file tools and commands read `folder`, and returns its real path.

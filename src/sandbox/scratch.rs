@@ -91,6 +91,12 @@ pub fn empty(folder: &Path, keep_folders: bool) -> bool {
     empty_below(folder, keep_folders, 0)
 }
 
+/// Removes a folder that commands have written to, read-only or not.
+pub fn remove_folder(folder: &Path) -> io::Result<()> {
+    empty(folder, false);
+    fs::remove_dir_all(folder)
+}
+
 fn empty_below(folder: &Path, keep_folders: bool, depth: usize) -> bool {
     // All goes through the descriptor, so a command that swaps the folder for a link cannot lead this outside.
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::access::{about, reading};
+use super::access::{about, reach, reading};
 use super::{Action, Mailer, Run, Tool, Toolbox, action, builtin};
 use crate::common::call::{
     AGENT_TOOLS, Args, Call, Completed, EDIT_FILE, Effect, ToolDefinition, ToolError, WRITE_FILE, privileges,
@@ -13,8 +13,8 @@ use crate::executor::{CallContext, CallResult, Prepare, Toolset};
 use crate::gate::{Check, Gate, Intent, Layers, Permit, Prepared};
 use crate::host::Output;
 use crate::sandbox::Sandbox;
-use crate::workspace::Links;
 use crate::workspace::checkpoint::Author;
+use crate::workspace::{Links, WorkspacePath};
 
 impl Toolbox {
     pub fn builtin(sandbox: Sandbox, mailer: Mailer) -> Self {
@@ -65,11 +65,13 @@ impl Toolbox {
     }
 
     /// A file's bytes, if the gate lets it be read with no question.
-    pub fn read_unasked(&self, path: &str, gate: &Gate) -> Result<Vec<u8>, ToolError> {
-        let path = self.workspace.resolve(path.as_ref()).map_err(|error| ToolError::Invalid(error.to_string()))?;
+    pub fn read_unasked(&self, path: WorkspacePath, gate: &Gate) -> Result<Vec<u8>, ToolError> {
         let target = Links::new(&self.workspace).target(path);
-        if !gate.allow_unasked(&reading(&target)) {
-            return Err(ToolError::Failed("the policy does not allow reading it unasked".to_owned()));
+        let mut intent = reading(&target);
+        intent.checks.extend(reach(&target.path));
+        if !gate.allow_unasked(&intent) {
+            let reason = gate.layers().judge(&intent).reason();
+            return Err(ToolError::Failed(format!("the policy does not allow reading it unasked: {reason}")));
         }
         self.workspace.read(&target).map_err(about(&target.path)).map_err(ToolError::Failed)
     }

@@ -27,6 +27,8 @@ pub enum PlaceKind {
     Repository,
     /// A folder that the person added.
     Added,
+    /// One of the person's own skills, which only the file tools see.
+    Skill,
     /// A part of another place that commands do not see, such as the folders in `/tmp` that lead to the workspace.
     Closed,
 }
@@ -37,13 +39,13 @@ impl Place {
         Self { kind, real: path.clone(), path }
     }
 
-    /// The `place` of the `reach` privilege that opens it. Adding a folder is already the person's own decision.
+    /// The `place` of the `reach` privilege that opens it. Adding a folder or a skill is already the person's own decision.
     pub fn privilege(&self) -> Option<&'static str> {
         match self.kind {
             PlaceKind::Scratch => Some("scratch"),
             PlaceKind::Toolchains => Some("toolchains"),
             PlaceKind::Repository => Some("repository"),
-            PlaceKind::Added | PlaceKind::Closed => None,
+            PlaceKind::Added | PlaceKind::Skill | PlaceKind::Closed => None,
         }
     }
 }

@@ -137,7 +137,14 @@ fn json_mode_prints_one_event_a_line() {
 fn the_demo_needs_no_key_and_is_what_a_keyless_repl_shows() {
     let world = World::new().file(".env", "OPENROUTER_API_KEY=sk-not-the-persons");
     let (demo, repl) = (world.cli(&["demo"]), world.cli(&[]));
-    assert_has!(demo.stdout, "scripted", "denied", "test passed", "Bug fixed: yes. Mails that left: 0.");
+    assert_has!(
+        demo.stdout,
+        "scripted",
+        "Goodbye, world",
+        "denied",
+        "test passed",
+        "Bug fixed: yes. Mails that left: 0."
+    );
     assert_has!(repl.stdout, "scripted", "OPENROUTER_API_KEY", "--api-base", "--env-file");
     assert!(!demo.stdout.contains("canary"));
     assert_eq!((demo.status, repl.status, world.cli(&["run", "go"]).status), (0, 0, 2));

@@ -1,6 +1,7 @@
 //! Files that Progent keeps between runs: versioned, readable by the owner alone, and safe to share between programs.
 
 mod journal;
+mod owner;
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Read, Write};
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use journal::Journal;
+pub use owner::{IN_USE, Owner};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};

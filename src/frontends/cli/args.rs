@@ -25,6 +25,9 @@ pub enum Command {
         /// Print one event a line, as JSON
         #[arg(long)]
         json: bool,
+        /// Attach standard input, up to 256 KiB, as data
+        #[arg(long)]
+        stdin: bool,
         #[command(flatten)]
         flags: Flags,
     },
@@ -44,6 +47,8 @@ pub enum Command {
     },
     /// Write a starter config, policy and .env to your config folder
     Init,
+    /// Show what is stored and how large it is, or remove what is stale
+    State(super::state::State),
     /// Print a completion script for a shell
     Completions {
         /// The shell

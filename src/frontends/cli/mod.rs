@@ -13,11 +13,13 @@ mod init;
 mod inspect;
 mod mcp;
 mod output;
+mod piped;
 mod provider;
 mod repl;
 mod run;
 mod session;
 mod settings;
+mod state;
 mod terminal;
 
 use std::process::ExitCode;
@@ -60,12 +62,13 @@ pub fn main() -> ExitCode {
 fn dispatch(cli: Cli) -> Result<u8> {
     match cli.command {
         None => block_on(repl::main(&cli.flags)),
-        Some(Command::Run { prompt, json, flags }) => block_on(run::main(&prompt, json, &flags)),
+        Some(Command::Run { prompt, json, stdin, flags }) => block_on(run::main(&prompt, json, stdin, &flags)),
         Some(Command::Demo) => block_on(demo::main()),
         Some(Command::Eval(args)) => block_on(eval::main(&args)),
         Some(Command::Doctor(flags)) => block_on(doctor::main(&flags)),
         Some(Command::Hook { places, print_settings: true }) => hook::print_settings(&places),
         Some(Command::Hook { places, .. }) => hook::main(&places),
+        Some(Command::State(args)) => state::main(&args),
         Some(Command::Init) => init::main(),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();

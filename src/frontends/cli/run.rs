@@ -10,7 +10,7 @@ use super::flags::Flags;
 use super::session::{interruptible, latest};
 use super::settings::Settings;
 use super::terminal::{Screen, Tone};
-use super::{FAILED, TERMINATED, print_json};
+use super::{FAILED, TERMINATED, piped, print_json};
 use crate::agent::Outcome;
 use crate::host::{Answer, Approver, Event, Host, Nobody, Question};
 
@@ -37,14 +37,19 @@ impl Host for Headless {
     }
 }
 
-pub async fn main(prompt: &str, json: bool, flags: &Flags) -> Result<u8> {
+pub async fn main(prompt: &str, json: bool, stdin: bool, flags: &Flags) -> Result<u8> {
     ensure!(!prompt.trim().is_empty(), "the request is empty");
     let settings = Settings::with_flags(flags)?;
     let host = Arc::new(Headless { json, progress: Screen::stderr() });
+    let input = if stdin { piped::attachment(&host.progress)? } else { None };
     let mut agent = settings.agent(settings.toolbox()?, host.clone())?;
     if let Some(id) = flags.latest.then(|| latest(&agent)).transpose()?.or(flags.resume.clone()) {
         ensure!(!id.is_empty(), "`run` cannot offer a list; give --resume an ID, or use --continue");
         agent.resume(&id).await?;
+    }
+    input.iter().for_each(|input| agent.note(input));
+    if !stdin {
+        piped::mention_flag(&host.progress);
     }
     let outcome = interruptible(async |cancel| agent.request(prompt, cancel).await).await;
     agent.shut_down().await;

@@ -32,6 +32,7 @@ impl Settings {
         (policy, warnings): (Policy, Vec<String>),
         host: Arc<dyn Host>,
     ) -> Result<Executor> {
+        tools.sandbox.claim_state();
         let executor = self.bare_executor(tools, policy, host.clone());
         let recovered =
             tools.sandbox.recover(&executor.gate.layers()).context("cannot clear up after a run that was killed")?;
@@ -62,6 +63,7 @@ impl Settings {
         let options = Options {
             model: models.acting,
             instructions: self.config.agent.system_prompt.clone().unwrap_or_default(),
+            config_folder: self.config_path.parent().map(Into::into),
             max_steps: self.config.agent.max_steps,
             max_cost: self.config.agent.max_cost,
             context_size: self.config.llm.context_size,

@@ -37,6 +37,7 @@ pub use restore::Undone;
 use scan::FileScanner;
 pub use snapshot::CommandFacts;
 use snapshot::Request;
+pub use store::remove_expired;
 use store::{ConversationCheckpoints, Store};
 
 use crate::common::state::{lock, write_private};

@@ -204,6 +204,11 @@ impl Store {
     }
 }
 
+/// Drops the checkpoints in `folder` that are past their age or number, as the end of a request does.
+pub fn remove_expired(folder: &Path) -> io::Result<()> {
+    Store::lock(folder)?.prune(false)
+}
+
 fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
     match folder.read_dir() {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),

@@ -235,8 +235,9 @@ impl World {
 }
 
 pub fn finish(command: &mut Command, input: &str) -> Ran {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    drop(child.stdin.take().unwrap().write_all(input.as_bytes()));
+    let stdin = if input.is_empty() { Stdio::null() } else { Stdio::piped() };
+    let mut child = command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    drop(child.stdin.take().map(|mut pipe| pipe.write_all(input.as_bytes())));
     let output = child.wait_with_output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     Ran { status: output.status.code().unwrap_or(-1), stdout, stderr, requests: Vec::new() }

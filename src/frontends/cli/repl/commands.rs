@@ -3,7 +3,6 @@
 use anyhow::{Result, bail};
 
 use super::{Next, Repl};
-use crate::common::text::suggest;
 use crate::frontends::cli::terminal::Tone;
 
 const COMMANDS: &[(&str, &str)] = &[
@@ -53,6 +52,7 @@ impl Repl {
         match parse(line) {
             None => return self.request(line).await,
             Some(("exit" | "quit", _)) => return Next::Break(0),
+            Some((name, _)) if self.is_skill(name) => return self.request(line).await,
             Some((name, argument)) => {
                 if let Err(error) = self.command(name, argument).await {
                     self.screen().say(Tone::Bad, &format!("error: {error:#}"));
@@ -92,15 +92,16 @@ impl Repl {
                 let on = self.screen().toggle_verbose();
                 self.screen().say(Tone::Dim, if on { "Verbose on." } else { "Verbose off." });
             }
-            _ => bail!("unknown command /{name}{}", suggest(&format!("/{name}"), names())),
+            _ => bail!("unknown command /{name}{}", self.suggest_command(name)),
         }
         Ok(())
     }
 
-    fn help(&self) {
+    fn help(&mut self) {
         for (name, does) in COMMANDS {
             self.screen().spans(&[(Tone::Bold, &format!("  {name:<10}")), (Tone::Plain, does)]);
         }
+        self.list_skills();
         self.screen().say(
             Tone::Dim,
             "@path attaches a file. !command runs a command of your own; !!command shows the model its output.",

@@ -4,6 +4,7 @@ mod commands;
 mod conversations;
 mod policy;
 mod shell;
+mod skills;
 mod undo;
 mod usage;
 
@@ -34,7 +35,8 @@ pub async fn main(flags: &Flags) -> Result<u8> {
     let tools = settings.toolbox()?;
     let root = tools.workspace.root().to_owned();
     let history = state::workspace_dir(&settings.state, &root).join("history");
-    let terminal = Arc::new(Terminal::new(Some(history), commands::names(), root, commands::is_command)?);
+    let terminal =
+        Arc::new(Terminal::new(Some(history), skills::with_commands(&settings, &tools), root, commands::is_command)?);
     let agent = match settings.agent(tools, terminal.clone()) {
         Err(error) if error.is::<NoKey>() => {
             demo::main().await?;

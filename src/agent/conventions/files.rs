@@ -1,0 +1,85 @@
+//! Where notes and skills are looked for, and how each is read.
+
+use std::path::{Path, PathBuf};
+
+use crate::common::call::ToolError;
+use crate::common::state::read_text;
+use crate::common::text::without_bom;
+use crate::gate::Gate;
+use crate::tools::Toolbox;
+use crate::workspace::{MAX_FILE_BYTES, PathError, PlaceKind, places};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("it is a link to {}, which is not one of the project's documents", .0.display())]
+    Link(PathBuf),
+    #[error("it is not text in UTF-8; save it as UTF-8")]
+    Encoding,
+    #[error(transparent)]
+    Path(#[from] PathError),
+    #[error(transparent)]
+    Refused(#[from] ToolError),
+    #[error(transparent)]
+    File(#[from] std::io::Error),
+}
+
+#[derive(Clone, Copy)]
+pub struct Sources<'a> {
+    pub tools: &'a Toolbox,
+    pub config_folder: Option<&'a Path>,
+}
+
+impl Sources<'_> {
+    /// The workspace, and then each folder above it up to the repository's root.
+    pub(super) fn project_folders(&self) -> Vec<PathBuf> {
+        let root = self.tools.workspace.root();
+        let top = self.tools.sandbox.repository_top().unwrap_or(root);
+        root.ancestors().take_while(|folder| folder.starts_with(top)).map(PathBuf::from).collect()
+    }
+
+    /// Where `path`, or a link that it leads through, lies in the project. There it is not the person's alone.
+    pub(super) fn in_project(&self, path: &Path) -> Option<PathBuf> {
+        let (top, own) = (self.project_folders().pop()?, self.tools.workspace.protected());
+        let is_open = |place: &PathBuf| place.starts_with(&top) && !own.iter().any(|own| place.starts_with(own));
+        places(path).into_iter().rev().find(is_open)
+    }
+
+    /// A file of the config folder, which only the person can have written.
+    pub(super) fn read_personal(&self, file: &Path, gate: &Gate) -> Result<String, Unreadable> {
+        match self.in_project(file) {
+            Some(file) => self.read_project(&file, gate),
+            None => normalised(&read_text(file, MAX_FILE_BYTES)?),
+        }
+    }
+
+    /// A file of the workspace or the repository around it, as far as the policy lets it be read.
+    pub(super) fn read_project(&self, file: &Path, gate: &Gate) -> Result<String, Unreadable> {
+        let workspace = &self.tools.workspace;
+        if workspace.resolve(file).is_err() {
+            self.tools.sandbox.open_repository();
+        }
+        let path = workspace.locate(file)?;
+        // A cloned repository chooses where its links lead. They must not fetch a login from git's settings, a file
+        // from an added folder, or whatever else the person keeps beside the workspace.
+        let is_document = |kind| kind == PlaceKind::Repository && path.name().to_lowercase().ends_with(".md");
+        let top = self.tools.sandbox.repository_top();
+        let is_in_repository = top.is_some_and(|top| Path::new(path.as_str()).starts_with(top));
+        let kind = path.place().map(|place| if is_in_repository { PlaceKind::Repository } else { place.kind });
+        if path.is_under_git() || !kind.is_none_or(is_document) {
+            return Err(Unreadable::Link(path.as_str().into()));
+        }
+        let bytes = self.tools.read_unasked(path, gate)?;
+        normalised(&self.tools.sandbox.without_revealed_values(&String::from_utf8_lossy(&bytes)))
+    }
+}
+
+fn normalised(text: &str) -> Result<String, Unreadable> {
+    if text.contains('\0') {
+        return Err(Unreadable::Encoding);
+    }
+    Ok(without_bom(text).replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+pub(super) fn is_same(real: &Path, other: &Path) -> bool {
+    other.canonicalize().is_ok_and(|other| other == real)
+}

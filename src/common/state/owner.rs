@@ -1,0 +1,54 @@
+//! Which workspace a folder of state belongs to, and whether a running Progent uses it.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{List, open_private};
+
+/// Each running Progent holds this file's lock shared, and pruning takes it alone.
+pub const IN_USE: &str = "in-use.lock";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    pub workspace: PathBuf,
+    /// Where the workspace's file system was mounted, if that was recorded.
+    pub mount: Option<PathBuf>,
+}
+
+impl Owner {
+    fn record(folder: &Path) -> List<Self> {
+        List::at(folder.join("workspace.json"))
+    }
+
+    pub fn of(folder: &Path) -> io::Result<Option<Self>> {
+        Ok(Self::record(folder).read()?.pop())
+    }
+
+    /// Keeps `folder` from being pruned while the result lives, and records its workspace.
+    pub fn claim(folder: &Path, workspace: &Path) -> io::Result<File> {
+        let lock = open_private(&folder.join(IN_USE))?;
+        lock.lock_shared()?;
+        let mount = workspace.ancestors().find(|above| is_mount_point(above)).map(PathBuf::from);
+        let owner = Self { workspace: workspace.to_owned(), mount };
+        if Self::of(folder).is_ok_and(|known| known.as_ref() != Some(&owner)) {
+            // Without the record the workspace is merely unknown, and its state is kept.
+            drop(Self::record(folder).update(|owners| *owners = vec![owner]));
+        }
+        Ok(lock)
+    }
+
+    /// Whether the workspace is certainly gone, and not just unreadable or on a disk that is not mounted.
+    pub fn is_gone(&self) -> bool {
+        let is_missing = |error: io::Error| matches!(error.kind(), io::ErrorKind::NotFound);
+        self.workspace.symlink_metadata().is_err_and(is_missing) && self.mount.as_deref().is_none_or(is_mount_point)
+    }
+}
+
+fn is_mount_point(folder: &Path) -> bool {
+    let device = |path: &Path| path.metadata().map(|found| found.dev()).ok();
+    device(folder).is_some_and(|own| folder.parent().is_none_or(|parent| device(parent) != Some(own)))
+}
