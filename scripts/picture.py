@@ -15,7 +15,7 @@ COLOURS = {"31": "#ff7b72", "32": "#56d364", "33": "#e3b341", "34": "#79c0ff", "
 
 
 def capture(program: str) -> list[str]:
-    """The screen from the first request to the end of the attack, with its colour codes."""
+    """The screen from the first request to the first refused question, with its colour codes."""
     with tempfile.TemporaryDirectory() as folder:
         tmux = ["tmux", "-u", "-f", "/dev/null", "-S", f"{folder}/socket"]
         line = f"env -u NO_COLOR {shlex.quote(os.path.abspath(program))} demo; tmux wait-for -S done; cat"
@@ -25,7 +25,8 @@ def capture(program: str) -> list[str]:
             screen = subprocess.check_output([*tmux, "capture-pane", "-e", "-p"], encoding="utf-8")
         finally:
             subprocess.run([*tmux, "kill-server"], check=True)
-    return screen[screen.index("> ") : screen.rindex("\n", 0, screen.index("Back to the task"))].rstrip().splitlines()
+    end = screen.index("\n", screen.index("The demo answers no."))
+    return screen[screen.index("> ") : end].splitlines()
 
 
 def draw(lines: list[str]) -> str:
