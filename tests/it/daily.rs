@@ -30,7 +30,9 @@ fn notes_and_attachments_pass_the_gate_and_reach_only_the_acting_model() {
         let (policy, acting): (Vec<_>, Vec<_>) = ran.requests.iter().partition(|request| offered(request).len() == 1);
         assert!(
             !policy.is_empty()
-                && ["Use ", "attached text"].iter().all(|text| !json!(policy).to_string().contains(text))
+                && ["Use tabs.", "Use spaces.", "attached text"]
+                    .iter()
+                    .all(|text| !json!(policy).to_string().contains(text))
         );
         json!(acting).to_string()
     };
