@@ -35,9 +35,15 @@ pub struct ChangeSet<P: Ord, T> {
     pub by_path: BTreeMap<P, Change<T>>,
 }
 
+impl<P: Ord, T> Default for ChangeSet<P, T> {
+    fn default() -> Self {
+        Self { by_path: BTreeMap::new() }
+    }
+}
+
 impl<P: Ord + Clone, T: State> ChangeSet<P, T> {
     pub fn new() -> Self {
-        Self { by_path: BTreeMap::new() }
+        Self::default()
     }
 
     /// Compares the two states of `path`, and replaces whatever the set said about it.

@@ -75,9 +75,9 @@ fn more_than_25_committed_files_are_asked_about() {
 
 #[test]
 fn content_stays_the_persons_under_another_name() {
-    for first in ["mv data/results x", "cp data/results x; rm data/results"] {
+    for first in ["mv data/results x", "cp data/results x; rm data/results", "mv data/results x; echo more >>x"] {
         let world = world();
-        let ran = world.chat("go\ny\n", [sh(first), sh("rm x"), done(), done()]);
+        let ran = world.chat("go\ny\n", [sh(first), sh("sed -i s/p/P/ x"), sh("rm x"), done(), done()]);
         assert_eq!(ran.questions(), 1, "{first}");
     }
 }
@@ -93,6 +93,44 @@ fn the_persons_edit_of_a_protected_file_during_a_command_stays() {
         world.person("echo mine >ci.yml; touch go-on");
     });
     assert_eq!(world.text("ci.yml"), "mine\n");
+}
+
+#[test]
+fn an_emptied_file_is_not_its_own_copy() {
+    let world = world().file("__init__.py", "");
+    assert_has!(world.run([sh("truncate -s 0 data/results"), sh("rm data/results")]).result(1), "Put back");
+}
+
+#[test]
+fn a_databases_side_files_go_with_its_work() {
+    let world = world();
+    let sql = |code: &str| {
+        format!("python3 -c \"import sqlite3, os; db = sqlite3.connect('data/db', isolation_level=None); {code}\"")
+    };
+    world.person(&sql("db.executescript('pragma journal_mode=wal; create table t(x)'); os._exit(0)"));
+    assert!(world.has("data/db-wal"));
+    world.run([sh(&sql("db.executescript('insert into t values(7); vacuum'); db.close()"))]);
+    assert!(!world.has("data/db-wal"));
+    assert_eq!(world.person(&sql("print(db.execute('select x from t').fetchall())")), "[(7,)]\n");
+}
+
+#[test]
+fn what_git_has_in_another_form_or_repository_is_recoverable() {
+    let world =
+        world().file(".gitattributes", "*.bat text eol=crlf\n").file("x.bat", "a\r\nb\r\n").file("lib/l", "nested");
+    world
+        .person("git add x.bat .gitattributes; git commit -qm two; cd lib; git init -q; git add .; git commit -qm one");
+    world.run([sh("rm x.bat lib/l")]);
+    assert!(!world.has("x.bat") && !world.has("lib/l"));
+}
+
+#[test]
+fn source_in_a_folder_with_a_build_folders_name_is_the_persons() {
+    let world = world().file("src/target/mod.rs", "tracked").file("lib/target/mod.rs", "nested");
+    world.person("git add src; git commit -qm two; cd lib; git init -q; git add .; git commit -qm one");
+    let world = world.file("src/target/arm.rs", "new").file("lib/target/mod.rs", "edited");
+    world.run([sh("rm -r src/target lib/target")]);
+    assert_eq!([world.text("src/target/arm.rs"), world.text("lib/target/mod.rs")], ["new", "edited"]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::open::{Changes, Open};
+use super::open::{Changes, Open, append};
 use super::scan::FileScanner;
 use super::snapshot::{CommandFacts, Entry, Line, above, encode_path};
 use super::store::{ConversationCheckpoints, Store};
@@ -82,13 +82,9 @@ impl Checkpoints {
         if is_due(&lock(&self.state))
             && let Err(error) = self.with_store(context, begin).await
         {
-            self.fail(context, &error);
+            warn(context, "no checkpoint, so /undo will skip this request", &error);
+            lock(&self.state).failure = Some(error.to_string());
         }
-    }
-
-    fn fail(&self, context: &CallContext, error: &io::Error) {
-        warn(context, "no checkpoint, so /undo will skip the rest of this request", error);
-        lock(&self.state).failure = Some(error.to_string());
     }
 
     /// Comes before a file tool writes `path`.
@@ -125,21 +121,30 @@ impl Checkpoints {
     /// Looks at the workspace and settles what has changed.
     pub async fn settle(&self, author: Author, context: &CallContext) -> Settled {
         let Some(look) = self.plan_look(&author) else { return Settled::default() };
-        let (since, is_command) = (look.since, look.command.is_some());
+        let (since, command) = (look.since, look.command.clone());
         let outcome = match look.needs_scan || look.written.is_some() {
             true => self.judge(author, look, context).await,
             false => Ok(Settled::default()),
         };
-        lock(&self.state)
-            .open
-            .iter()
-            .filter(|_| is_command && outcome.is_ok())
-            .for_each(|open| open.log([Line::Ran(since, now())]));
-        outcome.unwrap_or_else(|error| {
-            // What cannot be judged must not be built on, so from here on commands can change nothing unasked.
-            self.fail(context, &error);
-            Settled { note: Some(format!("The changes to the workspace could not be checked: {error}")), agreed: None }
-        })
+        match outcome {
+            Ok(settled) => {
+                let state = &mut *lock(&self.state);
+                state.open.iter().filter(|_| command.is_some()).for_each(|open| open.log([Line::Ran(since, now())]));
+                if state.unjudged.is_none() {
+                    state.failure = None;
+                }
+                settled
+            }
+            Err(error) => {
+                let text = format!("the changes to the workspace could not be checked yet: {error}");
+                context.event(Event::Warning { text: text.clone() });
+                // The next look tries again. Until one succeeds, commands can change nothing unasked.
+                let state = &mut *lock(&self.state);
+                (state.is_stale, state.failure) = (true, Some(error.to_string()));
+                state.unjudged = command.or(state.unjudged.take());
+                Settled { note: Some(text), agreed: None }
+            }
+        }
     }
 
     fn plan_look(&self, author: &Author) -> Option<Look> {
@@ -150,7 +155,7 @@ impl Checkpoints {
             Author::Command { busy, .. } => busy.as_deref(),
             _ => command.is_none().then_some(&[][..]),
         };
-        let open = state.open.as_ref().filter(|_| state.failure.is_none())?;
+        let open = state.open.as_ref()?;
         state.is_stale |= open.needs_scan(self.config.workspace.root(), written.as_deref(), busy);
         // What happened beside a file tool's write is left for the next look, which knows whom to blame.
         let (needs_scan, since) = match written {
@@ -168,7 +173,10 @@ impl Checkpoints {
             let paths = Vec::from_iter(written.iter().flat_map(|path| [path.as_str()].into_iter().chain(above(path))));
             let mut changes =
                 if needs_scan { open.rescan(scanner)? } else { open.look_at(scanner, paths.iter().rev().copied()) };
-            state.unsaved.take_if(|_| needs_scan);
+            if needs_scan {
+                append(&mut state.pending, changes);
+                (changes, state.unsaved) = (state.pending.clone(), None);
+            }
 
             let claims = Claims::read(&scanner.config.folder);
             let foreign = changes.by_path.extract_if(.., |path, change| {
@@ -191,7 +199,9 @@ impl Checkpoints {
             let Some(facts) = command.filter(|_| !changes.by_path.is_empty()) else {
                 return Ok((changes, Files::new()));
             };
-            let mut files = effects::checks(scanner, open, saved.requests().read()?, &changes, &facts);
+            // With no history every file counts as the person's, which only asks more.
+            let earlier = saved.requests().read().unwrap_or_default();
+            let mut files = effects::checks(scanner, open, (earlier, &mut state.moved), &changes, &facts);
             // Another program's person has had their say on these.
             files.retain(|path, _| claims.on(path, &changes.by_path[path], since).is_none());
             Ok((changes, files))
@@ -207,6 +217,7 @@ impl Checkpoints {
                 Claims::add(&scanner.config.folder, &changes, is_exact);
             }
             open.note_own(changes);
+            state.pending.by_path.retain(|_, _| !needs_scan);
             Ok(undone)
         };
         let Some(undone) = self.with_store(context, record).await? else { return Ok(Settled { note: None, agreed }) };

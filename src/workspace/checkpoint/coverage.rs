@@ -25,6 +25,8 @@ pub struct Coverage {
     /// Files with several names, which can be written through one that is not watched.
     pub linked: Mutex<BTreeSet<String>>,
     index: OnceLock<BTreeMap<String, Indexed>>,
+    /// The indexes of the repositories inside the workspace.
+    nested: Mutex<HashMap<String, BTreeMap<String, Indexed>>>,
     /// By absolute path, with whether the folder was there when the request began.
     rules: Mutex<HashMap<PathBuf, (IgnoreRules, bool)>>,
     /// The build folders that were entered for the sake of a covered file.
@@ -34,7 +36,15 @@ pub struct Coverage {
 impl Coverage {
     pub fn new() -> Self {
         let (activity, named, index) = (Activity::new(), BTreeSet::new(), OnceLock::new());
-        Self { activity, named, index, linked: Mutex::default(), rules: Mutex::default(), entered: RwLock::default() }
+        Self {
+            activity,
+            named,
+            index,
+            linked: Mutex::default(),
+            nested: Mutex::default(),
+            rules: Mutex::default(),
+            entered: RwLock::default(),
+        }
     }
 
     pub fn index(&self, git: &Git<'_>) -> &BTreeMap<String, Indexed> {
@@ -78,13 +88,24 @@ impl Coverage {
         if !is_build_folder && !is_inside {
             return false;
         }
-        let (index, inside) = (self.index(git), format!("{path}/"));
-        let holds = |next: Option<&String>| next.is_some_and(|next| next.starts_with(&inside));
-        let from = (Included(inside.as_str()), Unbounded);
-        let is_covered =
-            self.is_named(path) || index.contains_key(path) || holds(index.range::<str, _>(from).next().map(|it| it.0));
+        let tracks = |index: &BTreeMap<String, Indexed>, path: &str| {
+            let inside = format!("{path}/");
+            let next = index.range::<str, _>((Included(inside.as_str()), Unbounded)).next();
+            index.contains_key(path) || next.is_some_and(|(next, _)| next.starts_with(&inside))
+        };
+        let is_tracked = match git.nested_repository(path) {
+            None => tracks(self.index(git), path),
+            Some(top) => {
+                let read = || Git { root: &git.root.join(decode(top)), ..*git }.index();
+                tracks(lock(&self.nested).entry(top.to_owned()).or_insert_with(read), &path[top.len() + 1..])
+            }
+        };
+        // A folder that git tracks and does not ignore is source with a build folder's name, new files and all.
+        let is_source = is_tracked && !self.is_ignored(git.root, &format!("{path}/-"));
+        let is_covered = is_tracked || self.is_named(path);
         if is_covered
             && is_build_folder
+            && !is_source
             && let Ok(mut entered) = self.entered.write()
         {
             entered.insert(path.to_owned());

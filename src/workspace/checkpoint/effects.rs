@@ -5,9 +5,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::difference::Difference;
+use super::git::Git;
 use super::open::{Changes, Open, append};
 use super::scan::FileScanner;
-use super::snapshot::{CommandFacts, Entry, Node, Request, above, plain};
+use super::snapshot::{CommandFacts, Entry, Node, Request, above, decode, plain};
 use super::store::Store;
 use crate::common::call::{Call, REMOVE, WRITE_FILE};
 use crate::common::diff::Diff;
@@ -20,82 +21,91 @@ const MAX_NAMED: usize = 10;
 const MAX_DIFFS: usize = 10;
 const MAX_DIFF_LINES: usize = 40;
 
+/// SQLite removes these files beside a database once their content is in it. Putting one back would corrupt it.
+const SIDE_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
+
+/// The person's content that a file which the agent has moved began with, by its present path.
+pub type Moved = HashMap<String, Entry>;
+
 /// The checks for each file, by encoded path. `earlier` are the conversation's requests that have ended.
 pub fn checks(
     scanner: &FileScanner,
     open: &Open,
-    earlier: Vec<Request>,
+    (earlier, moved): (Vec<Request>, &mut Moved),
     changes: &Changes,
     facts: &CommandFacts,
 ) -> BTreeMap<String, Vec<Check>> {
     let mut history = Changes::new();
-    earlier
-        .into_iter()
-        .map(|request| request.changes)
-        .chain([open.changes.clone()])
-        .for_each(|it| append(&mut history, it));
-    // A file that the agent has moved or copied still holds the person's content, under a name that the agent made.
-    let displaced = history.by_path.values().filter_map(|change| file(&change.before)).filter(|it| it.1.size > 0);
-    let marks = |entry: &Entry| {
-        [Some(identity(entry)), (entry.1.born != 0).then(|| format!("{} {}", entry.1.inode, entry.1.born))]
-    };
-    let displaced: HashMap<_, _> =
-        displaced.flat_map(|entry| marks(entry).into_iter().flatten().map(move |mark| (mark, entry))).collect();
-    // What the person had there before the agent first touched it. If they have written since, it is that.
-    let original = |path: &String, change: &Change<Entry>| match history.by_path.get(path) {
-        Some(known) if !known.unsure && same(known.after.as_ref(), change.before.as_ref()) => {
-            let carried = change.before.iter().flat_map(marks).find_map(|mark| displaced.get(&mark?).copied());
-            carried.or(file(&known.before)).cloned()
-        }
-        _ => file(&change.before).cloned(),
-    };
+    for request in earlier.into_iter().map(|request| request.changes).chain([open.changes.clone()]) {
+        append(&mut history, request);
+    }
+    let originals = originals(&history, moved, changes);
     let files = || changes.by_path.iter().filter(|(_, change)| file(&change.before).or(file(&change.after)).is_some());
     let is_gone = |change: &Change<Entry>| file(&change.after).is_none();
-    let is_lost = |change: &Change<Entry>| file(&change.before).is_some() && (is_gone(change) || facts.discards);
-    let lost: Vec<_> = files()
-        .filter(|(_, change)| is_lost(change))
-        .map(|(path, change)| (path, change, original(path, change)))
-        .collect();
+    let lost = Vec::from_iter(files().filter(|(_, it)| file(&it.before).is_some() && (is_gone(it) || facts.discards)));
 
-    let written: HashSet<_> = files().filter_map(|(_, change)| file(&change.after)).map(identity).collect();
-    let was_moved = |change: &Change<Entry>| change.before.iter().map(identity).any(|it| written.contains(&it));
-    let counts = |(_, change, original): &&(&String, &Change<Entry>, Option<Entry>)| {
-        is_gone(change) && original.is_some() && !was_moved(change)
+    let written = files().filter_map(|(path, change)| Some((path, file(&change.after)?)));
+    let written: HashMap<_, _> = written.flat_map(|(path, entry)| marks(entry).map(move |mark| (mark, path))).collect();
+    let destination = |change: &Change<Entry>| {
+        change.before.iter().filter(|_| is_gone(change)).flat_map(marks).find_map(|mark| written.get(&mark).copied())
     };
-    let removed = if facts.git_write { 0 } else { lost.iter().filter(counts).count() };
-    let versions = |change: &'_ Change<Entry>, original: &'_ Option<Entry>| {
-        Vec::from_iter(change.before.iter().chain(original).cloned())
+    files().filter(|(_, change)| change.before.is_none()).for_each(|(path, _)| drop(moved.remove(path)));
+    moved.extend(
+        lost.iter().filter_map(|(path, change)| Some((destination(change)?.clone(), originals.get(path)?.clone()))),
+    );
+
+    let is_side_file = |path: &str| {
+        SIDE_FILES.iter().flat_map(|end| path.strip_suffix(end)).any(|it| open.current.entries.contains_key(it))
     };
-    let wanted = lost
-        .iter()
-        .filter(|(.., original)| original.is_some())
-        .flat_map(|(_, change, original)| versions(change, original));
-    let surviving = surviving(scanner, open, &wanted.collect::<Vec<_>>());
+    let at_stake = |(path, change): &&(&String, &Change<Entry>)| {
+        originals.contains_key(path) && destination(change).is_none() && !is_side_file(path)
+    };
+    let at_stake: BTreeMap<_, _> = lost.iter().filter(at_stake).copied().collect();
+    let removed = if facts.git_write { 0 } else { at_stake.values().filter(|change| is_gone(change)).count() };
+    // The agent's later version stands for the person's too, unless it has been emptied.
+    let versions = at_stake.iter().flat_map(|(path, change)| {
+        change.before.iter().filter(|it| it.1.size > 0).chain([&originals[path]]).map(|it| (*path, it))
+    });
+    let surviving = surviving(scanner, open, versions.collect());
 
     let mut checks = BTreeMap::<String, Vec<Check>>::new();
-    for (path, change) in files() {
+    for (path, _) in files().filter(|(path, _)| facts.approved.iter().all(|approved| *approved != plain(path))) {
         let is_ignored =
-            || original(path, change).is_none() && open.coverage.is_ignored(scanner.config.workspace.root(), path);
+            || !originals.contains_key(path) && open.coverage.is_ignored(scanner.config.workspace.root(), path);
         let task = scanner.layers.task.is_some() && !facts.after_request && !is_ignored();
         let scope = Scope::Change { task, asks_lifted: facts.asks_lifted };
-        if facts.approved.iter().all(|approved| *approved != plain(path)) {
-            checks.insert(path.clone(), vec![Check { call: Call::with(WRITE_FILE, "file_path", plain(path)), scope }]);
-        }
+        checks.insert(path.clone(), vec![Check { call: Call::with(WRITE_FILE, "file_path", plain(path)), scope }]);
     }
-    for (path, change, original) in &lost {
-        // A link holds no content of its own.
-        let survives =
-            |it: &Entry| matches!(it.0, Node::Link { .. }) || it.digest().is_some_and(|it| surviving.contains(it));
-        let recoverable = original.is_none()
-            || was_moved(change) && is_gone(change)
-            || versions(change, original).iter().any(survives);
+    for (path, change) in lost {
+        let recoverable = !at_stake.contains_key(path) || surviving.contains(path);
         if is_gone(change) || !recoverable {
             let call =
                 Call::with(REMOVE, "file_path", plain(path)).arg("recoverable", recoverable).arg("count", removed);
-            checks.entry((*path).clone()).or_default().push(Check { call, scope: Scope::IfNamed });
+            checks.entry(path.clone()).or_default().push(Check { call, scope: Scope::IfNamed });
         }
     }
     checks
+}
+
+/// What the person had in each changed file before the agent first touched it. If they have written since, it is that.
+fn originals<'a>(history: &Changes, moved: &Moved, changes: &'a Changes) -> HashMap<&'a String, Entry> {
+    // A file that the agent has moved or copied still holds the person's content, under a name that the agent made.
+    let displaced = history.by_path.values().filter_map(|change| file(&change.before));
+    let displaced: HashMap<_, _> = displaced.flat_map(|entry| marks(entry).map(move |mark| (mark, entry))).collect();
+    let original = |path: &String, before: &Entry| match history.by_path.get(path) {
+        Some(known) if !known.unsure && same(known.after.as_ref(), Some(before)) => {
+            let carried = || marks(before).find_map(|mark| displaced.get(&mark).copied());
+            moved.get(path).or_else(carried).or(file(&known.before)).cloned()
+        }
+        _ => Some(before.clone()),
+    };
+    changes.by_path.iter().filter_map(|(path, change)| Some((path, original(path, file(&change.before)?)?))).collect()
+}
+
+/// What a file is known by under another name: its content, unless it has none, and its inode with its birth time.
+fn marks(entry: &Entry) -> impl Iterator<Item = String> + use<> {
+    let inode = (entry.1.born != 0).then(|| format!("{} {}", entry.1.inode, entry.1.born));
+    inode.into_iter().chain((entry.1.size > 0).then(|| identity(entry)))
 }
 
 /// Whether the sandbox keeps the command from making this change, which must then be the person's.
@@ -121,17 +131,28 @@ pub fn identity(Entry(node, stamp): &Entry) -> String {
     }
 }
 
-/// The digests of those contents that are still in the workspace or in a commit.
-fn surviving(scanner: &FileScanner, open: &Open, contents: &[Entry]) -> HashSet<String> {
-    let mut missing: HashSet<&str> = contents.iter().filter_map(Entry::digest).collect();
-    let present = open.current.entries.values().filter_map(Entry::digest).filter(|digest| missing.remove(digest));
-    let mut surviving: HashSet<String> = present.map(str::to_owned).collect();
-    if !missing.is_empty() {
+/// The paths of which a version is still in the workspace or in a commit. A link or an empty file has nothing to lose.
+fn surviving<'a>(scanner: &FileScanner, open: &Open, mut versions: Vec<(&'a String, &Entry)>) -> HashSet<&'a String> {
+    let is_needed = !versions.is_empty();
+    let present: HashSet<&str> =
+        open.current.entries.values().take_while(|_| is_needed).filter_map(Entry::digest).collect();
+    let is_here = |it: &Entry| {
+        matches!(it.0, Node::Link { .. }) || it.1.size == 0 || it.digest().is_some_and(|it| present.contains(it))
+    };
+    let mut surviving: HashSet<_> =
+        versions.extract_if(.., |(_, entry)| is_here(entry)).map(|(path, _)| path).collect();
+    let (git, mut by_repository) = (scanner.git(), BTreeMap::<_, Vec<_>>::new());
+    for (path, entry) in versions.into_iter().filter(|(path, _)| !surviving.contains(path)) {
+        by_repository
+            .entry(git.nested_repository(path))
+            .or_default()
+            .extend(entry.digest().map(|digest| (path, digest)));
+    }
+    for (nested, files) in by_repository {
+        let root = git.root.join(decode(nested.unwrap_or_default()));
         let committed =
-            scanner.git().committed(&Vec::from_iter(missing.iter().map(|digest| scanner.store.object(digest))));
-        surviving.extend(
-            missing.into_iter().filter(|digest| committed.contains(&scanner.store.object(digest))).map(str::to_owned),
-        );
+            Git { root: &root, ..git }.committed(files.iter().map(|(_, digest)| *digest).collect(), scanner.store);
+        surviving.extend(files.iter().filter(|(_, digest)| committed.contains(digest)).map(|(path, _)| *path));
     }
     surviving
 }

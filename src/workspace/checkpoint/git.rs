@@ -13,7 +13,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use super::open::Changes;
-use super::snapshot::{encode_path, plain};
+use super::snapshot::{above, decode, encode_path, plain};
 use super::store::Store;
 use crate::workspace::stamp::{Stamp, from_parts};
 
@@ -21,7 +21,9 @@ use crate::workspace::stamp::{Stamp, from_parts};
 pub const IN_GIT: &str = "git:";
 /// A pipe in the place of one of git's files would otherwise hold it up for ever.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
+const MAX_TEXT_BYTES: u64 = 16 << 20;
 
+#[derive(Clone, Copy)]
 pub struct Git<'a> {
     pub program: Option<&'a Path>,
     pub root: &'a Path,
@@ -96,17 +98,53 @@ impl Git<'_> {
         })
     }
 
-    /// Those of the files whose content is in a recent commit or the stash. A command may have moved `HEAD` several
+    /// The nearest repository that holds `path` and lies inside the workspace.
+    pub fn nested_repository<'p>(&self, path: &'p str) -> Option<&'p str> {
+        above(path).find(|folder| self.root.join(decode(folder)).join(".git").exists())
+    }
+
+    /// Those of the stored contents that are in a recent commit or the stash. A command may have moved `HEAD` several
     /// times, as a rebase does.
-    pub fn committed(&self, files: &[PathBuf]) -> HashSet<PathBuf> {
-        let paths: String = files.iter().map(|path| format!("{}\n", path.display())).collect();
-        let blobs = self.output("hash-object --no-filters --stdin-paths", &paths);
+    pub fn committed<'d>(&self, mut digests: Vec<&'d str>, store: &Store) -> HashSet<&'d str> {
         let earlier = self.output("rev-list --walk-reflogs --max-count=20 HEAD --", "");
         let commits = format!("HEAD\nrefs/stash\nrefs/stash^3\n{}", String::from_utf8_lossy(&earlier));
         let objects = self.output("rev-list --objects --no-object-names --no-walk --ignore-missing --stdin", &commits);
         let objects: HashSet<&[u8]> = objects.split(|byte| *byte == b'\n').filter(|id| !id.is_empty()).collect();
-        let found = files.iter().zip(blobs.split(|byte| *byte == b'\n')).filter(|(_, blob)| objects.contains(blob));
-        found.map(|(path, _)| path.clone()).collect()
+        let (mut committed, Ok(drafts)) = (HashSet::new(), tempfile::tempdir()) else { return HashSet::new() };
+        // No filter may run here, so the two usual forms that a content has in git are worked out by hand.
+        let draft = |digest: &str, content: &[u8]| {
+            let path = drafts.path().join(digest);
+            std::fs::write(&path, content).ok().map(|()| path)
+        };
+        let size = |digest: &str| store.object(digest).metadata().map_or(0, |copy| copy.len());
+        let with_unix_line_ends = |digest: &str| {
+            let content = (size(digest) < MAX_TEXT_BYTES).then(|| std::fs::read(store.object(digest)).ok())??;
+            let lines = content.split_inclusive(|byte| *byte == b'\n');
+            let unix = Vec::from_iter(
+                lines.flat_map(|line| line.strip_suffix(b"\r\n").map_or([line, b""], |text| [text, b"\n"])),
+            )
+            .concat();
+            draft(digest, Some(&unix).filter(|unix| **unix != content)?)
+        };
+        let lfs_pointer = |digest: &str| {
+            let pointer =
+                format!("version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize {}\n", size(digest));
+            draft(digest, pointer.as_bytes())
+        };
+        type Form<'a> = &'a dyn Fn(&str) -> Option<PathBuf>;
+        let forms: [Form<'_>; 3] = [&|digest| Some(store.object(digest)), &with_unix_line_ends, &lfs_pointer];
+        for form in forms.into_iter().filter(|_| !objects.is_empty()) {
+            let files = Vec::from_iter(digests.iter().filter_map(|digest| Some((*digest, form(digest)?))));
+            if !files.is_empty() {
+                let paths: String = files.iter().map(|(_, path)| format!("{}\n", path.display())).collect();
+                let blobs = self.output("hash-object --no-filters --stdin-paths", &paths);
+                let found =
+                    files.iter().zip(blobs.split(|byte| *byte == b'\n')).filter(|(_, blob)| objects.contains(blob));
+                committed.extend(found.map(|((digest, _), _)| *digest));
+                digests.retain(|digest| !committed.contains(digest));
+            }
+        }
+        committed
     }
 
     /// The paths where the index, and those where the last commit, has what the changes of an `undo` took back.

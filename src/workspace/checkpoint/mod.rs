@@ -79,12 +79,16 @@ pub enum Next {
 struct State {
     conversation: String,
     open: Option<Open>,
-    /// Why the request has no checkpoint. A later one would pass off a part of it for the whole, so none is tried.
+    /// Why the last look failed, or the request has no checkpoint. A later one would pass off a part of the request for
+    /// the whole, so none is tried.
     failure: Option<String>,
     /// The request has ended, and the workspace is watched only because background commands run on.
     is_between_requests: bool,
     /// The command whose changes have not been judged yet.
     unjudged: Option<CommandFacts>,
+    /// What has been seen and not yet settled.
+    pending: Changes,
+    moved: effects::Moved,
     /// Something has happened that only a scan can find.
     is_stale: bool,
     /// When the workspace was last looked at.
@@ -118,9 +122,13 @@ impl Checkpoints {
 
     /// Stores the changes since the request began, or since the last one ended.
     pub async fn end_request(&self, next: Next, context: &CallContext) {
-        let (is_open, has_failed) = {
+        let is_open = {
             let state = &mut *lock(&self.state);
-            (state.open.is_some(), state.failure.take().is_some())
+            if state.failure.take().is_some() {
+                // Its journal stays, so its changes are judged later, as a killed program's are.
+                (state.open, state.unjudged, state.pending) = (None, None, Changes::new());
+            }
+            state.open.is_some()
         };
         let end = move |scanner: &FileScanner, saved: &ConversationCheckpoints, state: &mut State| {
             let joins = std::mem::replace(&mut state.is_between_requests, next == Next::Pause);
@@ -129,7 +137,7 @@ impl Checkpoints {
                 state.undos.clear();
             }
             match &mut state.open {
-                Some(open) if next != Next::Nothing && !has_failed => open.roll_over(scanner, saved, joins),
+                Some(open) if next != Next::Nothing => open.roll_over(scanner, saved, joins),
                 open => open.take().map_or(Ok(()), |open| open.end(scanner, saved, joins)),
             }
         };

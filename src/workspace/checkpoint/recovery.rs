@@ -52,7 +52,13 @@ pub fn finish(scanner: &FileScanner, saved: &ConversationCheckpoints) -> io::Res
         let layers = Layers::from_shape(&layers).unwrap_or_default();
         let then = FileScanner::new(scanner.config, &layers, scanner.store)?;
         changes.by_path.retain(|path, change| !effects::is_beyond(&then, &facts, path, change));
-        let mut files = effects::checks(&then, &open, saved.requests().read()?, &changes, &facts);
+        let mut files = effects::checks(
+            &then,
+            &open,
+            (saved.requests().read().unwrap_or_default(), &mut effects::Moved::new()),
+            &changes,
+            &facts,
+        );
         files.retain(|path, checks| {
             layers.judge(&effects::intent(&[(path.clone(), checks.clone())].into())).objection().is_some()
         });

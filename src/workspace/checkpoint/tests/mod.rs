@@ -177,6 +177,27 @@ async fn a_damaged_copy_is_repaired_from_the_renamed_file() {
 }
 
 #[tokio::test]
+async fn changes_that_could_not_be_checked_are_judged_later() {
+    for ends_request in [false, true] {
+        let fixture = Fixture::new();
+        fixture.put("a", "old");
+        let program = fixture.program_with("one", r#"{"read_file": {}}"#, Arc::new(Nobody));
+        call(&program, || {
+            fixture.put("a", "new");
+            fs::write(fixture.store("version"), "99").unwrap();
+        })
+        .await;
+        assert_eq!(program.checkpoints.unsaved(&program.context), [PathBuf::new()]);
+        if ends_request {
+            program.end_request().await;
+        }
+        fs::remove_file(fixture.store("version")).unwrap();
+        program.before_call().await;
+        assert_eq!(fixture.text("a"), "old");
+    }
+}
+
+#[tokio::test]
 async fn pruning_drops_the_oldest_and_spares_what_another_program_needs() {
     let fixture = Fixture::new();
     fixture.put("b", "needed");
