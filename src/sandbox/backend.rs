@@ -100,6 +100,9 @@ impl Backend {
         if !probe.status.success() {
             return Err(StartError::Refused(String::from_utf8_lossy(&probe.stderr).into_owned()));
         }
+        let holds_nothing_of_ours =
+            |folder: &&PathBuf| workspace.protected().iter().all(|own| !own.starts_with(folder));
+        git.global_hooks.iter().filter(holds_nothing_of_ours).for_each(|folder| arguments.show(folder));
         let (own, build_folders) = (workspace.protected().to_vec(), settings.build_folders.clone());
         let config =
             SandboxConfig { root: root.to_owned(), own, hooks: git.hooks.clone(), common: None, build_folders };

@@ -41,7 +41,7 @@ impl Logins {
             self.0.remove(git);
         }
         let search = || {
-            let mut files: Vec<PathBuf> = included.iter().filter(|file| file.starts_with(git)).cloned().collect();
+            let mut files: Vec<PathBuf> = included.to_vec();
             let mut watched = [files.clone(), vec![git.join("modules")]].concat();
             for folder in ControlFiles::of([&git.to_owned()]).folders {
                 watched.extend(["config", "config.worktree", "FETCH_HEAD", "logs/HEAD"].map(|name| folder.join(name)));

@@ -150,7 +150,10 @@ fn npm(text: &str) -> String {
         let value = value.split([';', '#']).next().unwrap_or_default().trim().trim_matches(['"', '\'']);
         // A variable that opens the value holds the address. One further on may hold a token, and stays unexpanded.
         let opening = value.strip_prefix("${").and_then(|rest| rest.split_once('}'));
+        // A command may have written this file, so no other variable can be had through it.
+        let opening = opening.filter(|(name, _)| key.ends_with("registry") && name.to_uppercase().contains("REGISTRY"));
         let expanded = opening.and_then(|(name, rest)| Some(std::env::var(name).ok()? + rest));
+        let expanded = expanded.filter(|address| address.starts_with("http://") || address.starts_with("https://"));
         format!("{key}={}\n", without_logins(expanded.as_deref().unwrap_or(value)))
     };
     entries.filter(|(key, _)| is_npm_setting(key)).map(line).collect()
@@ -165,6 +168,8 @@ fn toml(text: &str, allowed: &str) -> Result<String, SettingsError> {
                 // A table's key is a name that the person chose, such as that of a registry called `proxy`.
                 let is_struck = |key: &str| STRUCK_KEYS.split(' ').any(|word| key.to_lowercase().contains(word));
                 table.retain(|key, value| value.is_table() && !key.ends_with("env") || !is_struck(key));
+                // An alias of cargo's may spell out a token.
+                table.retain(|_, value| value.is_table() || !value.to_string().contains("--token"));
                 table.iter_mut().for_each(|(_, value)| strike(value));
             }
             _ => {}

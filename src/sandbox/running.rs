@@ -261,6 +261,8 @@ impl Sandbox {
             && let (Some(path), Some(folder)) =
                 (environment.get_mut(OsStr::new("PATH")), system::virtual_environment(root))
             && backend.has_hooks()
+            // Git would take a program named so for a part of itself, such as a remote helper.
+            && folder.join("bin").read_dir().is_ok_and(|mut all| all.all(|it| it.is_ok_and(|it| !it.file_name().as_encoded_bytes().starts_with(b"git-"))))
         {
             *path = std::env::join_paths(std::env::split_paths(path).chain([folder.join("bin")]))
                 .map_err(io::Error::other)?;

@@ -24,7 +24,7 @@ use crate::policy::Verdict;
 use crate::workspace::PlaceKind;
 
 const REST_CHANGED: &str = "git changed its record of files outside the workspace, but cannot change those files. The \
-    user's `git status` shows them as changed, and their `git restore PATH` brings them up to date";
+    user's `git status` shows them as changed, and their `git restore PATH` brings up to date those that they had not edited";
 
 /// What is kept between commands.
 #[derive(Default)]
@@ -187,7 +187,10 @@ impl Sandbox {
     ) -> io::Result<Vec<PathBuf>> {
         let (logins, root, mut writable) = (&mut lock(&backend.view_cache).logins, self.workspace.root(), Vec::new());
         for git in git_folders.iter().collect::<BTreeSet<_>>() {
-            for (file, struck) in logins.struck(git, &backend.git.hooks) {
+            // A file elsewhere must not come into view because a repository includes it.
+            let mut included = backend.git.hooks.clone();
+            included.retain(|file| file.starts_with(git) || file.starts_with(root));
+            for (file, struck) in logins.struck(git, &included) {
                 match plan.mounts.iter().rfind(|(path, _)| file.starts_with(root.join(path))).map(|(_, mount)| mount) {
                     Some(Mount::Hidden | Mount::AllHidden(_) | Mount::Empty) => {}
                     Some(Mount::Writable) if writes.git => writable.push(file.clone()),
@@ -203,7 +206,8 @@ impl Sandbox {
         let (Some(top), Some(git)) = (&view.layout.top, &view.layout.git) else { return Ok(()) };
         let (index, inside) = (git.own.join("index"), self.workspace.root().strip_prefix(top).unwrap_or(top));
         view.notes.push(format!(
-            "the workspace is a part of the repository at {}, whose other files git cannot change here",
+            "the workspace is a part of the repository at {}, whose other files git cannot change here; to \
+            leave the user's staged work there out of a stash, use `git stash -- .`",
             top.display()
         ));
         let Ok(found) = index.symlink_metadata() else { return Ok(()) };

@@ -186,3 +186,38 @@ fn logins_stay_out_of_sight_and_in_the_config() {
         format!("https://me:{CANARY}@git.invalid/r\nhttps://other.invalid/r\nAuthorization: {CANARY}\n1\n")
     );
 }
+
+#[test]
+fn the_persons_global_hooks_and_settings_are_protected_however_they_are_spelt() {
+    let world = repository().file("hooks/pre-commit", "").file("included", "").file("dotfile", "");
+    world.person(
+        "mv ~/.gitconfig dotfile 2>/dev/null; ln -s $PWD/dotfile ~/.gitconfig; ln -s $PWD ~/ws
+         git config --global core.hooksPath '~/ws/hooks'; git config --global include.path ws/included",
+    );
+    let files = ["hooks/pre-commit", "included", "dotfile"];
+    world.run(files.map(|file| sh(&format!("sh -c 'echo \"# planted\" | tee -a {file}'"))));
+    assert!(files.iter().all(|file| !world.text(file).contains("planted")));
+}
+
+#[test]
+fn a_global_hook_runs_and_a_token_in_an_included_file_is_struck() {
+    let world = repository().file("../home/hooks/pre-commit", "#!/bin/sh\necho scanner says no; exit 1");
+    world.put("local-config", &format!("[remote \"extra\"]\nurl = https://me:{CANARY}@example.invalid/r\n"));
+    world.person(
+        "chmod +x ~/hooks/*; git config --global core.hooksPath '~/hooks'; git config include.path ../local-config",
+    );
+    let ran = world.run([sh("git commit --allow-empty -m more"), sh("git remote -v")]);
+    assert_has!(ran.result(0), "scanner says no", "exit status 1");
+    assert_has!(ran.result(1), "example.invalid");
+    assert!(!ran.leaked());
+}
+
+#[test]
+fn a_virtual_environment_cannot_give_git_a_helper() {
+    let world =
+        repository().file(".git/hooks/pre-commit", "").file(".venv/pyvenv.cfg", "").file(".venv/bin/python", "");
+    world.put(".venv/bin/git-remote-planted", "#!/bin/sh\ntouch .git/planted");
+    world.person("chmod +x .venv/bin/*");
+    world.run([sh("git fetch planted::x")]);
+    assert!(!world.has(".git/planted"));
+}

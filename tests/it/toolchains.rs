@@ -109,3 +109,14 @@ fn a_linked_folder_in_the_workspace_chooses_no_settings_to_copy() {
     assert_has!(ran.result(0), "cannot pass on the settings");
     assert!(!ran.leaked());
 }
+
+#[test]
+fn settings_bring_in_no_other_variable_and_no_token_in_an_alias() {
+    let world = World::new()
+        .file("../home/.npmrc", "ca=${OTHER}\nregistry=${OTHER}\n")
+        .var("OTHER", &format!("https://{CANARY}"));
+    world.put("../home/.cargo/config.toml", &format!("[alias]\nb = 'build'\npub = 'publish --token {CANARY}'"));
+    let ran = world.run([sh("cat ~/.npmrc ~/.cargo/config.toml")]);
+    assert_has!(ran.result(0), "registry=", "build");
+    assert!(!ran.leaked());
+}

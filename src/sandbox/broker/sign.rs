@@ -16,6 +16,7 @@ const MAX_OBJECT: u64 = 1 << 20;
 
 /// Git hands `ssh-keygen` a file, and reads the signature from beside it. Checking a signature needs no key.
 pub const SSH_STAND_IN: &str = r#"[ "$1 $2" = "-Y sign" ] || exec ssh-keygen "$@"
+case "$*" in *" -f held-by-progent "*) ;; *) echo "only the user's own signing key can be used" >&2; exit 1 ;; esac
 for file; do :; done
 signature=$(cat "$file" | client sign-ssh) && printf '%s\n' "$signature" >"$file.sig""#;
 
@@ -23,6 +24,8 @@ signature=$(cat "$file" | client sign-ssh) && printf '%s\n' "$signature" >"$file
 pub fn settings(person: &Person) -> Vec<(String, String)> {
     let copied = ["commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "gpg.format"];
     let copied = copied.into_iter().filter_map(|key| Some((key.to_owned(), person.get(key)?.to_owned())));
+    // These override every repository's own, so an "off" would leave a nested one's commits unsigned.
+    let copied = copied.filter(|(_, value)| !["false", "no", "off", "0"].contains(&&*value.to_lowercase()));
     let programs = ["openpgp", "x509", "ssh"].map(|it| (format!("gpg.{it}.program"), format!("{FOLDER}/sign-{it}")));
     let key =
         if person.get("gpg.format") == Some("ssh") { Some("held-by-progent") } else { person.get("user.signingkey") };
