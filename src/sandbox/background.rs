@@ -15,7 +15,7 @@ use super::capture::Capture;
 use super::masks::Masks;
 use super::network::Router;
 use super::protection::WorkspaceScan;
-use super::running::{Ending, hidden_file_note};
+use super::running::Ending;
 use super::{Sandbox, WritePermissions};
 use crate::common::state::lock;
 use crate::executor::CallContext;
@@ -149,7 +149,7 @@ impl Sandbox {
         }
         let notes = [
             job.router.refusals(),
-            Vec::from_iter(hidden_file_note(job.masks.as_deref())),
+            Vec::from_iter(job.masks.as_ref().and_then(|masks| lock(&masks.1).take_note(|_| Vec::new()))),
             std::mem::take(&mut *lock(&self.jobs.notes)),
         ]
         .concat();

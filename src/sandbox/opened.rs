@@ -28,13 +28,16 @@ impl OpenedFiles {
         self.names.extend(watch.map(|watch| (watch, name.to_owned())));
     }
 
-    /// What to say of the files that were opened since the last time, if any were.
-    pub fn take_note(&mut self) -> Option<String> {
+    /// What to say of the files that were opened since the last time, if any were. Some may be `excused`.
+    pub fn take_note(&mut self, excused: impl FnOnce(&[&PathBuf]) -> Vec<PathBuf>) -> Option<String> {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let (mut events, mut opened) = (inotify::Reader::new(self.watcher.as_ref()?, &mut buffer), BTreeSet::new());
         while let Ok(event) = events.next() {
-            opened.extend(self.names.get(&event.wd()).map(|name| name.display().to_string()));
+            opened.extend(self.names.get(&event.wd()));
         }
+        opened.first()?;
+        excused(&Vec::from_iter(opened.iter().copied())).iter().for_each(|name| _ = opened.remove(name));
+        let opened = Vec::from_iter(opened.iter().map(|name| name.display().to_string()));
         let more =
             if opened.len() > MAX_NAMED { format!(" and {} more", opened.len() - MAX_NAMED) } else { String::new() };
         let (first, names) = (opened.first()?, Vec::from_iter(opened.iter().take(MAX_NAMED).cloned()).join(", "));

@@ -7,6 +7,7 @@
 
 use std::ffi::OsStr;
 use std::io;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -69,14 +70,6 @@ impl Running {
     }
 }
 
-pub fn hidden_file_note(masks: Option<&Masks>) -> Option<String> {
-    lock(&masks?.1).take_note()
-}
-
-fn is_git_or_empty(command: &str) -> bool {
-    command.split_whitespace().next().is_none_or(|program| program == "git")
-}
-
 /// How a command ended.
 #[derive(Debug, Clone)]
 pub enum Ending {
@@ -133,14 +126,16 @@ impl Sandbox {
             None => supervised.await,
         };
         notes.extend(router.refusals());
-        // Git opens each stand-in to see that it has not changed.
-        let is_git =
-            writes.git_only || words.last().is_some_and(|line| line.split(['&', ';', '|', '\n']).all(is_git_or_empty));
-        notes.extend(
-            hidden_file_note(masks.as_deref())
-                .filter(|_| !is_git)
-                .inspect(|text| context.event(Event::Notice { text: text.clone() })),
-        );
+        // Git opens the stand-in of each file that it tracks, to see that it has not changed.
+        let runs_git =
+            words.iter().flat_map(|line| line.split(|c: char| !c.is_alphanumeric())).any(|word| word == "git");
+        let excused = |opened: &[&PathBuf]| match (writes.git_only, runs_git) {
+            (true, _) => opened.iter().copied().cloned().collect(),
+            (_, true) => self.checkpoints.tracked(opened),
+            _ => Vec::new(),
+        };
+        let note = masks.and_then(|masks| lock(&masks.1).take_note(excused));
+        notes.extend(note.inspect(|text| context.event(Event::Notice { text: text.clone() })));
         let text = lock(&kept).take();
         if ["fatal: ", "error: ", "No such file", "Read-only file"].iter().any(|complaint| text.contains(complaint)) {
             notes.extend(view_notes);

@@ -98,6 +98,13 @@ impl Git<'_> {
         })
     }
 
+    pub fn tracked(&self, paths: &[&PathBuf]) -> Vec<PathBuf> {
+        let inside = paths.iter().filter(|path| path.is_relative()).flat_map(|path| path.to_str());
+        let arguments = Vec::from_iter(["--literal-pathspecs", "ls-files", "-z", "--"].into_iter().chain(inside));
+        let listed = self.run(&arguments, "", read_all).unwrap_or_default();
+        listed.split(|byte| *byte == 0).map(|path| OsStr::from_bytes(path).into()).collect()
+    }
+
     /// The nearest repository that holds `path` and lies inside the workspace.
     pub fn nested_repository<'p>(&self, path: &'p str) -> Option<&'p str> {
         above(path).find(|folder| self.root.join(decode(folder)).join(".git").exists())

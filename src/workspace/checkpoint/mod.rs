@@ -111,6 +111,11 @@ impl Checkpoints {
         Self { config: Arc::new(config), state: Arc::new(state.into()) }
     }
 
+    /// Those of the relative `paths` that git tracks.
+    pub fn tracked(&self, paths: &[&PathBuf]) -> Vec<PathBuf> {
+        git::Git { program: self.config.git.as_deref(), root: self.config.workspace.root() }.tracked(paths)
+    }
+
     pub fn claims(&self) -> Claims {
         Claims::read(&self.config.folder)
     }
