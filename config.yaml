@@ -43,13 +43,13 @@ policy:
   exempt_tools: [read_file, list_directory, search_files, find_files, command_output, stop_command, update_plan, delegate]
 
 workspace:
-  # The only folder that tools may touch. Left out: the current folder.
+  # The folder that tools work in. Left out: the current folder.
   default_path: workspace
 
 sandbox:
   # auto, or external if you vouch for a container around the whole program.
   mode: auto
-  # Commands may write in folders of these names, unless a deny rule names them.
+  # Commands may write in folders of these names, unless the policy is stricter there than elsewhere.
   build_folders: [target, node_modules, .venv, __pycache__, .pytest_cache]
   # More folders for commands to see, and more of your environment variables.
   read_only: []
