@@ -42,9 +42,11 @@ fn typed_text_survives_a_question_and_never_answers_it() {
     pty.wait_for("Allow?");
     pty.send("tence\r");
     pty.wait_for("That was queued");
+    pty.send("yes and more\r");
+    pty.wait_until("the second", |text| text.matches("That was queued").count() == 2);
     pty.send("n\r");
     ready(&pty);
-    assert_eq!(said(&endpoint.requests()[2], "user"), ["go", "half a sentence"]);
+    assert_eq!(said(&endpoint.requests()[2], "user"), ["go", "half a sentence\nyes and more"]);
     assert_eq!((world.mails(), pty.raw().contains('\x07')), (0, true));
 }
 

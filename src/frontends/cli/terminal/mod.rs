@@ -199,11 +199,13 @@ impl Terminal {
             }
             let line = self.read_plain(&mut held, lines, &question::prompt(asked)).await.unwrap_or_default();
             match question::parse(&line, asked) {
-                // The person has gone on with their sentence, and has not seen the question.
-                None if self.editable && !self.screen.typing(|typing| typing.is_blank()) => {
+                // The person has begun a sentence or gone on with one, and may not have seen the question.
+                None if self.editable
+                    && (line.trim().contains(' ') || !self.screen.typing(|typing| typing.is_blank())) =>
+                {
                     self.screen.typing(|typing| typing.enter(&line));
                     held.print(&[
-                        Line::new(line::DIM, "That was queued with the rest of your message."),
+                        Line::new(line::DIM, "That was queued as a message, and is no answer."),
                         question::hint(asked),
                     ]);
                 }
