@@ -19,12 +19,13 @@ use super::protection::{Protection, SandboxConfig};
 use super::repos::Content;
 use super::scratch::{self, Scratch};
 use super::sweep::{Baseline, ForbiddenFile, is_older, relocate};
-use crate::common::state::{check_version, lock, make_private_dir, open_private, write_private};
+use crate::common::state::{check_version, lock, open_private, write_private};
 use crate::common::text::clip;
 use crate::executor::CallContext;
 use crate::gate::Layers;
 use crate::host::{Event, Question};
 use crate::workspace::checkpoint::HeldFiles;
+use crate::workspace::moved;
 use crate::workspace::stamp::time;
 
 const VERSION: u64 = 1;
@@ -253,10 +254,7 @@ impl Sandbox {
     }
 
     fn move_away(&self, forbidden: &[ForbiddenFile]) -> io::Result<PathBuf> {
-        let parent = self.state.join("moved");
-        make_private_dir(&parent)?;
-        let prefix = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S-").to_string();
-        let folder = tempfile::Builder::new().prefix(&prefix).tempdir_in(parent)?.keep();
+        let folder = moved::new_folder(&self.state.join("moved"))?;
         // One that cannot be moved must not keep the others in place.
         let moves = forbidden.iter().filter(|file| file.path.symlink_metadata().is_ok());
         let results: Vec<_> = moves.map(|file| relocate(&file.path, &self.quarantined_path(&folder, file))).collect();

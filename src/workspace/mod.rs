@@ -6,6 +6,7 @@ pub mod credentials;
 pub mod gitignore;
 mod known;
 mod links;
+pub mod moved;
 mod open;
 mod place;
 mod resolve;

@@ -18,6 +18,7 @@ use super::snapshot::{Entry, Node, Omission, Request, decode, plain};
 use crate::common::state::{make_private_dir, open_private};
 use crate::common::text::{clip, count};
 use crate::workspace::changes::{Change, same};
+use crate::workspace::moved;
 use crate::workspace::open::open_in;
 
 /// What came of an undo. Paths are relative, and untrusted text.
@@ -204,12 +205,7 @@ fn keep_aside(scanner: &FileScanner, Step { path, seen, .. }: &Step, kept: &mut 
     }
     let mut copy = || {
         if kept.is_none() {
-            let (parent, prefix) = (
-                scanner.config.folder.with_file_name("moved"),
-                jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S-").to_string(),
-            );
-            make_private_dir(&parent)?;
-            *kept = Some(tempfile::Builder::new().prefix(&prefix).tempdir_in(parent)?.keep());
+            *kept = Some(moved::new_folder(&scanner.config.folder.with_file_name("moved"))?);
         }
         let to = kept.iter().fold(decode(path), |path, kept| kept.join(path));
         to.parent().map_or(Ok(()), make_private_dir)?;

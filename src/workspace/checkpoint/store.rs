@@ -36,7 +36,7 @@ impl ConversationCheckpoints {
         List::at(self.0.join("requests.json"))
     }
 
-    /// Whether another program's command may be running: it touches its journal ten times a second.
+    /// Whether another program's command may be running: it keeps touching its journal meanwhile.
     pub fn is_busy(&self) -> bool {
         let age =
             self.open_request().metadata().and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
