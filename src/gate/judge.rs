@@ -156,13 +156,13 @@ fn decide<'a>(policy: &'a Policy, check: &'a Check) -> Option<Decision<'a>> {
         Scope::All | Scope::Person => return Some(policy.decide(tool, args)),
         Scope::IfNamed => return policy.names(tool).then(|| policy.decide(tool, args)),
         Scope::Change { asks_lifted, .. } => {
-            let decision = policy.decide_among(tool, args, speaks_of_files);
+            let decision = policy.decide_among(tool, args, &Vec::new(), speaks_of_files);
             return (!asks_lifted || decision.verdict() != Verdict::Ask).then_some(decision);
         }
         Scope::WholeLine(ref argument) => (policy.decide(tool, args), argument.as_str()),
         Scope::PathDenials => {
             let counts = |rule: &Rule| rule.verdict == Verdict::Allow || rule.denies_by("file_path");
-            (policy.decide_among(tool, args, counts), "file_path")
+            (policy.decide_among(tool, args, &Vec::new(), counts), "file_path")
         }
     };
     let rule = decision.rule()?;

@@ -56,9 +56,13 @@ impl Layers {
         let verdict = |(policy, update): (&Policy, _)| {
             let on = |path: &str| {
                 let call = Call::with(WRITE_FILE, "file_path", path);
-                policy.decide_among(WRITE_FILE, &call.args, speaks_of_files).verdict()
+                policy.decide_among(WRITE_FILE, &call.args, &Vec::new(), speaks_of_files).verdict()
             };
-            match self.after_grants(&policy.decide_among(WRITE_FILE, &call.args, speaks_of_files), update, &call) {
+            match self.after_grants(
+                &policy.decide_among(WRITE_FILE, &call.args, &Vec::new(), speaks_of_files),
+                update,
+                &call,
+            ) {
                 verdict if verdict != Verdict::Allow && is_output && !singles_out(on, path, is_build_folder) => {
                     Verdict::Allow
                 }

@@ -1,9 +1,16 @@
 //! One call against one policy: the first matching rule decides, and the decision can say why.
 
+use serde_json::Value;
+
+use super::origin::{self, Origin, Origins};
 use super::{Policy, Rule, Verdict};
 use crate::common::call::Args;
 use crate::common::text::clip;
 use crate::policy::schema::Undecided;
+
+/// With no facts, no value has come from anywhere.
+static NOTHING_SEEN: Vec<Origin> = Vec::new();
+const FORGOTTEN: Undecided = Undecided("the earliest results are no longer kept, and the value may have come from one");
 
 /// A verdict, with what is needed to explain it.
 #[derive(Debug, Clone, Copy)]
@@ -22,9 +29,14 @@ enum Cause<'a> {
 }
 
 impl Policy {
-    /// Judges the arguments exactly as given: no path is resolved and no shell line split.
+    /// Judges the arguments exactly as given: no path is resolved and no shell line split. No value counts as having
+    /// come from any source; an [`Enforcer`](crate::Enforcer) keeps track of that.
     pub fn decide<'a>(&'a self, tool: &'a str, args: &'a Args) -> Decision<'a> {
-        self.decide_among(tool, args, |_| true)
+        self.decide_given(tool, args, &NOTHING_SEEN)
+    }
+
+    pub(crate) fn decide_given<'a>(&'a self, tool: &'a str, args: &'a Args, origins: &dyn Origins) -> Decision<'a> {
+        self.decide_among(tool, args, origins, |_| true)
     }
 
     /// Decides as if only the rules that `counts` picks were there.
@@ -32,9 +44,10 @@ impl Policy {
         &'a self,
         tool: &'a str,
         args: &'a Args,
+        origins: &dyn Origins,
         counts: impl Fn(&Rule) -> bool,
     ) -> Decision<'a> {
-        let test = |rule: &'a Rule| match counts(rule).then(|| rule.matches(args))? {
+        let test = |rule: &'a Rule| match counts(rule).then(|| rule.matches_given(args, origins))? {
             Ok(false) => None,
             Ok(true) => Some((rule.verdict, Cause::Matched(rule))),
             Err(why) => Some((Verdict::Deny, Cause::Undecided(rule, why))),
@@ -46,7 +59,36 @@ impl Policy {
 }
 
 impl Rule {
+    /// Whether it matches while nothing has been seen.
     pub fn matches(&self, args: &Args) -> Result<bool, Undecided> {
+        self.matches_given(args, &NOTHING_SEEN)
+    }
+
+    pub fn matches_given(&self, args: &Args, origins: &dyn Origins) -> Result<bool, Undecided> {
+        if !self.conditions_hold(args)? {
+            return Ok(false);
+        }
+        for (name, sources) in &self.from {
+            // Null has no origin to test, so where `from` is concerned it does not meet `required`.
+            if args.get(name).is_some_and(Value::is_null) && self.required.contains(name) {
+                return Ok(false);
+            }
+            for item in args.get(name).into_iter().flat_map(origin::items) {
+                if origin::source_of(name, item, sources, origins)?.is_none() {
+                    // A restriction must not lapse because the result that it speaks of was forgotten.
+                    return if self.verdict == Verdict::Allow || origins.is_complete() {
+                        Ok(false)
+                    } else {
+                        Err(FORGOTTEN)
+                    };
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether it matches but for its `from`.
+    pub fn conditions_hold(&self, args: &Args) -> Result<bool, Undecided> {
         if !self.required.iter().all(|name| args.contains_key(name)) {
             return Ok(false);
         }
@@ -63,10 +105,16 @@ impl Rule {
         if let Some(name) = self.required.iter().find(|name| !args.contains_key(*name)) {
             return Some(format!("rule {} needs `{name}` to be given", self.number));
         }
-        self.conditions.iter().find_map(|(name, schema)| {
+        let condition = self.conditions.iter().find_map(|(name, schema)| {
             let value = args.get(name).filter(|value| schema.holds(value) != Ok(true))?;
             let shown = clip(&value.to_string(), 120);
             Some(format!("rule {} needs `{name}` to {}, but it is {shown}", self.number, schema.unmet(value)))
+        });
+        condition.or_else(|| {
+            let given = self.from.iter().filter(|(name, _)| args.contains_key(name));
+            let needs =
+                Vec::from_iter(given.map(|(name, from)| format!("`{name}` to come from {}", origin::describe(from))));
+            (!needs.is_empty()).then(|| format!("rule {} needs {}", self.number, needs.join(", and ")))
         })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::{Policy, Rule, Verdict};
+use super::{Policy, Rule, Source, Verdict, origin};
 use crate::common::call::ToolDefinition;
 use crate::common::text::{clip, suggest};
 use crate::policy::schema::Schema;
@@ -16,7 +16,8 @@ pub const MAX_BYTES: usize = 8 << 20;
 const MAX_RULES: usize = 10_000;
 
 /// The first four are also the members of a rule written as a list.
-pub(super) const FIELDS: [&str; 7] = ["priority", "effect", "conditions", "fallback", "required", "reason", "update"];
+pub(super) const FIELDS: [&str; 8] =
+    ["priority", "effect", "conditions", "fallback", "required", "reason", "update", "from"];
 
 /// Why a policy cannot be used: the place, the cause and the likely fix.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -28,7 +29,7 @@ pub(super) fn invalid(cause: impl Into<String>) -> PolicyError {
 }
 
 /// For `map_err`: puts the place of an error in front of its message.
-fn at<E: Display>(place: impl Display) -> impl FnOnce(E) -> PolicyError {
+pub(super) fn at<E: Display>(place: impl Display) -> impl FnOnce(E) -> PolicyError {
     move |cause| PolicyError(format!("{place}: {cause}"))
 }
 
@@ -64,6 +65,17 @@ impl Policy {
                 if let Some(fault) = tool.and_then(|tool| rule.unknown_argument(tool)) {
                     return Err(PolicyError(format!("{place}: {fault}")));
                 }
+                for source in rule.from.iter().flat_map(|(_, sources)| sources) {
+                    let Source::Tool { tool: name, conditions, .. } = source else { continue };
+                    let Some(tool) = tools.iter().find(|tool| tool.name() == name) else {
+                        let hint = suggest(name, tools.iter().map(ToolDefinition::name));
+                        warnings.push(format!("{place}: `from` names `{name}`, but there is no such tool{hint}"));
+                        continue;
+                    };
+                    if let Some(fault) = unknown_argument(conditions.iter().map(|(name, _)| name), tool) {
+                        return Err(PolicyError(format!("{place}, `from`: {fault}")));
+                    }
+                }
                 if let Some(update) = &rule.update {
                     warnings.extend(update.fit(tools).map_err(at(format_args!("{place}, update")))?);
                 }
@@ -76,11 +88,15 @@ impl Policy {
 impl Rule {
     /// Describes the first argument that the rule names and `tool` lacks.
     pub fn unknown_argument(&self, tool: &ToolDefinition) -> Option<String> {
-        let mut named = self.conditions.iter().map(|(name, _)| name).chain(&self.required);
-        let unknown = named.find(|name| !tool.accepts(name))?;
-        let hint = suggest(unknown, tool.arguments().map(|(name, _)| name));
-        Some(format!("{} has no argument `{unknown}`{hint}", tool.name()))
+        let named = self.conditions.iter().map(|(name, _)| name).chain(&self.required);
+        unknown_argument(named.chain(self.from.iter().map(|(name, _)| name)), tool)
     }
+}
+
+fn unknown_argument<'a>(mut named: impl Iterator<Item = &'a String>, tool: &ToolDefinition) -> Option<String> {
+    let unknown = named.find(|name| !tool.accepts(name))?;
+    let hint = suggest(unknown, tool.arguments().map(|(name, _)| name));
+    Some(format!("{} has no argument `{unknown}`{hint}", tool.name()))
 }
 
 fn policy(value: &Value, count: &mut usize) -> Result<Policy, PolicyError> {
@@ -139,21 +155,25 @@ pub(super) fn rule(value: &Value, number: usize, count: &mut usize) -> Result<Ru
     let denies = choice(effect, "effect", &["allow", "deny"])? == 1;
     let fallback = field("fallback").filter(|value| !value.is_null());
     let fallback = fallback.map_or(Ok(0), |value| choice(value, "fallback", &["error", "terminate", "ask"]))?;
-    let conditions = match field("conditions") {
-        None => Vec::new(),
-        Some(Value::Object(conditions)) => conditions.iter().map(condition).collect::<Result<_, _>>()?,
-        Some(_) => return Err(invalid("`conditions` must be an object from argument name to schema")),
-    };
     let update = field("update").map(|value| policy(value, count).map_err(at("update")));
     Ok(Rule {
         number,
         priority: typed(field("priority"), "`priority` must be an integer")?.unwrap_or(1),
         verdict: if denies { [Verdict::Deny, Verdict::Terminate, Verdict::Ask][fallback] } else { Verdict::Allow },
-        conditions,
+        conditions: conditions(field("conditions"))?,
+        from: field("from").map_or(Ok(Vec::new()), origin::load)?,
         required: typed(field("required"), "`required` must be a list of argument names")?.unwrap_or_default(),
         reason: typed(field("reason"), "`reason` must be text")?.filter(|text: &String| !text.trim().is_empty()),
         update: update.transpose()?.map(Arc::new),
     })
+}
+
+pub(super) fn conditions(written: Option<&Value>) -> Result<Vec<(String, Arc<Schema>)>, PolicyError> {
+    match written {
+        None => Ok(Vec::new()),
+        Some(Value::Object(conditions)) => conditions.iter().map(condition).collect(),
+        Some(_) => Err(invalid("`conditions` must be an object from argument name to schema")),
+    }
 }
 
 fn condition((name, source): (&String, &Value)) -> Result<(String, Arc<Schema>), PolicyError> {

@@ -4,6 +4,7 @@ mod changes;
 mod decide;
 mod index;
 mod load;
+pub mod origin;
 #[cfg(feature = "prover")]
 pub mod prover;
 mod salvage;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 pub use decide::Decision;
 pub use load::{MAX_BYTES, PolicyError};
+pub use origin::Source;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -58,6 +60,8 @@ pub struct Rule {
     pub priority: i64,
     pub verdict: Verdict,
     pub conditions: Vec<(String, Arc<Schema>)>,
+    /// For each of these arguments, the sources that its value must have come from.
+    pub from: Vec<(String, Vec<Source>)>,
     pub required: Vec<String>,
     pub reason: Option<String>,
     pub update: Option<Arc<Policy>>,
@@ -92,6 +96,7 @@ impl Policy {
                 })
             };
             rule.verdict < Verdict::Ask
+                && rule.from.is_empty()
                 && rule.required.iter().all(|name| tool.requires(name))
                 && rule.conditions.iter().all(any_value)
         };
@@ -103,8 +108,9 @@ impl Policy {
     /// With a rule that allows everything for each optional privilege among `tools` that it has no entry for.
     pub(crate) fn made_explicit(mut self, tools: &[ToolDefinition]) -> Self {
         for tool in tools.iter().filter(|tool| tool.is_optional()) {
-            let (conditions, required, verdict) = (Vec::new(), Vec::new(), Verdict::Allow);
-            let allow = Rule { number: 1, priority: 1, verdict, conditions, required, reason: None, update: None };
+            let ((conditions, from, required), verdict) = (Default::default(), Verdict::Allow);
+            let allow =
+                Rule { number: 1, priority: 1, verdict, conditions, from, required, reason: None, update: None };
             self.tools.entry(tool.name().to_owned()).or_insert_with(|| Rules::new(vec![allow]));
         }
         self
@@ -154,9 +160,13 @@ impl Rule {
         self.conditions.iter().find(|(name, _)| name == argument).map(|(_, schema)| &**schema)
     }
 
-    /// Whether it is a deny rule with a condition on `argument`.
+    /// Whether it is a deny rule with a condition on `argument`, or on its origin.
     pub fn denies_by(&self, argument: &str) -> bool {
-        self.verdict != Verdict::Allow && self.condition(argument).is_some()
+        self.verdict != Verdict::Allow && (self.condition(argument).is_some() || self.sources(argument).is_some())
+    }
+
+    pub fn sources(&self, argument: &str) -> Option<&[Source]> {
+        self.from.iter().find(|(name, _)| name == argument).map(|(_, sources)| &**sources)
     }
 
     pub fn to_value(&self) -> Value {
@@ -169,6 +179,9 @@ impl Rule {
         };
         let mut rule =
             json!({"priority": self.priority, "effect": effect, "conditions": conditions, "fallback": fallback});
+        if !self.from.is_empty() {
+            rule["from"] = self.from.iter().map(|(name, sources)| (name, json!(sources))).collect();
+        }
         if !self.required.is_empty() {
             rule["required"] = json!(self.required);
         }
@@ -185,7 +198,8 @@ impl Rule {
     pub fn scope(&self) -> String {
         let given = self.required.iter().map(|name| format!("`{name}` must be given"));
         let met = self.conditions.iter().map(|(name, schema)| format!("`{name}` must {}", schema.describe()));
-        let parts: Vec<String> = given.chain(met).collect();
+        let from = self.from.iter().map(|(name, from)| format!("`{name}` must come from {}", origin::describe(from)));
+        let parts: Vec<String> = given.chain(met).chain(from).collect();
         if parts.is_empty() { "any call".to_owned() } else { format!("calls where {}", parts.join(", and ")) }
     }
 }
