@@ -17,6 +17,7 @@ mod effects;
 mod endurance;
 mod eval;
 mod git;
+mod git_history;
 mod git_layouts;
 mod git_remotes;
 mod hook;

@@ -6,12 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
-use super::FAILED;
 use super::config::Switch;
 use super::flags::Flags;
 use super::provider::Models;
 use super::settings::Settings;
 use super::terminal::{Screen, Tone};
+use super::{FAILED, git_history};
 use crate::common::call::ToolDefinition;
 use crate::executor::CallContext;
 use crate::gate::{Gate, Layers};
@@ -55,6 +55,13 @@ pub async fn main(flags: &Flags) -> Result<u8> {
     report("policy", settings.policy(&tools).map(loaded));
     report("Z3", try_prover().context("reinstall Z3 (scripts/setup) and build again"));
     report("sandbox", try_sandbox(&tools).await);
+    if let (Some(search), Ok(policy)) = (tools.sandbox.checkpoints.history_search(), settings.raw_policy()) {
+        match git_history::warning(&search(&Layers::new(policy))) {
+            // Progent works all the same, so this is no failure.
+            Some(text) => screen.spans(&[(Tone::Warn, "! git      "), (Tone::Plain, &format!("warning: {text}"))]),
+            None => report("git", Ok("no file that the policy hides has been committed".to_owned())),
+        }
+    }
     Ok(status)
 }
 

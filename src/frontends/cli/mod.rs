@@ -8,6 +8,7 @@ mod demo;
 mod doctor;
 mod eval;
 mod flags;
+mod git_history;
 mod hook;
 mod init;
 mod inspect;

@@ -12,9 +12,9 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Deserialize;
 
-use super::FAILED;
 use super::settings::state_dir;
 use super::terminal::{Screen, Tone};
+use super::{FAILED, git_history};
 use crate::common::state::{IN_USE, Owner, about, open_private, workspace_dir};
 use crate::common::text::one_line;
 use crate::gate::Audit;
@@ -22,13 +22,14 @@ use crate::sandbox::{holds_logins, remove_folder};
 use crate::workspace::checkpoint::remove_expired;
 
 const MOVED_MAX_AGE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
-/// The folders of a workspace's state, and what a person is told that they are.
-const PARTS: [(&str, &str); 5] = [
+/// The parts of a workspace's state, and what a person is told that they are.
+const PARTS: [(&str, &str); 6] = [
     ("conversations", "conversations"),
     ("checkpoints", "checkpoints"),
     ("home", "private home"),
     ("runs", "run folders"),
     ("moved", "moved files"),
+    (git_history::MARKER, "history check"),
 ];
 
 #[derive(Debug, clap::Args)]
@@ -142,6 +143,11 @@ impl Stored {
         if self.is_gone() {
             report.remove("checkpoints", &checkpoints, remove_folder)?;
             report.remove("the private home", &home, remove_folder)?;
+            // Another project that takes its place gets its own warning.
+            let marker = self.folder.join(git_history::MARKER);
+            if marker.exists() {
+                std::fs::remove_file(&marker).map_err(about(&marker))?;
+            }
             for run in folders(&runs)? {
                 match holds_logins(&run) {
                     true => report.kept(&run.display().to_string(), "it holds a git login that a killed run set aside"),

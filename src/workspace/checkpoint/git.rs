@@ -105,6 +105,28 @@ impl Git<'_> {
         listed.split(|byte| *byte == 0).map(|path| OsStr::from_bytes(path).into()).collect()
     }
 
+    /// Calls `take` once with each path that a commit of any ref or reflog holds, as seen from the workspace. If this
+    /// fails, it may have given some of them.
+    pub fn paths_in_history(&self, mut take: impl FnMut(&Path)) -> io::Result<()> {
+        let prefix = self.run(&["rev-parse", "--show-prefix"], "", read_all)?;
+        let prefix = Path::new(OsStr::from_bytes(prefix.strip_suffix(b"\n").unwrap_or(&prefix)));
+        let commits = self.run(&["rev-list", "--all", "--reflog"], "", read_all)?;
+        // Unlike `git log`, this heeds no setting that starts a program. `-c` finds a file that a merge itself added.
+        let changes = "diff-tree --stdin -r -c --root --no-commit-id --no-renames --name-only -z -- :/";
+        self.run(&Vec::from_iter(changes.split(' ')), &String::from_utf8_lossy(&commits), |output| {
+            let mut seen = HashSet::new();
+            for path in BufReader::new(output).split(0) {
+                let path = PathBuf::from(OsStr::from_bytes(&path?));
+                if !path.as_os_str().is_empty() && seen.insert(path.clone()) {
+                    let shared = prefix.iter().zip(&path).take_while(|(ours, its)| ours == its).count();
+                    let up = prefix.iter().skip(shared).map(|_| OsStr::new(".."));
+                    take(&up.chain(path.iter().skip(shared)).collect::<PathBuf>());
+                }
+            }
+            Ok(())
+        })
+    }
+
     /// The nearest repository that holds `path` and lies inside the workspace.
     pub fn nested_repository<'p>(&self, path: &'p str) -> Option<&'p str> {
         above(path).find(|folder| self.root.join(decode(folder)).join(".git").exists())
