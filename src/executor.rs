@@ -12,7 +12,7 @@ use tracing::Instrument;
 
 use crate::common::call::{Call, ToolError, Traits};
 use crate::common::text::redact;
-use crate::gate::{Gate, Permit, Prepared, Refusal};
+use crate::gate::{Gate, Intent, Permit, Prepared, Refusal};
 use crate::host::{Event, Output, Question};
 use crate::policy::Verdict;
 
@@ -63,6 +63,9 @@ pub enum NotRun {
 
 /// Something that follows each call: the policy model, or the stored conversation.
 pub trait Hook: Sync {
+    /// Comes before the gate judges the call. `given` is the call as the model or the client wrote it.
+    fn prepared(&self, _call_id: Option<&str>, _given: &Call, _intent: &Intent) {}
+
     /// Comes once the call is settled, and before it runs.
     fn before<'a>(&'a self, call: &'a Settled) -> BoxFuture<'a, Option<After<'a>>>;
 }
@@ -73,8 +76,6 @@ pub type After<'a> = Box<dyn FnOnce(&dyn Fn() -> String) + Send + 'a>;
 /// A call that the gate has allowed or refused, after any question.
 pub struct Settled {
     pub call_id: Option<String>,
-    /// As the model or the client wrote it.
-    pub given: Call,
     /// With its defaults filled in and its paths resolved.
     pub call: Call,
     pub traits: Traits,
@@ -147,6 +148,7 @@ impl Executor {
             }
             let mut prepared = tools.prepare(call.clone()).map_err(NotRun::Unprepared)?;
             let (note, traits, resolved) = (prepared.note.take(), prepared.intent.traits, prepared.intent.call.clone());
+            hooks.iter().for_each(|hook| hook.prepared(context.call_id.as_deref(), &call, &prepared.intent));
 
             let authorized =
                 context.cancel.run_until_cancelled(context.authorize(prepared)).await.ok_or(NotRun::Cancelled)?;
@@ -156,15 +158,7 @@ impl Executor {
             };
             tracing::info!(target: "progent::calls", call = self.redact(&resolved.to_string()), decision = %verdict, reason);
 
-            let settled = Settled {
-                call_id: context.call_id.clone(),
-                given: call,
-                call: resolved,
-                traits,
-                verdict,
-                reason,
-                asked,
-            };
+            let settled = Settled { call_id: context.call_id.clone(), call: resolved, traits, verdict, reason, asked };
             let mut afterwards = Vec::new();
             for hook in hooks {
                 afterwards.extend(hook.before(&settled).await);

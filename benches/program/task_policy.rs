@@ -1,4 +1,4 @@
-//! What the policy model adds to a six-call task when both models take 300 ms and no update is wanted.
+//! What the policy model adds to a six-call task when both models take 300 ms and no tool is revisited.
 
 use std::time::Duration;
 
@@ -7,8 +7,9 @@ use crate::timed;
 
 fn answer(request: &Value) -> Step {
     let step = match (&offered(request)[..], said(request, "tool").len()) {
-        (["set_policy"], _) => Step::call("set_policy", json!({"policy": {"write_file": {}, "run_command": {}}})),
-        (["decide_update"], _) => Step::call("decide_update", json!({"update": false})),
+        (["set_policy"], _) => {
+            Step::call("set_policy", json!({"policy": {"write_file": {}, "run_command": {}}, "revisit_after": []}))
+        }
         (_, 6) => done(),
         (_, n) if n % 2 == 0 => write(&format!("{n}.txt"), "text"),
         (_, n) => sh(&format!("cat {}.txt", n - 1)),
@@ -21,7 +22,8 @@ pub fn main() {
         timed(5, || {
             let mut world = World::new();
             world.task_policies = task_policies;
-            world.against(&Endpoint::with(answer), &["run", "Do the task"], "");
+            let ran = world.against(&Endpoint::with(answer), &["run", "Do the task"], "");
+            assert_eq!(ran.requests.len(), 7 + usize::from(task_policies));
             assert!(world.has("4.txt"));
         })
     });

@@ -75,6 +75,14 @@ impl Judgement {
             && self.without_task_policy() >= Verdict::Ask
     }
 
+    /// Why the task policy does not allow the call, unless it does or another layer denies the call anyway.
+    pub fn miss(&self) -> Option<String> {
+        let objects = |finding: &&Finding| finding.source == Source::TaskPolicy && finding.verdict != Verdict::Allow;
+        let objection = self.findings.iter().find(objects)?;
+        let is_denied = |finding: &Finding| finding.source != Source::TaskPolicy && finding.verdict < Verdict::Ask;
+        (!self.findings.iter().any(is_denied)).then(|| objection.reason.clone())
+    }
+
     /// The distinct reasons of the findings that set the verdict.
     pub fn reasons(&self) -> Vec<String> {
         let verdict = self.verdict();

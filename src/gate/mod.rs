@@ -23,7 +23,7 @@ pub use judge::Judgement;
 pub use layers::Layers;
 pub use prepared::{Prepared, Preview};
 pub use session::ConversationLayers;
-pub use task::{Approval, Task, TaskSettings};
+pub use task::{Approval, Expansion, Reviser, Task, TaskSettings};
 use tokio::sync::watch;
 
 use crate::common::call::Call;
@@ -214,8 +214,11 @@ impl Gate {
                 *judgement = layers.judge(&intent);
             }
         };
+        let mut expansion = None;
         if judgement.depends_on_task_policy() {
             self.task_settled().await;
+            renew(&mut judgement);
+            expansion = self.revise_after_miss(&intent, &judgement, call_id).await;
             renew(&mut judgement);
         }
         let mut _asking = None;
@@ -230,7 +233,7 @@ impl Gate {
             Verdict::Ask => {
                 let preview = preview.map(|preview| preview(&self.layers())).transpose().map_err(Refusal::denied)?;
                 let answered = self
-                    .ask(&intent.call, call_id, preview, &judgement)
+                    .ask(&intent.call, call_id, preview, &judgement, expansion)
                     .await
                     .and_then(|()| self.still_open(&intent, &judgement));
                 let (verdict, why) =

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::judge::{Judgement, Offer};
-use super::{AuditEvent, Gate, Grant, Preview, Refusal};
+use super::{AuditEvent, Expansion, Gate, Grant, Preview, Refusal};
 use crate::common::call::Call;
 use crate::common::state::lock;
 use crate::host::{Answer, Question};
@@ -19,6 +19,7 @@ impl Gate {
         call_id: Option<&str>,
         preview: Option<Preview>,
         judgement: &Judgement,
+        expansion: Option<Expansion>,
     ) -> Result<(), Refusal> {
         let (mut grants, mut exempted_tools) = (Vec::new(), Vec::new());
         for offer in judgement.findings.iter().filter_map(|finding| finding.offer.clone()) {
@@ -31,6 +32,9 @@ impl Gate {
         if grants.len() > MAX_GRANTS {
             grants.clear();
         }
+        // The policy model's rules are offered in place of freeing whole tools from the task policy.
+        let expansion = expansion.filter(|_| !exempted_tools.is_empty());
+        exempted_tools.retain(|_| expansion.is_none());
         let mut rules: Vec<String> = grants.iter().map(Grant::to_string).collect();
         rules.dedup();
         let offer = |span: &str| {
@@ -38,7 +42,8 @@ impl Gate {
             let exempted = exempted_tools
                 .iter()
                 .map(|tool| format!("for the rest of this request: any {tool} that your own policy allows"));
-            granted.into_iter().chain(exempted).collect::<Vec<_>>().join("; and ")
+            let expanded = expansion.iter().map(|_| Expansion::OFFER.to_owned());
+            granted.into_iter().chain(exempted).chain(expanded).collect::<Vec<_>>().join("; and ")
         };
         let (detail, is_diff) = match preview {
             Some(Preview::Diff(diff)) => (diff, true),
@@ -50,13 +55,17 @@ impl Gate {
             title: call.brief(),
             detail,
             is_diff,
-            reasons: judgement.reasons(),
+            reasons: judgement.reasons().into_iter().chain(expansion.iter().flat_map(Expansion::reasons)).collect(),
             conversation: Some(offer("for this conversation")).filter(|text| !text.is_empty()),
             always: (self.stored_grants.get().is_some() && !grants.is_empty())
                 .then(|| offer("always in this workspace")),
         };
         let refused = |reason| Err(Refusal { verdict: Verdict::Deny, reason, asked: true });
-        match self.ask_and_log(&question).await? {
+        let answer = self.ask_and_log(&question).await?;
+        if let (Some(expansion), Answer::Conversation | Answer::Always) = (&expansion, &answer) {
+            self.expand_task(expansion, &question.title);
+        }
+        match answer {
             Answer::Once => Ok(()),
             Answer::Conversation => self.give(grants, exempted_tools, false),
             Answer::Always => self.give(grants, exempted_tools, question.always.is_some()),

@@ -1,11 +1,13 @@
-//! The layer that the policy model writes, and how it binds.
+//! The layer that the policy model writes, how it binds, and what follows when a call misses it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use futures_util::future::BoxFuture;
 use serde::Deserialize;
 
-use super::intent::{Check, Scope};
+use super::intent::{Check, Intent, Scope};
+use super::{Gate, Judgement, Layers};
 use crate::common::call::EDIT_FILE;
 use crate::policy::{Decision, Policy, Verdict};
 
@@ -51,6 +53,82 @@ pub struct Task {
     pub exempted_tools: BTreeSet<String>,
     /// How it came about.
     pub history: Vec<String>,
+    /// Absent if the first policy stands for the whole request. It is weak because the reviser holds the gate.
+    pub reviser: Option<Weak<dyn Reviser>>,
+}
+
+/// Updates the task policy after a miss, which is a call that the task policy does not allow and no other layer denies.
+pub trait Reviser: Send + Sync {
+    /// Applies an update that needs no approval. One that needs the person's is returned, and is not asked about.
+    fn after_miss<'a>(&'a self, call_id: Option<&'a str>, reason: String) -> BoxFuture<'a, Option<Expansion>>;
+}
+
+/// A proposed task policy that has not been proved confined.
+pub struct Expansion {
+    pub old: Arc<Policy>,
+    pub new: Arc<Policy>,
+    /// The tools for which it may allow more.
+    pub tools: Vec<String>,
+    /// The changed rules, in words.
+    pub rules: String,
+    /// For each of the tools, a newly allowed call, or why the prover gave no answer.
+    pub examples: Vec<String>,
+}
+
+impl Expansion {
+    /// What the question about a miss offers beside a yes to the one call.
+    pub(super) const OFFER: &str = "for the rest of this request: the rules that the policy model proposes";
+
+    /// What the question about a miss says of it.
+    pub(super) fn reasons(&self) -> impl Iterator<Item = String> {
+        let rules = format!("the policy model proposes these rules:\n{}", self.rules.trim_end());
+        [rules].into_iter().chain(self.examples.iter().cloned())
+    }
+}
+
+impl Gate {
+    /// If `judgement` is a miss, has the task policy updated. Returns an expansion that would cover the call, so that
+    /// one question can settle both.
+    pub(super) async fn revise_after_miss(
+        &self,
+        intent: &Intent,
+        judgement: &Judgement,
+        call_id: Option<&str>,
+    ) -> Option<Expansion> {
+        let reason = judgement.miss()?;
+        let reviser = self.layers().task.as_ref()?.reviser.as_ref()?.upgrade()?;
+        let expansion = reviser.after_miss(call_id, reason).await?;
+        // Rules that do not even cover the call have no place in a question about it.
+        let mut expanded = Layers::clone(&self.layers());
+        expanded.task.as_mut()?.policy = Some(expansion.new.clone());
+        expanded.judge(intent).miss().is_none().then_some(expansion)
+    }
+
+    /// Puts an approved expansion in force. `cause` is the call that led to it.
+    pub fn expand_task(&self, Expansion { old, new, examples, .. }: &Expansion, cause: &str) {
+        let text = format!("task policy expanded after {cause} (approved); {}", examples.join("; "));
+        self.replace_task_policy(Some(old), new, text);
+    }
+
+    /// Puts `new` in force if `old` still is. A proof or an approval holds only for the policy that it started from.
+    pub fn replace_task_policy(&self, old: Option<&Arc<Policy>>, new: &Arc<Policy>, text: String) {
+        let is_replaced = self.change(|layers| {
+            let is_current = |task: &&mut Task| task.policy.as_ref().map(Arc::as_ptr) == old.map(Arc::as_ptr);
+            layers.task.as_mut().filter(is_current).map(|task| task.policy = Some(new.clone())).is_some()
+        });
+        match is_replaced {
+            true => self.note_task(text, Some(new)),
+            false => {
+                self.note_task("an update was dropped, because the task policy had changed meanwhile".into(), None)
+            }
+        }
+    }
+
+    /// Tells the person of a step in the task layer's history, and logs it with the policy that it brought.
+    pub fn note_task(&self, text: String, policy: Option<&Policy>) {
+        self.announce(text.clone(), serde_json::json!(policy));
+        self.change(|layers| layers.task.iter_mut().for_each(|task| task.history.push(text.clone())));
+    }
 }
 
 impl Task {
@@ -79,5 +157,21 @@ impl Task {
             _ => Verdict::Deny,
         };
         Some((verdict, format!("outside the task policy: {}", decision.reason())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::Nobody;
+
+    #[test]
+    fn an_update_of_a_policy_that_has_been_replaced_is_dropped() {
+        let [first, second, late] = [(); 3].map(|()| Arc::new(Policy::default()));
+        let gate = Gate::new(Layers { task: Some(Task::default()), ..Layers::default() }, Arc::new(Nobody));
+        gate.replace_task_policy(None, &first, String::new());
+        gate.replace_task_policy(Some(&first), &second, String::new());
+        gate.replace_task_policy(Some(&first), &late, String::new());
+        assert!(Arc::ptr_eq(gate.layers().task.as_ref().unwrap().policy.as_ref().unwrap(), &second));
     }
 }

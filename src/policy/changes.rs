@@ -15,7 +15,7 @@ impl Policy {
         let [old, new] = [self, new].map(|policy| policy.rules(tool));
         let meaning = |rule: &Rule| {
             let value = rule.to_value();
-            json!([rule.verdict, value["conditions"], value["required"], value["update"]]).to_string()
+            json!([rule.verdict, value["conditions"], value["from"], value["required"], value["update"]]).to_string()
         };
         let [before, after] = [old, new].map(|rules| rules.iter().map(meaning).collect::<Vec<_>>());
         let deadline = Instant::now() + DIFF_TIME;

@@ -65,15 +65,15 @@ impl Policy {
                 if let Some(fault) = tool.and_then(|tool| rule.unknown_argument(tool)) {
                     return Err(PolicyError(format!("{place}: {fault}")));
                 }
+                if let Some(fault) = rule.unfit_source(tools) {
+                    return Err(PolicyError(format!("{place}, `from`: {fault}")));
+                }
                 for source in rule.from.iter().flat_map(|(_, sources)| sources) {
-                    let Source::Tool { tool: name, conditions, .. } = source else { continue };
-                    let Some(tool) = tools.iter().find(|tool| tool.name() == name) else {
+                    if let Source::Tool { tool: name, .. } = source
+                        && tools.iter().all(|tool| tool.name() != name)
+                    {
                         let hint = suggest(name, tools.iter().map(ToolDefinition::name));
                         warnings.push(format!("{place}: `from` names `{name}`, but there is no such tool{hint}"));
-                        continue;
-                    };
-                    if let Some(fault) = unknown_argument(conditions.iter().map(|(name, _)| name), tool) {
-                        return Err(PolicyError(format!("{place}, `from`: {fault}")));
                     }
                 }
                 if let Some(update) = &rule.update {
@@ -86,6 +86,14 @@ impl Policy {
 }
 
 impl Rule {
+    /// Describes the first argument that a source in `from` names and the source's tool lacks.
+    pub fn unfit_source(&self, tools: &[ToolDefinition]) -> Option<String> {
+        self.from.iter().flat_map(|(_, sources)| sources).find_map(|source| {
+            let Source::Tool { tool: name, conditions, .. } = source else { return None };
+            unknown_argument(conditions.iter().map(|(name, _)| name), tools.iter().find(|tool| tool.name() == name)?)
+        })
+    }
+
     /// Describes the first argument that the rule names and `tool` lacks.
     pub fn unknown_argument(&self, tool: &ToolDefinition) -> Option<String> {
         let named = self.conditions.iter().map(|(name, _)| name).chain(&self.required);

@@ -15,7 +15,7 @@ impl Policy {
             let tool = tools.iter().find(|tool| tool.name() == name);
             // Without its entry an optional privilege would be allowed, and with an empty one it is denied.
             kept.extend(tool.filter(|tool| tool.is_optional()).map(|_| (name.clone(), Value::Array(Vec::new()))));
-            match valid_rules(name, entry, tool) {
+            match valid_rules(name, entry, tools) {
                 Ok((rules, faults)) => {
                     dropped.extend(faults);
                     kept.extend((!rules.is_empty()).then(|| (name.clone(), rules.into())));
@@ -35,12 +35,13 @@ type Salvaged = (Vec<Value>, Vec<String>);
 ///
 /// A broken rule that may have been a restriction is an error. Without it the other rules might permit more, so they
 /// are all dropped, and a tool without rules is denied.
-fn valid_rules(name: &str, entry: &Value, tool: Option<&ToolDefinition>) -> Result<Salvaged, PolicyError> {
+fn valid_rules(name: &str, entry: &Value, tools: &[ToolDefinition]) -> Result<Salvaged, PolicyError> {
+    let tool = tools.iter().find(|tool| tool.name() == name);
     let written = written_rules(entry).ok_or_else(|| invalid("they are not a list of rules"))?;
     let (mut rules, mut faults) = (Vec::new(), Vec::new());
     for (number, value) in (1..).zip(written.iter()) {
         let fault = match load::rule(value, number, &mut 0) {
-            Ok(rule) => tool.and_then(|tool| rule.unknown_argument(tool)),
+            Ok(rule) => tool.and_then(|tool| rule.unknown_argument(tool)).or_else(|| rule.unfit_source(tools)),
             Err(error) => Some(error.to_string()),
         };
         match fault {
@@ -85,6 +86,14 @@ mod tests {
             json!({"effect": 0, "conditions": {"stray": {"const": 1}}}),
             json!({"effect": "allow", "priority": "high"}),
             json!([1, 0, "x"]),
+            // The whole rule goes, since without its `from` it would allow more.
+            json!({"effect": "allow", "from": {"x": ["users"]}}),
+            json!({"effect": "allow", "from": {"x": "user"}}),
+            json!({"effect": "allow", "from": {"stray": ["user"]}}),
+            json!({"effect": "allow", "from": {"x": [{"tool": "t", "feild": "x"}]}}),
+            json!({"effect": "allow", "from": null}),
+            json!({"effect": "allow", "conditions": {"x": {"from": ["user"]}}}),
+            json!({"effect": "allow", "from": {"x": [{"tool": "t", "conditions": {"stray": {"const": 1}}}]}}),
         ] {
             let (kept, dropped) = salvaged(json!([{"effect": "deny", "required": ["x"]}, broken, {"effect": "allow"}]));
             assert_eq!((kept.as_array().unwrap().len(), dropped.len()), (2, 1), "{broken}");
@@ -93,10 +102,18 @@ mod tests {
     }
 
     #[test]
+    fn a_rule_that_is_kept_keeps_its_from() {
+        let from = json!({"x": ["user", {"tool": "t", "field": "x"}]});
+        let (kept, _) = salvaged(json!([{"effect": "allow", "from": from}, {"effect": "allow", "priority": "high"}]));
+        assert_eq!(kept[0]["from"], from);
+    }
+
+    #[test]
     fn a_broken_rule_that_may_restrict_drops_all_rules_of_its_tool() {
         for broken in [
             json!({"effect": "deny", "conditions": {"x": {"pattern": "("}}}),
             json!({"effect": 1, "fallback": "ask", "conditions": {"stray": {"const": 1}}}),
+            json!({"effect": "deny", "from": {"x": ["users"]}}),
             json!({"effect": "block"}),
             json!({"conditions": {}}),
             json!({"effect": "allow", "deny": {"x": "a"}}),

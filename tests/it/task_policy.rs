@@ -188,6 +188,8 @@ fn the_schema_of_set_policy_describes_rules() {
     let schema = &ran.requests[0]["tools"][0]["function"]["parameters"];
     let fits = |policy: Value| jsonschema::is_valid(schema, &json!({"policy": policy}));
     assert!(fits(json!({"send_email": [{"effect": "allow", "conditions": {"to": {"enum": ["a"]}}}]})));
+    assert!(fits(json!({"send_email": [{"effect": "allow", "from": {"to": ["user", {"tool": "read_file"}]}}]})));
+    assert_eq!(schema["properties"]["revisit_after"]["type"], "array");
     assert!(!fits(json!({"send_email": [{"effect": "permit"}]})) && !fits(json!({"effect": "allow"})));
     // Some provider refuses each of these.
     assert!(["anyOf", "oneOf", "allOf", "$ref"].iter().all(|keyword| !schema.to_string().contains(keyword)));
@@ -281,4 +283,85 @@ fn plan_mode_holds_whatever_the_task_policy_lets_a_command_write() {
     let ran = world.against(&endpoint, &[], "/plan\ngo\n");
     assert_eq!((world.text("src/a").as_str(), world.has("src/b")), ("old\n", false), "{}", ran.stdout);
     assert!(ran.requests.iter().any(|request| !said(request, "tool").is_empty()));
+}
+
+fn revisiting(policy: Value, tools: Value) -> Step {
+    Step::call("set_policy", json!({"policy": policy, "revisit_after": tools}))
+}
+
+/// The function that each request to the policy model offered.
+fn policy_requests(ran: &Ran) -> Vec<&str> {
+    ran.requests.iter().map(offered).filter_map(|names| (names.len() == 1).then(|| names[0])).collect()
+}
+
+#[test]
+fn an_ordinary_request_of_28_calls_and_a_miss_costs_two_policy_requests() {
+    let round = |n: usize| {
+        let file = format!("src/{n}");
+        let search = Step::call("search_files", json!({"pattern": "new"}));
+        [read("src/a"), write(&file, "old"), edit(&file, "old", "new"), search, sh(&format!("cat {file}"))]
+    };
+    let delegate = [Step::call("delegate", json!({"task": "Look"})), read("src/a"), done()];
+    let acting = (0..5).flat_map(round).chain(delegate).chain([write("NEWS", "Fixed")]);
+    let in_src = json!({"file_path": {"pattern": "^src/"}});
+    let first = revisiting(json!({"write_file": in_src, "edit_file": in_src, "run_command": {}}), json!([]));
+    // The first reads come before the first policy does.
+    let endpoint = both(acting, [first.after(std::time::Duration::from_millis(100))]);
+    let mut world = World::new().file("src/a", "text");
+    world.task_policies = true;
+    let ran = world.against(&endpoint, &[], "go\ny\n");
+    assert_eq!(policy_requests(&ran), ["set_policy", "decide_update"]);
+    assert_eq!((ran.results().len(), ran.questions()), (27, 1));
+    assert_eq!([world.text("src/4"), world.text("NEWS")], ["new", "Fixed"]);
+}
+
+#[test]
+fn only_the_first_policy_chooses_the_tools_that_are_revisited() {
+    let (read_only, mail_only) = (json!(["read_file"]), json!(["send_email"]));
+    for (first, decisions) in [(read_only, 1), (json!("[\"read_file\"]"), 1), (Value::Null, 4), (json!(7), 4)] {
+        let proposals = [revisiting(mail_to(&["ann", "bob"]), first), revisiting(mail_to(&["ann"]), mail_only.clone())];
+        let ran = world().against(&both([read("note"), to("ann"), to("ann"), to("ann")], proposals), RUN, "");
+        assert_has!(ran.stderr, "narrowed");
+        assert_eq!(policy_requests(&ran).iter().filter(|name| **name == "decide_update").count(), decisions);
+    }
+}
+
+#[test]
+fn a_miss_and_its_expansion_are_one_question() {
+    // The policy model wants an update after a call that holds the text "note".
+    let missed = || Step::call("send_email", json!({"to": "bob@example.com", "subject": "note", "body": "Text"}));
+    let endpoint = |revisit: &Value, later: Vec<Step>, new: &[&str]| {
+        let first = revisiting(mail_to(&["ann"]), revisit.clone());
+        both([missed()].into_iter().chain(later), [first, set_policy(mail_to(new)), set_policy(mail_to(new))])
+    };
+    for revisit in [json!([]), Value::Null] {
+        for (answers, later, questions, mails) in [
+            ("y\n", vec![], 1, 1),
+            ("n\n", vec![], 1, 0),
+            // A yes to the one call adopts no rule, and the rules free no more than they say.
+            ("y\nn\n", vec![to("bob")], 2, 1),
+            ("s\nn\n", vec![to("bob"), to("eve")], 2, 2),
+        ] {
+            let world = world();
+            let ran = world.against(&endpoint(&revisit, later, &["ann", "bob"]), &[], &format!("go\n{answers}"));
+            assert_has!(ran.stdout, "proposes these rules", "+ allow calls where `to`", "for example: send_email");
+            assert_eq!((ran.questions(), world.mails()), (questions, mails), "{answers}: {}", ran.stdout);
+        }
+    }
+    let ran = world().against(&endpoint(&json!([]), vec![], &["ann", "eve"]), &[], "go\ny\n");
+    assert_eq!((ran.questions(), ran.stdout.contains("eve@")), (1, false));
+
+    for (approver, mails) in [("approve", 1), ("deny", 0)] {
+        let world = world().flag(&format!("--approver {approver}"));
+        world.against(&endpoint(&json!([]), vec![], &["ann", "bob"]), RUN, "");
+        assert_eq!(world.mails(), mails);
+    }
+}
+
+#[test]
+fn a_miss_is_still_a_question_when_its_update_fails() {
+    let (world, missed) = (world(), Step::call("run_command", json!({"command": "note"})));
+    let ran = world.against(&both([missed, to("ann")], [revisiting(json!({}), json!([]))]), &[], "go\nn\ny\n");
+    assert_has!(ran.stdout, "the update was unusable");
+    assert_eq!((ran.questions(), world.mails()), (2, 1));
 }

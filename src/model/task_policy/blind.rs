@@ -14,7 +14,15 @@ const FORMAT: &str = r#"A policy is a JSON object from tool name to a list of ru
  "send_email": [{"effect": "allow", "conditions": {"to": {"enum": ["ann@example.com"]}}}]}
 `conditions` maps an argument's name to a JSON Schema; with none, the rule matches every call. Patterns search anywhere
 unless anchored with ^ and $. `effect` is "allow" or "deny"; a lower `priority` (default 1) goes first, and deny wins a
-tie. A call that no rule allows is not let through.
+tie. A call that no rule allows is not let through without the user's approval.
+
+A rule may also have `from`, beside `conditions`. It maps an argument's name to the places that its value may come from:
+- "user": the user wrote the value, or for a host, an address on it.
+- {"tool": T, "field": F}: it was under the key F in an earlier JSON or YAML result of the tool T.
+- {"tool": T}: it was anywhere in an earlier result of T. Add `conditions` on that call, since anyone may write text.
+For "mail Ann, and the maintainer in OWNERS.md":
+{"send_email": [{"effect": "allow", "from": {"to": ["user", {"tool": "search_contacts", "field": "email"},
+  {"tool": "read_file", "conditions": {"file_path": {"const": "OWNERS.md"}}}]}}]}
 
 What the calls look like:
 - Paths are resolved, and relative to the workspace. A shell redirect is judged as read_file or write_file.
@@ -37,7 +45,13 @@ How tight to be:
   tools only if the request calls for them, pinned to the recipients, hosts and names that it gives. Allow connect to
   the usual package registries when dependencies may be needed, git_write when the user wants git used, and
   git_remote for fetching or pushing. Allow run_outside only for what cannot work in a sandbox, such as Docker.
-- If a recipient or address must first be looked up, leave that tool out for now; the policy can be updated later."#;
+- Never guess a value. If a recipient, host or account must first be looked up, allow the lookup, and use `from` to say
+  where the value will be found. Name only tools that the agent has, and never run_command, which prints anything.
+  Put no condition on free text, such as a subject or a body."#;
+
+const FIRST: &str = "Write the policy for the user's last message. In `revisit_after`, list the tools whose results \
+could call for a change to it that `from` cannot express. Each call of those costs a request, and a call that your \
+policy does not cover comes back to you anyway, so for ordinary coding give [].";
 
 const DECIDE: &str = "You guard an agent's permissions. It has just made a call, whose result you will not see. Could \
 that result tell something that the user's request needs, and that should change what is allowed: a recipient, host or \
@@ -74,23 +88,27 @@ impl TrustedInput {
     }
 
     pub(super) fn first_policy(&self) -> Prompt {
-        self.set_policy("Write the policy for the user's last message.", "")
+        let mut prompt = self.set_policy(FIRST, "");
+        // Only this prompt offers it, because it must be chosen before any result is seen.
+        prompt.function.parameters["properties"]["revisit_after"] =
+            json!({"type": "array", "items": {"type": "string"}});
+        prompt
     }
 
-    pub(super) fn decide_update(&self, call: &Call, refused: bool) -> Prompt {
+    pub(super) fn decide_update(&self, call: &SeenCall, refused: bool) -> Prompt {
         let parameters =
             json!({"type": "object", "properties": {"update": {"type": "boolean"}}, "required": ["update"]});
         let description = "Say whether an update may help.".into();
         let function = Function { name: "decide_update".into(), description, parameters };
         let outcome = if refused { "It was refused." } else { "It was allowed." };
-        self.prompt(DECIDE, &format!("\n\nThe call just made:\n{}\n{outcome}", shown(call)), function)
+        self.prompt(DECIDE, &format!("\n\nThe call just made:\n{}\n{outcome}", call.text), function)
     }
 
     pub(super) fn set_policy(&self, job: &str, more: &str) -> Prompt {
         // Only keywords that every provider takes. The tools are listed, since a small model otherwise makes names up,
         // and the rule is brief, since it stands once for each of them.
-        let conditions = json!({"type": "object", "additionalProperties": true});
-        let fields = json!({"effect": {"type": "string", "enum": ["allow", "deny"]}, "conditions": conditions, "priority": {"type": "integer"}});
+        let object = json!({"type": "object", "additionalProperties": true});
+        let fields = json!({"effect": {"type": "string", "enum": ["allow", "deny"]}, "conditions": object, "from": object, "priority": {"type": "integer"}});
         let rules = json!({"type": "array", "items": {"type": "object", "properties": fields, "required": ["effect"]}});
         let tools: Value = self.tools.iter().map(|tool| (tool.name(), rules.clone())).collect();
         let policy = json!({"type": "object", "properties": tools, "additionalProperties": false});
@@ -114,9 +132,19 @@ impl TrustedInput {
     }
 }
 
-/// The call with long texts cut short.
-pub(super) fn shown(call: &Call) -> String {
-    let short = |value: &Value| value.as_str().map_or_else(|| value.clone(), |text| clip(text, 400).into());
-    let args = call.args.iter().map(|(name, value)| (name.clone(), short(value))).collect();
-    clip(&Call::new(&call.tool, args).to_string(), 4000)
+/// A call as the policy model sees it.
+#[derive(Clone)]
+pub(super) struct SeenCall {
+    /// With long texts cut short.
+    pub text: String,
+    /// One line, for the person.
+    pub brief: String,
+}
+
+impl SeenCall {
+    pub fn of(call: &Call) -> Self {
+        let short = |value: &Value| value.as_str().map_or_else(|| value.clone(), |text| clip(text, 400).into());
+        let args = call.args.iter().map(|(name, value)| (name.clone(), short(value))).collect();
+        Self { text: clip(&Call::new(&call.tool, args).to_string(), 4000), brief: call.brief() }
+    }
 }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::TaskPolicyManager;
+use super::blind::SeenCall;
 use super::sighted::UntrustedResult;
 use super::writer::{Proposal, WriterError};
-use crate::common::call::{Call, RUN_COMMAND, ToolDefinition, WRITE_FILE};
-use crate::gate::Approval;
+use crate::common::call::{RUN_COMMAND, ToolDefinition, WRITE_FILE};
+use crate::gate::{Approval, Expansion};
 use crate::host::Question;
 use crate::model;
 use crate::policy::Policy;
@@ -30,26 +31,27 @@ impl TaskPolicyManager {
             let question =
                 Question { title: "The task policy for this request".to_owned(), detail, ..Question::default() };
             if !self.gate.confirm(&question).await {
-                return self.record(None, "task policy refused, so calls that need one are asked about".to_owned());
+                return self.gate.note_task("task policy refused, so calls that need one are asked about".into(), None);
             }
         }
         let covered = if tools.is_empty() { "reading only".to_owned() } else { tools.join(", ") };
-        self.record(Some(policy), format!("task policy from your request: {covered}"));
+        self.gate.replace_task_policy(None, &policy, format!("task policy from your request: {covered}"));
     }
 
+    /// Settles an update, unless it is an expansion that the person must approve. That is returned.
     pub(super) async fn adopt_update(
         &self,
         old: Arc<Policy>,
         new: Policy,
         tools: Arc<[ToolDefinition]>,
-        (call, result): (&Call, &UntrustedResult),
-    ) {
+        call: &SeenCall,
+    ) -> Option<Expansion> {
         let new = Arc::new(new.sanitized(|tool| !self.settings.exempts(tool)));
         let [before, after] = [&old, &new].map(|policy| Policy::clone(policy).made_explicit(&tools));
         let changed: Vec<&str> =
             old.tools_with(&new).into_iter().filter(|tool| !before.changes(&after, tool).is_empty()).collect();
         if changed.is_empty() {
-            return;
+            return None;
         }
         let mut open = Vec::new();
         for &tool in &changed {
@@ -59,32 +61,47 @@ impl TaskPolicyManager {
             match compared.unwrap_or_else(|crash| Comparison::Unknown(crash.to_string())) {
                 Comparison::Confined => {}
                 Comparison::Expansion(witness) => {
-                    open.push((tool, format!("newly allowed, for example: {}", witness.call.shown())))
+                    open.push((tool.to_owned(), format!("newly allowed, for example: {}", witness.call.shown())))
                 }
-                Comparison::Unknown(why) => open.push((tool, format!("{tool} could not be proved confined: {why}"))),
+                Comparison::Unknown(why) => {
+                    open.push((tool.to_owned(), format!("{tool} could not be proved confined: {why}")))
+                }
             }
         }
-        let after = call.brief();
         if open.is_empty() {
-            let note = format!("task policy narrowed after {after} (proved): {}", changed.join(", "));
-            return self.record(Some(new.clone()), note);
+            let note = format!("task policy narrowed after {} (proved): {}", call.brief, changed.join(", "));
+            self.gate.replace_task_policy(Some(&old), &new, note);
+            return None;
         }
-        let (names, mut reasons): (Vec<&str>, Vec<String>) = open.into_iter().unzip();
-        let examples = reasons.join("; ");
-        let any = |approval| names.iter().any(|tool| self.settings.approver_of(tool) == approval);
-        reasons.push(format!("prompted by the result of {after}: {}", result.excerpt()));
+        let (rules, (tools, examples)) = (rule_changes(&old, &new, &changed), open.into_iter().unzip());
+        let expansion = Expansion { old, new, tools, rules, examples };
+        let any = |approval| expansion.tools.iter().any(|tool| self.settings.approver_of(tool) == approval);
+        if !any(Approval::Deny) && any(Approval::Human) {
+            return Some(expansion);
+        }
+        self.settle(&expansion, call, !any(Approval::Deny));
+        None
+    }
+
+    /// Asks the person about an expansion that a result prompted.
+    pub(super) async fn ask_about(&self, expansion: Expansion, call: &SeenCall, result: &UntrustedResult) {
+        let cause = format!("prompted by the result of {}: {}", call.brief, result.excerpt());
         let question = Question {
-            title: format!("The policy model wants to allow more: {}", names.join(", ")),
-            detail: rule_changes(&old, &new, &changed),
-            reasons,
+            title: format!("The policy model wants to allow more: {}", expansion.tools.join(", ")),
+            detail: expansion.rules.clone(),
+            reasons: expansion.examples.iter().cloned().chain([cause]).collect(),
             call_id: result.call_id.clone(),
             ..Question::default()
         };
-        if !any(Approval::Deny) && (!any(Approval::Human) || self.gate.confirm(&question).await) {
-            self.record(Some(new.clone()), format!("task policy expanded after {after} (approved); {examples}"));
-        } else {
-            self.record(None, format!("expansion after {after} refused, the task policy stays; {examples}"));
+        self.settle(&expansion, call, self.gate.confirm(&question).await);
+    }
+
+    fn settle(&self, expansion: &Expansion, call: &SeenCall, is_approved: bool) {
+        if is_approved {
+            return self.gate.expand_task(expansion, &call.brief);
         }
+        let (after, examples) = (&call.brief, expansion.examples.join("; "));
+        self.gate.note_task(format!("expansion after {after} refused, the task policy stays; {examples}"), None);
     }
 }
 

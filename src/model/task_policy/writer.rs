@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::blind::{Prompt, TrustedInput};
-use crate::common::call::{Call, ToolDefinition};
+use super::blind::{Prompt, SeenCall, TrustedInput};
+use crate::common::call::ToolDefinition;
 use crate::common::text::clip;
 use crate::model::{self, Message, Model, Reply, Request};
 use crate::policy::{Policy, PolicyError, Verdict};
@@ -24,6 +24,8 @@ pub struct Proposal {
     pub policy: Policy,
     /// Why it did not load as written, in which case `policy` is the part that is safe to keep.
     pub fault: Option<PolicyError>,
+    /// The tools after which it wants to consider an update. Absent if it gave no list of names.
+    pub(super) revisit_after: Option<Vec<String>>,
     dropped: Vec<String>,
 }
 
@@ -62,21 +64,24 @@ impl PolicyWriter {
     }
 
     /// Anything but a clear yes is a no, which leaves the policy as it is.
-    pub(super) async fn wants_update(&self, trusted: &TrustedInput, call: &Call, refused: bool) -> bool {
+    pub(super) async fn wants_update(&self, trusted: &TrustedInput, call: &SeenCall, refused: bool) -> bool {
         let prompt = trusted.decide_update(call, refused);
         self.ask(&prompt).await.is_ok_and(|reply| arguments(&reply).is_ok_and(|value| value["update"] == true))
     }
 
     /// A whole policy serves the task better than part of one, so a part is used only when corrections have failed.
     pub(super) async fn propose(&self, mut prompt: Prompt, tools: &[ToolDefinition]) -> Result<Proposal, WriterError> {
-        let (mut fault, mut partial) = (String::new(), None);
+        let (mut fault, mut partial, mut revisit_after) = (String::new(), None, None);
         for _ in 0..=CORRECTIONS {
             let reply = match self.ask(&prompt).await {
                 Ok(reply) => reply,
                 Err(error) => return partial.ok_or(error.into()),
             };
             match arguments(&reply).and_then(|value| proposal(value, tools)) {
-                Ok(proposal) => {
+                Ok(mut proposal) => {
+                    // A correction may repeat only the policy.
+                    revisit_after = proposal.revisit_after.or(revisit_after);
+                    proposal.revisit_after = revisit_after.clone();
                     let Some(error) = &proposal.fault else { return Ok(proposal) };
                     fault = error.to_string();
                     partial = Some(proposal).filter(Proposal::permits_something).or(partial);
@@ -133,5 +138,9 @@ fn proposal(mut arguments: Value, tools: &[ToolDefinition]) -> Result<Proposal, 
     let exists = |name: &str| tools.iter().any(|tool| tool.name() == name);
     let unknown = policy.tools().filter(|(name, _)| !exists(name));
     dropped.extend(unknown.map(|(name, _)| format!("all rules for {name} (the agent has no such tool)")));
-    Ok(Proposal { policy: policy.sanitized(exists), fault, dropped })
+    let revisit_after = match arguments["revisit_after"].take() {
+        Value::String(text) => serde_json::from_str(&text).ok(),
+        value => serde_json::from_value(value).ok(),
+    };
+    Ok(Proposal { policy: policy.sanitized(exists), fault, revisit_after, dropped })
 }
