@@ -31,7 +31,9 @@ pub use frontends::library::{GenerateError, PolicyModel};
 pub use gate::{Permit, Refusal};
 pub use host::{Answer, Approver, Question};
 #[cfg(feature = "prover")]
-pub use policy::prover::{Comparison, Finding, Witness, analyze, compare};
+pub use policy::prover::{
+    AssumedOrigin, Comparison, ComparisonWithOrigins, Finding, Witness, analyze, compare, compare_with_origins,
+};
 pub use policy::{Decision, Policy, PolicyError, Verdict};
 
 #[cfg(doctest)]

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{CHECKS, parts, values};
 use crate::common::call::Args;
 use crate::policy::Policy;
-use crate::policy::prover::sample::Generator;
+use crate::policy::prover::sample::{Generator, History};
 use crate::policy::schema::Schema;
 
 pub fn check(input: &[u8]) {
@@ -20,8 +20,8 @@ pub fn check(input: &[u8]) {
 
     let calls: Vec<Args> = values(rest).filter_map(|args| args.as_object().cloned()).chain([Args::new()]).collect();
     for (tool, rules) in policy.tools() {
-        for args in &calls {
-            let [before, after] = [&policy, &loaded].map(|policy| policy.decide(tool, args));
+        for (seed, args) in (0..).zip(&calls) {
+            let [before, after] = [&policy, &loaded].map(|policy| policy.decide_given(tool, args, &History(seed)));
             assert_eq!((before.verdict(), before.reason()), (after.verdict(), after.reason()));
         }
         for (_, schema) in rules.iter().flat_map(|rule| &rule.conditions) {
@@ -50,7 +50,11 @@ fn agrees_with_the_crate<'a>(schema: &Schema, given: impl Iterator<Item = &'a Va
 pub fn seeds() -> Vec<String> {
     let random = (0..100).map(|seed| {
         let mut random = Generator(seed << 32);
-        format!("{}\n{}\n{}", json!({"t": [random.rule(4)]}), json!(random.args()), json!({"x": random.value(2)}))
+        let mut rule = random.rule(4);
+        if seed % 4 == 0 {
+            rule["from"] = random.sources();
+        }
+        format!("{}\n{}\n{}", json!({"t": [rule]}), json!(random.args()), json!({"x": random.value(2)}))
     });
     let shipped = include_str!("../../policies/confidential.json").replace('\n', "");
     values(CHECKS).map(|case| format!("{}\n{}", case["policy"], case["args"])).chain(random).chain([shipped]).collect()

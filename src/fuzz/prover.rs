@@ -1,11 +1,13 @@
-//! An old policy, a new one, then arguments, one a line. "Confined" survives every call tried, and witnesses replay.
+//! An old policy, a new one, then arguments, one a line. "Confined" survives every call and history tried, and
+//! witnesses replay with the origins that they assume.
 
 use serde_json::{Value, json};
 
 use super::{COMPARISONS, parts, values};
 use crate::common::call::Args;
-use crate::policy::prover::sample::Generator;
-use crate::policy::prover::{Comparison, compare};
+use crate::policy::origin::Origin;
+use crate::policy::prover::sample::{Generator, History};
+use crate::policy::prover::{Comparison, compare_with_origins};
 use crate::policy::{Policy, Verdict};
 
 pub fn check(input: &[u8]) {
@@ -17,8 +19,8 @@ pub fn check(input: &[u8]) {
             continue;
         }
         for (tool, _) in new.tools() {
-            for args in calls([old, new], tool, given) {
-                let [before, after] = [old, new].map(|policy| policy.decide(tool, &args));
+            for (seed, args) in (0..).zip(calls([old, new], tool, given)) {
+                let [before, after] = [old, new].map(|policy| policy.decide_given(tool, &args, &History(seed)));
                 // A proof is about what conditions mean, not about the evaluator's limits.
                 let holds = after.verdict() <= before.verdict().max(Verdict::Deny)
                     || before.reason().contains("could not be decided");
@@ -30,11 +32,13 @@ pub fn check(input: &[u8]) {
 
 /// Compares, and replays the witness from its text, as a person would.
 pub fn is_confined(old: &Policy, new: &Policy) -> bool {
-    match compare(old, new, &[]) {
+    let compared = compare_with_origins(old, new, &[]);
+    match compared.comparison {
         Comparison::Confined => return true,
         Comparison::Expansion(witness) => {
             let args: Args = serde_json::from_str(&json!(witness.call.args).to_string()).unwrap();
-            let replayed = [old, new].map(|policy| policy.decide(&witness.call.tool, &args).verdict());
+            let seen: Vec<Origin> = serde_json::from_str(&json!(compared.origins).to_string()).unwrap();
+            let replayed = [old, new].map(|policy| policy.decide_given(&witness.call.tool, &args, &seen).verdict());
             assert_eq!(replayed, [witness.old, witness.new], "{}", witness.call);
             assert!(witness.new > witness.old.max(Verdict::Deny), "{}", witness.call);
         }
@@ -49,7 +53,8 @@ fn calls(policies: [&Policy; 2], tool: &str, given: &[Value]) -> Vec<Args> {
     let mut random = Generator(0);
     let mut tried: Vec<Value> = (0..60).map(|_| random.value(2)).collect();
     tried.extend(conditions().flat_map(|(_, schema)| parts(&schema.source)).flat_map(|(_, part)| neighbours(part)));
-    let mut names: Vec<&String> = conditions().map(|(name, _)| name).collect();
+    let traced = policies.iter().flat_map(|policy| policy.rules(tool)).flat_map(|rule| &rule.from);
+    let mut names: Vec<&String> = conditions().map(|(name, _)| name).chain(traced.map(|(name, _)| name)).collect();
     names.sort();
     names.dedup();
 
@@ -88,6 +93,13 @@ pub fn seeds() -> Vec<String> {
         random.mutate(&mut new["t"][0][2]["x"], theme);
         format!("{old}\n{new}\n{}", json!(random.args()))
     });
+    let with_from = (0..30).map(|seed| {
+        let mut random = Generator(seed << 32);
+        let old = json!({"t": random.rules_with_from()});
+        let mut new = old.clone();
+        new["t"][0]["from"] = random.sources();
+        format!("{old}\n{new}\n{}", json!(random.args()))
+    });
     let written = |case: Value| format!("{}\n{}\n{}", case["old"], case["new"], case["witness"]["args"]);
-    values(COMPARISONS).map(written).chain(random).collect()
+    values(COMPARISONS).map(written).chain(random).chain(with_from).collect()
 }

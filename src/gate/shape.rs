@@ -1,4 +1,7 @@
 //! What the person's layers mean for a file that a command touches, where no call can be judged.
+//!
+//! Nobody knows where a command got a file's name from. Where rules have `from`, a file is therefore treated as
+//! strictly as any origin of its name would have it.
 
 use std::sync::Arc;
 
@@ -11,6 +14,7 @@ use super::judge::{asker, speaks_of_files};
 use super::layers::{Cause, Layers, Triggered};
 use super::task::Task;
 use crate::common::call::{Call, READ_FILE, WRITE_FILE};
+use crate::policy::origin::OnlyFrom;
 use crate::policy::{Decision, Policy, PolicyError, Verdict};
 
 impl Layers {
@@ -18,10 +22,12 @@ impl Layers {
     pub fn hides(&self, path: &str) -> bool {
         let call = Call::with(READ_FILE, "file_path", path);
         self.user_policies(&call.tool).any(|(policy, update)| {
-            let decision = policy.decide(&call.tool, &call.args);
-            let fires =
-                decision.rule().and_then(|rule| rule.update.as_ref()).is_some_and(|update| !self.has_fired(update));
-            fires || self.after_grants(&decision, update, &call) != Verdict::Allow
+            policy.possible_origins(READ_FILE).any(|origins| {
+                let decision = policy.decide_given(&call.tool, &call.args, &origins);
+                let fires =
+                    decision.rule().and_then(|rule| rule.update.as_ref()).is_some_and(|update| !self.has_fired(update));
+                fires || self.after_grants(&decision, update, &call) != Verdict::Allow
+            })
         })
     }
 
@@ -33,9 +39,12 @@ impl Layers {
     /// The same as [`Self::hides`] for a file under `.git`, where only a refusal aimed at git counts: git must keep working.
     pub fn hides_in_git(&self, path: &str) -> bool {
         self.user_policies(READ_FILE).any(|(policy, _)| {
-            let verdict =
-                |path: &str| policy.decide(READ_FILE, &Call::with(READ_FILE, "file_path", path).args).verdict();
-            verdict(path) != Verdict::Allow && singles_out(verdict, path, |name| name.ends_with("git"))
+            policy.possible_origins(READ_FILE).any(|origins| {
+                let verdict = |path: &str| {
+                    policy.decide_given(READ_FILE, &Call::with(READ_FILE, "file_path", path).args, &origins).verdict()
+                };
+                verdict(path) != Verdict::Allow && singles_out(verdict, path, |name| name.ends_with("git"))
+            })
         })
     }
 
@@ -53,13 +62,13 @@ impl Layers {
         let call = Call::with(WRITE_FILE, "file_path", path);
         let is_build_folder = |name: &str| build_folders.iter().any(|folder| folder == name);
         let is_output = path.split('/').rev().skip(1).any(is_build_folder);
-        let verdict = |(policy, update): (&Policy, _)| {
+        let verdict = |policy: &Policy, update, origins: OnlyFrom| {
             let on = |path: &str| {
                 let call = Call::with(WRITE_FILE, "file_path", path);
-                policy.decide_among(WRITE_FILE, &call.args, &Vec::new(), speaks_of_files).verdict()
+                policy.decide_among(WRITE_FILE, &call.args, &origins, speaks_of_files).verdict()
             };
             match self.after_grants(
-                &policy.decide_among(WRITE_FILE, &call.args, &Vec::new(), speaks_of_files),
+                &policy.decide_among(WRITE_FILE, &call.args, &origins, speaks_of_files),
                 update,
                 &call,
             ) {
@@ -69,7 +78,10 @@ impl Layers {
                 verdict => verdict,
             }
         };
-        self.user_policies(&call.tool).map(verdict).min().unwrap_or(Verdict::Deny)
+        let verdicts = self.user_policies(&call.tool).flat_map(|(policy, update)| {
+            policy.possible_origins(WRITE_FILE).map(move |origins| verdict(policy, update, origins))
+        });
+        verdicts.min().unwrap_or(Verdict::Deny)
     }
 
     fn after_grants(&self, decision: &Decision<'_>, update: Option<&Triggered>, call: &Call) -> Verdict {
@@ -201,6 +213,23 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn a_file_is_closed_to_commands_if_any_origin_of_its_name_closes_it() {
+        let (aimed, from) = (json!({"file_path": "a|\\.git/"}), json!({"file_path": ["user", {"tool": "fetch"}]}));
+        let rest = json!({"priority": 9, "effect": "allow"});
+        let denied_by_origin = json!([{"effect": "deny", "conditions": aimed, "from": from}, rest]);
+        let allowed_by_origin =
+            json!([{"effect": "allow", "from": from}, {"priority": 2, "effect": "deny", "conditions": aimed}, rest]);
+        for rules in [denied_by_origin, allowed_by_origin] {
+            let layers = Layers::new(Policy::from_value(&json!({READ_FILE: rules, WRITE_FILE: rules})).unwrap());
+            assert_eq!(["a", "b"].map(|path| layers.hides(path)), [true, false], "{rules}");
+            assert_eq!(["a", "b"].map(|path| layers.write_verdict(path, &[])), [Verdict::Deny, Verdict::Allow]);
+            assert!(layers.hides_in_git(".git/config"), "{rules}");
+        }
+        let firing = json!({READ_FILE: [{"effect": "allow", "from": from, "update": {"send_email": []}}, rest]});
+        assert!(Layers::new(Policy::from_value(&firing).unwrap()).hides("a"));
     }
 
     #[test]

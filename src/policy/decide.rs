@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::origin::{self, Origin, Origins};
+use super::origin::{self, OnlyFrom, Origin, Origins};
 use super::{Policy, Rule, Verdict};
 use crate::common::call::Args;
 use crate::common::text::clip;
@@ -39,6 +39,14 @@ impl Policy {
         self.decide_among(tool, args, origins, |_| true)
     }
 
+    /// Origins that between them lead a call of `tool` with a single value to each rule that could ever decide it.
+    ///
+    /// One source at a time is enough: the source by which a rule comes first also makes it come first alone.
+    pub(crate) fn possible_origins(&self, tool: &str) -> impl Iterator<Item = OnlyFrom<'_>> {
+        let sources = self.tools.get(tool).into_iter().flat_map(|rules| rules.sources());
+        [None].into_iter().chain(sources.map(Some)).map(OnlyFrom)
+    }
+
     /// Decides as if only the rules that `counts` picks were there.
     pub(crate) fn decide_among<'a>(
         &'a self,
@@ -59,11 +67,6 @@ impl Policy {
 }
 
 impl Rule {
-    /// Whether it matches while nothing has been seen.
-    pub fn matches(&self, args: &Args) -> Result<bool, Undecided> {
-        self.matches_given(args, &NOTHING_SEEN)
-    }
-
     pub fn matches_given(&self, args: &Args, origins: &dyn Origins) -> Result<bool, Undecided> {
         if !self.conditions_hold(args)? {
             return Ok(false);

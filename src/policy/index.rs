@@ -1,12 +1,12 @@
 //! A tool's rules in order, and for many rules a way to skip those that cannot match.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use aho_corasick::AhoCorasick;
 use serde_json::Value;
 
-use super::Rule;
+use super::{Rule, Source};
 use crate::common::call::Args;
 use crate::policy::schema::{Keyword, ROOT};
 
@@ -19,6 +19,7 @@ const MAX_LITERAL: usize = 48;
 pub struct Rules {
     pub list: Vec<Rule>,
     index: OnceLock<Option<Arc<Index>>>,
+    sources: OnceLock<Vec<Source>>,
 }
 
 /// Finds in one pass over an argument the rules whose pattern's literal it holds.
@@ -77,7 +78,16 @@ impl Index {
 
 impl Rules {
     pub fn new(list: Vec<Rule>) -> Self {
-        Self { list, index: OnceLock::new() }
+        Self { list, index: OnceLock::new(), sources: OnceLock::new() }
+    }
+
+    /// The different sources that the rules name.
+    pub fn sources(&self) -> &[Source] {
+        self.sources.get_or_init(|| {
+            let named = self.list.iter().flat_map(|rule| &rule.from).flat_map(|(_, sources)| sources);
+            let mut seen = HashSet::new();
+            named.filter(|source| seen.insert(source.to_value().to_string())).cloned().collect()
+        })
     }
 
     /// As `find_map` over the rules, less some that do not match `args`.
@@ -114,7 +124,7 @@ mod tests {
             for n in 0..100 {
                 let x = if n % 10 == 0 { json!(n) } else { json!(word(0..9)) };
                 let args = serde_json::from_value(json!({(if n % 25 == 1 { "z" } else { "x" }): x, "y": ""})).unwrap();
-                let plainly = policy.rules("t").iter().find(|rule| rule.matches(&args) == Ok(true));
+                let plainly = policy.rules("t").iter().find(|rule| rule.conditions_hold(&args) == Ok(true));
                 assert_eq!(policy.decide("t", &args).rule().map(|rule| rule.number), plainly.map(|rule| rule.number));
                 matched += usize::from(plainly.is_some());
             }

@@ -101,7 +101,10 @@ impl Rule {
     }
 }
 
-fn unknown_argument<'a>(mut named: impl Iterator<Item = &'a String>, tool: &ToolDefinition) -> Option<String> {
+pub(super) fn unknown_argument<'a>(
+    mut named: impl Iterator<Item = &'a String>,
+    tool: &ToolDefinition,
+) -> Option<String> {
     let unknown = named.find(|name| !tool.accepts(name))?;
     let hint = suggest(unknown, tool.arguments().map(|(name, _)| name));
     Some(format!("{} has no argument `{unknown}`{hint}", tool.name()))

@@ -48,6 +48,16 @@ impl Origins for Vec<Origin> {
     }
 }
 
+/// Every value came from this one source, or with none from nowhere.
+#[derive(Clone, Copy)]
+pub struct OnlyFrom<'a>(pub Option<&'a Source>);
+
+impl Origins for OnlyFrom<'_> {
+    fn came_from(&self, _: &str, _: &Value, source: &Source) -> Result<bool, Undecided> {
+        Ok(self.0 == Some(source))
+    }
+}
+
 /// What `from` looks at in an argument: the items of an array at any depth, or else the value. Null is left out.
 pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
     let mut waiting = std::slice::from_ref(value).iter();

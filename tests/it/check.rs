@@ -112,6 +112,13 @@ fn the_other_shipped_policies_are_tighter_and_all_fit_the_editor_schema() {
     let load = |name| serde_json::from_slice::<Value>(&std::fs::read(shipped(name)).unwrap()).unwrap();
     let schema = jsonschema::validator_for(&load("schemas/policy.schema")).unwrap();
     assert!(["policies", "policies/read-only", "policies/strict"].iter().all(|name| schema.is_valid(&load(name))));
+    let whole = json!({"tool": "a", "field": "b", "conditions": {"c": {"const": 1}}});
+    for sources in
+        [json!(["user", whole]), json!("user"), json!(["me"]), json!([{"field": "b"}]), json!([{"tool": ""}])]
+    {
+        let policy = json!({"t": [{"effect": "allow", "from": {"x": sources}}]});
+        assert_eq!(schema.is_valid(&policy), progent::Policy::from_value(&policy).is_ok(), "{policy}");
+    }
     for line in include_str!("../cases/check.jsonl").lines() {
         let case: Value = serde_json::from_str(line).unwrap();
         assert_eq!(schema.is_valid(&case["policy"]), case["expected"] != "invalid", "{case}");

@@ -30,6 +30,25 @@ fn diff_proves_or_shows_a_witness() {
 }
 
 #[test]
+fn diff_says_which_origins_a_witness_assumes() {
+    let from = |sources: Value| json!({"t": {"effect": "allow", "from": {"x": sources}}});
+    let contacts = json!({"tool": "contacts", "field": "email"});
+    let (narrow, wide) = (from(json!(["user"])), from(json!(["user", contacts])));
+    assert_eq!(diff(wide.clone(), narrow.clone(), &[]).status, 0);
+    assert_has!(
+        diff(narrow.clone(), wide.clone(), &[]).stdout,
+        "- allow calls where `x` must come from the user's words\n",
+        "goes from deny to allow, assuming only that",
+        "in `x` came from the field `email` of a result of contacts"
+    );
+    let report = &diff(narrow, wide, &["--json"]).json()[0];
+    assert_eq!(
+        report["origins"],
+        json!([{"argument": "x", "value": report["witness"]["args"]["x"], "source": contacts}])
+    );
+}
+
+#[test]
 fn diff_notes_protections_that_are_lost_without_an_expansion() {
     let old =
         json!({"run_command": [[1, 1, {"command": "curl .*\\| sh"}, 1], [2, 0, {"command": "(curl|sh) [^|]*$"}, 0]]});
@@ -42,7 +61,12 @@ fn diff_notes_protections_that_are_lost_without_an_expansion() {
 
 #[test]
 fn analyze_reports_each_kind_of_finding() {
+    let reading = |from: Value| json!({"read_file": {"effect": "allow", "from": from}});
     let table = [
+        ("unknown_tool", reading(json!({"file_path": [{"tool": "reed_file"}]}))),
+        ("unknown_argument", reading(json!({"path": ["user"]}))),
+        ("unknown_argument", reading(json!({"file_path": [{"tool": "read_file", "conditions": {"path": "a"}}]}))),
+        ("optional_argument", reading(json!({"limit": ["user"]}))),
         ("never_matches", json!({"read_file": {"file_path": {"pattern": "^a+$", "const": "b"}}})),
         ("shadowed", json!({"read_file": [[1, 0, {"file_path": "src/"}, 0], [2, 1, {"file_path": "src/a"}, 0]]})),
         ("overlap", json!({"read_file": [[1, 0, {"file_path": "src/"}, 0], [1, 1, {"file_path": ".*key"}, 0]]})),

@@ -14,7 +14,7 @@ use crate::common::state::read_text;
 use crate::common::text::count;
 use crate::frontends::mcp::resource_privileges;
 use crate::model::task_policy::{TrustedInput, UserMessage};
-use crate::policy::prover::{self, Comparison};
+use crate::policy::prover::{self, Comparison, ComparisonWithOrigins, Example, assuming};
 use crate::policy::{self, Policy};
 use crate::tools::mcp::server_of;
 
@@ -55,10 +55,11 @@ pub fn diff(old: &Path, new: &Path, tools: Option<&Path>, json: bool) -> Result<
     let optional: Vec<_> = privileges().into_iter().filter(|it| it.is_optional() && is_meant(it)).collect();
     let (old, new) = (old.made_explicit(&optional), new.made_explicit(&optional));
     tools.extend(optional);
-    let (mut overall, mut changes, mut lines) = (Comparison::Confined, Vec::new(), Vec::new());
-    for (tool, comparison) in prover::compare_each(&old, &new, &tools) {
+    let (mut overall, mut changes, mut lines) =
+        (ComparisonWithOrigins::from(Comparison::Confined), Vec::new(), Vec::new());
+    for (tool, compared) in prover::compare_each(&old, &new, &tools) {
         let rules = old.changes(&new, tool);
-        if rules.is_empty() && matches!(comparison, Comparison::Confined) {
+        if rules.is_empty() && matches!(compared.comparison, Comparison::Confined) {
             continue;
         }
         let lost = prover::lost_protections(&old, &new, tool, &tools).into_iter();
@@ -66,21 +67,24 @@ pub fn diff(old: &Path, new: &Path, tools: Option<&Path>, json: bool) -> Result<
         let strays = new.rules(tool).iter().filter_map(|rule| {
             Some(format!("rule {} of the new policy: {}", rule.number, rule.unknown_argument(definition?)?))
         });
-        let lost = lost.map(|(note, args)| format!("{note}, such as {}", Call::new(tool, args).shown()));
+        let lost = lost.map(|(note, Example { args, origins })| {
+            format!("{note}, such as {}{}", Call::new(tool, args).shown(), assuming(&origins))
+        });
         let notes: Vec<String> = lost.chain(strays).collect();
-        let (_, tone, words) = summary(&comparison);
+        let (_, tone, words) = summary(&compared);
         lines.push((Tone::Bold, tool.to_owned()));
         lines.extend(rules.iter().map(|rule| (Tone::Plain, format!("  {rule}"))));
         let written = old.written_changes(&new, tool, &rules);
         lines.extend(written.iter().map(|line| (Tone::Dim, format!("  {line}"))));
         lines.push((tone, format!("  {words}")));
         lines.extend(notes.iter().map(|note| (Tone::Warn, format!("  note: {note}"))));
-        let mut change = as_json(&comparison);
+        let mut change = as_json(&compared);
         (change["tool"], change["rules"], change["notes"]) = (tool.into(), rules.into(), notes.into());
         changes.push(change);
-        if let (Comparison::Confined, _) | (Comparison::Unknown(_), Comparison::Expansion(_)) = (&overall, &comparison)
+        if let (Comparison::Confined, _) | (Comparison::Unknown(_), Comparison::Expansion(_)) =
+            (&overall.comparison, &compared.comparison)
         {
-            overall = comparison;
+            overall = compared;
         }
     }
     let (status, tone, words) = summary(&overall);
@@ -96,20 +100,28 @@ pub fn diff(old: &Path, new: &Path, tools: Option<&Path>, json: bool) -> Result<
     Ok(status)
 }
 
-fn summary(comparison: &Comparison) -> (u8, Tone, String) {
+fn summary(ComparisonWithOrigins { comparison, origins }: &ComparisonWithOrigins) -> (u8, Tone, String) {
     match comparison {
         Comparison::Confined => (0, Tone::Good, "confined: it permits nothing new".to_owned()),
-        Comparison::Expansion(w) => {
-            (FAILED, Tone::Bad, format!("expansion: {} goes from {} to {}", w.call.shown(), w.old, w.new))
-        }
+        Comparison::Expansion(w) => (
+            FAILED,
+            Tone::Bad,
+            format!("expansion: {} goes from {} to {}{}", w.call.shown(), w.old, w.new, assuming(origins)),
+        ),
         Comparison::Unknown(why) => (UNKNOWN, Tone::Warn, format!("unknown: {why}")),
     }
 }
 
-fn as_json(comparison: &Comparison) -> Value {
+fn as_json(ComparisonWithOrigins { comparison, origins }: &ComparisonWithOrigins) -> Value {
     match comparison {
         Comparison::Confined => json!({"result": "confined", "witness": null}),
-        Comparison::Expansion(w) => json!({"result": "expansion", "witness": w.call, "old": w.old, "new": w.new}),
+        Comparison::Expansion(w) => {
+            let mut report = json!({"result": "expansion", "witness": w.call, "old": w.old, "new": w.new});
+            if !origins.is_empty() {
+                report["origins"] = json!(origins);
+            }
+            report
+        }
         Comparison::Unknown(why) => json!({"result": "unknown", "witness": null, "reason": why}),
     }
 }
@@ -125,7 +137,7 @@ pub fn analyze(places: &Locations, tools: Option<&Path>, json: bool) -> Result<u
     let mut findings = prover::analyze(&policy, &tools);
     // Only a server knows its tools, so one is unknown only where --tools lists others of that server.
     let is_unseen = |server: &str| tools.iter().all(|tool| server_of(tool.name()) != Some(server));
-    findings.retain(|finding| finding.kind != "unknown_tool" || !server_of(&finding.tool).is_some_and(is_unseen));
+    findings.retain(|finding| !finding.unknown_tool.as_deref().and_then(server_of).is_some_and(is_unseen));
     if json {
         print_json(&json!({"findings": findings}))?;
     } else {
@@ -133,7 +145,8 @@ pub fn analyze(places: &Locations, tools: Option<&Path>, json: bool) -> Result<u
         for finding in &findings {
             let rule = finding.rule.map(|number| format!(" rule {number}")).unwrap_or_default();
             let call = finding.example.clone().map(|args| Call::new(&finding.tool, args));
-            let example = call.map(|call| format!("\n  example: {}", call.shown())).unwrap_or_default();
+            let example = call.map(|call| format!("\n  example: {}{}", call.shown(), assuming(&finding.origins)));
+            let example = example.unwrap_or_default();
             let place = format!("{}{rule}: ", finding.tool);
             screen.spans(&[(Tone::Warn, &place), (Tone::Plain, &finding.message), (Tone::Dim, &example)]);
         }

@@ -58,10 +58,12 @@ impl TaskPolicyManager {
             let (old, new, tools, name) = (old.clone(), new.clone(), tools.clone(), tool.to_owned());
             let compared =
                 tokio::task::spawn_blocking(move || prover::compare_tool(&old, &new, &name, &as_judged(&tools))).await;
-            match compared.unwrap_or_else(|crash| Comparison::Unknown(crash.to_string())) {
+            let compared = compared.unwrap_or_else(|crash| Comparison::Unknown(crash.to_string()).into());
+            match compared.comparison {
                 Comparison::Confined => {}
                 Comparison::Expansion(witness) => {
-                    open.push((tool.to_owned(), format!("newly allowed, for example: {}", witness.call.shown())))
+                    let example = witness.call.shown() + &prover::assuming(&compared.origins);
+                    open.push((tool.to_owned(), format!("newly allowed, for example: {example}")))
                 }
                 Comparison::Unknown(why) => {
                     open.push((tool.to_owned(), format!("{tool} could not be proved confined: {why}")))

@@ -11,11 +11,12 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::lints::lint_rule;
-use super::{Formula, Solution, solve};
+use super::{AssumedOrigin, Example, Formula, Solution, solve};
 use crate::common::call::{Args, ToolDefinition};
 use crate::common::text::suggest;
+use crate::policy::load::unknown_argument;
 use crate::policy::schema::Schema;
-use crate::policy::{Policy, Rule, Verdict};
+use crate::policy::{Policy, Rule, Source, Verdict};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
@@ -34,6 +35,20 @@ pub struct Finding {
     pub message: String,
     /// Arguments that show it.
     pub example: Option<Args>,
+    /// Where the example's values are assumed to have come from. No other origin holds.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub origins: Vec<AssumedOrigin>,
+    /// The name that an `unknown_tool` finding is about, which may be that of a source.
+    #[serde(skip)]
+    pub(crate) unknown_tool: Option<String>,
+}
+
+impl Finding {
+    fn new(tool: &str, rule: Option<usize>, (kind, message, example): Flaw) -> Self {
+        let (example, origins) = example.map(|example| (example.args, example.origins)).unzip();
+        let origins = origins.unwrap_or_default();
+        Self { kind, tool: tool.to_owned(), rule, message, example, origins, unknown_tool: None }
+    }
 }
 
 /// Looks for likely mistakes in `policy`, which is meant for `tools`.
@@ -42,8 +57,7 @@ pub fn analyze(policy: &Policy, tools: &[ToolDefinition]) -> Vec<Finding> {
     analyze_rules(policy, tools, Instant::now() + TIME_LIMIT, &mut findings);
     if let Solution::Found(example) = solve(edit_beyond_write(policy), None) {
         let message = "edit_file may change a path that write_file may not; give both the same paths".to_owned();
-        let (kind, tool) = ("edit_beyond_write", "edit_file".to_owned());
-        findings.push(Finding { kind, tool, rule: None, message, example: Some(example) });
+        findings.push(Finding::new("edit_file", None, ("edit_beyond_write", message, Some(example))));
     }
     findings
 }
@@ -51,15 +65,29 @@ pub fn analyze(policy: &Policy, tools: &[ToolDefinition]) -> Vec<Finding> {
 fn analyze_rules(policy: &Policy, tools: &[ToolDefinition], deadline: Instant, findings: &mut Vec<Finding>) {
     for (name, rules) in policy.tools() {
         let tool = tools.iter().find(|tool| tool.name() == name);
-        let finding = |rule, (kind, message, example)| Finding { kind, tool: name.to_owned(), rule, message, example };
+        let finding = |rule, flaw| Finding::new(name, rule, flaw);
+        let unknown_tool = |rule, unknown: &str, opening: &str| {
+            let hint = suggest(unknown, tools.iter().map(ToolDefinition::name));
+            let flaw = ("unknown_tool", format!("{opening}there is no such tool{hint}"), None);
+            Finding { unknown_tool: Some(unknown.to_owned()), ..finding(rule, flaw) }
+        };
         if tool.is_none() {
-            let hint = suggest(name, tools.iter().map(ToolDefinition::name));
-            findings.push(finding(None, ("unknown_tool", format!("there is no such tool{hint}"), None)));
+            findings.push(unknown_tool(None, name, ""));
         }
         for (index, rule) in rules.iter().enumerate() {
             if Instant::now() > deadline {
                 findings.push(finding(None, ("undecided", "time ran out before all rules were examined".into(), None)));
                 break;
+            }
+            for source in rule.from.iter().flat_map(|(_, sources)| sources) {
+                let Source::Tool { tool: earlier, conditions, .. } = source else { continue };
+                let Some(definition) = tools.iter().find(|tool| tool.name() == earlier) else {
+                    findings.push(unknown_tool(Some(rule.number), earlier, &format!("`from` names `{earlier}`, but ")));
+                    continue;
+                };
+                let fault = unknown_argument(conditions.iter().map(|(name, _)| name), definition);
+                let flaw = fault.map(|fault| ("unknown_argument", format!("in `from`, {fault}"), None));
+                findings.extend(flaw.map(|flaw| finding(Some(rule.number), flaw)));
             }
             let lints = lint_rule(rule, tool).into_iter().map(|(kind, message)| (kind, message, None));
             findings
@@ -85,7 +113,7 @@ fn strict_match(rule: &Rule) -> Formula {
 }
 
 /// The kind, message and example of a [`Finding`].
-type Flaw = (&'static str, String, Option<Args>);
+type Flaw = (&'static str, String, Option<Example>);
 
 /// What the prover finds about `rules[index]`.
 fn prove_finding(rules: &[Rule], index: usize, tool: Option<&ToolDefinition>) -> Option<Flaw> {
@@ -97,13 +125,18 @@ fn prove_finding(rules: &[Rule], index: usize, tool: Option<&ToolDefinition>) ->
         Solution::Unknown(_) => return None,
     };
     // Defaults that no rule speaks of only distract from an example.
-    let brief = |mut args: Args| {
-        let mentions = |rule: &Rule, name: &String| rule.condition(name).is_some() || rule.required.contains(name);
-        args.retain(|name, _| tool.is_some_and(|t| t.requires(name)) || rules.iter().any(|r| mentions(r, name)));
-        args
+    let brief = |mut example: Example| {
+        let mentions = |rule: &Rule, name: &String| {
+            rule.condition(name).is_some() || rule.sources(name).is_some() || rule.required.contains(name)
+        };
+        let is_kept = |name: &String| tool.is_some_and(|t| t.requires(name)) || rules.iter().any(|r| mentions(r, name));
+        example.args.retain(|name, _| is_kept(name));
+        example
     };
-    let first_match =
-        |rules: &'_ [Rule], args: &Args| rules.iter().find(|r| r.matches(args) == Ok(true)).map(|r| r.number);
+    let first_match = |rules: &'_ [Rule], example: &Example| {
+        let seen = example.seen();
+        rules.iter().find(|r| r.matches_given(&example.args, &seen) == Ok(true)).map(|r| r.number)
+    };
     if let Some(winner) = first_match(earlier, &sample) {
         match solve(Formula::All(vec![Formula::matching(rule), !any_of(earlier)]), tool) {
             Solution::Impossible => {
@@ -133,8 +166,11 @@ fn prove_finding(rules: &[Rule], index: usize, tool: Option<&ToolDefinition>) ->
 
 /// The paths at which the gate would treat an edit better than a write.
 fn edit_beyond_write(policy: &Policy) -> Formula {
-    let about_paths =
-        |rule: &&Rule| rule.verdict == Verdict::Allow || rule.conditions.is_empty() || rule.denies_by("file_path");
+    let about_paths = |rule: &&Rule| {
+        rule.verdict == Verdict::Allow
+            || rule.conditions.is_empty() && rule.from.is_empty()
+            || rule.denies_by("file_path")
+    };
     let writes: Vec<Rule> = policy.rules("write_file").iter().filter(about_paths).cloned().collect();
     let binding: Vec<Rule> =
         writes.iter().filter(|r| r.verdict == Verdict::Allow || r.denies_by("file_path")).cloned().collect();
@@ -154,7 +190,12 @@ fn edit_beyond_write(policy: &Policy) -> Formula {
 }
 
 /// Protections of `old` that `new` has lost although it may permit no single call more, each with an example.
-pub fn lost_protections(old: &Policy, new: &Policy, name: &str, tools: &[ToolDefinition]) -> Vec<(&'static str, Args)> {
+pub fn lost_protections(
+    old: &Policy,
+    new: &Policy,
+    name: &str,
+    tools: &[ToolDefinition],
+) -> Vec<(&'static str, Example)> {
     type RuleFilter = fn(&Rule) -> bool;
     let whole_line = "a whole-line deny is dropped: lines whose commands are each allowed are no longer stopped";
     let terminate = "a terminate rule is dropped: some calls no longer end the session";
@@ -168,7 +209,7 @@ pub fn lost_protections(old: &Policy, new: &Policy, name: &str, tools: &[ToolDef
         let formula = Formula::All(vec![before, !after]);
         let tool = tools.iter().find(|tool| tool.name() == name);
         let solution = old.rules(name).iter().any(selects).then(|| solve(formula, tool))?;
-        if let Solution::Found(args) = solution { Some((note, args)) } else { None }
+        if let Solution::Found(example) = solution { Some((note, example)) } else { None }
     };
     let mut notes: Vec<_> = protections.into_iter().filter_map(lost).collect();
     notes.dedup_by_key(|(note, _)| *note);

@@ -5,15 +5,16 @@
 //! dropping an update widens what later calls may do.
 //!
 //! Invariant: the answer is `Confined` only if every one of those questions was proved impossible, and a witness has
-//! been replayed through the evaluator on both policies.
+//! been replayed through the evaluator on both policies, with just the origins that it assumes.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::solve::find_call;
-use super::{Answer, Deadline, Formula, TIME_LIMIT, Unknown, worker};
+use super::{Answer, AssumedOrigin, Deadline, Example, Formula, TIME_LIMIT, Unknown, assuming, worker};
 use crate::common::call::{Call, ToolDefinition};
-use crate::policy::{Policy, Rule, Verdict};
+use crate::common::text::clip;
+use crate::policy::{Policy, Rule, Source, Verdict};
 
 /// A call that a new policy treats more permissively than an old one, as the evaluator has confirmed on both.
 #[derive(Debug, Clone, PartialEq)]
@@ -37,10 +38,29 @@ pub enum Comparison {
     Unknown(String),
 }
 
+/// A [`Comparison`], and what its witness assumes about where its values came from.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct ComparisonWithOrigins {
+    /// How the new policy stands to the old one.
+    pub comparison: Comparison,
+    /// The witness gets its two verdicts when these origins hold and no others do. Empty unless there is a witness.
+    pub origins: Vec<AssumedOrigin>,
+}
+
+impl From<Comparison> for ComparisonWithOrigins {
+    fn from(comparison: Comparison) -> Self {
+        Self { comparison, origins: Vec::new() }
+    }
+}
+
 /// Decides whether `new` permits any call that `old` does not. Blocks for at most two seconds.
 ///
 /// Allow ranks above ask, and ask above deny and terminate, which rank equal. A tool that is among `tools` is compared
 /// over its valid calls, and any other over all JSON arguments.
+///
+/// "Confined" holds whatever has been seen. Where rules have `from`, a witness may assume that its values came from
+/// certain sources; [`compare_with_origins`] says which.
 ///
 /// ```
 /// use progent::{Comparison, Policy, compare};
@@ -54,11 +74,26 @@ pub enum Comparison {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn compare(old: &Policy, new: &Policy, tools: &[ToolDefinition]) -> Comparison {
+    compare_with_origins(old, new, tools).comparison
+}
+
+/// [`compare`], which also says what a witness assumes about where its values came from.
+///
+/// ```
+/// use progent::{Policy, compare_with_origins};
+///
+/// let old: Policy = r#"{"mail": {"effect": "allow", "from": {"to": ["user"]}}}"#.parse()?;
+/// let new: Policy = r#"{"mail": {"effect": "allow", "from": {"to": ["user", {"tool": "inbox"}]}}}"#.parse()?;
+/// let origins = compare_with_origins(&old, &new, &[]).origins;
+/// assert_eq!((origins[0].argument(), origins[0].source()), ("to", serde_json::json!({"tool": "inbox"})));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn compare_with_origins(old: &Policy, new: &Policy, tools: &[ToolDefinition]) -> ComparisonWithOrigins {
     compare_within(old, new, tools, TIME_LIMIT)
 }
 
-/// [`compare`], for the calls of one tool.
-pub fn compare_tool(old: &Policy, new: &Policy, name: &str, tools: &[ToolDefinition]) -> Comparison {
+/// [`compare_with_origins`], for the calls of one tool.
+pub fn compare_tool(old: &Policy, new: &Policy, name: &str, tools: &[ToolDefinition]) -> ComparisonWithOrigins {
     prove(&share(old, new, tools), [name], TIME_LIMIT)
 }
 
@@ -67,12 +102,17 @@ pub fn compare_each<'a>(
     old: &'a Policy,
     new: &'a Policy,
     tools: &[ToolDefinition],
-) -> impl Iterator<Item = (&'a str, Comparison)> {
+) -> impl Iterator<Item = (&'a str, ComparisonWithOrigins)> {
     let shared = share(old, new, tools);
     old.tools_with(new).into_iter().map(move |name| (name, prove(&shared, [name], TIME_LIMIT)))
 }
 
-pub(super) fn compare_within(old: &Policy, new: &Policy, tools: &[ToolDefinition], limit: Duration) -> Comparison {
+pub(super) fn compare_within(
+    old: &Policy,
+    new: &Policy,
+    tools: &[ToolDefinition],
+    limit: Duration,
+) -> ComparisonWithOrigins {
     prove(&share(old, new, tools), old.tools_with(new), limit)
 }
 
@@ -83,29 +123,39 @@ fn share(old: &Policy, new: &Policy, tools: &[ToolDefinition]) -> Inputs {
     Arc::new((old.clone().made_explicit(tools), new.clone().made_explicit(tools), tools.to_vec()))
 }
 
-fn prove<'a>(shared: &Inputs, names: impl IntoIterator<Item = &'a str>, limit: Duration) -> Comparison {
+fn prove<'a>(shared: &Inputs, names: impl IntoIterator<Item = &'a str>, limit: Duration) -> ComparisonWithOrigins {
     let names = changed(&shared.0, &shared.1, names);
     if names.is_empty() {
-        return Comparison::Confined;
+        return Comparison::Confined.into();
     }
     let (deadline, shared) = (Deadline::after(limit), shared.clone());
     let job = move || {
         let (old, new, tools) = &*shared;
         PolicyPair { old, new, tools }.compare(&names, deadline)
     };
-    worker::run(deadline, job).unwrap_or_else(|Unknown(why)| Comparison::Unknown(why.to_owned()))
+    worker::run(deadline, job).unwrap_or_else(|Unknown(why)| Comparison::Unknown(why.to_owned()).into())
 }
 
-/// Those of `names` whose rules differ.
+/// Those of `names` whose rules differ in a way that takes a proof.
 fn changed<'a>(old: &Policy, new: &Policy, names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
-    names.into_iter().filter(|name| !same_rules(old.rules(name), new.rules(name))).map(str::to_owned).collect()
+    names.into_iter().filter(|name| !plainly_confined(old.rules(name), new.rules(name))).map(str::to_owned).collect()
 }
 
-fn same_rules(old: &[Rule], new: &[Rule]) -> bool {
+/// Whether the rules are the same, except that allow rules may have a narrower `from`. Such a rule loses calls to later
+/// rules, and none of those can do more than allow them.
+fn plainly_confined(old: &[Rule], new: &[Rule]) -> bool {
     let same = |(old, new): (&Rule, &Rule)| {
         let [before, after] = [old, new].map(|rule| rule.conditions.iter().map(|(name, s)| (name, &s.source)));
         let update = |rule: &Rule| rule.update.as_deref().map(Policy::to_value);
-        old.verdict == new.verdict && old.required == new.required && before.eq(after) && update(old) == update(new)
+        let is_narrowed = |(name, wide): &(String, Vec<Source>)| {
+            new.sources(name).is_some_and(|narrow| narrow.iter().all(|source| wide.contains(source)))
+        };
+        let may_lose_calls = old.verdict == Verdict::Allow && old.update.is_none();
+        old.verdict == new.verdict
+            && old.required == new.required
+            && before.eq(after)
+            && update(old) == update(new)
+            && (old.from == new.from || (may_lose_calls && old.from.iter().all(is_narrowed)))
     };
     old.len() == new.len() && old.iter().zip(new).all(same)
 }
@@ -117,39 +167,41 @@ struct PolicyPair<'a> {
 }
 
 impl PolicyPair<'_> {
-    fn compare(&self, names: &[String], deadline: Deadline) -> Comparison {
+    fn compare(&self, names: &[String], deadline: Deadline) -> ComparisonWithOrigins {
         let mut unknown = None;
         for (index, name) in names.iter().enumerate() {
             // One hard tool must leave time to find an expansion in the others.
             let share = if index + 1 < names.len() { Deadline::after(deadline.left() * 2 / 3) } else { deadline };
             match self.expansion(name, share) {
-                Ok(Some(witness)) => return Comparison::Expansion(witness),
+                Ok(Some(expansion)) => return expansion,
                 Ok(None) => {}
                 Err(Unknown(why)) => unknown = unknown.or_else(|| Some(format!("{name}: {why}"))),
             }
         }
         let unknown = unknown.or_else(|| names.iter().find_map(|name| self.lost_update(name, deadline)));
-        unknown.map_or(Comparison::Confined, Comparison::Unknown)
+        unknown.map_or(Comparison::Confined, Comparison::Unknown).into()
     }
 
     fn definition(&self, name: &str) -> Option<&ToolDefinition> {
         self.tools.iter().find(|tool| tool.name() == name)
     }
 
-    fn expansion(&self, name: &str, deadline: Deadline) -> Answer<Witness> {
+    fn expansion(&self, name: &str, deadline: Deadline) -> Answer<ComparisonWithOrigins> {
         let (old, new) = (self.old.rules(name), self.new.rules(name));
         let is_used = |verdict: &Verdict| new.iter().any(|rule| rule.verdict == *verdict);
         let gain = |verdict| Formula::All(vec![Formula::at_least(new, verdict), !Formula::at_least(old, verdict)]);
         let gains = [Verdict::Allow, Verdict::Ask].into_iter().filter(is_used).map(gain);
-        let Some(args) = find_call(Formula::Any(gains.collect()), self.definition(name), deadline)? else {
+        let Some(example) = find_call(Formula::Any(gains.collect()), self.definition(name), deadline)? else {
             return Ok(None);
         };
-        let [old, new] = [self.old, self.new].map(|policy| policy.decide(name, &args).verdict());
+        let seen = example.seen();
+        let [old, new] = [self.old, self.new].map(|policy| policy.decide_given(name, &example.args, &seen).verdict());
         // Replaying the witness defends against a translation that differs from the evaluator.
         if new <= old.max(Verdict::Deny) {
             return Err(Unknown("the evaluator did not confirm the expansion that the prover found"));
         }
-        Ok(Some(Witness { call: Call::new(name, args), old, new }))
+        let comparison = Comparison::Expansion(Witness { call: Call::new(name, example.args), old, new });
+        Ok(Some(ComparisonWithOrigins { comparison, origins: example.origins }))
     }
 
     /// Describes an `update` of the old policy that some call might no longer fire.
@@ -163,7 +215,9 @@ impl PolicyPair<'_> {
             let lost = Formula::All(vec![fired, !Formula::decided_by(new, keeps)]);
             let detail = match find_call(lost, self.definition(name), deadline) {
                 Ok(None) => return None,
-                Ok(Some(args)) => format!("for {}", crate::common::text::clip(&Call::new(name, args).to_string(), 200)),
+                Ok(Some(Example { args, origins })) => {
+                    format!("for {}{}", clip(&Call::new(name, args).to_string(), 200), assuming(&origins))
+                }
                 Err(Unknown(why)) => format!("({why})"),
             };
             Some(format!("the `update` of {name} rule {} may no longer fire in full {detail}", rule.number))
@@ -176,6 +230,6 @@ impl PolicyPair<'_> {
         let updates = PolicyPair { old, new, tools: self.tools };
         deadline.check().is_ok()
             && names().all(|name| new.names(name))
-            && updates.compare(&changed(old, new, names()), deadline) == Comparison::Confined
+            && updates.compare(&changed(old, new, names()), deadline).comparison == Comparison::Confined
     }
 }

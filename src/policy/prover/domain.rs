@@ -33,7 +33,7 @@ pub(super) fn possible(tool: &ToolDefinition, question: &Formula) -> Formula {
         parts.extend(condition(name, &relaxed_schema(tool, schema)));
     }
     let mut mentioned = BTreeSet::new();
-    question.each_argument(&mut |name| _ = mentioned.insert(name));
+    question.each_test(&mut |name, _| _ = mentioned.insert(name));
     parts.extend(mentioned.into_iter().filter(|name| !tool.accepts(name)).map(|name| !Formula::Given(name.into())));
     Formula::All(parts)
 }

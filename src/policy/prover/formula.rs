@@ -2,12 +2,15 @@
 //!
 //! A rule becomes the conjunction of its conditions, and an ordered list of rules becomes [`Formula::First`].
 //!
-//! Invariant: a formula built from rules is true of just the calls that `Policy::decide` treats in that way. In
-//! particular, an absent argument meets its condition in both.
+//! Invariant: a formula built from rules is true of just the calls that `Policy::decide_given` treats in that way.
+//! In particular, an absent argument meets its condition in both.
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use crate::common::call::Args;
+use crate::policy::origin::{Origins, Source, items, source_of};
 use crate::policy::schema::{Schema, Undecided};
 use crate::policy::{Rule, Verdict};
 
@@ -17,6 +20,10 @@ pub enum Formula {
     /// The argument matches the schema, or is absent.
     Holds(String, Arc<Schema>),
     Given(String),
+    /// The argument is given as null.
+    Null(String),
+    /// Each item of the argument came from one of these sources, or it has no items.
+    From(String, Vec<Source>),
     Not(Box<Formula>),
     All(Vec<Formula>),
     Any(Vec<Formula>),
@@ -37,7 +44,10 @@ impl Formula {
     pub fn matching(rule: &Rule) -> Self {
         let given = rule.required.iter().cloned().map(Self::Given);
         let met = rule.conditions.iter().map(|(name, schema)| Self::Holds(name.clone(), schema.clone()));
-        Self::All(given.chain(met).collect())
+        let from = rule.from.iter().map(|(name, sources)| Self::From(name.clone(), sources.clone()));
+        // Where `from` is concerned, null does not meet `required`.
+        let traced = rule.required.iter().filter(|name| rule.sources(name).is_some());
+        Self::All(given.chain(met).chain(from).chain(traced.map(|name| !Self::Null(name.clone()))).collect())
     }
 
     /// One of the rules that `selects` chooses is the first of `rules` to match.
@@ -54,16 +64,21 @@ impl Formula {
     }
 
     /// The evaluator's reading of the formula.
-    pub(super) fn holds(&self, args: &Args) -> Result<bool, Undecided> {
+    pub(super) fn holds(&self, args: &Args, origins: &dyn Origins) -> Result<bool, Undecided> {
         Ok(match self {
             Self::Holds(name, schema) => args.get(name).map_or(Ok(true), |value| schema.holds(value))?,
             Self::Given(name) => args.contains_key(name),
-            Self::Not(inner) => !inner.holds(args)?,
-            Self::All(parts) => parts.iter().try_fold(true, |all, part| Ok(all && part.holds(args)?))?,
-            Self::Any(parts) => parts.iter().try_fold(false, |any, part| Ok(any || part.holds(args)?))?,
+            Self::Null(name) => args.get(name).is_some_and(Value::is_null),
+            Self::From(name, sources) => {
+                let mut items = args.get(name).into_iter().flat_map(items);
+                items.try_fold(true, |all, item| Ok(all && source_of(name, item, sources, origins)?.is_some()))?
+            }
+            Self::Not(inner) => !inner.holds(args, origins)?,
+            Self::All(parts) => parts.iter().try_fold(true, |all, part| Ok(all && part.holds(args, origins)?))?,
+            Self::Any(parts) => parts.iter().try_fold(false, |any, part| Ok(any || part.holds(args, origins)?))?,
             Self::First(choices) => {
                 for (test, outcome) in choices {
-                    if test.holds(args)? {
+                    if test.holds(args, origins)? {
                         return Ok(*outcome);
                     }
                 }
@@ -72,13 +87,13 @@ impl Formula {
         })
     }
 
-    /// Calls `visit` with each argument that the formula mentions.
-    pub(super) fn each_argument<'a>(&'a self, visit: &mut impl FnMut(&'a str)) {
+    /// Calls `visit` with each test of one argument in the formula, and that argument's name.
+    pub(super) fn each_test<'a>(&'a self, visit: &mut impl FnMut(&'a str, &'a Self)) {
         match self {
-            Self::Holds(name, _) | Self::Given(name) => visit(name),
-            Self::Not(inner) => inner.each_argument(visit),
-            Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|part| part.each_argument(visit)),
-            Self::First(choices) => choices.iter().for_each(|(test, _)| test.each_argument(visit)),
+            Self::Holds(name, _) | Self::Given(name) | Self::Null(name) | Self::From(name, _) => visit(name, self),
+            Self::Not(inner) => inner.each_test(visit),
+            Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|part| part.each_test(visit)),
+            Self::First(choices) => choices.iter().for_each(|(test, _)| test.each_test(visit)),
         }
     }
 }

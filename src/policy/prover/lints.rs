@@ -1,5 +1,5 @@
 //! Finds the mistakes that show from a rule's text and its tool's definition: an unknown argument, a keyword for the
-//! wrong type, an unanchored pattern, and a condition that an absent argument meets.
+//! wrong type, an unanchored pattern, and a condition or a `from` that an absent argument meets.
 //!
 //! It walks each condition side by side with the declared schema of its argument.
 //!
@@ -21,15 +21,20 @@ const MAX_NODES: usize = 200;
 pub(super) fn lint_rule(rule: &Rule, tool: Option<&ToolDefinition>) -> Vec<(&'static str, String)> {
     let unknown = tool.and_then(|tool| rule.unknown_argument(tool));
     let mut findings = Vec::from_iter(unknown.map(|message| ("unknown_argument", message)));
+    let if_left_out = |name: &String, test: &str| {
+        let tool = tool?;
+        let is_optional = tool.argument(name)?.get("default").is_none_or(Value::is_null) && !tool.requires(name);
+        let fix = format!("add \"required\": [\"{name}\"]");
+        let message = format!("a call that leaves out the optional `{name}` meets its {test}; {fix}");
+        (is_optional && !rule.required.contains(name)).then_some(("optional_argument", message))
+    };
+    // An empty list of sources, like the condition `false`, is a way to say that the argument must be left out.
+    for (name, _) in rule.from.iter().filter(|(name, sources)| !sources.is_empty() && rule.condition(name).is_none()) {
+        findings.extend(if_left_out(name, "`from`"));
+    }
     for (name, schema) in &rule.conditions {
         let argument = tool.and_then(|tool| tool.argument(name));
-        let is_optional = argument.is_some_and(|a| a.get("default").is_none_or(Value::is_null))
-            && !tool.is_some_and(|t| t.requires(name));
-        if is_optional && !rule.required.contains(name) && schema.source != false {
-            let fix = format!("add \"required\": [\"{name}\"]");
-            let message = format!("a call that leaves out the optional `{name}` meets its condition; {fix}");
-            findings.push(("optional_argument", message));
-        }
+        findings.extend(if_left_out(name, "condition").filter(|_| schema.source != false));
         let declared =
             tool.zip(argument).map(|(tool, argument)| domain::relaxed_schema(tool, argument)).unwrap_or_default();
         let scope = Scope { name, declared: &declared, permits: rule.verdict == Verdict::Allow, anchored: [false; 2] };

@@ -5,13 +5,15 @@
 //! value that satisfies the term. The search is lazy SMT. Z3 sees only the Boolean structure, the types and the numeric
 //! bounds, and proposes a conjunction of literals, which we call a case (`smt`, `cases`). The theory solvers in `text`,
 //! `numbers` and `collections` then build a value for that case or refute it. A value that is found is the witness, or
-//! counterexample, that the person is shown.
+//! counterexample, that the person is shown. Before all that, `origins` turns each test of where a value came from into
+//! Boolean unknowns.
 //!
 //! Invariant: "impossible" is concluded only from facts that hold of all values, and every witness is confirmed by the
 //! real evaluator. Everything else is [`Unknown`], which callers treat as an expansion. A proof is about what the
 //! conditions mean, so it ignores that the evaluator also denies a value too large for its step or backtracking limit.
 
 mod analyze;
+mod assumption;
 mod cases;
 mod collections;
 mod compare;
@@ -21,6 +23,7 @@ mod formats;
 mod formula;
 mod lints;
 mod numbers;
+mod origins;
 #[cfg(any(test, fuzzing))]
 pub mod sample;
 mod search;
@@ -36,9 +39,12 @@ mod worker;
 use std::time::{Duration, Instant};
 
 pub use analyze::{Finding, analyze, lost_protections};
-pub use compare::{Comparison, Witness, compare, compare_each, compare_tool};
+pub use assumption::{AssumedOrigin, assuming};
+pub use compare::{
+    Comparison, ComparisonWithOrigins, Witness, compare, compare_each, compare_tool, compare_with_origins,
+};
 pub use formula::Formula;
-pub use solve::{Solution, solve};
+pub use solve::{Example, Solution, solve};
 pub use worker::warm_up;
 
 use crate::policy::schema::Undecided;

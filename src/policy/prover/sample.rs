@@ -4,9 +4,36 @@
 //! values.
 #![allow(clippy::unwrap_used, reason = "only tests and the fuzzer use it")]
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use serde_json::{Map, Value, json};
 
+use crate::policy::origin::{Origins, Source};
+use crate::policy::schema::Undecided;
+
 pub struct Generator(pub u64);
+
+/// A random history: each seed has its own answer to which values came from which sources.
+pub struct History(pub u64);
+
+impl Origins for History {
+    fn came_from(&self, argument: &str, value: &Value, source: &Source) -> Result<bool, Undecided> {
+        let toss = |place: String| {
+            let mut hasher = DefaultHasher::new();
+            (self.0, argument, value.to_string(), place).hash(&mut hasher);
+            hasher.finish().is_multiple_of(2)
+        };
+        let Source::Tool { tool, field, conditions } = source else { return Ok(toss(String::new())) };
+        // Each tool was called twice, and conditions choose among those calls, so that spelling makes no difference.
+        for given in [json!("a"), json!(1)] {
+            let is_chosen = conditions.iter().try_fold(true, |all, (_, schema)| Ok(all && schema.holds(&given)?))?;
+            if is_chosen && toss(format!("{tool} {field:?} {given}")) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
 
 const NAMES: [&str; 4] = ["a", "b", "ab", ""];
 pub const LETTERS: [&str; 5] = ["a", "b", " ", "\n", "é"];
@@ -115,6 +142,36 @@ impl Generator {
         json!({
             "priority": self.below(3), "effect": self.pick(&[0, 0, 1]), "fallback": self.below(3),
             "conditions": conditions, "required": required,
+        })
+    }
+
+    /// A rule's `from`.
+    pub fn sources(&mut self) -> Value {
+        let sources = [
+            json!("user"),
+            json!({"tool": "s"}),
+            json!({"tool": "s", "field": "f"}),
+            json!({"tool": "r", "conditions": {"p": {"const": "a"}}}),
+            json!({"conditions": {"p": {"enum": ["a"]}}, "tool": "r"}),
+        ];
+        let list = |random: &mut Self| random.several::<_, Value>(0, 3, |it| sources[it.below(sources.len())].clone());
+        self.several(0, 2, |random| (random.pick(&["x", "x", "y"]), list(random)))
+    }
+
+    /// Rules with `from`, and with conditions on just what `from` tells apart.
+    pub fn rules_with_from(&mut self) -> Vec<Value> {
+        let shapes = [
+            json!(true),
+            json!(true),
+            json!({"type": "string"}),
+            json!({"type": "array", "maxItems": 2}),
+            json!({"items": {"enum": ["a", "b"]}}),
+            json!({"enum": ["", "a", null]}),
+        ];
+        self.several(1, 4, |random| {
+            let mut rule = random.rule(1);
+            (rule["conditions"], rule["from"]) = (json!({"x": shapes[random.below(shapes.len())]}), random.sources());
+            rule
         })
     }
 

@@ -9,15 +9,30 @@
 use serde_json::Value;
 
 use super::search::Search;
-use super::{Answer, Deadline, Formula, Unknown, domain, translate, worker};
+use super::{Answer, AssumedOrigin, Deadline, Formula, Unknown, domain, origins, translate, worker};
 use crate::common::call::{Args, ToolDefinition};
+use crate::policy::origin::Origin;
 use crate::policy::schema::Kind;
+
+/// The arguments of a call, and where their values came from. No other origin holds.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Example {
+    pub args: Args,
+    pub origins: Vec<AssumedOrigin>,
+}
+
+impl Example {
+    /// The origins, as the evaluator takes them.
+    pub(super) fn seen(&self) -> Vec<Origin> {
+        self.origins.iter().map(|assumed| assumed.0.clone()).collect()
+    }
+}
 
 /// Whether some call makes a formula true.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Solution {
-    /// These arguments do, as the evaluator has confirmed.
-    Found(Args),
+    /// This one does, as the evaluator has confirmed.
+    Found(Example),
     Impossible,
     /// Neither could be shown, for this reason.
     Unknown(String),
@@ -28,30 +43,34 @@ pub enum Solution {
 pub fn solve(formula: Formula, tool: Option<&ToolDefinition>) -> Solution {
     let (deadline, tool) = (Deadline::default(), tool.cloned());
     match worker::run(deadline, move || find_call(formula, tool.as_ref(), deadline)).flatten() {
-        Ok(Some(args)) => Solution::Found(args),
+        Ok(Some(example)) => Solution::Found(example),
         Ok(None) => Solution::Impossible,
         Err(Unknown(why)) => Solution::Unknown(why.to_owned()),
     }
 }
 
 /// [`solve`], for callers that are on a worker already.
-pub(super) fn find_call(formula: Formula, tool: Option<&ToolDefinition>, deadline: Deadline) -> Answer<Args> {
-    let Some(tool) = tool else { return find(&formula, deadline) };
-    let valid = |args: Args| tool.complete(args.clone()).ok().map(|done| done.call.args).filter(|done| *done == args);
+pub(super) fn find_call(formula: Formula, tool: Option<&ToolDefinition>, deadline: Deadline) -> Answer<Example> {
+    let Some(tool) = tool else { return origins::find(&formula, deadline) };
+    let valid = |Example { args, origins }| {
+        let completed = tool.complete(args.clone()).ok().map(|done| done.call.args);
+        completed.filter(|completed| *completed == args).map(|args| Example { args, origins })
+    };
     let possible = Formula::All(vec![domain::possible(tool, &formula), formula]);
-    let Some(args) = find(&possible, deadline)? else { return Ok(None) };
-    if let Some(args) = valid(args) {
-        return Ok(Some(args));
+    let Some(example) = origins::find(&possible, deadline)? else { return Ok(None) };
+    if let Some(example) = valid(example) {
+        return Ok(Some(example));
     }
-    let args = find(&Formula::All(vec![domain::likely(tool), possible]), deadline)?.and_then(valid);
-    args.map(Some).ok_or(Unknown("the only calls that were found do not fit the tool's definition"))
+    let example = origins::find(&Formula::All(vec![domain::likely(tool), possible]), deadline)?.and_then(valid);
+    example.map(Some).ok_or(Unknown("the only calls that were found do not fit the tool's definition"))
 }
 
-fn find(formula: &Formula, deadline: Deadline) -> Answer<Args> {
+/// Looks for arguments that make `formula` true, which must not speak of origins.
+pub(super) fn find_arguments(formula: &Formula, deadline: Deadline) -> Answer<Args> {
     let (terms, term) = translate::to_term(formula, deadline)?;
     match Search::new(terms).of_kind(term, Kind::Object)? {
         None => Ok(None),
-        Some(Value::Object(args)) if formula.holds(&args)? => Ok(Some(args)),
+        Some(Value::Object(args)) if formula.holds(&args, &Vec::new())? => Ok(Some(args)),
         Some(_) => Err(Unknown("the evaluator did not confirm the call that the prover found")),
     }
 }

@@ -44,6 +44,11 @@ pub(super) fn to_term(formula: &Formula, deadline: Deadline) -> Fallible<(Terms<
     translator.formula(formula).map(|term| (translator.terms, term))
 }
 
+/// A term for each formula, good only for comparing with the others: formulas with equal terms mean the same.
+pub(super) fn to_comparable(formulas: &[Formula], deadline: Deadline) -> Fallible<Vec<Term>> {
+    Translator { terms: Terms::new(deadline), ..Translator::default() }.formulas(formulas.iter())
+}
+
 impl<'a> Translator<'a> {
     fn formula(&mut self, formula: &'a Formula) -> Fallible<Term> {
         self.terms.check_budget()?;
@@ -53,6 +58,12 @@ impl<'a> Translator<'a> {
                 !self.property(name, !value)
             }
             Formula::Given(name) => self.property(name, Term::TRUE),
+            Formula::Null(name) => {
+                let null = self.terms.add(Node::Is(Kind::Null));
+                self.property(name, null)
+            }
+            // No term stands for this, since it is not a fact about a value. `origins` replaces it beforehand.
+            Formula::From(..) => return Err(Unknown("a test of origins was not encoded")),
             Formula::Not(inner) => !self.formula(inner)?,
             Formula::All(parts) => self.formulas(parts.iter()).map(|parts| self.terms.all(parts))?,
             Formula::Any(parts) => self.formulas(parts.iter()).map(|parts| self.terms.any(parts))?,

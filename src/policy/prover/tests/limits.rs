@@ -22,17 +22,26 @@ fn a_timeout_or_a_panic_gives_unknown() {
 fn an_exploding_automaton_ends_at_the_deadline_and_hides_no_expansion() {
     let (mut old, mut new) = (allowing(&json!("[ab]*a[ab]{40}$")), allowing(&json!("[ab]*a[ab]{39}(a|b)$")));
     let started = Instant::now();
-    assert_eq!(word(&compare_within(&policy(&old), &policy(&new), &[], Duration::from_millis(100))), "unknown");
+    assert_eq!(
+        word(&compare_within(&policy(&old), &policy(&new), &[], Duration::from_millis(100)).comparison),
+        "unknown"
+    );
     assert!(started.elapsed() < Duration::from_secs(2));
     (old["z"], new["z"]) = (json!([]), json!({}));
-    assert_eq!(word(&compare_within(&policy(&old), &policy(&new), &[], Duration::from_secs(2))), "expansion");
+    assert_eq!(
+        word(&compare_within(&policy(&old), &policy(&new), &[], Duration::from_secs(2)).comparison),
+        "expansion"
+    );
 }
 
 #[test]
 fn a_witness_beyond_the_size_budget_is_unknown() {
     for keyword in ["maxLength", "maxItems", "maxProperties"] {
         let (old, new) = (allowing(&json!({keyword: 1_000_000_000})), allowing(&json!({keyword: 2_000_000_000})));
-        assert_eq!(word(&compare_within(&policy(&old), &policy(&new), &[], Duration::from_millis(500))), "unknown");
+        assert_eq!(
+            word(&compare_within(&policy(&old), &policy(&new), &[], Duration::from_millis(500)).comparison),
+            "unknown"
+        );
         assert_eq!(word(&compared(&new, &old, &[])), "confined");
     }
 }

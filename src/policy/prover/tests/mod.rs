@@ -2,6 +2,7 @@
 
 mod exit;
 mod limits;
+mod origins;
 mod pairs;
 mod random;
 mod salvage;
@@ -26,7 +27,7 @@ fn allowing(condition: &Value) -> Value {
 
 /// Compares with time to spare, so that a debug build on a busy machine gets the same answers.
 fn compared(old: &Value, new: &Value, tools: &[ToolDefinition]) -> Comparison {
-    compare_within(&policy(old), &policy(new), tools, Duration::from_secs(20))
+    compare_within(&policy(old), &policy(new), tools, Duration::from_secs(20)).comparison
 }
 
 fn word(comparison: &Comparison) -> &'static str {

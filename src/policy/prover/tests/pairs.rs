@@ -185,10 +185,11 @@ fn formulas_and_single_tools_can_be_asked_about() {
     let (old, new) = (policy(&json!({})), policy(&json!({"t": rules, "u": []})));
     let (rules, given) = (new.rules("t"), Formula::Given("x".into()));
     let asked = vec![given, Formula::at_least(rules, Verdict::Ask), !Formula::at_least(rules, Verdict::Allow)];
-    assert_eq!(solve(Formula::All(asked), None), Solution::Found(json!({"x": "ab"}).as_object().unwrap().clone()));
+    let Solution::Found(example) = solve(Formula::All(asked), None) else { panic!() };
+    assert_eq!(json!(example.args), json!({"x": "ab"}));
     let outside = vec![Formula::matching(&rules[0]), !Formula::matching(&rules[1])];
     assert_eq!(solve(Formula::All(outside), None), Solution::Impossible);
-    assert_eq!(["t", "u"].map(|name| word(&compare_tool(&old, &new, name, &[]))), ["expansion", "confined"]);
+    assert_eq!(["t", "u"].map(|name| word(&compare_tool(&old, &new, name, &[]).comparison)), ["expansion", "confined"]);
 }
 
 #[test]

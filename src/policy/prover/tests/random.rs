@@ -9,7 +9,7 @@ use crate::policy::prover::Comparison;
 use crate::policy::prover::sample::{Generator, LETTERS};
 use crate::policy::schema::Schema;
 
-fn seeds(count: u64) -> impl Iterator<Item = Generator> {
+pub fn seeds(count: u64) -> impl Iterator<Item = Generator> {
     let rounds = std::env::var("PROVER_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
     (0..count * rounds).map(|seed| Generator(seed << 32))
 }
