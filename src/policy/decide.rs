@@ -30,7 +30,7 @@ enum Cause<'a> {
 
 impl Policy {
     /// Judges the arguments exactly as given: no path is resolved and no shell line split. No value counts as having
-    /// come from any source; an [`Enforcer`](crate::Enforcer) keeps track of that.
+    /// come from any source; an `Enforcer` keeps track of that.
     pub fn decide<'a>(&'a self, tool: &'a str, args: &'a Args) -> Decision<'a> {
         self.decide_given(tool, args, &NOTHING_SEEN)
     }

@@ -20,6 +20,8 @@ use crate::policy::origin::{Origin, Source, items};
 use crate::policy::schema::Schema;
 use crate::policy::schema::number::same;
 
+/// Each number of slots below this is tried in turn, before as many as could be needed.
+const FEW_SLOTS: usize = 4;
 /// How often an example is sought again because two arguments share a value and disagree about its origin.
 const MAX_SEPARATIONS: usize = 4;
 /// How many of an example's origins are tested for being needless.
@@ -68,7 +70,7 @@ pub(super) fn find(formula: &Formula, deadline: Deadline) -> Answer<Example> {
     // One item is enough to break one list of sources, so more slots than lists are never needed.
     let enough = encoding.lists.values().map(BTreeSet::len).max().unwrap_or(1);
     let mut answer = Err(UNCONFIRMED);
-    for slots in BTreeSet::from([0, 1, enough.min(2), enough]) {
+    for slots in (0..enough.min(FEW_SLOTS)).chain([enough]) {
         let encoded = encoding.encode(formula, Slots::First(slots))?;
         let Shapes { plain, without_repeats, .. } = encoding.shapes;
         for shape in [plain].into_iter().chain((slots > 1).then_some(without_repeats)) {

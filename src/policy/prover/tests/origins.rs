@@ -41,7 +41,8 @@ fn taking(x: Value) -> Vec<ToolDefinition> {
 fn lists_of_sources_are_compared_item_by_item() {
     let [string, list] = [json!({"type": "string"}), json!({"type": "array", "items": {"type": "string"}})];
     let at_most = |length: u8| json!({"type": "array", "items": {"type": "string"}, "maxItems": length});
-    let cases: [(&[&str], &[&str], Value, &str, usize); 11] = [
+    type Lists = &'static [&'static str];
+    let cases: [(Lists, Lists, Value, &str, usize); 11] = [
         (&["ab"], &["a"], json!({}), "confined", 0),
         (&["ab"], &["b", "a"], json!({}), "confined", 0),
         (&["a"], &["ab"], json!({}), "expansion", 1),
