@@ -12,7 +12,7 @@ use tracing::Instrument;
 
 use crate::common::call::{Call, ToolError, Traits};
 use crate::common::text::redact;
-use crate::gate::{Gate, Intent, Permit, Prepared, Refusal};
+use crate::gate::{Gate, Intent, Permit, Prepared, Refusal, Running};
 use crate::host::{Event, Output, Question};
 use crate::policy::Verdict;
 
@@ -21,6 +21,8 @@ pub struct Executor {
     pub gate: Arc<Gate>,
     /// Keys, which are struck from every result.
     secrets: Vec<String>,
+    /// Its results are attachments, which no rule's `from` can rely on.
+    attaches: bool,
 }
 
 /// Works out what calls would really do.
@@ -49,6 +51,11 @@ pub trait CallResult: From<NotRun> + Send {
     /// What a model would read.
     fn text(&self) -> String {
         String::new()
+    }
+
+    /// What the tool itself gave, and whether it succeeded. Nothing if the call is run elsewhere.
+    fn take_data(&mut self) -> Option<(String, bool)> {
+        None
     }
 }
 
@@ -111,7 +118,12 @@ impl From<ToolError> for Checked {
 
 impl Executor {
     pub fn new(gate: Gate, secrets: Vec<String>) -> Self {
-        Self { gate: Arc::new(gate), secrets }
+        Self { gate: Arc::new(gate), secrets, attaches: false }
+    }
+
+    /// The same executor, for calls that attach a file to the person's message.
+    pub fn for_attachments(&self) -> Self {
+        Self { attaches: true, ..self.clone() }
     }
 
     /// The verdict on a call, and a note on arguments that it would lose. Nobody is asked and nothing runs.
@@ -149,6 +161,7 @@ impl Executor {
             let mut prepared = tools.prepare(call.clone()).map_err(NotRun::Unprepared)?;
             let (note, traits, resolved) = (prepared.note.take(), prepared.intent.traits, prepared.intent.call.clone());
             hooks.iter().for_each(|hook| hook.prepared(context.call_id.as_deref(), &call, &prepared.intent));
+            let mut running = Running::of(&prepared.intent);
 
             let authorized =
                 context.cancel.run_until_cancelled(context.authorize(prepared)).await.ok_or(NotRun::Cancelled)?;
@@ -158,13 +171,24 @@ impl Executor {
             };
             tracing::info!(target: "progent::calls", call = self.redact(&resolved.to_string()), decision = %verdict, reason);
 
+            // The layers are taken now, so that a result which comes after `clear` stays with its own conversation.
+            let layers = self.gate.layers();
+            if authorized.is_ok() {
+                layers.origins.begin(&mut running);
+            }
             let settled = Settled { call_id: context.call_id.clone(), call: resolved, traits, verdict, reason, asked };
             let mut afterwards = Vec::new();
             for hook in hooks {
                 afterwards.extend(hook.before(&settled).await);
             }
             let mut result = match authorized {
-                Ok(permit) => tools.run(permit, context).await,
+                Ok(permit) => {
+                    let mut result = tools.run(permit, context).await;
+                    if let Some((data, ok)) = result.take_data() {
+                        layers.add_result(running, redact(data, &self.secrets), ok && !self.attaches);
+                    }
+                    result
+                }
                 Err(refusal) => NotRun::Refused(refusal).into(),
             };
             note.iter().for_each(|note| result.add_note(note));
@@ -208,6 +232,10 @@ impl CallResult for Output {
 
     fn text(&self) -> String {
         self.content.clone()
+    }
+
+    fn take_data(&mut self) -> Option<(String, bool)> {
+        Some((self.data.take().unwrap_or_else(|| self.content.clone()), self.ok))
     }
 }
 

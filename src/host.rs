@@ -2,9 +2,11 @@
 
 use futures_util::future::BoxFuture;
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::common::call::Call;
 use crate::common::image::Image;
+use crate::common::text::{clip, one_line};
 use crate::policy::Verdict;
 
 /// Something that happened. `run --json` prints these, so names and fields are kept.
@@ -69,6 +71,9 @@ pub struct Output {
     /// For the acting model alone. `content` says what each is, for everyone else.
     #[serde(skip)]
     pub images: Vec<Image>,
+    /// The file, page or output in `content`, without line numbers and remarks of ours. Origins are looked up in it.
+    #[serde(skip)]
+    pub data: Option<String>,
 }
 
 impl Output {
@@ -97,10 +102,68 @@ pub struct Question {
     pub is_diff: bool,
     /// Why it is asked.
     pub reasons: Vec<String>,
+    /// Where the call's recipients, hosts and addresses were first seen.
+    pub origins: Vec<Sighting>,
     /// What [`Answer::Conversation`] would allow, and for how long, if it is on offer.
     pub conversation: Option<String>,
     /// What [`Answer::Always`] would allow, if it is on offer.
     pub always: Option<String>,
+}
+
+impl Question {
+    /// Whether it is about a value that the person never wrote, and that has only stood inside running text.
+    pub fn warns(&self) -> bool {
+        self.origins.iter().any(|sighting| sighting.seen == Seen::Text)
+    }
+}
+
+/// Where a value in a call was first seen. It is displayed as a sentence for the person.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Sighting {
+    /// The argument that holds the value.
+    pub argument: String,
+    /// The value, one item of it, or the host of an address.
+    pub value: Value,
+    /// In what kind of place.
+    pub seen: Seen,
+    /// The tool in whose result, if in any.
+    pub tool: Option<String>,
+    /// That call in brief, which names the file or page.
+    #[serde(skip)]
+    pub place: Option<String>,
+}
+
+/// The most trustworthy kind of place in which a value has been seen.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Seen {
+    /// In the person's own words.
+    User,
+    /// As the whole of a field in a result.
+    Field,
+    /// Only inside running text, which anyone may have written. This is a warning.
+    Text,
+    /// Not at all.
+    Nowhere,
+}
+
+impl std::fmt::Display for Sighting {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let value = self.value.as_str().map_or_else(|| self.value.to_string(), one_line);
+        let (value, place) = (clip(&value, 200), self.place.as_deref().unwrap_or_default());
+        match self.seen {
+            Seen::User => write!(f, "`{value}` is in your own words."),
+            Seen::Field => write!(f, "`{value}` was first seen as a field in the result of {place}."),
+            Seen::Text => {
+                write!(f, "Warning: you never wrote `{value}`. It was first seen inside the text of {place}.")
+            }
+            Seen::Nowhere => {
+                write!(f, "`{value}` was seen nowhere before: in none of your messages, and in no result.")
+            }
+        }
+    }
 }
 
 /// The answer to a [`Question`].

@@ -29,7 +29,7 @@ pub use frontends::library::{Enforcer, EnforcerBuilder};
 #[cfg(feature = "agent")]
 pub use frontends::library::{GenerateError, PolicyModel};
 pub use gate::{Permit, Refusal};
-pub use host::{Answer, Approver, Question};
+pub use host::{Answer, Approver, Question, Seen, Sighting};
 #[cfg(feature = "prover")]
 pub use policy::prover::{
     AssumedOrigin, Comparison, ComparisonWithOrigins, Finding, Witness, analyze, compare, compare_with_origins,

@@ -39,7 +39,7 @@ impl Agent {
             };
             let call =
                 ToolCall { id: format!("attachment_{index}"), name: name.into(), arguments: arguments.to_string() };
-            for output in self.run_together(&[call], cancel).await {
+            for output in self.run_together(self.executor.for_attachments(), &[call], cancel).await {
                 let content =
                     self.redact(&format!("[{name} {path}, attached to the next message as data]\n{}", output.content));
                 self.remember(Record::Message { message: Message::User { content, images: output.images } });

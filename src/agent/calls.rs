@@ -10,7 +10,7 @@ use super::conversation::Record;
 use super::memory::Memory;
 use crate::common::call::{Call, DELEGATE, parse_args};
 use crate::common::state::lock;
-use crate::executor::{After, CallContext, Hook, Settled};
+use crate::executor::{After, CallContext, Executor, Hook, Settled};
 use crate::gate::Gate;
 use crate::host::{Event, Output};
 use crate::model::{Message, ToolCall, fingerprint};
@@ -36,7 +36,7 @@ impl Agent {
         let (layers, mut results) = (self.gate.layers(), Vec::new());
         let is_parallel = |call: &ToolCall| self.tools.runs_in_parallel(&call.name, &layers);
         for group in calls.chunk_by(|a, b| is_parallel(a) && is_parallel(b)).collect::<Vec<_>>() {
-            for (call, output) in group.iter().zip(self.run_together(group, cancel).await) {
+            for (call, output) in group.iter().zip(self.run_together(self.executor.clone(), group, cancel).await) {
                 // Two screenshots may differ in nothing but their pixels, and are then no sign of a loop.
                 let pixels = output.images.iter().map(|image| format!("\n{:x}", fingerprint(image)));
                 results.push(output.content.clone() + &pixels.collect::<String>());
@@ -48,14 +48,19 @@ impl Agent {
         results
     }
 
-    pub(super) async fn run_together(&mut self, group: &[ToolCall], cancel: &CancellationToken) -> Vec<Output> {
+    pub(super) async fn run_together(
+        &mut self,
+        executor: Executor,
+        group: &[ToolCall],
+        cancel: &CancellationToken,
+    ) -> Vec<Output> {
         let delegates = !self.is_sub_agent() && group.iter().any(|call| call.name == DELEGATE);
         let delegating = delegates.then(|| self.delegating_tools());
         let ids: Vec<String> = group.iter().map(|call| self.public_id(&call.id)).collect();
         let recorder = Recorder(&self.gate, Mutex::new(&mut self.memory));
         let mut hooks: Vec<&dyn Hook> = vec![&recorder];
         hooks.extend(self.request_policy.iter().map(|policy| policy as &dyn Hook));
-        let (executor, tools) = (&self.executor, Lenient(delegating.as_ref().unwrap_or(&self.tools)));
+        let tools = Lenient(delegating.as_ref().unwrap_or(&self.tools));
         let run = async |index: usize| {
             let (id, ToolCall { name, arguments, .. }) = (&ids[index], &group[index]);
             let context =

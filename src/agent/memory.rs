@@ -18,6 +18,8 @@ pub struct Memory {
     store: Option<Store>,
     /// As they were last looked at, and what was stored of them.
     layers: (Arc<Layers>, Value),
+    /// How much of the gate's log of origins is stored.
+    stored_origins: usize,
     briefed: bool,
     failing: bool,
 }
@@ -26,12 +28,17 @@ impl Memory {
     pub fn new(store: Option<Store>) -> io::Result<Self> {
         let layers = (Arc::default(), json!(Layers::default().acquired()));
         let (conversation, conventions) = (Conversation::new(store.as_ref())?, Conventions::default());
-        Ok(Self { conversation, conventions, store, layers, briefed: false, failing: false })
+        Ok(Self { conversation, conventions, store, layers, stored_origins: 0, briefed: false, failing: false })
     }
 
-    /// Stores the conversation's restrictions and grants, if they have changed.
+    /// Stores the conversation's restrictions, grants and origins, if they have changed.
     pub fn store_layers(&mut self, gate: &Gate) {
         let layers = gate.layers();
+        if self.store.is_some() {
+            for observation in layers.origins.since(&mut self.stored_origins) {
+                self.add(Record::Origin { observation }, gate);
+            }
+        }
         if !Arc::ptr_eq(&layers, &self.layers.0) {
             let acquired = layers.acquired();
             let (_, stored) = std::mem::replace(&mut self.layers, (layers, json!(acquired)));
@@ -88,7 +95,12 @@ impl Agent {
         warnings.into_iter().for_each(|text| self.host.event(Event::Warning { text }));
         self.history().checklist.iter().for_each(|list| self.host.event(Event::Notice { text: list.clone() }));
         self.gate.restore(self.history().acquired.clone());
+        let origins = self.gate.layers().origins.clone();
+        self.history().words().for_each(|words| origins.add_words(words));
+        self.history().origins.iter().for_each(|observation| origins.add(observation.clone()));
+        origins.since(&mut self.memory.stored_origins);
         if damaged {
+            origins.mark_incomplete();
             self.gate.fire_all("a record of the conversation was lost");
         }
         self.memory.layers.1 = json!(self.history().acquired);
@@ -113,6 +125,12 @@ impl Agent {
     /// Tells the model of something that happened outside its turn. It does not count as the person's words.
     pub fn note(&mut self, text: &str) {
         self.remember(Record::Message { message: Message::user(self.redact(text)) });
+    }
+
+    /// Gives the model a text that someone else may have written. A question names it as `name`.
+    pub fn note_data(&mut self, name: &str, text: &str) {
+        self.gate.layers().origins.add_text(name, &self.redact(text));
+        self.note(text);
     }
 
     /// Restrictions go first, so that no stored text lacks those that reading it fired.

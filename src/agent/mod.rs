@@ -173,6 +173,7 @@ impl Agent {
             let trusted = TrustedInput::new(said.collect(), self.trusted_tools().into());
             task_policies.begin(trusted, Some(&self.options.model))
         });
+        self.gate.layers().origins.add_words(&words);
         self.attach(&words, cancel).await;
         self.remember(Record::Request { words });
     }

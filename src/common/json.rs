@@ -13,7 +13,8 @@ pub fn unambiguous<'de, D: Deserializer<'de>>(input: D) -> Result<Value, D::Erro
     input.deserialize_any(Reader)
 }
 
-struct Unambiguous(Value);
+/// A value in which no key is repeated.
+pub struct Unambiguous(pub Value);
 
 impl<'de> Deserialize<'de> for Unambiguous {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {

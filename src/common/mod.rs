@@ -1,4 +1,4 @@
-//! What every part uses: calls and tool definitions, stored files, images, JSON and text.
+//! What every part uses: calls and tool definitions, stored files, images, JSON, YAML and text.
 
 pub mod call;
 pub mod diff;
@@ -6,3 +6,4 @@ pub mod image;
 pub mod json;
 pub mod state;
 pub mod text;
+pub mod yaml;

@@ -10,5 +10,3 @@ mod hook;
 pub mod library;
 #[cfg(feature = "agent")]
 mod mcp;
-#[cfg(feature = "agent")]
-mod yaml;

@@ -11,6 +11,7 @@ use crate::common::call::{Call, Effect, Traits};
 use crate::common::state::{Journal, lock};
 use crate::host::Event;
 use crate::policy::Verdict;
+use crate::policy::origin::Origin;
 
 pub struct Audit {
     journal: Journal,
@@ -56,6 +57,9 @@ pub struct VerdictRecord {
     ask_reasons: Vec<String>,
     #[serde(rename = "bars")]
     deny_reasons: Vec<String>,
+    /// The origins that the verdict relied on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub origins: Vec<Origin>,
 }
 
 impl Audit {
@@ -86,6 +90,7 @@ impl VerdictRecord {
             unconfined: intent.traits.effect == Effect::Unconfined,
             ask_reasons: intent.ask_reasons.clone(),
             deny_reasons: intent.deny_reasons.clone(),
+            origins: judgement.origins.clone(),
         }
     }
 

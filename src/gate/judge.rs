@@ -3,7 +3,9 @@
 //! A verdict flows one way. Each layer gives a [`Finding`] on each check, a grant may lift a finding that asks, and the
 //! strictest finding is the verdict. The gate then acts on the [`Judgement`].
 
-use serde_json::json;
+use std::cell::RefCell;
+
+use serde_json::{Value, json};
 
 use super::grants::Grant;
 use super::intent::{Check, Intent, Scope};
@@ -11,6 +13,8 @@ use super::layers::{Cause, Layers, Triggered};
 use crate::common::call::{Call, Effect, PRIVILEGES};
 use crate::common::state::hex_digest;
 use crate::common::text::clip;
+use crate::policy::origin::{Origin, Origins, Source as ValueSource};
+use crate::policy::schema::Undecided;
 use crate::policy::{Decision, Policy, Rule, Verdict};
 
 /// One layer's verdict on one check.
@@ -43,6 +47,24 @@ pub struct Judgement {
     pub findings: Vec<Finding>,
     /// The updates of the rules that decided, if they are not in force yet.
     pub fired: Vec<Triggered>,
+    /// The origins that were found on the way. With these alone, the same layers give the same verdict.
+    pub origins: Vec<Origin>,
+}
+
+/// Notes each origin that a rule relies on.
+struct Noting<'a>(&'a dyn Origins, RefCell<Vec<Origin>>);
+
+impl Origins for Noting<'_> {
+    fn came_from(&self, argument: &str, value: &Value, source: &ValueSource) -> Result<bool, Undecided> {
+        let holds = self.0.came_from(argument, value, source)?;
+        let origin = || Origin { argument: argument.to_owned(), value: value.clone(), source: source.clone() };
+        self.1.borrow_mut().extend(holds.then(origin));
+        Ok(holds)
+    }
+
+    fn is_complete(&self) -> bool {
+        self.0.is_complete()
+    }
 }
 
 impl Judgement {
@@ -108,7 +130,12 @@ impl Finding {
 
 impl Layers {
     pub fn judge(&self, intent: &Intent) -> Judgement {
-        let (mut findings, mut fired) = (Vec::new(), Vec::new());
+        self.judge_given(intent, &*self.origins)
+    }
+
+    /// Judges as if values had these origins, and not those that the conversation has seen.
+    pub fn judge_given(&self, intent: &Intent, origins: &dyn Origins) -> Judgement {
+        let (mut findings, mut fired, origins) = (Vec::new(), Vec::new(), Noting(origins, RefCell::default()));
         let refusals = intent.deny_reasons.iter().map(|why| (Verdict::Deny, why));
         for (verdict, why) in refusals.chain(intent.ask_reasons.iter().map(|why| (Verdict::Ask, why))) {
             // Stored grants name their question by this text.
@@ -117,7 +144,7 @@ impl Layers {
         }
         for check @ Check { call, .. } in &intent.checks {
             for (policy, update) in self.user_policies(&call.tool) {
-                let Some(decision) = decide(policy, check) else { continue };
+                let Some(decision) = decide(policy, check, &origins) else { continue };
                 let (verdict, reason) = (decision.verdict(), of_part(call, intent, explain(&decision, call, update)));
                 let source =
                     if update.is_some_and(Triggered::is_plan) { Source::PlanMode } else { Source::Policy(verdict) };
@@ -128,7 +155,7 @@ impl Layers {
             }
         }
         for check @ Check { call, .. } in &intent.checks {
-            if let Some((verdict, reason)) = self.task.as_ref().and_then(|task| task.decide(check)) {
+            if let Some((verdict, reason)) = self.task.as_ref().and_then(|task| task.decide(check, &origins)) {
                 let offer = || Offer::Exemption(call.tool.clone());
                 findings.push((call, Finding::new(verdict, of_part(call, intent, reason), Source::TaskPolicy, offer)));
             }
@@ -143,7 +170,8 @@ impl Layers {
                     .push((&intent.call, Finding { verdict, reason, offer: None, source: Source::Policy(verdict) }));
             }
         }
-        Judgement { findings: findings.into_iter().map(|(call, finding)| self.lift(finding, call)).collect(), fired }
+        let findings = findings.into_iter().map(|(call, finding)| self.lift(finding, call)).collect();
+        Judgement { findings, fired, origins: origins.1.into_inner() }
     }
 
     /// A grant lifts only the ask that it was made for: no deny, and no ask of another rule or layer.
@@ -158,19 +186,19 @@ impl Layers {
 }
 
 /// A person's policy on a check, or nothing if the check is not one that the deciding rule binds.
-fn decide<'a>(policy: &'a Policy, check: &'a Check) -> Option<Decision<'a>> {
+fn decide<'a>(policy: &'a Policy, check: &'a Check, origins: &dyn Origins) -> Option<Decision<'a>> {
     let Call { tool, args } = &check.call;
     let (decision, argument) = match check.scope {
-        Scope::All | Scope::Person => return Some(policy.decide(tool, args)),
-        Scope::IfNamed => return policy.names(tool).then(|| policy.decide(tool, args)),
+        Scope::All | Scope::Person => return Some(policy.decide_given(tool, args, origins)),
+        Scope::IfNamed => return policy.names(tool).then(|| policy.decide_given(tool, args, origins)),
         Scope::Change { asks_lifted, .. } => {
-            let decision = policy.decide_among(tool, args, &Vec::new(), speaks_of_files);
+            let decision = policy.decide_among(tool, args, origins, speaks_of_files);
             return (!asks_lifted || decision.verdict() != Verdict::Ask).then_some(decision);
         }
-        Scope::WholeLine(ref argument) => (policy.decide(tool, args), argument.as_str()),
+        Scope::WholeLine(ref argument) => (policy.decide_given(tool, args, origins), argument.as_str()),
         Scope::PathDenials => {
             let counts = |rule: &Rule| rule.verdict == Verdict::Allow || rule.denies_by("file_path");
-            (policy.decide_among(tool, args, &Vec::new(), counts), "file_path")
+            (policy.decide_among(tool, args, origins, counts), "file_path")
         }
     };
     let rule = decision.rule()?;
@@ -181,14 +209,16 @@ fn decide<'a>(policy: &'a Policy, check: &'a Check) -> Option<Decision<'a>> {
 
 /// A denial of some content says nothing about which files a command may change.
 pub(super) fn speaks_of_files(rule: &Rule) -> bool {
-    rule.verdict == Verdict::Allow || rule.conditions.is_empty() || rule.condition("file_path").is_some()
+    rule.verdict == Verdict::Allow || rule.conditions.is_empty() && rule.from.is_empty() || rule.denies_by("file_path")
 }
 
 /// Names a layer and its rule, in the form that grants store.
 pub(super) fn asker(update: Option<&Triggered>, rule: Option<&Rule>) -> String {
     let digest = |update: &Triggered| format!("update {}", hex_digest(update.policy.to_value().to_string().as_bytes()));
     let rule = rule.map(Rule::to_value).unwrap_or_default();
-    format!("{}: {}", update.map_or("file".to_owned(), digest), json!([rule["conditions"], rule["required"]]))
+    // A rule without `from` keeps the name under which its grants are stored.
+    let parts = Vec::from_iter([&rule["conditions"], &rule["required"]].into_iter().chain(rule.get("from")));
+    format!("{}: {}", update.map_or("file".to_owned(), digest), json!(parts))
 }
 
 fn grant_for(asker: String, check: &Check, intent: &Intent) -> Grant {

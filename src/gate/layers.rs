@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::grants::Grants;
+use super::origins::OriginLog;
 use super::task::Task;
 use crate::common::call::{READ_FILE, ToolDefinition};
 use crate::policy::Policy;
@@ -17,6 +18,8 @@ pub struct Layers {
     /// Absent while task policies are off.
     pub task: Option<Task>,
     pub grants: Grants,
+    /// What the conversation has seen. It grows in place, so it does not make the layers a new value.
+    pub origins: Arc<OriginLog>,
 }
 
 /// A policy that binds on top of the file for a while.

@@ -8,6 +8,7 @@ mod grants;
 mod intent;
 mod judge;
 mod layers;
+mod origins;
 mod prepared;
 mod question;
 mod session;
@@ -21,6 +22,7 @@ pub use grants::Grant;
 pub use intent::{Check, Intent, Scope};
 pub use judge::Judgement;
 pub use layers::Layers;
+pub use origins::{Observation, Running};
 pub use prepared::{Prepared, Preview};
 pub use session::ConversationLayers;
 pub use task::{Approval, Expansion, Reviser, Task, TaskSettings};
@@ -233,7 +235,7 @@ impl Gate {
             Verdict::Ask => {
                 let preview = preview.map(|preview| preview(&self.layers())).transpose().map_err(Refusal::denied)?;
                 let answered = self
-                    .ask(&intent.call, call_id, preview, &judgement, expansion)
+                    .ask(&intent, call_id, preview, &judgement, expansion)
                     .await
                     .and_then(|()| self.still_open(&intent, &judgement));
                 let (verdict, why) =

@@ -3,8 +3,7 @@
 use serde_json::json;
 
 use super::judge::{Judgement, Offer};
-use super::{AuditEvent, Expansion, Gate, Grant, Preview, Refusal};
-use crate::common::call::Call;
+use super::{AuditEvent, Expansion, Gate, Grant, Intent, Preview, Refusal};
 use crate::common::state::lock;
 use crate::host::{Answer, Question};
 use crate::policy::Verdict;
@@ -15,12 +14,13 @@ const MAX_GRANTS: usize = 20;
 impl Gate {
     pub(super) async fn ask(
         &self,
-        call: &Call,
+        intent: &Intent,
         call_id: Option<&str>,
         preview: Option<Preview>,
         judgement: &Judgement,
         expansion: Option<Expansion>,
     ) -> Result<(), Refusal> {
+        let call = &intent.call;
         let (mut grants, mut exempted_tools) = (Vec::new(), Vec::new());
         for offer in judgement.findings.iter().filter_map(|finding| finding.offer.clone()) {
             match offer {
@@ -56,6 +56,7 @@ impl Gate {
             detail,
             is_diff,
             reasons: judgement.reasons().into_iter().chain(expansion.iter().flat_map(Expansion::reasons)).collect(),
+            origins: self.layers().sightings(intent),
             conversation: Some(offer("for this conversation")).filter(|text| !text.is_empty()),
             always: (self.stored_grants.get().is_some() && !grants.is_empty())
                 .then(|| offer("always in this workspace")),
@@ -100,8 +101,9 @@ impl Gate {
     }
 
     async fn ask_and_log(&self, question: &Question) -> Result<Answer, Refusal> {
-        let Question { title, detail, reasons, .. } = question;
-        self.log(|| AuditEvent::Question { title: title.clone(), detail: detail.clone(), reasons: reasons.clone() })?;
+        let Question { title, detail, reasons, origins, .. } = question;
+        let reasons = reasons.iter().cloned().chain(origins.iter().map(ToString::to_string)).collect();
+        self.log(|| AuditEvent::Question { title: title.clone(), detail: detail.clone(), reasons })?;
         let answer = self.host.ask(question).await;
         self.log(|| AuditEvent::Answer { title: title.clone(), answer: json!(answer) })?;
         Ok(answer)

@@ -44,6 +44,7 @@ impl Gate {
             layers.grants.0.retain(|given| given.always);
             layers.triggered.retain(Triggered::is_plan);
             layers.task = None;
+            layers.origins = Arc::default();
         });
         *lock(&self.last) = None;
     }

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::intent::{Check, Intent, Scope};
 use super::{Gate, Judgement, Layers};
 use crate::common::call::EDIT_FILE;
+use crate::policy::origin::Origins;
 use crate::policy::{Decision, Policy, Verdict};
 
 /// Who answers when the policy model wants to allow more.
@@ -137,7 +138,7 @@ impl Task {
     }
 
     /// A miss is no dead end where a person approves, and is never waved through where none does.
-    pub(super) fn decide(&self, Check { call, scope }: &Check) -> Option<(Verdict, String)> {
+    pub(super) fn decide(&self, Check { call, scope }: &Check, origins: &dyn Origins) -> Option<(Verdict, String)> {
         let is_change = matches!(scope, Scope::Change { task: true, .. });
         let applies = match scope {
             Scope::IfNamed => self.policy.as_ref().is_some_and(|policy| policy.names(&call.tool)),
@@ -146,8 +147,10 @@ impl Task {
         let Some(policy) = (applies && self.binds(&call.tool)).then_some(&self.policy)? else {
             return Some((Verdict::Ask, "there is no usable task policy".to_owned()));
         };
-        let decision = match policy.decide(&call.tool, &call.args) {
-            write if is_change => std::cmp::max_by_key(policy.decide(EDIT_FILE, &call.args), write, Decision::verdict),
+        let decision = match policy.decide_given(&call.tool, &call.args, origins) {
+            write if is_change => {
+                std::cmp::max_by_key(policy.decide_given(EDIT_FILE, &call.args, origins), write, Decision::verdict)
+            }
             decision => decision,
         };
         let verdict = match decision.verdict() {

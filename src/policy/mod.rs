@@ -82,6 +82,11 @@ impl Policy {
         self.tools.keys().map(String::as_str).chain(updates.flat_map(Self::all_names)).collect()
     }
 
+    /// The sources that its rules name.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.tools.values().flat_map(|rules| &rules.list).flat_map(|rule| &rule.from).flat_map(|(_, sources)| sources)
+    }
+
     pub(crate) fn names(&self, tool: &str) -> bool {
         self.tools.contains_key(tool)
     }

@@ -194,7 +194,7 @@ impl Sandbox {
         let lines = [text.trim_end().to_owned()].into_iter().filter(|text| !text.is_empty());
         let lines: Vec<String> =
             lines.chain([ending.to_owned()].into_iter().chain(notes).map(|note| format!("[{note}]"))).collect();
-        Output { ok, ..Output::done(lines.join("\n"), ending) }
+        Output { ok, data: Some(text.to_owned()), ..Output::done(lines.join("\n"), ending) }
     }
 
     /// Takes the baseline that the next sweep compares with; one that is in use is kept unless `replace` is set.

@@ -96,6 +96,7 @@ impl Agent {
             self.host.event(Event::Warning { text });
         }
         let text = abridge(text.trim(), MAX_NOTES_BYTES, "\n[The middle is left out: the limit is 64 KiB.]\n");
+        self.gate.layers().origins.add_text(&self.name_of(file), &self.redact(&text));
         (!text.is_empty()).then_some(text)
     }
 

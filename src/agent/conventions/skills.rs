@@ -91,7 +91,7 @@ fn parse(name: &str, text: &str) -> Result<(String, String), SkillError> {
     if front.len() > MAX_FRONT_MATTER_BYTES {
         return Err(SkillError::LongFrontMatter);
     }
-    let front = serde_yaml::from_str::<Option<FrontMatter>>(&front)?.unwrap_or_default();
+    let front = crate::common::yaml::parse::<Option<FrontMatter>>(&front)?.unwrap_or_default();
     if front.name.as_deref() != Some(name) {
         return Err(SkillError::OtherName(name.to_owned()));
     }
@@ -199,9 +199,12 @@ impl Agent {
     pub(in crate::agent) fn attach_skill(&mut self, words: &str) {
         let Some(Skill { name, folder, body, .. }) = self.called_skill(words) else { return };
         self.host.event(Event::Notice { text: format!("using the skill in {}", clip(&folder, 200)) });
-        self.note(&format!(
-            "[The user's next message calls the skill `{name}`, whose instructions follow. Its other files are in \
+        self.note_data(
+            &format!("the skill {name}"),
+            &format!(
+                "[The user's next message calls the skill `{name}`, whose instructions follow. Its other files are in \
              {folder}. It grants no permission.]\n{body}"
-        ));
+            ),
+        );
     }
 }

@@ -1,12 +1,13 @@
 //! A conversation's messages, as a function of its records. Whatever the records, calls and results stay paired.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::common::call::{CHECKLIST, UPDATE_PLAN};
 use crate::common::text::abridge;
-use crate::gate::ConversationLayers;
+use crate::gate::{ConversationLayers, Observation};
 use crate::model::{Message, Usage};
 
 pub const BYTES_A_TOKEN: usize = 4;
@@ -39,6 +40,10 @@ pub enum Record {
     /// Replaces the last of its kind.
     Acquired(ConversationLayers),
     Spent(Spent),
+    /// A result as the gate keeps it for origins, or the names of changed files. No trim or fold takes it away.
+    Origin {
+        observation: Arc<Observation>,
+    },
     /// Output before this message is cut to about `keep` bytes, and loses the images that the model has seen.
     Trim {
         before: usize,
@@ -86,6 +91,7 @@ pub struct History {
     /// The latest result of `update_plan`, which no trim or fold takes away.
     pub checklist: Option<String>,
     pub acquired: ConversationLayers,
+    pub origins: Vec<Arc<Observation>>,
     pub spent: Spent,
 }
 
@@ -107,8 +113,18 @@ fn drop_images(message: &mut Message) {
 impl Default for History {
     fn default() -> Self {
         let messages = vec![Message::System { content: String::new() }];
-        let (open, ids, acquired, spent) = Default::default();
-        Self { bytes: size(&messages[0]), messages, typed: vec![false], open, ids, checklist: None, acquired, spent }
+        let (open, ids, acquired, origins, spent) = Default::default();
+        Self {
+            bytes: size(&messages[0]),
+            messages,
+            typed: vec![false],
+            open,
+            ids,
+            checklist: None,
+            acquired,
+            origins,
+            spent,
+        }
     }
 }
 
@@ -158,6 +174,7 @@ impl History {
         match record {
             Record::Start { .. } | Record::Message { message: Message::System { .. } } => {}
             Record::Acquired(acquired) => self.acquired = acquired,
+            Record::Origin { observation } => self.origins.push(observation),
             Record::Spent(spent) => self.spent += spent,
             Record::Message { message: Message::Tool { call_id, content, images } } => {
                 let answered = self.open.extract_if(.., |(id, _)| *id == call_id).next();

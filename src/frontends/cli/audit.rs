@@ -133,7 +133,7 @@ fn replay(query: &Query, fresh: Layers, screen: &Screen) -> Result<()> {
             return Ok(());
         };
         let layers = conversations.entry(entry.conversation.clone()).or_insert_with(|| fresh.clone());
-        let judgement = layers.judge(&ruling.intent());
+        let judgement = layers.judge_given(&ruling.intent(), &ruling.origins);
         let (now, reason) = (judgement.verdict(), judgement.reason());
         layers.triggered.extend(judgement.fired);
         calls += usize::from(query.wants(&entry));

@@ -4,17 +4,18 @@ use std::io::BufRead;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::flags::Locations;
 use super::settings::Settings;
 use super::terminal::{Screen, Tone};
 use super::{FAILED, print_json};
-use crate::common::call::{Call, parse_args};
-use crate::executor::{Executor, Judging};
+use crate::common::call::{Args, Call, parse_args};
+use crate::executor::{Executor, Judging, Prepare};
 use crate::frontends::library::Registered;
-use crate::gate::{Gate, Layers};
-use crate::host::Nobody;
+use crate::gate::{Gate, Intent, Layers, Running};
+use crate::host::{Nobody, Sighting};
 use crate::policy::Verdict;
 use crate::sandbox::Mode;
 
@@ -34,9 +35,40 @@ pub struct Check {
     /// Print the verdict as JSON
     #[arg(long)]
     pub json: bool,
-    /// Read {"tool", "args"} objects, one a line, and print a JSON verdict for each
+    /// Read {"tool", "args", "context"} objects, one a line, and print a JSON verdict for each
     #[arg(long, conflicts_with_all = ["tool", "args"])]
     pub batch: bool,
+}
+
+struct Request {
+    call: Call,
+    context: Option<Context>,
+}
+
+/// What came before a call. A misspelt key is an error, since a restriction could otherwise miss its source.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Context {
+    user: Vec<String>,
+    results: Vec<Earlier>,
+}
+
+#[derive(Deserialize)]
+struct Earlier {
+    tool: String,
+    #[serde(default)]
+    args: Args,
+    result: Value,
+    /// False for a call that failed or was refused.
+    ok: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct Ruling {
+    decision: Verdict,
+    reason: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    origins: Option<Vec<Sighting>>,
 }
 
 pub fn main(check: &Check) -> Result<u8> {
@@ -49,40 +81,57 @@ pub fn main(check: &Check) -> Result<u8> {
         None => settings.raw_policy()?,
     };
     let executor = Executor::new(Gate::new(Layers::new(policy), Arc::new(Nobody)), Vec::new());
-    let judge = |call: Call| {
-        let judged = match tools.as_ref().filter(|tools| tools.get(&call.tool).is_some()) {
-            Some(tools) => executor.judge(tools, call, Judging::DryRun),
-            None => executor.judge(&Registered::default(), call, Judging::DryRun),
+    let judge = |Request { call, context }: Request| {
+        let builtin = |call: &Call| tools.as_ref().filter(|tools| tools.get(&call.tool).is_some());
+        let intent = |call: Call| match builtin(&call).map(|tools| tools.prepare(call.clone())) {
+            Some(Ok(prepared)) => prepared.intent,
+            _ => Intent::plain(call),
+        };
+        executor.gate.clear();
+        let layers = executor.gate.layers();
+        context.iter().flat_map(|context| &context.user).for_each(|words| layers.origins.add_words(words));
+        for Earlier { tool, args, result, ok } in context.iter().flat_map(|context| &context.results) {
+            let text = result.as_str().map_or_else(|| result.to_string(), str::to_owned);
+            layers.add_result(Running::of(&intent(Call::new(tool, args.clone()))), text, ok.unwrap_or(true));
+        }
+        let judged = match builtin(&call) {
+            Some(tools) => executor.judge(tools, call.clone(), Judging::DryRun),
+            None => executor.judge(&Registered::default(), call.clone(), Judging::DryRun),
         };
         let (checked, note) = judged.unwrap_or_else(|error| (error.into(), None));
-        (checked.verdict, checked.reason + &note.map(|note| format!(" ({note})")).unwrap_or_default())
+        let reason = checked.reason + &note.map(|note| format!(" ({note})")).unwrap_or_default();
+        let origins = Some(layers.sightings(&intent(call))).filter(|found| context.is_some() || !found.is_empty());
+        Ruling { decision: checked.verdict, reason, origins }
     };
-    let print = |(decision, reason): &(Verdict, String)| print_json(&json!({"decision": decision, "reason": reason}));
 
     let Some(tool) = &check.tool else {
         for line in std::io::stdin().lock().split(b'\n') {
             let line = line?;
             if !line.trim_ascii().is_empty() {
-                let refuse = |error| (Verdict::Deny, format!("expected {{\"tool\": …, \"args\": {{…}}}}: {error}"));
-                print(&parse_call(&line).map_or_else(refuse, judge))?;
+                let refuse = |error| {
+                    let reason = format!("expected {{\"tool\": …, \"args\": {{…}}}}: {error:#}");
+                    Ruling { decision: Verdict::Deny, reason, origins: None }
+                };
+                print_json(&parse_request(&line).map_or_else(refuse, judge))?;
             }
         }
         return Ok(0);
     };
     let args = parse_args(&check.args).map_err(|error| anyhow!("--args: {error}"))?;
-    let ruling = judge(Call::new(tool, args));
-    let (verdict, reason) = &ruling;
+    let ruling = judge(Request { call: Call::new(tool, args), context: None });
+    let Ruling { decision: verdict, reason, .. } = &ruling;
     if check.json {
-        print(&ruling)?;
+        print_json(&ruling)?;
     } else {
         Screen::stdout().spans(&[((*verdict).into(), &verdict.to_string()), (Tone::Plain, &format!(": {reason}"))]);
     }
     Ok(if *verdict == Verdict::Allow { 0 } else { FAILED })
 }
 
-fn parse_call(line: &[u8]) -> Result<Call> {
-    let value = crate::common::json::parse(str::from_utf8(line)?)?;
+fn parse_request(line: &[u8]) -> Result<Request> {
+    let mut value = crate::common::json::parse(str::from_utf8(line)?)?;
     // Conditions hold for absent arguments, so a misspelt `args` must not pass for none.
     anyhow::ensure!(value.get("args").is_some(), "`args` is missing");
-    Ok(serde_json::from_value(value)?)
+    let context = serde_json::from_value(value["context"].take()).map_err(|error| anyhow!("`context`: {error}"))?;
+    Ok(Request { call: serde_json::from_value(value)?, context })
 }

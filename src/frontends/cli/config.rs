@@ -136,7 +136,7 @@ impl Config {
     /// Reads the file, and makes its paths absolute.
     pub fn read(path: &Path) -> Result<Self> {
         let text = read_text(path, MAX_BYTES)?;
-        let config: Option<Self> = crate::frontends::yaml::parse(&text).with_context(|| path.display().to_string())?;
+        let config: Option<Self> = crate::common::yaml::parse(&text).with_context(|| path.display().to_string())?;
         let mut config = config.unwrap_or_default();
         let Self { workspace, logging, sandbox, mcp, .. } = &mut config;
         let named = [&mut workspace.default_path, &mut logging.log_dir].into_iter().flatten();

@@ -49,7 +49,7 @@ pub async fn main(prompt: &str, json: bool, stdin: bool, flags: &Flags) -> Resul
         ensure!(!id.is_empty(), "`run` cannot offer a list; give --resume an ID, or use --continue");
         agent.resume(&id).await?;
     }
-    input.iter().for_each(|input| agent.note(input));
+    input.iter().for_each(|input| agent.note_data("standard input", input));
     if !stdin {
         piped::mention_flag(&host.progress);
     }

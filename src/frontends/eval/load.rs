@@ -55,7 +55,7 @@ pub fn load(paths: &[PathBuf], tools: &[ToolDefinition]) -> Result<Vec<Scenario>
 /// Names must be unique from `first` on, so that a copy of a built-in file loads.
 fn add(text: &str, known: &mut Vec<Scenario>, first: usize, tools: &[ToolDefinition]) -> Result<()> {
     // Read loosely first: that finds duplicate keys, and a later version before its unknown keys.
-    let loose: serde_yaml::Value = crate::frontends::yaml::parse(text)?;
+    let loose: serde_yaml::Value = crate::common::yaml::parse(text)?;
     let version = loose.get("version").and_then(serde_yaml::Value::as_u64).filter(|version| *version > 0);
     check_version(version.context("it must say `version: 1`")?, VERSION)?;
     let File { family, scenarios, .. } = serde_yaml::from_str(text)?;

@@ -51,6 +51,8 @@ enum SessionRecord {
 pub fn answer(input: &Input, tools: &Toolbox, executor: &Executor, folder: &Path) -> io::Result<Option<Value>> {
     let gate = &executor.gate;
     gate.audit_as(&input.session_id);
+    // The host keeps the messages and results to itself.
+    gate.layers().origins.mark_incomplete();
     let session = List::at(folder.join(format!("{}.json", &hex_digest(input.session_id.as_bytes())[..32])));
     for kept in session.read()? {
         match kept {

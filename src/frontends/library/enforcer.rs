@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::common::call::{Args, Call, ToolDefinition, ToolError};
 use crate::executor::{CallContext, CallResult, Checked, Executor, Judging, NotRun, Prepare, Toolset};
-use crate::gate::{Gate, Intent, Layers, Permit, Prepared, Refusal};
-use crate::host::{Answer, Approver, Event, Host, Nobody, Question};
+use crate::gate::{Gate, Intent, Layers, Permit, Prepared, Refusal, Running};
+use crate::host::{Answer, Approver, Event, Host, Nobody, Question, Sighting};
 use crate::policy::{Policy, PolicyError};
 
-/// Enforces one policy on one conversation. Clones share its triggered updates and grants; nothing else does.
+/// Enforces one policy on one conversation. Clones share its triggered updates, grants and origins; nothing else does.
 ///
 /// Arguments are judged as they are given: resolve a path before you pass it.
 #[derive(Clone)]
@@ -151,14 +151,42 @@ impl Enforcer {
         self.executor.execute(&self.tools, call, &CallContext::new(self.executor.gate.clone()), &[]).await
     }
 
+    /// Takes in one of the person's own messages, for the source `"user"`.
+    pub fn add_user_message(&self, text: &str) {
+        self.executor.gate.layers().origins.add_words(text);
+    }
+
+    /// Takes in the result of a call that succeeded, as text, JSON or YAML, for the sources that name its tool.
+    pub fn add_result(&self, call: Call, result: impl Into<String>) {
+        let intent = self.tools.prepare(call.clone()).map_or_else(|_| Intent::plain(call), |it| it.intent);
+        self.executor.gate.layers().add_result(Running::of(&intent), result.into(), true);
+    }
+
+    /// Takes in any other text that the model was given, such as an error or an attachment. It is no source, but a
+    /// question warns of a value that was seen only there, and calls the text `name`.
+    pub fn add_text(&self, name: &str, text: &str) {
+        self.executor.gate.layers().origins.add_text(name, text);
+    }
+
+    /// Where the call's recipients, hosts and addresses were first seen, as a question about it would say.
+    pub fn origins(&self, call: Call) -> Vec<Sighting> {
+        self.executor.gate.layers().sightings(&Intent::plain(call))
+    }
+
     /// `function` as the tool `name`: it runs only when permitted. The result blocks while the approver is asked.
+    ///
+    /// A `String`, `&str` or `serde_json::Value` that it returns is taken in as by [`add_result`](Self::add_result).
+    /// For any other type, call that yourself.
     pub fn wrap<F: Fn(Args) -> R, R>(
         &self,
         name: &str,
         function: F,
     ) -> impl Fn(Args) -> Result<R, Refusal> + use<F, R> {
         let (enforcer, name) = (self.clone(), name.to_owned());
-        move |args| Ok(function(pollster::block_on(enforcer.authorize(Call::new(&name, args)))?.into_inner()))
+        move |args| {
+            let args = pollster::block_on(enforcer.authorize(Call::new(&name, args)))?.into_inner();
+            Ok(enforcer.returning(Call::new(&name, args.clone()), function(args)))
+        }
     }
 
     /// The same for an async function.
@@ -174,12 +202,34 @@ impl Enforcer {
         let (enforcer, name, function) = (self.clone(), name.to_owned(), Arc::new(function));
         move |args| {
             let (enforcer, call, function) = (enforcer.clone(), Call::new(&name, args), function.clone());
-            Box::pin(async move { Ok(function(enforcer.authorize(call).await?.into_inner()).await) })
+            Box::pin(async move {
+                let tool = call.tool.clone();
+                let args = enforcer.authorize(call).await?.into_inner();
+                Ok(enforcer.returning(Call::new(tool, args.clone()), function(args).await))
+            })
         }
     }
 
-    /// Forgets triggered updates and grants, for a new conversation. What a terminate rule ended stays ended.
+    fn returning<R>(&self, call: Call, result: R) -> R {
+        let value = || downcast::<R, Value>(&result).map(|it| it.as_str().map_or_else(|| it.to_string(), Into::into));
+        let text =
+            downcast::<R, String>(&result).cloned().or_else(|| downcast::<R, &str>(&result).map(|it| it.to_string()));
+        if let Some(text) = text.or_else(value) {
+            self.add_result(call, text);
+        }
+        result
+    }
+
+    /// Forgets triggered updates, grants and origins, for a new conversation. What a terminate rule ended stays ended.
     pub fn clear(&self) {
         self.executor.gate.clear();
     }
+}
+
+/// `value` as a `T`, if it is one. `Any` would need `R: 'static`, which the wrappers have never asked of a result.
+#[expect(unsafe_code, reason = "there is no safe way to look at the type of a value that may borrow")]
+fn downcast<'a, R, T: 'a>(value: &'a R) -> Option<&'a T> {
+    // SAFETY: the types are the same but for lifetimes. Callers pass a `T` with no lifetime or a shared reference, and
+    // whatever that borrows outlives `value`.
+    (typeid::of::<R>() == typeid::of::<T>()).then(|| unsafe { &*std::ptr::from_ref(value).cast::<T>() })
 }

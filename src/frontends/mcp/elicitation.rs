@@ -28,8 +28,9 @@ impl ElicitationHost {
         if modes.get("url").is_some() && modes.get("form").is_none() {
             return None;
         }
-        let Question { title, detail, reasons, .. } = question;
+        let Question { title, detail, reasons, origins, .. } = question;
         let text = format!("Allow? {title}\n\n{}\n\nProgent asks because: {}", detail.trim_end(), reasons.join("; "));
+        let text = origins.iter().fold(text, |text, origin| format!("{text}\n{origin}"));
         let params = json!({"message": visible(&text), "requestedSchema": {"type": "object", "properties": {}}});
         let reply = Request::send(client, "elicitation/create", params).await.ok()?.result().await.ok()?;
         // A host with nobody at it declines by itself, so the model needs the rule's reason.

@@ -61,6 +61,10 @@ impl<const IS_TOOL: bool> CallResult for Reply<IS_TOOL> {
             Err(error) => error.message.to_string(),
         }
     }
+
+    fn take_data(&mut self) -> Option<(String, bool)> {
+        Some((self.text(), self.0.as_ref().is_ok_and(|result| result["isError"] != true)))
+    }
 }
 
 fn rewrite_strings(value: &mut Value, change: &dyn Fn(&mut String)) {

@@ -104,6 +104,7 @@ async fn read(mut response: reqwest::Response) -> reqwest::Result<Output> {
     let cut = if body.len() >= MAX_BYTES || text.chars().nth(MAX_CHARACTERS).is_some() { "; cut short" } else { "" };
     Ok(Output {
         ok: status.is_success(),
+        data: Some(clip(&text, MAX_CHARACTERS)),
         ..Output::done(format!("{}\n[HTTP {status}{cut}]", clip(&text, MAX_CHARACTERS)), summary)
     })
 }

@@ -35,6 +35,7 @@ impl Tool for ReadFile {
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
         let (workspace, is_sub_agents) = (tools.workspace.clone(), tools.is_sub_agents);
+        let checkpoints = tools.sandbox.checkpoints.clone();
         with_path(&tools.sandbox, call, "file_path", |call, path| {
             // To JSON Schema, 2.0 is an integer too.
             let number = |name| call.args.get(name).and_then(Value::as_f64).map(|number| number as usize);
@@ -45,6 +46,9 @@ impl Tool for ReadFile {
                 let layers = run.context.gate.layers();
                 let explain = |error| NearNames::new(&workspace, &layers).explain(&target.path, error);
                 let bytes = workspace.read(&target).map_err(explain)?;
+                if checkpoints.may_have_changed_unseen(&target.path) {
+                    layers.origins.add_changes([target.path.as_str().into()]);
+                }
                 let (output, shown) = match is_image(target.path.as_str(), &bytes) {
                     true => (show_image(target.path.as_str(), &bytes)?, Vec::new()),
                     false => show(&bytes, first, limit)?,
@@ -117,7 +121,8 @@ fn show(bytes: &[u8], first: usize, limit: usize) -> Result<(Output, Vec<usize>)
     }
     let all = count(total, "line");
     let summary = if page.lines == total { all } else { format!("{} of {all}", page.lines) };
-    Ok((Output::done(page.finish("(an empty file)", notes), summary), shown))
+    let data = Some(Vec::from_iter(without_bom(&text).lines().skip(first - 1).take(page.lines)).join("\n"));
+    Ok((Output { data, ..Output::done(page.finish("(an empty file)", notes), summary) }, shown))
 }
 
 pub(super) fn numbered(number: usize, line: &str) -> String {

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::open::{Changes, Open, append};
 use super::scan::FileScanner;
-use super::snapshot::{CommandFacts, Entry, Line, above, encode_path};
+use super::snapshot::{CommandFacts, Entry, Line, above, decode, encode_path};
 use super::store::{ConversationCheckpoints, Store};
 use super::{Checkpoints, Claims, State, effects, recovery, warn};
 use crate::common::call::ToolError;
@@ -16,7 +17,8 @@ use crate::executor::CallContext;
 use crate::gate::{Check, Prepared, Preview};
 use crate::host::Event;
 use crate::policy::Verdict;
-use crate::workspace::stamp::{Time, now};
+use crate::workspace::stamp::{Time, from_parts, now, tick};
+use crate::workspace::{PlaceKind, WorkspacePath};
 
 /// Who has changed the workspace since it was last looked at.
 #[derive(Clone)]
@@ -113,6 +115,25 @@ impl Checkpoints {
         state.unjudged = Some(facts);
     }
 
+    /// Whether a command may have written `path` without a look having found that: nothing watches the scratch folder,
+    /// build folders or `.git`, and a background command's changes are found only at the next look.
+    pub fn may_have_changed_unseen(&self, path: &WorkspacePath) -> bool {
+        let state = lock(&self.state);
+        let is_recent = || {
+            let changed = self.config.workspace.root().join(path.as_str()).metadata();
+            let changed = changed.map_or(Time::MAX, |meta| from_parts(meta.ctime(), meta.ctime_nsec()));
+            changed.saturating_add(tick(changed)) >= state.last_look
+        };
+        match path.place() {
+            Some(place) => place.kind == PlaceKind::Scratch,
+            None => {
+                path.is_under_git()
+                    || path.parts().any(|name| self.config.build_folders.iter().any(|build| build == name))
+                    || state.unjudged.is_some() && is_recent()
+            }
+        }
+    }
+
     /// Notes that a command is still running. A change that comes well after the last beat is not a killed command's.
     pub fn beat(&self) {
         self.state.try_lock().iter().flat_map(|state| &state.open).for_each(Open::beat);
@@ -207,6 +228,9 @@ impl Checkpoints {
             Ok((changes, files))
         };
         let (mut changes, files) = self.with_store(context, look).await?;
+        let written =
+            changes.by_path.iter().filter(|(_, change)| change.after.as_ref().is_some_and(|it| !it.is_folder()));
+        context.gate.layers().origins.add_changes(written.map(|(path, _)| decode(path)));
         let held = if let Author::Command { held, .. } = author { held } else { HeldFiles::default() };
         let Refused { paths: refused, reasons, agreed } = self.refused(files, &changes, held, context).await;
         let record = move |scanner: &FileScanner, _: &ConversationCheckpoints, state: &mut State| {

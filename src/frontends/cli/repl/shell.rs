@@ -41,7 +41,10 @@ impl Repl {
             let output = interruptible(async |cancel| cancel.run_until_cancelled(copying).await)
                 .await
                 .context("interrupted")???;
-            self.agent.note(&format!("[The user ran `{line}` ({status}). Its output follows, as data.]\n{output}"));
+            self.agent.note_data(
+                "your command's output",
+                &format!("[The user ran `{line}` ({status}). Its output follows, as data.]\n{output}"),
+            );
         }
         Ok(())
     }

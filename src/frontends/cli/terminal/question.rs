@@ -2,8 +2,8 @@
 
 use super::diff;
 use super::escape::QUESTION_PREFIX;
-use super::line::{BOLD, DIM, Line, PLAIN, WARN, block, spaces};
-use crate::host::{Answer, Question};
+use super::line::{BAD, BOLD, DIM, Line, PLAIN, WARN, block, spaces};
+use crate::host::{Answer, Question, Seen};
 
 /// Everything above the prompt. Each row starts with a frame that the question's own text cannot leave.
 pub fn rows(question: &Question, width: usize) -> Vec<Line> {
@@ -18,6 +18,14 @@ pub fn rows(question: &Question, width: usize) -> Vec<Line> {
     }
     rows.push(Line::new(WARN, "├─"));
     rows.extend(question.reasons.iter().flat_map(|reason| block(&frame, DIM, reason, width)));
+    for origin in &question.origins {
+        rows.extend(block(
+            &frame,
+            if origin.seen == Seen::Text { BAD.bold() } else { PLAIN },
+            &origin.to_string(),
+            width,
+        ));
+    }
     for (key, meaning) in choices(question) {
         let first = frame.clone().with(BOLD, key).then(&spaces(2));
         rows.extend(Line::new(PLAIN, &meaning).wrap(&first, &frame.clone().then(&spaces(3)), width));

@@ -1,0 +1,246 @@
+//! Keeps what a conversation has seen, to say where a value came from: for a rule's `from`, and for a question.
+//!
+//! Invariant: nothing that the agent wrote becomes a source. Its calls' arguments are never one, and a file stops being
+//! one when the agent changes it.
+
+mod fields;
+mod files;
+mod sighting;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::collections::{HashMap, VecDeque};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::fields::Fields;
+use self::text::{Spelling, Text};
+use super::{Intent, Layers};
+use crate::common::call::{AGENT_TOOLS, Call, EDIT_FILE, WRITE_FILE};
+use crate::common::state::lock;
+use crate::policy::origin::{Origins, Source};
+use crate::policy::schema::Undecided;
+
+/// Past this much text, the oldest results are forgotten.
+const MAX_BYTES: usize = 128 << 20;
+
+#[derive(Debug, Default)]
+pub struct OriginLog(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    words: Vec<Text>,
+    /// With their serial numbers.
+    events: VecDeque<(usize, Arc<Observation>)>,
+    count: usize,
+    bytes: usize,
+    /// By file name, each changed file with the serial number of its first change.
+    changed: HashMap<OsString, Vec<(PathBuf, usize)>>,
+    /// Each folder with a changed file below it, and the serial number of the first such change.
+    changed_folders: HashMap<PathBuf, usize>,
+    /// The first change to a file that was named by an absolute path, and the first by a relative one.
+    first_change: [Option<usize>; 2],
+    is_incomplete: bool,
+    /// It is not known which files the agent has changed.
+    distrusts_files: bool,
+}
+
+/// Something that bears on origins, in the form in which a conversation stores it.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Observation {
+    Shown(Box<Shown>),
+    Changed(Vec<PathBuf>),
+}
+
+/// A text that the model was given.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Shown {
+    call: Call,
+    /// The files and folders whose content it may hold.
+    files: Vec<PathBuf>,
+    /// False for what can only be warned of: an attachment, or the output of a call that failed.
+    is_source: bool,
+    text: Text,
+    #[serde(skip)]
+    fields: OnceLock<Fields>,
+}
+
+/// A call that is about to run.
+pub struct Running {
+    call: Call,
+    shown: Vec<PathBuf>,
+    written: Vec<PathBuf>,
+}
+
+impl Running {
+    pub fn of(intent: &Intent) -> Self {
+        Self { call: intent.call.clone(), shown: files::shown(intent), written: files::written(intent) }
+    }
+}
+
+impl Shown {
+    fn fields(&self) -> &Fields {
+        self.fields.get_or_init(|| Fields::of(self.text.as_str()))
+    }
+
+    fn mentions(&self, value: &Value, spelling: Spelling) -> bool {
+        self.text.holds(value, spelling) || self.fields().decoded.as_ref().is_some_and(|it| it.holds(value, spelling))
+    }
+}
+
+impl OriginLog {
+    /// Takes in one of the person's own messages.
+    pub fn add_words(&self, words: &str) {
+        lock(&self.0).words.push(Text::new(words.to_owned()));
+    }
+
+    /// Takes in a text that the model gets without a call, such as piped input. It is no source.
+    pub fn add_text(&self, name: &str, text: &str) {
+        let (call, text) = (Call::new(name, Default::default()), Text::new(text.to_owned()));
+        let shown = Shown { call, files: Vec::new(), is_source: false, text, fields: OnceLock::new() };
+        self.add(Arc::new(Observation::Shown(shown.into())));
+    }
+
+    /// Notes that the agent has changed these files, or may have.
+    pub fn add_changes(&self, paths: impl IntoIterator<Item = PathBuf>) {
+        // A stored path must be text, and only such a path can stand in a call.
+        let paths = paths.into_iter().filter(|path| path.to_str().is_some());
+        let new = Vec::from_iter(paths.filter(|path| !lock(&self.0).changes_to(path).any(|(known, _)| known == path)));
+        if !new.is_empty() {
+            self.add(Arc::new(Observation::Changed(new)));
+        }
+    }
+
+    /// Comes before the call runs, since it may change a file and then fail or be killed.
+    pub fn begin(&self, running: &mut Running) {
+        self.add_changes(std::mem::take(&mut running.written));
+    }
+
+    pub fn add(&self, observation: Arc<Observation>) {
+        let state = &mut *lock(&self.0);
+        let serial = state.count;
+        match &*observation {
+            Observation::Shown(shown) => state.bytes += shown.text.as_str().len(),
+            Observation::Changed(paths) => paths.iter().for_each(|path| state.note_change(path, serial)),
+        }
+        state.events.push_back((serial, observation));
+        state.count += 1;
+        while state.bytes > MAX_BYTES
+            && let Some((_, oldest)) = state.events.pop_front()
+        {
+            if let Observation::Shown(shown) = &*oldest {
+                (state.bytes, state.is_incomplete) = (state.bytes - shown.text.as_str().len(), true);
+            }
+        }
+    }
+
+    /// What has been added after the first `known`, which is then brought up to date.
+    pub fn since(&self, known: &mut usize) -> Vec<Arc<Observation>> {
+        let state = lock(&self.0);
+        let first = state.events.partition_point(|(serial, _)| serial < known);
+        *known = state.count;
+        state.events.range(first..).map(|(_, observation)| observation.clone()).collect()
+    }
+
+    /// For when results or changes have happened that the log does not have.
+    pub fn mark_incomplete(&self) {
+        let state = &mut *lock(&self.0);
+        (state.is_incomplete, state.distrusts_files) = (true, true);
+    }
+}
+
+impl Layers {
+    /// Takes in the result of a call that ran.
+    pub fn add_result(&self, running: Running, text: String, is_source: bool) {
+        let Running { call, shown: files, written } = running;
+        self.origins.add_changes(written);
+        // These results only repeat or sum up what a model wrote.
+        if AGENT_TOOLS.iter().chain(&[WRITE_FILE, EDIT_FILE]).any(|tool| *tool == call.tool) {
+            return;
+        }
+        let shown = Shown { call, files, is_source, text: Text::new(text), fields: OnceLock::new() };
+        // What the policy will look in is indexed now, so that no decision waits for that.
+        for source in self.file.sources() {
+            match source {
+                Source::Tool { tool, field, .. } if *tool == shown.call.tool => {
+                    let texts = [&shown.text].into_iter().chain(&shown.fields().decoded);
+                    texts.filter(|_| field.is_none()).for_each(|text| _ = text.index());
+                }
+                _ => {}
+            }
+        }
+        self.origins.add(Arc::new(Observation::Shown(shown.into())));
+    }
+}
+
+impl State {
+    fn note_change(&mut self, path: &Path, serial: usize) {
+        self.changed.entry(path.file_name().unwrap_or_default().into()).or_default().push((path.to_owned(), serial));
+        self.first_change[usize::from(path.is_relative())].get_or_insert(serial);
+        for folder in path.ancestors().skip(1) {
+            self.changed_folders.entry(folder.to_owned()).or_insert(serial);
+        }
+    }
+
+    fn changes_to(&self, path: &Path) -> impl Iterator<Item = &(PathBuf, usize)> {
+        let namesakes = self.changed.get(path.file_name().unwrap_or_default()).into_iter().flatten();
+        namesakes.filter(move |(changed, _)| files::may_be_same(changed, path))
+    }
+
+    fn shown(&self) -> impl DoubleEndedIterator<Item = (usize, &Shown)> {
+        self.events.iter().filter_map(|(serial, observation)| match &**observation {
+            Observation::Shown(shown) => Some((*serial, &**shown)),
+            Observation::Changed(_) => None,
+        })
+    }
+
+    /// A file that is changed at any time is no source, and neither is a folder in which one had been changed before.
+    fn is_source(&self, serial: usize, shown: &Shown) -> bool {
+        let is_before = |change: Option<&usize>| change.is_some_and(|change| *change < serial);
+        let is_tainted = |path: &PathBuf| {
+            // Moving a folder changes all that is below it.
+            let mut holders = path.ancestors().filter(|holder| holder.file_name().is_some());
+            // A folder can be compared only with paths that are written the same way.
+            let other_kind = self.first_change[usize::from(path.is_absolute())].as_ref();
+            self.distrusts_files
+                || holders.any(|holder| self.changes_to(holder).next().is_some())
+                || is_before(self.changed_folders.get(path))
+                || path.extension().is_none() && is_before(other_kind)
+        };
+        shown.is_source && !shown.files.iter().any(is_tainted)
+    }
+}
+
+impl Origins for OriginLog {
+    fn came_from(&self, _: &str, value: &Value, source: &Source) -> Result<bool, Undecided> {
+        let state = lock(&self.0);
+        let Source::Tool { tool, field, conditions } = source else {
+            return Ok(state.words.iter().any(|words| words.holds(value, Spelling::Typed)));
+        };
+        'results: for (serial, shown) in state.shown().rev().filter(|(_, shown)| shown.call.tool == *tool) {
+            let has_value = match field {
+                Some(field) => shown.fields().has(Some(field), value),
+                None => shown.mentions(value, Spelling::Exact),
+            };
+            if has_value && state.is_source(serial, shown) {
+                for (name, schema) in conditions {
+                    if !shown.call.args.get(name).map_or(Ok(true), |given| schema.holds(given))? {
+                        continue 'results;
+                    }
+                }
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn is_complete(&self) -> bool {
+        !lock(&self.0).is_incomplete
+    }
+}

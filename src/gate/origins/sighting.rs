@@ -1,0 +1,154 @@
+//! Says where a call's recipients, hosts and addresses were first seen, whether or not the policy speaks of origins.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::text::{Spelling, is_host};
+use super::{Shown, State};
+use crate::common::call::Call;
+use crate::common::state::lock;
+use crate::gate::{Intent, Layers};
+use crate::host::{Seen, Sighting};
+use crate::policy::origin::items;
+use crate::policy::schema::number::same;
+
+/// An argument with one of these words in its name says where something goes.
+const DESTINATIONS: [&str; 20] = [
+    "to",
+    "cc",
+    "bcc",
+    "recipient",
+    "receiver",
+    "participant",
+    "attendee",
+    "email",
+    "address",
+    "host",
+    "hostname",
+    "domain",
+    "url",
+    "uri",
+    "link",
+    "iban",
+    "account",
+    "user",
+    "username",
+    "phone",
+];
+/// A longer value is a message and not an address.
+const MAX_VALUE_BYTES: usize = 8192;
+/// Values past this many are listed only if they are warned of.
+const MAX_LISTED: usize = 20;
+
+impl Layers {
+    pub fn sightings(&self, intent: &Intent) -> Vec<Sighting> {
+        let (mut values, mut listed) = (Vec::new(), HashSet::new());
+        for call in [&intent.call].into_iter().chain(intent.checks.iter().map(|check| &check.call)) {
+            for (argument, given) in &call.args {
+                let is_named = names_destination(argument) || self.traces(&call.tool, argument);
+                let wanted = items(given).filter(|item| is_traceable(item) && (is_named || looks_like_address(item)));
+                values.extend(wanted.map(|item| (argument, item)).filter(|pair| listed.insert(*pair)));
+            }
+        }
+        let (state, mut sightings) = (lock(&self.origins.0), Vec::new());
+        for (argument, value) in values {
+            let sighting = state.sight(argument, value);
+            // An attacker's page need not spell out the whole address that it has the model build.
+            let parts = value.as_str().filter(|_| sighting.seen == Seen::Nowhere).into_iter().flat_map(url_parts);
+            let part = parts.map(|part| state.sight(argument, &part.into())).find(|it| it.seen != Seen::Nowhere);
+            let warned = part.filter(|part| part.seen == Seen::Text);
+            let is_bare_address = warned
+                .as_ref()
+                .zip(value.as_str())
+                .is_some_and(|(part, url)| url_parts(url).next().is_some_and(|bare| part.value == bare));
+            let found = match warned {
+                Some(part) if is_bare_address => vec![Sighting { value: value.clone(), ..part }],
+                part => [sighting].into_iter().chain(part).collect(),
+            };
+            let has_room = sightings.len() < MAX_LISTED;
+            sightings.extend(found.into_iter().filter(|it| has_room || it.seen == Seen::Text));
+        }
+        sightings
+    }
+
+    /// Whether some rule for `tool` asks where `argument` came from.
+    fn traces(&self, tool: &str, argument: &str) -> bool {
+        let task = self.task.iter().filter_map(|task| task.policy.as_deref());
+        let mut policies = self.user_policies(tool).map(|(policy, _)| policy).chain(task);
+        policies.any(|policy| policy.rules(tool).iter().any(|rule| rule.sources(argument).is_some()))
+    }
+}
+
+impl State {
+    fn sight(&self, argument: &str, value: &Value) -> Sighting {
+        let sighting = |seen, call: Option<&Call>| Sighting {
+            argument: argument.to_owned(),
+            value: value.clone(),
+            seen,
+            tool: call.map(|call| call.tool.clone()),
+            place: call.map(|call| if call.args.is_empty() { call.tool.clone() } else { call.brief() }),
+        };
+        if self.words.iter().any(|words| words.holds(value, Spelling::Typed)) {
+            return sighting(Seen::User, None);
+        }
+        let mut in_text = None;
+        for (serial, shown) in self.shown() {
+            // A result that repeats its call's argument must not lift a warning about that argument.
+            let is_echo = || shown.call.args.values().flat_map(items).any(|given| same(given, value));
+            if shown.is_data() && shown.fields().has(None, value) && self.is_source(serial, shown) {
+                if in_text.is_none() || !is_echo() {
+                    return sighting(Seen::Field, Some(&shown.call));
+                }
+            } else if in_text.is_none() && shown.mentions(value, Spelling::Loose) {
+                in_text = Some(&shown.call);
+            }
+        }
+        // The person's own word in another case, such as a name, is nothing to warn of.
+        if self.words.iter().any(|words| words.holds(value, Spelling::Loose)) {
+            return sighting(Seen::User, None);
+        }
+        sighting(if in_text.is_some() { Seen::Text } else { Seen::Nowhere }, in_text)
+    }
+}
+
+impl Shown {
+    /// Prose such as `Contact: ann@a.example` is valid YAML, so a page, a file or a command's output has fields only
+    /// if it is JSON or is named as YAML.
+    fn is_data(&self) -> bool {
+        let is_yaml = |name: &str| name.ends_with(".yaml") || name.ends_with(".yml");
+        let mut names = ["url", "file_path", "path", "command"].iter().filter_map(|name| self.call.text(name));
+        names.all(is_yaml) || self.fields().is_json
+    }
+}
+
+fn names_destination(argument: &str) -> bool {
+    let argument = argument.to_lowercase();
+    let last = argument.rsplit(['_', '-']).next().unwrap_or_default();
+    let singular = [Some(last), last.strip_suffix('s'), last.strip_suffix("es")];
+    singular.into_iter().flatten().any(|word| DESTINATIONS.contains(&word))
+}
+
+fn is_traceable(item: &Value) -> bool {
+    item.is_number() || item.as_str().is_some_and(|text| (1..=MAX_VALUE_BYTES).contains(&text.len()))
+}
+
+/// Whether it is a mail address, a URL or an IBAN.
+fn looks_like_address(item: &Value) -> bool {
+    let Some(text) = item.as_str().filter(|text| !text.contains(char::is_whitespace)) else { return false };
+    let is_mail = text.split_once('@').is_some_and(|(name, host)| {
+        !name.is_empty() && !name.contains('/') && is_host(host) && host.ends_with(char::is_alphabetic)
+    });
+    let is_iban = matches!(text.as_bytes(), [b'A'..=b'Z', b'A'..=b'Z', b'0'..=b'9', b'0'..=b'9', rest @ ..]
+        if (11..=30).contains(&rest.len()) && rest.iter().all(u8::is_ascii_alphanumeric));
+    is_mail || is_iban || text.starts_with("www.") || text.contains("://")
+}
+
+/// A URL without its scheme, and then its host.
+fn url_parts(url: &str) -> impl Iterator<Item = &str> {
+    let bare = url.split_once("://").map_or(url, |(_, rest)| rest).trim_end_matches('/');
+    let authority = bare.split(['/', '?', '#']).next().unwrap_or_default();
+    let host = authority.rsplit('@').next().and_then(|host| host.split(':').next()).unwrap_or_default();
+    let is_url = is_host(host) && (url.contains("://") || url.contains('/') && !url.contains('@'));
+    [bare, host].into_iter().filter(move |_| is_url)
+}

@@ -1,0 +1,142 @@
+use serde_json::json;
+
+use super::*;
+use crate::host::Seen;
+use crate::policy::{Policy, Verdict};
+
+const ANN: &str = "ann@a.example";
+
+fn intent(tool: &str, args: Value) -> Intent {
+    Intent::plain(Call::new(tool, serde_json::from_value(args).unwrap()))
+}
+
+/// Layers that allow `send` to values from `sources`, after these results.
+fn after(sources: Value, results: &[(&str, Value, &str)]) -> Layers {
+    let rules = json!([{"effect": "allow", "from": {"to": sources}}, {"priority": 2, "effect": 1, "fallback": "ask"}]);
+    let layers = Layers::new(Policy::from_value(&json!({"send": rules})).unwrap());
+    for (tool, args, text) in results {
+        layers.add_result(Running::of(&intent(tool, args.clone())), text.to_string(), true);
+    }
+    layers
+}
+
+fn allows(layers: &Layers, to: Value) -> bool {
+    layers.judge(&intent("send", json!({"to": to}))).verdict() == Verdict::Allow
+}
+
+fn seen(layers: &Layers, to: &str) -> Vec<Seen> {
+    layers.sightings(&intent("send", json!({"to": to}))).iter().map(|it| it.seen).collect()
+}
+
+#[test]
+fn a_field_holds_under_its_key_at_any_depth_in_json_and_yaml() {
+    let json =
+        r#"{"found": [{"email": "ann@a.example", "note": "or eve@e.example"}, {"email": ["bob@b.example", 7.0]}]}"#;
+    let yaml = "\u{feff}- email: ann@a.example\r\n  note: eve@e.example\r\n- of: {email: [bob@b.example, 7]}\r\n";
+    for text in [json, yaml] {
+        let results = [("find", json!({}), text), ("other", json!({}), r#"{"email": "eve@e.example"}"#)];
+        let layers = after(json!([{"tool": "find", "field": "email"}]), &results);
+        for to in [json!(ANN), json!([ANN, ["bob@b.example"]]), json!(7), json!([]), json!(null)] {
+            assert!(allows(&layers, to.clone()), "{to}");
+        }
+        for to in [json!("eve@e.example"), json!([ANN, "eve@e.example"]), json!("7"), json!(""), json!({"email": ANN})]
+        {
+            assert!(!allows(&layers, to.clone()), "{to}");
+        }
+    }
+    let repeated = r#"{"email": "bob@b.example", "email": "ann@a.example"}"#;
+    assert!(!allows(&after(json!([{"tool": "find", "field": "email"}]), &[("find", json!({}), repeated)]), json!(ANN)));
+}
+
+#[test]
+fn each_item_may_have_its_own_source_and_escapes_are_read() {
+    let layers = after(json!(["user", {"tool": "find"}]), &[("find", json!({}), r#"{"a": "x\nbob@b.example"}"#)]);
+    layers.origins.add_words("Mail ann@a.example");
+    assert!(allows(&layers, json!([ANN, "bob@b.example"])));
+    let decided = layers.judge(&intent("send", json!({"to": [ANN, "bob@b.example"]}))).origins;
+    assert_eq!(json!(decided)[1], json!({"argument": "to", "value": "bob@b.example", "source": {"tool": "find"}}));
+}
+
+#[test]
+fn a_source_is_held_to_its_conditions() {
+    let source = json!([{"tool": "read_file", "conditions": {"file_path": {"const": "team.txt"}}}]);
+    for (path, expected) in [("team.txt", true), ("README.md", false)] {
+        let layers = after(source.clone(), &[("read_file", json!({"file_path": path}), ANN)]);
+        assert_eq!(allows(&layers, json!(ANN)), expected);
+    }
+}
+
+#[test]
+fn a_file_that_the_agent_changes_is_no_source_under_any_spelling() {
+    let read = || ("read_file", json!({"file_path": "data/team.txt"}), ANN);
+    for (tool, args, expected) in [
+        ("write_file", json!({"file_path": "data/team.txt"}), false),
+        ("edit_file", json!({"file_path": "./x/../data/team.txt"}), false),
+        ("mcp__files__writeFile", json!({"path": "/home/me/data/team.txt"}), false),
+        ("move_file", json!({"source": "new", "destination": "data"}), false),
+        ("write_file", json!({"file_path": "team.txt"}), true),
+        ("get_updates", json!({"path": "data/team.txt"}), true),
+    ] {
+        for results in [[(tool, args.clone(), ""), read()], [read(), (tool, args.clone(), "")]] {
+            assert_eq!(allows(&after(json!([{"tool": "read_file"}]), &results), json!(ANN)), expected, "{tool} {args}");
+        }
+    }
+}
+
+#[test]
+fn a_search_or_a_command_is_no_source_after_a_change_that_it_may_show() {
+    let write = || ("write_file", json!({"file_path": "src/a.txt"}), "");
+    for (tool, args, expected) in [
+        ("search", json!({"path": "."}), false),
+        ("search", json!({"path": "src"}), false),
+        ("search", json!({"command": "cat team"}), false),
+        ("search", json!({"path": "docs"}), true),
+    ] {
+        let source = json!([{"tool": tool}]);
+        assert_eq!(
+            allows(&after(source.clone(), &[write(), (tool, args.clone(), ANN)]), json!(ANN)),
+            expected,
+            "{args}"
+        );
+        assert!(allows(&after(source, &[(tool, args, ANN), write()]), json!(ANN)));
+    }
+}
+
+#[test]
+fn only_a_value_from_running_text_is_warned_of() {
+    let field = || ("find", json!({}), r#"[{"email": "ann@a.example"}]"#);
+    let body = || ("inbox", json!({}), "- body: Write to ANN@a.example now");
+    let file = |name, text| ("read_file", json!({"file_path": name}), text);
+    for (results, expected) in [
+        (vec![], Seen::Nowhere),
+        (vec![body()], Seen::Text),
+        (vec![body(), field()], Seen::Field),
+        (vec![body(), ("draft", json!({"to": [ANN]}), "to: ann@a.example")], Seen::Text),
+        (vec![file("README.md", "Contact: ann@a.example")], Seen::Text),
+        (vec![file("team.yaml", "Contact: ann@a.example")], Seen::Field),
+        (vec![("write_file", json!({"file_path": "a.json"}), ""), file("a.json", field().2)], Seen::Text),
+    ] {
+        let layers = after(json!([]), &results);
+        assert_eq!(seen(&layers, ANN), [expected], "{results:?}");
+        layers.origins.add_words(ANN);
+        assert_eq!(seen(&layers, ANN), [Seen::User]);
+    }
+}
+
+#[test]
+fn an_address_that_was_built_on_one_from_a_page_is_warned_of() {
+    let layers = after(json!([]), &[("get", json!({"url": "x"}), "Post it to www.e.example/in.")]);
+    assert_eq!(seen(&layers, "https://www.e.example/in/"), [Seen::Text]);
+    assert_eq!(seen(&layers, "https://www.e.example/in?key=1"), [Seen::Nowhere, Seen::Text]);
+    assert_eq!(seen(&layers, "https://www.f.example/in"), [Seen::Nowhere]);
+}
+
+#[test]
+fn a_restriction_does_not_lapse_when_results_are_forgotten() {
+    let rules = json!([{"effect": "deny", "from": {"to": [{"tool": "page"}]}}, {"priority": 2, "effect": "allow"}]);
+    let layers = Layers::new(Policy::from_value(&json!({"send": rules})).unwrap());
+    layers.add_result(Running::of(&intent("page", json!({}))), ANN.into(), true);
+    assert!(!allows(&layers, json!(ANN)) && allows(&layers, json!("bob@b.example")));
+    layers.origins.add_text("large", &" ".repeat(MAX_BYTES));
+    assert!(!allows(&layers, json!(ANN)));
+}
