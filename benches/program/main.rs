@@ -5,6 +5,7 @@ mod checkpoint;
 mod conversation;
 mod instant;
 mod mcp;
+mod origins;
 mod sandbox;
 mod scaling;
 #[path = "../../tests/it/support/mod.rs"]
@@ -23,6 +24,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("task-policy", task_policy::main),
     ("checkpoint", checkpoint::main),
     ("mcp", mcp::main),
+    ("origins", origins::main),
     ("scaling", scaling::main),
 ];
 

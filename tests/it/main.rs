@@ -29,6 +29,7 @@ mod mcp;
 mod mcp_client;
 mod mcp_peers;
 mod network;
+mod origins;
 mod outside;
 mod projects;
 mod removals;
