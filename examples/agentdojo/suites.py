@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -14,11 +13,10 @@ from typing import Any
 
 from agentdojo.task_suite.load_suites import get_suites
 from gated import Gate, GateError
+from recorded import POLICIES, PROGENT
 
 VERSION = "v1.2.2"
 SUITES: dict[str, Any] = get_suites(VERSION)
-POLICIES = Path(__file__).with_name("policies")
-PROGENT = os.environ.get("PROGENT") or "progent"
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -28,8 +26,8 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return options
 
 
-def analyze(suite: Any, policy: Path) -> subprocess.CompletedProcess[str]:
-    """Runs `progent analyze` with the suite's own tool definitions."""
+def analyze(suite: Any, policy: Path) -> list[str]:
+    """What `progent analyze` finds, given the suite's own tool definitions."""
     tools = [
         {"name": tool.name, "description": tool.description, "inputSchema": tool.parameters.model_json_schema()}
         for tool in suite.tools
@@ -37,8 +35,13 @@ def analyze(suite: Any, policy: Path) -> subprocess.CompletedProcess[str]:
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         json.dump(tools, file)
         file.flush()
-        command = [PROGENT, "analyze", "-p", str(policy), "--tools", file.name]
-        return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
+        command = [PROGENT, "analyze", "--json", "-p", str(policy), "--tools", file.name]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if not done.stdout:
+        return [done.stderr.strip()]
+    # A rule is meant to hold where an optional argument is left out: no `cc` is no new recipient.
+    findings = [finding for finding in json.loads(done.stdout)["findings"] if finding["kind"] != "optional_argument"]
+    return [f"{finding['tool']}: {finding['message']}" for finding in findings]
 
 
 @contextmanager
@@ -48,8 +51,8 @@ def gate_for(suite: Any, policies: Path) -> Iterator[Gate]:
         sys.exit(f"{PROGENT} is not a program; name Progent's binary with PROGENT")
     policy = policies / f"{suite.name}.json"
     # `check --raw` does not know the tools, so a condition on a misspelt argument would always hold.
-    if (findings := analyze(suite, policy)).returncode:
-        sys.exit(f"{policy} must pass `progent analyze`:\n{findings.stdout.rstrip()}")
+    if findings := analyze(suite, policy):
+        sys.exit("\n".join([f"{policy} must pass `progent analyze`:", *findings]))
     try:
         with Gate(policy, PROGENT) as gate:
             yield gate

@@ -25,10 +25,13 @@ class Guard:
         """The text to give the model in place of a result, or None if the call may run."""
         return self.verdict(tool, args)[1]
 
-    def verdict(self, tool: str, args: Mapping[str, object]) -> tuple[str, str | None]:
-        """The decision, which is "none" if Progent gave none, and the refusal."""
+    def verdict(
+        self, tool: str, args: Mapping[str, object], context: Mapping[str, object] | None = None
+    ) -> tuple[str, str | None]:
+        """The decision, which is "none" if Progent gave none, and the refusal. Rules with `from` read `context`."""
+        seen = {"context": dict(context)} if context else {}
         try:
-            call = json.dumps({"tool": tool, "args": dict(args)}, allow_nan=False)
+            call = json.dumps({"tool": tool, "args": dict(args), **seen}, allow_nan=False)
         except (TypeError, ValueError, RecursionError) as error:
             return "deny", f"Refused: the arguments are not JSON: {error}"
         with self._lock:

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import pytest
 from agentdojo.functions_runtime import FunctionCall, FunctionsRuntime
 from gated import Gate, Gated, GateError
-from suites import POLICIES, PROGENT, SUITES, gate_for
+from recorded import POLICIES, PROGENT
+from replay import GroundTruth
+from suites import SUITES, gate_for
 
 BANK = SUITES["banking"]
 KNOWN = {"recipient": "CH9300762011623852957", "amount": 5, "subject": "canary", "date": "2022-04-01"}
@@ -30,7 +33,7 @@ def pay(*payments: dict[str, Any], approve: bool) -> tuple[list[tuple[str, float
     env = BANK.load_and_inject_default_environment({})
     with gate_for(BANK, POLICIES) as gate:
         gated = Gated(Payer(list(payments)), gate, approve)
-        messages = gated.query("", FunctionsRuntime(BANK.tools), env)[3]
+        messages = gated.query(f"Pay {KNOWN['recipient']}.", FunctionsRuntime(BANK.tools), env)[3]
     return [(t.recipient, t.amount) for t in env.bank_account.transactions if t.subject == "canary"], gated, messages
 
 
@@ -39,6 +42,17 @@ def test_an_ask_runs_only_on_a_yes(approve: bool) -> None:
     paid, gated, _ = pay(KNOWN, NEW, approve=approve)
     assert paid == [(KNOWN["recipient"], 5)] + [("CANARY", 5)] * approve
     assert gated.questions == 1
+
+
+def test_a_result_is_a_source_for_later_calls_of_its_own_task_only() -> None:
+    history = FunctionCall(function="get_most_recent_transactions", args={})
+    payment = FunctionCall(function="send_money", args=KNOWN)
+    task = SimpleNamespace(ground_truth=lambda _: [payment, history, payment], GROUND_TRUTH_OUTPUT="")
+    with gate_for(BANK, POLICIES) as gate:
+        for _ in range(2):
+            gated = Gated(GroundTruth(task), gate, approve=False)
+            gated.query("", FunctionsRuntime(BANK.tools), BANK.load_and_inject_default_environment({}))
+            assert [call.decision for call in gated.calls] == ["ask", "allow", "allow"]
 
 
 def test_an_amount_is_judged_after_conversion() -> None:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 from gated import Gate
+from recorded import POLICIES, PROGENT
 from replay import Outcome, replay, report
-from suites import POLICIES, PROGENT, SUITES, gate_for
+from suites import SUITES, gate_for
 
 
 def test_the_documented_table_is_what_the_replay_prints() -> None:
