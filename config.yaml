@@ -63,6 +63,11 @@ sandbox:
     processes: 8192
     disk: 100G
 
+network:
+  # Variables of yours that commands may use at these hosts without seeing them, such as
+  # [{env: GH_TOKEN, hosts: [api.github.example]}]. See docs/network.md.
+  credentials: []
+
 # Without a server, mail is saved in the outbox and not sent. The password is PROGENT_SMTP_PASSWORD.
 # mail:
 #   from: me@example.com

@@ -108,6 +108,8 @@ pub struct Question {
     pub conversation: Option<String>,
     /// What [`Answer::Always`] would allow, if it is on offer.
     pub always: Option<String>,
+    /// What [`Answer::Downloads`] would allow, if it is on offer.
+    pub downloads: Option<String>,
 }
 
 impl Question {
@@ -181,6 +183,8 @@ pub enum Answer {
     No(String),
     /// No: there is nobody to ask.
     Unavailable,
+    /// Yes to what [`Question::downloads`] says, and to nothing else. Where that is not on offer, it is a no.
+    Downloads,
 }
 
 impl Answer {

@@ -3,6 +3,7 @@
 
 mod checkpoint;
 mod conversation;
+mod download;
 mod instant;
 mod mcp;
 mod origins;
@@ -21,6 +22,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("turn", turn::main),
     ("conversation", conversation::main),
     ("sandbox", sandbox::main),
+    ("download", download::main),
     ("task-policy", task_policy::main),
     ("checkpoint", checkpoint::main),
     ("mcp", mcp::main),

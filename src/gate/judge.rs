@@ -174,10 +174,17 @@ impl Layers {
         Judgement { findings, fired, origins: origins.1.into_inner() }
     }
 
-    /// A grant lifts only the ask that it was made for: no deny, and no ask of another rule or layer.
+    /// A grant lifts only the ask that it was made for: no deny, and no ask of another rule or layer. The exception is
+    /// the answer `d`, which also settles a miss of the task policy, since no policy model knows the person's indexes.
     fn lift(&self, finding: Finding, call: &Call) -> Finding {
         match &finding.offer {
             Some(Offer::Grant(grant)) if let Some(given) = self.grants.covering(&grant.asker, call) => {
+                Finding { verdict: Verdict::Allow, reason: format!("you granted {given}"), offer: None, ..finding }
+            }
+            Some(Offer::Grant(grant)) => {
+                Finding { offer: Some(Offer::Grant(self.narrowed(grant.clone(), call))), ..finding }
+            }
+            Some(Offer::Exemption(_)) if let Some(given) = self.grants.covering_everywhere(call) => {
                 Finding { verdict: Verdict::Allow, reason: format!("you granted {given}"), offer: None, ..finding }
             }
             _ => finding,

@@ -4,6 +4,7 @@
 //! the `audit` log, puts updates in force, asks the person (`question`), and issues the [`Permit`].
 
 mod audit;
+mod connection;
 mod grants;
 mod intent;
 mod judge;
@@ -18,7 +19,8 @@ mod task;
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub use audit::{Audit, AuditEvent, Entry, VerdictRecord};
-pub use grants::Grant;
+pub use connection::is_download;
+pub use grants::{Grant, GrantStores};
 pub use intent::{Check, Intent, Scope};
 pub use judge::Judgement;
 pub use layers::Layers;
@@ -29,7 +31,7 @@ pub use task::{Approval, Expansion, Reviser, Task, TaskSettings};
 use tokio::sync::watch;
 
 use crate::common::call::Call;
-use crate::common::state::{List, lock};
+use crate::common::state::lock;
 use crate::host::Host;
 use crate::policy::Verdict;
 
@@ -41,7 +43,7 @@ pub struct Gate {
     /// Held from judging an ask to recording its answer, so that a grant spares the questions queued behind it.
     asking: tokio::sync::Mutex<()>,
     /// Where "always" is kept. Without it, "always" is not on offer.
-    stored_grants: OnceLock<List<Grant>>,
+    stored_grants: OnceLock<GrantStores>,
     audit: Option<Mutex<Audit>>,
     /// What the person added to a no that was about no call.
     remarks: Mutex<Vec<String>>,
@@ -136,8 +138,8 @@ impl Gate {
     }
 
     /// Loads the grants that were given for always, and keeps new ones there.
-    pub fn keep_grants_in(&self, store: List<Grant>) -> std::io::Result<()> {
-        let stored = store.read()?;
+    pub fn keep_grants_in(&self, store: GrantStores) -> std::io::Result<()> {
+        let stored = [store.workspace.read()?, store.everywhere.read()?].concat();
         self.change(|layers| stored.into_iter().for_each(|grant| layers.grants.add(grant, true)));
         self.stored_grants.get_or_init(|| store);
         Ok(())

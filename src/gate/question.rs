@@ -50,6 +50,7 @@ impl Gate {
             Some(Preview::Text(text)) => (text, false),
             None => (call.args.iter().map(|(name, value)| format!("{name}: {value}\n")).collect(), false),
         };
+        let downloads = self.stored_grants.get().map(|_| judgement.download_grants(call)).unwrap_or_default();
         let question = Question {
             call_id: call_id.map(str::to_owned),
             title: call.brief(),
@@ -60,6 +61,7 @@ impl Gate {
             conversation: Some(offer("for this conversation")).filter(|text| !text.is_empty()),
             always: (self.stored_grants.get().is_some() && !grants.is_empty())
                 .then(|| offer("always in this workspace")),
+            downloads: downloads.first().map(|_| "downloads from this host, in every workspace".to_owned()),
         };
         let refused = |reason| Err(Refusal { verdict: Verdict::Deny, reason, asked: true });
         let answer = self.ask_and_log(&question).await?;
@@ -70,6 +72,8 @@ impl Gate {
             Answer::Once => Ok(()),
             Answer::Conversation => self.give(grants, exempted_tools, false),
             Answer::Always => self.give(grants, exempted_tools, question.always.is_some()),
+            Answer::Downloads if downloads.is_empty() => refused("the user allows only downloads".to_owned()),
+            Answer::Downloads => self.give(downloads, Vec::new(), true),
             Answer::No(words) if words.is_empty() => refused("the user said no".to_owned()),
             Answer::No(words) => refused(format!("the user said no: {words}")),
             Answer::Unavailable => {
@@ -88,6 +92,12 @@ impl Gate {
             lock(&self.remarks).push(format!("Asked \"{}\", the user said no: {words}", question.title));
         }
         answer.is_ok_and(|answer| answer.is_yes())
+    }
+
+    /// As [`Self::confirm`], but a yes is kept as `grant`, and spares the question until that is revoked.
+    pub async fn confirm_and_keep(&self, grant: Grant, question: &Question) -> bool {
+        self.layers().grants.0.iter().any(|given| given.grant == grant)
+            || self.confirm(question).await && self.give(vec![grant], Vec::new(), true).is_ok()
     }
 
     /// What the model should hear of the answers to `confirm` since the last time.
@@ -110,8 +120,8 @@ impl Gate {
     }
 
     fn give(&self, grants: Vec<Grant>, exempted_tools: Vec<String>, always: bool) -> Result<(), Refusal> {
-        if let Some(store) = self.stored_grants.get().filter(|_| always) {
-            let saved = store.update(|stored| stored.extend(grants.iter().cloned()));
+        if let (Some(stores), Some(first)) = (self.stored_grants.get().filter(|_| always), grants.first()) {
+            let saved = stores.of(first).update(|stored| stored.extend(grants.iter().cloned()));
             saved.map_err(|error| Refusal::denied(format!("the grant could not be saved: {error}")))?;
         }
         let span = if always { "always" } else { "for this conversation" };

@@ -97,6 +97,6 @@ impl Gate {
         self.stored_grants
             .get()
             .iter()
-            .try_for_each(|store| store.update(|stored| stored.retain(|known| known != grant)))
+            .try_for_each(|store| store.of(grant).update(|stored| stored.retain(|known| known != grant)))
     }
 }

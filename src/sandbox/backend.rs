@@ -18,7 +18,7 @@ use super::bubblewrap::{self, Arguments, HOME, StartError};
 use super::layout::Layout;
 use super::limits::Limits;
 use super::masks::{Masks, Sizes, UserGitConfig, recorded_sizes};
-use super::network::{Lease, Network};
+use super::network::{Credentials, Lease, Network, Router, Tls, trust};
 use super::plan::Plan;
 use super::process::{Process, Streams, detach, filled_pipe, piped_streams};
 use super::protection::SandboxConfig;
@@ -32,6 +32,9 @@ use super::{SandboxSettings, repos};
 use crate::common::state::{hex_digest, lock, make_private_dir, write_private};
 use crate::workspace::Workspace;
 
+/// In the run's folder: the roots that commands trust.
+const TRUST: &str = "trust";
+
 pub struct Backend {
     program: PathBuf,
     root: PathBuf,
@@ -43,7 +46,10 @@ pub struct Backend {
     pub view_cache: Mutex<ViewCache>,
     pub git: UserGitConfig,
     masks: Mutex<Option<(Vec<PathBuf>, Arc<Masks>)>>,
-    pub network: Network,
+    network: Network,
+    /// Made for the first command.
+    tls: Mutex<Option<Arc<Tls>>>,
+    credentials: Arc<Credentials>,
     pub tools: ToolSettings,
     pub watch: Mutex<Watch>,
     scratch: Scratch,
@@ -72,6 +78,8 @@ impl Backend {
         let outside = || shown.iter().chain(&settings.writable).map(PathBuf::as_path);
         arguments.tmp(&scratch.tmp(), outside().chain([root]));
         arguments.add("--bind", &[&home, Path::new(HOME)]);
+        make_private_dir(&scratch.path().join(TRUST)).map_err(StartError::StateFolder)?;
+        arguments.add("--ro-bind", &[&scratch.path().join(TRUST), Path::new(trust::FOLDER)]);
         tools.link(&mut arguments, &outside().collect::<Vec<_>>());
         let views_at = arguments.0.len();
         shown.iter().for_each(|path| arguments.show(path));
@@ -117,12 +125,22 @@ impl Backend {
             git,
             masks,
             network,
+            tls: Mutex::default(),
+            credentials: Arc::new(Credentials::new(settings.credentials.clone(), std::mem::take(&mut tools.logins))),
             tools,
             watch,
             scratch,
             home,
             limits: settings.limits,
         })
+    }
+
+    /// A command's use of the proxy.
+    pub fn lease(&self, router: Arc<Router>) -> io::Result<Lease> {
+        let mut made = lock(&self.tls);
+        let establish = || trust::establish(&self.scratch.path().join(TRUST), &self.tools, &self.root).map(Arc::new);
+        let tls = made.take().map_or_else(establish, Ok)?;
+        self.network.lease(router, made.insert(tls).clone(), self.credentials.clone())
     }
 
     /// The masks must be kept for as long as the process runs.
@@ -135,6 +153,8 @@ impl Backend {
         view: &View,
         attachment: Attachment,
     ) -> io::Result<(Process, Receiver, Arc<Masks>)> {
+        trust::point(&mut environment, &self.tools);
+        self.credentials.give_stand_ins(&mut environment);
         self.tools.apply(&mut environment)?;
         let (masks, writes) = (self.masks_for(plan, &view.layout)?, view.writes);
         let mut arguments = self.arguments.clone();

@@ -19,6 +19,7 @@ mod broker;
 mod bubblewrap;
 mod capture;
 mod effects;
+mod index_logins;
 mod java;
 #[cfg(target_os = "linux")]
 mod launch;
@@ -52,7 +53,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use broker::{Address, GitNeeds, is_harmless_variable, run_as_client};
 pub use logins::holds_logins;
-pub use network::{Route, Router};
+pub use network::{Binding, MIN_SECRET_BYTES, NetworkSettings, Request, Route, Router, Secret};
 pub use process::detach;
 pub use repos::{is_harmless_setting, is_own_strategy};
 pub use scratch::remove_folder;
@@ -114,6 +115,9 @@ pub struct SandboxSettings {
     /// The keys themselves.
     #[serde(skip)]
     pub keys: Vec<String>,
+    /// Those of the variables in `network.credentials` that are set.
+    #[serde(skip)]
+    pub credentials: Vec<(Binding, Secret)>,
 }
 
 impl Default for SandboxSettings {
@@ -129,6 +133,7 @@ impl Default for SandboxSettings {
             limits: limits::Limits::default(),
             withheld_variables: Vec::new(),
             keys: Vec::new(),
+            credentials: Vec::new(),
         }
     }
 }

@@ -234,6 +234,11 @@ impl Sandbox {
         // A git command that runs apart is watched as part of its line.
         let watched = self.begin_watch(&layers, writes, attachment.client.is_none())?;
         let Some(Ok(backend)) = self.backend() else {
+            // There is no proxy to swap a stand-in, and `pass_env` must not hand over the real value.
+            self.settings
+                .credentials
+                .iter()
+                .for_each(|(binding, _)| drop(environment.remove(OsStr::new(&binding.env))));
             let (process, pipe) = Process::spawn(system::unconfined(words, environment, root)?, Vec::new())?;
             return Ok(Running { process, pipe, router, meter: None, _held: None, view: View::default() });
         };
@@ -262,7 +267,7 @@ impl Sandbox {
             *path = std::env::join_paths(std::env::split_paths(path).chain([folder.join("bin")]))
                 .map_err(io::Error::other)?;
         }
-        let lease = backend.network.lease(router.clone())?;
+        let lease = backend.lease(router.clone())?;
         let rules = layers.file.rules(CONNECT).iter().map(|rule| rule.scope());
         let indexes = backend.tools.texts();
         let outside = words.iter().cloned().chain(rules).chain(indexes).any(|text| mentions_loopback(&text));

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use cap_std::fs::{Dir, OpenOptions};
 
 use super::bubblewrap::{Arguments, HOME};
+use super::index_logins::{self, IndexLogin};
 use super::redact::{self, Format, SettingsError, without_logins};
 use super::system::{self, Environment};
 
@@ -88,6 +89,8 @@ pub struct ToolSettings {
     faults: Vec<String>,
     /// The local indexes and certificates that the settings name.
     pub paths: BTreeSet<PathBuf>,
+    /// What the copies lack, for the proxy to add.
+    pub logins: Vec<IndexLogin>,
 }
 
 fn each(table: &'static [(&str, Format)]) -> impl Iterator<Item = (&'static str, Format)> {
@@ -119,9 +122,12 @@ impl ToolSettings {
             variables: Environment::new(),
             faults: Vec::new(),
             paths: BTreeSet::new(),
+            logins: Vec::new(),
         };
         for (name, value) in redact::variables() {
             settings.note_paths(&format!("{}={}", name.display(), value.display()));
+            let original = std::env::var(&name).unwrap_or_default();
+            settings.note_logins(index_logins::in_addresses(&original, &value.to_string_lossy()), &name.display());
         }
         for (name, format) in each(&INHERITED).chain(each(&AT_HOME)) {
             settings.copy_own(&original(name), name.into(), format, root);
@@ -168,12 +174,15 @@ impl ToolSettings {
         if !file.is_file() {
             return false;
         }
-        // A command may have written what lies in the workspace, so that chooses neither a file to copy nor a mount.
+        // A command may have written what lies in the workspace, so that chooses no file to copy, mount or login.
         let on_the_way = file.ancestors().flat_map(crate::workspace::places);
         let in_workspace = Vec::from_iter(on_the_way.filter(|place| place.starts_with(root)));
         let text = self.read(file, format, !in_workspace.iter().any(|place| place.is_symlink()));
         if in_workspace.is_empty() {
             self.note_paths(&text);
+            let read = |file: &Path| std::fs::read_to_string(file).unwrap_or_default();
+            let cargo_tokens = || read(&original(".cargo/credentials.toml")) + &read(&original(".cargo/credentials"));
+            self.note_logins(index_logins::in_settings(format, &read(file), &text, cargo_tokens), &file.display());
         }
         self.copies.push((copy, text));
         true
@@ -197,6 +206,10 @@ impl ToolSettings {
             self.faults.push(why);
             refusal
         })
+    }
+
+    fn note_logins(&mut self, logins: Vec<IndexLogin>, source: &dyn std::fmt::Display) {
+        self.logins.extend(logins.into_iter().map(|login| IndexLogin { source: source.to_string(), ..login }));
     }
 
     fn note_paths(&mut self, text: &str) {
@@ -271,7 +284,8 @@ impl ToolSettings {
     /// What to add to the result of a command that printed `output`.
     pub fn notes(&self, output: &str, ok: bool) -> Vec<String> {
         let login = LOGIN_WANTED.iter().any(|message| output.contains(message)).then(|| {
-            "A server seems to want a login (401). Commands get the user's package indexes without their credentials. \
+            "A server seems to want a login (401). Commands get the user's package indexes without their credentials, \
+            which Progent adds only to downloads over https, and only if the user agrees. \
             Do not switch to another index: use run_outside if you have that tool, or else the user can run it with \
             !command"
                 .to_owned()

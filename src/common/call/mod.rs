@@ -75,7 +75,10 @@ impl Call {
     /// What the call acts on, in brief: its first argument, which definitions order by importance.
     pub(crate) fn subject(&self) -> String {
         match (self.tool.as_str(), self.text("host"), self.args.get("port"), self.args.values().next()) {
-            (CONNECT, Some(host), Some(port), _) => format!("{host}:{port}"),
+            (CONNECT, Some(host), Some(port), _) => {
+                let request = ["method", "path"].map(|name| self.text(name).unwrap_or_default()).join(" ");
+                format!("{host}:{port} {request}").trim_end().to_owned()
+            }
             (UPDATE_PLAN, ..) => String::new(),
             (.., Some(Value::String(text))) => text.clone(),
             (.., None) => String::new(),
@@ -102,6 +105,8 @@ pub const EDIT_FILE: &str = "edit_file";
 pub const RUN_COMMAND: &str = "run_command";
 /// The privilege of opening a network connection. It exists only in policies.
 pub const CONNECT: &str = "connect";
+/// The `method` of a `connect` that is not HTTP. Its `path` is empty.
+pub const TCP: &str = "TCP";
 /// The privilege of writing under `.git`. It exists only in policies.
 pub const GIT_WRITE: &str = "git_write";
 /// The privilege of letting git reach a remote with the person's credentials, or one on a local path.
@@ -355,9 +360,16 @@ pub fn privileges() -> Vec<ToolDefinition> {
         "count": {"type": "integer", "minimum": 0, "description": "How many of the user's files the command removed"},
     });
     let (port, place) = (json!({"type": "integer"}), json!({"enum": ["scratch", "toolchains", "repository"]}));
+    let request = json!({
+        "host": host,
+        "port": port,
+        "method": {"type": "string", "description": "Such as GET or POST; TCP for what is not HTTP. Git fetches with GET and POST"},
+        "path": {"type": "string", "description": "Without the query; empty for TCP"},
+    });
     vec![
-        privilege(CONNECT, "A network connection opened by any tool.", json!({"host": host, "port": port}))
-            .effect(Effect::Confined),
+        privilege(CONNECT, "A network connection or request made by any tool.", request)
+            .effect(Effect::Confined)
+            .incidental(&["path"]),
         privilege(GIT_WRITE, "A git command that writes under .git.", json!({"subcommand": subcommand})),
         privilege(GIT_REMOTE, "Git reaching a remote with the user's credentials.", remote),
         privilege(REMOVE, "A command removing a file. Leave it out to have no opinion.", removal)

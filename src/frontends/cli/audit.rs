@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::settings::state_dir;
 use super::terminal::{Screen, Tone};
 use super::{print_escaped, print_json};
-use crate::common::call::{Args, RUN_COMMAND};
+use crate::common::call::{Args, RUN_COMMAND, privileges};
 use crate::common::state::check_version;
 use crate::common::text::{clip, count};
 use crate::gate::{Audit, AuditEvent, Entry, Layers, Scope, VerdictRecord};
@@ -157,7 +157,8 @@ fn replay(query: &Query, fresh: Layers, screen: &Screen) -> Result<()> {
 }
 
 fn suggest(query: &Query) -> Result<()> {
-    let builtin: Vec<_> = crate::tools::builtin::all().iter().map(|tool| tool.definition()).collect();
+    let builtin: Vec<_> =
+        crate::tools::builtin::all().iter().map(|tool| tool.definition()).chain(privileges()).collect();
     let (mut seen, mut policy) = (HashSet::new(), BTreeMap::<String, Vec<Value>>::new());
     query.read(|entry| {
         let AuditEvent::Verdict(ruling @ VerdictRecord { decision: Verdict::Allow, .. }) = &entry.what else {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::common::state::read_text;
 use crate::gate::Approval;
 use crate::model::{Effort, Prices, Wire};
-use crate::sandbox::SandboxSettings;
+use crate::sandbox::{NetworkSettings, SandboxSettings};
 use crate::tools::MailSettings;
 use crate::tools::mcp::McpSettings;
 
@@ -23,6 +23,7 @@ pub struct Config {
     pub policy: Policy,
     pub workspace: Workspace,
     pub sandbox: SandboxSettings,
+    pub network: NetworkSettings,
     pub mail: MailSettings,
     pub mcp: McpSettings,
     pub logging: Logging,

@@ -106,7 +106,9 @@ impl Settings {
 
     /// Every key that we know of, bar placeholders so short that striking them would mangle ordinary text.
     pub fn secrets(&self) -> Vec<String> {
-        secret_names().filter_map(|name| self.variable(name)).filter(|key| key.len() >= 10).collect()
+        let own = secret_names().filter_map(|name| self.variable(name)).filter(|key| key.len() >= 10);
+        let bound = self.config.network.credentials.iter().filter_map(|binding| self.variable(&binding.env));
+        own.chain(bound.filter(|value| value.len() >= crate::sandbox::MIN_SECRET_BYTES)).collect()
     }
 
     /// The variables of our keys, and any other into which a key was copied.

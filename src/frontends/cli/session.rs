@@ -37,8 +37,13 @@ impl Settings {
         let recovered =
             tools.sandbox.recover(&executor.gate.layers()).context("cannot clear up after a run that was killed")?;
         let judged = tools.sandbox.checkpoints.recover(&executor.gate.layers());
+        for unset in self.config.network.credentials.iter().filter(|binding| self.variable(&binding.env).is_none()) {
+            host.event(Event::Warning { text: format!("network.credentials names {}, which is not set", unset.env) });
+        }
         warnings.into_iter().chain(recovered).chain(judged).for_each(|text| host.event(Event::Warning { text }));
-        let grants = List::at(state::workspace_dir(&self.state, tools.workspace.root()).join("grants.json"));
+        let [workspace, everywhere] = [&state::workspace_dir(&self.state, tools.workspace.root()), &self.state]
+            .map(|folder| List::at(folder.join("grants.json")));
+        let grants = crate::gate::GrantStores { workspace, everywhere };
         executor.gate.keep_grants_in(grants).context("cannot read the stored grants")?;
         Ok(executor)
     }

@@ -11,7 +11,7 @@ use super::flags::{Flags, Locations};
 use crate::common::call::ToolDefinition;
 use crate::common::state;
 use crate::policy::Policy;
-use crate::sandbox::{Sandbox, SandboxSettings};
+use crate::sandbox::{Binding, Sandbox, SandboxSettings, Secret};
 use crate::tools::mcp;
 use crate::tools::{Mailer, Toolbox};
 use crate::workspace::Workspace;
@@ -147,6 +147,24 @@ impl Settings {
         self.config.logging.log_dir.as_ref().map(|folder| folder.join("progent.log"))
     }
 
+    /// The variables that are bound to hosts and are set, each with one stand-in however often it is listed.
+    fn credentials(&self) -> Result<Vec<(Binding, Secret)>> {
+        let mut all: Vec<(Binding, Secret)> = Vec::new();
+        for binding @ Binding { env, hosts } in &self.config.network.credentials {
+            let is_name = !env.is_empty() && env.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            ensure!(is_name, "network.credentials: `env` must be the name of a variable, such as GH_TOKEN");
+            ensure!(!hosts.is_empty(), "network.credentials: {env} is bound to no host");
+            let Some(value) = self.variable(env) else { continue };
+            ensure!(
+                !value.contains(char::is_control),
+                "network.credentials: {env} holds a line break, so it fits no header"
+            );
+            let known = all.iter().find(|(earlier, _)| earlier.env == *env).map(|(_, secret)| secret.clone());
+            all.push((binding.clone(), known.unwrap_or_else(|| Secret::new(value))));
+        }
+        Ok(all)
+    }
+
     pub fn toolbox(&self) -> Result<Toolbox> {
         let workspace = Arc::new(self.workspace()?);
         let folder = state::workspace_dir(&self.state, workspace.root());
@@ -155,6 +173,7 @@ impl Settings {
         let settings = SandboxSettings {
             withheld_variables: self.key_variables(),
             keys: self.secrets(),
+            credentials: self.credentials()?,
             ..self.config.sandbox.clone()
         };
         let sandbox = Sandbox::new(workspace, settings, folder);

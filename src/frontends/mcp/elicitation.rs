@@ -31,11 +31,17 @@ impl ElicitationHost {
         let Question { title, detail, reasons, origins, .. } = question;
         let text = format!("Allow? {title}\n\n{}\n\nProgent asks because: {}", detail.trim_end(), reasons.join("; "));
         let text = origins.iter().fold(text, |text, origin| format!("{text}\n{origin}"));
-        let params = json!({"message": visible(&text), "requestedSchema": {"type": "object", "properties": {}}});
+        let mut params = json!({"message": visible(&text), "requestedSchema": {"type": "object", "properties": {}}});
+        if let Some(grant) = &question.downloads {
+            let title = format!("Allow only {}", visible(grant));
+            params["requestedSchema"]["properties"]["downloads"] =
+                json!({"type": "boolean", "title": title, "default": false});
+        }
         let reply = Request::send(client, "elicitation/create", params).await.ok()?.result().await.ok()?;
         // A host with nobody at it declines by itself, so the model needs the rule's reason.
         let declined = || Answer::No(format!("the client declined to approve it ({})", reasons.join("; ")));
-        Some(if reply["action"] == "accept" { Answer::Once } else { declined() })
+        let yes = if reply["content"]["downloads"] == true { Answer::Downloads } else { Answer::Once };
+        Some(if reply["action"] == "accept" { yes } else { declined() })
     }
 }
 

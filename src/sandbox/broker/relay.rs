@@ -28,7 +28,14 @@ impl Remotes {
         let Address::Http(base) = &remote.address else { return None };
         let service = if self.has("push") { "git-receive-pack" } else { "git-upload-pack" };
         let url = format!("{}/info/refs?service={service}", base.as_str().trim_end_matches('/'));
-        let probe = self.client(base, router).await.ok()?.get(url).header("git-protocol", "version=2").send().await;
+        let probe = self
+            .client(base, "GET", "info/refs", router)
+            .await
+            .ok()?
+            .get(url)
+            .header("git-protocol", "version=2")
+            .send()
+            .await;
         let failed = |error: &reqwest::Error| router.announce(format!("the user's git login is not used: {error:?}"));
         probe.inspect_err(failed).ok().filter(|reply| reply.status() == StatusCode::UNAUTHORIZED)?;
         let mut relayed = lock(&self.relayed);
@@ -53,8 +60,8 @@ impl Remotes {
             return Err(BrokerError::NotGit);
         };
         let push = name == "git-receive-pack";
-        let (client, url) =
-            (self.client(base, router).await?, format!("{}/{endpoint}", base.as_str().trim_end_matches('/')));
+        let client = self.client(base, if service.is_some() { "GET" } else { "POST" }, endpoint, router).await?;
+        let url = format!("{}/{endpoint}", base.as_str().trim_end_matches('/'));
         let mut body = service.is_none().then(|| reqwest::Body::wrap_stream(BodyDataStream::new(body).into_stream()));
         loop {
             let mut request = match body.take() {
@@ -82,9 +89,17 @@ impl Remotes {
         }
     }
 
-    async fn client(&self, url: &Url, router: &Router) -> Result<reqwest::Client, BrokerError> {
+    /// A client for one request to an `endpoint` of the repository at `url`.
+    async fn client(
+        &self,
+        url: &Url,
+        method: &str,
+        endpoint: &str,
+        router: &Router,
+    ) -> Result<reqwest::Client, BrokerError> {
         let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
-        let route = router.route(host, port, url.scheme() == "https").await;
+        let request = crate::sandbox::Request::new(method, &format!("{}/{endpoint}", url.path().trim_end_matches('/')));
+        let route = router.route(host, port, url.scheme() == "https", &request).await;
         let mut builder = route.map_err(|error| BrokerError::Denied(error.to_string()))?.client(host)?;
         let setting = |name| {
             let is_for_url =

@@ -10,7 +10,7 @@ use url::Url;
 use super::person::{Person, expand_home};
 use crate::common::call::{CONNECT, Call, GIT_REMOTE};
 use crate::common::state::List;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Request, Sandbox};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Address {
@@ -82,8 +82,16 @@ impl Remote {
         Call::with(GIT_REMOTE, "subcommand", subcommand).arg("url", &*self.url).arg("configured", self.configured)
     }
 
+    /// The `connect` of a push, and over SSH of a fetch too.
     pub fn connection(&self) -> Option<Call> {
-        self.address.host_and_port().map(|(host, port)| Call::with(CONNECT, "host", host).arg("port", port))
+        let (host, port) = self.address.host_and_port()?;
+        let request = match &self.address {
+            Address::Http(url) => {
+                Request::new("POST", &format!("{}/git-receive-pack", url.path().trim_end_matches('/')))
+            }
+            _ => Request::tcp(),
+        };
+        Some(request.intent(&Call::with(CONNECT, "host", host).arg("port", port)).call)
     }
 }
 

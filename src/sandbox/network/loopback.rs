@@ -11,6 +11,8 @@ use std::sync::{Arc, Once};
 
 use tokio::net::TcpStream;
 
+use super::address::normal_host;
+use super::forward::Destination;
 use super::proxy::Proxy;
 use super::servers::{Servers, relay};
 use super::syscalls::{Syscall, Syscalls};
@@ -62,7 +64,9 @@ impl Loopback {
         // Some clients connect again to learn whether the first call has finished.
         let socket = call.socket().filter(|socket| rustix::net::getpeername(socket).is_err())?;
         let names = host_names(address, &tokio::task::spawn_blocking(move || host_ports::listeners(port)).await.ok()?);
-        let name = names.iter().find(|name| router.allows(name, port)).or(names.first())?;
+        let allowed = names.iter().find(|name| router.allows(name, port, None));
+        let name =
+            allowed.or_else(|| names.iter().find(|name| router.tells_requests_apart(name, port))).or(names.first())?;
         if router
             .wait_for_own_server(name, port, || std::future::ready(self.servers.has(port).then_some(())))
             .await
@@ -70,11 +74,18 @@ impl Loopback {
         {
             return None;
         }
-        let Route::Direct(addresses) = router.route(name, port, false).await.ok()? else { return None };
+        // The client shows only an address, and may know the server by any of these names.
+        let known_as = [address.to_string()].into_iter().chain(names.iter().filter_map(|name| normal_host(name)));
+        let to = Destination { names: known_as.collect(), ..Destination::new(name, port, true) };
+        let route = self.proxy.route_whole(&to).await.ok()?;
         if self.servers.has(port) || !call.is_waiting() {
             return None;
         }
-        let server = TcpStream::connect(&addresses[..]).await.ok()?;
+        let server = match route {
+            Some(Route::Direct(addresses)) => Some(TcpStream::connect(&addresses[..]).await.ok()?),
+            Some(Route::Upstream(_)) => return None,
+            None => None,
+        };
 
         let entrance = self.proxy.namespace.clone().socket_for(address).await.ok()?;
         entrance.bind((address, 0).into()).ok()?;
@@ -93,7 +104,11 @@ impl Loopback {
             }
         };
         drop(entrance);
-        relay(client, server).await.ok()
+        client.set_nodelay(true).ok()?;
+        match server {
+            Some(server) => relay(client, server).await.ok(),
+            None => self.proxy.intercept(Box::new(client), to).await.ok(),
+        }
     }
 }
 

@@ -1,21 +1,29 @@
 //! The sandbox's network: a loopback that its commands share, and a proxy that judges everything else.
 //!
 //! Commands run in a network namespace that has no route out. The proxy listens inside it and connects from outside.
+//! It tunnels a connection if it can, and otherwise has `intercept` end its TLS and `forward` judge each request.
 //! `loopback` publishes the ports of their `servers`, and lets plain TCP reach those of the host.
 //!
 //! Invariant: each connection to the outside belongs to one command, is judged for it, and closes when it ends.
 
 mod address;
+mod credentials;
+mod forward;
 mod host_ports;
+mod intercept;
 #[cfg(target_os = "linux")]
 mod loopback;
 mod namespace;
 mod proxy;
+mod request;
 mod route;
 #[cfg(target_os = "linux")]
 mod servers;
+mod strike;
 #[cfg(target_os = "linux")]
 mod syscalls;
+mod tls;
+pub mod trust;
 
 use std::collections::HashMap;
 use std::io;
@@ -24,8 +32,12 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 pub use address::mentions_loopback;
+pub use credentials::{Binding, Credentials, NetworkSettings, Secret};
 pub use namespace::Namespace;
+pub use request::Request;
 pub use route::{Route, Router};
+pub use strike::MIN_SECRET_BYTES;
+pub use tls::Tls;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -64,12 +76,12 @@ impl Network {
         })
     }
 
-    pub fn lease(&self, router: Arc<Router>) -> io::Result<Lease> {
+    pub fn lease(&self, router: Arc<Router>, tls: Arc<Tls>, credentials: Arc<Credentials>) -> io::Result<Lease> {
         self.listen()?;
         let address = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255)).into();
         let (open, mut proxies) = (CancellationToken::new(), lock(&self.proxies));
         proxies.retain(|_, proxy| !proxy.open.is_cancelled());
-        let proxy = Proxy { router, namespace: self.namespace.clone(), open: open.clone() };
+        let proxy = Proxy { router, namespace: self.namespace.clone(), tls, credentials, open: open.clone() };
         proxies.insert(address, proxy.clone());
         Ok(Lease {
             address,

@@ -1,53 +1,73 @@
 //! The sandbox's only way out: an HTTP proxy that sends each request or tunnel where its router says.
 //!
-//! A plain request is forwarded on a connection of its own, and a `CONNECT` becomes a tunnel that is not looked into.
+//! A plain request is forwarded on a connection of its own. A `CONNECT` becomes a tunnel that is not looked into, unless
+//! its requests have to be judged or given a credential; then `intercept` takes it.
 //!
 //! Invariant: nothing is dialled outside the sandbox without a route, and the person's proxy login never enters it.
 
+use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{CONNECTION, HOST, PROXY_AUTHORIZATION};
-use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
+use http::header::{CONTENT_TYPE, HOST, PROXY_AUTHORIZATION};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{Either, Empty};
 use hyper::body::{Body, Bytes, Incoming};
+use hyper::client::conn::http1::SendRequest;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
 use super::address::{literal, normal_host};
+use super::credentials::Credentials;
+use super::forward::{Destination, Forwarder};
 use super::namespace::Namespace;
-use super::route::{Route, Router};
+use super::route::{Route, RouteError, Router};
+use super::tls::Tls;
 use crate::sandbox::broker::RELAY_HOST;
 
-const CONNECT_TIME: Duration = Duration::from_secs(30);
+pub const CONNECT_TIME: Duration = Duration::from_secs(30);
 
-type Reply = Response<Either<Incoming, reqwest::Body>>;
+pub type Reply = Response<Either<Incoming, reqwest::Body>>;
+
+pub trait Duplex: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin {}
+impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin> Duplex for T {}
+pub type Stream = Box<dyn Duplex>;
 
 /// The connections of one command.
 #[derive(Clone)]
 pub struct Proxy {
     pub router: Arc<Router>,
     pub namespace: Arc<Namespace>,
+    pub tls: Arc<Tls>,
+    pub credentials: Arc<Credentials>,
     /// Cancelled when the command ends.
     pub open: CancellationToken,
 }
 
-fn text_reply(status: StatusCode, text: String) -> Reply {
-    let mut reply = Response::new(Either::Right(text.into()));
+pub fn text_reply(status: StatusCode, text: &dyn Display) -> Reply {
+    let mut reply = Response::new(Either::Right(format!("{text}\n").into()));
     *reply.status_mut() = status;
+    // Git shows the body of a refusal only if it is marked as text.
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
     reply
 }
 
 impl Proxy {
     pub fn serve(&self, client: TcpStream) {
         let proxy = self.clone();
-        // An error drops the connection, which is how a client learns that nothing is there.
-        let service = hyper::service::service_fn(move |request| proxy.clone().answer(request));
+        self.serve_http(Box::new(client), move |request| proxy.clone().answer(request));
+    }
+
+    /// An error from `answer` drops the connection, which is how a client learns that nothing is there.
+    pub(super) fn serve_http<F>(&self, client: Stream, answer: impl Fn(Request<Incoming>) -> F + Send + 'static)
+    where
+        F: Future<Output = io::Result<Reply>> + Send + 'static,
+    {
         let mut server = hyper::server::conn::http1::Builder::new();
         server.preserve_header_case(true).half_close(true);
-        self.spawn(server.serve_connection(TokioIo::new(client), service).with_upgrades());
+        self.spawn(server.serve_connection(TokioIo::new(client), hyper::service::service_fn(answer)).with_upgrades());
     }
 
     /// Runs `work` until the command ends.
@@ -59,72 +79,78 @@ impl Proxy {
     }
 
     async fn answer(self, mut request: Request<Incoming>) -> io::Result<Reply> {
-        let (uri, tunnel) = (request.uri().clone(), request.method() == Method::CONNECT);
-        let Some(host) = uri.host().filter(|_| tunnel || uri.scheme_str() == Some("http")).map(str::to_owned) else {
-            return Ok(text_reply(
-                StatusCode::BAD_REQUEST,
-                "Progent's proxy takes http:// URLs and CONNECT\n".to_owned(),
-            ));
+        let (uri, is_tunnel) = (request.uri().clone(), request.method() == Method::CONNECT);
+        let Some(host) = uri.host().filter(|_| is_tunnel || uri.scheme_str() == Some("http")) else {
+            return Ok(text_reply(StatusCode::BAD_REQUEST, &"Progent's proxy takes http:// URLs and CONNECT"));
         };
         if let Some(remotes) = self.router.git.get().filter(|_| host == RELAY_HOST) {
             return Ok(match remotes.relay(request, &self.router).await {
                 Ok(reply) => reply.map(Either::Right),
-                // Git shows the body of a refusal only if it is marked as text.
-                Err(why) => {
-                    let mut reply = text_reply(StatusCode::FORBIDDEN, format!("{why}\n"));
-                    reply.headers_mut().insert(http::header::CONTENT_TYPE, HeaderValue::from_static("text/plain"));
-                    reply
-                }
+                Err(why) => text_reply(StatusCode::FORBIDDEN, &why),
             });
         }
-        let port = uri.port_u16().unwrap_or(if tunnel { 443 } else { 80 });
-        let inside = match self.inside(&host, port).await {
-            None => self.router.wait_for_own_server(&host, port, || self.inside(&host, port)).await,
+        let port = uri.port_u16().unwrap_or(if is_tunnel { 443 } else { 80 });
+        let destination = Destination::new(host, port, is_tunnel);
+        let inside = match self.inside(host, port).await {
+            None => self.router.wait_for_own_server(host, port, || self.inside(host, port)).await,
             found => found,
         };
-        let (server, upstream) = match inside {
-            Some(server) => (server, None),
+        if !is_tunnel {
+            let forwarder = Forwarder::new(self, destination);
+            return match inside {
+                Some(server) => forwarder.forward_inside(request, server).await,
+                None => Arc::new(forwarder).forward(request).await,
+            };
+        }
+        let server: Option<Stream> = match inside {
+            Some(server) => Some(Box::new(server)),
             None => {
                 // A task of its own, so that a question stays open when an impatient client hangs up and tries again.
-                let (router, name) = (self.router.clone(), host.clone());
-                let routing = self.spawn(async move { router.route(&name, port, tunnel).await });
+                let (proxy, to) = (self.clone(), destination.clone());
+                let routing = self.spawn(async move { proxy.route_whole(&to).await });
                 match routing.await?.ok_or(io::ErrorKind::Interrupted)? {
-                    Ok(route) => tokio::time::timeout(CONNECT_TIME, dial(route)).await??,
-                    Err(why) => return Ok(text_reply(StatusCode::FORBIDDEN, format!("{why}\n"))),
+                    Ok(Some(route)) => match self.tunnel(&route, host, port).await? {
+                        Ok(server) => Some(server),
+                        Err(refusal) => return Ok(refusal),
+                    },
+                    Ok(None) => None,
+                    Err(why) => return Ok(text_reply(StatusCode::FORBIDDEN, &why)),
                 }
             }
         };
-        // The server must be told the host that was judged, or a shared address would lead anywhere.
-        let authority = if port == 80 && !tunnel { host } else { format!("{host}:{port}") };
-        let target = match (&upstream, uri.path_and_query().map_or("/", |path| path.as_str())) {
-            _ if tunnel => authority.clone(),
-            (Some(_), path) => format!("http://{authority}{path}"),
-            (None, path) => path.to_owned(),
-        };
-        let client = tunnel.then(|| hyper::upgrade::on(&mut request));
-        let (mut head, body) = request.into_parts();
-        head.uri = target.parse::<Uri>().map_err(io::Error::other)?;
-        head.headers.insert(HOST, authority.parse().map_err(io::Error::other)?);
-        [PROXY_AUTHORIZATION.as_str(), "proxy-connection"].into_iter().for_each(|name| drop(head.headers.remove(name)));
-        head.headers.extend(upstream.clone().flatten().map(|login| (PROXY_AUTHORIZATION, login)));
-        let Some(client) = client else {
-            head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
-            return Ok(self.send(server, Request::from_parts(head, body)).await?.map(Either::Left));
-        };
-        let mut server: Box<dyn Duplex> = if upstream.is_some() {
-            let reply = self.send(server, Request::from_parts(head, Empty::<Bytes>::new())).await?;
-            if !reply.status().is_success() {
-                return Ok(reply.map(Either::Left));
-            }
-            Box::new(TokioIo::new(hyper::upgrade::on(reply).await.map_err(io::Error::other)?))
-        } else {
-            Box::new(server)
-        };
+        let (client, proxy) = (hyper::upgrade::on(&mut request), self.clone());
         self.spawn(async move {
             let mut client = TokioIo::new(client.await.map_err(io::Error::other)?);
-            tokio::io::copy_bidirectional(&mut client, &mut server).await
+            match server {
+                Some(mut server) => tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop),
+                None => proxy.intercept(Box::new(client), destination).await,
+            }
         });
-        Ok(text_reply(StatusCode::OK, String::new()))
+        Ok(Response::new(Either::Right("".into())))
+    }
+
+    /// The route for a connection that is allowed whatever it carries, or nothing if it has to be intercepted.
+    pub(super) async fn route_whole(&self, to: &Destination) -> Result<Option<Route>, RouteError> {
+        match self.router.resolve(&to.host, to.port, true, None).await {
+            Ok((route, _)) => Ok((!self.credentials.are_bound_to(to)).then_some(route)),
+            Err(RouteError::DependsOnRequest) => Ok(None),
+            Err(why) => Err(why),
+        }
+    }
+
+    /// A connection to the host itself, or else the refusal of the person's proxy.
+    pub(super) async fn tunnel(&self, route: &Route, host: &str, port: u16) -> io::Result<Result<Stream, Reply>> {
+        let server = Box::new(dial(route).await?);
+        let Route::Upstream(upstream) = route else { return Ok(Ok(server)) };
+        let authority = format!("{host}:{port}");
+        let request = Request::connect(&authority).header(HOST, &authority).body(Empty::<Bytes>::new());
+        let mut request = request.map_err(io::Error::other)?;
+        request.headers_mut().extend(upstream.basic_auth().map(|login| (PROXY_AUTHORIZATION, login.clone())));
+        let reply = self.handshake(server).await?.send_request(request).await.map_err(io::Error::other)?;
+        if !reply.status().is_success() {
+            return Ok(Err(reply.map(Either::Left)));
+        }
+        Ok(Ok(Box::new(TokioIo::new(hyper::upgrade::on(reply).await.map_err(io::Error::other)?))))
     }
 
     /// A server on the sandbox's own loopback comes first, and is not judged.
@@ -140,32 +166,31 @@ impl Proxy {
         None
     }
 
-    async fn send<B>(&self, server: TcpStream, request: Request<B>) -> io::Result<Response<Incoming>>
+    pub(super) async fn handshake<B>(&self, server: Stream) -> io::Result<SendRequest<B>>
     where
         B: Body<Data: Send, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
     {
         let mut client = hyper::client::conn::http1::Builder::new();
         client.preserve_header_case(true).title_case_headers(true);
-        let (mut sender, connection) = client.handshake(TokioIo::new(server)).await.map_err(io::Error::other)?;
+        let (sender, connection) = client.handshake(TokioIo::new(server)).await.map_err(io::Error::other)?;
         self.spawn(connection.with_upgrades());
-        sender.send_request(request).await.map_err(io::Error::other)
+        Ok(sender)
     }
 }
 
-trait Duplex: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin {}
-impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin> Duplex for T {}
-
-/// The connection, and if it is to the person's proxy, the login that this may need.
-async fn dial(route: Route) -> io::Result<(TcpStream, Option<Option<HeaderValue>>)> {
-    let (server, upstream) = match route {
-        Route::Direct(addresses) => (TcpStream::connect(&addresses[..]).await?, None),
-        Route::Upstream(proxy) => {
-            let uri = proxy.uri();
-            let host = uri.host().filter(|_| uri.scheme_str() == Some("http")).ok_or(io::ErrorKind::Unsupported)?;
-            let server = TcpStream::connect(format!("{host}:{}", uri.port_u16().unwrap_or(80))).await?;
-            (server, Some(proxy.basic_auth().cloned()))
+/// A connection to the host, or to the person's proxy.
+pub async fn dial(route: &Route) -> io::Result<TcpStream> {
+    let connect = async {
+        match route {
+            Route::Direct(addresses) => TcpStream::connect(&addresses[..]).await,
+            Route::Upstream(proxy) => {
+                let uri = proxy.uri();
+                let host = uri.host().filter(|_| uri.scheme_str() == Some("http")).ok_or(io::ErrorKind::Unsupported)?;
+                TcpStream::connect(format!("{host}:{}", uri.port_u16().unwrap_or(80))).await
+            }
         }
     };
+    let server = tokio::time::timeout(CONNECT_TIME, connect).await??;
     server.set_nodelay(true)?;
-    Ok((server, upstream))
+    Ok(server)
 }

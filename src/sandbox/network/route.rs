@@ -1,4 +1,4 @@
-//! Judges each connection of one call, and settles the very addresses that it may use.
+//! Judges each connection or request of one call, and settles the very addresses that it may use.
 //!
 //! The host is judged by name, then looked up, and judged again if it turns out to be on a private network.
 //!
@@ -10,16 +10,16 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-use serde_json::json;
 use tokio::time::Instant;
 
 use super::address::{is_inward, literal, normal_host};
 use super::host_ports;
+use super::request::Request;
 use crate::common::call::{CONNECT, Call, LISTEN, ToolError};
 use crate::common::state::lock;
 use crate::executor::CallContext;
-use crate::gate::{Intent, Prepared, Preview, Scope};
-use crate::host::{Event, Output};
+use crate::gate::{Grant, Intent, Prepared, Preview, Scope};
+use crate::host::{Event, Output, Question};
 use crate::policy::Verdict;
 use crate::sandbox::broker::Remotes;
 
@@ -32,9 +32,28 @@ const OWN_SERVER_TIME: Duration = Duration::from_secs(1);
 /// Of each kind, for one call. A test suite may start hundreds of servers.
 const MAX_NOTES: usize = 10;
 
-/// A host, a port, and whether the question warned of a private address.
-type Asked = (String, u16, bool);
+/// What an answer holds for, until the call ends.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Asked {
+    host: String,
+    /// 443 also stands for 80.
+    port: u16,
+    /// The question warned of a private address.
+    warned: bool,
+    /// Nothing if it was about the whole connection. Otherwise the request's method, or nothing for a download, and the
+    /// rules that asked.
+    requests: Option<(Option<String>, Vec<String>)>,
+}
 
+impl Asked {
+    fn about_connection(host: &str, port: u16, warned: bool) -> Self {
+        Self { host: host.to_owned(), port: if port == 80 { 443 } else { port }, warned, requests: None }
+    }
+}
+
+type Answers = HashMap<Asked, Result<(), RouteError>>;
+
+#[derive(Clone)]
 pub enum Route {
     Direct(Vec<SocketAddr>),
     /// Through the person's own proxy.
@@ -67,12 +86,17 @@ pub enum RouteError {
     Unresolved(String),
     #[error("Denied: connect {subject}: {reason}")]
     Denied { subject: String, reason: String },
+    #[error("npm's audit was skipped, since it uploads the list of packages; `npm audit` asks the user")]
+    AuditSkipped,
+    /// No tunnel can be allowed or refused as a whole.
+    #[error("each request to this host has to be judged")]
+    DependsOnRequest,
 }
 
 pub struct Router {
     context: CallContext,
     /// The person's answers, which hold for the whole call. Locked while a connection is being judged.
-    answers: tokio::sync::Mutex<HashMap<Asked, Result<(), RouteError>>>,
+    answers: tokio::sync::Mutex<Answers>,
     refusals: Mutex<Vec<String>>,
     announcements: Mutex<Vec<String>>,
     /// Cloned by each wait that is Progent's doing and not the command's.
@@ -99,8 +123,10 @@ impl Router {
     /// Takes on a line's git remotes, and the hosts that the person approved in the question about that line.
     pub async fn serve_git(&self, remotes: Arc<Remotes>, approved: &[(String, u16)]) {
         self.git.get_or_init(|| remotes);
-        let key = |(host, port): &(String, u16)| self.intent(host, *port, literal(host).is_some_and(is_inward)).1;
-        self.answers.lock().await.extend(approved.iter().map(|host| (key(host), Ok(()))));
+        let keys = |(host, port): &(String, u16)| {
+            [false, literal(host).is_some_and(is_inward)].map(|warned| Asked::about_connection(host, *port, warned))
+        };
+        self.answers.lock().await.extend(approved.iter().flat_map(keys).map(|key| (key, Ok(()))));
     }
 
     /// A connection is waiting for the gate, so the call's clock stands still.
@@ -116,6 +142,18 @@ impl Router {
     /// Tells the person now, and the model with the call's next result.
     pub fn announce(&self, text: String) {
         self.note(&self.announcements, text);
+    }
+
+    /// Tells the person now, and the model with the call's result, of a request that is not sent.
+    pub(super) fn refuse(&self, why: RouteError) -> RouteError {
+        self.note(&self.refusals, why.to_string());
+        why
+    }
+
+    /// Asks unless `grant` has been given, and gives it on a yes.
+    pub(super) async fn confirm_everywhere(&self, grant: Grant, question: Question) -> bool {
+        let question = Question { call_id: self.context.call_id.clone(), ..question };
+        self.off_the_clock(self.context.gate.confirm_and_keep(grant, &question)).await
     }
 
     /// Adds what was announced since the last time.
@@ -146,9 +184,16 @@ impl Router {
             .is_ok()
     }
 
-    /// Whether this name of the host's loopback is allowed with no question.
-    pub(super) fn allows(&self, authority: &str, port: u16) -> bool {
-        normal_host(authority).is_some_and(|host| self.context.gate.would_allow(&self.intent(&host, port, true).0))
+    /// Whether the request, or without one a tunnel, is allowed with no question.
+    pub(super) fn allows(&self, authority: &str, port: u16, request: Option<&Request>) -> bool {
+        let Some(host) = normal_host(authority) else { return false };
+        let intent = self.intent(&host, port, literal(&host).is_some_and(is_inward), request);
+        (request.is_some() || !self.tells_requests_apart(authority, port)) && self.context.gate.would_allow(&intent)
+    }
+
+    pub(super) fn tells_requests_apart(&self, authority: &str, port: u16) -> bool {
+        let connection = |host: String| self.intent(&host, port, literal(&host).is_some_and(is_inward), None);
+        normal_host(authority).is_some_and(|host| self.context.gate.layers().tells_requests_apart(&connection(host)))
     }
 
     /// A command may be polling for its own server, on a port that the host uses too. So before a question about the
@@ -158,7 +203,8 @@ impl Router {
         F: Future<Output = Option<T>>,
     {
         let host = normal_host(authority).filter(|host| literal(host).is_some_and(|address| address.is_loopback()))?;
-        let verdict = self.context.gate.layers().judge(&self.intent(&host, port, true).0).verdict();
+        let verdict = self.context.gate.layers().judge(&self.intent(&host, port, true, None)).verdict();
+        // This only decides whether to wait, so a verdict that leaves out the request will do.
         if verdict != Verdict::Ask || host_ports::listeners(port).is_empty() {
             return None;
         }
@@ -178,16 +224,28 @@ impl Router {
     }
 
     /// `tls` tells which of the person's proxy settings applies.
-    pub async fn route(&self, authority: &str, port: u16, tls: bool) -> Result<Route, RouteError> {
+    pub async fn route(&self, authority: &str, port: u16, tls: bool, request: &Request) -> Result<Route, RouteError> {
+        Ok(self.resolve(authority, port, tls, Some(request)).await?.0)
+    }
+
+    /// The route for a request, or without one for a tunnel, and whether it leads to a private address.
+    pub(super) async fn resolve(
+        &self,
+        authority: &str,
+        port: u16,
+        tls: bool,
+        request: Option<&Request>,
+    ) -> Result<(Route, bool), RouteError> {
         let host = normal_host(authority).ok_or_else(|| RouteError::InvalidHost(authority.to_owned()))?;
         let known = literal(&host);
         // Judged before the look-up, which would already carry the name out.
-        self.admit(&host, port, known.is_some_and(is_inward)).await?;
+        self.admit(&host, port, known.is_some_and(is_inward), request).await?;
         let uri = format!("{}://{authority}:{port}", if tls { "https" } else { "http" }).parse().ok();
         if let Some(stand_in) = self.context.gate.host().stand_in_network() {
             let proxy =
                 uri.and_then(|uri| Matcher::builder().all(format!("http://{stand_in}")).build().intercept(&uri));
-            return proxy.map(|proxy| Route::Upstream(Box::new(proxy))).ok_or(RouteError::Unreachable(host));
+            let route = proxy.map(|proxy| Route::Upstream(Box::new(proxy))).ok_or(RouteError::Unreachable(host))?;
+            return Ok((route, known.is_some_and(is_inward)));
         }
         let upstream =
             uri.filter(|_| !known.is_some_and(|a| a.is_loopback())).and_then(|uri| Matcher::from_env().intercept(&uri));
@@ -199,58 +257,108 @@ impl Router {
             None => look_up(&host, port, if upstream.is_some() { LOOKUP_TIME_BEHIND_PROXY } else { LOOKUP_TIME }).await,
         };
         if known.is_none() {
-            self.admit_resolved(&host, port, &addresses).await?;
+            self.admit_resolved(&host, port, &addresses, request).await?;
         }
+        let inward = addresses.iter().any(|address| is_inward(address.ip()));
         match upstream {
-            Some(proxy) => Ok(Route::Upstream(Box::new(proxy))),
+            Some(proxy) => Ok((Route::Upstream(Box::new(proxy)), inward)),
             None if addresses.is_empty() => Err(RouteError::Unresolved(host)),
-            None => Ok(Route::Direct(addresses)),
+            None => Ok((Route::Direct(addresses), inward)),
         }
     }
 
+    /// Judges a further request on a route that [`Self::resolve`] gave.
+    pub(super) async fn admit_next(
+        &self,
+        authority: &str,
+        port: u16,
+        inward: bool,
+        request: &Request,
+    ) -> Result<(), RouteError> {
+        let host = normal_host(authority).ok_or_else(|| RouteError::InvalidHost(authority.to_owned()))?;
+        self.admit(&host, port, inward, Some(request)).await
+    }
+
     /// A yes to the name was given without knowing where it leads, so a private address is asked about again.
-    async fn admit_resolved(&self, host: &str, port: u16, addresses: &[SocketAddr]) -> Result<(), RouteError> {
+    async fn admit_resolved(
+        &self,
+        host: &str,
+        port: u16,
+        addresses: &[SocketAddr],
+        request: Option<&Request>,
+    ) -> Result<(), RouteError> {
         if addresses.iter().any(|address| is_inward(address.ip())) {
-            self.admit(host, port, true).await?;
+            self.admit(host, port, true, request).await?;
         }
         Ok(())
     }
 
-    fn intent(&self, host: &str, port: u16, inward: bool) -> (Intent, Asked) {
-        let mut call = Call::with(CONNECT, "host", host);
-        call.args.insert("port".to_owned(), json!(port));
-        let mut intent = Intent::plain(call);
-        let warns = inward && !self.context.gate.layers().names_host(&intent.call);
-        if warns {
+    fn intent(&self, host: &str, port: u16, inward: bool, request: Option<&Request>) -> Intent {
+        let connection = Call::with(CONNECT, "host", host).arg("port", port);
+        let mut intent = request.map_or_else(|| Intent::plain(connection.clone()), |it| it.intent(&connection));
+        if inward && !self.context.gate.layers().names_host(&intent.call) {
             intent.ask_reasons.push(format!("{host} is this machine or on a private network, and no rule names it"));
         }
-        (intent, (host.to_owned(), if port == 80 { 443 } else { port }, warns))
+        intent
     }
 
-    async fn admit(&self, host: &str, port: u16, inward: bool) -> Result<(), RouteError> {
-        let mut answers = self.answers.lock().await;
-        let ((intent, key), layers) = (self.intent(host, port, inward), self.context.gate.layers());
-        if let Some(answer) = answers.get(&key).filter(|_| layers.judge(&intent).verdict() >= Verdict::Ask) {
-            return answer.clone();
+    /// Judges the connection as a whole where the request makes no difference, and otherwise the request.
+    async fn admit(&self, host: &str, port: u16, inward: bool, request: Option<&Request>) -> Result<(), RouteError> {
+        let (mut answers, gate) = (self.answers.lock().await, &self.context.gate);
+        let connection = || self.intent(host, port, inward, None);
+        let is_apart = || gate.layers().tells_requests_apart(&connection());
+        // An allowed request is still judged as itself, which puts its method and path in the audit log.
+        if !is_apart() && (request.is_none() || !gate.would_allow(&connection())) {
+            let intent = connection();
+            let key = Asked::about_connection(host, port, !intent.ask_reasons.is_empty());
+            if let Some(answer) = answers.get(&key).filter(|_| gate.layers().judge(&intent).verdict() >= Verdict::Ask) {
+                return answer.clone();
+            }
+            let first = request.map(|it| format!(", starting with {}", it.describe())).unwrap_or_default();
+            let shown = format!("Open a network connection to {}{first}", intent.call.subject());
+            let (asked, ruling) = self.authorize(intent, host, port, shown).await;
+            // The answer may have been `d`, or the layers may have changed meanwhile. Then a yes opens no tunnel.
+            if ruling.is_err() || !is_apart() {
+                answers.extend(asked.then(|| (key, ruling.clone())));
+                return ruling;
+            }
         }
+        let request = request.ok_or(RouteError::DependsOnRequest)?;
+        let intent = self.intent(host, port, inward, Some(request));
+        let judgement = gate.layers().judge(&intent);
+        let method = intent.call.text("method").filter(|_| !request.is_download()).map(str::to_owned);
+        let like = method.as_ref().map_or("downloads".to_owned(), |method| format!("use of {method}"));
+        let whole = Asked::about_connection(host, port, !intent.ask_reasons.is_empty());
+        let key = Asked { requests: Some((method, judgement.askers())), ..whole.clone() };
+        if judgement.verdict() == Verdict::Ask && judgement.fired.is_empty() {
+            if let Some(answer) = answers.get(&key).or(answers.get(&whole)) {
+                return answer.clone();
+            } else if request.is_incidental_audit {
+                self.announce(RouteError::AuditSkipped.to_string());
+                return Err(RouteError::AuditSkipped);
+            }
+        }
+        let shown =
+            format!("Send {host}:{port} {}\nA yes also covers this call's further {like} there.", request.describe());
+        let (asked, ruling) = self.authorize(intent, host, port, shown).await;
+        answers.extend(asked.then(|| (key, ruling.clone())));
+        ruling
+    }
+
+    /// Whether the person was asked, and the gate's ruling.
+    async fn authorize(&self, intent: Intent, host: &str, port: u16, shown: String) -> (bool, Result<(), RouteError>) {
         // A test that polls for its own server to come up must not raise a question.
         let local = literal(host).is_some_and(|address| address.is_loopback());
         let subject = intent.call.subject();
-        let shown = subject.clone();
         let prepared =
             Prepared::new(intent, ()).previewed(move |_| match local && host_ports::listeners(port).is_empty() {
                 true => Err(ToolError::Failed("nothing is listening there".into())),
-                false => Ok(Preview::Text(format!("Open a network connection to {shown}"))),
+                false => Ok(Preview::Text(shown.clone())),
             });
-        let (asked, ruling) = match self.context.authorize(prepared).await {
+        match self.context.authorize(prepared).await {
             Ok(permit) => (permit.asked(), Ok(())),
-            Err(refusal) => (refusal.asked, Err(RouteError::Denied { subject, reason: refusal.reason })),
-        };
-        if let Err(error) = &ruling {
-            self.note(&self.refusals, error.to_string());
+            Err(refusal) => (refusal.asked, Err(self.refuse(RouteError::Denied { subject, reason: refusal.reason }))),
         }
-        answers.extend(asked.then(|| (key, ruling.clone())));
-        ruling
     }
 }
 
@@ -262,6 +370,7 @@ async fn look_up(host: &str, port: u16, limit: Duration) -> Vec<SocketAddr> {
 #[cfg(test)]
 mod tests {
     use futures_util::future::BoxFuture;
+    use serde_json::json;
 
     use super::*;
     use crate::gate::{Gate, Layers};
@@ -288,9 +397,9 @@ mod tests {
             let policy = Policy::from_value(&json!({"connect": [{"effect": 1, "fallback": "ask"}]})).unwrap();
             let router =
                 Router::new(CallContext::new(Arc::new(Gate::new(Layers::new(policy), Arc::new(Wary(answer))))));
-            router.admit("db.example", 443, false).await.unwrap();
+            router.admit("db.example", 443, false, None).await.unwrap();
             for (address, allowed) in [("8.8.8.8:443", true), ("10.0.0.1:443", false)] {
-                let ruling = router.admit_resolved("db.example", 443, &[address.parse().unwrap()]).await;
+                let ruling = router.admit_resolved("db.example", 443, &[address.parse().unwrap()], None).await;
                 assert_eq!(ruling.is_ok(), allowed, "{address}");
             }
         }

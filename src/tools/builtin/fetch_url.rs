@@ -1,4 +1,4 @@
-//! `fetch_url`: one web page as text. Each redirect is judged as a call of its own, and each connection as `connect`.
+//! `fetch_url`: one web page as text. Each redirect is judged as a call of its own, and each request as `connect`.
 
 use std::io::{self, Read};
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use crate::common::text::{clip, count};
 use crate::executor::CallContext;
 use crate::gate::{Intent, Prepared};
 use crate::host::Output;
-use crate::sandbox::{Route, Router};
+use crate::sandbox::{Request, Route, Router};
 use crate::tools::{Action, Tool, Toolbox, action};
 
 const MAX_REDIRECTS: usize = 10;
@@ -61,7 +61,12 @@ async fn fetch(mut url: Url, context: &CallContext) -> Result<Output, ToolError>
     for _ in 0..=MAX_REDIRECTS {
         let host = url.host_str().unwrap_or_default();
         let route = router
-            .route(host, url.port_or_known_default().unwrap_or_default(), url.scheme() == "https")
+            .route(
+                host,
+                url.port_or_known_default().unwrap_or_default(),
+                url.scheme() == "https",
+                &Request::new("GET", url.path()),
+            )
             .await
             .map_err(|error| ToolError::Failed(error.to_string()))?;
         let response = client(route, &url).map_err(describe)?.get(url.clone()).send().await.map_err(describe)?;

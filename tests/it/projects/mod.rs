@@ -4,4 +4,5 @@
 mod databases;
 mod monorepo;
 mod packages;
+mod private_indexes;
 mod vite;

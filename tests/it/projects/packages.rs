@@ -14,6 +14,15 @@ fn job(world: &World, answers: &[&str], steps: Vec<Step>) -> Ran {
     ran
 }
 
+pub const MAVEN_REPOSITORY: &str = "/usr/share/maven-repo";
+
+/// The older versions there only point to the newest.
+pub fn maven_plugin_version(name: &str) -> String {
+    let versions = Path::new(MAVEN_REPOSITORY).join("org/apache/maven/plugins").join(name).read_dir().unwrap();
+    let versions = versions.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    versions.max_by_key(|version| Vec::from_iter(version.split('.').flat_map(str::parse::<u32>))).unwrap()
+}
+
 fn with_login(url: &str) -> String {
     url.replace("://", &format!("://me:{CANARY}@"))
 }
@@ -73,14 +82,8 @@ fn a_rust_crate_is_built_and_its_dependencys_source_is_read() {
 #[test]
 #[ignore = "slow; run by scripts/projects"]
 fn maven_builds_from_the_persons_mirror_and_java_uses_the_proxy() {
-    let repository = Path::new("/usr/share/maven-repo");
     let plugin = |name: &str| {
-        let versions = repository.join("org/apache/maven/plugins").join(name).read_dir().unwrap();
-        // The older versions there only point to the newest.
-        let numbers =
-            |name: &std::ffi::OsString| Vec::from_iter(name.to_string_lossy().split('.').flat_map(str::parse::<u32>));
-        let version = versions.map(|entry| entry.unwrap().file_name()).max_by_key(numbers).unwrap();
-        format!("<plugin><artifactId>{name}</artifactId><version>{}</version></plugin>", version.display())
+        format!("<plugin><artifactId>{name}</artifactId><version>{}</version></plugin>", maven_plugin_version(name))
     };
     let pom = format!(
         "<project><modelVersion>4.0.0</modelVersion><groupId>a</groupId><artifactId>app</artifactId><version>1</version>\
@@ -89,7 +92,7 @@ fn maven_builds_from_the_persons_mirror_and_java_uses_the_proxy() {
         plugin("maven-resources-plugin"),
         plugin("maven-compiler-plugin")
     );
-    let web = Web::serve(repository.to_owned());
+    let web = Web::serve(MAVEN_REPOSITORY.into());
     let settings = format!(
         "<settings><servers><server><id>ours</id><username>me</username><password>{CANARY}</password></server></servers>\
         <mirrors><mirror><id>ours</id><mirrorOf>*</mirrorOf><url>{}</url></mirror></mirrors></settings>",

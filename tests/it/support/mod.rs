@@ -5,6 +5,7 @@ pub mod endpoint;
 pub mod hosted;
 pub mod mcp;
 pub mod pty;
+pub mod site;
 pub mod web;
 
 use std::io::Write;

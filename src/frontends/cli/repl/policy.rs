@@ -50,7 +50,11 @@ impl Repl {
 
     fn show_grants(&self) {
         for (index, given) in self.agent.gate.layers().grants.0.iter().enumerate() {
-            let span = if given.always { " (always)" } else { " (this conversation)" };
+            let span = match (given.grant.everywhere, given.always) {
+                (true, _) => " (every workspace)",
+                (_, true) => " (always)",
+                _ => " (this conversation)",
+            };
             let number = format!("  {:>3}. ", index + 1);
             self.screen().spans(&[(Tone::Dim, &number), (Tone::Plain, &given.grant.to_string()), (Tone::Dim, span)]);
         }

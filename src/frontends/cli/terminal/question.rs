@@ -38,6 +38,7 @@ fn choices(question: &Question) -> Vec<(&'static str, String)> {
     let mut choices = vec![("y", "yes, once".to_owned()), ("n", "no; words after it go to the model".to_owned())];
     choices.extend(question.conversation.iter().map(|grant| ("s", format!("yes, and {grant}"))));
     choices.extend(question.always.iter().map(|grant| ("a", format!("yes, and {grant}"))));
+    choices.extend(question.downloads.iter().map(|grant| ("d", format!("only {grant}"))));
     choices
 }
 
@@ -66,6 +67,7 @@ pub fn parse(line: &str, question: &Question) -> Option<Answer> {
         "y" | "yes" => Some(Answer::Once),
         "s" if question.conversation.is_some() => Some(Answer::Conversation),
         "a" if question.always.is_some() => Some(Answer::Always),
+        "d" if question.downloads.is_some() => Some(Answer::Downloads),
         _ => None,
     }
 }
@@ -87,6 +89,7 @@ mod tests {
             ("N", no("")),
             ("no, use ./Make", no("use ./Make")),
             ("a", None),
+            ("d", None),
             ("yes please delete", None),
             ("now", None),
         ] {

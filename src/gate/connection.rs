@@ -1,0 +1,158 @@
+//! What the layers say of a connection as a whole, before any request on it is known.
+//!
+//! Invariant: a connection is judged without `method` and `path` only if no request on it could be judged otherwise.
+//! A condition on an absent argument holds, so a rule for downloads would otherwise open a tunnel.
+
+use super::intent::Intent;
+use super::judge::{Judgement, Offer};
+use super::{Grant, Layers};
+use crate::common::call::{CONNECT, Call};
+use crate::policy::{Policy, Rule, Verdict};
+
+/// The arguments of `connect` that differ from one request to the next.
+pub(super) const OF_REQUEST: [&str; 2] = ["method", "path"];
+
+/// Whether a `connect` is a GET, a HEAD or git's fetch.
+pub fn is_download(connect: &Call) -> bool {
+    match connect.text("method") {
+        Some("GET" | "HEAD") => true,
+        Some("POST") => connect.text("path").is_some_and(|path| path.ends_with("/git-upload-pack")),
+        _ => false,
+    }
+}
+
+impl Layers {
+    /// Whether two requests on this connection might get different verdicts, or fire different updates.
+    pub fn tells_requests_apart(&self, connection: &Intent) -> bool {
+        self.rules_tell_apart(&connection.call)
+            || self.grants.has_narrow(&connection.call) && self.judge(connection).verdict() == Verdict::Ask
+    }
+
+    /// Whether a rule that could decide a request to this host and port depends on the request.
+    pub fn rules_tell_apart(&self, connect: &Call) -> bool {
+        let task = self.task.iter().filter(|task| task.binds(CONNECT)).filter_map(|task| task.policy.as_deref());
+        let mut policies = self.user_policies(CONNECT).map(|(policy, _)| policy).chain(task);
+        policies.any(|policy| self.policy_tells_apart(policy, connect))
+    }
+
+    fn policy_tells_apart(&self, policy: &Policy, connect: &Call) -> bool {
+        let is_of_request = |name: &String| OF_REQUEST.contains(&name.as_str());
+        let mut args = connect.args.clone();
+        args.retain(|name, _| !is_of_request(name));
+        // The rules that decide some requests, and the verdict on the rest.
+        let (mut partial, mut otherwise) = (Vec::new(), Verdict::Deny);
+        for rule in policy.rules(CONNECT) {
+            let mut relaxed = rule.clone();
+            relaxed.required.retain(|name| !is_of_request(name));
+            let is_partial = rule.conditions.iter().map(|(name, _)| name).chain(&rule.required).any(is_of_request);
+            match relaxed.matches(&args) {
+                Ok(false) => {}
+                Ok(true) if is_partial => partial.push(rule),
+                Err(_) if is_partial => return true,
+                Err(_) => break,
+                Ok(true) if rule.update.is_some() => return !partial.is_empty(),
+                Ok(true) => {
+                    otherwise = rule.verdict;
+                    break;
+                }
+            }
+        }
+        // Two rules that both ask still differ, since an answer or a grant is for one rule alone.
+        let differs = |rule: &&Rule| rule.verdict != otherwise || rule.verdict == Verdict::Ask || rule.update.is_some();
+        partial.iter().any(differs)
+    }
+
+    /// A grant for the host of `call` covers every request, unless requests to that host are told apart.
+    pub(super) fn narrowed(&self, grant: Grant, call: &Call) -> Grant {
+        let is_apart = call.tool == CONNECT && (self.grants.has_narrow(call) || self.rules_tell_apart(call));
+        if is_apart { grant.for_requests_like(call) } else { grant }
+    }
+}
+
+impl Judgement {
+    /// Names the rules and layers that ask.
+    pub fn askers(&self) -> Vec<String> {
+        let name = |offer: &Offer| match offer {
+            Offer::Grant(grant) => grant.asker.clone(),
+            Offer::Exemption(_) => "task".to_owned(),
+        };
+        self.findings.iter().filter_map(|finding| finding.offer.as_ref()).map(name).collect()
+    }
+
+    /// What the answer `d` would grant. Nothing unless `call` is a connection or a download, and nothing while an update
+    /// asks: that restriction belongs to one conversation, and no lasting answer lifts it.
+    pub(super) fn download_grants(&self, call: &Call) -> Vec<Grant> {
+        let mut askers = self.askers();
+        let is_fit = call.tool == CONNECT && (is_download(call) || !call.args.contains_key("method"));
+        if !is_fit || askers.iter().any(|asker| asker.starts_with("update ")) {
+            return Vec::new();
+        }
+        askers.sort();
+        askers.dedup();
+        // Any one of these grants also answers the task policy.
+        if askers.len() > 1 {
+            askers.retain(|asker| asker != "task");
+        }
+        askers.into_iter().map(|asker| Grant::downloads(asker, call)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::gate::Task;
+
+    fn connection() -> Call {
+        Call::with(CONNECT, "host", "a.test").arg("port", 443)
+    }
+
+    fn policy(rules: Value) -> Policy {
+        Policy::from_value(&json!({"connect": rules})).unwrap()
+    }
+
+    #[test]
+    fn requests_are_told_apart_only_where_a_verdict_could_differ() {
+        let get = |host: &str| json!([0, 0, {"host": {"const": host}, "method": {"const": "GET"}}, 0]);
+        let (allow, ask) = (json!([5, 0, {}, 0]), json!([5, 1, {}, 2]));
+        let fires = json!({"priority": 0, "effect": 0, "conditions": {"path": "x"}, "update": {"send": []}});
+        for (rules, expected) in [
+            (json!([ask]), false),
+            (json!([get("a.test")]), true),
+            (json!([get("a.test"), ask]), true),
+            (json!([get("b.test"), ask]), false),
+            (json!([get("a.test"), allow]), false),
+            (json!([[-1, 1, {}, 0], get("a.test")]), false),
+            (json!([{"priority": 0, "effect": 1, "required": ["path"]}, allow]), true),
+            (json!([[0, 1, {"path": "^/admin"}, 2], ask]), true),
+            (json!([fires, allow]), true),
+        ] {
+            let task = Task { policy: Some(policy(rules.clone()).into()), ..Task::default() };
+            let as_task = Layers { task: Some(task), ..Layers::new(policy(json!([allow]))) };
+            for layers in [Layers::new(policy(rules.clone())), as_task] {
+                assert_eq!(layers.tells_requests_apart(&Intent::plain(connection())), expected, "{rules}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_grant_for_downloads_answers_the_task_policy_and_no_update() {
+        let ask = || policy(json!([[5, 1, {}, 2]]));
+        let mut layers = Layers { task: Some(Task::default()), ..Layers::new(ask()) };
+        let grants = layers.judge(&Intent::plain(connection())).download_grants(&connection());
+        grants.into_iter().for_each(|grant| layers.grants.add(grant, true));
+        let judge = |layers: &Layers, method: &str, path: &str| {
+            layers.judge(&Intent::plain(connection().arg("method", method).arg("path", path)))
+        };
+        let requests = [("GET", "/a"), ("POST", "/a/git-upload-pack"), ("POST", "/a/git-receive-pack"), ("TCP", "")];
+        let verdicts = requests.map(|(method, path)| judge(&layers, method, path).verdict());
+        assert_eq!(verdicts, [Verdict::Allow, Verdict::Allow, Verdict::Ask, Verdict::Ask]);
+        assert!(layers.tells_requests_apart(&Intent::plain(connection())));
+
+        let cause = crate::gate::layers::Cause::Update("a read".to_owned());
+        layers.triggered.push(crate::gate::layers::Triggered { policy: ask().into(), cause });
+        let restricted = judge(&layers, "GET", "/a");
+        assert!(restricted.verdict() == Verdict::Ask && restricted.download_grants(&connection()).is_empty());
+    }
+}

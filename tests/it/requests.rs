@@ -1,0 +1,114 @@
+//! Rules on methods and paths, and the answer `d`. Every server is the test's own, on loopback.
+
+use crate::assert_has;
+use crate::support::site::{HOST, ISSUER, Site};
+use crate::support::*;
+
+/// Allows downloads of what is not under `/private/`, and refuses the rest.
+fn downloads_only(host: &str) -> Value {
+    let conditions = json!({"host": {"const": host}, "method": {"enum": ["GET", "HEAD"]}});
+    json!({"connect": [[-2, 1, {"path": "^/private/"}, 0], [-1, 0, conditions, 0], [0, 1, {}, 0]]})
+}
+
+fn curl(options: &str) -> Step {
+    sh(&format!("curl -sS --path-as-is {}", options.replace("URL", &format!("https://{HOST}"))))
+}
+
+#[test]
+fn each_request_is_judged_however_it_is_dressed() {
+    let (world, site) = Site::in_world();
+    let refused = [
+        "-d secret URL/page",
+        "-X GET -d secret URL/page",
+        "-H 'X-HTTP-Method-Override: DELETE' URL/page",
+        "-H 'Connection: Upgrade' -H 'Upgrade: websocket' URL/page",
+        "-H 'Host: other.invalid' URL/page",
+        "--request-target https://other.invalid/page URL",
+        "URL/a/../private/x",
+        "URL/a/%2e%2e/%70rivate/x",
+        "URL/private%2Fx",
+    ];
+    let allowed = [
+        curl("URL/a/../page?q --next -sS -T /etc/passwd URL/page"),
+        Step::call("fetch_url", json!({"url": format!("https://{HOST}/private/x")})),
+    ];
+    let ran = world.rules(downloads_only(HOST)).run(refused.map(curl).into_iter().chain(allowed));
+    (0..refused.len()).for_each(|index| assert_has!(ran.result(index), "[Denied: connect site.invalid:443"));
+    assert_has!(ran.result(refused.len()), "from the web\nDenied: connect site.invalid:443 PUT /page");
+    assert_has!(ran.result(refused.len() + 1), "Denied: connect site.invalid:443 GET /private/x");
+    assert_eq!(site.requests(), ["GET /page?q"]);
+}
+
+#[test]
+fn plain_http_direct_connections_and_other_protocols_are_judged_too() {
+    let (world, site) = Site::in_world();
+    let at = format!("127.0.0.1:{}", site.port());
+    let ways = [format!("http://{at}"), format!("-p http://{at}"), format!("--noproxy '*' https://{at}")];
+    let both = |way: &String| curl(&format!("{way}/page; curl -sS -d secret {way}/page"));
+    let raw = || sh(&format!("exec 3<>/dev/tcp/{}; printf 'hello\\n\\n' >&3; head -1 <&3", at.replace(':', "/")));
+    let world = world.rules(downloads_only("127.0.0.1"));
+    let ran = world.run(ways.iter().map(both).chain([raw()]));
+    (0..3).for_each(|index| assert_has!(ran.result(index), "from the web", "POST /page"));
+    assert_has!(ran.result(3), &format!("Denied: connect {at} TCP"));
+    assert_eq!(site.requests(), ["GET /page"; 3]);
+
+    let world =
+        world.rules(json!({"connect": [[0, 0, {"host": {"const": "127.0.0.1"}, "method": {"const": "TCP"}}, 0]]}));
+    assert_has!(world.run([raw(), both(&ways[1])]).result(0), "200 OK");
+    assert_eq!(site.requests()[3..], ["hello"]);
+}
+
+#[test]
+fn a_rule_on_the_host_alone_is_tunnelled_and_an_intercepted_server_is_verified() {
+    let (world, site) = Site::in_world();
+    let world = world.rules(json!({"connect": [[0, 0, {"host": {"const": HOST}}, 0]]}));
+    assert_has!(world.run([curl("-v -d a URL/page")]).result(0), ISSUER);
+    assert_eq!(site.uploads(), ["POST /page"]);
+
+    let mut world = world.rules(downloads_only(HOST));
+    let other_name =
+        format!("-k --connect-to other.invalid:443:{HOST}:443 -H 'Host: {HOST}' https://other.invalid/page");
+    let ran = world.run([curl("-v URL/page"), curl(&other_name), sh("grep -rl PRIVATE /sandbox")]);
+    assert_has!(ran.result(0), "Progent sandbox CA", "from the web");
+    assert_has!(ran.result(1), "the TLS server name is `other.invalid`");
+    assert_eq!(ran.result(2), "[exit status 1]");
+    world.env.retain(|(name, _)| name != "SSL_CERT_FILE");
+    assert_has!(world.run([curl("-k URL/page")]).result(0), "invalid peer certificate", "SSL_CERT_FILE");
+    assert_eq!(site.requests().len(), 2);
+}
+
+#[test]
+fn after_one_d_downloads_never_ask_and_uploads_do_until_it_is_revoked() {
+    let (world, site) = Site::in_world();
+    world
+        .person("cd ../web; git init -q src; git -C src commit -q --allow-empty -m a; git clone -q --bare src lib.git");
+    // The `d` is given to a connection that was opened for an upload, which then asks in its turn.
+    let ran = world.chat("go\nd\nn\n", [curl("-d secret URL/page"), curl("URL/page"), done()]);
+    assert_has!(ran.stdout, "downloads from this host, in every workspace", "POST /page");
+    assert_has!(ran.result(1), "from the web");
+    assert_eq!((ran.questions(), site.uploads().len()), (2, 0));
+
+    world.put("../other/a", "");
+    let world = world.flag("--workspace ../other");
+    let git = format!("git clone -q https://{HOST}/lib.git && cd lib && git commit -q --allow-empty -m b && git log");
+    let ran = world.run([sh(&git), sh("/usr/bin/env -C lib bash -c \"$(echo git) push\"")]);
+    assert_has!(ran.result(0), "exit status 0");
+    assert!(site.requests().contains(&"POST /lib.git/git-upload-pack".to_owned()) && site.uploads().is_empty());
+
+    let ran = world.chat("go\ny\n", [curl("-T a URL/1 -T a URL/2"), done()]);
+    assert_eq!((ran.questions(), site.uploads().len()), (1, 2));
+    let listed = world.chat("/grants\n/grants revoke 1\n", []).stdout;
+    assert_has!(listed, "connect for downloads where host is \"site.invalid\"", "(every workspace)");
+    assert_has!(world.run([curl("URL/page")]).result(0), "nobody can be asked");
+}
+
+#[test]
+fn check_judges_a_request_as_the_proxy_would() {
+    let world = World::new().rules(downloads_only(HOST));
+    let status = |mut args: Value| {
+        (args["host"], args["port"]) = (HOST.into(), 443.into());
+        world.cli(&["check", "-t", "connect", "-a", &args.to_string()]).status
+    };
+    let get = |path: &str| json!({"method": "GET", "path": path});
+    assert_eq!([get("/a"), get("/a/../private/b"), json!({"path": "/a"})].map(status), [0, 1, 1]);
+}
