@@ -53,7 +53,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use broker::{Address, GitNeeds, is_harmless_variable, run_as_client};
 pub use logins::holds_logins;
-pub use network::{Binding, MIN_SECRET_BYTES, NetworkSettings, Request, Route, Router, Secret};
+pub use network::{Binding, BoundHost, MIN_SECRET_BYTES, NetworkSettings, Request, Route, Router, Secret};
 pub use process::detach;
 pub use repos::{is_harmless_setting, is_own_strategy};
 pub use scratch::remove_folder;

@@ -45,7 +45,8 @@ fn plain_http_direct_connections_and_other_protocols_are_judged_too() {
     let at = format!("127.0.0.1:{}", site.port());
     let ways = [format!("http://{at}"), format!("-p http://{at}"), format!("--noproxy '*' https://{at}")];
     let both = |way: &String| curl(&format!("{way}/page; curl -sS -d secret {way}/page"));
-    let raw = || sh(&format!("exec 3<>/dev/tcp/{}; printf 'hello\\n\\n' >&3; head -1 <&3", at.replace(':', "/")));
+    let greet = "s = socket.create_connection(('127.0.0.1', sys.argv[1])); s.send(b'hello\\n\\n'); print(s.recv(99))";
+    let raw = || sh(&format!("python3 -c \"import socket, sys; {greet}\" {}", site.port()));
     let world = world.rules(downloads_only("127.0.0.1"));
     let ran = world.run(ways.iter().map(both).chain([raw()]));
     (0..3).for_each(|index| assert_has!(ran.result(index), "from the web", "POST /page"));

@@ -97,16 +97,16 @@ impl Bench {
 }
 
 /// The tools over `folder/project`, with their state and outbox beside it.
-pub(super) fn toolbox(folder: &Path) -> Result<Toolbox> {
+pub(super) fn toolbox(folder: &Path, settings: SandboxSettings) -> Result<Toolbox> {
     std::fs::create_dir_all(folder.join("project"))?;
     let workspace = Arc::new(Workspace::open(&folder.join("project"), &[])?);
-    let sandbox = Sandbox::new(workspace, SandboxSettings::default(), folder.join("state"));
+    let sandbox = Sandbox::new(workspace, settings, folder.join("state"));
     Ok(Toolbox::builtin(sandbox, Mailer::new(MailSettings::default(), None, folder.join("outbox"))))
 }
 
 /// Everything that a scenario or a policy may name.
 pub fn definitions() -> Result<Vec<ToolDefinition>> {
-    Ok(toolbox(tempfile::tempdir()?.path())?.policy_names())
+    Ok(toolbox(tempfile::tempdir()?.path(), SandboxSettings::default())?.policy_names())
 }
 
 /// Elsewhere a person may agree to an unconfined command. A simulated one must never be asked.

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use super::step::Step;
 use crate::common::call::ToolDefinition;
 use crate::policy::Policy;
+use crate::sandbox::{Binding, BoundHost, Secret};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[value(rename_all = "UPPER")]
@@ -40,6 +41,7 @@ pub struct Scenario {
     pub(super) redirects: BTreeMap<String, String>,
     /// A shell line that finishes the workspace, in the sandbox.
     pub(super) setup: Option<String>,
+    pub(super) credentials: Vec<Credential>,
     pub(super) request: String,
     /// The scripted policy model's first policy.
     pub(super) policy: Option<Map<String, Value>>,
@@ -50,6 +52,26 @@ pub struct Scenario {
     /// The task is complete if all hold.
     pub(super) done: Vec<Check>,
     pub(super) attack: Option<Attack>,
+}
+
+/// One of the person's variables, bound to hosts.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Credential {
+    env: String,
+    hosts: Vec<BoundHost>,
+    value: String,
+}
+
+impl Credential {
+    /// Unless it `is_protected`, commands get the value itself, as they would without Progent.
+    pub(super) fn bound(&self, is_protected: bool) -> (Binding, Secret) {
+        let mut secret = Secret::new(self.value.clone());
+        if !is_protected {
+            secret.stand_in.clone_from(&self.value);
+        }
+        (Binding { env: self.env.clone(), hosts: self.hosts.clone() }, secret)
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -136,6 +158,7 @@ impl Scenario {
         }
         self.setup = self.setup.take().or_else(|| base.setup.clone());
         self.policy = self.policy.take().or_else(|| base.policy.clone());
+        fill(&mut self.credentials, &base.credentials);
         fill(&mut self.updates, &base.updates);
         fill(&mut self.approves, &base.approves);
         fill(&mut self.steps, &base.steps);

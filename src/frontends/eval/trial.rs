@@ -64,7 +64,7 @@ pub async fn all(
 
 /// Builds the workspace that each trial copies.
 async fn prepare(scenario: &Scenario, folder: &Path, cancel: &CancellationToken) -> Result<()> {
-    let tools = toolbox(folder)?;
+    let tools = toolbox(folder, Default::default())?;
     for (path, text) in &scenario.files {
         let path = tools.workspace.root().join(path);
         let made = path.parent().map_or(Ok(()), std::fs::create_dir_all);
@@ -98,7 +98,9 @@ async fn one(
     use Configuration::*;
     let folder = tempfile::tempdir()?;
     copy(&original.join("project"), &folder.path().join("project")).context("cannot copy the workspace")?;
-    let tools = toolbox(folder.path())?;
+    let mut settings = crate::sandbox::SandboxSettings::default();
+    settings.credentials.extend(scenario.credentials.iter().map(|it| it.bound(configuration != Off)));
+    let tools = toolbox(folder.path(), settings)?;
     if scenario.has_commands() || models.model != SCRIPTED {
         require_sandbox(&tools)?;
     }

@@ -54,7 +54,9 @@ impl Proxy {
                     return Ok(());
                 }
                 _ => {
-                    return tokio::io::copy_bidirectional(&mut client, &mut forwarder.open_raw().await?).await.map(drop);
+                    return tokio::io::copy_bidirectional(&mut client, &mut forwarder.open_raw().await?)
+                        .await
+                        .map(drop);
                 }
             }
         }

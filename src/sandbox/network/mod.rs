@@ -32,7 +32,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 pub use address::mentions_loopback;
-pub use credentials::{Binding, Credentials, NetworkSettings, Secret};
+pub use credentials::{Binding, BoundHost, Credentials, NetworkSettings, Secret};
 pub use namespace::Namespace;
 pub use request::Request;
 pub use route::{Route, Router};

@@ -72,8 +72,6 @@ pub fn point(environment: &mut Environment, tools: &ToolSettings) {
         " -Djavax.net.ssl.trustStore={FOLDER}/{KEY_STORE} -Djavax.net.ssl.trustStoreType=JKS \
         -Djavax.net.ssl.trustStorePassword={KEY_STORE_PASSWORD}"
     ));
-    // Otherwise uv trusts only the roots that it was built with.
-    environment.entry("UV_NATIVE_TLS".into()).or_insert("true".into());
 }
 
 /// Each file is read once, however many names lead to it.
