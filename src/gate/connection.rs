@@ -44,8 +44,9 @@ impl Layers {
         for rule in policy.rules(CONNECT) {
             let mut relaxed = rule.clone();
             relaxed.required.retain(|name| !is_of_request(name));
-            let is_partial = rule.conditions.iter().map(|(name, _)| name).chain(&rule.required).any(is_of_request);
-            match relaxed.matches(&args) {
+            let tested = rule.conditions.iter().map(|(name, _)| name).chain(rule.from.iter().map(|(name, _)| name));
+            let is_partial = tested.chain(&rule.required).any(is_of_request);
+            match relaxed.matches_given(&args, &*self.origins) {
                 Ok(false) => {}
                 Ok(true) if is_partial => partial.push(rule),
                 Err(_) if is_partial => return true,

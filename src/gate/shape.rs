@@ -50,11 +50,16 @@ impl Layers {
 
     /// Whether the policy file's rule for a connection picks out its host, which a mere wildcard does not.
     pub fn names_host(&self, connect: &Call) -> bool {
-        let decision = self.file.decide(&connect.tool, &connect.args);
-        let condition = decision.rule().and_then(|rule| rule.condition("host"));
-        condition.zip(connect.text("host")).is_some_and(|(condition, host)| {
-            similar_hosts(host).all(|other| condition.holds(&other.into()) == Ok(false))
-        })
+        let names = |decision: Decision<'_>| {
+            let condition = decision.rule().and_then(|rule| rule.condition("host"));
+            condition.zip(connect.text("host")).is_some_and(|(condition, host)| {
+                similar_hosts(host).all(|other| condition.holds(&other.into()) == Ok(false))
+            })
+        };
+        // A rule for any host that the person typed may come before the one that allows this host by name.
+        let untyped = self.file.decide(&connect.tool, &connect.args);
+        names(self.file.decide_given(&connect.tool, &connect.args, &*self.origins))
+            || untyped.verdict() == Verdict::Allow && names(untyped)
     }
 
     /// The verdict on a command changing the file. Inside one of the `build_folders`, only a refusal aimed at it counts.

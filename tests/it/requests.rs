@@ -104,6 +104,18 @@ fn after_one_d_downloads_never_ask_and_uploads_do_until_it_is_revoked() {
 }
 
 #[test]
+fn a_typed_host_needs_no_question_for_downloads_unless_it_is_private() {
+    let (world, site) = Site::in_world();
+    let local = format!("https://127.0.0.1:{}/page", site.port());
+    let fetch = Step::call("fetch_url", json!({"url": format!("https://{HOST}/page")}));
+    let steps = vec![curl("URL/page"), fetch, curl("-d secret URL/page"), curl(&local), done()];
+    let ran = world.against(&Endpoint::script(steps), &["run", &format!("Read https://{HOST}/page and {local}")], "");
+    assert_has!(ran.result(2), "POST /page", "needs approval");
+    assert_has!(ran.result(3), "private network");
+    assert_eq!(site.requests(), ["GET /page"; 2]);
+}
+
+#[test]
 fn check_judges_a_request_as_the_proxy_would() {
     let world = World::new().rules(downloads_only(HOST));
     let status = |mut args: Value| {

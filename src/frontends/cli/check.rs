@@ -11,10 +11,10 @@ use super::flags::Locations;
 use super::settings::Settings;
 use super::terminal::{Screen, Tone};
 use super::{FAILED, print_json};
-use crate::common::call::{Args, Call, parse_args};
+use crate::common::call::{Args, CONNECT, Call, TCP, ToolError, parse_args};
 use crate::executor::{Executor, Judging, Prepare};
 use crate::frontends::library::Registered;
-use crate::gate::{Gate, Intent, Layers, Running};
+use crate::gate::{Gate, Intent, Layers, Prepared, Running};
 use crate::host::{Nobody, Sighting};
 use crate::policy::Verdict;
 use crate::sandbox::Mode;
@@ -71,6 +71,29 @@ struct Ruling {
     origins: Option<Vec<Sighting>>,
 }
 
+/// Reads a `connect` as the proxy reads a request.
+struct AsProxy<'a>(&'a Layers);
+
+impl Prepare for AsProxy<'_> {
+    type Action = ();
+
+    fn prepare(&self, call: Call) -> Result<Prepared<()>, ToolError> {
+        let given = |name| call.args.get(name).filter(|value| !value.is_null()).map(|_| call.string(name)).transpose();
+        let (method, path) = (given("method")?, given("path")?);
+        if method.is_none() && path.is_none() && !self.0.rules_tell_apart(&call) {
+            return Ok(Prepared::new(Intent::plain(call), ()));
+        }
+        // Left out, either would meet every condition on it.
+        let note = method.is_none().then(|| format!("`method` is not given, so it is taken to be {TCP}"));
+        let method = method.as_deref().unwrap_or(TCP);
+        let request =
+            crate::sandbox::Request::new(method, path.as_deref().unwrap_or(if method == TCP { "" } else { "/" }));
+        let mut prepared = Prepared::new(request.intent(&call), ());
+        prepared.note = note;
+        Ok(prepared)
+    }
+}
+
 pub fn main(check: &Check) -> Result<u8> {
     let mut settings = Settings::load(&check.places)?;
     // The verdict is the policy's, whether or not this machine could confine the command.
@@ -96,6 +119,9 @@ pub fn main(check: &Check) -> Result<u8> {
         }
         let judged = match builtin(&call) {
             Some(tools) => executor.judge(tools, call.clone(), Judging::DryRun),
+            None if call.tool == CONNECT && !check.raw => {
+                executor.judge(&AsProxy(&layers), call.clone(), Judging::DryRun)
+            }
             None => executor.judge(&Registered::default(), call.clone(), Judging::DryRun),
         };
         let (checked, note) = judged.unwrap_or_else(|error| (error.into(), None));
