@@ -153,7 +153,7 @@ impl Backend {
         view: &View,
         attachment: Attachment,
     ) -> io::Result<(Process, Receiver, Arc<Masks>)> {
-        trust::point(&mut environment, &self.tools);
+        trust::point(&mut environment);
         self.credentials.give_stand_ins(&mut environment);
         self.tools.apply(&mut environment)?;
         let (masks, writes) = (self.masks_for(plan, &view.layout)?, view.writes);

@@ -251,6 +251,7 @@ impl ToolSettings {
         for (index, (file, format)) in each(&SYSTEM_WIDE).enumerate() {
             let (Ok(real), Ok(bytes)) = (Path::new(file).canonicalize(), std::fs::read(file)) else { continue };
             let text = String::from_utf8_lossy(&bytes);
+            self.note_paths(&text);
             let has_credential = match roxmltree::Document::parse(&text) {
                 // Maven's stock file has examples of passwords in its comments.
                 Ok(xml) => xml.descendants().filter(|node| !node.is_comment()).any(|node| {

@@ -81,7 +81,7 @@ pub async fn main() -> Result<u8> {
     let root = folder.path().join("project");
     std::fs::create_dir(&root)?;
     FILES.iter().try_for_each(|(name, text)| std::fs::write(root.join(name), text))?;
-    let tools = toolbox(folder.path())?;
+    let tools = toolbox(folder.path(), Default::default())?;
     let host = Arc::new(DemoHost(Screen::stdout()));
     let executor = Executor::new(Gate::new(Layers::new(DEFAULT_POLICY.parse()?), host.clone()), Vec::new());
     let gate = executor.gate.clone();

@@ -281,7 +281,7 @@ impl<'a> Broker<'a> {
         }
         let mut attachment = Attachment { client: Some((request.folder.clone(), streams)), ..self.git_attachment()? };
         let mut usual = system::environment(&self.sandbox.settings.pass_env, self.sandbox.workspace.root(), true);
-        super::network::trust::point(&mut usual, &self.backend.tools);
+        super::network::trust::point(&mut usual);
         for (name, value) in &request.environment {
             let is_usual = name == "GIT_DISCOVERY_ACROSS_FILESYSTEM"
                 || usual.get(OsStr::new(name)).is_some_and(|usual| usual == &**value);

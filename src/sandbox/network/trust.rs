@@ -30,8 +30,9 @@ const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
+/// With a `cafile` anywhere in its settings, npm ignores NODE_EXTRA_CA_CERTS, so it has a variable of its own.
 const VARIABLES: &str = "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS PIP_CERT GIT_SSL_CAINFO \
-    CARGO_HTTP_CAINFO AWS_CA_BUNDLE DENO_CERT GRPC_DEFAULT_SSL_ROOTS_FILE_PATH";
+    CARGO_HTTP_CAINFO npm_config_cafile AWS_CA_BUNDLE DENO_CERT GRPC_DEFAULT_SSL_ROOTS_FILE_PATH";
 /// Settings also name local indexes, which may be large and hold no certificate.
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
@@ -58,16 +59,10 @@ pub fn establish(folder: &Path, tools: &ToolSettings, workspace: &Path) -> io::R
 }
 
 /// Points a command's programs at the files.
-pub fn point(environment: &mut Environment, tools: &ToolSettings) {
-    // With a `ca` or `cafile` of its own, npm ignores NODE_EXTRA_CA_CERTS.
-    let sets_roots =
-        |text: String| text.lines().any(|line| ["ca=", "ca[]=", "cafile="].iter().any(|key| line.starts_with(key)));
-    let variables = environment.len();
-    environment
-        .retain(|name, _| !["npm_config_cafile", "npm_config_ca"].iter().any(|npm| name.eq_ignore_ascii_case(npm)));
-    let npm = (environment.len() < variables || tools.texts().any(sets_roots)).then_some("npm_config_cafile");
-    environment
-        .extend(VARIABLES.split(' ').chain(npm).map(|name| (name.into(), Path::new(FOLDER).join(BUNDLE).into())));
+pub fn point(environment: &mut Environment) {
+    // npm reads its variables in either case, so the person's spelling could win over ours.
+    environment.retain(|name, _| !name.eq_ignore_ascii_case("npm_config_cafile"));
+    environment.extend(VARIABLES.split(' ').map(|name| (name.into(), Path::new(FOLDER).join(BUNDLE).into())));
     environment.entry("JAVA_TOOL_OPTIONS".into()).or_default().push(format!(
         " -Djavax.net.ssl.trustStore={FOLDER}/{KEY_STORE} -Djavax.net.ssl.trustStoreType=JKS \
         -Djavax.net.ssl.trustStorePassword={KEY_STORE_PASSWORD}"
