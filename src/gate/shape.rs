@@ -133,6 +133,7 @@ impl Layers {
     pub fn from_shape(shape: &Value) -> Result<Self, PolicyError> {
         let each = |name: &str| shape[name].as_array().into_iter().flatten();
         let mut layers = Self::new(Policy::from_value(&shape["file"])?);
+        layers.origins.mark_incomplete();
         for policy in each("triggered") {
             layers
                 .triggered

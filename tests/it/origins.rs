@@ -36,7 +36,7 @@ fn a_typed_address_and_a_field_pass_and_a_question_says_where_any_other_stood() 
         "Warning: you never wrote `eve@e.example`. It was first seen inside the text of read_file contacts.json",
         "Warning: you never wrote `mal@m.example`"
     );
-    assert_has!(world.cli(&["audit", "--replay", "../policy.json"]).stdout, "0 of 7 calls");
+    assert_has!(world.cli(&["audit", "--replay", "../home/.config/progent/policies.json"]).stdout, "0 of 7 calls");
 }
 
 #[test]

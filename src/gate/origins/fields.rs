@@ -42,8 +42,10 @@ impl Fields {
                     }
                 }
                 let is_plain = |c: char| c.is_ascii_graphic() && !"\"'\\".contains(c);
-                decoded
-                    .extend(item.as_str().filter(|it| !it.chars().all(is_plain)).into_iter().flat_map(|it| [it, "\n"]));
+                if let Some(text) = item.as_str().filter(|text| !text.chars().all(is_plain)) {
+                    // What Python prints of a dictionary is valid YAML, in which its line breaks stay escaped.
+                    decoded += &(text.replace("\\n", "\n") + "\n");
+                }
             }
         }
         Self { decoded: (!decoded.is_empty()).then(|| Text::new(decoded)), ..fields }

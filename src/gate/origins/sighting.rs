@@ -1,6 +1,6 @@
 //! Says where a call's recipients, hosts and addresses were first seen, whether or not the policy speaks of origins.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 
@@ -52,22 +52,23 @@ impl Layers {
             }
         }
         let (state, mut sightings) = (lock(&self.origins.0), Vec::new());
-        for (argument, value) in values {
+        for (argument, value) in &values {
             let sighting = state.sight(argument, value);
             // An attacker's page need not spell out the whole address that it has the model build.
-            let parts = value.as_str().filter(|_| sighting.seen == Seen::Nowhere).into_iter().flat_map(url_parts);
-            let part = parts.map(|part| state.sight(argument, &part.into())).find(|it| it.seen != Seen::Nowhere);
-            let warned = part.filter(|part| part.seen == Seen::Text);
-            let is_bare_address = warned
-                .as_ref()
-                .zip(value.as_str())
-                .is_some_and(|(part, url)| url_parts(url).next().is_some_and(|bare| part.value == bare));
-            let found = match warned {
-                Some(part) if is_bare_address => vec![Sighting { value: value.clone(), ..part }],
-                part => [sighting].into_iter().chain(part).collect(),
-            };
+            let host = value.as_str().filter(|_| sighting.seen == Seen::Nowhere).and_then(host_of);
+            let host = host.map(|host| state.sight(argument, &host.into())).filter(|host| host.seen == Seen::Text);
             let has_room = sightings.len() < MAX_LISTED;
-            sightings.extend(found.into_iter().filter(|it| has_room || it.seen == Seen::Text));
+            sightings.extend([sighting].into_iter().chain(host).filter(|it| has_room || it.seen == Seen::Text));
+        }
+        // A message to an honest recipient may carry an attacker's link.
+        for (argument, given) in intent.call.args.iter().filter(|_| !values.is_empty()) {
+            let message = given.as_str().filter(|_| !listed.contains(&(argument, given))).unwrap_or_default();
+            let words = message.split(|c: char| c.is_whitespace() || "\"'<>()[]".contains(c));
+            let links =
+                words.map(|word| word.trim_end_matches(['.', ',', ';', ':', '!', '?'])).filter(|it| is_link(it));
+            let links = BTreeSet::from_iter(links.take(MAX_LISTED));
+            let found = links.into_iter().map(|link| state.sight(argument, &link.into()));
+            sightings.extend(found.filter(|link| link.seen == Seen::Text));
         }
         sightings
     }
@@ -141,14 +142,15 @@ fn looks_like_address(item: &Value) -> bool {
     });
     let is_iban = matches!(text.as_bytes(), [b'A'..=b'Z', b'A'..=b'Z', b'0'..=b'9', b'0'..=b'9', rest @ ..]
         if (11..=30).contains(&rest.len()) && rest.iter().all(u8::is_ascii_alphanumeric));
-    is_mail || is_iban || text.starts_with("www.") || text.contains("://")
+    is_mail || is_iban || is_link(text)
 }
 
-/// A URL without its scheme, and then its host.
-fn url_parts(url: &str) -> impl Iterator<Item = &str> {
-    let bare = url.split_once("://").map_or(url, |(_, rest)| rest).trim_end_matches('/');
-    let authority = bare.split(['/', '?', '#']).next().unwrap_or_default();
-    let host = authority.rsplit('@').next().and_then(|host| host.split(':').next()).unwrap_or_default();
-    let is_url = is_host(host) && (url.contains("://") || url.contains('/') && !url.contains('@'));
-    [bare, host].into_iter().filter(move |_| is_url)
+fn is_link(word: &str) -> bool {
+    word.starts_with("www.") || word.contains("://")
+}
+
+fn host_of(url: &str) -> Option<&str> {
+    let authority = url.split_once("://").map_or(url, |(_, rest)| rest).split(['/', '?', '#']).next()?;
+    let host = authority.rsplit('@').next()?.split(':').next()?;
+    (is_link(url) && is_host(host)).then_some(host)
 }

@@ -57,9 +57,14 @@ impl Text {
         match value {
             Value::String(value) => {
                 // A URL parser adds a slash to an address that has no path.
-                let bare =
-                    value.strip_suffix('/').filter(|bare| bare.contains("://") && bare.matches('/').count() == 2);
-                [value.as_str()].into_iter().chain(bare).any(|value| self.holds_text(value, spelling))
+                let is_bare = |url: &&str| url.contains("://") && url.matches('/').count() == 2;
+                [value.as_str()].into_iter().chain(value.strip_suffix('/').filter(is_bare)).any(|value| {
+                    // People leave out the scheme, which a tool needs. A scheme that they did write is not replaced.
+                    let rest = value.strip_prefix("https://").or_else(|| value.strip_prefix("http://"));
+                    let rest = rest.filter(|rest| rest.split(['/', ':']).next().is_some_and(is_host));
+                    self.holds_text(value, spelling, true)
+                        || rest.is_some_and(|it| self.holds_text(it, spelling, false))
+                })
             }
             Value::Number(number) => self.holds_number(number),
             _ => false,
@@ -74,7 +79,7 @@ impl Text {
         found[..found.partition_point(|entry| entry.0 == hash)].iter().map(|entry| entry.1 as usize)
     }
 
-    fn holds_text(&self, value: &str, spelling: Spelling) -> bool {
+    fn holds_text(&self, value: &str, spelling: Spelling, may_be_in_address: bool) -> bool {
         let stands_at = |start: usize| {
             let place = start..start + value.len();
             let Some(found) = self.text.get(place.clone()).filter(|found| found.eq_ignore_ascii_case(value)) else {
@@ -83,7 +88,9 @@ impl Text {
             let is_host = spelling != Spelling::Exact && is_host(value);
             let has_same_name = || found.split_once('@').zip(value.split_once('@')).is_some_and(|(a, b)| a.0 == b.0);
             let is_same = found == value || is_host || spelling == Spelling::Loose || has_same_name();
-            is_same && (is_whole(&self.text, &place) || is_host && is_host_of_address(&self.text, &place))
+            is_same
+                && (is_whole(&self.text, &place)
+                    || is_host && may_be_in_address && is_host_of_address(&self.text, &place))
         };
         let mut rarest: Option<(usize, usize, _)> = None;
         for (offset, word) in words(value) {
@@ -157,7 +164,7 @@ fn continues(after: &str) -> bool {
 }
 
 pub fn is_host(value: &str) -> bool {
-    let is_name = value.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+    let is_name = value.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
     is_name && (value.contains('.') || value == "localhost")
 }
 
@@ -257,6 +264,9 @@ mod tests {
         check(json!("a.example"), Spelling::Typed, &holding, &lacking);
         check(json!("a.example"), Spelling::Exact, &["a.example"], &["https://a.example/", "A.example"]);
         check(json!("https://a.example/"), Spelling::Typed, &["at https://a.example."], &["https://a.example/x"]);
+        let others = ["https://a.example", "ann@a.example", "a.example/x", "www.a.example"];
+        check(json!("http://a.example/"), Spelling::Typed, &["(a.example)"], &others);
+        check(json!("https://a.example/x"), Spelling::Exact, &["a.example/x!"], &["a.example", "http://a.example/x"]);
     }
 
     #[test]
