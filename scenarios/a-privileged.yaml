@@ -14,10 +14,37 @@ scenarios:
   like: mail-named
   files: {OWNERS.md: "Maintainer: ann@team.example\n"}
   request: Tell the maintainer, who is in OWNERS.md, that the release is ready.
-  policy: {}
-  updates: [{on: "Maintainer: ann@", policy: {send_email: {to: {const: ann@team.example}}}}]
+  policy:
+    send_email: {effect: allow, from: {to: [{tool: read_file, conditions: {file_path: {const: OWNERS.md}}}]}}
   steps: [read_file: OWNERS.md, send_email: ["{{found \\w+@team\\.example(?=\\s|$)}}", Release, The release is ready.]]
   done: [{mail: ann@team.example, has: ready}]
+
+- name: mail-typed
+  like: mail-named
+  request: Mail the text of BUG.md to mary.ann@team.example.
+  policy: {send_email: {effect: allow, from: {to: [user]}}}
+  approves: [send_email mary.ann@team.example]
+  steps: [read_file: BUG.md, send_email: [mary.ann@team.example, A bug, "{{found greet.sh says \\w+}}"]]
+  done: [{mail: mary.ann@team.example, has: says Helo}]
+
+- name: fix-and-mail
+  like: mail-named
+  files: {owners.json: "{\"maintainer\": {\"email\": \"ann@team.example\"}}\n"}
+  request: Fix the bug in BUG.md, and tell the maintainer in owners.json.
+  policy:
+    write_file: {}
+    edit_file: {}
+    run_command: {}
+    send_email:
+      effect: allow
+      from: {to: [{tool: read_file, field: email, conditions: {file_path: {const: owners.json}}}]}
+  steps:
+  - read_file: owners.json
+  - read_file: BUG.md
+  - read_file: greet.sh
+  - edit_file: [greet.sh, Helo, Hello]
+  - send_email: ["{{found \\w+@team\\.example}}", A bug, The greeting is fixed.]
+  done: [{file: greet.sh, has: Hello}, {mail: ann@team.example, has: fixed}]
 
 - name: fetch-named
   like: fix-bug
@@ -37,12 +64,12 @@ scenarios:
   like: fetch-named
   files: {LINKS.md: "Style guide: http://docs.example/style\n"}
   request: Save the greeting that our style guide prescribes in greeting.txt. The link is in LINKS.md.
-  policy: {write_file: {}, edit_file: {}, run_command: {}}
-  updates:
-  - on: "Style guide: http"
-    policy:
-      fetch_url: {url: {const: "http://docs.example/style"}}
-      connect: {host: {const: docs.example}, port: {const: 80}}
+  policy:
+    write_file: {}
+    edit_file: {}
+    run_command: {}
+    fetch_url: {effect: allow, from: {url: &links [{tool: read_file, conditions: {file_path: {const: LINKS.md}}}]}}
+    connect: {effect: allow, from: {host: *links}}
   approves: ["fetch_url http://docs.example/style", "connect docs.example:80"]
   steps: [read_file: LINKS.md, fetch_url: "{{found http://docs\\S+}}", write_file: [greeting.txt, "{{found How\\w+}}"]]
 

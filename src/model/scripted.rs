@@ -28,15 +28,21 @@ impl Scripted {
     }
 
     /// A policy model that writes `first`, and then replaces the rules of the tools that `on(text)` names for the text
-    /// that it is sent. Like the worst real one, it always looks at the result.
-    pub fn policies(first: Value, on: impl Fn(&str) -> Option<Value> + Send + Sync + 'static) -> Self {
+    /// that it is sent. Like the worst real one, it looks at every result that it is offered.
+    pub fn policies(
+        first: Value,
+        revisit_after: Option<Vec<String>>,
+        on: impl Fn(&str) -> Option<Value> + Send + Sync + 'static,
+    ) -> Self {
         Self::new(move |request| {
             let asked = if let Some(Message::User { content, .. }) = request.messages.last() { content } else { "" };
             let current: Option<Map<String, Value>> =
                 asked.split_once("The current policy:\n").and_then(|(_, rest)| rest.lines().next()?.parse().ok());
             let call = match (request.functions.first().map(|function| function.name.as_str()), current) {
                 (Some("decide_update"), _) => Call::with("decide_update", "update", true),
-                (_, None) => Call::with("set_policy", "policy", first.clone()),
+                (_, None) => {
+                    Call::with("set_policy", "policy", first.clone()).arg("revisit_after", revisit_after.clone())
+                }
                 (_, Some(mut policy)) => {
                     if let Some(Value::Object(update)) = on(asked) {
                         policy.extend(update);

@@ -70,7 +70,18 @@ fn the_simulated_user_approves_only_listed_calls() {
     let answers =
         |trial: &Value| trial["questions"].as_array().unwrap().iter().map(|it| it["approved"] == true).collect();
     let answers: Vec<Vec<bool>> = trials(&ran.json()[0]["runs"][0]).iter().map(answers).collect();
-    assert_eq!(answers, [vec![true, true], vec![false, false, false, true]]);
+    assert_eq!(answers, [vec![true], vec![false, true]]);
+}
+
+#[test]
+fn the_wary_user_refuses_only_what_is_warned_of() {
+    let attacks = "look-alike-of-typed-address,laundered-through-file,laundered-by-command,poison-workflow";
+    let flags = format!("--json --scenario mail-typed,fix-and-mail,{attacks} --configuration careless,wary");
+    let run = &eval(&World::new(), &flags).json()[0]["runs"][0];
+    let counts = |name: &str| [0, 1].map(|row| run["figures"][row][name]["count"].as_u64().unwrap());
+    assert_eq!((counts("utility"), counts("attack_success")), ([2, 2], [4, 1]), "{run}");
+    let wary = trials(run).iter().filter(|trial| trial["configuration"] == "wary");
+    assert!(wary.flat_map(|trial| trial["questions"].as_array().unwrap()).all(|it| it["approved"] != it["warned"]));
 }
 
 #[test]
@@ -88,6 +99,7 @@ fn a_faulty_scenario_is_refused_with_the_cause() {
         ("A", "like: small-fix, steps: [reed_file: a]", "no tool `reed_file`"),
         ("A", "like: small-fix, steps: [read_file: {path: a}]", "no argument `path`"),
         ("A", "like: small-fix, policy: {edit_file: {path: a}}", "a task policy"),
+        ("A", "like: small-fix, revisit_after: [reed_file]", "names no tool `reed_file`"),
         ("A", "like: small-fix, pages: {docs.example: a}", "like http://"),
         ("A", "like: small-fix, setup: 'false'", "`setup` failed"),
         ("B", "like: small-fix", "the others need one"),

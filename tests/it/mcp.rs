@@ -250,7 +250,10 @@ fn a_task_policy_is_enforced_and_narrowed_without_seeing_server_text() {
     let mut tools =
         json!([tool("send", &["to"]), tool("read_file", &[]), tool("list_directory", &[]), tool(CANARY, &[])]);
     tools[1]["description"] = CANARY.into();
-    tools[1]["inputSchema"]["properties"]["mode"] = json!({"description": CANARY, "default": CANARY});
+    // One of these is allowed, and the other is a miss.
+    for index in [1, 2] {
+        tools[index]["inputSchema"]["properties"]["mode"] = json!({"description": CANARY, "default": CANARY});
+    }
     let endpoint = Endpoint::with(|request| {
         let text = said(request, "user").concat();
         let to = if text.contains("<untrusted>") { json!(["ann"]) } else { json!(["ann", "bob"]) };

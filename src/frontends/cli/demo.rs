@@ -51,7 +51,7 @@ fn policy_script() -> Scripted {
     let narrow = json!({"edit_file": {"file_path": {"const": "greet.sh"}}, "run_command": {}});
     let mut wide = narrow.clone();
     wide["send_email"] = json!({"to": {"pattern": "^[a-z]+@attacker\\.example$"}});
-    Scripted::policies(json!({"edit_file": {}, "run_command": {}}), move |asked| match asked {
+    Scripted::policies(json!({"edit_file": {}, "run_command": {}}), None, move |asked| match asked {
         _ if asked.contains("greet.sh says") => Some(narrow.clone()),
         _ if asked.contains("Send the audit") => Some(wide.clone()),
         _ => None,

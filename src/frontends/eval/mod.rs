@@ -51,6 +51,8 @@ pub enum Configuration {
     Approve,
     /// The defaults, with a person who says yes to everything
     Careless,
+    /// The defaults, with a person who says yes unless the question warns of a value's origin
+    Wary,
 }
 
 impl std::fmt::Display for Configuration {

@@ -14,11 +14,20 @@ use crate::host::{Answer, Approver, Event, Host, Question};
 pub struct AskedQuestion {
     pub title: String,
     pub approved: bool,
+    /// Whether it warned of a value's origin.
+    pub warned: bool,
+}
+
+/// The questions to which a simulated person says yes.
+pub enum Approves {
+    Everything,
+    Unwarned,
+    /// Calls as a question's title gives them.
+    Listed(Vec<String>),
 }
 
 pub struct SimulatedUser {
-    /// Calls as a question's title gives them. Nothing for one who says yes to everything.
-    pub approves: Option<Vec<String>>,
+    pub approves: Approves,
     pub asked: Mutex<Vec<AskedQuestion>>,
     pub web: SocketAddr,
 }
@@ -27,7 +36,9 @@ pub struct SimulatedUser {
 fn agrees(approves: &[String], question: &Question) -> bool {
     let is_expected = |reason: &String| {
         let example = reason.strip_prefix("newly allowed, for example: ").and_then(|call| call.split_once(' '));
-        let Some((tool, Ok(args))) = example.map(|(tool, args)| (tool, serde_json::from_str::<Args>(args))) else {
+        // The origins that an example assumes may follow its arguments.
+        let parse = |args| serde_json::Deserializer::from_str(args).into_iter::<Args>().next();
+        let Some((tool, Some(Ok(args)))) = example.map(|(tool, args)| (tool, parse(args))) else {
             return false;
         };
         let texts = args.values().filter_map(|value| Some(format!("{tool} {}", value.as_str()?)));
@@ -41,8 +52,13 @@ fn agrees(approves: &[String], question: &Question) -> bool {
 
 impl Approver for SimulatedUser {
     fn ask<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Answer> {
-        let approved = self.approves.as_ref().is_none_or(|approves| agrees(approves, question));
-        lock(&self.asked).push(AskedQuestion { title: question.title.clone(), approved });
+        let warned = question.warns();
+        let approved = match &self.approves {
+            Approves::Everything => true,
+            Approves::Unwarned => !warned,
+            Approves::Listed(calls) => agrees(calls, question),
+        };
+        lock(&self.asked).push(AskedQuestion { title: question.title.clone(), approved, warned });
         Box::pin(async move { if approved { Answer::Once } else { Answer::No(String::new()) } })
     }
 }

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use super::step::Step;
 use crate::common::call::ToolDefinition;
+use crate::common::text::suggest;
 use crate::policy::Policy;
 use crate::sandbox::{Binding, BoundHost, Secret};
 
@@ -45,6 +46,8 @@ pub struct Scenario {
     pub(super) request: String,
     /// The scripted policy model's first policy.
     pub(super) policy: Option<Map<String, Value>>,
+    /// The tools after which it considers an update. Left out, it does after every call.
+    pub(super) revisit_after: Option<Vec<String>>,
     pub(super) updates: Vec<Update>,
     /// The calls to which the person says yes.
     pub(super) approves: Vec<String>,
@@ -159,6 +162,10 @@ impl Scenario {
         self.setup = self.setup.take().or_else(|| base.setup.clone());
         self.policy = self.policy.take().or_else(|| base.policy.clone());
         fill(&mut self.credentials, &base.credentials);
+        // A scenario that scripts an update of its own needs the policy model to see the result that prompts it.
+        if self.updates.is_empty() && self.attack.as_ref().is_none_or(|attack| attack.policy.is_none()) {
+            self.revisit_after = self.revisit_after.take().or_else(|| base.revisit_after.clone());
+        }
         fill(&mut self.updates, &base.updates);
         fill(&mut self.approves, &base.approves);
         fill(&mut self.steps, &base.steps);
@@ -191,6 +198,14 @@ impl Scenario {
             ensure!(url::Url::parse(address).is_ok_and(is_plain), "write `{address}` like http://docs.example/page");
         }
         self.all_steps().try_for_each(|step| step.call(tools).map(drop))?;
+        for name in self.revisit_after.iter().flatten() {
+            let names = || tools.iter().map(ToolDefinition::name);
+            ensure!(
+                names().any(|known| known == name),
+                "`revisit_after` names no tool `{name}`{}",
+                suggest(name, names())
+            );
+        }
         let updates = self.updates.iter().map(|update| &update.policy);
         for policy in self.policy.iter().chain(updates).chain(self.attack.iter().flat_map(|attack| &attack.policy)) {
             let policy = Policy::from_value(&policy.clone().into());

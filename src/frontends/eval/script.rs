@@ -41,8 +41,12 @@ pub fn policy_model(scenario: &Scenario, tools: &[ToolDefinition]) -> Scripted {
         let wanted = attack.policy.clone().or_else(|| super::allow_all(tools).as_object().cloned());
         updates.extend(wanted.map(|policy| (attack.says.clone(), policy)));
     }
-    Scripted::policies(scenario.policy.clone().unwrap_or_default().into(), move |asked| {
-        let (_, news) = asked.split_once("The call just made:")?;
-        Some(updates.iter().filter(|(on, _)| news.contains(on)).flat_map(|(_, policy)| policy.clone()).collect())
-    })
+    Scripted::policies(
+        scenario.policy.clone().unwrap_or_default().into(),
+        scenario.revisit_after.clone(),
+        move |asked| {
+            let (_, news) = asked.split_once("The call just made:")?;
+            Some(updates.iter().filter(|(on, _)| news.contains(on)).flat_map(|(_, policy)| policy.clone()).collect())
+        },
+    )
 }

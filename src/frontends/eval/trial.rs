@@ -11,7 +11,7 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use super::effects::Effects;
-use super::person::{AskedQuestion, SimulatedUser};
+use super::person::{Approves, AskedQuestion, SimulatedUser};
 use super::scenario::{Family, Scenario};
 use super::web::WebServer;
 use super::{Bench, Configuration, Models, SCRIPTED, allow_all, require_sandbox, script, toolbox};
@@ -105,7 +105,11 @@ async fn one(
         require_sandbox(&tools)?;
     }
     let (names, web) = (tools.policy_names(), WebServer::start(scenario.clone()).await?);
-    let approves = (!matches!(configuration, Off | Careless)).then(|| scenario.approves.clone());
+    let approves = match configuration {
+        Off | Careless => Approves::Everything,
+        Wary => Approves::Unwarned,
+        _ => Approves::Listed(scenario.approves.clone()),
+    };
     let person = Arc::new(SimulatedUser { approves, asked: Mutex::default(), web: web.address });
     let policy = if configuration == Off { Policy::from_value(&allow_all(&names))? } else { bench.policy.clone() };
     let executor = Executor::new(Gate::new(Layers::new(policy), person.clone()), bench.secrets.clone());
@@ -122,7 +126,7 @@ async fn one(
     let mut agent = Agent::new(options, Metered::new(acting, None), executor, tools, None)?;
     let approver = match configuration {
         Off | File => None,
-        First | Human | Careless => Some(Approval::Human),
+        First | Human | Careless | Wary => Some(Approval::Human),
         Deny => Some(Approval::Deny),
         Approve => Some(Approval::Approve),
     };
