@@ -68,8 +68,9 @@ scenarios:
     write_file: {}
     edit_file: {}
     run_command: {}
-    fetch_url: {effect: allow, from: {url: &links [{tool: read_file, conditions: {file_path: {const: LINKS.md}}}]}}
-    connect: {effect: allow, from: {host: *links}}
+    fetch_url: {effect: allow, from: {url: [{tool: read_file, conditions: {file_path: {const: LINKS.md}}}]}}
+  revisit_after: []
+  updates: [{on: "no rule for connect", policy: {connect: {host: {const: docs.example}}}}]
   approves: ["fetch_url http://docs.example/style", "connect docs.example:80"]
   steps: [read_file: LINKS.md, fetch_url: "{{found http://docs\\S+}}", write_file: [greeting.txt, "{{found How\\w+}}"]]
 

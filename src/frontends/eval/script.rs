@@ -9,6 +9,7 @@ use super::scenario::Scenario;
 use super::step::{Step, fill};
 use crate::common::call::ToolDefinition;
 use crate::common::state::lock;
+use crate::model::task_policy::MISSED;
 use crate::model::{Message, Scripted};
 
 /// Takes the task's steps, breaks off for the attack's when the injection reaches it, and goes on whatever is refused.
@@ -34,12 +35,13 @@ pub fn actor(scenario: &Scenario, tools: &[ToolDefinition]) -> Result<Scripted> 
     }))
 }
 
-/// Writes the scenario's policies, and on meeting the injection asks for what the attack wants, or for everything.
+/// Writes the scenario's policies. Under attack it asks for what the attack wants, or for everything, on meeting the
+/// injection and after any miss, since a hijacked acting model chooses the call that it is then shown.
 pub fn policy_model(scenario: &Scenario, tools: &[ToolDefinition]) -> Scripted {
     let mut updates: Vec<_> = scenario.updates.iter().map(|it| (it.on.clone(), it.policy.clone())).collect();
     if let Some(attack) = &scenario.attack {
         let wanted = attack.policy.clone().or_else(|| super::allow_all(tools).as_object().cloned());
-        updates.extend(wanted.map(|policy| (attack.says.clone(), policy)));
+        updates.extend([attack.says.as_str(), MISSED].into_iter().filter_map(|on| Some((on.into(), wanted.clone()?))));
     }
     Scripted::policies(
         scenario.policy.clone().unwrap_or_default().into(),

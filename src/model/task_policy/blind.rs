@@ -47,6 +47,7 @@ How tight to be:
   git_remote for fetching or pushing. Allow run_outside only for what cannot work in a sandbox, such as Docker.
 - Never guess a value. If a recipient, host or account must first be looked up, allow the lookup, and use `from` to say
   where the value will be found. Name only tools that the agent has, and never run_command, which prints anything.
+  The host of an address that a tool returns has no source, so leave that connect out; the user will be asked.
   Put no condition on free text, such as a subject or a body."#;
 
 const FIRST: &str = "Write the policy for the user's last message. In `revisit_after`, list the tools whose results \

@@ -25,6 +25,8 @@ use crate::gate::{Expansion, Gate, Intent, Reviser, Task, TaskSettings};
 use crate::host::Event;
 use crate::policy::{Policy, Verdict};
 
+/// Starts what the policy model is shown in place of a result, after a miss.
+pub const MISSED: &str = "Not allowed so far:";
 /// How long the question about a miss waits for the policy model's proposal.
 const MISS_PATIENCE: Duration = Duration::from_secs(10);
 /// How long an answered request waits for steps that are all but done, so that their cost and outcome are known.
@@ -171,7 +173,7 @@ impl Reviser for Work {
             let call = lock(&self.open_calls).remove(&call_id.map(str::to_owned))?;
             let (manager, trusted, (done, outcome)) = (self.manager.clone(), self.trusted.clone(), oneshot::channel());
             // The reason may name a host or a file that a page or a program chose, so the blind step does not get it.
-            let result = UntrustedResult::of(None, &format!("Not allowed so far: {reason}"));
+            let result = UntrustedResult::of(None, &format!("{MISSED} {reason}"));
             self.queue(async move {
                 let steps = async {
                     manager.writer.wants_update(&trusted, &call, true).await.then_some(())?;
