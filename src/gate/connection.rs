@@ -7,10 +7,13 @@ use super::intent::Intent;
 use super::judge::{Judgement, Offer};
 use super::{Grant, Layers};
 use crate::common::call::{CONNECT, Call};
+use crate::policy::origin::{OnlyFrom, Origins, Source};
 use crate::policy::{Policy, Rule, Verdict};
 
 /// The arguments of `connect` that differ from one request to the next.
 pub(super) const OF_REQUEST: [&str; 2] = ["method", "path"];
+/// Each folder of a path is looked for in the person's words, and a command chooses how many there are.
+const MAX_TYPED_DEPTH: usize = 16;
 
 /// Whether a `connect` is a GET, a HEAD or git's fetch.
 pub fn is_download(connect: &Call) -> bool {
@@ -21,46 +24,110 @@ pub fn is_download(connect: &Call) -> bool {
     }
 }
 
+fn is_of_request(name: &String) -> bool {
+    OF_REQUEST.contains(&name.as_str())
+}
+
+fn depends_on_request(rule: &Rule) -> bool {
+    let tested = rule.conditions.iter().map(|(name, _)| name).chain(rule.from.iter().map(|(name, _)| name));
+    tested.chain(&rule.required).any(is_of_request)
+}
+
+/// Whether what `rule` says holds for all that `connect` stands for. A rule for some requests does not speak for a tunnel.
+pub(super) fn speaks_for(rule: &Rule, connect: &Call) -> bool {
+    connect.args.contains_key("method") || !depends_on_request(rule)
+}
+
 impl Layers {
     /// Whether two requests on this connection might get different verdicts, or fire different updates.
     pub fn tells_requests_apart(&self, connection: &Intent) -> bool {
+        // A rule that names a private host for some requests lifts the doubt about it for those alone.
+        let lifts_doubt = || !self.rules_on_requests(&self.file, &connection.call).0.is_empty();
         self.rules_tell_apart(&connection.call)
+            || !connection.ask_reasons.is_empty() && lifts_doubt()
             || self.grants.has_narrow(&connection.call) && self.judge(connection).verdict() == Verdict::Ask
     }
 
     /// Whether a rule that could decide a request to this host and port depends on the request.
     pub fn rules_tell_apart(&self, connect: &Call) -> bool {
-        let task = self.task.iter().filter(|task| task.binds(CONNECT)).filter_map(|task| task.policy.as_deref());
-        let mut policies = self.user_policies(CONNECT).map(|(policy, _)| policy).chain(task);
-        policies.any(|policy| self.policy_tells_apart(policy, connect))
+        self.policies_of_connect().any(|policy| {
+            let (partial, otherwise) = self.rules_on_requests(policy, connect);
+            // Two rules that both ask still differ, since an answer or a grant is for one rule alone.
+            let differs =
+                |rule: &&Rule| Some(rule.verdict) != otherwise || rule.verdict == Verdict::Ask || rule.update.is_some();
+            partial.iter().any(differs)
+        })
     }
 
-    fn policy_tells_apart(&self, policy: &Policy, connect: &Call) -> bool {
-        let is_of_request = |name: &String| OF_REQUEST.contains(&name.as_str());
+    /// Whether a rule picks out some requests to this host and port, to deny them, ask about them or fire an update.
+    pub fn watches_for_requests(&self, connect: &Call) -> bool {
+        let mut partial = self.policies_of_connect().flat_map(|policy| self.rules_on_requests(policy, connect).0);
+        partial.any(|rule| rule.verdict != Verdict::Allow || rule.update.is_some())
+    }
+
+    fn policies_of_connect(&self) -> impl Iterator<Item = &Policy> {
+        let task = self.task.iter().filter(|task| task.binds(CONNECT)).filter_map(|task| task.policy.as_deref());
+        self.user_policies(CONNECT).map(|(policy, _)| policy).chain(task)
+    }
+
+    /// The rules that decide only some requests to this host and port, and the verdict on the rest. That is left out if
+    /// it comes with an update or cannot be told, since it then equals no other.
+    fn rules_on_requests<'a>(&self, policy: &'a Policy, connect: &Call) -> (Vec<&'a Rule>, Option<Verdict>) {
         let mut args = connect.args.clone();
         args.retain(|name, _| !is_of_request(name));
-        // The rules that decide some requests, and the verdict on the rest.
-        let (mut partial, mut otherwise) = (Vec::new(), Verdict::Deny);
+        let mut partial = Vec::new();
         for rule in policy.rules(CONNECT) {
             let mut relaxed = rule.clone();
             relaxed.required.retain(|name| !is_of_request(name));
-            let tested = rule.conditions.iter().map(|(name, _)| name).chain(rule.from.iter().map(|(name, _)| name));
-            let is_partial = tested.chain(&rule.required).any(is_of_request);
-            match relaxed.matches_given(&args, &*self.origins) {
-                Ok(false) => {}
-                Ok(true) if is_partial => partial.push(rule),
-                Err(_) if is_partial => return true,
-                Err(_) => break,
-                Ok(true) if rule.update.is_some() => return !partial.is_empty(),
-                Ok(true) => {
-                    otherwise = rule.verdict;
-                    break;
-                }
+            let matches = relaxed.matches_given(&args, &*self.origins);
+            if matches == Ok(false) {
+                continue;
+            }
+            partial.extend(depends_on_request(rule).then_some(rule));
+            if matches.is_err() || !depends_on_request(rule) {
+                return (partial, (matches.is_ok() && rule.update.is_none()).then_some(rule.verdict));
             }
         }
-        // Two rules that both ask still differ, since an answer or a grant is for one rule alone.
-        let differs = |rule: &&Rule| rule.verdict != otherwise || rule.verdict == Verdict::Ask || rule.update.is_some();
-        partial.iter().any(differs)
+        (partial, Some(Verdict::Deny))
+    }
+
+    /// Whether the policy file allows `connect` because the person typed its host, and it lies at or below an address
+    /// that they typed with its port.
+    pub fn allows_as_typed(&self, connect: &Call) -> bool {
+        let decision = self.file.decide_given(CONNECT, &connect.args, &*self.origins);
+        let is_by_origin = |rule: &Rule| {
+            speaks_for(rule, connect)
+                && rule.from.iter().any(|(name, from)| name == "host" && from.contains(&Source::User))
+        };
+        let (Some(host), Some(port)) = (connect.text("host"), connect.args.get("port")) else { return false };
+        let path = connect.text("path").unwrap_or_default();
+        let folder_ends = path.match_indices('/').take(MAX_TYPED_DEPTH).flat_map(|(at, _)| [at, at + 1]);
+        let mut addresses = folder_ends
+            .chain([path.len()])
+            .flat_map(|end| ["http", "https"].map(|scheme| format!("{scheme}://{host}:{port}{}", &path[..end])));
+        decision.verdict() == Verdict::Allow
+            && decision.rule().is_some_and(is_by_origin)
+            && addresses.any(|address| self.origins.came_from("host", &address.into(), &Source::User) == Ok(true))
+    }
+
+    /// What the answer `d` would grant. Nothing unless the call is a connection or a download, and nothing while an
+    /// update asks: that restriction belongs to one conversation, and no lasting answer lifts it.
+    pub(super) fn download_grants(&self, intent: &Intent, judgement: &Judgement) -> Vec<Grant> {
+        let (call, mut askers) = (&intent.call, judgement.askers());
+        let is_fit = call.tool == CONNECT && (is_download(call) || !call.args.contains_key("method"));
+        if !is_fit || askers.iter().any(|asker| asker.starts_with("update ")) {
+            return Vec::new();
+        }
+        // The answer outlasts the conversation, so it is also for the rule that asks once the host is no longer typed.
+        let untyped = self.judge_given(intent, &OnlyFrom(None)).askers();
+        askers.extend(untyped.into_iter().filter(|asker| asker.starts_with("file: ")));
+        askers.sort();
+        askers.dedup();
+        // Any one of these grants also answers the task policy.
+        if askers.len() > 1 {
+            askers.retain(|asker| asker != "task");
+        }
+        askers.into_iter().map(|asker| Grant::downloads(asker, call)).collect()
     }
 
     /// A grant for the host of `call` covers every request, unless requests to that host are told apart.
@@ -78,23 +145,6 @@ impl Judgement {
             Offer::Exemption(_) => "task".to_owned(),
         };
         self.findings.iter().filter_map(|finding| finding.offer.as_ref()).map(name).collect()
-    }
-
-    /// What the answer `d` would grant. Nothing unless `call` is a connection or a download, and nothing while an update
-    /// asks: that restriction belongs to one conversation, and no lasting answer lifts it.
-    pub(super) fn download_grants(&self, call: &Call) -> Vec<Grant> {
-        let mut askers = self.askers();
-        let is_fit = call.tool == CONNECT && (is_download(call) || !call.args.contains_key("method"));
-        if !is_fit || askers.iter().any(|asker| asker.starts_with("update ")) {
-            return Vec::new();
-        }
-        askers.sort();
-        askers.dedup();
-        // Any one of these grants also answers the task policy.
-        if askers.len() > 1 {
-            askers.retain(|asker| asker != "task");
-        }
-        askers.into_iter().map(|asker| Grant::downloads(asker, call)).collect()
     }
 }
 
@@ -141,7 +191,8 @@ mod tests {
     fn a_grant_for_downloads_answers_the_task_policy_and_no_update() {
         let ask = || policy(json!([[5, 1, {}, 2]]));
         let mut layers = Layers { task: Some(Task::default()), ..Layers::new(ask()) };
-        let grants = layers.judge(&Intent::plain(connection())).download_grants(&connection());
+        let whole = Intent::plain(connection());
+        let grants = layers.download_grants(&whole, &layers.judge(&whole));
         grants.into_iter().for_each(|grant| layers.grants.add(grant, true));
         let judge = |layers: &Layers, method: &str, path: &str| {
             layers.judge(&Intent::plain(connection().arg("method", method).arg("path", path)))
@@ -154,6 +205,6 @@ mod tests {
         let cause = crate::gate::layers::Cause::Update("a read".to_owned());
         layers.triggered.push(crate::gate::layers::Triggered { policy: ask().into(), cause });
         let restricted = judge(&layers, "GET", "/a");
-        assert!(restricted.verdict() == Verdict::Ask && restricted.download_grants(&connection()).is_empty());
+        assert!(restricted.verdict() == Verdict::Ask && layers.download_grants(&whole, &restricted).is_empty());
     }
 }

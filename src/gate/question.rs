@@ -50,7 +50,8 @@ impl Gate {
             Some(Preview::Text(text)) => (text, false),
             None => (call.args.iter().map(|(name, value)| format!("{name}: {value}\n")).collect(), false),
         };
-        let downloads = self.stored_grants.get().map(|_| judgement.download_grants(call)).unwrap_or_default();
+        let downloads =
+            self.stored_grants.get().map(|_| self.layers().download_grants(intent, judgement)).unwrap_or_default();
         let question = Question {
             call_id: call_id.map(str::to_owned),
             title: call.brief(),

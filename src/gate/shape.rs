@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::connection::speaks_for;
 use super::grants::{ActiveGrant, Grant};
 use super::intent::Intent;
 use super::judge::{asker, speaks_of_files};
@@ -51,7 +52,8 @@ impl Layers {
     /// Whether the policy file's rule for a connection picks out its host, which a mere wildcard does not.
     pub fn names_host(&self, connect: &Call) -> bool {
         let names = |decision: Decision<'_>| {
-            let condition = decision.rule().and_then(|rule| rule.condition("host"));
+            let condition =
+                decision.rule().filter(|rule| speaks_for(rule, connect)).and_then(|rule| rule.condition("host"));
             condition.zip(connect.text("host")).is_some_and(|(condition, host)| {
                 similar_hosts(host).all(|other| condition.holds(&other.into()) == Ok(false))
             })

@@ -75,7 +75,7 @@ impl Contact<'_> {
             }
             let checks = has_login.then(|| remote.privilege(self.subcommand)).into_iter().chain(remote.connection());
             intent.checks.extend(checks.map(|call| crate::gate::Check { call, scope: Scope::All }));
-            needs.hosts.extend(remote.address.host_and_port());
+            needs.approved.push(remote.clone());
             pushes.extend(push.then(|| Push {
                 url: remote.url.clone(),
                 folder: self.folder.clone(),

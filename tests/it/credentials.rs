@@ -53,6 +53,26 @@ fn a_stand_in_is_swapped_only_in_headers_over_tls_at_its_host() {
 }
 
 #[test]
+fn git_logs_in_with_a_stand_in_and_a_declined_upgrade_is_searched() {
+    let (world, site) = Site::in_world();
+    world
+        .person("cd ../web; git init -q src; git -C src commit -q --allow-empty -m a; git clone -q --bare src lib.git");
+    let world =
+        world.config(&format!("network: {{credentials: [{{env: TOKEN, hosts: [{HOST}]}}]}}")).var("TOKEN", CANARY);
+    let world = world.file("../web/kept", CANARY).rules(json!({"connect": [[0, 0, {"host": {"const": HOST}}, 0]]}));
+    let upgrade = format!("curl -sS -H 'Connection: Upgrade' -H 'Upgrade: websocket' https://{HOST}/kept | tee reply");
+    assert_kept_secret(&world, &world.run([sh(&upgrade)]));
+    assert_eq!(world.text("reply").len(), CANARY.len());
+
+    site.require(&basic(&format!("me:{CANARY}")));
+    let clone = sh(&format!("git clone -q https://me:$TOKEN@{HOST}/lib.git && git -C lib log --format=%s"));
+    // The question is about a git command that only the shell can spell out.
+    let ran = world.chat("go\ny\n", [clone, done()]);
+    assert_has!(ran.result(0), "a\n", "exit status 0");
+    assert_kept_secret(&world, &ran);
+}
+
+#[test]
 fn a_faulty_binding_is_refused_by_name() {
     for (binding, cause) in
         [("{env: A, hosts: ['https://a.example']}", "is no host"), ("{env: A, hosts: []}", "no host")]

@@ -20,6 +20,7 @@ fn each_request_is_judged_however_it_is_dressed() {
     let refused = [
         "-d secret URL/page",
         "-X GET -d secret URL/page",
+        "-X GET -H 'Transfer-Encoding: chunked' -d secret URL/page",
         "-H 'X-HTTP-Method-Override: DELETE' URL/page",
         "-H 'Connection: Upgrade' -H 'Upgrade: websocket' URL/page",
         "-H 'Host: other.invalid' URL/page",
@@ -104,15 +105,108 @@ fn after_one_d_downloads_never_ask_and_uploads_do_until_it_is_revoked() {
 }
 
 #[test]
-fn a_typed_host_needs_no_question_for_downloads_unless_it_is_private() {
+fn d_on_a_terminal_holds_in_another_workspace_and_for_no_upload() {
+    let (world, site) = Site::in_world();
+    let endpoint = Endpoint::script(vec![curl("URL/page"), done()]);
+    let pty = crate::repl::start(&world, &endpoint);
+    pty.send("go\r");
+    pty.wait_for("Allow? [y/n/s/a/d]");
+    pty.send("d\r");
+    pty.wait_for("All done.");
+    let ran = world.file("../other/a", "").flag("--workspace ../other").run([curl("URL/page"), curl("-T a URL/a")]);
+    assert_has!(ran.result(1), "PUT /a", "needs approval");
+    assert_eq!(site.requests(), ["GET /page"; 2]);
+}
+
+#[test]
+fn d_for_a_typed_host_also_holds_where_it_was_not_typed() {
     let (world, site) = Site::in_world();
     let local = format!("https://127.0.0.1:{}/page", site.port());
-    let fetch = Step::call("fetch_url", json!({"url": format!("https://{HOST}/page")}));
-    let steps = vec![curl("URL/page"), fetch, curl("-d secret URL/page"), curl(&local), done()];
-    let ran = world.against(&Endpoint::script(steps), &["run", &format!("Read https://{HOST}/page and {local}")], "");
-    assert_has!(ran.result(2), "POST /page", "needs approval");
-    assert_has!(ran.result(3), "private network");
+    // The host is typed and the port is not, so only the doubt about a private address asks.
+    assert_eq!(world.chat("Try 127.0.0.1\nd\n", [curl(&local), done()]).questions(), 1);
+    world.run([curl(&local)]);
     assert_eq!(site.requests(), ["GET /page"; 2]);
+}
+
+#[test]
+fn a_typed_host_needs_no_question_for_downloads_and_on_loopback_only_at_the_typed_port() {
+    let (world, site) = Site::in_world();
+    let other = crate::support::web::Web::serve(world.outside("web"));
+    let local = format!("https://127.0.0.1:{}/page", site.port());
+    let fetch = Step::call("fetch_url", json!({"url": format!("https://{HOST}/page")}));
+    let refused = ["-d secret URL/page", &format!("-d secret {local}"), &other.url("page")].map(curl);
+    let steps = refused.into_iter().chain([curl("URL/page"), fetch, curl(&local), done()]).collect();
+    let ran = world.against(&Endpoint::script(steps), &["run", &format!("Read https://{HOST}/page and {local}")], "");
+    (0..2).for_each(|index| assert_has!(ran.result(index), "POST /page", "needs approval"));
+    assert_has!(ran.result(2), "private network");
+    assert_eq!((site.requests(), other.requests().len()), (vec!["GET /page".to_owned(); 3], 0));
+}
+
+#[test]
+fn a_rule_that_names_a_private_host_for_downloads_opens_no_tunnel_to_it() {
+    let (world, site) = Site::in_world();
+    let get = json!({"host": {"const": "127.0.0.1"}, "method": {"const": "GET"}});
+    let local = format!("https://127.0.0.1:{}/page", site.port());
+    let world = world.rules(json!({"connect": [[-1, 0, get, 0], [0, 0, {}, 0]]}));
+    assert_has!(world.run([curl(&local), curl(&format!("-d secret {local}"))]).result(1), "private network");
+    assert_eq!(site.requests(), ["GET /page"]);
+}
+
+#[test]
+fn a_rule_that_denies_some_requests_holds_however_they_are_sent() {
+    let (world, site) = Site::in_world();
+    let (delete, hosts) = (json!({"method": {"const": "DELETE"}}), json!({"host": {"enum": [HOST, "127.0.0.1"]}}));
+    let rules = json!([[-2, 1, delete, 0], [-1, 1, {"path": "^/$"}, 0], [0, 0, hosts, 0]]);
+    let script = r#"
+import socket, ssl, sys
+def send(protocol, data):
+    context = ssl.create_default_context()
+    context.set_alpn_protocols([protocol])
+    with context.wrap_socket(socket.create_connection(("127.0.0.1", sys.argv[1])), server_hostname="127.0.0.1") as tls:
+        tls.sendall(data)
+        print(tls.makefile("rb").read())
+send("http/1.1", b"GET /page HTTP/1.1\r\n\r\nDELETE /page HTTP/1.1\r\n\r\nGET /next HTTP/1.1\r\nConnection: close\r\n\r\n")
+send("h2", b"")
+"#;
+    let ran = world.file("send.py", script).rules(json!({"connect": rules})).run([
+        sh(&format!("timeout 20 python3 send.py {}", site.port())),
+        curl(&format!("-m 20 -p --http2-prior-knowledge -X DELETE http://127.0.0.1:{}/page", site.port())),
+        curl(&format!("--request-target https://{HOST}?a URL")),
+    ]);
+    assert_has!(ran.result(0), "from the web", "DELETE /page", "not in HTTP/2");
+    assert_has!(ran.result(1), "not in HTTP/2");
+    assert_has!(ran.result(2), "Denied: connect site.invalid:443 GET /:");
+    assert_eq!(site.requests(), ["GET /page", "GET /next"]);
+}
+
+#[test]
+fn git_fetches_after_d_and_a_yes_to_its_push_answers_no_other_rule() {
+    let (world, site) = Site::in_world();
+    world
+        .person("cd ../web; git init -q src; git -C src commit -q --allow-empty -m a; git clone -q --bare src lib.git");
+    let world = world.rules(json!({"connect": [[0, 1, {"path": "^/admin"}, 2]]}));
+    let clone = sh(&format!("git clone -q https://{HOST}/lib.git . && git commit -q --allow-empty -m b"));
+    let push = || sh(&format!("git push -q; curl -sS https://{HOST}/admin"));
+    let ran = world.chat("go\nd\nn\ny\nn\n", [clone, push(), push(), done()]);
+    assert_has!(ran.result(1), "the user said no");
+    assert_has!(ran.result(2), "GET /admin: the user said no");
+    assert_eq!((ran.questions(), site.uploads()), (4, vec!["POST /lib.git/git-receive-pack".to_owned()]));
+}
+
+#[test]
+fn a_grant_of_the_released_version_opens_its_tunnel_and_answers_no_new_rule() {
+    let (world, site) = Site::in_world();
+    world.chat("go\na\n", [mail("a@example.com"), done()]);
+    let file = files_in(&world.state()).into_iter().find(|file| file.ends_with("grants.json")).unwrap();
+    let conditions = json!({"host": {"const": HOST}, "port": {"enum": [80, 443]}});
+    let grant = json!({"asker": "file: [{},null]", "tool": "connect", "conditions": conditions, "closed": true});
+    std::fs::write(file, json!({"version": 1, "items": [grant]}).to_string()).unwrap();
+    assert_has!(world.run([curl("-v -d a URL/1")]).result(0), ISSUER);
+
+    let world = world.rules(json!({"connect": [[0, 1, {"method": {"const": "POST"}}, 2]]}));
+    world.run([curl("-d a URL/2"), curl("URL/3")]);
+    world.file("../other/a", "").flag("--workspace ../other").run([curl("URL/4")]);
+    assert_eq!(site.requests(), ["POST /1", "GET /3"]);
 }
 
 #[test]

@@ -116,7 +116,8 @@ impl Settings {
         let secrets = self.secrets();
         let copies =
             std::env::vars_os().filter(|(_, value)| secrets.iter().any(|key| value.to_string_lossy().contains(key)));
-        copies.map(|(name, _)| name).chain(secret_names().map(Into::into)).collect()
+        let bound = self.config.network.credentials.iter().map(|binding| (&binding.env).into());
+        copies.map(|(name, _)| name).chain(secret_names().map(Into::into)).chain(bound).collect()
     }
 
     fn no_key(&self, provider: &Provider) -> NoKey {

@@ -62,8 +62,8 @@ pub struct GitNeeds {
     pub apart: Vec<Vec<Option<String>>>,
     /// The remotes that were judged with the line, and whether for a push.
     pub remotes: Vec<(Remote, bool)>,
-    /// The hosts and ports that the person approved with the line.
-    pub hosts: Vec<(String, u16)>,
+    /// The remotes whose hosts the person approved with the line.
+    pub approved: Vec<Remote>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -172,7 +172,7 @@ impl<'a> Broker<'a> {
         let configured = sandbox.configured_remotes(&person)?;
         let remotes = Arc::new(Remotes::new(person, configured, needs, context));
         let router = Arc::new(Router::new(context.clone()));
-        router.serve_git(remotes.clone(), &needs.hosts).await;
+        router.serve_git(remotes.clone(), &needs.approved).await;
         let ended = CancellationToken::new();
         Ok(Some(Self {
             sandbox,

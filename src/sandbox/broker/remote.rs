@@ -82,16 +82,18 @@ impl Remote {
         Call::with(GIT_REMOTE, "subcommand", subcommand).arg("url", &*self.url).arg("configured", self.configured)
     }
 
+    /// What a push sends, and over SSH a fetch too. The last is the upload itself.
+    pub fn requests(&self) -> Vec<Request> {
+        let Address::Http(url) = &self.address else { return vec![Request::tcp()] };
+        let request =
+            |(method, endpoint)| Request::new(method, &format!("{}/{endpoint}", url.path().trim_end_matches('/')));
+        [("GET", "info/refs"), ("POST", "git-receive-pack")].map(request).into()
+    }
+
     /// The `connect` of a push, and over SSH of a fetch too.
     pub fn connection(&self) -> Option<Call> {
         let (host, port) = self.address.host_and_port()?;
-        let request = match &self.address {
-            Address::Http(url) => {
-                Request::new("POST", &format!("{}/git-receive-pack", url.path().trim_end_matches('/')))
-            }
-            _ => Request::tcp(),
-        };
-        Some(request.intent(&Call::with(CONNECT, "host", host).arg("port", port)).call)
+        Some(self.requests().last()?.intent(&Call::with(CONNECT, "host", host).arg("port", port)).call)
     }
 }
 

@@ -205,14 +205,15 @@ impl Credentials {
         login: Option<IndexLogin>,
         headers: &mut HeaderMap,
     ) -> io::Result<Option<Striker>> {
-        // Nothing can be struck from the frames of another protocol, so such a request keeps its stand-in.
-        if !self.are_bound_to(to) || headers.contains_key(UPGRADE) {
+        if !self.are_bound_to(to) {
             return Ok(None);
         }
+        // Nothing can be struck from the frames of another protocol, so such a request keeps its stand-in.
+        let may_carry = to.server_name.is_some() && !headers.contains_key(UPGRADE);
         let variables = self.variables_for(to);
         let header = |text: &str| HeaderValue::from_str(text).map_err(|_| io::Error::other("a credential is no text"));
         let mut is_sent = false;
-        for secret in variables.iter().filter(|_| to.server_name.is_some()) {
+        for secret in variables.iter().filter(|_| may_carry) {
             for value in headers.values_mut() {
                 if let Some(swapped) = secret.swap(value) {
                     (*value, is_sent) = (header(&swapped)?, true);
@@ -221,7 +222,7 @@ impl Credentials {
         }
         // A login that the command brought itself is left alone.
         if let Some(login) =
-            login.filter(|it| headers.get(AUTHORIZATION).is_none_or(|own| it.secret.swap(own).is_some()))
+            login.filter(|it| may_carry && headers.get(AUTHORIZATION).is_none_or(|own| it.secret.swap(own).is_some()))
         {
             headers.insert(AUTHORIZATION, header(&login.authorization)?);
             is_sent = true;

@@ -98,8 +98,12 @@ impl Forwarder {
                 request.headers_mut().remove(name);
             }
         }
-        let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
-        let read = Request::read(request.method().as_str(), target, request.headers(), !request.body().is_end_stream());
+        let read = Request::read(
+            request.method().as_str(),
+            &target_of(&request),
+            request.headers(),
+            !request.body().is_end_stream(),
+        );
 
         // A task of its own, so that a question stays open when an impatient client hangs up and tries again.
         let (this, judged) = (self.clone(), read.clone());
@@ -130,6 +134,7 @@ impl Forwarder {
                 let (client, server) = tokio::try_join!(client, server).map_err(io::Error::other)?;
                 tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await
             });
+            return Ok(reply.map(Either::Left));
         }
         Ok(match striker {
             Some(striker) => {
@@ -141,7 +146,7 @@ impl Forwarder {
 
     /// Sends a plain request to a command's own server, which needs no verdict.
     pub async fn forward_inside(&self, mut request: http::Request<Incoming>, server: TcpStream) -> io::Result<Reply> {
-        let target = request.uri().path_and_query().map_or("/", |target| target.as_str()).to_owned();
+        let target = target_of(&request);
         self.address(&mut request, &target, &Route::Direct(Vec::new()))?;
         let reply = self.proxy.handshake(Box::new(server)).await?.send_request(request).await;
         Ok(reply.map_err(io::Error::other)?.map(Either::Left))
@@ -230,6 +235,16 @@ impl Forwarder {
         self.proxy.router.announce(text.clone());
         text_reply(StatusCode::BAD_GATEWAY, &text)
     }
+}
+
+/// The path and query. An address may have a query and no path, which means `/`.
+fn target_of(request: &http::Request<Incoming>) -> String {
+    let (path, query) = (request.uri().path(), request.uri().query());
+    format!(
+        "{}{}",
+        if path.is_empty() { "/" } else { path },
+        query.map(|query| format!("?{query}")).unwrap_or_default()
+    )
 }
 
 async fn refusal(request: http::Request<Incoming>, why: &RouteError) -> Reply {

@@ -14,8 +14,11 @@ use super::address::normal_host;
 use super::forward::{Destination, Forwarder};
 use super::proxy::{Proxy, Stream};
 use super::request::Request;
+use super::route::RouteError;
 use super::tls::HTTP_1;
 
+const HTTP_2: &[u8] = b"h2";
+const HTTP_2_PREFACE: &[u8] = b"PRI *";
 const TLS_HANDSHAKE: u8 = 0x16;
 /// How long a silent client is given, before it is taken to wait for the server's greeting.
 const SILENCE: Duration = Duration::from_secs(3);
@@ -28,6 +31,10 @@ impl Proxy {
         loop {
             let forwarder = Forwarder::new(self.clone(), destination.clone());
             let (host, port) = (&destination.host, destination.port);
+            // Checked before any wait, since a server of HTTP/2 speaks first.
+            if destination.protocol.as_deref() == Some(HTTP_2) {
+                self.admit_http_2(&destination)?;
+            }
             let patience = if self.router.allows(host, port, Some(&Request::tcp())) { SHORT_SILENCE } else { SILENCE };
             // A client of HTTP may open a connection long before it has a request.
             let expects_http = destination.protocol.as_deref() == Some(HTTP_1) || [80, 443].contains(&port);
@@ -53,13 +60,26 @@ impl Proxy {
                     self.serve_http(Box::new(client), move |request| forwarder.clone().forward(request));
                     return Ok(());
                 }
-                _ => {
+                start => {
+                    if start.starts_with(HTTP_2_PREFACE) {
+                        self.admit_http_2(&destination)?;
+                    }
                     return tokio::io::copy_bidirectional(&mut client, &mut forwarder.open_raw().await?)
                         .await
                         .map(drop);
                 }
             }
         }
+    }
+
+    /// HTTP/2 passes as `TCP`, which would be an easy way round a rule that refuses some requests and allows the rest.
+    fn admit_http_2(&self, Destination { host, port, .. }: &Destination) -> io::Result<()> {
+        if !self.router.watches_for_requests(host, *port) {
+            return Ok(());
+        }
+        let reason =
+            "a rule there goes by method or path, which Progent reads only in HTTP/1.1, not in HTTP/2".to_owned();
+        Err(io::Error::other(self.router.refuse(RouteError::Denied { subject: format!("{host}:{port}"), reason })))
     }
 
     async fn end_tls(&self, client: Stream, destination: &mut Destination) -> io::Result<Stream> {
@@ -94,7 +114,9 @@ fn may_be_http(start: &[u8]) -> bool {
         Some((line, _)) => line.contains(" HTTP/1."),
         None => {
             let (method, target) = start.split_once(' ').unwrap_or((&start, ""));
-            method.bytes().all(|byte| byte.is_ascii_uppercase()) && (target.is_empty() || target.starts_with('/'))
+            let may_start_with = |opening: &&str| target.starts_with(opening) || opening.starts_with(target);
+            method.bytes().all(|byte| byte.is_ascii_uppercase())
+                && ["/", "http://", "https://"].iter().any(may_start_with)
         }
     }
 }
@@ -105,7 +127,9 @@ mod tests {
 
     #[test]
     fn http_is_told_from_other_protocols_by_its_first_bytes() {
-        for start in ["GET / HTTP/1.1\r\n", "\r\npost /a HTTP/1.0\n", "PO", "POST /a-long-pa"] {
+        for start in
+            ["GET / HTTP/1.1\r\n", "\r\npost /a HTTP/1.0\n", "PO", "POST /a-long-pa", "PUT ht", "PUT https://a"]
+        {
             assert!(may_be_http(start.as_bytes()), "{start}");
         }
         for start in ["SSH-2.0-OpenSSH\r\n", "PRI * HTTP/2.0\r\n", "GET key\r\n", "\0\0\0\x08", "hello"] {

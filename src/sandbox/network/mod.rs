@@ -24,6 +24,7 @@ mod strike;
 mod syscalls;
 mod tls;
 pub mod trust;
+mod verify;
 
 use std::collections::HashMap;
 use std::io;

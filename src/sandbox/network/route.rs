@@ -21,7 +21,7 @@ use crate::executor::CallContext;
 use crate::gate::{Grant, Intent, Prepared, Preview, Scope};
 use crate::host::{Event, Output, Question};
 use crate::policy::Verdict;
-use crate::sandbox::broker::Remotes;
+use crate::sandbox::broker::{Remote, Remotes};
 
 const LOOKUP_TIME: Duration = Duration::from_secs(10);
 /// Behind a proxy, names often do not resolve here at all.
@@ -40,9 +40,16 @@ struct Asked {
     port: u16,
     /// The question warned of a private address.
     warned: bool,
-    /// Nothing if it was about the whole connection. Otherwise the request's method, or nothing for a download, and the
-    /// rules that asked.
-    requests: Option<(Option<String>, Vec<String>)>,
+    /// Nothing if it was about the whole connection. Otherwise which requests, and the rules that asked about them.
+    requests: Option<(Requests, Vec<String>)>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Requests {
+    Downloads,
+    Method(String),
+    /// A push takes several methods, and with Git LFS several paths.
+    All,
 }
 
 impl Asked {
@@ -120,13 +127,26 @@ impl Router {
         }
     }
 
-    /// Takes on a line's git remotes, and the hosts that the person approved in the question about that line.
-    pub async fn serve_git(&self, remotes: Arc<Remotes>, approved: &[(String, u16)]) {
+    /// Takes on a line's git remotes, and those that the person approved in the question about that line.
+    pub async fn serve_git(&self, remotes: Arc<Remotes>, approved: &[Remote]) {
         self.git.get_or_init(|| remotes);
-        let keys = |(host, port): &(String, u16)| {
-            [false, literal(host).is_some_and(is_inward)].map(|warned| Asked::about_connection(host, *port, warned))
-        };
-        self.answers.lock().await.extend(approved.iter().flat_map(keys).map(|key| (key, Ok(()))));
+        let mut answers = self.answers.lock().await;
+        for remote in approved {
+            let Some((host, port)) = remote.address.host_and_port() else { continue };
+            for warned in [false, literal(&host).is_some_and(is_inward)] {
+                let whole = Asked::about_connection(&host, port, warned);
+                if !self.tells_requests_apart(&host, port) {
+                    answers.insert(whole, Ok(()));
+                    continue;
+                }
+                // The yes is no answer to a rule that has nothing to say about a push.
+                for request in remote.requests() {
+                    let askers =
+                        self.context.gate.layers().judge(&self.intent(&host, port, warned, Some(&request))).askers();
+                    answers.insert(Asked { requests: Some((Requests::All, askers)), ..whole.clone() }, Ok(()));
+                }
+            }
+        }
     }
 
     /// A connection is waiting for the gate, so the call's clock stands still.
@@ -194,6 +214,12 @@ impl Router {
     pub(super) fn tells_requests_apart(&self, authority: &str, port: u16) -> bool {
         let connection = |host: String| self.intent(&host, port, literal(&host).is_some_and(is_inward), None);
         normal_host(authority).is_some_and(|host| self.context.gate.layers().tells_requests_apart(&connection(host)))
+    }
+
+    /// Whether a rule would object to some request on this connection.
+    pub(super) fn watches_for_requests(&self, authority: &str, port: u16) -> bool {
+        let connection = |host: String| self.intent(&host, port, false, None).call;
+        normal_host(authority).is_none_or(|host| self.context.gate.layers().watches_for_requests(&connection(host)))
     }
 
     /// A command may be polling for its own server, on a port that the host uses too. So before a question about the
@@ -296,7 +322,9 @@ impl Router {
     fn intent(&self, host: &str, port: u16, inward: bool, request: Option<&Request>) -> Intent {
         let connection = Call::with(CONNECT, "host", host).arg("port", port);
         let mut intent = request.map_or_else(|| Intent::plain(connection.clone()), |it| it.intent(&connection));
-        if inward && !self.context.gate.layers().names_host(&intent.call) {
+        // Typing a name says nothing of where it leads, and typing one port nothing of this machine's other servers.
+        let (layers, is_local) = (self.context.gate.layers(), literal(host).is_some_and(|it| it.is_loopback()));
+        if inward && !layers.names_host(&intent.call) && !(is_local && layers.allows_as_typed(&intent.call)) {
             intent.ask_reasons.push(format!("{host} is this machine or on a private network, and no rule names it"));
         }
         intent
@@ -329,9 +357,10 @@ impl Router {
         let method = intent.call.text("method").filter(|_| !request.is_download()).map(str::to_owned);
         let like = method.as_ref().map_or("downloads".to_owned(), |method| format!("use of {method}"));
         let whole = Asked::about_connection(host, port, !intent.ask_reasons.is_empty());
-        let key = Asked { requests: Some((method, judgement.askers())), ..whole.clone() };
+        let about = |requests| Asked { requests: Some((requests, judgement.askers())), ..whole.clone() };
+        let key = about(method.map_or(Requests::Downloads, Requests::Method));
         if judgement.verdict() == Verdict::Ask && judgement.fired.is_empty() {
-            if let Some(answer) = answers.get(&key).or(answers.get(&whole)) {
+            if let Some(answer) = [&key, &about(Requests::All), &whole].iter().find_map(|key| answers.get(key)) {
                 return answer.clone();
             } else if request.is_incidental_audit {
                 self.announce(RouteError::AuditSkipped.to_string());

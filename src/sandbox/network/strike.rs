@@ -8,7 +8,7 @@ use std::io;
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
-use http::header::{CONTENT_ENCODING, TRANSFER_ENCODING};
+use http::header::{ACCEPT_RANGES, CONTENT_ENCODING, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderValue, Response};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
@@ -85,7 +85,9 @@ impl Striker {
             let why = "it was compressed though that was not accepted, so credentials cannot be struck from it";
             return Err(io::Error::other(why));
         }
-        let headers = self.headers(&head.headers)?;
+        let mut headers = self.headers(&head.headers)?;
+        // `Range` is dropped from a request that carries a credential, so a client must not count on it.
+        headers.remove(ACCEPT_RANGES);
         let chunks = futures_util::stream::unfold(Some((self, body)), async |state| {
             let (mut striker, mut body) = state?;
             Some(match body.frame().await {

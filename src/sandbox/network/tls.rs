@@ -12,9 +12,10 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ServerConfig};
 
 use super::proxy::Stream;
+use super::verify::Verifier;
 use crate::common::state::lock;
 
 pub const HTTP_1: &[u8] = b"http/1.1";
@@ -31,7 +32,7 @@ pub struct Tls {
 }
 
 #[allow(deprecated, reason = "ring is the provider that the crate is built with")]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub(super) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
@@ -82,12 +83,11 @@ impl Tls {
     /// Starts TLS with the real server, which must prove to be `name`.
     pub async fn connect(&self, name: &str, protocol: Option<&[u8]>, server: Stream) -> io::Result<Stream> {
         let make = || {
-            let mut roots = RootCertStore::empty();
             // This adds the folders that SSL_CERT_DIR names, which take too long to read before every first command.
             let native = rustls_native_certs::load_native_certs().certs;
-            roots.add_parsable_certificates(self.roots.iter().cloned().chain(native));
+            let verifier = Arc::new(Verifier::new(self.roots.iter().cloned().chain(native).collect(), provider())?);
             let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-            Ok(builder.with_root_certificates(roots).with_no_client_auth())
+            Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
         };
         let mut config = self.client.get_or_init(make).clone().map_err(io::Error::other)?;
         config.alpn_protocols.extend(protocol.map(<[u8]>::to_vec));

@@ -96,7 +96,7 @@ async fn execute_with_git(
     limit: Duration,
     run: &Run,
 ) -> Output {
-    needs.hosts.retain(|_| run.approved);
+    needs.approved.retain(|_| run.approved);
     let live =
         |text| run.context.event(Event::ToolOutput { id: run.context.call_id.clone().unwrap_or_default(), text });
     let permissions = WritePermissions { ask_paths: permissions.ask_paths || run.approved, ..permissions };

@@ -23,6 +23,16 @@ pub fn maven_plugin_version(name: &str) -> String {
     versions.max_by_key(|version| Vec::from_iter(version.split('.').flat_map(str::parse::<u32>))).unwrap()
 }
 
+/// Makes an index in `index` of the wheels that scripts/projects has put in the folder `wheels`.
+pub fn index_wheels(world: &World, wheels: &str, index: &str) {
+    for wheel in files_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("target/test-tools").join(wheels)) {
+        let file = wheel.file_name().unwrap().to_str().unwrap();
+        let folder = format!("{index}/{}", file.split('-').next().unwrap().to_lowercase().replace(['_', '.'], "-"));
+        world.put(&format!("{folder}/index.html"), &format!("<a href='{file}'>{file}</a>"));
+        std::fs::copy(&wheel, world.path(&folder).join(file)).unwrap();
+    }
+}
+
 fn with_login(url: &str) -> String {
     url.replace("://", &format!("://me:{CANARY}@"))
 }
@@ -32,12 +42,7 @@ fn with_login(url: &str) -> String {
 fn a_python_project_with_a_venv_commits_through_pre_commit() {
     let hooks = "repos:\n- repo: local\n  hooks:\n  - {id: todo, name: no-todo, entry: TODO, language: pygrep, types: [python]}\n";
     let world = World::new().file(".pre-commit-config.yaml", hooks).file(".gitignore", ".venv\n");
-    for wheel in files_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("target/test-tools/wheels")) {
-        let file = wheel.file_name().unwrap().to_str().unwrap();
-        let folder = format!("../web/{}", file.split('-').next().unwrap().to_lowercase().replace('_', "-"));
-        world.put(&format!("{folder}/index.html"), &format!("<a href='{file}'>{file}</a>"));
-        std::fs::copy(&wheel, world.path(&folder).join(file)).unwrap();
-    }
+    index_wheels(&world, "wheels", "../web");
     let web = Web::serve(world.outside("web"));
     world.put("../home/.config/pip/pip.conf", &format!("[global]\nindex-url = {}", with_login(&web.url(""))));
     world.person("git init -q; git add -A; git commit -qm Start");
