@@ -52,13 +52,19 @@ impl Gate {
         };
         let downloads =
             self.stored_grants.get().map(|_| self.layers().download_grants(intent, judgement)).unwrap_or_default();
+        let mut origins = self.layers().sightings(intent);
+        for proposed in expansion.iter().flat_map(|expansion| expansion.sightings(&self.layers())) {
+            if origins.iter().all(|known| known.value != proposed.value) {
+                origins.push(proposed);
+            }
+        }
         let question = Question {
             call_id: call_id.map(str::to_owned),
             title: call.brief(),
             detail,
             is_diff,
             reasons: judgement.reasons().into_iter().chain(expansion.iter().flat_map(Expansion::reasons)).collect(),
-            origins: self.layers().sightings(intent),
+            origins,
             conversation: Some(offer("for this conversation")).filter(|text| !text.is_empty()),
             always: (self.stored_grants.get().is_some() && !grants.is_empty())
                 .then(|| offer("always in this workspace")),

@@ -5,11 +5,13 @@ use std::sync::{Arc, Weak};
 
 use futures_util::future::BoxFuture;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::intent::{Check, Intent, Scope};
 use super::{Gate, Judgement, Layers};
-use crate::common::call::EDIT_FILE;
-use crate::policy::origin::Origins;
+use crate::common::call::{Call, EDIT_FILE};
+use crate::host::Sighting;
+use crate::policy::origin::{Origins, items};
 use crate::policy::{Decision, Policy, Verdict};
 
 /// Who answers when the policy model wants to allow more.
@@ -80,11 +82,39 @@ impl Expansion {
     /// What the question about a miss offers beside a yes to the one call.
     pub(super) const OFFER: &str = "for the rest of this request: the rules that the policy model proposes";
 
+    /// Where the recipients, hosts and addresses were first seen that the new rules name and the old ones do not.
+    pub fn sightings(&self, layers: &Layers) -> Vec<Sighting> {
+        let mut sightings = Vec::new();
+        for tool in &self.tools {
+            let known = named_values(&self.old, tool);
+            for (argument, value) in named_values(&self.new, tool).into_iter().filter(|it| !known.contains(it)) {
+                sightings.extend(layers.sightings(&Intent::plain(Call::with(tool, argument, value.clone()))));
+            }
+        }
+        sightings
+    }
+
     /// What the question about a miss says of it.
     pub(super) fn reasons(&self) -> impl Iterator<Item = String> {
         let rules = format!("the policy model proposes these rules:\n{}", self.rules.trim_end());
         [rules].into_iter().chain(self.examples.iter().cloned())
     }
+}
+
+/// The values that the rules which allow `tool` spell out, each with its argument.
+fn named_values<'a>(policy: &'a Policy, tool: &str) -> Vec<(&'a str, &'a Value)> {
+    fn in_schema(schema: &Value) -> Vec<&Value> {
+        let members = items(schema).filter_map(Value::as_object).flatten();
+        let named = members.map(|(keyword, value)| match keyword.as_str() {
+            "const" | "enum" => items(value).collect(),
+            "not" => Vec::new(),
+            _ => in_schema(value),
+        });
+        named.flatten().collect()
+    }
+    let allowing = policy.rules(tool).iter().filter(|rule| rule.verdict == Verdict::Allow);
+    let conditions = allowing.flat_map(|rule| &rule.conditions);
+    conditions.flat_map(|(name, schema)| in_schema(&schema.source).into_iter().map(|it| (name.as_str(), it))).collect()
 }
 
 impl Gate {

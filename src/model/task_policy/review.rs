@@ -92,6 +92,7 @@ impl TaskPolicyManager {
             title: format!("The policy model wants to allow more: {}", expansion.tools.join(", ")),
             detail: expansion.rules.clone(),
             reasons: expansion.examples.iter().cloned().chain([cause]).collect(),
+            origins: expansion.sightings(&self.gate.layers()),
             call_id: result.call_id.clone(),
             ..Question::default()
         };
