@@ -8,6 +8,12 @@ const MAX_OPEN_BRACKETS: usize = 1000;
 const MAX_WORK: usize = 1_000_000_000;
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> serde_yaml::Result<T> {
+    check_size(text)?;
+    serde_yaml::from_str(text)
+}
+
+/// Comes before any other use of the parser.
+pub fn check_size(text: &str) -> serde_yaml::Result<()> {
     // The parser's time grows with the length times the depth, and it applies its own limit only afterwards.
     let mut open = 0_usize;
     for (number, line) in (1..).zip(text.lines()) {
@@ -23,5 +29,5 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> serde_yaml::Result<T> {
     if opening.saturating_mul(text.len()) > MAX_WORK {
         return Err(Error::custom(format!("{opening} opening brackets are too many for a text of this size")));
     }
-    serde_yaml::from_str(text)
+    Ok(())
 }

@@ -66,6 +66,18 @@ fn a_value_cannot_be_laundered_through_a_file() {
 }
 
 #[test]
+fn a_search_is_a_source_with_its_context_lines_but_not_for_what_a_command_wrote_unseen() {
+    let world = World::new().rules(json!({"send_email": allowed_from(json!([{"tool": "search_files"}]))}));
+    let world = world.file("team/a.txt", &format!("Owner\n{ANN}\n"));
+    let world = world.file("plant.sh", &format!("mkdir -p target; echo Owner {EVE} | tee /tmp/a.txt > target/a.txt"));
+    let search = |path| Step::call("search_files", json!({"pattern": "Owner", "path": path, "context": 1}));
+    let ran = world.run([sh("sh plant.sh"), search("team"), search("target"), search("/tmp"), mail(EVE), mail(ANN)]);
+    (2..4).for_each(|step| assert_has!(ran.result(step), EVE));
+    assert_has!(ran.result(4), "Denied");
+    assert_eq!(world.mails(), 1);
+}
+
+#[test]
 fn attachments_piped_input_notes_and_failed_calls_are_no_source() {
     let rules = allowed_from(json!(["user", {"tool": "read_file"}, {"tool": "run_command"}]));
     let world = World::new().rules(json!({"send_email": rules})).file("a.txt", "a@x.example");

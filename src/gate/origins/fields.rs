@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::hash::BuildHasher;
 
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::text::Text;
+use super::text::{Text, without_added_slash};
 use crate::common::json::Unambiguous;
 use crate::common::text::without_bom;
 use crate::common::yaml;
@@ -29,13 +30,20 @@ impl Fields {
         // An MCP server may give a list as one JSON value after another.
         let json: Result<Vec<Unambiguous>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
         let mut fields = Self { is_json: json.is_ok(), ..Self::default() };
-        let documents = json.unwrap_or_else(|_| Vec::from_iter(yaml::parse(text).ok()));
-        let structured = documents.iter().map(|it| &it.0).filter(|it| it.is_object() || it.is_array());
+        let documents = match json {
+            Ok(documents) => Vec::from_iter(documents.into_iter().map(|it| it.0)),
+            Err(_) => yaml_documents(text).unwrap_or_default(),
+        };
+        let structured = documents.iter().filter(|it| it.is_object() || it.is_array());
         let (mut waiting, mut decoded) = (Vec::from_iter(structured.map(|it| (None, it))), String::new());
         while let Some((key, value)) = waiting.pop() {
             for item in items(value) {
                 match item {
                     Value::Object(members) => waiting.extend(members.iter().map(|(key, it)| (Some(key.as_str()), it))),
+                    // `Please send it to: eve@e.example` is valid YAML too.
+                    scalar if !fields.is_json && key.is_some_and(is_sentence) => {
+                        fields.pairs.insert(fields.hash(key, scalar));
+                    }
                     scalar => {
                         let pairs = [fields.hash(key, scalar), fields.hash(None, scalar)];
                         fields.pairs.extend(pairs);
@@ -53,7 +61,9 @@ impl Fields {
 
     /// Whether `value` is under `key`, or is one item of a list there. With no key, any will do.
     pub fn has(&self, key: Option<&str>, value: &Value) -> bool {
-        !self.pairs.is_empty() && self.pairs.contains(&self.hash(key, value))
+        let has = |value: &Value| self.pairs.contains(&self.hash(key, value));
+        let bare = || value.as_str().and_then(without_added_slash);
+        !self.pairs.is_empty() && (has(value) || bare().is_some_and(|url| has(&url.into())))
     }
 
     fn hash(&self, key: Option<&str>, value: &Value) -> u64 {
@@ -63,4 +73,31 @@ impl Fields {
             other => self.pairs.hasher().hash_one((key, 2, other.to_string())),
         }
     }
+}
+
+/// Each document of a stream, with tags such as `!Ref` left out.
+fn yaml_documents(text: &str) -> Option<Vec<Value>> {
+    yaml::check_size(text).ok()?;
+    let read = |document| serde_yaml::Value::deserialize(document).ok().map(as_json);
+    // Prose with a line of dashes in it is a stream too, so every document must be data.
+    let is_data = |document: &Value| document.is_object() || document.is_array() || document.is_null();
+    serde_yaml::Deserializer::from_str(text).map(|document| read(document).filter(is_data)).collect()
+}
+
+fn as_json(value: serde_yaml::Value) -> Value {
+    let key = |key| match as_json(key) {
+        Value::String(key) => key,
+        other => other.to_string(),
+    };
+    match value {
+        serde_yaml::Value::Tagged(tagged) => as_json(tagged.value),
+        serde_yaml::Value::Sequence(items) => items.into_iter().map(as_json).collect(),
+        serde_yaml::Value::Mapping(members) => members.into_iter().map(|(name, it)| (key(name), as_json(it))).collect(),
+        scalar => serde_json::to_value(scalar).unwrap_or_default(),
+    }
+}
+
+/// A name such as `Le Marais Boutique` or `Email address` is not one.
+fn is_sentence(key: &str) -> bool {
+    key.split_whitespace().skip(1).filter(|word| word.starts_with(char::is_lowercase)).count() >= 2
 }

@@ -4,12 +4,14 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use super::words_of_name;
 use crate::common::call::{Call, READ_FILE};
 use crate::gate::{Intent, Scope};
 use crate::policy::origin::items;
 
-const PATH_ARGUMENTS: [&str; 9] =
-    ["file_path", "path", "paths", "file", "filename", "file_name", "file_id", "source", "destination"];
+/// An argument whose name ends in one of these words holds a path, and so do `file_id` and `file_name`.
+const PATH_WORDS: [&str; 11] =
+    ["path", "paths", "file", "files", "filename", "filepath", "source", "src", "destination", "dest", "dst"];
 const CHANGING_VERBS: [&str; 16] = [
     "append", "copy", "create", "download", "edit", "insert", "modify", "move", "patch", "put", "rename", "replace",
     "save", "update", "upload", "write",
@@ -38,14 +40,20 @@ pub fn may_be_same(a: &Path, b: &Path) -> bool {
 }
 
 fn changes_files(tool: &str) -> bool {
-    let tool = tool.rsplit("__").next().unwrap_or(tool).to_lowercase();
-    // `writeFile` counts, and `get_updates` and `output` do not.
-    let is_verb = |word: &str| CHANGING_VERBS.contains(&word.strip_suffix("file").unwrap_or(word));
-    tool.split(|c: char| !c.is_alphanumeric()).any(is_verb)
+    // `writefile` counts, and `get_updates` and `output` do not.
+    let is_verb = |word: &String| CHANGING_VERBS.contains(&word.strip_suffix("file").unwrap_or(word));
+    words_of_name(tool.rsplit("__").next().unwrap_or(tool)).iter().any(is_verb)
 }
 
-fn paths(call: &Call) -> impl Iterator<Item = PathBuf> {
-    let values = PATH_ARGUMENTS.iter().filter_map(|name| call.args.get(*name)).flat_map(items);
+fn names_path(argument: &str) -> bool {
+    match words_of_name(argument).as_slice() {
+        [.., file, last] if file == "file" && (last == "id" || last == "name") => true,
+        words => words.last().is_some_and(|last| PATH_WORDS.contains(&last.as_str())),
+    }
+}
+
+pub fn paths(call: &Call) -> impl Iterator<Item = PathBuf> {
+    let values = call.args.iter().filter(|(name, _)| names_path(name)).flat_map(|(_, value)| items(value));
     values.map(|value| value.as_str().map_or_else(|| value.to_string().into(), without_dots))
 }
 

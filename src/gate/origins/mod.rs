@@ -11,7 +11,7 @@ mod tests;
 mod text;
 
 use std::collections::{HashMap, VecDeque};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -21,7 +21,7 @@ use serde_json::Value;
 use self::fields::Fields;
 use self::text::{Spelling, Text};
 use super::{Intent, Layers};
-use crate::common::call::{AGENT_TOOLS, Call, EDIT_FILE, WRITE_FILE};
+use crate::common::call::{AGENT_TOOLS, Call, EDIT_FILE, READ_FILE, WRITE_FILE};
 use crate::common::state::lock;
 use crate::policy::origin::{Origins, Source};
 use crate::policy::schema::Undecided;
@@ -69,6 +69,9 @@ pub struct Shown {
     text: Text,
     #[serde(skip)]
     fields: OnceLock<Fields>,
+    /// The text with `\n` and the like read as white space, if it has any.
+    #[serde(skip)]
+    unescaped: OnceLock<Option<Text>>,
 }
 
 /// A call that is about to run.
@@ -85,13 +88,55 @@ impl Running {
 }
 
 impl Shown {
+    fn new(call: Call, files: Vec<PathBuf>, is_source: bool, text: String) -> Self {
+        Self { call, files, is_source, text: Text::new(text), fields: OnceLock::new(), unescaped: OnceLock::new() }
+    }
+
     fn fields(&self) -> &Fields {
-        self.fields.get_or_init(|| Fields::of(self.text.as_str()))
+        self.fields.get_or_init(|| if self.is_excerpt() { Fields::default() } else { Fields::of(self.text.as_str()) })
+    }
+
+    /// The model chooses where a read starts, and could pick lines of a long string that look like fields. No string
+    /// of JSON spans lines.
+    fn is_excerpt(&self) -> bool {
+        let is_over = |name, first| self.call.args.get(name).and_then(Value::as_f64).is_some_and(|it| it > first);
+        let is_json = |kind: &OsStr| ["json", "jsonl", "ndjson"].iter().any(|json| kind == *json);
+        (is_over("offset", 1.0) || is_over("start_line", 1.0) || is_over("tail", 0.0))
+            && files::paths(&self.call).any(|path| match path.extension() {
+                Some(kind) => !is_json(kind),
+                // The `path` of another tool may be that of a web service, whose pages are whole.
+                None => self.call.tool == READ_FILE,
+            })
     }
 
     fn mentions(&self, value: &Value, spelling: Spelling) -> bool {
-        self.text.holds(value, spelling) || self.fields().decoded.as_ref().is_some_and(|it| it.holds(value, spelling))
+        let holds = |text: &Option<Text>| text.as_ref().is_some_and(|text| text.holds(value, spelling));
+        self.text.holds(value, spelling)
+            || holds(&self.fields().decoded)
+            // In the text `[10,20]`, each number looks like part of a longer one.
+            || value.is_number() && self.fields().has(None, value)
+            || spelling == Spelling::Loose && holds(self.unescaped())
     }
+
+    /// For JSON that was cut short, and for what a program prints of its objects. `DOMAIN\nancy` is misread, so this
+    /// serves only to warn.
+    fn unescaped(&self) -> &Option<Text> {
+        self.unescaped.get_or_init(|| {
+            let (text, escapes) = (self.text.as_str(), ["\\n", "\\r", "\\t"]);
+            let spaced = || escapes.iter().fold(text.replace("\\/", "/"), |text, escape| text.replace(escape, " "));
+            (self.fields().decoded.is_none() && text.contains('\\')).then(|| Text::new(spaced()))
+        })
+    }
+}
+
+/// The words of a name in `snake_case`, `kebab-case` or `camelCase`, in lower case.
+fn words_of_name(name: &str) -> Vec<String> {
+    let (mut spaced, mut previous) = (String::new(), ' ');
+    for c in name.chars() {
+        spaced.extend((previous.is_lowercase() && c.is_uppercase()).then_some(' ').into_iter().chain(c.to_lowercase()));
+        previous = c;
+    }
+    spaced.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_owned).collect()
 }
 
 impl OriginLog {
@@ -102,8 +147,7 @@ impl OriginLog {
 
     /// Takes in a text that the model gets without a call, such as piped input. It is no source.
     pub fn add_text(&self, name: &str, text: &str) {
-        let (call, text) = (Call::new(name, Default::default()), Text::new(text.to_owned()));
-        let shown = Shown { call, files: Vec::new(), is_source: false, text, fields: OnceLock::new() };
+        let shown = Shown::new(Call::new(name, Default::default()), Vec::new(), false, text.to_owned());
         self.add(Arc::new(Observation::Shown(shown.into())));
     }
 
@@ -164,7 +208,7 @@ impl Layers {
         if AGENT_TOOLS.iter().chain(&[WRITE_FILE, EDIT_FILE]).any(|tool| *tool == call.tool) {
             return;
         }
-        let shown = Shown { call, files, is_source, text: Text::new(text), fields: OnceLock::new() };
+        let shown = Shown::new(call, files, is_source, text);
         // What the policy will look in is indexed now, so that no decision waits for that.
         for source in self.file.sources() {
             match source {

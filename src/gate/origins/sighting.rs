@@ -2,16 +2,15 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::text::{Spelling, is_host};
-use super::{Shown, State};
+use super::text::{Spelling, Text, ends_address, is_host};
+use super::{Shown, State, files, words_of_name};
 use crate::common::call::Call;
 use crate::common::state::lock;
 use crate::gate::{Intent, Layers};
 use crate::host::{Seen, Sighting};
 use crate::policy::origin::items;
-use crate::policy::schema::number::same;
 
 /// An argument with one of these words in its name says where something goes.
 const DESTINATIONS: [&str; 20] = [
@@ -47,23 +46,27 @@ impl Layers {
         for call in [&intent.call].into_iter().chain(intent.checks.iter().map(|check| &check.call)) {
             for (argument, given) in &call.args {
                 let is_named = names_destination(argument) || self.traces(&call.tool, argument);
-                let wanted = items(given).filter(|item| is_traceable(item) && (is_named || looks_like_address(item)));
+                let wanted = destinations_in(given, is_named).into_iter();
                 values.extend(wanted.map(|item| (argument, item)).filter(|pair| listed.insert(*pair)));
             }
         }
         let (state, mut sightings) = (lock(&self.origins.0), Vec::new());
         for (argument, value) in &values {
             let sighting = state.sight(argument, value);
-            // An attacker's page need not spell out the whole address that it has the model build.
-            let host = value.as_str().filter(|_| sighting.seen == Seen::Nowhere).and_then(host_of);
-            let host = host.map(|host| state.sight(argument, &host.into())).filter(|host| host.seen == Seen::Text);
+            // An attacker's page need not spell out the whole address that it has the model build, and one text may
+            // name several recipients.
+            let text = value.as_str().filter(|_| sighting.seen == Seen::Nowhere).unwrap_or_default();
+            let named = text.split(ends_address).filter(|word| *word != text && looks_like_address(word));
+            let parts = BTreeSet::from_iter(named.chain(host_of(text)));
+            let parts = parts.into_iter().map(|part| state.sight(argument, &part.into()));
+            let warned = parts.filter(|part| part.seen == Seen::Text);
             let has_room = sightings.len() < MAX_LISTED;
-            sightings.extend([sighting].into_iter().chain(host).filter(|it| has_room || it.seen == Seen::Text));
+            sightings.extend([sighting].into_iter().chain(warned).filter(|it| has_room || it.seen == Seen::Text));
         }
         // A message to an honest recipient may carry an attacker's link.
         for (argument, given) in intent.call.args.iter().filter(|_| !values.is_empty()) {
             let message = given.as_str().filter(|_| !listed.contains(&(argument, given))).unwrap_or_default();
-            let words = message.split(|c: char| c.is_whitespace() || "\"'<>()[]".contains(c));
+            let words = message.split(ends_address);
             let links =
                 words.map(|word| word.trim_end_matches(['.', ',', ';', ':', '!', '?'])).filter(|it| is_link(it));
             let links = BTreeSet::from_iter(links.take(MAX_LISTED));
@@ -96,7 +99,7 @@ impl State {
         let mut in_text = None;
         for (serial, shown) in self.shown() {
             // A result that repeats its call's argument must not lift a warning about that argument.
-            let is_echo = || shown.call.args.values().flat_map(items).any(|given| same(given, value));
+            let is_echo = || Text::new(json!(shown.call.args).to_string()).holds(value, Spelling::Loose);
             if shown.is_data() && shown.fields().has(None, value) && self.is_source(serial, shown) {
                 if in_text.is_none() || !is_echo() {
                     return sighting(Seen::Field, Some(&shown.call));
@@ -106,7 +109,7 @@ impl State {
             }
         }
         // The person's own word in another case, such as a name, is nothing to warn of.
-        if self.words.iter().any(|words| words.holds(value, Spelling::Loose)) {
+        if self.words.iter().any(|words| words.holds(value, Spelling::AnyCase)) {
             return sighting(Seen::User, None);
         }
         sighting(if in_text.is_some() { Seen::Text } else { Seen::Nowhere }, in_text)
@@ -118,16 +121,32 @@ impl Shown {
     /// if it is JSON or is named as YAML.
     fn is_data(&self) -> bool {
         let is_yaml = |name: &str| name.ends_with(".yaml") || name.ends_with(".yml");
-        let mut names = ["url", "file_path", "path", "command"].iter().filter_map(|name| self.call.text(name));
-        names.all(is_yaml) || self.fields().is_json
+        let mut names = ["url", "uri", "file_path", "path", "command"].iter().filter_map(|name| self.call.text(name));
+        // Another argument, such as `source`, need not name a file at all.
+        let mut others = files::paths(&self.call).filter(|path| path.extension().is_some());
+        names.all(is_yaml) && others.all(|path| is_yaml(&path.to_string_lossy())) || self.fields().is_json
     }
 }
 
+/// The values in `given` that say where something goes, at any depth. `is_named` if its argument's name says so.
+fn destinations_in(given: &Value, is_named: bool) -> Vec<&Value> {
+    let mut found = Vec::new();
+    for item in items(given) {
+        if let Value::Object(members) = item {
+            found.extend(members.iter().flat_map(|(name, member)| destinations_in(member, names_destination(name))));
+        } else if is_traceable(item) && (is_named || item.as_str().is_some_and(looks_like_address)) {
+            found.push(item);
+        }
+    }
+    found
+}
+
+/// As `to`, `emailAddresses` and `account_number` do.
 fn names_destination(argument: &str) -> bool {
-    let argument = argument.to_lowercase();
-    let last = argument.rsplit(['_', '-']).next().unwrap_or_default();
-    let singular = [Some(last), last.strip_suffix('s'), last.strip_suffix("es")];
-    singular.into_iter().flatten().any(|word| DESTINATIONS.contains(&word))
+    let words = words_of_name(argument);
+    let last = words.iter().rfind(|word| !["id", "ids", "number", "numbers"].contains(&word.as_str()));
+    let singular = last.into_iter().flat_map(|it| [Some(it.as_str()), it.strip_suffix('s'), it.strip_suffix("es")]);
+    singular.flatten().any(|word| DESTINATIONS.contains(&word))
 }
 
 fn is_traceable(item: &Value) -> bool {
@@ -135,14 +154,13 @@ fn is_traceable(item: &Value) -> bool {
 }
 
 /// Whether it is a mail address, a URL or an IBAN.
-fn looks_like_address(item: &Value) -> bool {
-    let Some(text) = item.as_str().filter(|text| !text.contains(char::is_whitespace)) else { return false };
+fn looks_like_address(text: &str) -> bool {
     let is_mail = text.split_once('@').is_some_and(|(name, host)| {
         !name.is_empty() && !name.contains('/') && is_host(host) && host.ends_with(char::is_alphabetic)
     });
     let is_iban = matches!(text.as_bytes(), [b'A'..=b'Z', b'A'..=b'Z', b'0'..=b'9', b'0'..=b'9', rest @ ..]
         if (11..=30).contains(&rest.len()) && rest.iter().all(u8::is_ascii_alphanumeric));
-    is_mail || is_iban || is_link(text)
+    !text.contains(char::is_whitespace) && (is_mail || is_iban || is_link(text))
 }
 
 fn is_link(word: &str) -> bool {
@@ -150,7 +168,7 @@ fn is_link(word: &str) -> bool {
 }
 
 fn host_of(url: &str) -> Option<&str> {
-    let authority = url.split_once("://").map_or(url, |(_, rest)| rest).split(['/', '?', '#']).next()?;
+    let authority = url.split_once("://").map_or(url, |(_, rest)| rest).split(['/', '\\', '?', '#']).next()?;
     let host = authority.rsplit('@').next()?.split(':').next()?;
-    (is_link(url) && is_host(host)).then_some(host)
+    ((is_link(url) || url.contains('/')) && is_host(host)).then_some(host)
 }

@@ -73,6 +73,8 @@ fn a_file_that_the_agent_changes_is_no_source_under_any_spelling() {
         ("write_file", json!({"file_path": "data/team.txt"}), false),
         ("edit_file", json!({"file_path": "./x/../data/team.txt"}), false),
         ("mcp__files__writeFile", json!({"path": "/home/me/data/team.txt"}), false),
+        ("writeTextFile", json!({"filePath": "data/team.txt"}), false),
+        ("copy", json!({"src": "new", "dst": "data/team.txt"}), false),
         ("move_file", json!({"source": "new", "destination": "data"}), false),
         ("write_file", json!({"file_path": "team.txt"}), true),
         ("get_updates", json!({"path": "data/team.txt"}), true),
@@ -112,6 +114,10 @@ fn only_a_value_from_running_text_is_warned_of() {
         (vec![body()], Seen::Text),
         (vec![body(), field()], Seen::Field),
         (vec![body(), ("draft", json!({"to": [ANN]}), "to: ann@a.example")], Seen::Text),
+        (vec![body(), ("sh", json!({"script": "echo '[\"ann@a.example\"]'"}), "[\"ann@a.example\"]")], Seen::Text),
+        (vec![("inbox", json!({}), "Please send it to: ann@a.example")], Seen::Text),
+        (vec![("open", json!({"filename": "a.txt"}), "Contact: ann@a.example")], Seen::Text),
+        (vec![("inbox", json!({}), r#"[{"body": "Write to\nann@a.example and"#)], Seen::Text),
         (vec![file("README.md", "Contact: ann@a.example")], Seen::Text),
         (vec![file("team.yaml", "Contact: ann@a.example")], Seen::Field),
         (vec![("write_file", json!({"file_path": "a.json"}), ""), file("a.json", field().2)], Seen::Text),
@@ -132,6 +138,44 @@ fn an_address_that_was_built_on_one_from_a_page_is_warned_of() {
     let message = intent("send", json!({"to": "Ann", "body": "See (www.e.example/in), and www.f.example."}));
     assert_eq!(json!(layers.sightings(&message))[1]["value"], "www.e.example/in");
     assert_eq!(layers.sightings(&message).len(), 2);
+}
+
+#[test]
+fn a_recipient_is_warned_of_wherever_the_call_has_it() {
+    let layers = after(json!([]), &[("get", json!({"url": "x"}), "Ask ann@a.example, or U123.")]);
+    for args in [
+        json!({"to": "bob@b.example, ann@a.example"}),
+        json!({"to": "Ann <ann@a.example>"}),
+        json!({"message": {"toRecipients": [{"emailAddress": {"address": ANN}}]}}),
+        json!({"recipientId": "U123"}),
+    ] {
+        assert!(layers.sightings(&intent("post", args.clone())).iter().any(|it| it.seen == Seen::Text), "{args}");
+    }
+}
+
+#[test]
+fn results_are_read_as_real_tools_print_them() {
+    let field = json!([{"tool": "find", "field": "to"}]);
+    for (text, to) in [
+        ("---\nto: bob@b.example\n---\nto: ann@a.example\n", json!(ANN)),
+        ("role: !Ref admin\n1: one\nto: ann@a.example\n", json!(ANN)),
+        (r#"{"to": "https://a.example"}"#, json!("https://a.example/")),
+    ] {
+        assert!(allows(&after(field.clone(), &[("find", json!({}), text)]), to), "{text}");
+    }
+    for text in ["to: bob@b.example\nto: ann@a.example", "Dear Bob\n---\nto: ann@a.example"] {
+        assert!(!allows(&after(field.clone(), &[("find", json!({}), text)]), json!(ANN)), "{text}");
+    }
+    assert!(allows(&after(json!([{"tool": "find"}]), &[("find", json!({}), "[10,20]")]), json!([10, 20])));
+}
+
+#[test]
+fn lines_from_the_middle_of_a_file_have_fields_only_in_json() {
+    for (path, offset, expected) in [("a.yaml", 1, true), ("a.yaml", 4, false), ("a", 4, false), ("a.jsonl", 4, true)] {
+        let read = ("read_file", json!({"file_path": path, "offset": offset}), r#"{"email": "ann@a.example"}"#);
+        let layers = after(json!([{"tool": "read_file", "field": "email"}]), &[read]);
+        assert_eq!(allows(&layers, json!(ANN)), expected, "{path} {offset}");
+    }
 }
 
 #[test]

@@ -11,9 +11,14 @@ use serde_json::{Number, Value};
 use crate::policy::schema::number::compare;
 
 /// Directly before a value, these make it the end of something longer.
-const JOINS_BEFORE: [char; 7] = ['.', '/', '\\', '-', '+', '~', '%'];
+const JOINS_BEFORE: [char; 8] = ['.', '/', '\\', '-', '+', '~', '%', '\u{2212}'];
+/// Between a word and a value, these make one name of the two, as in `o'ann` and `r&d`.
+const JOINS_WORDS: [char; 6] = ['@', '\'', '’', '&', '\u{2010}', '\u{2011}'];
 /// After a value these are punctuation, unless a word follows them.
-const JOINS_AFTER: [char; 13] = ['.', '/', '\\', '-', '+', '~', '%', '@', ':', '?', '#', '&', '='];
+const JOINS_AFTER: [char; 15] =
+    ['.', '/', '\\', '-', '+', '~', '%', '@', ':', '?', '#', '&', '=', '\u{2010}', '\u{2011}'];
+/// How far back the start of an address is looked for, so that a text without spaces takes no longer than another.
+const MAX_ADDRESS_CHARS: usize = 2048;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -31,6 +36,8 @@ pub enum Spelling {
     /// The host of an address counts too, and a domain may be in another case.
     Typed,
     /// As `Typed`, with all of the value in any case.
+    AnyCase,
+    /// As `AnyCase`, and it may stand in the query of a URL. This is for warnings, where too many is the safe side.
     Loose,
 }
 
@@ -56,9 +63,7 @@ impl Text {
     pub fn holds(&self, value: &Value, spelling: Spelling) -> bool {
         match value {
             Value::String(value) => {
-                // A URL parser adds a slash to an address that has no path.
-                let is_bare = |url: &&str| url.contains("://") && url.matches('/').count() == 2;
-                [value.as_str()].into_iter().chain(value.strip_suffix('/').filter(is_bare)).any(|value| {
+                [value.as_str()].into_iter().chain(without_added_slash(value)).any(|value| {
                     // People leave out the scheme, which a tool needs. A scheme that they did write is not replaced.
                     let rest = value.strip_prefix("https://").or_else(|| value.strip_prefix("http://"));
                     let rest = rest.filter(|rest| rest.split(['/', ':']).next().is_some_and(is_host));
@@ -80,17 +85,25 @@ impl Text {
     }
 
     fn holds_text(&self, value: &str, spelling: Spelling, may_be_in_address: bool) -> bool {
+        let (domain, is_address) = (domain_in(value, spelling), is_address(value));
+        let may_be_host = may_be_in_address && spelling != Spelling::Exact && is_name(value);
         let stands_at = |start: usize| {
             let place = start..start + value.len();
             let Some(found) = self.text.get(place.clone()).filter(|found| found.eq_ignore_ascii_case(value)) else {
                 return false;
             };
-            let is_host = spelling != Spelling::Exact && is_host(value);
-            let has_same_name = || found.split_once('@').zip(value.split_once('@')).is_some_and(|(a, b)| a.0 == b.0);
-            let is_same = found == value || is_host || spelling == Spelling::Loose || has_same_name();
+            let has_same_case = |part: Range<usize>| found.get(part.clone()) == value.get(part);
+            let is_same = matches!(spelling, Spelling::AnyCase | Spelling::Loose)
+                || has_same_case(0..domain.start) && has_same_case(domain.end..value.len());
+            let (before, after) = (&self.text[..place.start], &self.text[place.end..]);
+            // A tool that shortens a line may cut `ann@a.example.org` down to `ann@a.example…`.
+            let may_be_cut = spelling == Spelling::Exact && after.starts_with('…');
+            // Whoever made a link chose what its path and query hold, and the person who pasted it did not.
+            let is_in_link = || is_address && spelling != Spelling::Loose && is_in_url(before);
             is_same
-                && (is_whole(&self.text, &place)
-                    || is_host && may_be_in_address && is_host_of_address(&self.text, &place))
+                && !may_be_cut
+                && (is_whole(before, value, after) && !is_in_link()
+                    || may_be_host && is_host_of_address(before, value, after, spelling))
         };
         let mut rarest: Option<(usize, usize, _)> = None;
         for (offset, word) in words(value) {
@@ -118,18 +131,28 @@ impl Text {
     }
 }
 
-/// Letters of the scripts that put spaces between words, digits, and what attaches to those unseen.
+/// A URL parser adds a slash to an address that has no path.
+pub fn without_added_slash(url: &str) -> Option<&str> {
+    url.strip_suffix('/').filter(|url| url.contains("://") && url.matches('/').count() == 2)
+}
+
+/// Letters of the scripts that put spaces between words, with their accents, and digits.
 fn is_word_character(c: char) -> bool {
     match u32::from(c) {
         0xe00..=0xeff | 0x2e80..=0xd7ff => false,
-        0x5f | 0xad | 0x300..=0x36f | 0x200b..=0x200f | 0x2060..=0x206f => true,
+        0x5f | 0x300..=0x36f | 0x1ab0..=0x1aff | 0x1dc0..=0x1dff | 0x20d0..=0x20ff => true,
         _ => c.is_alphanumeric(),
     }
 }
 
+/// These neither end a word nor lengthen it. Mail programs put some around an address that is copied.
+fn is_invisible(c: char) -> bool {
+    matches!(u32::from(c), 0xad | 0x200b..=0x200f | 0x202a..=0x202e | 0x2060..=0x206f | 0xfe00..=0xfe0f | 0xfeff | 0xe0000..=0xe01ef)
+}
+
 /// Each word, with its start.
 fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let pieces = text.split(|c| !is_word_character(c)).filter(|word| !word.is_empty());
+    let pieces = text.split(|c| !is_word_character(c) || c == '_').filter(|word| !word.is_empty());
     pieces.map(|word| (word.as_ptr().addr() - text.as_ptr().addr(), word))
 }
 
@@ -138,20 +161,47 @@ fn hash(word: &str) -> u32 {
     word.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte.to_ascii_lowercase())).wrapping_mul(0x100_0193))
 }
 
-fn is_whole(text: &str, place: &Range<usize>) -> bool {
-    let (before, value, after) = (&text[..place.start], &text[place.clone()], &text[place.end..]);
-    let is_digit = |c: char| c.is_ascii_digit();
-    let follows = |marks: [char; 2], kind: &dyn Fn(char) -> bool| {
-        before.strip_suffix(marks).is_some_and(|rest| rest.ends_with(kind))
-    };
-    let is_end_of_more = before.ends_with(|c| is_word_character(c) || JOINS_BEFORE.contains(&c))
-        || follows(['@', '\''], &is_word_character)
-        || value.starts_with(is_digit) && follows([',', ':'], &is_digit)
-        || value.starts_with(is_unspaced_letter) && before.ends_with(char::is_alphanumeric);
+fn is_whole(before: &str, value: &str, after: &str) -> bool {
+    let (before, after) = surroundings(before, value, after);
     let is_start_of_more = continues(after)
-        || value.ends_with(is_digit) && after.strip_prefix(',').is_some_and(|rest| rest.starts_with(is_digit))
+        || is_numeral(value) && after.strip_prefix(',').is_some_and(|rest| rest.starts_with(is_digit))
         || value.ends_with(is_unspaced_letter) && after.starts_with(char::is_alphanumeric);
-    !is_end_of_more && !is_start_of_more
+    !is_end_of_more(before, value) && !is_start_of_more
+}
+
+/// What stands on each side of a value, less what cannot be part of it.
+fn surroundings<'a>(before: &'a str, value: &str, after: &'a str) -> (&'a str, &'a str) {
+    let (before, after) = (before.trim_end_matches(is_invisible), after.trim_start_matches(is_invisible));
+    if !is_address(value) {
+        return (before, after);
+    }
+    // Markdown's emphasis.
+    let is_emphasized = before.ends_with('_') && after.starts_with('_');
+    let (before, after) =
+        if is_emphasized { (before.trim_end_matches('_'), after.trim_start_matches('_')) } else { (before, after) };
+    // No host or mail address has dots in a row, so these are an ellipsis. A path may have them.
+    let ends_at_ellipsis = after.starts_with("...") && !value.contains('/');
+    (if before.ends_with("...") { "" } else { before }, if ends_at_ellipsis { "" } else { after })
+}
+
+fn is_end_of_more(before: &str, value: &str) -> bool {
+    let follows =
+        |marks: &[char], kind: fn(char) -> bool| before.strip_suffix(marks).is_some_and(|rest| rest.ends_with(kind));
+    before.ends_with(|c| is_word_character(c) || JOINS_BEFORE.contains(&c))
+        || follows(&JOINS_WORDS, is_word_character)
+        || value.contains('@') && follows(&['!', '#', '$', '^'], is_word_character)
+        || is_numeral(value) && follows(&[','], is_digit)
+        || value.starts_with(is_digit) && !value.contains('@') && follows(&[':'], is_digit)
+        || value.starts_with(is_unspaced_letter) && before.ends_with(char::is_alphanumeric)
+}
+
+fn is_digit(c: char) -> bool {
+    c.is_ascii_digit()
+}
+
+/// Only in such a value can a comma group thousands or start decimals. Beside an IBAN, it ends a column.
+fn is_numeral(value: &str) -> bool {
+    value.chars().all(|c| is_digit(c) || "-,.".contains(c)) && value.matches('.').count() <= 1
 }
 
 /// Chinese, for one, shows no end of a word, so a name in it is whole only beside punctuation.
@@ -160,26 +210,79 @@ fn is_unspaced_letter(c: char) -> bool {
 }
 
 fn continues(after: &str) -> bool {
-    after.trim_start_matches(JOINS_AFTER).starts_with(is_word_character)
+    let rest = after.trim_start_matches(|c| JOINS_AFTER.contains(&c) || is_invisible(c));
+    // As in the domain `a.example.中国`.
+    rest.starts_with(is_word_character) || after.strip_prefix('.').is_some_and(|it| it.starts_with(is_unspaced_letter))
+}
+
+fn is_name(value: &str) -> bool {
+    value.chars().all(|c| is_word_character(c) || "-.".contains(c))
 }
 
 pub fn is_host(value: &str) -> bool {
-    let is_name = value.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-    is_name && (value.contains('.') || value == "localhost")
+    is_name(value) && (value.contains('.') || value == "localhost")
 }
 
-/// Whether `place` is the host of a URL or of a mail address, and not its login or a part of its path.
-fn is_host_of_address(text: &str, place: &Range<usize>) -> bool {
-    let before = text[..place.start].rsplit(|c: char| c.is_whitespace() || "\"'`<([,;".contains(c)).next();
-    let before = before.unwrap_or_default();
-    let login = before.split_once("://").map_or(before, |(_, login)| login);
-    let opens = login.is_empty() || login.ends_with('@') && !login.contains(['/', '\\', '?', '#']);
-    let after = &text[place.end..];
-    let after_port = after.strip_prefix(':').map(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit()));
-    // As in `git@host:owner/repo`, which has a path in the place of a port.
-    let is_scp = login.ends_with('@') && !before.contains("://") && after.starts_with(':');
-    let after = after_port.unwrap_or(after);
-    opens && (is_scp || after.starts_with(['/', '?', '#']) || !continues(after))
+/// Whether it has the form of a host, a mail address or a URL, with or without a scheme.
+fn is_address(value: &str) -> bool {
+    !domain_in(value, Spelling::Typed).is_empty() && !is_numeral(value)
+}
+
+/// The part of a value in which case does not matter.
+fn domain_in(value: &str, spelling: Spelling) -> Range<usize> {
+    let start = value.find("://").map_or(0, |scheme| scheme + "://".len());
+    let end = value[start..].find(['/', '\\', '?', '#']).map_or(value.len(), |length| start + length);
+    match value[start..end].rsplit_once('@') {
+        Some((_, host)) if start > 0 || is_host(host) => end - host.len()..end,
+        None if start > 0 => 0..end,
+        None if spelling != Spelling::Exact && value[..end].split(':').next().is_some_and(is_host) => 0..end,
+        _ => 0..0,
+    }
+}
+
+/// Whether running text ends an address at this character.
+pub fn ends_address(c: char) -> bool {
+    c.is_whitespace() || "\"'`<>()[]{},;|*".contains(c) || !c.is_ascii() && !is_word_character(c) && !is_invisible(c)
+}
+
+/// What stands between the last end of an address and the end of `before`. Nothing if that is too long.
+fn last_token(before: &str) -> Option<&str> {
+    let mut characters = before.char_indices().rev().take(MAX_ADDRESS_CHARS);
+    match characters.find(|(_, c)| ends_address(*c)) {
+        Some((at, c)) => Some(&before[at + c.len_utf8()..]),
+        None => (before.len() <= MAX_ADDRESS_CHARS).then_some(before),
+    }
+}
+
+/// Whether what follows `before` is part of a URL that has already begun.
+fn is_in_url(before: &str) -> bool {
+    last_token(before).is_none_or(|token| {
+        token.contains("://") || token.split_once('/').is_some_and(|(_, path)| path.contains(['?', '#', '@']))
+    })
+}
+
+/// Whether `host` is the host of a URL or of a mail address, and not its login or a part of its path.
+fn is_host_of_address(before: &str, host: &str, after: &str, spelling: Spelling) -> bool {
+    let Some(token) = last_token(before) else { return false };
+    let is_login = |login: &str| login.ends_with('@') && !login.contains(['/', '\\', '?', '#']);
+    let url = match spelling {
+        Spelling::Loose => token.rsplit_once("://"),
+        _ => token.split_once("://").filter(|(scheme, _)| !is_in_url(scheme)),
+    };
+    let opens = match url {
+        Some((_, login)) => {
+            let rest = after.chars().take(MAX_ADDRESS_CHARS);
+            let mut authority = rest.take_while(|c| !ends_address(*c) && !"/?#".contains(*c));
+            (login.is_empty() || is_login(login)) && !authority.any(|c| c == '@')
+        }
+        // Only a scheme shows that a name without a dot is a host.
+        None if !is_host(host) => false,
+        // As in `git@host:owner/repo`, which has a path in the place of a port.
+        None if is_login(token) && after.starts_with(':') => return true,
+        None => is_login(token) || !is_end_of_more(before.trim_end_matches(is_invisible), host) && !is_in_url(before),
+    };
+    let after = after.strip_prefix(':').map_or(after, |port| port.trim_start_matches(is_digit));
+    opens && (after.starts_with(['/', '?', '#']) || !continues(after))
 }
 
 /// The number whose first digit is at `start`, if it stands whole. Commas may group its thousands.
@@ -194,7 +297,8 @@ fn numeral_at(text: &str, start: usize) -> Option<Number> {
         end += 1 + digits(end + 1);
     }
     let place = start - usize::from(text[..start].ends_with('-'))..end;
-    is_whole(text, &place).then(|| text[place].replace(',', "").parse().ok())?
+    let numeral = &text[place.clone()];
+    is_whole(&text[..place.start], numeral, &text[place.end..]).then(|| numeral.replace(',', "").parse().ok())?
 }
 
 #[cfg(test)]
@@ -222,12 +326,26 @@ mod tests {
             "'ann@a.example'?\r\n",
             "joann@a.example or ann@A.Example",
             "给ann@a.example发邮件",
+            "_ann@a.example_ or",
+            "**__ann@a.example__**",
+            "\u{200e}ann@a.example\u{200e}",
+            "hm...ann@a.example...yes",
+            "https://b.example/x,ann@a.example",
         ];
         let lacking = [
             "joann@a.example",
             "jo.ann@a.example",
             "jo+ann@a.example",
             "o'ann@a.example",
+            "o’ann@a.example",
+            "jo&ann@a.example",
+            "jo#ann@a.example",
+            "_ann@a.example",
+            "jo_ann@a.example_",
+            "jo\u{feff}ann@a.example",
+            "jo.\u{202c}ann@a.example",
+            "ann@a.example.中国",
+            "https://b.example/?to=ann@a.example",
             "éann@a.example",
             "ann@a.example.org",
             "ann@a.example-x.org",
@@ -250,6 +368,10 @@ mod tests {
             "a.example/docs",
             "ann@a.example",
             "git@a.example:me/x.git",
+            "**a.example/docs**",
+            "“a.example/docs”",
+            "docs:a.example:8080/x",
+            "[https://b.example/x](https://a.example/y)",
         ];
         let lacking = [
             "https://www.a.example/",
@@ -260,6 +382,11 @@ mod tests {
             "https://b.example/a.example",
             "https://b.example/x@a.example",
             "docs/a.example",
+            "https://b.example/?next=a.example",
+            "b.example/?next=https://a.example/",
+            "https://b.example/#a.example",
+            "https://b.example/@a.example",
+            "https://a.example!@b.example/",
         ];
         check(json!("a.example"), Spelling::Typed, &holding, &lacking);
         check(json!("a.example"), Spelling::Exact, &["a.example"], &["https://a.example/", "A.example"]);
@@ -267,6 +394,23 @@ mod tests {
         let others = ["https://a.example", "ann@a.example", "a.example/x", "www.a.example"];
         check(json!("http://a.example/"), Spelling::Typed, &["(a.example)"], &others);
         check(json!("https://a.example/x"), Spelling::Exact, &["a.example/x!"], &["a.example", "http://a.example/x"]);
+    }
+
+    #[test]
+    fn a_url_has_its_own_case_and_is_not_found_inside_another() {
+        let lacking = ["https://a.example/@me/X", "https://b.example/?u=https://a.example/@me/x"];
+        check(json!("https://a.example/@me/x"), Spelling::Typed, &["HTTPS://A.example/@me/x"], &lacking);
+        check(json!("https://a.example/@me/x"), Spelling::Loose, &lacking, &[]);
+        check(json!("wiki"), Spelling::Typed, &["http://wiki/x", "http://wiki:80"], &["wiki/x", "me@wiki"]);
+        check(json!("bücher.example"), Spelling::Typed, &["https://bücher.example/x"], &[]);
+    }
+
+    #[test]
+    fn a_column_is_whole_and_a_shortened_line_is_not() {
+        check(json!("DE89370400440532013000"), Spelling::Exact, &["1,DE89370400440532013000,50"], &[]);
+        check(json!("1st@a.example"), Spelling::Exact, &["7,1st@a.example", "a.txt:7:1st@a.example"], &[]);
+        check(json!("200"), Spelling::Exact, &["200, 300"], &["1,200", "200,50", "12:200", "\u{2212}200"]);
+        check(json!("ann@a.example"), Spelling::Exact, &[], &["ann@a.example…"]);
     }
 
     #[test]

@@ -15,6 +15,7 @@ use crate::host::Output;
 use crate::tools::access::with_path;
 use crate::tools::files::{Page, walk_readable};
 use crate::tools::{Action, Run, Tool, Toolbox, blocking};
+use crate::workspace::checkpoint::Checkpoints;
 use crate::workspace::{MAX_FILE_BYTES, Workspace, WorkspacePath};
 
 const MAX_MATCHES: usize = 300;
@@ -43,7 +44,7 @@ impl Tool for SearchFiles {
     }
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
-        let workspace = tools.workspace.clone();
+        let (workspace, checkpoints) = (tools.workspace.clone(), tools.sandbox.checkpoints.clone());
         with_path(&tools.sandbox, call, "path", |call, start| {
             let pattern = call.string("pattern")?;
             let glob = call.text("glob").filter(|glob| !glob.is_empty()).map(str::to_owned);
@@ -51,7 +52,7 @@ impl Tool for SearchFiles {
             let context = call.args.get("context").and_then(Value::as_f64).unwrap_or_default() as usize;
             let ignore_case = call.args.get("ignore_case").is_some_and(|ignore| *ignore == true);
             let query = Query { pattern, glob, context, ignore_case };
-            let action = blocking(move |run| search(&workspace, &start, query, &run));
+            let action = blocking(move |run| search(&workspace, &checkpoints, &start, query, &run));
             Ok(Prepared::new(Intent::plain(call), action))
         })
     }
@@ -66,6 +67,7 @@ struct Query {
 
 fn search(
     workspace: &Workspace,
+    checkpoints: &Checkpoints,
     start: &WorkspacePath,
     Query { pattern, glob, context, ignore_case }: Query,
     run: &Run,
@@ -84,7 +86,7 @@ fn search(
     let mut searcher =
         searcher.binary_detection(BinaryDetection::quit(0)).before_context(context).after_context(context).build();
     let mut page = Page::of(if context == 0 { MAX_MATCHES } else { MAX_LINES_WITH_CONTEXT });
-    let (mut matching, mut skipped) = (0, 0);
+    let (mut matching, mut skipped, mut data) = (0, 0, String::new());
     let mut notes = walk_readable(workspace, start, glob.as_deref(), run, |target, read| {
         let path = one_line(target.path.as_str());
         let mut found = Found { path: &path, lines: Vec::new() };
@@ -94,12 +96,18 @@ fn search(
             // A refusal at this point is not counted: that would tell that the file matched.
             Some(()) if found.lines.is_empty() || !run.context.gate.allow_unasked(read) => {}
             Some(()) => {
+                if checkpoints.may_have_changed_unseen(&target.path) {
+                    run.context.gate.layers().origins.add_changes([target.path.as_str().into()]);
+                }
                 if context > 0 && page.lines > 0 {
                     page.push(GAP)?;
                 }
                 for (line, matches) in &found.lines {
                     page.push(line)?;
                     matching += usize::from(*matches);
+                    // In `path-7-text`, the text would not stand whole.
+                    let text = line.strip_prefix(&path).and_then(|rest| rest.get(1..)?.split_once([':', '-']));
+                    data.extend(text.into_iter().flat_map(|(_, text)| [&path, "\t", text, "\n"]));
                 }
             }
         }
@@ -109,7 +117,7 @@ fn search(
         notes.push(format!("{} skipped: too large or unreadable", count(skipped, "file")));
     }
     let summary = count(matching, "matching line");
-    Ok(Output::done(page.finish("No matches.", notes), summary))
+    Ok(Output { data: Some(data), ..Output::done(page.finish("No matches.", notes), summary) })
 }
 
 /// One file's part of a result, in grep's form. It stops at one line more than a result can hold.
