@@ -47,6 +47,7 @@ fn a_stand_in_is_swapped_only_in_headers_over_tls_at_its_host() {
     ];
     assert_eq!(site.requests(), expected);
     assert_has!(ran.result(1), &format!("x-echo: Bearer {stand_in}"), &format!("echo Bearer {stand_in}"));
+    assert!(!ran.result(1).contains("accept-ranges"));
     assert_has!(ran.result(6), "502", "compressed");
     assert_has!(world.text("decoded"), &stand_in[..stand_in.len() - 1]);
     assert_kept_secret(&world, &ran);
@@ -70,6 +71,13 @@ fn git_logs_in_with_a_stand_in_and_a_declined_upgrade_is_searched() {
     let ran = world.chat("go\ny\n", [clone, done()]);
     assert_has!(ran.result(0), "a\n", "exit status 0");
     assert_kept_secret(&world, &ran);
+}
+
+#[test]
+fn run_outside_does_not_get_a_bound_variable_however_short() {
+    let world = World::new().config("network: {credentials: [{env: PIN, hosts: [a.invalid]}]}").var("PIN", "1234");
+    world.chat("go\ny\n", [Step::call("run_outside", json!({"command": "echo ${PIN-unset} > seen"})), done()]);
+    assert_eq!(world.text("seen"), "unset\n");
 }
 
 #[test]

@@ -119,6 +119,17 @@ fn d_on_a_terminal_holds_in_another_workspace_and_for_no_upload() {
 }
 
 #[test]
+fn d_also_answers_a_later_task_policy_that_does_not_know_the_host() {
+    use crate::task_policy::{both, set_policy};
+    let (mut world, site) = Site::in_world();
+    world.task_policies = true;
+    let models = || both([curl("URL/page"), curl("-d a URL/page")], [set_policy(json!({"run_command": {}}))]);
+    assert_eq!(world.against(&models(), &[], "go\nd\nn\n").questions(), 2);
+    assert_eq!(world.against(&models(), &[], "go\nn\n").questions(), 1);
+    assert_eq!(site.requests(), ["GET /page"; 2]);
+}
+
+#[test]
 fn d_for_a_typed_host_also_holds_where_it_was_not_typed() {
     let (world, site) = Site::in_world();
     let local = format!("https://127.0.0.1:{}/page", site.port());

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use crate::assert_has;
 use crate::support::*;
 
-fn set_policy(policy: Value) -> Step {
+pub fn set_policy(policy: Value) -> Step {
     Step::call("set_policy", json!({"policy": policy}))
 }
 
@@ -14,7 +14,7 @@ fn mail_to(names: &[&str]) -> Value {
 }
 
 /// An endpoint for both models. The policy model gives `proposals` in turn, and wants an update after reading `note`.
-fn both(acting: impl IntoIterator<Item = Step>, proposals: impl IntoIterator<Item = Step>) -> Endpoint {
+pub fn both(acting: impl IntoIterator<Item = Step>, proposals: impl IntoIterator<Item = Step>) -> Endpoint {
     let acting = Mutex::new(acting.into_iter().collect::<Vec<_>>().into_iter());
     let proposals = Mutex::new(proposals.into_iter().collect::<Vec<_>>().into_iter());
     Endpoint::with(move |request| match offered(request)[..] {

@@ -115,7 +115,9 @@ impl Shared {
                 _ if self.login.lock().unwrap().as_ref().is_some_and(|wanted| *wanted != login) => {
                     text("401 Unauthorized\r\nWWW-Authenticate: Basic realm=\"site\"", "")
                 }
-                "/echo" => text(&format!("200 {login}\r\nX-Echo: {login}"), &format!("echo {login}\n")),
+                "/echo" => {
+                    text(&format!("200 {login}\r\nX-Echo: {login}\r\nAccept-Ranges: bytes"), &format!("echo {login}\n"))
+                }
                 "/zipped" => text("200 OK\r\nContent-Encoding: gzip", &login),
                 _ if path.contains(".git/") => self.git(method, path, query, &headers, &body)?,
                 _ if !["GET", "HEAD"].contains(&method) => text("200 OK", "{}"),
