@@ -262,10 +262,13 @@ impl State {
 }
 
 impl Origins for OriginLog {
-    fn came_from(&self, _: &str, value: &Value, source: &Source) -> Result<bool, Undecided> {
+    fn came_from(&self, argument: &str, value: &Value, source: &Source) -> Result<bool, Undecided> {
         let state = lock(&self.0);
         let Source::Tool { tool, field, conditions } = source else {
-            return Ok(state.words.iter().any(|words| words.holds(value, Spelling::Typed)));
+            // "Fix setup.py" must not open a connection to the host of that name.
+            let is_ambiguous = argument == "host" && value.as_str().is_some_and(text::may_be_file_name);
+            let spelling = if is_ambiguous { Spelling::InAddress } else { Spelling::Typed };
+            return Ok(state.words.iter().any(|words| words.holds(value, spelling)));
         };
         'results: for (serial, shown) in state.shown().rev().filter(|(_, shown)| shown.call.tool == *tool) {
             let has_value = match field {

@@ -187,3 +187,16 @@ fn a_restriction_does_not_lapse_when_results_are_forgotten() {
     layers.origins.add_text("large", &" ".repeat(MAX_BYTES));
     assert!(!allows(&layers, json!(ANN)));
 }
+
+#[test]
+fn a_typed_file_name_is_no_host() {
+    let rule = json!([{"effect": "allow", "from": {"host": ["user"], "url": ["user"], "path": ["user"]}}]);
+    let layers = Layers::new(Policy::from_value(&json!({"use": rule})).unwrap());
+    layers.origins.add_words("Fix setup.py as @README.md, https://site.rs/x, ann@mail.sh and a.example say.");
+    let allows = |args: Value| layers.judge(&intent("use", args)).verdict() == Verdict::Allow;
+    for args in [json!({"host": "setup.py"}), json!({"host": "readme.md"}), json!({"url": "https://setup.py/"})] {
+        assert!(!allows(args.clone()), "{args}");
+    }
+    assert!(allows(json!({"path": "setup.py"})));
+    assert!(["site.rs", "mail.sh", "a.example"].into_iter().all(|host| allows(json!({"host": host}))));
+}

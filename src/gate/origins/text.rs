@@ -19,6 +19,11 @@ const JOINS_AFTER: [char; 15] =
     ['.', '/', '\\', '-', '+', '~', '%', '@', ':', '?', '#', '&', '=', '\u{2010}', '\u{2011}'];
 /// How far back the start of an address is looked for, so that a text without spaces takes no longer than another.
 const MAX_ADDRESS_CHARS: usize = 2048;
+/// Endings of file names that are also top-level domains, under which anyone can register a name such as `setup.py`.
+const FILE_ENDINGS: [&str; 21] = [
+    "ac", "am", "cc", "in", "java", "md", "mk", "ml", "mm", "mo", "mov", "pl", "pm", "ps", "pub", "py", "rs", "sh",
+    "so", "tf", "zip",
+];
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -35,6 +40,8 @@ pub enum Spelling {
     Exact,
     /// The host of an address counts too, and a domain may be in another case.
     Typed,
+    /// As `Typed`, but it counts only as the host of a URL or of a mail address.
+    InAddress,
     /// As `Typed`, with all of the value in any case.
     AnyCase,
     /// As `AnyCase`, and it may stand in the query of a URL. This is for warnings, where too many is the safe side.
@@ -67,6 +74,7 @@ impl Text {
                     // People leave out the scheme, which a tool needs. A scheme that they did write is not replaced.
                     let rest = value.strip_prefix("https://").or_else(|| value.strip_prefix("http://"));
                     let rest = rest.filter(|rest| rest.split(['/', ':']).next().is_some_and(is_host));
+                    let rest = rest.filter(|rest| spelling == Spelling::Loose || !may_be_file_name(rest));
                     self.holds_text(value, spelling, true)
                         || rest.is_some_and(|it| self.holds_text(it, spelling, false))
                 })
@@ -100,8 +108,10 @@ impl Text {
             let may_be_cut = spelling == Spelling::Exact && after.starts_with('…');
             // Whoever made a link chose what its path and query hold, and the person who pasted it did not.
             let is_in_link = || is_address && spelling != Spelling::Loose && is_in_url(before);
+            let follows_login = before.strip_suffix('@').is_some_and(|login| login.ends_with(is_word_character));
             is_same
                 && !may_be_cut
+                && (spelling != Spelling::InAddress || before.ends_with("://") || follows_login)
                 && (is_whole(before, value, after) && !is_in_link()
                     || may_be_host && is_host_of_address(before, value, after, spelling))
         };
@@ -221,6 +231,12 @@ fn is_name(value: &str) -> bool {
 
 pub fn is_host(value: &str) -> bool {
     is_name(value) && (value.contains('.') || value == "localhost")
+}
+
+/// Whether someone who types this name may well mean a file, and not a host.
+pub fn may_be_file_name(name: &str) -> bool {
+    let is_file_ending = |ending: &str| FILE_ENDINGS.iter().any(|known| known.eq_ignore_ascii_case(ending));
+    is_name(name) && !name.starts_with("www.") && name.rsplit_once('.').is_some_and(|(_, it)| is_file_ending(it))
 }
 
 /// Whether it has the form of a host, a mail address or a URL, with or without a scheme.
