@@ -24,13 +24,13 @@ pub fn is_download(connect: &Call) -> bool {
     }
 }
 
-fn is_of_request(name: &String) -> bool {
-    OF_REQUEST.contains(&name.as_str())
+fn is_of_request(name: &str) -> bool {
+    OF_REQUEST.contains(&name)
 }
 
 fn depends_on_request(rule: &Rule) -> bool {
     let tested = rule.conditions.iter().map(|(name, _)| name).chain(rule.from.iter().map(|(name, _)| name));
-    tested.chain(&rule.required).any(is_of_request)
+    tested.chain(&rule.required).any(|name| is_of_request(name))
 }
 
 /// Whether what `rule` says holds for all that `connect` stands for. A rule for some requests does not speak for a tunnel.
