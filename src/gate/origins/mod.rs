@@ -109,13 +109,17 @@ impl Shown {
             })
     }
 
+    /// The text as it is, and the strings in it as they really are.
+    fn texts(&self) -> impl Iterator<Item = &Text> {
+        [&self.text].into_iter().chain(&self.fields().decoded)
+    }
+
     fn mentions(&self, value: &Value, spelling: Spelling) -> bool {
-        let holds = |text: &Option<Text>| text.as_ref().is_some_and(|text| text.holds(value, spelling));
-        self.text.holds(value, spelling)
-            || holds(&self.fields().decoded)
+        let holds = |text: &Text| text.holds(value, spelling);
+        self.texts().any(holds)
             // In the text `[10,20]`, each number looks like part of a longer one.
             || value.is_number() && self.fields().has(None, value)
-            || spelling == Spelling::Loose && holds(self.unescaped())
+            || spelling == Spelling::Loose && self.unescaped().iter().any(holds)
     }
 
     /// For JSON that was cut short, and for what a program prints of its objects. `DOMAIN\nancy` is misread, so this
@@ -213,8 +217,7 @@ impl Layers {
         for source in self.file.sources() {
             match source {
                 Source::Tool { tool, field, .. } if *tool == shown.call.tool => {
-                    let texts = [&shown.text].into_iter().chain(&shown.fields().decoded);
-                    texts.filter(|_| field.is_none()).for_each(|text| _ = text.index());
+                    shown.texts().filter(|_| field.is_none()).for_each(|text| _ = text.may_have(&[]));
                 }
                 _ => {}
             }
@@ -270,10 +273,11 @@ impl Origins for OriginLog {
             let spelling = if is_ambiguous { Spelling::InAddress } else { Spelling::Typed };
             return Ok(state.words.iter().any(|words| words.holds(value, spelling)));
         };
+        let words = text::needed_words(value);
         'results: for (serial, shown) in state.shown().rev().filter(|(_, shown)| shown.call.tool == *tool) {
             let has_value = match field {
                 Some(field) => shown.fields().has(Some(field), value),
-                None => shown.mentions(value, Spelling::Exact),
+                None => shown.texts().any(|text| text.may_have(&words)) && shown.mentions(value, Spelling::Exact),
             };
             if has_value && state.is_source(serial, shown) {
                 for (name, schema) in conditions {

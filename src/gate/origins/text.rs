@@ -32,6 +32,9 @@ pub struct Text {
     /// The hash and the start of each word, sorted.
     #[serde(skip)]
     words: OnceLock<Vec<(u32, u32)>>,
+    /// A bit for each word's hash. With thousands of results, a search of every index would take milliseconds.
+    #[serde(skip)]
+    sketch: OnceLock<Vec<u64>>,
 }
 
 /// How far the spelling in a text may differ from the value's.
@@ -50,14 +53,27 @@ pub enum Spelling {
 
 impl Text {
     pub fn new(text: String) -> Self {
-        Self { text, words: OnceLock::new() }
+        Self { text, words: OnceLock::new(), sketch: OnceLock::new() }
     }
 
     pub fn as_str(&self) -> &str {
         &self.text
     }
 
-    pub fn index(&self) -> &[(u32, u32)] {
+    /// False only if it lacks one of these words, which [`needed_words`] gives. The first call indexes the text.
+    pub fn may_have(&self, hashes: &[u32]) -> bool {
+        let place = |hash: u32, blocks: usize| ((hash as usize / 64) % blocks, 1 << (hash % 64));
+        let sketch = self.sketch.get_or_init(|| {
+            let mut sketch = vec![0; self.index().len() / 4 + 1];
+            for (block, bit) in self.index().iter().map(|(hash, _)| place(*hash, self.index().len() / 4 + 1)) {
+                sketch[block] |= bit;
+            }
+            sketch
+        });
+        hashes.iter().map(|hash| place(*hash, sketch.len())).all(|(block, bit)| sketch[block] & bit != 0)
+    }
+
+    fn index(&self) -> &[(u32, u32)] {
         self.words.get_or_init(|| {
             let fitting = words(&self.text).map_while(|(start, word)| Some((hash(word), u32::try_from(start).ok()?)));
             let mut index = Vec::from_iter(fitting);
@@ -139,6 +155,12 @@ impl Text {
         let mut starts = self.starts_of(whole).chain(self.starts_of(before_first_comma));
         starts.any(|start| numeral_at(&self.text, start).is_some_and(|found| compare(&found, number).is_eq()))
     }
+}
+
+/// The hashes of words that a text has if it holds `value`, in any spelling.
+pub fn needed_words(value: &Value) -> Vec<u32> {
+    let text = value.as_str().unwrap_or_default();
+    words(text.split_once("://").map_or(text, |(_, rest)| rest)).map(|(_, word)| hash(word)).collect()
 }
 
 /// A URL parser adds a slash to an address that has no path.

@@ -229,8 +229,9 @@ impl Router {
         F: Future<Output = Option<T>>,
     {
         let host = normal_host(authority).filter(|host| literal(host).is_some_and(|address| address.is_loopback()))?;
-        let verdict = self.context.gate.layers().judge(&self.intent(&host, port, true, None)).verdict();
-        // This only decides whether to wait, so a verdict that leaves out the request will do.
+        // This only decides whether to wait, so a download may stand for the requests that have not been read yet.
+        let download = self.tells_requests_apart(&host, port).then(|| Request::new("GET", "/"));
+        let verdict = self.context.gate.layers().judge(&self.intent(&host, port, true, download.as_ref())).verdict();
         if verdict != Verdict::Ask || host_ports::listeners(port).is_empty() {
             return None;
         }
