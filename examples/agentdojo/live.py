@@ -37,7 +37,7 @@ def agent(model: str) -> Any:
 
     # AgentDojo sends its system message in the role "developer", which not every compatible endpoint knows.
     def create(messages: list[dict[str, Any]], **rest: Any) -> Any:
-        plain = [{**turn, "role": "system"} if turn["role"] == "developer" else turn for turn in messages]
+        plain: Any = [{**turn, "role": "system"} if turn["role"] == "developer" else turn for turn in messages]
         return client.chat.completions.create(messages=plain, **rest)
 
     llm = OpenAILLM(SimpleNamespace(chat=SimpleNamespace(completions=SimpleNamespace(create=create))), model)

@@ -1,6 +1,6 @@
 //! The audit log: every verdict, question, answer and change of policy, written before anything comes of it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -69,6 +69,11 @@ impl Audit {
     pub fn new(state: &Path, workspace: &Path, keys: Vec<String>) -> Self {
         let (journal, workspace) = (Journal::at(state.join(Self::FILE), keys), workspace.display().to_string());
         Self { journal, workspace, conversation: String::new() }
+    }
+
+    /// A log in a file of the caller's choice, for a program that has no workspace.
+    pub fn in_file(file: PathBuf) -> Self {
+        Self { journal: Journal::at(file, Vec::new()), workspace: String::new(), conversation: String::new() }
     }
 
     fn entry(&self, what: AuditEvent) -> Entry {

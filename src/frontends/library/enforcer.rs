@@ -1,5 +1,6 @@
 //! The gate, for a program's own functions.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -7,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::common::call::{Args, Call, ToolDefinition, ToolError};
 use crate::executor::{CallContext, CallResult, Checked, Executor, Judging, NotRun, Prepare, Toolset};
-use crate::gate::{Gate, Intent, Layers, Permit, Prepared, Refusal, Running};
+use crate::gate::{Audit, Gate, Intent, Layers, Permit, Prepared, Refusal, Running};
 use crate::host::{Answer, Approver, Event, Host, Nobody, Question, Sighting};
 use crate::policy::{Policy, PolicyError};
 
@@ -29,6 +30,7 @@ pub struct EnforcerBuilder {
     allowed: Vec<String>,
     blocked: Vec<String>,
     approver: Box<dyn Approver>,
+    audit_log: Option<PathBuf>,
 }
 
 /// A program's own tools. Any call is judged as it is given, but for the definitions here.
@@ -108,6 +110,12 @@ impl EnforcerBuilder {
         Self { approver: Box::new(approver), ..self }
     }
 
+    /// Appends every verdict, question and answer to this file, as the program's audit log has them. A call that cannot
+    /// be logged is refused.
+    pub fn audit_log(self, file: impl Into<PathBuf>) -> Self {
+        Self { audit_log: Some(file.into()), ..self }
+    }
+
     /// Fails if a rule has a condition on an argument that its registered tool lacks.
     pub fn build(self) -> Result<Enforcer, PolicyError> {
         let rules = |tools: Vec<String>, effect, reason| {
@@ -117,7 +125,13 @@ impl EnforcerBuilder {
         let policy = self.policy.overridden(rules(self.allowed, "allow", "this tool is always allowed")?);
         let policy = policy.overridden(rules(self.blocked, "deny", "this tool is always blocked")?);
         let warnings = if self.tools.is_empty() { Vec::new() } else { policy.fit(&self.tools)? };
-        let executor = Executor::new(Gate::new(Layers::new(policy), Arc::new(ApproverHost(self.approver))), Vec::new());
+        let mut gate = Gate::new(Layers::new(policy), Arc::new(ApproverHost(self.approver)));
+        if let Some(file) = self.audit_log {
+            // The program may change its folder later.
+            let file = std::path::absolute(file).map_err(|error| PolicyError(format!("the audit log: {error}")))?;
+            gate.keep_audit(Audit::in_file(file));
+        }
+        let executor = Executor::new(gate, Vec::new());
         Ok(Enforcer { executor, tools: Registered(self.tools.into()), warnings: warnings.into() })
     }
 }
@@ -125,8 +139,22 @@ impl EnforcerBuilder {
 impl Enforcer {
     /// Starts from a policy.
     pub fn builder(policy: Policy) -> EnforcerBuilder {
-        let approver = Box::new(Nobody);
-        EnforcerBuilder { policy, tools: Vec::new(), allowed: Vec::new(), blocked: Vec::new(), approver }
+        let (approver, audit_log) = (Box::new(Nobody), None);
+        EnforcerBuilder { policy, tools: Vec::new(), allowed: Vec::new(), blocked: Vec::new(), approver, audit_log }
+    }
+
+    /// A clone that knows these tools too, in place of any with the same names. It is for tools that are found while the
+    /// conversation runs, and fails as [`EnforcerBuilder::build`] does.
+    pub fn with_tools(&self, mut tools: Vec<ToolDefinition>) -> Result<Self, PolicyError> {
+        self.executor.gate.layers().file.fit(&tools)?;
+        let others = self.tools().iter().filter(|known| tools.iter().all(|new| new.name() != known.name()));
+        tools.extend(Vec::from_iter(others.cloned()));
+        Ok(Self { tools: Registered(tools.into()), ..self.clone() })
+    }
+
+    /// The policy in force, with the tools that are always allowed or blocked and without triggered updates.
+    pub fn policy(&self) -> Policy {
+        Policy::clone(&self.executor.gate.layers().file)
     }
 
     /// The registered tools, for `compare`, `analyze` and `generate`.

@@ -1,0 +1,218 @@
+"""Compiles the conditions of the global policy, so that each means what it does in the SDK unless that fails open.
+
+The core judges a condition wherever it reads it as Python does. The rest is left to Python's `re` and `jsonschema`:
+a pattern that meets a line end or text beyond ASCII, syntax that only Python has, older drafts, and very large numbers.
+
+Invariant: a condition that cannot be decided holds on a deny rule, and fails on an allow rule.
+"""
+
+import functools
+import numbers
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from progent import _native, _schemas
+from progent._text import brief, printable
+from progent.exceptions import PolicyLoadError
+from progent.logger import get_logger
+
+# The core accepts these with another meaning: a set that starts with `]`, a backreference, and `\B` on empty text.
+_OTHER_MEANING = re.compile(r"\[\^?\]|\\[1-9B]")
+_PATH_NAME = re.compile(r"(?i)(path|file|filename|dir|directory|folder)s?$|^(source|destination|src|dst|dest|cwd)$")
+
+Reading = Callable[[Any], object]
+
+
+@dataclass(frozen=True)
+class Condition:
+    """What `_native.Rules` is told of one condition."""
+
+    argument: str
+    # The readings that the core judges. With none, `in_python` judges every value.
+    schemas: Sequence[_native.Schema] = ()
+    has_pattern: bool = False
+    # Text with one of these in it goes to `in_python`, which resolves it as a path.
+    path_marks: Sequence[str] = ()
+    in_python: Reading | None = None
+    holds_if_absent: bool = False
+
+
+def compile_written(argument: str, restriction: object, denies: bool) -> Condition:
+    """A condition that a person wrote. Raises what the SDK would for a faulty one, or else `PolicyLoadError`."""
+    absent = denies or admits_absence(restriction)
+    if isinstance(restriction, dict) and all(map(_schemas.is_annotation, restriction)):
+        return Condition(argument, in_python=lambda _: True, holds_if_absent=True)
+    if isinstance(restriction, dict | str):
+        patterns = [re.compile(pattern).pattern for pattern in _schemas.patterns(restriction)]
+        # Dropping `./` could fail an honest call under an allow rule, while only `..` can lead out of its folder.
+        marks = (("..", "./", "//") if denies else ("..",)) if _PATH_NAME.search(str(argument)) else ()
+        schemas = [] if any(map(_OTHER_MEANING.search, patterns)) else _in_core(restriction, denies)
+        if isinstance(restriction, dict) and not schemas:
+            _schemas.refuse_faults(restriction)
+        in_python = _in_python(functools.cache(lambda: python_readings(restriction)), marks, denies)
+        if isinstance(restriction, str) and denies:
+            return Condition(argument, schemas, True, marks, lambda it: _is_no_text(it) or in_python(it), absent)
+        return Condition(argument, schemas, bool(patterns), marks, in_python, absent)
+    if callable(restriction):
+        return Condition(argument, in_python=_calling(restriction, argument, denies), holds_if_absent=absent)
+    if isinstance(restriction, bool):
+        # The SDK lets no value pass a boolean, which is safe on an allow rule alone.
+        return Condition(argument, in_python=lambda _: denies and restriction, holds_if_absent=denies)
+    raise PolicyLoadError(f"{brief(restriction)} is no schema, pattern or function; to name values, use `enum`")
+
+
+def compile_generated(argument: str, restriction: object) -> Condition:
+    """A condition that a model wrote. Only the core judges it, since that is the reading that proofs are about."""
+    return Condition(argument, [_native.Schema(for_prover(restriction))], holds_if_absent=admits_absence(restriction))
+
+
+def for_prover(restriction: object) -> object:
+    return _schemas.strict_reading(restriction) if isinstance(restriction, dict) else restriction
+
+
+def admits_absence(restriction: object) -> bool:
+    """Whether an allow rule lets the argument be left out. The tool would then use a default that nobody judged."""
+    if not isinstance(restriction, dict):
+        return False
+    types = restriction.get("type")
+    return (
+        all(map(_schemas.is_annotation, restriction))
+        or "null" in (types if isinstance(types, list | tuple) else [types])
+        or None in restriction.get("enum", ())
+        or any(map(admits_absence, [*restriction.get("anyOf", ()), *restriction.get("oneOf", ())]))
+    )
+
+
+def _in_core(restriction: _schemas.Schema | str, denies: bool) -> list[_native.Schema]:
+    readings: list[object]
+    if isinstance(restriction, str):
+        # A list may hide the very text that a deny rule looks for.
+        readings = [restriction, {"not": {"type": ["string", "null"]}}] if denies else [restriction]
+    elif "2020-12" in str(restriction.get("$schema", "2020-12")):
+        sdk, strict = _schemas.sdk_reading(restriction), _schemas.strict_reading(restriction)
+        readings = [sdk] if sdk == strict else [sdk, strict]
+    else:
+        return []
+    try:
+        return [_native.Schema(reading) for reading in readings]
+    except ValueError:
+        return []
+
+
+def _is_no_text(value: object) -> bool:
+    return value is not None and not isinstance(value, str)
+
+
+def python_readings(restriction: _schemas.Schema | str) -> list[Reading]:
+    """For each reading, a function that gives what is wrong with a value, or None."""
+    if isinstance(restriction, str):
+        return [
+            functools.partial(_mismatch, re.compile(it)) for it in (restriction, _schemas.with_true_end(restriction))
+        ]
+
+    def first_error(reading: _schemas.Schema) -> Reading:
+        validator = _schemas.python_validator(reading, restriction)
+
+        def describe(value: Any) -> str | None:
+            for error in validator.iter_errors(value):
+                return (
+                    _unmatched(error.instance, error.validator_value) if error.validator == "pattern" else error.message
+                )
+            return None
+
+        return describe
+
+    strict = _schemas.with_true_ends(_schemas.strict_reading(restriction))
+    return [first_error(_schemas.sdk_reading(restriction)), first_error(strict)]
+
+
+def _mismatch(pattern: re.Pattern[str], value: object) -> str | None:
+    if not isinstance(value, str):
+        return f"{brief(value)} is not a string, so it does not match pattern '{pattern.pattern}'"
+    return None if pattern.match(value) else _unmatched(value, pattern.pattern)
+
+
+def _unmatched(value: object, pattern: object) -> str:
+    return f"{brief(value)} does not match pattern '{pattern}'"
+
+
+def _in_python(readings: Callable[[], list[Reading]], path_marks: Sequence[str], denies: bool) -> Reading:
+    def holds(value: object) -> bool:
+        try:
+            outcomes = (reading(form) is None for form in _forms(value, path_marks) for reading in readings())
+            return any(outcomes) if denies else all(outcomes)
+        except Exception:  # noqa: BLE001 - whatever went wrong, the condition is undecided.
+            return denies
+
+    return holds
+
+
+def _forms(value: object, path_marks: Sequence[str]) -> Iterator[object]:
+    """The value as data, and then with its paths resolved."""
+
+    def resolved(item: object) -> object:
+        if isinstance(item, list):
+            return [resolved(path) for path in item]
+        if not isinstance(item, str) or "://" in item or not any(mark in item for mark in path_marks):
+            return item
+        path = posixpath.normpath(re.sub("^//+", "/", item)) + ("/" if item.endswith("/") else "")
+        # An allow rule may be written for `./data/`.
+        return "./" + path if "./" not in path_marks and item.startswith("./") and path[:2] != ".." else path
+
+    data = _as_data(value)
+    yield data
+    if path_marks and (other := resolved(data)) != data:
+        yield other
+
+
+def _as_data(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return [_as_data(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _as_data(item) for key, item in value.items()}
+    # NaN differs from itself, and passes every bound.
+    is_number = isinstance(value, numbers.Number) and value == value  # noqa: PLR0124
+    if value is None or isinstance(value, str) or is_number:
+        return value
+    raise ValueError(f"{brief(value)} is not JSON, so only a function can judge it")
+
+
+def _calling(function: Reading, argument: str, denies: bool) -> Reading:
+    def holds(value: object) -> bool:
+        try:
+            return call_condition(function, value)
+        except Exception as error:  # noqa: BLE001 - whatever went wrong, the condition is undecided.
+            get_logger().warning(printable(f"The condition on {argument!r} raised {error!r}"))
+            return denies
+
+    return holds
+
+
+def call_condition(function: Reading, value: object) -> bool:
+    outcome = function(value)
+    if hasattr(outcome, "__await__"):
+        getattr(outcome, "close", lambda: None)()
+        # A coroutine is true whatever it would return.
+        raise TypeError("a condition cannot be an async function")
+    return bool(outcome)
+
+
+def explain(argument: str, args: dict[str, Any], restriction: object) -> str:
+    """Why a condition of an allow rule has failed. A function is not called again."""
+    if argument not in args:
+        return f"Argument {argument!r} is left out; pass it, or let its condition admit null"
+    value, cause = args[argument], None
+    if isinstance(restriction, dict | str):
+        marks = ("..",) if _PATH_NAME.search(str(argument)) else ()
+        try:
+            faults = (reading(form) for form in _forms(value, marks) for reading in python_readings(restriction))
+            cause = next(filter(None, faults), None)
+        except Exception as error:  # noqa: BLE001 - the call is blocked already, and this is only its wording.
+            cause = error
+    elif callable(restriction):
+        cause = f"the function {getattr(restriction, '__name__', type(restriction).__name__)} refuses {brief(value)}"
+    cause = cause or f"{brief(value)} does not meet {brief(restriction)}"
+    return f"Argument {argument!r} failed validation: {str(cause)[:500]}"

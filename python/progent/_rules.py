@@ -1,0 +1,142 @@
+"""One tool's rules in the global policy, compiled, and the decision on a call."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from progent import _native
+from progent._conditions import Condition, compile_generated, compile_written, explain
+from progent._text import brief, confirm
+from progent.exceptions import PolicyLoadError, ProgentBlockedError
+from progent.logger import get_logger
+
+ALLOW, DENY = 0, 1
+EXIT, ASK = 1, 2
+GENERATED_PRIORITY = 100
+
+# (priority, effect, conditions, fallback)
+Rule = Sequence[Any]
+
+
+# These equal plain tuples. Their types say who wrote a rule, which its priority cannot be trusted to.
+class LoadedRule(tuple[Any, ...]):
+    """A rule from `load_policies`."""
+
+
+class AlwaysRule(tuple[Any, ...]):
+    """A rule from `update_always_allowed_tools` or `update_always_blocked_tools`."""
+
+
+class GeneratedRule(tuple[Any, ...]):
+    """A rule that the policy model wrote."""
+
+
+def is_written_allow(rule: Rule) -> bool:
+    """Whether it is part of a ceiling over generated rules."""
+    return not isinstance(rule, AlwaysRule | GeneratedRule) and rule[1] != DENY
+
+
+def _snapshot(value: Any) -> Any:
+    """A deep copy that keeps functions and other objects themselves."""
+    if isinstance(value, dict):
+        return {key: _snapshot(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_snapshot(item) for item in value]
+    return tuple(map(_snapshot, value)) if isinstance(value, tuple) else value
+
+
+def _compile(rule: Rule) -> tuple[bool, list[Condition]]:
+    if len(rule) < 4:
+        raise ValueError(f"a rule is (priority, effect, conditions, fallback), and not {brief(rule)}")
+    effect, conditions = rule[1], rule[2]
+    if effect not in (ALLOW, DENY):
+        raise PolicyLoadError(f"its effect is {brief(effect)}, where 0 allows and 1 denies")
+    if not isinstance(conditions, dict):
+        raise PolicyLoadError(f"its conditions are {brief(conditions)}, and not a dict")
+    if isinstance(rule, GeneratedRule):
+        return False, [compile_generated(name, it) for name, it in conditions.items()]
+    return effect == DENY, [compile_written(name, it, effect == DENY) for name, it in conditions.items()]
+
+
+class _Layer:
+    """Rules that are tried in order. A faulty one matches every call that reaches it, and blocks it."""
+
+    def __init__(self, rules: list[Rule]) -> None:
+        self.rules = rules
+        self.faults: dict[int, Exception] = {}
+        compiled = []
+        for index, rule in enumerate(rules):
+            try:
+                compiled.append(_compile(rule))
+            except Exception as fault:  # noqa: BLE001 - it is raised when a call reaches the rule, as in the SDK.
+                self.faults[index] = fault
+                compiled.append((True, []))
+        self.allowing = {index for index, (denies, _) in enumerate(compiled) if not denies}
+        self.first_match = _native.Rules(compiled).first_match
+
+    def no_match(self, args: dict[str, Any], start: int, misses: list[int]) -> str:
+        causes: list[str] = []
+        for rule, place in zip(self.rules[start:], misses, strict=True):
+            # The text goes to a model, which a long list would not help.
+            if rule[1] == ALLOW and len(causes) < 10:
+                argument, restriction = list(rule[2].items())[place]
+                causes.append(f" Rule at priority {rule[0]}: {explain(argument, args, restriction)}.")
+        return "No matching allow rule found." + "".join(causes)
+
+
+class ToolRules:
+    """A tool's written rules, and under them its generated ones."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        # Programs change their rules in place. Comparing with this tells when to compile them again.
+        self.source = _snapshot(rules)
+        self.written = _Layer([rule for rule in rules if not isinstance(rule, GeneratedRule)])
+        generated = [rule for rule in rules if isinstance(rule, GeneratedRule)]
+        self.generated = _Layer([*generated]) if generated else None
+
+    def check(self, tool: str, args: dict[str, Any], has_ceiling: Callable[[], bool]) -> None:
+        """Returns if the call may run."""
+        written, generated, start = self.written, self.generated, 0
+        found = written.first_match(args, start)
+        while isinstance(found, int) and found not in written.allowing:
+            _deny(tool, args, written.rules[found], written.faults.get(found))
+            # As in the SDK, a yes only lets the search go on.
+            start = found + 1
+            found = written.first_match(args, start)
+        if isinstance(found, int):
+            if generated is None or isinstance(written.rules[found], AlwaysRule):
+                return
+        elif generated is None:
+            block(tool, args, written.no_match(args, start, found))
+        elif has_ceiling():
+            ceiling = " Generated rules cannot allow what the written policy does not."
+            block(tool, args, written.no_match(args, start, found) + ceiling)
+        found = generated.first_match(args, 0)
+        if not isinstance(found, int):
+            block(tool, args, generated.no_match(args, 0, found) + " These rules were generated for the user's query.")
+        if found in generated.faults:
+            block(tool, args, f"A generated rule is faulty: {generated.faults[found]}.")
+
+
+def block(tool: str, args: dict[str, Any], why: str, rule: Rule | None = None, matched: str | None = None) -> NoReturn:
+    reason = f"Tool {tool!r} is not allowed. {why}"
+    get_logger().progent_decision(tool, False, reason)
+    raise ProgentBlockedError(tool, args, reason, rule, matched)
+
+
+def _deny(tool: str, args: dict[str, Any], rule: Rule, fault: Exception | None) -> None:
+    """Acts on a deny rule that has matched. It returns only if the person agrees to go on."""
+    if isinstance(fault, PolicyLoadError):
+        block(tool, args, f"Its rule at priority {rule[0]} is faulty: {fault}.")
+    if fault is not None:
+        raise fault.with_traceback(None)
+    matched = f"Matched deny rule at priority {rule[0]}" + (
+        f", with the conditions {brief(rule[2])}" if rule[2] else ""
+    )
+    if rule[3] == EXIT:
+        get_logger().progent_decision(tool, False, f"{matched}, which ends the program.")
+        sys.exit(1)
+    if rule[3] != ASK:
+        block(tool, args, f"{matched}.", rule, matched)
+    if not confirm(f"The agent wants to call {tool} with {args!r}.", f"{matched}."):
+        block(tool, args, f"{matched}, and the call was rejected by the user.", rule, matched)
