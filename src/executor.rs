@@ -228,6 +228,7 @@ impl CallResult for Output {
 
     fn rewrite(&mut self, change: &dyn Fn(&mut String)) {
         [&mut self.content, &mut self.summary].into_iter().chain(&mut self.diff).for_each(change);
+        self.change.iter_mut().flat_map(|file| file.old.iter_mut().chain([&mut file.new])).for_each(change);
     }
 
     fn text(&self) -> String {

@@ -68,12 +68,25 @@ pub struct Output {
     /// The change to a file, as unified diff hunks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diff: Option<String>,
+    /// The same change in full.
+    #[serde(skip)]
+    pub change: Option<FileChange>,
     /// For the acting model alone. `content` says what each is, for everyone else.
     #[serde(skip)]
     pub images: Vec<Image>,
     /// The file, page or output in `content`, without line numbers and remarks of ours. Origins are looked up in it.
     #[serde(skip)]
     pub data: Option<String>,
+}
+
+/// A text file in the workspace before and after a change, for a front end that draws its own diffs.
+#[derive(Debug, Clone, PartialEq)]
+pub struct FileChange {
+    /// Relative to the workspace.
+    pub path: String,
+    /// Absent for a new file.
+    pub old: Option<String>,
+    pub new: String,
 }
 
 impl Output {
@@ -100,6 +113,8 @@ pub struct Question {
     pub detail: String,
     /// Whether `detail` holds unified diff hunks.
     pub is_diff: bool,
+    /// The change that those hunks show, if it is to one text file.
+    pub(crate) change: Option<FileChange>,
     /// Why it is asked.
     pub reasons: Vec<String>,
     /// Where the call's recipients, hosts and addresses were first seen.
@@ -219,6 +234,9 @@ impl Approver for Nobody {
 /// A front end.
 pub trait Host: Approver {
     fn event(&self, event: Event);
+
+    /// Comes before a call is judged, and so before any question about it. `call` is as the model wrote it.
+    fn call_proposed(&self, _id: &str, _call: &Call) {}
 
     /// Comes before and after each request to the acting model.
     fn status(&self, _: Status) {}

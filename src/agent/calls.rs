@@ -8,9 +8,9 @@ use tokio_util::sync::CancellationToken;
 use super::Agent;
 use super::conversation::Record;
 use super::memory::Memory;
-use crate::common::call::{Call, DELEGATE, parse_args};
+use crate::common::call::{Args, Call, DELEGATE, parse_args};
 use crate::common::state::lock;
-use crate::executor::{After, CallContext, Executor, Hook, Settled};
+use crate::executor::{After, CallContext, Executor, Hook, Settled, Toolset};
 use crate::gate::Gate;
 use crate::host::{Event, Output};
 use crate::model::{Message, ToolCall, fingerprint};
@@ -36,7 +36,7 @@ impl Agent {
         let (layers, mut results) = (self.gate.layers(), Vec::new());
         let is_parallel = |call: &ToolCall| self.tools.runs_in_parallel(&call.name, &layers);
         for group in calls.chunk_by(|a, b| is_parallel(a) && is_parallel(b)).collect::<Vec<_>>() {
-            for (call, output) in group.iter().zip(self.run_together(self.executor.clone(), group, cancel).await) {
+            for (call, output) in group.iter().zip(self.run_together(group, cancel).await) {
                 // Two screenshots may differ in nothing but their pixels, and are then no sign of a loop.
                 let pixels = output.images.iter().map(|image| format!("\n{:x}", fingerprint(image)));
                 results.push(output.content.clone() + &pixels.collect::<String>());
@@ -48,26 +48,35 @@ impl Agent {
         results
     }
 
-    pub(super) async fn run_together(
+    async fn run_together(&mut self, group: &[ToolCall], cancel: &CancellationToken) -> Vec<Output> {
+        let delegates = !self.is_sub_agent() && group.iter().any(|call| call.name == DELEGATE);
+        let tools = if delegates { self.delegating_tools() } else { self.tools.clone() };
+        self.execute_all(self.executor.clone(), &Lenient(&tools), group, cancel).await
+    }
+
+    pub(super) async fn execute_all(
         &mut self,
         executor: Executor,
+        tools: &impl Toolset<Output = Output>,
         group: &[ToolCall],
         cancel: &CancellationToken,
     ) -> Vec<Output> {
-        let delegates = !self.is_sub_agent() && group.iter().any(|call| call.name == DELEGATE);
-        let delegating = delegates.then(|| self.delegating_tools());
         let ids: Vec<String> = group.iter().map(|call| self.public_id(&call.id)).collect();
         let recorder = Recorder(&self.gate, Mutex::new(&mut self.memory));
         let mut hooks: Vec<&dyn Hook> = vec![&recorder];
         hooks.extend(self.request_policy.iter().map(|policy| policy as &dyn Hook));
-        let tools = Lenient(delegating.as_ref().unwrap_or(&self.tools));
         let run = async |index: usize| {
             let (id, ToolCall { name, arguments, .. }) = (&ids[index], &group[index]);
             let context =
                 CallContext { gate: executor.gate.clone(), call_id: Some(id.clone()), cancel: cancel.clone() };
-            let output = match parse_args(arguments) {
-                Ok(args) => executor.execute(&tools, Call::new(name, args), &context, &hooks).await,
-                Err(error) => executor.without_secrets(Output::failed(error)),
+            let (call, fault) = match parse_args(arguments) {
+                Ok(args) => (Call::new(name, args), None),
+                Err(error) => (Call::new(name, Args::new()), Some(error)),
+            };
+            executor.gate.host().call_proposed(id, &call);
+            let output = match fault {
+                None => executor.execute(tools, call, &context, &hooks).await,
+                Some(error) => executor.without_secrets(Output::failed(error)),
             };
             context.event(Event::ToolResult { id: id.clone(), tool: name.clone(), output: output.clone() });
             output

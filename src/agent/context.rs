@@ -11,7 +11,7 @@ use crate::host::Event;
 use crate::model::{Error, Finish, Message, Model, Reply, Request, Usage};
 
 /// Assumed when neither the config nor the endpoint tells.
-const USUAL_SIZE: u64 = 128_000;
+pub const USUAL_SIZE: u64 = 128_000;
 /// A first reply waits to learn the size only if the conversation has more tokens than this.
 const SMALL: u64 = 8_000;
 /// What is left of old output.

@@ -127,6 +127,11 @@ impl Agent {
         self.remember(Record::Message { message: Message::user(self.redact(text)) });
     }
 
+    /// Passes on what the gate has kept for the model.
+    pub fn note_remarks(&mut self) {
+        self.gate.remarks().iter().for_each(|remark| self.note(&format!("[{remark}]")));
+    }
+
     /// Gives the model a text that someone else may have written. A question names it as `name`.
     pub fn note_data(&mut self, name: &str, text: &str) {
         self.gate.layers().origins.add_text(name, &self.redact(text));

@@ -17,8 +17,11 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
+pub use self::attach::{ATTACHED, Attachment, MAX_ATTACHMENTS};
 use self::context::Context;
+pub use self::context::USUAL_SIZE;
 use self::memory::Memory;
+pub use self::plan::switch_plan;
 use self::repeats::{Repeats, Repetition};
 use self::spending::Spending;
 use crate::agent::conversation::{Record, Store};
@@ -59,8 +62,21 @@ pub struct Options {
 pub enum Outcome {
     Answered(String),
     Interrupted,
-    Failed(String),
+    Failed(Failure, String),
     Terminated(String),
+}
+
+/// Why a request has no answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Failure {
+    /// The reply reached the model's limit on output.
+    Length,
+    /// The limit on steps or on cost was reached, or the model was going round in circles.
+    Limit,
+    /// The model or its provider refused.
+    Refused,
+    /// The model could not be asked.
+    Error,
 }
 
 pub struct Agent {
@@ -137,13 +153,23 @@ impl Agent {
     }
 
     /// Works on one request. Whatever happens, each call in the history has its result afterwards.
-    #[tracing::instrument(skip_all, fields(conversation = self.conversation().id))]
     pub async fn request(&mut self, words: &str, cancel: &CancellationToken) -> Outcome {
+        self.request_with(words, Vec::new(), cancel).await
+    }
+
+    /// The same for a message with attachments, which are data and never the person's words.
+    #[tracing::instrument(name = "request", skip_all, fields(conversation = self.conversation().id))]
+    pub async fn request_with(
+        &mut self,
+        words: &str,
+        attachments: Vec<Attachment>,
+        cancel: &CancellationToken,
+    ) -> Outcome {
         self.refresh_mcp_tools(cancel).await;
         self.brief();
         self.end_request(Next::Request, cancel).await;
         self.spending.request = Default::default();
-        self.hear(words, cancel).await;
+        self.hear(words, attachments, cancel).await;
         let outcome = self.work(cancel).await;
         self.end_request(Next::Pause, cancel).await;
         if let Some(request_policy) = self.request_policy.take() {
@@ -162,7 +188,7 @@ impl Agent {
     }
 
     /// Takes in the person's words, which get a task policy of their own.
-    async fn hear(&mut self, words: &str, cancel: &CancellationToken) {
+    async fn hear(&mut self, words: &str, attachments: Vec<Attachment>, cancel: &CancellationToken) {
         let words = self.redact(words);
         // An update of the old policy must not land on the new one.
         if let Some(request_policy) = self.request_policy.take() {
@@ -174,7 +200,7 @@ impl Agent {
             task_policies.begin(trusted, Some(&self.options.model))
         });
         self.gate.layers().origins.add_words(&words);
-        self.attach(&words, cancel).await;
+        self.attach(&words, attachments, cancel).await;
         self.remember(Record::Request { words });
     }
 
@@ -186,14 +212,14 @@ impl Agent {
             }
             self.note_subfolders();
             if !self.is_sub_agent() {
-                self.gate.remarks().iter().for_each(|remark| self.note(&format!("[{remark}]")));
+                self.note_remarks();
             }
             if let Some(cause) = self.overspent() {
-                return Outcome::Failed(cause);
+                return Outcome::Failed(Failure::Limit, cause);
             }
             let typed = Vec::from_iter(std::iter::from_fn(|| self.host.take_message()));
             if !typed.is_empty() {
-                self.hear(&typed.join("\n"), cancel).await;
+                self.hear(&typed.join("\n"), Vec::new(), cancel).await;
                 repeats = Repeats::default();
             }
             self.show_status();
@@ -203,9 +229,9 @@ impl Agent {
                 Some(Err(error @ crate::model::Error::Overflow { .. })) if step == 0 => {
                     self.remember(Record::Withdraw);
                     let advice = "Your message does not fit, and was left out of the conversation. Shorten it, or put it in a file";
-                    return Outcome::Failed(format!("{error}\n{advice}."));
+                    return Outcome::Failed(Failure::Error, format!("{error}\n{advice}."));
                 }
-                Some(Err(error)) => return Outcome::Failed(error.to_string()),
+                Some(Err(error)) => return Outcome::Failed(Failure::Error, error.to_string()),
                 Some(Ok(reply)) => reply,
             };
             tracing::info!(target: "progent::replies", content = reply.content, calls = reply.tool_calls.len());
@@ -227,12 +253,17 @@ impl Agent {
                 Finish::CutInCall | Finish::Length => {
                     self.note(if reply.finish == Finish::Length { CUT_IN_TEXT } else { CUT_IN_CALL });
                     let advice = "say \"continue\", or raise llm.max_output_tokens";
-                    return Outcome::Failed(format!("the reply was cut off at the model's length limit; {advice}"));
+                    return Outcome::Failed(
+                        Failure::Length,
+                        format!("the reply was cut off at the model's length limit; {advice}"),
+                    );
                 }
                 Finish::Filtered if reply.refusal.is_empty() => {
-                    return Outcome::Failed("the provider's content filter stopped the reply".into());
+                    return Outcome::Failed(Failure::Refused, "the provider's content filter stopped the reply".into());
                 }
-                Finish::Filtered => return Outcome::Failed(format!("the model refused: {}", reply.refusal)),
+                Finish::Filtered => {
+                    return Outcome::Failed(Failure::Refused, format!("the model refused: {}", reply.refusal));
+                }
             };
             if let Some(reason) = self.gate.ended() {
                 return Outcome::Terminated(reason);
@@ -245,12 +276,18 @@ impl Agent {
                 Repetition::None => {}
                 Repetition::Warn => self.note(LOOPING),
                 Repetition::Stop(times) => {
-                    return Outcome::Failed(format!("stopped: the model repeated the same call {times} times"));
+                    return Outcome::Failed(
+                        Failure::Limit,
+                        format!("stopped: the model repeated the same call {times} times"),
+                    );
                 }
             }
         }
         let limit = self.options.max_steps;
-        Outcome::Failed(format!("stopped at the step limit of {limit}; say \"continue\", or raise agent.max_steps"))
+        Outcome::Failed(
+            Failure::Limit,
+            format!("stopped at the step limit of {limit}; say \"continue\", or raise agent.max_steps"),
+        )
     }
 
     fn functions(&self) -> Vec<Function> {

@@ -33,7 +33,7 @@ impl Agent {
         }
     }
 
-    pub(super) fn show_status(&mut self) {
+    pub fn show_status(&mut self) {
         self.count_spending();
         let status = Status { context: self.context_used(), cost: self.history().spent.total().cost };
         self.host.status(status);

@@ -83,7 +83,7 @@ impl Parent {
                     Output::done(answer, format!("answered after {}", count(calls, "call")))
                 }
                 Outcome::Interrupted => Output::failed("interrupted by the user"),
-                Outcome::Failed(cause) => Output::failed(format!("the sub-agent did not finish: {cause}")),
+                Outcome::Failed(_, cause) => Output::failed(format!("the sub-agent did not finish: {cause}")),
                 Outcome::Terminated(reason) => Output::failed(format!("the policy ended the session: {reason}")),
             }
         })

@@ -45,7 +45,7 @@ pub struct Gate {
     /// Where "always" is kept. Without it, "always" is not on offer.
     stored_grants: OnceLock<GrantStores>,
     audit: Option<Mutex<Audit>>,
-    /// What the person added to a no that was about no call.
+    /// What the model has yet to hear, such as the words after a no that was about no call.
     remarks: Mutex<Vec<String>>,
     /// Why a terminate rule ended the session.
     ended: OnceLock<String>,

@@ -2,11 +2,13 @@
 
 use super::{Intent, Layers};
 use crate::common::call::ToolError;
+use crate::host::FileChange;
 
 /// What the person is shown of a call that they are asked about.
 pub enum Preview {
     Text(String),
-    Diff(String),
+    /// Unified hunks, and the whole file if they are of one.
+    Diff(String, Option<FileChange>),
 }
 
 type Previewer = Box<dyn Fn(&Layers) -> Result<Preview, ToolError> + Send + Sync>;

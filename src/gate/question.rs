@@ -45,10 +45,10 @@ impl Gate {
             let expanded = expansion.iter().map(|_| Expansion::OFFER.to_owned());
             granted.into_iter().chain(exempted).chain(expanded).collect::<Vec<_>>().join("; and ")
         };
-        let (detail, is_diff) = match preview {
-            Some(Preview::Diff(diff)) => (diff, true),
-            Some(Preview::Text(text)) => (text, false),
-            None => (call.args.iter().map(|(name, value)| format!("{name}: {value}\n")).collect(), false),
+        let (detail, is_diff, change) = match preview {
+            Some(Preview::Diff(diff, change)) => (diff, true, change),
+            Some(Preview::Text(text)) => (text, false, None),
+            None => (call.args.iter().map(|(name, value)| format!("{name}: {value}\n")).collect(), false, None),
         };
         let downloads =
             self.stored_grants.get().map(|_| self.layers().download_grants(intent, judgement)).unwrap_or_default();
@@ -63,6 +63,7 @@ impl Gate {
             title: call.brief(),
             detail,
             is_diff,
+            change,
             reasons: judgement.reasons().into_iter().chain(expansion.iter().flat_map(Expansion::reasons)).collect(),
             origins,
             conversation: Some(offer("for this conversation")).filter(|text| !text.is_empty()),
@@ -96,7 +97,7 @@ impl Gate {
         if let Ok(Answer::No(words)) = &answer
             && !words.is_empty()
         {
-            lock(&self.remarks).push(format!("Asked \"{}\", the user said no: {words}", question.title));
+            self.remark(format!("Asked \"{}\", the user said no: {words}", question.title));
         }
         answer.is_ok_and(|answer| answer.is_yes())
     }
@@ -107,7 +108,12 @@ impl Gate {
             || self.confirm(question).await && self.give(vec![grant], Vec::new(), true).is_ok()
     }
 
-    /// What the model should hear of the answers to `confirm` since the last time.
+    /// Keeps something for the model to hear before its next step.
+    pub fn remark(&self, text: String) {
+        lock(&self.remarks).push(text);
+    }
+
+    /// What the model should hear since the last time, such as the answers to `confirm`.
     pub fn remarks(&self) -> Vec<String> {
         std::mem::take(&mut lock(&self.remarks))
     }

@@ -12,11 +12,13 @@ use super::{Action, Diff, Run, blocking};
 use crate::common::call::ToolError;
 use crate::common::text::{clip, count};
 use crate::gate::{Intent, Layers, Prepared, Preview};
-use crate::host::Output;
+use crate::host::{FileChange, Output};
 use crate::workspace::{Basis, FileError, Links, MAX_FILE_BYTES, Target, Workspace, WorkspacePath};
 
 /// The most text that one result holds, its closing notes aside.
 const MAX_RESULT_BYTES: usize = 50_000;
+/// A front end gets only the hunks of a larger file.
+const MAX_SHOWN_IN_FULL: usize = 1 << 20;
 
 /// Why a file gets no new content.
 #[derive(Debug, thiserror::Error)]
@@ -40,7 +42,7 @@ pub fn change(
     let shown = change.clone();
     Prepared::new(intent, blocking(move |run| change.apply(&run.context.gate.layers()))).previewed(move |layers| {
         let (old, new) = shown.plan(layers)?;
-        Ok(Preview::Diff(Diff::between(old.unwrap_or_default(), &new).hunks))
+        Ok(Preview::Diff(Diff::between(old.unwrap_or_default(), &new).hunks, shown.in_full(old, &new)))
     })
 }
 
@@ -66,6 +68,17 @@ impl<F: Fn(Option<&[u8]>) -> Result<Vec<u8>, ChangeError>> Change<F> {
         }
     }
 
+    fn in_full(&self, old: Option<&[u8]>, new: &[u8]) -> Option<FileChange> {
+        let text =
+            |bytes: &[u8]| Some(str::from_utf8(bytes).ok().filter(|it| it.len() <= MAX_SHOWN_IN_FULL)?.to_owned());
+        let path = Some(&self.target.path).filter(|path| path.place().is_none())?.to_string();
+        let old = match old {
+            Some(old) => Some(text(old)?),
+            None => None,
+        };
+        Some(FileChange { path, old, new: text(new)? })
+    }
+
     fn apply(&self, layers: &Layers) -> Result<Output, ToolError> {
         let (path, (old, new)) = (&self.target.path, self.plan(layers)?);
         let twins = NearNames::new(&self.workspace, layers).twins(path);
@@ -86,7 +99,7 @@ impl<F: Fn(Option<&[u8]>) -> Result<Vec<u8>, ChangeError>> Change<F> {
                 Output::done(content, format!("+{added} -{removed}"))
             }
         };
-        Ok(Output { diff: Some(hunks), ..output })
+        Ok(Output { diff: Some(hunks), change: self.in_full(old, &new), ..output })
     }
 }
 

@@ -101,6 +101,13 @@ pub fn fit(bytes: &[u8]) -> Result<(Image, String), ImageError> {
     Ok((Image { media_type, width: pixels.width(), height: pixels.height(), data }, about))
 }
 
+/// The bytes decide the format. Services refuse an image whose stated type is wrong, as a sender's may be.
+pub fn fit_base64(data: &str) -> Result<(Image, String), ImageError> {
+    // Some encoders break their lines.
+    let bytes = BASE64_STANDARD.decode(data.split_ascii_whitespace().collect::<String>());
+    fit(&bytes.map_err(|_| ImageError::Damaged("its data is not base64".into()))?)
+}
+
 /// Whether no end marker follows the first scan. The decoder would fill in the missing part without a word.
 fn is_cut_jpeg(bytes: &[u8]) -> bool {
     memmem::find(bytes, b"\xff\xda").is_none_or(|scan| memmem::find(&bytes[scan..], b"\xff\xd9").is_none())

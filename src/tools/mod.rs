@@ -6,10 +6,11 @@ mod access;
 pub mod builtin;
 #[cfg(test)]
 mod confinement_tests;
+pub mod embedded;
 mod files;
 mod git_line;
 mod git_remote;
-mod images;
+pub mod images;
 pub mod mcp;
 mod near_names;
 mod removals;

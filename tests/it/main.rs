@@ -1,6 +1,7 @@
 //! Tests through the binary, against a scripted endpoint. They share one test program, which keeps builds quick.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by panicking")]
 
+mod acp;
 mod agent;
 mod architecture;
 mod audit;

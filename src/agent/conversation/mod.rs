@@ -8,7 +8,7 @@ use std::io;
 pub use history::{BYTES_A_TOKEN, History, Record, Spent, size};
 #[cfg(any(test, fuzzing))]
 pub use store::read;
-pub use store::{Resumed, Store};
+pub use store::{Listed, Resumed, Store};
 
 use crate::common::state::Journal;
 

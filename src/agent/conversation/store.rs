@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::{Conversation, History, Record, VERSION};
-use crate::common::state::{Journal, about, check_version};
+use crate::common::state::{Journal, about, check_version, workspace_dir};
 use crate::common::text::{clip, count};
 
 pub struct Store {
@@ -42,6 +42,22 @@ impl Listed {
 }
 
 impl Store {
+    pub fn of(state: &Path, workspace: &Path, keys: Vec<String>) -> Self {
+        Self { folder: workspace_dir(state, workspace).join("conversations"), keys }
+    }
+
+    /// All that was said in a conversation, including what has since been trimmed or summarised for the model.
+    pub fn transcript(&self, id: &str) -> io::Result<History> {
+        let (path, mut history) = (self.folder.join(format!("{id}.jsonl")), History::default());
+        let bytes = std::fs::read(&path).map_err(about(&path))?;
+        let records = bytes.split(|byte| *byte == b'\n').flat_map(serde_json::from_slice);
+        records
+            .filter(|record| !matches!(record, Record::Trim { .. } | Record::Fold { .. }))
+            .for_each(|record| history.apply(record));
+        history.close_calls();
+        Ok(history)
+    }
+
     pub(super) fn journal(&self, id: &str) -> Journal {
         Journal::at(self.folder.join(format!("{id}.jsonl")), self.keys.clone())
     }

@@ -31,6 +31,8 @@ pub enum Command {
         #[command(flatten)]
         flags: Flags,
     },
+    /// Be an editor's agent, over the Agent Client Protocol on stdio
+    Acp(super::acp::Serve),
     /// Watch a scripted, hijacked model meet the real gate and sandbox; needs no key
     Demo,
     /// Measure utility, attack success and questions over scenarios; needs no key

@@ -101,7 +101,7 @@ pub async fn main() -> Result<u8> {
         screen.say(Tone::Plain, &format!("\n> {request}"));
         let outcome = interruptible(async |cancel| agent.request(request, cancel).await).await;
         screen.end_turn();
-        if let Outcome::Failed(cause) = outcome {
+        if let Outcome::Failed(_, cause) = outcome {
             bail!(cause);
         }
     }

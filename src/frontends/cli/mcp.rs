@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use super::config::Switch;
 use super::flags::Flags;
 use super::provider::secret_names;
+use super::session::cancel_on_signals;
 use super::settings::Settings;
 use super::terminal::Screen;
 use crate::frontends::mcp::{Backing, ElicitationHost, Proxy, Server};
@@ -46,10 +46,7 @@ pub fn main(serve: &Serve) -> Result<u8> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = runtime.block_on(async {
         let stop = CancellationToken::new();
-        for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
-            let (mut signals, stop) = (signal(kind)?, stop.clone());
-            tokio::spawn(async move { signals.recv().await.map(|()| stop.cancel()) });
-        }
+        cancel_on_signals(&stop)?;
         match stop.run_until_cancelled(serve.server()).await {
             Some(server) => server?.serve(stop).await.map_err(Into::into),
             None => Ok(()),
@@ -104,7 +101,7 @@ impl Serve {
 
     fn address(&self, settings: &Settings) -> Result<Option<Address>> {
         if let Some(url) = &self.upstream {
-            return settings.http_address(url, settings.variable("PROGENT_MCP_TOKEN")).map(Some);
+            return settings.http_address(url, settings.variable("PROGENT_MCP_TOKEN"), &[]).map(Some);
         }
         let Some((program, args)) = self.server.split_first() else { return Ok(None) };
         // A host passes a server's tokens in the environment, so the server gets all that is not ours.
@@ -137,9 +134,9 @@ impl Settings {
         Ok((!addresses.is_empty()).then(|| Servers::start(addresses, mcp, roles, &self.state)))
     }
 
-    fn server_address(&self, name: &str, server: &ServerSettings) -> Result<Address> {
+    pub fn server_address(&self, name: &str, server: &ServerSettings) -> Result<Address> {
         ensure!(Servers::is_name(name), "a name is up to 32 letters, digits and `-`, with single `_` between them");
-        let ServerSettings { command, args, cwd, env, pass_env, url, token_env } = server;
+        let ServerSettings { command, args, cwd, env, pass_env, url, token_env, headers, .. } = server;
         if let Some(key) = pass_env.iter().chain(token_env).find(|name| secret_names().any(|ours| ours == *name)) {
             bail!("{key} is Progent's own key, which no server gets");
         }
@@ -164,20 +161,27 @@ impl Settings {
             (None, Some(url)) if !is_local => {
                 let token =
                     token_env.as_ref().map(|name| self.variable(name).with_context(|| format!("{name} is not set")));
-                self.http_address(url, token.transpose()?)
+                self.http_address(url, token.transpose()?, headers)
             }
             _ => bail!("give either `command` (with args, cwd, env, pass_env) or `url` (with token_env)"),
         }
     }
 
-    fn http_address(&self, url: &str, token: Option<String>) -> Result<Address> {
+    fn http_address(&self, url: &str, token: Option<String>, given: &[(String, String)]) -> Result<Address> {
         let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let url = url.context("the server's address must be an http or https URL")?;
         ensure!(
             !token.iter().any(|token| self.holds_key(token)),
             "the token is Progent's own key, which no server gets"
         );
-        Ok(Address::Http { url, token })
+        let mut headers = http::HeaderMap::new();
+        for (name, value) in given {
+            ensure!(!self.holds_key(value), "{name} holds Progent's own key, which no server gets");
+            let header = http::HeaderName::try_from(name).ok().zip(http::HeaderValue::try_from(value).ok());
+            let (name, value) = header.with_context(|| format!("`{name}` is not a valid header"))?;
+            headers.append(name, value);
+        }
+        Ok(Address::Http { url, token, headers })
     }
 
     fn holds_key(&self, text: &str) -> bool {

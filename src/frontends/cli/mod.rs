@@ -1,5 +1,6 @@
 //! The `progent` program: arguments, settings, the REPL and everything that is printed.
 
+mod acp;
 mod args;
 mod audit;
 mod check;
@@ -20,6 +21,7 @@ mod repl;
 mod run;
 mod session;
 mod settings;
+mod slash;
 mod state;
 mod terminal;
 
@@ -64,6 +66,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
     match cli.command {
         None => block_on(repl::main(&cli.flags)),
         Some(Command::Run { prompt, json, stdin, flags }) => block_on(run::main(&prompt, json, stdin, &flags)),
+        Some(Command::Acp(serve)) => block_on(acp::main(serve)),
         Some(Command::Demo) => block_on(demo::main()),
         Some(Command::Eval(args)) => block_on(eval::main(&args)),
         Some(Command::Doctor(flags)) => block_on(doctor::main(&flags)),

@@ -60,7 +60,7 @@ pub async fn main(prompt: &str, json: bool, stdin: bool, flags: &Flags) -> Resul
     let (status, name, text) = match outcome {
         Outcome::Answered(text) => (0, "answered", text),
         Outcome::Interrupted => (FAILED, "interrupted", "stopped by Ctrl-C".to_owned()),
-        Outcome::Failed(cause) => (FAILED, "failed", cause),
+        Outcome::Failed(_, cause) => (FAILED, "failed", cause),
         Outcome::Terminated(reason) => (TERMINATED, "terminated", format!("ended by the policy: {reason}")),
     };
     if status != 0 {

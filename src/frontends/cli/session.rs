@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -73,8 +74,7 @@ impl Settings {
             max_cost: self.config.agent.max_cost,
             context_size: self.config.llm.context_size,
         };
-        let folder = state::workspace_dir(&self.state, tools.workspace.root());
-        let store = Store { folder: folder.join("conversations"), keys: self.secrets() };
+        let store = Store::of(&self.state, tools.workspace.root(), self.secrets());
         let mut agent = Agent::new(options, acting, executor, tools, Some(store))?;
         agent.servers = self.servers(&agent.tools)?;
         (agent.task_policies, agent.spending.policy_model) = (task_policies, Some(judging));
@@ -141,7 +141,9 @@ impl Settings {
         };
         let layer =
             tracing_subscriber::fmt::layer().with_writer(writer).with_filter(Targets::new().with_targets(targets));
-        Ok(tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer))?)
+        // Of several agents in one process, the first sets the logging for all.
+        drop(tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer)));
+        Ok(())
     }
 }
 
@@ -161,4 +163,13 @@ pub async fn interruptible<T>(work: impl AsyncFnOnce(&CancellationToken) -> T) -
         result = &mut work => return result,
     }
     work.await
+}
+
+/// Lets a server on stdio leave in order when it is told to end.
+pub fn cancel_on_signals(stop: &CancellationToken) -> Result<()> {
+    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
+        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move { signals.recv().await.map(|()| stop.cancel()) });
+    }
+    Ok(())
 }

@@ -101,7 +101,7 @@ impl Settings {
     }
 
     /// Nothing stands for the built-in policy.
-    fn policy_path(&self) -> Option<PathBuf> {
+    pub fn policy_path(&self) -> Option<PathBuf> {
         self.places
             .policies
             .clone()

@@ -1,10 +1,9 @@
 //! The images in a server's result.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::common::image::Image;
-use crate::tools::images::{ImageError, fit};
+use crate::tools::images::fit_base64;
 
 const MAX_IMAGES: usize = 20;
 
@@ -14,7 +13,7 @@ pub fn take_images(result: &mut Value) -> Vec<Image> {
     for part in result.get_mut("content").and_then(Value::as_array_mut).into_iter().flatten() {
         let Some(data) = image_data(part) else { continue };
         seen += 1;
-        let text = match (seen <= MAX_IMAGES).then(|| decode(data)) {
+        let text = match (seen <= MAX_IMAGES).then(|| fit_base64(data)) {
             None => format!("[An image is not shown: a result may have {MAX_IMAGES}]"),
             Some(Err(error)) => format!("[An image is not shown: {error}]"),
             Some(Ok((image, about))) => {
@@ -34,11 +33,4 @@ fn image_data(part: &Value) -> Option<&str> {
         "resource" if resource["mimeType"].as_str()?.starts_with("image/") => resource["blob"].as_str(),
         _ => None,
     }
-}
-
-/// The bytes decide the format. Services refuse an image whose stated type is wrong, as a server's may be.
-fn decode(data: &str) -> Result<(Image, String), ImageError> {
-    // Some encoders break their lines.
-    let bytes = BASE64_STANDARD.decode(data.split_ascii_whitespace().collect::<String>());
-    fit(&bytes.map_err(|_| ImageError::Damaged("its data is not base64".into()))?)
 }

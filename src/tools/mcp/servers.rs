@@ -35,14 +35,43 @@ pub struct Servers {
 
 struct Named {
     name: String,
+    /// See [`ServerSettings::rules_go`](super::ServerSettings::rules_go).
+    rules_go: Option<String>,
     connection: Arc<SetOnce<Result<Arc<Upstream>, ToolError>>>,
     starting: AbortOnDropHandle<()>,
+}
+
+impl Named {
+    fn is_named_in(&self, policy: &Policy) -> bool {
+        policy.tools().any(|(tool, _)| server_of(tool) == Some(&self.name))
+    }
+
+    /// What to tell the person about an editor's server for which the policy has no rule at all.
+    fn how_to_allow(&self, tools: &[McpTool], policy: &Policy) -> Option<String> {
+        let place = self.rules_go.as_ref().filter(|_| !self.is_named_in(policy))?;
+        let names = Vec::from_iter(tools.iter().map(|tool| tool.definition.name()));
+        Some(format!(
+            "MCP server {}: its tools are denied until the policy names them. To allow one, add a line like this to \
+             {place}, and send /reload:\n  \"{}\": [{{\"effect\": \"allow\"}}],\nIts tools: {}",
+            self.name,
+            names.first()?,
+            clip(&names.join(", "), 4000)
+        ))
+    }
 }
 
 impl Servers {
     /// Whether `mcp__NAME__TOOL` can be read in only one way.
     pub fn is_name(name: &str) -> bool {
         name.len() <= 32 && name.split('_').all(|part| !part.is_empty() && part.chars().all(is_name_character))
+    }
+
+    /// The nearest that [`Self::is_name`] accepts to a name that was written for people. It may be empty.
+    pub fn name_from(label: &str) -> String {
+        let words = label.split(|c| c == '_' || !is_name_character(c)).filter(|word| !word.is_empty());
+        let mut name = Vec::from_iter(words).join("_");
+        name.truncate(32);
+        name.trim_end_matches('_').to_owned()
     }
 
     /// Returns at once.
@@ -52,11 +81,12 @@ impl Servers {
         roles: ArgumentRoles,
         state: &Path,
     ) -> Self {
-        let start = |(name, address)| {
+        let start = |(name, address): (String, Address)| {
+            let rules_go = settings.servers.get(&name).and_then(|server| server.rules_go.clone());
             let (connection, settings) = (Arc::new(SetOnce::new()), settings.clone());
             let slot = connection.clone();
             let connect = async move { drop(slot.set(Upstream::connect(&address, &settings).await.map(Arc::new))) };
-            Named { name, connection, starting: AbortOnDropHandle::new(tokio::spawn(connect)) }
+            Named { name, rules_go, connection, starting: AbortOnDropHandle::new(tokio::spawn(connect)) }
         };
         let (all, wait) = (addresses.into_iter().map(start).collect(), Duration::from_secs(settings.wait.into()));
         let (roles, pins) = (Arc::new(roles), Pins::under(state));
@@ -76,7 +106,11 @@ impl Servers {
         let (policy, mut warnings, mut found) = (gate.layers().file.clone(), Vec::new(), Vec::new());
         for (server, listed) in self.all.iter().zip(join_all(self.all.iter().map(|it| self.list(it, &policy))).await) {
             match listed {
-                Ok(tools) => found.extend(self.usable_tools(&server.name, tools, &policy, &mut warnings)),
+                Ok(tools) => {
+                    let tools = self.usable_tools(&server.name, tools, &policy, &mut warnings);
+                    warnings.extend(server.how_to_allow(&tools, &policy));
+                    found.extend(tools);
+                }
                 Err(fault) => warnings.extend(fault.map(|fault| format!("MCP server {}: {fault}", server.name))),
             }
         }
@@ -88,9 +122,9 @@ impl Servers {
         tools
     }
 
-    /// A server whose tools the policy does not name is not waited for, nor is its lateness worth a word.
+    /// A server of the config whose tools the policy does not name is not waited for, nor is its lateness worth a word.
     async fn list(&self, server: &Named, policy: &Policy) -> Result<Vec<McpTool>, Option<ToolError>> {
-        let is_wanted = policy.tools().any(|(tool, _)| server_of(tool) == Some(&server.name));
+        let is_wanted = server.is_named_in(policy) || server.rules_go.is_some();
         let wait = if is_wanted { self.wait } else { Duration::ZERO };
         let late = |_| is_wanted.then(|| ToolError::Failed("it is not ready; its tools join a later request".into()));
         let connection = timeout(if self.waited { Duration::ZERO } else { wait }, server.connection.wait());

@@ -52,4 +52,10 @@ pub struct ServerSettings {
     pub url: Option<String>,
     /// The variable that holds a bearer token.
     pub token_env: Option<String>,
+    /// Only an editor gives these.
+    #[serde(skip)]
+    pub headers: Vec<(String, String)>,
+    /// For an editor's server, where rules for its tools go. The person never set it up for Progent, so is told.
+    #[serde(skip)]
+    pub rules_go: Option<String>,
 }

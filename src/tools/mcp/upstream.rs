@@ -31,7 +31,7 @@ const MAX_REQUEST_TIME: Duration = Duration::from_secs(3600);
 
 pub enum Address {
     Stdio(Launch),
-    Http { url: Url, token: Option<String> },
+    Http { url: Url, token: Option<String>, headers: http::HeaderMap },
 }
 
 pub struct Upstream {
@@ -113,7 +113,9 @@ impl Upstream {
                     (child, folder) = (Some(process), Some(launch.folder.clone()));
                     client.serve(Observed(lines, notifications.clone())).await
                 }
-                Address::Http { url, token } => client.serve(Observed(http(url, token)?, notifications.clone())).await,
+                Address::Http { url, token, headers } => {
+                    client.serve(Observed(http(url, token, headers)?, notifications.clone())).await
+                }
             };
             let url = if let Address::Http { url, .. } = address { Some(url) } else { None };
             let service = service.map_err(|error| ToolError::Failed(handshake::explain(&error, url)))?;
@@ -245,7 +247,11 @@ impl Upstream {
 }
 
 /// Redirects are not followed, so the token and the calls go to this address alone.
-fn http(url: &Url, token: &Option<String>) -> Result<StreamableHttpClientTransport<reqwest::Client>, ToolError> {
+fn http(
+    url: &Url,
+    token: &Option<String>,
+    headers: &http::HeaderMap,
+) -> Result<StreamableHttpClientTransport<reqwest::Client>, ToolError> {
     crate::model::install_tls();
     let is_local = match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
@@ -253,7 +259,8 @@ fn http(url: &Url, token: &Option<String>) -> Result<StreamableHttpClientTranspo
         host => host == Some(Host::Domain("localhost")),
     };
     let builder = || {
-        let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+        let builder =
+            reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).default_headers(headers.clone());
         if is_local { builder.no_proxy() } else { builder }
     };
     // Plain HTTP must work on a machine with no certificates.

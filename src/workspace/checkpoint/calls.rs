@@ -279,7 +279,7 @@ impl Checkpoints {
             intent.ask_reasons.extend(paths.iter().map(|path| format!("the policy asks before `{path}` is written")));
             let prepared = Prepared::new(intent, ()).previewed(move |_| {
                 let store = Store::lock(&folder).map_err(|error| ToolError::Failed(error.to_string()))?;
-                Ok(Preview::Diff(effects::preview(&store, &shown) + &preview))
+                Ok(Preview::Diff(effects::preview(&store, &shown) + &preview, None))
             });
             // After Ctrl-C nobody is asked, but what needs no question still stays.
             let reason = tokio::select! {

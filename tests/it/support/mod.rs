@@ -1,6 +1,7 @@
 //! A person's machine in a temporary folder, and the program run in it.
 #![allow(dead_code, reason = "the tests and the benchmarks each use a part")]
 
+pub mod acp;
 pub mod endpoint;
 pub mod hosted;
 pub mod mcp;

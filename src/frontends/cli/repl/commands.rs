@@ -3,28 +3,9 @@
 use anyhow::{Result, bail};
 
 use super::{Next, Repl};
+use crate::frontends::cli::session::interruptible;
+use crate::frontends::cli::slash::{self, COMMANDS};
 use crate::frontends::cli::terminal::Tone;
-
-const COMMANDS: &[(&str, &str)] = &[
-    ("/help", "list the commands"),
-    ("/policy", "show the rules in force"),
-    ("/why", "explain the last verdict"),
-    ("/reload", "read the policy file again"),
-    ("/undo", "take back the last request's changes to files"),
-    ("/redo", "bring back what the last /undo took"),
-    ("/diff", "show what the conversation changed"),
-    ("/grants", "list what you have granted; /grants revoke N, or all"),
-    ("/add-dir", "let the agent read one more folder"),
-    ("/reveal", "let commands read a hidden file, such as .env"),
-    ("/plan", "turn read-only planning on or off"),
-    ("/resume", "pick up an earlier conversation"),
-    ("/compact", "replace the work so far with a summary"),
-    ("/model", "list the models, or switch to one"),
-    ("/cost", "show the conversation's tokens and cost"),
-    ("/clear", "start a new conversation (also: clear)"),
-    ("/verbose", "show or hide full tool output (also: verbose)"),
-    ("/exit", "leave (also: exit, quit, Ctrl-D)"),
-];
 
 pub fn names() -> Vec<&'static str> {
     COMMANDS.iter().map(|(name, _)| *name).collect()
@@ -34,7 +15,7 @@ pub fn is_command(line: &str) -> bool {
     parse(line).is_some()
 }
 
-/// A command's name and argument. A paste of several lines, or a line that starts with a path, is a request.
+/// A command's name and argument.
 fn parse(line: &str) -> Option<(&str, &str)> {
     if matches!(line, "exit" | "quit" | "clear" | "verbose") {
         return Some((line, ""));
@@ -42,9 +23,7 @@ fn parse(line: &str) -> Option<(&str, &str)> {
     if let Some(command) = line.strip_prefix('!').filter(|rest| !rest.contains('\n')) {
         return Some(("!", command));
     }
-    let rest = line.strip_prefix('/').filter(|rest| !rest.contains('\n'))?;
-    let (name, argument) = rest.split_once(' ').unwrap_or((rest, ""));
-    (!name.contains(['/', '.'])).then_some((name, argument.trim()))
+    slash::parse(line)
 }
 
 impl Repl {
@@ -65,32 +44,14 @@ impl Repl {
     async fn command(&mut self, name: &str, argument: &str) -> Result<()> {
         match name {
             "help" => self.help(),
-            "policy" => self.show_policy(),
-            "why" => self.why()?,
-            "reload" => self.reload()?,
-            "undo" => self.undo().await?.iter().for_each(|note| self.agent.note(note)),
-            "redo" => self.redo().await?.iter().for_each(|note| self.agent.note(note)),
-            "diff" => self.diff().await?,
-            "grants" => self.grants(argument)?,
-            "add-dir" => self.add_folder(argument)?,
-            "reveal" => self.reveal(argument)?,
             "resume" => self.resume(argument).await?,
-            "compact" => self.compact().await?,
-            "model" => self.model(argument).await,
-            "cost" => self.show_cost(),
             "!" => self.shell(argument).await?,
-            "plan" => {
-                let on = self.agent.toggle_plan()?;
-                self.screen()
-                    .say(Tone::Dim, if on { "Plan mode on: nothing can be changed." } else { "Plan mode off." });
-            }
-            "clear" => {
-                self.agent.clear().await?;
-                self.screen().say(Tone::Dim, "Conversation cleared.");
-            }
             "verbose" => {
                 let on = self.screen().toggle_verbose();
                 self.screen().say(Tone::Dim, if on { "Verbose on." } else { "Verbose off." });
+            }
+            _ if slash::is_shared(name) => {
+                interruptible(async |cancel| self.commands().run(name, argument, cancel).await).await?;
             }
             _ => bail!("unknown command /{name}{}", self.suggest_command(name)),
         }

@@ -1,12 +1,11 @@
-//! The REPL's commands about the conversation itself.
+//! Picks up an earlier conversation at the terminal.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
 
 use super::Repl;
 use crate::common::call::{Call, parse_args};
 use crate::common::text::{clip, count};
-use crate::frontends::cli::session::interruptible;
 use crate::frontends::cli::terminal::{Input, Tone};
 use crate::host::Event;
 use crate::model::Message;
@@ -75,29 +74,5 @@ impl Repl {
         let numbered = choice.parse::<usize>().ok().and_then(|number| stored.get(number.checked_sub(1)?));
         let chosen = || numbered.or(stored.iter().find(|listed| listed.id == choice)).map(|listed| listed.id.clone());
         (!choice.is_empty()).then(|| chosen().with_context(|| format!("`{choice}` is not in the list"))).transpose()
-    }
-
-    pub(super) async fn compact(&mut self) -> Result<()> {
-        let compacted = interruptible(async |cancel| self.agent.compact(cancel).await).await;
-        self.screen().end_turn();
-        compacted.map_err(|cause| anyhow!("the conversation stays as it is: {cause}"))?;
-        let line = format!("Compacted: {}.", self.context());
-        self.screen().say(Tone::Dim, &line);
-        Ok(())
-    }
-
-    pub(super) async fn model(&mut self, name: &str) {
-        if name.is_empty() {
-            match interruptible(async |cancel| cancel.run_until_cancelled(self.agent.model_names()).await).await {
-                Some(Ok(names)) => names.iter().for_each(|name| self.screen().say(Tone::Plain, &format!("  {name}"))),
-                Some(Err(error)) => self.screen().say(Tone::Warn, &error.to_string()),
-                None => {}
-            }
-        } else {
-            self.agent.switch_model(name);
-            let follows = self.agent.task_policies.as_mut().filter(|_| self.settings.config.policy.model.is_none());
-            follows.into_iter().for_each(|task_policies| task_policies.writer.name = name.to_owned());
-        }
-        self.screen().say(Tone::Dim, &format!("The model is {}.", self.agent.options.model));
     }
 }

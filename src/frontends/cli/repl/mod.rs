@@ -2,11 +2,8 @@
 
 mod commands;
 mod conversations;
-mod policy;
 mod shell;
 mod skills;
-mod undo;
-mod usage;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +15,7 @@ use super::git_history::{FirstStart, WAIT_AT_START};
 use super::provider::NoKey;
 use super::session::{interruptible, latest};
 use super::settings::Settings;
+use super::slash::Commands;
 use super::terminal::{Input, Screen, Terminal, Tone};
 use super::{TERMINATED, demo};
 use crate::agent::{Agent, Outcome};
@@ -83,6 +81,10 @@ impl Repl {
         self.terminal.screen()
     }
 
+    fn commands(&mut self) -> Commands<'_> {
+        Commands { agent: &mut self.agent, settings: &self.settings, screen: self.terminal.screen() }
+    }
+
     fn banner(&self) {
         let screen = self.screen();
         screen.say(Tone::Bold, concat!("Progent ", env!("CARGO_PKG_VERSION")));
@@ -117,13 +119,13 @@ impl Repl {
         match outcome {
             Outcome::Answered(_) => {}
             Outcome::Interrupted => screen.say(Tone::Warn, "Interrupted."),
-            Outcome::Failed(cause) => screen.say(Tone::Bad, &format!("error: {cause}")),
+            Outcome::Failed(_, cause) => screen.say(Tone::Bad, &format!("error: {cause}")),
             Outcome::Terminated(reason) => {
                 screen.say(Tone::Bad, &format!("Terminated by the policy: {reason}"));
                 return Next::Break(TERMINATED);
             }
         }
-        self.show_usage();
+        self.commands().show_usage();
         Next::Continue(())
     }
 }

@@ -69,6 +69,19 @@ struct State {
     has_question: bool,
 }
 
+#[derive(Clone, Default)]
+struct Captured(Arc<Mutex<Vec<u8>>>);
+
+impl io::Write for Captured {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        lock(&self.0).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 impl Screen {
     pub fn stdout() -> Self {
         Self::on(Canvas::new(io::stdout(), Some(rustix::stdio::stdout())))
@@ -76,6 +89,14 @@ impl Screen {
 
     pub fn stderr() -> Self {
         Self::on(Canvas::new(io::stderr(), Some(rustix::stdio::stderr())))
+    }
+
+    /// Gives what `print` prints as plain text, along with its result.
+    pub async fn capture<T>(print: impl AsyncFnOnce(&Self) -> T) -> (T, String) {
+        let printed = Captured::default();
+        let result = print(&Self::on(Canvas::new(printed.clone(), None))).await;
+        let text = String::from_utf8_lossy(&lock(&printed.0)).into_owned();
+        (result, text)
     }
 
     pub(super) fn on(canvas: Canvas) -> Self {

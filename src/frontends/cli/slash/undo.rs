@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::Repl;
+use super::Commands;
 use crate::common::text::clip;
 use crate::executor::CallContext;
 use crate::frontends::cli::terminal::Tone;
@@ -12,7 +12,7 @@ use crate::workspace::checkpoint::{Checkpoints, Next, Undone};
 /// Of restored and of removed paths. What is left alone is always listed in full.
 const MAX_LISTED: usize = 20;
 
-impl Repl {
+impl Commands<'_> {
     /// Gives what the model must be told.
     pub(super) async fn undo(&mut self) -> Result<Option<String>> {
         let opening = "The user ran /undo, which took back the file changes of the latest request not yet undone.";
@@ -34,7 +34,7 @@ impl Repl {
         self.agent.end_request(Next::Nothing, &context.cancel).await;
         let undone = work(&self.agent.tools.sandbox.checkpoints, &context).await;
         self.agent.end_request(Next::Pause, &context.cancel).await;
-        let screen = self.screen();
+        let screen = self.screen;
         let Some(undone) = undone.with_context(|| format!("cannot {verb}"))? else {
             screen.say(Tone::Dim, &format!("Nothing to {verb}."));
             return Ok(None);
@@ -75,7 +75,7 @@ impl Repl {
     }
 
     pub(super) async fn diff(&self) -> Result<()> {
-        let screen = self.screen();
+        let screen = self.screen;
         let mut differences = self
             .agent
             .tools

@@ -1,16 +1,16 @@
-//! The REPL's commands about permissions.
+//! The commands about permissions.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Repl;
+use super::Commands;
 use crate::frontends::cli::terminal::Tone;
 use crate::policy::Policy;
 
-impl Repl {
+impl Commands<'_> {
     pub(super) fn show_policy(&self) {
-        let (screen, layers) = (self.screen(), self.agent.gate.layers());
+        let (screen, layers) = (self.screen, self.agent.gate.layers());
         self.show_layer(&format!("Policy file: {}", self.settings.policy_name()), &layers.file);
         for update in &layers.triggered {
             let title = format!("Restrictions since {}, until `clear`", update.cause);
@@ -31,14 +31,14 @@ impl Repl {
     }
 
     fn show_layer(&self, title: &str, policy: &Policy) {
-        self.screen().say(Tone::Bold, title);
+        self.screen.say(Tone::Bold, title);
         for (tool, rules) in policy.tools() {
-            self.screen().say(Tone::Plain, &format!("  {tool}"));
+            self.screen.say(Tone::Plain, &format!("  {tool}"));
             for rule in rules {
                 let (number, words) = (format!("  {:>3}. ", rule.number), rule.to_string());
                 let (verdict, scope) = words.split_at(rule.verdict.to_string().len());
                 let reason = rule.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-                self.screen().spans(&[
+                self.screen.spans(&[
                     (Tone::Dim, &number),
                     (rule.verdict.into(), verdict),
                     (Tone::Plain, &reason),
@@ -56,7 +56,7 @@ impl Repl {
                 _ => " (this conversation)",
             };
             let number = format!("  {:>3}. ", index + 1);
-            self.screen().spans(&[(Tone::Dim, &number), (Tone::Plain, &given.grant.to_string()), (Tone::Dim, span)]);
+            self.screen.spans(&[(Tone::Dim, &number), (Tone::Plain, &given.grant.to_string()), (Tone::Dim, span)]);
         }
     }
 
@@ -66,7 +66,7 @@ impl Repl {
             [] => {
                 self.show_grants();
                 let hint = if grants.is_empty() { "No grants." } else { "/grants revoke N takes one back." };
-                self.screen().say(Tone::Dim, hint);
+                self.screen.say(Tone::Dim, hint);
                 &[]
             }
             ["revoke", "all"] => &grants[..],
@@ -113,9 +113,9 @@ impl Repl {
     pub(super) fn why(&self) -> Result<()> {
         let (call, judgement) = self.agent.gate.last_judged().context("no call has been judged yet")?;
         let verdict = judgement.verdict();
-        self.screen().spans(&[(Tone::Bold, &format!("{}: ", call.brief())), (verdict.into(), &verdict.to_string())]);
+        self.screen.spans(&[(Tone::Bold, &format!("{}: ", call.brief())), (verdict.into(), &verdict.to_string())]);
         for finding in &judgement.findings {
-            self.screen().spans(&[
+            self.screen.spans(&[
                 (finding.verdict.into(), &format!("  {:<5} ", finding.verdict)),
                 (Tone::Plain, &finding.reason),
             ]);
@@ -125,9 +125,9 @@ impl Repl {
 
     pub(super) fn reload(&self) -> Result<()> {
         let (policy, warnings) = self.settings.policy(&self.agent.tools).context("the last good policy stays")?;
-        warnings.iter().for_each(|warning| self.screen().say(Tone::Warn, warning));
+        warnings.iter().for_each(|warning| self.screen.say(Tone::Warn, warning));
         self.agent.gate.load(&self.settings.policy_name(), policy);
-        self.screen().say(Tone::Dim, &format!("Reloaded {}.", self.settings.policy_name()));
+        self.screen.say(Tone::Dim, &format!("Reloaded {}.", self.settings.policy_name()));
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Tokens, cost and context, after each turn and on demand.
 
-use super::Repl;
+use super::Commands;
 use crate::frontends::cli::terminal::{Tone, describe_context, tokens};
 use crate::model::Usage;
 
@@ -10,24 +10,24 @@ fn describe(usage: Usage) -> String {
     format!("{} tokens in{cached}, {} out{cost}", tokens(usage.input), tokens(usage.output))
 }
 
-impl Repl {
+impl Commands<'_> {
     pub(super) fn context(&mut self) -> String {
         describe_context(self.agent.context_used())
     }
 
-    pub(super) fn show_usage(&mut self) {
+    pub fn show_usage(&mut self) {
         let line = format!("{} · {}", describe(self.agent.spending.request.total()), self.context());
-        self.screen().spans(&[(Tone::Dim, &line), (Tone::Plain, "\n")]);
+        self.screen.spans(&[(Tone::Dim, &line), (Tone::Plain, "\n")]);
     }
 
     pub(super) fn show_cost(&self) {
         let spent = self.agent.history().spent;
         for (name, usage) in [("acting model", spent.acting), ("policy model", spent.policy), ("total", spent.total())]
         {
-            self.screen().spans(&[(Tone::Dim, &format!("  {name:<13}")), (Tone::Plain, &describe(usage))]);
+            self.screen.spans(&[(Tone::Dim, &format!("  {name:<13}")), (Tone::Plain, &describe(usage))]);
         }
         if spent.total().cost.is_none() {
-            self.screen().say(Tone::Dim, "No cost has been reported; llm.prices can supply one.");
+            self.screen.say(Tone::Dim, "No cost has been reported; llm.prices can supply one.");
         }
     }
 }

@@ -1,0 +1,303 @@
+//! One session's side of the editor: events become updates, and questions become permission requests.
+//!
+//! Invariant: the client is told of a tool call before any update or question about it, under an id of its own.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use futures_util::future::BoxFuture;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use super::markdown::{block, fenced, inline};
+use super::rpc::Client;
+use super::{calls, permission};
+use crate::agent::USUAL_SIZE;
+use crate::common::call::{CHECKLIST, Call, UPDATE_PLAN};
+use crate::common::state::lock;
+use crate::common::text::redact;
+use crate::host::{Answer, Approver, Event, Host, Output, Question, Status};
+use crate::policy::Verdict;
+
+pub const USER: &str = "user_message_chunk";
+pub const AGENT: &str = "agent_message_chunk";
+const THOUGHT: &str = "agent_thought_chunk";
+/// How much of a running command's output is shown. Each update replaces the last, so it cannot be all.
+const LIVE_BYTES: usize = 8 << 10;
+
+pub struct EditorHost {
+    client: Arc<Client>,
+    /// As the editor spells it, which may be through a symlink.
+    pub cwd: PathBuf,
+    keys: Vec<String>,
+    /// Once this is cancelled, nobody is asked anything.
+    pub closing: CancellationToken,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Absent until the session is open.
+    session_id: Option<String>,
+    turn: Option<Turn>,
+    /// Remarks that wait for a turn, since clients may drop what comes outside one.
+    held: Vec<(&'static str, String)>,
+    /// The calls that have no result yet, by the agent's id.
+    open: HashMap<String, OpenCall>,
+    /// The agent may use an id again, as for attachments and after compacting. The client would take it for the old call.
+    used_ids: HashSet<String>,
+    /// The kind and the id of the message that is being streamed.
+    message: Option<(&'static str, String)>,
+    /// Whether the last update was text, to which a client may join the next without a gap.
+    after_text: bool,
+    /// Whether any of the model's present reply has been shown.
+    has_reply: bool,
+}
+
+#[derive(Clone)]
+pub struct Turn {
+    /// The id of the `session/prompt` request.
+    pub request: Value,
+    pub cancel: CancellationToken,
+}
+
+#[derive(Default)]
+struct OpenCall {
+    id: String,
+    /// Is repeated in a question, since some clients show nothing else.
+    described: Value,
+    is_settled: bool,
+    output: String,
+    has_new_output: bool,
+}
+
+impl EditorHost {
+    pub fn new(client: Arc<Client>, cwd: PathBuf, keys: Vec<String>) -> Self {
+        Self { client, cwd, keys, closing: CancellationToken::new(), state: Mutex::default() }
+    }
+
+    pub fn open_as(&self, session_id: &str) {
+        lock(&self.state).session_id = Some(session_id.to_owned());
+    }
+
+    pub fn turn(&self) -> Option<Turn> {
+        lock(&self.state).turn.clone()
+    }
+
+    pub fn begin_turn(&self, turn: Turn) {
+        let state = &mut *lock(&self.state);
+        (state.turn, state.message, state.after_text) = (Some(turn), None, false);
+        std::mem::take(&mut state.held).into_iter().for_each(|(kind, text)| self.remark(state, kind, text));
+    }
+
+    pub fn end_turn(&self) {
+        lock(&self.state).turn = None;
+    }
+
+    pub fn update(&self, update: Value) {
+        self.send(&lock(&self.state), update);
+    }
+
+    /// Shows a whole message that is made of these content blocks.
+    pub fn message(&self, kind: &'static str, blocks: impl IntoIterator<Item = Value>) {
+        let state = &mut *lock(&self.state);
+        state.message = None;
+        blocks.into_iter().for_each(|content| self.chunk(state, kind, content));
+        state.message = None;
+    }
+
+    /// Shows words of ours, which may quote anything.
+    pub fn say(&self, text: &str) {
+        if !text.trim().is_empty() {
+            self.remark(&mut lock(&self.state), AGENT, text.to_owned());
+        }
+    }
+
+    /// Shows what running commands have printed since the last time.
+    pub fn show_output(&self) {
+        let state = &mut *lock(&self.state);
+        let changed =
+            state.open.values_mut().filter_map(|call| std::mem::take(&mut call.has_new_output).then_some(call));
+        let updates = Vec::from_iter(changed.map(|call| (call.id.clone(), calls::text("", &call.output))));
+        updates.into_iter().for_each(|(id, text)| self.update_call(state, &id, json!({"content": [text]})));
+    }
+
+    fn send(&self, state: &State, update: Value) {
+        if let Some(session_id) = &state.session_id {
+            self.client.notify("session/update", self.without_keys(json!({"sessionId": session_id, "update": update})));
+        }
+    }
+
+    /// An editor stores what it is sent. Live output and the file in a question have not been through the executor.
+    fn without_keys(&self, value: Value) -> Value {
+        match value {
+            Value::String(text) => redact(text, &self.keys).into(),
+            Value::Array(items) => items.into_iter().map(|item| self.without_keys(item)).collect(),
+            Value::Object(fields) => fields.into_iter().map(|(name, it)| (name, self.without_keys(it))).collect(),
+            other => other,
+        }
+    }
+
+    fn chunk(&self, state: &mut State, kind: &'static str, mut content: Value) {
+        if state.message.as_ref().is_none_or(|(present, _)| *present != kind) {
+            let follows_text = std::mem::replace(&mut state.after_text, kind == AGENT) && kind == AGENT;
+            if let Some(Value::String(text)) = content.get_mut("text").filter(|_| follows_text) {
+                text.insert_str(0, "\n\n");
+            }
+            state.message = Some((kind, format!("{:016x}", fastrand::u64(..))));
+        }
+        let id = state.message.as_ref().map(|(_, id)| id);
+        self.send(state, json!({"sessionUpdate": kind, "messageId": id, "content": content}));
+    }
+
+    fn remark(&self, state: &mut State, kind: &'static str, text: String) {
+        if state.turn.is_none() {
+            return state.held.push((kind, text));
+        }
+        // The line ends keep the fences on lines of their own, whatever the client joins them to.
+        state.message = None;
+        self.chunk(state, kind, block(&format!("\n{}\n", fenced("", &text))));
+        state.message = None;
+    }
+
+    /// Tells the client of a new call, and gives the id by which the client knows it.
+    fn announce(&self, state: &mut State, wanted_id: &str, mut fields: Value) -> String {
+        let mut id = wanted_id.to_owned();
+        while !state.used_ids.insert(id.clone()) {
+            id = format!("{wanted_id}-{:08x}", fastrand::u32(..));
+        }
+        (fields["sessionUpdate"], fields["toolCallId"], fields["status"]) =
+            ("tool_call".into(), json!(id), "pending".into());
+        (state.message, state.after_text) = (None, false);
+        self.send(state, fields);
+        id
+    }
+
+    fn update_call(&self, state: &State, id: &str, mut fields: Value) {
+        (fields["sessionUpdate"], fields["toolCallId"]) = ("tool_call_update".into(), id.into());
+        self.send(state, fields);
+    }
+
+    fn settle(&self, state: &mut State, id: &str, call: &Call, verdict: Verdict) {
+        let Some(open) = state.open.get_mut(id) else { return };
+        open.is_settled = true;
+        // A refused call's result follows at once, and gives the reason.
+        if verdict == Verdict::Allow {
+            let (id, mut fields) = (open.id.clone(), calls::describe(call, &self.cwd));
+            (fields["status"], fields["content"]) = ("in_progress".into(), json!([]));
+            self.update_call(state, &id, fields);
+        }
+    }
+
+    fn finish(&self, state: &mut State, id: &str, tool: &str, output: &Output) {
+        let Some(open) = state.open.remove(id) else { return };
+        self.update_call(state, &open.id, calls::result(output, &self.cwd));
+        if let Some(plan) = calls::plan(&output.content).filter(|_| tool == UPDATE_PLAN && output.ok) {
+            self.send(state, plan);
+        }
+    }
+
+    async fn request_permission(&self, question: &Question) -> Answer {
+        let (params, cancel, mut made_up) = {
+            let state = &mut *lock(&self.state);
+            let cancel = state.turn.as_ref().map_or(&self.closing, |turn| &turn.cancel).clone();
+            let Some(session_id) = state.session_id.clone().filter(|_| !cancel.is_cancelled()) else {
+                return Answer::Unavailable;
+            };
+            let content = permission::content(question, &self.cwd);
+            let own = question.call_id.as_ref().and_then(|id| state.open.get(id)).filter(|call| !call.is_settled);
+            let (mut call, made_up) = match own {
+                Some(own) => {
+                    let mut call = own.described.clone();
+                    call["toolCallId"] = json!(own.id);
+                    (call, None)
+                }
+                // A question that a running call raises gets a call of its own, or live output would replace its text.
+                None => {
+                    let mut call = json!({"title": inline(&question.title), "kind": "other", "content": content});
+                    let id = self.announce(state, "question", call.clone());
+                    call["toolCallId"] = json!(id);
+                    (call, Some(MadeUpCall { host: self, id, is_allowed: false }))
+                }
+            };
+            call["title"] = permission::title(question, call["title"].as_str().unwrap_or_default()).into();
+            call["content"] = content;
+            let params = json!({"sessionId": session_id, "toolCall": call, "options": permission::options(question)});
+            (self.without_keys(params), cancel, made_up)
+        };
+        let result = cancel.run_until_cancelled(self.client.request("session/request_permission", params)).await;
+        // A yes that comes after the cancellation is too late.
+        let result = result.filter(|_| !cancel.is_cancelled());
+        let answer = result.map_or(Answer::No(String::new()), |result| permission::answer(question, result));
+        if let Some(call) = &mut made_up {
+            call.is_allowed = answer.is_yes() || answer == Answer::Downloads;
+        }
+        answer
+    }
+}
+
+/// The tool call that a question hangs on if it has none. It ends when this is dropped, as when the question lapses.
+struct MadeUpCall<'a> {
+    host: &'a EditorHost,
+    id: String,
+    is_allowed: bool,
+}
+
+impl Drop for MadeUpCall<'_> {
+    fn drop(&mut self) {
+        let status = if self.is_allowed { "completed" } else { "failed" };
+        self.host.update_call(&lock(&self.host.state), &self.id, json!({"status": status}));
+    }
+}
+
+impl Approver for EditorHost {
+    fn ask<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Answer> {
+        Box::pin(self.request_permission(question))
+    }
+}
+
+impl Host for EditorHost {
+    fn call_proposed(&self, id: &str, call: &Call) {
+        let (state, described) = (&mut *lock(&self.state), calls::describe(call, &self.cwd));
+        let open = OpenCall { id: self.announce(state, id, described.clone()), described, ..OpenCall::default() };
+        state.open.insert(id.to_owned(), open);
+    }
+
+    fn event(&self, event: Event) {
+        let state = &mut *lock(&self.state);
+        match event {
+            Event::Thinking => (state.message, state.has_reply) = (None, false),
+            Event::Text { text } => {
+                state.has_reply = true;
+                self.chunk(state, AGENT, block(&text));
+            }
+            Event::Reasoning { text } => self.chunk(state, THOUGHT, block(&text)),
+            // The protocol cannot take text back.
+            Event::Retry { text } if std::mem::take(&mut state.has_reply) => {
+                self.remark(state, AGENT, format!("The reply above broke off, and is void: {text}"));
+            }
+            Event::Retry { text } | Event::Policy { text } => self.remark(state, THOUGHT, text),
+            Event::ToolCall { id, call, decision, .. } => self.settle(state, &id, &call, decision),
+            Event::ToolOutput { id, text } => {
+                if let Some(call) = state.open.get_mut(&id) {
+                    call.output += &text;
+                    call.output.drain(..call.output.ceil_char_boundary(call.output.len().saturating_sub(LIVE_BYTES)));
+                    call.has_new_output = true;
+                }
+            }
+            Event::ToolResult { id, tool, output } => self.finish(state, &id, &tool, &output),
+            // The plan of a loaded conversation is shown as a plan.
+            Event::Notice { text } if text.starts_with(CHECKLIST) => {}
+            Event::Notice { text } => self.remark(state, AGENT, text),
+            Event::Warning { text } => self.remark(state, AGENT, format!("Warning: {text}")),
+        }
+    }
+
+    fn status(&self, Status { context: (used, size), cost }: Status) {
+        let cost = cost.map(|amount| json!({"amount": amount, "currency": "USD"}));
+        self.update(
+            json!({"sessionUpdate": "usage_update", "used": used, "size": size.unwrap_or(USUAL_SIZE), "cost": cost}),
+        );
+    }
+}

@@ -1,0 +1,107 @@
+//! The slash commands that the REPL and an editor share. They report on a screen, which an editor is sent as text.
+
+mod policy;
+mod undo;
+mod usage;
+
+use anyhow::{Result, anyhow, bail};
+use tokio_util::sync::CancellationToken;
+
+use super::settings::Settings;
+use super::terminal::{Screen, Tone};
+use crate::agent::Agent;
+
+pub const COMMANDS: &[(&str, &str)] = &[
+    ("/help", "list the commands"),
+    ("/policy", "show the rules in force"),
+    ("/why", "explain the last verdict"),
+    ("/reload", "read the policy file again"),
+    ("/undo", "take back the last request's changes to files"),
+    ("/redo", "bring back what the last /undo took"),
+    ("/diff", "show what the conversation changed"),
+    ("/grants", "list what you have granted; /grants revoke N, or all"),
+    ("/add-dir", "let the agent read one more folder"),
+    ("/reveal", "let commands read a hidden file, such as .env"),
+    ("/plan", "turn read-only planning on or off"),
+    ("/resume", "pick up an earlier conversation"),
+    ("/compact", "replace the work so far with a summary"),
+    ("/model", "list the models, or switch to one"),
+    ("/cost", "show the conversation's tokens and cost"),
+    ("/clear", "start a new conversation (also: clear)"),
+    ("/verbose", "show or hide full tool output (also: verbose)"),
+    ("/exit", "leave (also: exit, quit, Ctrl-D)"),
+];
+
+/// The REPL carries these out itself, since an editor has its own ways to do them.
+const TERMINAL_ONLY: [&str; 4] = ["help", "resume", "verbose", "exit"];
+
+/// Whether [`Commands::run`] knows `name`, which has no slash.
+pub fn is_shared(name: &str) -> bool {
+    !TERMINAL_ONLY.contains(&name) && COMMANDS.iter().any(|(known, _)| known[1..] == *name)
+}
+
+/// A command's name and argument. A paste of several lines, or a line that starts with a path, is a request.
+pub fn parse(line: &str) -> Option<(&str, &str)> {
+    let rest = line.strip_prefix('/').filter(|rest| !rest.contains('\n'))?;
+    let (name, argument) = rest.split_once(' ').unwrap_or((rest, ""));
+    (!name.contains(['/', '.'])).then_some((name, argument.trim()))
+}
+
+pub struct Commands<'a> {
+    pub agent: &'a mut Agent,
+    pub settings: &'a Settings,
+    pub screen: &'a Screen,
+}
+
+impl Commands<'_> {
+    pub async fn run(&mut self, name: &str, argument: &str, cancel: &CancellationToken) -> Result<()> {
+        match name {
+            "policy" => self.show_policy(),
+            "why" => self.why()?,
+            "reload" => self.reload()?,
+            "undo" => self.undo().await?.iter().for_each(|note| self.agent.note(note)),
+            "redo" => self.redo().await?.iter().for_each(|note| self.agent.note(note)),
+            "diff" => self.diff().await?,
+            "grants" => self.grants(argument)?,
+            "add-dir" => self.add_folder(argument)?,
+            "reveal" => self.reveal(argument)?,
+            "compact" => self.compact(cancel).await?,
+            "model" => self.model(argument, cancel).await,
+            "cost" => self.show_cost(),
+            "plan" => {
+                let on = self.agent.toggle_plan()?;
+                self.screen.say(Tone::Dim, if on { "Plan mode on: nothing can be changed." } else { "Plan mode off." });
+            }
+            "clear" => {
+                self.agent.clear().await?;
+                self.screen.say(Tone::Dim, "Conversation cleared.");
+            }
+            _ => bail!("unknown command /{name}"),
+        }
+        Ok(())
+    }
+
+    async fn compact(&mut self, cancel: &CancellationToken) -> Result<()> {
+        let compacted = self.agent.compact(cancel).await;
+        self.screen.end_turn();
+        compacted.map_err(|cause| anyhow!("the conversation stays as it is: {cause}"))?;
+        let line = format!("Compacted: {}.", self.context());
+        self.screen.say(Tone::Dim, &line);
+        Ok(())
+    }
+
+    async fn model(&mut self, name: &str, cancel: &CancellationToken) {
+        if name.is_empty() {
+            match cancel.run_until_cancelled(self.agent.model_names()).await {
+                Some(Ok(names)) => names.iter().for_each(|name| self.screen.say(Tone::Plain, &format!("  {name}"))),
+                Some(Err(error)) => self.screen.say(Tone::Warn, &error.to_string()),
+                None => {}
+            }
+        } else {
+            self.agent.switch_model(name);
+            let follows = self.agent.task_policies.as_mut().filter(|_| self.settings.config.policy.model.is_none());
+            follows.into_iter().for_each(|task_policies| task_policies.writer.name = name.to_owned());
+        }
+        self.screen.say(Tone::Dim, &format!("The model is {}.", self.agent.options.model));
+    }
+}
