@@ -165,6 +165,7 @@ impl Sandbox {
     pub fn new(workspace: Arc<Workspace>, settings: SandboxSettings, state: PathBuf) -> Self {
         let (backend, git_hooks) = (OnceLock::new(), OnceLock::new());
         let config = CheckpointConfig {
+            program: fastrand::u32(..),
             git: system::find_program("git", workspace.root()),
             workspace: workspace.clone(),
             folder: state.join("checkpoints"),

@@ -275,6 +275,24 @@ fn cancelling_ends_a_command_withdraws_a_question_and_leaves_other_sessions_alon
 }
 
 #[test]
+fn a_session_does_not_take_anothers_work_in_the_same_workspace_for_its_own() {
+    let waits = sh("echo started; until [ -e go-on ]; do sleep 0.05; done");
+    let endpoint = script([waits, write(".envrc", "approved"), write("b", "theirs"), done(), done()]);
+    let world = World::new();
+    let mut editor = world.editor(&endpoint);
+    let (first, waiting) = (editor.session.clone(), editor.begin(json!([text("Wait")])));
+    editor.until(has_started);
+    editor.open(&world.path(""), json!([]));
+    editor.answers = ["once", "reject", "reject"].map(choose).into();
+    editor.say("Write");
+    world.put("go-on", "");
+    editor.end(waiting);
+    editor.session = first;
+    editor.say("/undo");
+    assert_eq!([world.text(".envrc"), world.text("b")], ["approved", "theirs"]);
+}
+
+#[test]
 fn a_closed_input_ends_commands_and_questions_and_the_session_can_be_loaded() {
     let (world, marker) = (World::new(), format!("acp-{}", fastrand::u64(..)));
     let endpoint = script([write("a.txt", "a").saying("First."), endless(&marker), mail("a@example.com"), done()]);

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::CheckpointConfig;
 use super::open::Changes;
 use super::snapshot::{Entry, VERSION, encode_path};
 use crate::common::state::open_private;
@@ -35,27 +36,27 @@ fn file(store: &Path) -> PathBuf {
 }
 
 impl Claims {
-    pub fn read(store: &Path) -> Self {
-        let text = std::fs::read_to_string(file(store)).unwrap_or_default();
+    pub fn read(config: &CheckpointConfig) -> Self {
+        let text = std::fs::read_to_string(file(&config.folder)).unwrap_or_default();
         let claims = text.lines().filter_map(|line| serde_json::from_str::<Claim>(line).ok());
         Self(
             claims
-                .filter(|it| it.version == VERSION && it.program != std::process::id())
+                .filter(|it| it.version == VERSION && it.program != config.program)
                 .map(|it| (it.path.clone(), it))
                 .collect(),
         )
     }
 
-    pub(super) fn add(store: &Path, changes: &Changes, exact: bool) {
+    pub(super) fn add(config: &CheckpointConfig, changes: &Changes, exact: bool) {
         let claim = |(path, change): (&String, &Change<Entry>)| {
             let changed = change.after.as_ref().map(|after| after.1.changed);
             let claim =
-                Claim { version: VERSION, program: std::process::id(), at: now(), path: path.clone(), changed, exact };
+                Claim { version: VERSION, program: config.program, at: now(), path: path.clone(), changed, exact };
             serde_json::to_string(&claim).map(|line| line + "\n")
         };
         let lines: String = changes.by_path.iter().flat_map(claim).collect();
         // Without the claim the other program only asks or keeps aside more.
-        drop(open_private(&file(store)).and_then(|mut file| file.write_all(lines.as_bytes())));
+        drop(open_private(&file(&config.folder)).and_then(|mut file| file.write_all(lines.as_bytes())));
     }
 
     pub(super) fn clear(store: &Path) {

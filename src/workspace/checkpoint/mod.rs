@@ -59,6 +59,8 @@ pub struct CheckpointConfig {
     pub keys: Vec<String>,
     /// A git that no command can have written.
     pub git: Option<PathBuf>,
+    /// Tells this agent's claims from those of another, which may be an editor's session in the same process.
+    pub program: u32,
 }
 
 #[derive(Clone)]
@@ -119,7 +121,7 @@ impl Checkpoints {
     }
 
     pub fn claims(&self) -> Claims {
-        Claims::read(&self.config.folder)
+        Claims::read(&self.config)
     }
 
     /// Between requests, turns to the conversation with this id.

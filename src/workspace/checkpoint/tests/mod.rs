@@ -52,6 +52,7 @@ impl Fixture {
         let workspace = Arc::new(Workspace::open(&self.path(""), &[]).unwrap());
         let context = CallContext::new(Arc::new(Gate::new(Layers::new(policy.parse().unwrap()), host)));
         let config = CheckpointConfig {
+            program: fastrand::u32(..),
             workspace,
             folder: self.store(""),
             build_folders: Vec::new(),
