@@ -319,6 +319,22 @@ fn a_closed_input_ends_commands_and_questions_and_the_session_can_be_loaded() {
 }
 
 #[test]
+fn resuming_replays_nothing_and_repeats_no_id_and_a_signal_ends_the_turn() {
+    let (world, marker) = (World::new().file("a", "text"), format!("acp-{}", fastrand::u64(..)));
+    let endpoint = script([done(), endless(&marker)]);
+    let mut editor = world.editor(&endpoint);
+    editor.say("See @a");
+    editor.request("session/resume", json!({"sessionId": editor.session, "cwd": world.path("")}));
+    let prompt = editor.begin(json!([text("Again @a")]));
+    editor.until(has_started);
+    rustix::process::kill_process(rustix::process::Pid::from_child(&editor.child), rustix::process::Signal::TERM)
+        .unwrap();
+    assert_eq!((&*editor.end(prompt), &*editor.shown(), editor.calls().len()), ("cancelled", "All done.", 3));
+    assert_has!(endpoint.requests()[1].to_string(), "See @a");
+    eventually("the command ends", || !is_running(&marker));
+}
+
+#[test]
 fn plan_mode_binds_at_once_and_outlasts_loading() {
     let world = World::new();
     let steps = [mail("a@example.com"), write("a", ""), done(), write("b", ""), done(), write("c", ""), done()];

@@ -47,6 +47,8 @@ struct State {
     open: HashMap<String, OpenCall>,
     /// The agent may use an id again, as for attachments and after compacting. The client would take it for the old call.
     used_ids: HashSet<String>,
+    /// The session was resumed with no replay, so the client may hold calls whose ids are not among those.
+    has_unknown_calls: bool,
     /// The kind and the id of the message that is being streamed.
     message: Option<(&'static str, String)>,
     /// Whether the last update was text, to which a client may join the next without a gap.
@@ -77,8 +79,9 @@ impl EditorHost {
         Self { client, cwd, keys, closing: CancellationToken::new(), state: Mutex::default() }
     }
 
-    pub fn open_as(&self, session_id: &str) {
-        lock(&self.state).session_id = Some(session_id.to_owned());
+    pub fn open_as(&self, session_id: &str, has_unknown_calls: bool) {
+        let state = &mut *lock(&self.state);
+        (state.session_id, state.has_unknown_calls) = (Some(session_id.to_owned()), has_unknown_calls);
     }
 
     pub fn turn(&self) -> Option<Turn> {
@@ -163,10 +166,8 @@ impl EditorHost {
 
     /// Tells the client of a new call, and gives the id by which the client knows it.
     fn announce(&self, state: &mut State, wanted_id: &str, mut fields: Value) -> String {
-        let mut id = wanted_id.to_owned();
-        while !state.used_ids.insert(id.clone()) {
-            id = format!("{wanted_id}-{:08x}", fastrand::u32(..));
-        }
+        let is_free = !state.has_unknown_calls && state.used_ids.insert(wanted_id.to_owned());
+        let id = if is_free { wanted_id.to_owned() } else { format!("{wanted_id}-{:016x}", fastrand::u64(..)) };
         (fields["sessionUpdate"], fields["toolCallId"], fields["status"]) =
             ("tool_call".into(), json!(id), "pending".into());
         (state.message, state.after_text) = (None, false);

@@ -174,7 +174,7 @@ impl Session {
             host.event(Event::Warning { text: format!("the sandbox is {}", agent.tools.sandbox.status()) });
         }
         let id = earlier.as_ref().map_or(&agent.conversation().id, |earlier| &earlier.id).clone();
-        host.open_as(&id);
+        host.open_as(&id, earlier.as_ref().is_some_and(|earlier| !earlier.replays));
         transcript.iter().for_each(|transcript| replay(transcript, &host));
 
         let modes = json!([
