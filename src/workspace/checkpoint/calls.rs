@@ -199,7 +199,7 @@ impl Checkpoints {
                 (changes, state.unsaved) = (state.pending.clone(), None);
             }
 
-            let claims = Claims::read(&scanner.config);
+            let claims = Claims::read(scanner.config);
             let foreign = changes.by_path.extract_if(.., |path, change| {
                 let is_beyond = |facts| effects::is_beyond(scanner, facts, path, change);
                 is_person
@@ -238,7 +238,7 @@ impl Checkpoints {
             let undone = (!refused.is_empty()).then(|| recovery::put_back(scanner, open, &mut changes, refused.iter()));
             // A file that was put back has a new stamp, which the journal need not know: its content is as before.
             if !changes.by_path.is_empty() {
-                Claims::add(&scanner.config, &changes, is_exact);
+                Claims::add(scanner.config, &changes, is_exact);
             }
             open.note_own(changes);
             state.pending.by_path.retain(|_, _| !needs_scan);
