@@ -28,8 +28,9 @@ Reading = Callable[[Any], object]
 
 @dataclass(frozen=True)
 class Condition:
-    """What `_native.Rules` is told of one condition."""
+    """One condition. `_native.Rules` reads all but the first field."""
 
+    restriction: object
     argument: str
     # The readings that the core judges. With none, `in_python` judges every value.
     schemas: Sequence[_native.Schema] = ()
@@ -39,12 +40,29 @@ class Condition:
     in_python: Reading | None = None
     holds_if_absent: bool = False
 
+    def explain(self, args: dict[str, Any]) -> str:
+        """Why it has failed on an allow rule. A function is not called again."""
+        if self.argument not in args:
+            return f"Argument {self.argument!r} is left out; pass it, or let its condition admit null"
+        value = args[self.argument]
+        cause: object = None
+        if isinstance(self.in_python, _PythonJudge):
+            try:
+                cause = next(filter(None, self.in_python.faults(value)), None)
+            except Exception as error:  # noqa: BLE001 - the call is blocked already, and this is only its wording.
+                cause = error
+        elif callable(self.restriction):
+            name = getattr(self.restriction, "__name__", type(self.restriction).__name__)
+            cause = f"the function {name} refuses {brief(value)}"
+        cause = cause or f"{brief(value)} does not meet {brief(self.restriction)}"
+        return f"Argument {self.argument!r} failed validation: {str(cause)[:500]}"
+
 
 def compile_written(argument: str, restriction: object, denies: bool) -> Condition:
     """A condition that a person wrote. Raises what the SDK would for a faulty one, or else `PolicyLoadError`."""
-    absent = denies or admits_absence(restriction)
+    condition = functools.partial(Condition, restriction, argument)
     if isinstance(restriction, dict) and all(map(_schemas.is_annotation, restriction)):
-        return Condition(argument, in_python=lambda _: True, holds_if_absent=True)
+        return condition(in_python=lambda _: True, holds_if_absent=True)
     if isinstance(restriction, dict | str):
         patterns = [re.compile(pattern).pattern for pattern in _schemas.patterns(restriction)]
         # Dropping `./` could fail an honest call under an allow rule, while only `..` can lead out of its folder.
@@ -52,21 +70,20 @@ def compile_written(argument: str, restriction: object, denies: bool) -> Conditi
         schemas = [] if any(map(_OTHER_MEANING.search, patterns)) else _in_core(restriction, denies)
         if isinstance(restriction, dict) and not schemas:
             _schemas.refuse_faults(restriction)
-        in_python = _in_python(functools.cache(lambda: python_readings(restriction)), marks, denies)
-        if isinstance(restriction, str) and denies:
-            return Condition(argument, schemas, True, marks, lambda it: _is_no_text(it) or in_python(it), absent)
-        return Condition(argument, schemas, bool(patterns), marks, in_python, absent)
+        judge = _PythonJudge(restriction, marks, denies)
+        return condition(schemas, bool(patterns), marks, judge, denies or admits_absence(restriction))
     if callable(restriction):
-        return Condition(argument, in_python=_calling(restriction, argument, denies), holds_if_absent=absent)
+        return condition(in_python=_calling(restriction, argument, denies), holds_if_absent=denies)
     if isinstance(restriction, bool):
         # The SDK lets no value pass a boolean, which is safe on an allow rule alone.
-        return Condition(argument, in_python=lambda _: denies and restriction, holds_if_absent=denies)
+        return condition(in_python=lambda _: denies and restriction, holds_if_absent=denies)
     raise PolicyLoadError(f"{brief(restriction)} is no schema, pattern or function; to name values, use `enum`")
 
 
 def compile_generated(argument: str, restriction: object) -> Condition:
     """A condition that a model wrote. Only the core judges it, since that is the reading that proofs are about."""
-    return Condition(argument, [_native.Schema(for_prover(restriction))], holds_if_absent=admits_absence(restriction))
+    schemas = [_native.Schema(for_prover(restriction))]
+    return Condition(restriction, argument, schemas, holds_if_absent=admits_absence(restriction))
 
 
 def for_prover(restriction: object) -> object:
@@ -102,11 +119,7 @@ def _in_core(restriction: _schemas.Schema | str, denies: bool) -> list[_native.S
         return []
 
 
-def _is_no_text(value: object) -> bool:
-    return value is not None and not isinstance(value, str)
-
-
-def python_readings(restriction: _schemas.Schema | str) -> list[Reading]:
+def _python_readings(restriction: _schemas.Schema | str) -> list[Reading]:
     """For each reading, a function that gives what is wrong with a value, or None."""
     if isinstance(restriction, str):
         return [
@@ -139,15 +152,30 @@ def _unmatched(value: object, pattern: object) -> str:
     return f"{brief(value)} does not match pattern '{pattern}'"
 
 
-def _in_python(readings: Callable[[], list[Reading]], path_marks: Sequence[str], denies: bool) -> Reading:
-    def holds(value: object) -> bool:
-        try:
-            outcomes = (reading(form) is None for form in _forms(value, path_marks) for reading in readings())
-            return any(outcomes) if denies else all(outcomes)
-        except Exception:  # noqa: BLE001 - whatever went wrong, the condition is undecided.
-            return denies
+@dataclass
+class _PythonJudge:
+    """Judges a schema or a pattern with Python's own libraries."""
 
-    return holds
+    restriction: _schemas.Schema | str
+    path_marks: Sequence[str]
+    denies: bool
+
+    @functools.cached_property
+    def readings(self) -> list[Reading]:
+        return _python_readings(self.restriction)
+
+    def faults(self, value: object) -> Iterator[object]:
+        """What each reading finds wrong with each form of the value, or None."""
+        return (reading(form) for form in _forms(value, self.path_marks) for reading in self.readings)
+
+    def __call__(self, value: object) -> bool:
+        if isinstance(self.restriction, str) and not isinstance(value, str):
+            return self.denies and value is not None
+        try:
+            outcomes = (fault is None for fault in self.faults(value))
+            return any(outcomes) if self.denies else all(outcomes)
+        except Exception:  # noqa: BLE001 - whatever went wrong, the condition is undecided.
+            return self.denies
 
 
 def _forms(value: object, path_marks: Sequence[str]) -> Iterator[object]:
@@ -198,21 +226,3 @@ def call_condition(function: Reading, value: object) -> bool:
         # A coroutine is true whatever it would return.
         raise TypeError("a condition cannot be an async function")
     return bool(outcome)
-
-
-def explain(argument: str, args: dict[str, Any], restriction: object) -> str:
-    """Why a condition of an allow rule has failed. A function is not called again."""
-    if argument not in args:
-        return f"Argument {argument!r} is left out; pass it, or let its condition admit null"
-    value, cause = args[argument], None
-    if isinstance(restriction, dict | str):
-        marks = ("..",) if _PATH_NAME.search(str(argument)) else ()
-        try:
-            faults = (reading(form) for form in _forms(value, marks) for reading in python_readings(restriction))
-            cause = next(filter(None, faults), None)
-        except Exception as error:  # noqa: BLE001 - the call is blocked already, and this is only its wording.
-            cause = error
-    elif callable(restriction):
-        cause = f"the function {getattr(restriction, '__name__', type(restriction).__name__)} refuses {brief(value)}"
-    cause = cause or f"{brief(value)} does not meet {brief(restriction)}"
-    return f"Argument {argument!r} failed validation: {str(cause)[:500]}"

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import numbers
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -32,7 +32,7 @@ def _converted(value: Any) -> Any:
         return value
     if isinstance(value, Mapping):
         return {key: _converted(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | Set):
+    if isinstance(value, list | tuple | set | frozenset):
         return [_converted(item) for item in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: _converted(getattr(value, field.name)) for field in dataclasses.fields(value)}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from progent import _native
-from progent._conditions import Condition, compile_generated, compile_written, explain
+from progent._conditions import Condition, compile_generated, compile_written
 from progent._text import brief, confirm
 from progent.exceptions import PolicyLoadError, ProgentBlockedError
 from progent.logger import get_logger
@@ -64,23 +64,21 @@ class _Layer:
     def __init__(self, rules: list[Rule]) -> None:
         self.rules = rules
         self.faults: dict[int, Exception] = {}
-        compiled = []
+        self.compiled: list[tuple[bool, list[Condition]]] = []
         for index, rule in enumerate(rules):
             try:
-                compiled.append(_compile(rule))
+                self.compiled.append(_compile(rule))
             except Exception as fault:  # noqa: BLE001 - it is raised when a call reaches the rule, as in the SDK.
                 self.faults[index] = fault
-                compiled.append((True, []))
-        self.allowing = {index for index, (denies, _) in enumerate(compiled) if not denies}
-        self.first_match = _native.Rules(compiled).first_match
+                self.compiled.append((True, []))
+        self.allowing = {index for index, (denies, _) in enumerate(self.compiled) if not denies}
+        self.first_match = _native.Rules(self.compiled).first_match
 
     def no_match(self, args: dict[str, Any], start: int, misses: list[int]) -> str:
-        causes: list[str] = []
-        for rule, place in zip(self.rules[start:], misses, strict=True):
-            # The text goes to a model, which a long list would not help.
-            if rule[1] == ALLOW and len(causes) < 10:
-                argument, restriction = list(rule[2].items())[place]
-                causes.append(f" Rule at priority {rule[0]}: {explain(argument, args, restriction)}.")
+        tried = zip(self.rules[start:], self.compiled[start:], misses, strict=True)
+        failed = [(rule[0], conditions[place]) for rule, (denies, conditions), place in tried if not denies]
+        # The text goes to a model, which a long list would not help.
+        causes = (f" Rule at priority {priority}: {condition.explain(args)}." for priority, condition in failed[:10])
         return "No matching allow rule found." + "".join(causes)
 
 

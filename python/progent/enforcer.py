@@ -105,8 +105,8 @@ class Enforcer:
         tool, signature = name or function.__name__, inspect.signature(function)
         parameters = _functions.parameters(function, tool)
         # Where a rule tests an argument its type hint is enforced, since a bound says nothing about a string.
-        typed = {it: schema if (tool, it) in self._judged else {} for it, schema in parameters["properties"].items()}
-        knowing = self.with_tools({"name": tool, "parameters": {**parameters, "properties": typed}})
+        parameters["properties"] |= {it: {} for it in parameters["properties"] if (tool, it) not in self._judged}
+        knowing = self.with_tools({"name": tool, "parameters": parameters})
 
         def arguments(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
             named = _functions.named_arguments(signature, args, kwargs)

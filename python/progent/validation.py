@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from progent import _native, _schemas
-from progent._conditions import call_condition, compile_written, explain
+from progent._conditions import call_condition, compile_written
 from progent._text import brief
 from progent.core import Tool
 from progent.exceptions import PolicyLoadError, PolicyValidationError
@@ -12,25 +12,27 @@ from progent.exceptions import PolicyLoadError, PolicyValidationError
 
 def check_argument(arg_name: str, value: Any, restriction: Any) -> None:
     """Raises `PolicyValidationError` unless the value meets a schema, a pattern or a function, as on an allow rule."""
-    args = {arg_name: value}
+
+    def failure(message: str) -> PolicyValidationError:
+        return PolicyValidationError(arg_name, value, restriction, message)
+
+    if not callable(restriction) and not isinstance(restriction, dict | str):
+        raise failure(
+            f"Unsupported restriction type {type(restriction).__name__} on {arg_name!r}: {brief(restriction)}"
+        )
+    try:
+        condition = compile_written(arg_name, restriction, denies=False)
+    except PolicyLoadError as error:
+        raise failure(f"The condition on {arg_name!r} is faulty: {error}") from error
     if callable(restriction):
         try:
             holds = call_condition(restriction, value)
         except Exception as error:
-            message = f"Argument {arg_name!r} failed validation: its function raised {error!r}"
-            raise PolicyValidationError(arg_name, value, restriction, message) from error
-    elif isinstance(restriction, dict | str):
-        try:
-            condition = compile_written(arg_name, restriction, denies=False)
-        except PolicyLoadError as error:
-            message = f"The condition on {arg_name!r} is faulty: {error}"
-            raise PolicyValidationError(arg_name, value, restriction, message) from error
-        holds = _native.Rules([(False, [condition])]).first_match(args, 0) == 0
+            raise failure(f"Argument {arg_name!r} failed validation: its function raised {error!r}") from error
     else:
-        message = f"Unsupported restriction type {type(restriction).__name__} on {arg_name!r}: {brief(restriction)}"
-        raise PolicyValidationError(arg_name, value, restriction, message)
+        holds = _native.Rules([(False, [condition])]).first_match({arg_name: value}, 0) == 0
     if not holds:
-        raise PolicyValidationError(arg_name, value, restriction, explain(arg_name, args, restriction))
+        raise failure(condition.explain({arg_name: value}))
 
 
 def validate_schema(schema: Any) -> list[str]:
