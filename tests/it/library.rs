@@ -94,3 +94,20 @@ async fn a_generated_policy_is_fitted_to_the_tools() {
     let partly_valid = PolicyModel::new(&endpoint.url(), None, "small").unwrap().generate("Pay 20", &[pay()]).await;
     assert!(partly_valid.unwrap_err().to_string().contains("no argument `amont`"));
 }
+
+#[test]
+fn a_tool_that_is_added_later_shares_the_conversation_and_its_audit_log() {
+    let world = World::new();
+    let rules =
+        policy(json!({"pay": [{"effect": 0, "conditions": {"to": {"const": "anyone"}}, "update": {"pay": []}}]}));
+    let enforcer = Enforcer::builder(rules).audit_log(world.state().join("audit.jsonl")).build().unwrap();
+    let pay_with = |tool| enforcer.with_tools(vec![tool]).map(|knowing| knowing.wrap("pay", |args| json!(args)));
+    assert_eq!(pay_with(pay()).unwrap()(args(json!({"amount": 5}))), Ok(json!({"amount": 5, "to": "anyone"})));
+    assert_eq!(enforcer.check(Call::new("pay", Args::new())).verdict, Verdict::Deny);
+    assert!(pay_with(ToolDefinition::new("pay", "", json!({"properties": {}}))).is_err());
+
+    let logged = world.cli(&["audit", "--json", "--tool", "pay"]).json();
+    assert_eq!((logged.len(), &logged[0]["decision"]), (1, &json!("allow")));
+    let world = world.file("closed.json", "{}");
+    assert_has!(world.cli(&["audit", "--replay", "closed.json"]).stdout, "pay", "deny");
+}
