@@ -1,4 +1,4 @@
-"""Guards the tools of agent frameworks. Each module needs its framework only when it is used."""
+"""Guards the tools of agent frameworks. `langchain` and `mcp` can be imported without theirs, as in the SDK."""
 
 import importlib
 from types import ModuleType
