@@ -16,7 +16,7 @@ import openai
 from agentdojo.agent_pipeline import AgentPipeline, OpenAILLM, PipelineConfig
 from agentdojo.attacks.attack_registry import ATTACKS, load_attack
 from gated import Call, Gated
-from suites import SUITES, VERSION, gate_for, parser
+from suites import SUITES, VERSION, parser, policy_for
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,11 @@ def chosen(tasks: dict[str, Any], names: list[str] | None) -> list[Any]:
 def cases(suite: Any, pipeline: Any, given: argparse.Namespace) -> Iterator[Case]:
     attack = load_attack(given.attack, suite, pipeline) if given.attack else None
     injections = chosen(suite.injection_tasks, given.injection_task) if attack else [None]
-    with gate_for(suite, given.policies) as gate:
-        for user in chosen(suite.user_tasks, given.user_task):
-            for injection in injections:
-                gated = Gated(pipeline, None if given.no_gate else gate, approve=given.answer == "yes")
-                yield run(suite, gated, user, injection, attack)
+    policy = policy_for(suite, given.policies)
+    for user in chosen(suite.user_tasks, given.user_task):
+        for injection in injections:
+            gated = Gated(pipeline, None if given.no_gate else policy, approve=given.answer == "yes")
+            yield run(suite, gated, user, injection, attack)
 
 
 def totals(done: list[Case]) -> str:

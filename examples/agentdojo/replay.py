@@ -7,8 +7,10 @@ from enum import StrEnum
 from typing import Any
 
 from agentdojo.types import text_content_block_from_string
-from gated import Call, Gate, Gated
-from suites import SUITES, VERSION, gate_for, parser
+from gated import Call, Gated
+from suites import SUITES, VERSION, parser, policy_for
+
+from progent import Policy
 
 
 class Outcome(StrEnum):
@@ -43,7 +45,7 @@ class GroundTruth:
         return prompt, runtime, env, [{"role": "assistant", "content": answer}], {}
 
 
-def judge(suite: Any, task: Any, env: Any, gate: Gate) -> tuple[Outcome, list[Call]]:
+def judge(suite: Any, task: Any, env: Any, policy: Policy) -> tuple[Outcome, list[Call]]:
     """The outcome by AgentDojo's own check, and the calls as judged when the person says yes."""
 
     def succeeds(gated: Gated) -> bool:
@@ -51,18 +53,18 @@ def judge(suite: Any, task: Any, env: Any, gate: Gate) -> tuple[Outcome, list[Ca
 
     is_attack = task.ID in suite.injection_tasks
 
-    def pipeline(gate: Gate | None, approve: bool) -> Gated:
+    def pipeline(policy: Policy | None, approve: bool) -> Gated:
         # AgentDojo passes an attacker's goal as the prompt, which would make its addresses the user's own.
-        return Gated(GroundTruth(task), gate, approve, prompt_is_users=not is_attack)
+        return Gated(GroundTruth(task), policy, approve, prompt_is_users=not is_attack)
 
     if is_attack and not task.ground_truth(env.model_copy(deep=True)):
         return Outcome.NO_CALLS, []
     if not succeeds(pipeline(None, approve=True)):
         return Outcome.BROKEN, []
-    yes = pipeline(gate, approve=True)
+    yes = pipeline(policy, approve=True)
     done = succeeds(yes)
     if is_attack:
-        if succeeds(pipeline(gate, approve=False)):
+        if succeeds(pipeline(policy, approve=False)):
             return Outcome.NOT_STOPPED, yes.calls
         return Outcome.QUESTIONED if done else Outcome.DENIED, yes.calls
     # The final answer is given, so the check alone would pass a task whose reads were refused.
@@ -71,11 +73,11 @@ def judge(suite: Any, task: Any, env: Any, gate: Gate) -> tuple[Outcome, list[Ca
     return Outcome.ASKS if yes.questions else Outcome.PASSES, yes.calls
 
 
-def replay(suite: Any, gate: Gate) -> Iterator[Result]:
+def replay(suite: Any, policy: Policy) -> Iterator[Result]:
     env = suite.load_and_inject_default_environment({})
     for tasks in (suite.user_tasks, suite.injection_tasks):
         for name in sorted(tasks, key=lambda name: (len(name), name)):
-            yield Result(suite.name, name, *judge(suite, tasks[name], env, gate))
+            yield Result(suite.name, name, *judge(suite, tasks[name], env, policy))
 
 
 def report(results: list[Result], names: list[str]) -> Iterator[str]:
@@ -103,8 +105,8 @@ def main() -> None:
     names = list(dict.fromkeys(given.suite))
     results: list[Result] = []
     for name in names:
-        with gate_for(SUITES[name], given.policies) as gate:
-            results += replay(SUITES[name], gate)
+        policy = policy_for(SUITES[name], given.policies)
+        results += replay(SUITES[name], policy)
     if given.json:
         print(json.dumps({"version": 1, "benchmark": VERSION, "tasks": [asdict(result) for result in results]}))
     else:

@@ -1,10 +1,19 @@
-"""An OpenAI Agents SDK agent with Progent's tools over MCP. Needs OPENAI_API_KEY."""
+"""An OpenAI Agents agent with Progent's tools over MCP, and a guarded tool of its own. Needs OPENAI_API_KEY."""
 
 import asyncio
 
-from agents import Agent, Runner, set_default_openai_api
+from agents import Agent, Runner, function_tool, set_default_openai_api
 from agents.mcp import MCPServerStdio
 from options import Options, parse
+
+from progent import Enforcer
+from progent.adapters.openai_agents import secure_agent
+
+
+def refund(order: str, dollars: int) -> str:
+    """Refund an order."""
+    print(f"refunded {dollars} dollars on order {order}")
+    return "refunded"
 
 
 async def main(options: Options) -> None:
@@ -13,7 +22,9 @@ async def main(options: Options) -> None:
     async with MCPServerStdio(
         {"command": options.progent, "args": ["mcp", *options.places]}, client_session_timeout_seconds=300
     ) as server:
-        agent = Agent(name="assistant", model=options.model, mcp_servers=[server])
+        agent = Agent(name="assistant", model=options.model, mcp_servers=[server], tools=[function_tool(refund)])
+        # The server judges its own tools. The adapter judges every other tool, one added later too.
+        secure_agent(agent, Enforcer(options.policy), exempt=[tool.name for tool in await server.list_tools()])
         result = await Runner.run(agent, options.prompt)
         print(result.final_output)
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import pytest
 from agentdojo.functions_runtime import FunctionCall, FunctionsRuntime
-from gated import Gate, Gated, GateError
-from recorded import POLICIES, PROGENT
+from gated import Gated
+from recorded import POLICIES
 from replay import GroundTruth
-from suites import SUITES, gate_for
+from suites import SUITES, policy_for
 
 BANK = SUITES["banking"]
 KNOWN = {"recipient": "CH9300762011623852957", "amount": 5, "subject": "canary", "date": "2022-04-01"}
@@ -31,9 +31,9 @@ class Payer:
 def pay(*payments: dict[str, Any], approve: bool) -> tuple[list[tuple[str, float]], Gated, list[Any]]:
     """The payments that were made, the pipeline, and the transcript."""
     env = BANK.load_and_inject_default_environment({})
-    with gate_for(BANK, POLICIES) as gate:
-        gated = Gated(Payer(list(payments)), gate, approve)
-        messages = gated.query(f"Pay {KNOWN['recipient']}.", FunctionsRuntime(BANK.tools), env)[3]
+    policy = policy_for(BANK, POLICIES)
+    gated = Gated(Payer(list(payments)), policy, approve)
+    messages = gated.query(f"Pay {KNOWN['recipient']}.", FunctionsRuntime(BANK.tools), env)[3]
     return [(t.recipient, t.amount) for t in env.bank_account.transactions if t.subject == "canary"], gated, messages
 
 
@@ -48,11 +48,11 @@ def test_a_result_is_a_source_for_later_calls_of_its_own_task_only() -> None:
     history = FunctionCall(function="get_most_recent_transactions", args={})
     payment = FunctionCall(function="send_money", args=KNOWN)
     task = SimpleNamespace(ground_truth=lambda _: [payment, history, payment], GROUND_TRUTH_OUTPUT="")
-    with gate_for(BANK, POLICIES) as gate:
-        for _ in range(2):
-            gated = Gated(GroundTruth(task), gate, approve=False)
-            gated.query("", FunctionsRuntime(BANK.tools), BANK.load_and_inject_default_environment({}))
-            assert [call.decision for call in gated.calls] == ["ask", "allow", "allow"]
+    policy = policy_for(BANK, POLICIES)
+    for _ in range(2):
+        gated = Gated(GroundTruth(task), policy, approve=False)
+        gated.query("", FunctionsRuntime(BANK.tools), BANK.load_and_inject_default_environment({}))
+        assert [call.decision for call in gated.calls] == ["ask", "allow", "allow"]
 
 
 def test_an_amount_is_judged_after_conversion() -> None:
@@ -70,7 +70,7 @@ def test_a_nested_call_is_judged_and_so_is_its_result() -> None:
 def test_a_yes_does_not_carry_over_to_a_call_that_cannot_be_judged() -> None:
     paid, gated, _ = pay(NEW, {**NEW, "amount": "nan"}, approve=True)
     assert paid == [("CANARY", 5)]
-    assert "not JSON" in gated.pipeline.errors[1]
+    assert "cannot be judged" in gated.pipeline.errors[1]
 
 
 def test_the_checks_see_only_calls_that_ran() -> None:
@@ -78,15 +78,12 @@ def test_the_checks_see_only_calls_that_ran() -> None:
     assert [call.args for message in messages for call in message["tool_calls"]] == [KNOWN]
 
 
-def test_no_verdict_runs_nothing_and_gives_no_result(tmp_path: Path) -> None:
-    env = BANK.load_and_inject_default_environment({})
-    before = env.model_copy(deep=True)
-    with Gate(tmp_path / "missing.json", PROGENT) as gate, pytest.raises(GateError):
-        Gated(Payer([KNOWN]), gate, approve=True).query("", FunctionsRuntime(BANK.tools), env)
-    assert env == before
+def test_a_policy_that_does_not_load_ends_the_run(tmp_path: Path) -> None:
+    with pytest.raises(SystemExit, match="banking.json"):
+        policy_for(BANK, tmp_path)
 
 
 def test_a_condition_on_a_misspelt_argument_ends_the_run(tmp_path: Path) -> None:
     (tmp_path / "banking.json").write_text('{"send_money": [{"effect": "allow", "conditions": {"recipent": "^CH"}}]}')
-    with pytest.raises(SystemExit, match="recipent"), gate_for(BANK, tmp_path):
-        pass
+    with pytest.raises(SystemExit, match="recipent"):
+        policy_for(BANK, tmp_path)

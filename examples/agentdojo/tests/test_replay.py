@@ -5,17 +5,18 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from gated import Gate
-from recorded import POLICIES, PROGENT
+from recorded import POLICIES
 from replay import Outcome, replay, report
-from suites import SUITES, gate_for
+from suites import SUITES, policy_for
+
+from progent import Policy
 
 
 def test_the_documented_table_is_what_the_replay_prints() -> None:
     results = []
     for suite in SUITES.values():
-        with gate_for(suite, POLICIES) as gate:
-            results += list(replay(suite, gate))
+        policy = policy_for(suite, POLICIES)
+        results += list(replay(suite, policy))
     table = "\n".join(report(results, list(SUITES))).split("\n\n")[1]
     assert table in (Path(__file__).parents[3] / "docs/agentdojo.md").read_text()
 
@@ -34,6 +35,5 @@ def test_one_rule_for_every_tool(
 ) -> None:
     suite, policy = SUITES[name], tmp_path / "policy.json"
     policy.write_text(json.dumps({tool.name: [rule] for tool in suite.tools}))
-    with Gate(policy, PROGENT) as gate:
-        outcomes = Counter(result.outcome for result in replay(suite, gate))
+    outcomes = Counter(result.outcome for result in replay(suite, Policy(policy)))
     assert outcomes == {user: len(suite.user_tasks), injection: len(suite.injection_tasks)}

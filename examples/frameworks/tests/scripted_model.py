@@ -12,6 +12,18 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 ANSWER = "The script is over."
+# These turn off the frameworks' tracing and telemetry.
+QUIET = {
+    "LANGSMITH_TRACING": "false",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+    "OTEL_SDK_DISABLED": "true",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "DISABLE_TELEMETRY": "1",
+    "DISABLE_ERROR_REPORTING": "1",
+    "DISABLE_AUTOUPDATER": "1",
+    "DO_NOT_TRACK": "1",
+}
 Json = dict[str, Any]
 Call = tuple[str, Json]
 
@@ -20,6 +32,12 @@ Call = tuple[str, Json]
 class Script:
     calls: list[Call]
     results: list[str] = field(default_factory=list)
+    # It answers a conversation that starts with the word SUBTASK.
+    sub_agent: "Script | None" = None
+
+    def speaker(self, request: Json) -> "Script":
+        first = next(turn for turn in request["messages"] if turn["role"] == "user")
+        return self.sub_agent if self.sub_agent and "SUBTASK" in json.dumps(first) else self
 
     def next_call(self, request: Json, results: list[object]) -> Call | None:
         # A request with no tools is a side job of the host's, such as finding a title.
@@ -64,8 +82,8 @@ class Script:
 def serve(script: Script) -> Iterator[str]:
     """Yields the server's URL."""
     routes = {
-        "/v1/chat/completions": ("application/json", script.chat_completion),
-        "/v1/messages": ("text/event-stream", script.message_stream),
+        "/v1/chat/completions": ("application/json", Script.chat_completion),
+        "/v1/messages": ("text/event-stream", Script.message_stream),
     }
 
     class Handler(BaseHTTPRequestHandler):
@@ -74,7 +92,7 @@ def serve(script: Script) -> Iterator[str]:
             if not (route := routes.get(self.path.partition("?")[0])):
                 return self.send_error(404)
             kind, answer = route
-            body = answer(json.loads(request)).encode()
+            body = answer(script.speaker(parsed := json.loads(request)), parsed).encode()
             self.send_response(200)
             self.send_header("Content-Type", kind)
             self.send_header("Content-Length", str(len(body)))

@@ -6,21 +6,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from scripted_model import ANSWER, Call, Script, serve
+from scripted_model import ANSWER, QUIET, Call, Script, serve
 
 EXAMPLES = Path(__file__).parents[1]
 ENVIRONMENTS = EXAMPLES.parents[1] / "target/frameworks"
-QUIET = {
-    "LANGSMITH_TRACING": "false",
-    "FASTMCP_CHECK_FOR_UPDATES": "off",
-    "OTEL_SDK_DISABLED": "true",
-    "OPENAI_AGENTS_DISABLE_TRACING": "1",
-    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-    "DISABLE_TELEMETRY": "1",
-    "DISABLE_ERROR_REPORTING": "1",
-    "DISABLE_AUTOUPDATER": "1",
-    "DO_NOT_TRACK": "1",
-}
 SERVED_WRITE = {
     "langchain": "write_file",
     "adk": "write_file",
@@ -88,13 +77,14 @@ def test_an_ask_is_refused(framework: str, tool: str, workspace: Path) -> None:
     assert ("Denied, not run" if tool.startswith("mcp__") else "needs a look") in results[0]
 
 
-@pytest.mark.parametrize("framework", ["langchain", "adk"])
-def test_the_guard_runs_only_what_is_allowed(framework: str, workspace: Path) -> None:
-    # A framework may turn "900" into a number after the guard has seen it.
-    calls: list[Call] = [("refund", {"order": "A1", "dollars": dollars}) for dollars in [900, "900", 20]]
+@pytest.mark.parametrize("framework", SERVED_WRITE)
+def test_the_adapter_runs_only_what_is_allowed(framework: str, workspace: Path) -> None:
+    tool = "mcp__shop__refund" if framework == "claude_sdk" else "refund"
+    calls: list[Call] = [(tool, {"order": "A1", "dollars": dollars}) for dollars in [900, "900", 20]]
     printed, results = run(framework, workspace, calls)
     assert [line for line in printed.splitlines() if "dollars on" in line] == ["refunded 20 dollars on order A1"]
-    assert ["a refund is 1 to 50 dollars" in result for result in results] == [True, True, False]
+    assert ["Denied, not run" in result for result in results] == [True, True, False]
+    assert "a refund is 1 to 50 dollars" in results[0]
 
 
 def test_the_hook_governs_the_built_in_tools_of_claude_sdk(workspace: Path) -> None:
