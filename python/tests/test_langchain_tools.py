@@ -87,6 +87,15 @@ def test_case_16_the_functions_are_guarded_when_called_directly(enforcer):
             function("A1")
 
 
+def test_a_function_that_is_put_in_later_is_judged(enforcer):
+    secured = secure_langchain_tool(tool(t), enforcer)
+    copied = secure_langchain_tool(secured.model_copy(update={"func": t}), enforcer)
+    secured.func = t
+    for it in (copied, secured):
+        with pytest.raises(ProgentBlockedError):
+            it.invoke({"order": "A1"})
+
+
 @pytest.mark.parametrize("make", [MAKERS["secured"], MAKERS["subclass"]])
 def test_the_person_is_asked_once_for_each_call(make):
     asked = []

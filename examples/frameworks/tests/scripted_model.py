@@ -82,8 +82,8 @@ class Script:
 def serve(script: Script) -> Iterator[str]:
     """Yields the server's URL."""
     routes = {
-        "/v1/chat/completions": ("application/json", Script.chat_completion),
-        "/v1/messages": ("text/event-stream", Script.message_stream),
+        "/v1/chat/completions": ("application/json", "chat_completion"),
+        "/v1/messages": ("text/event-stream", "message_stream"),
     }
 
     class Handler(BaseHTTPRequestHandler):
@@ -91,8 +91,8 @@ def serve(script: Script) -> Iterator[str]:
             request = self.rfile.read(int(self.headers["Content-Length"]))
             if not (route := routes.get(self.path.partition("?")[0])):
                 return self.send_error(404)
-            kind, answer = route
-            body = answer(script.speaker(parsed := json.loads(request)), parsed).encode()
+            (kind, method), parsed = route, json.loads(request)
+            body = getattr(script.speaker(parsed), method)(parsed).encode()
             self.send_response(200)
             self.send_header("Content-Type", kind)
             self.send_header("Content-Length", str(len(body)))

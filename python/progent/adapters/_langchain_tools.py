@@ -28,9 +28,15 @@ class ToolGuard:
         names += [name for name in ("func", "coroutine") if callable(getattr(target, name, None))]
         if not names:
             raise TypeError(f"the tool {target.name!r} has no function to guard")
+        mark = (target.name, self._gate.enforcer)
         for name in names:
-            # Pydantic refuses to set a method on an instance.
-            object.__setattr__(target, name, self._guarded(getattr(self._tool, name)))
+            function = getattr(self._tool, name)
+            # Guarding it again would ask each question twice.
+            if mark not in (marks := getattr(function, "_progent_marks", ())):
+                guarded = self._guarded(function)
+                vars(guarded)["_progent_marks"] = (*marks, mark)
+                # Pydantic refuses to set a method on an instance.
+                object.__setattr__(target, name, guarded)
 
     def _guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)

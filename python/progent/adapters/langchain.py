@@ -55,26 +55,25 @@ def secure_langchain_tool(tool: T, enforcer: Enforcer | None = None) -> T:
 
 
 def _secure(tool: Any, gate: Gate) -> None:
-    secured_by = vars(tool).get("_progent_enforcers", ())
-    # Securing it again would ask each question twice.
-    if gate.enforcer in secured_by:
-        return
     # A stand-in for a tool, as in a program's tests, may have nothing but the method below.
     is_real = issubclass(type(tool), pydantic.BaseModel)
+    guard = ToolGuard(tool, gate)
     if is_real:
-        ToolGuard(tool, gate).install(tool)
+        guard.install(tool)
     parse = tool._to_args_and_kwargs
 
     def parse_named(*given: Any, **options: Any) -> Any:
         args, kwargs = parse(*given, **options)
         if args:
             raise NotImplementedError(f"Positional arguments are not supported: call {tool.name} with a dict")
-        if not is_real:
+        if is_real:
+            # The program may have given the tool another function since.
+            guard.install(tool)
+        else:
             gate.authorize(Call(tool.name, kwargs))
         return args, kwargs
 
     object.__setattr__(tool, "_to_args_and_kwargs", parse_named)
-    object.__setattr__(tool, "_progent_enforcers", (*secured_by, gate.enforcer))
 
 
 def secure_langchain_tools(tools: Iterable[T], enforcer: Enforcer | None = None) -> list[T]:
