@@ -80,7 +80,7 @@ pub struct Expansion {
 
 impl Expansion {
     /// What the question about a miss offers beside a yes to the one call.
-    pub(super) const OFFER: &str = "for the rest of this request: the rules that the policy model proposes";
+    pub(crate) const OFFER: &str = "for the rest of this request: the rules that the policy model proposes";
 
     /// Where the recipients, hosts and addresses were first seen that the new rules name and the old ones do not.
     pub fn sightings(&self, layers: &Layers) -> Vec<Sighting> {

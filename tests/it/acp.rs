@@ -224,25 +224,23 @@ fn an_embedded_file_fires_its_update_and_commands_stay_in_the_sandbox() {
 }
 
 #[test]
-fn an_expansion_is_asked_about_with_its_witness() {
-    let mut world = World::new().rules(json!({"send_email": [[0, 0, {}, 0]]}));
+fn an_expansion_is_asked_about_with_its_witness_and_not_as_a_mere_edit() {
+    let mut world = World::new();
     world.task_policies = true;
-    let to = |address: &str| json!({"policy": {"send_email": [[1, 0, {"to": {"enum": [address]}}, 0]]}});
-    let policies = std::sync::Mutex::new(vec![to("eve@example.com"), to("bob@example.com")]);
+    let to = |path: &str| json!({"policy": {"write_file": [[1, 0, {"file_path": {"enum": [path]}}, 0]]}});
+    let policies = std::sync::Mutex::new(vec![to("b.txt"), to("a.txt")]);
     let endpoint = Endpoint::with(move |request| match offered(request)[..] {
         ["set_policy"] => Step::call("set_policy", policies.lock().unwrap().pop().unwrap()),
         ["decide_update"] => Step::call("decide_update", json!({"update": true})),
-        _ if said(request, "tool").is_empty() => mail("eve@example.com"),
+        _ if said(request, "tool").is_empty() => write("b.txt", "b"),
         _ => done(),
     });
     let mut editor = world.editor(&endpoint);
     editor.answers = [choose("reject")].into();
-    assert_eq!((&*editor.say("Write to bob@example.com"), world.mails()), ("end_turn", 0));
-    assert_has!(
-        editor.questions()[0]["toolCall"]["content"].to_string(),
-        "the policy model proposes",
-        "newly allowed, for example: send_email"
-    );
+    assert_eq!((&*editor.say("Write a.txt"), world.has("b.txt")), ("end_turn", false));
+    let call = &editor.questions()[0]["toolCall"];
+    assert_has!(call["content"].to_string(), "the policy model proposes", "newly allowed, for example: write_file");
+    assert_eq!([&call["kind"], &call["content"][0]["type"]], ["other", "diff"]);
 }
 
 #[test]
@@ -272,6 +270,52 @@ fn cancelling_ends_a_command_withdraws_a_question_and_leaves_other_sessions_alon
     editor.until(|message| message["params"]["update"]["sessionUpdate"] == "agent_message_chunk");
     editor.write(json!({"method": "$/cancel_request", "params": {"requestId": streaming}}));
     assert_eq!([editor.end(streaming), editor.say("Go")], ["cancelled", "end_turn"]);
+}
+
+#[test]
+fn a_message_right_after_cancelling_waits_for_the_cancelled_turn() {
+    let (world, marker) = (World::new(), format!("acp-{}", fastrand::u64(..)));
+    let endpoint = script([endless(&marker), mail("a@example.com"), done()]);
+    let mut editor = world.editor(&endpoint);
+    let running = editor.begin(json!([text("One")]));
+    editor.until(has_started);
+    editor.answers = [choose("once")].into();
+    let session = editor.session.clone();
+    let cancel = json!({"jsonrpc": "2.0", "method": "session/cancel", "params": {"sessionId": session}});
+    let prompt = |id: u64, words| {
+        let params = json!({"sessionId": session, "prompt": [text(words)]});
+        json!({"jsonrpc": "2.0", "id": id, "method": "session/prompt", "params": params})
+    };
+    editor.write_line(format!("{cancel}\n{}\n{cancel}\n{}", prompt(90, "/clear"), prompt(91, "Two")));
+    assert_eq!([running, 90, 91].map(|id| editor.end(id)), ["cancelled", "cancelled", "end_turn"]);
+    assert_eq!((world.mails(), is_running(&marker)), (1, false));
+    assert_has!(endpoint.requests()[1].to_string(), "One", "Two");
+}
+
+#[test]
+fn an_empty_session_loads_and_two_windows_on_one_session_lose_nothing() {
+    let (world, endpoint) = (World::new(), script([(); 3].map(|()| done())));
+    let session = world.editor(&endpoint).session.clone();
+    let [mut first, mut second, mut later] = [(); 3].map(|()| world.idle_editor(&endpoint));
+    assert!(first.load(&session, &world.path(""))["error"].is_null());
+    first.say("Shared.");
+    second.load(&session, &world.path(""));
+    second.say("Second.");
+    assert_has!(second.shown(), "this is a copy");
+    first.say("First.");
+    drop((first, second));
+
+    let listed = later.request("session/list", json!({}))["result"]["sessions"].take();
+    let other = listed.as_array().unwrap().iter().find(|it| it["sessionId"] != session).unwrap();
+    later.load(&session, &world.path(""));
+    later.load(&other["sessionId"], &world.path(""));
+    assert_eq!(later.text_of("user_message_chunk"), "Shared.First.Shared.Second.");
+
+    // A session whose conversation has been deleted does not pass for an empty one.
+    later.request("session/close", json!({"sessionId": session}));
+    let folder = world.state().join("workspaces").read_dir().unwrap().next().unwrap().unwrap().path();
+    std::fs::remove_file(folder.join(format!("conversations/{}.jsonl", session.as_str().unwrap()))).unwrap();
+    assert_eq!(later.load(&session, &world.path(""))["error"]["code"], -32002);
 }
 
 #[test]
@@ -371,7 +415,10 @@ fn slash_commands_work_and_loading_follows_compact_and_clear() {
     assert_has!(editor.say("Go"), "not found");
 
     let listed = editor.request("session/list", json!({}))["result"]["sessions"].take();
-    assert!(listed[0]["sessionId"] == session && listed[0]["title"] == "Again" && listed[1].is_null(), "{listed}");
+    assert!(listed[0]["sessionId"] == session && listed[0]["title"] == "Again" && listed[2].is_null(), "{listed}");
+    editor.seen.clear();
+    editor.load(&listed[1]["sessionId"], &world.path(""));
+    assert_eq!(editor.text_of("user_message_chunk"), "Write");
     editor.seen.clear();
     editor.load(&session, &world.path(""));
     assert_eq!((&*editor.text_of("user_message_chunk"), &*editor.shown()), ("Again", "Fresh."));
@@ -465,8 +512,15 @@ fn bad_input_and_bad_settings_are_errors_that_end_nothing() {
     assert_eq!(editor.say("Go"), "end_turn");
 
     let mut keyless = Editor::start(&mut world.progent(&["acp"]));
-    let mut open =
-        || keyless.request("session/new", json!({"cwd": world.path(""), "mcpServers": []}))["error"].to_string();
+    for (version, answer) in [(json!("1"), json!(1)), (json!("one"), Value::Null), (Value::Null, Value::Null)] {
+        let hello = keyless.request("initialize", json!({"protocolVersion": version}));
+        assert_eq!(hello["result"]["protocolVersion"], answer);
+    }
+    let mut open = || {
+        let error = keyless.request("session/new", json!({"cwd": world.path(""), "mcpServers": []}))["error"].take();
+        assert_eq!(error["data"]["details"], error["message"]);
+        error.to_string()
+    };
     assert_has!(open(), "No API key is set");
     world.put("../home/.config/progent/policies.json", "{");
     assert_has!(open(), "policies.json");

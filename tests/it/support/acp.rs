@@ -138,7 +138,8 @@ impl Editor {
     }
 
     pub fn write_line(&mut self, line: impl AsRef<[u8]>) {
-        serde_json::from_slice(line.as_ref()).iter().for_each(|message| self.checker.client_sent(message));
+        let messages = line.as_ref().split(|byte| *byte == b'\n').flat_map(serde_json::from_slice);
+        messages.for_each(|message| self.checker.client_sent(&message));
         self.child.stdin.as_ref().unwrap().write_all(&[line.as_ref(), b"\n"].concat()).unwrap();
     }
 

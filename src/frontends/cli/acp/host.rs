@@ -2,7 +2,7 @@
 //!
 //! Invariant: the client is told of a tool call before any update or question about it, under an id of its own.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -40,7 +40,8 @@ pub struct EditorHost {
 struct State {
     /// Absent until the session is open.
     session_id: Option<String>,
-    turn: Option<Turn>,
+    /// The prompts that have no response yet. The first is running, and all but the last have been cancelled.
+    turns: VecDeque<Turn>,
     /// Remarks that wait for a turn, since clients may drop what comes outside one.
     held: Vec<(&'static str, String)>,
     /// The calls that have no result yet, by the agent's id.
@@ -84,18 +85,23 @@ impl EditorHost {
         (state.session_id, state.has_unknown_calls) = (Some(session_id.to_owned()), has_unknown_calls);
     }
 
-    pub fn turn(&self) -> Option<Turn> {
-        lock(&self.state).turn.clone()
+    pub fn turns(&self) -> Vec<Turn> {
+        lock(&self.state).turns.clone().into()
     }
 
-    pub fn begin_turn(&self, turn: Turn) {
+    pub fn queue_turn(&self, turn: Turn) {
+        lock(&self.state).turns.push_back(turn);
+    }
+
+    /// Begins the first turn in the queue.
+    pub fn begin_turn(&self) {
         let state = &mut *lock(&self.state);
-        (state.turn, state.message, state.after_text) = (Some(turn), None, false);
+        (state.message, state.after_text) = (None, false);
         std::mem::take(&mut state.held).into_iter().for_each(|(kind, text)| self.remark(state, kind, text));
     }
 
     pub fn end_turn(&self) {
-        lock(&self.state).turn = None;
+        lock(&self.state).turns.pop_front();
     }
 
     pub fn update(&self, update: Value) {
@@ -155,7 +161,7 @@ impl EditorHost {
     }
 
     fn remark(&self, state: &mut State, kind: &'static str, text: String) {
-        if state.turn.is_none() {
+        if state.turns.is_empty() {
             return state.held.push((kind, text));
         }
         // The line ends keep the fences on lines of their own, whatever the client joins them to.
@@ -202,7 +208,7 @@ impl EditorHost {
     async fn request_permission(&self, question: &Question) -> Answer {
         let (params, cancel, mut made_up) = {
             let state = &mut *lock(&self.state);
-            let cancel = state.turn.as_ref().map_or(&self.closing, |turn| &turn.cancel).clone();
+            let cancel = state.turns.front().map_or(&self.closing, |turn| &turn.cancel).clone();
             let Some(session_id) = state.session_id.clone().filter(|_| !cancel.is_cancelled()) else {
                 return Answer::Unavailable;
             };
@@ -224,6 +230,10 @@ impl EditorHost {
             };
             call["title"] = permission::title(question, call["title"].as_str().unwrap_or_default()).into();
             call["content"] = content;
+            // Some clients show only the diff of an `edit`, which would hide the proposed rules and their witness.
+            if permission::offers_expansion(question) {
+                call["kind"] = "other".into();
+            }
             let params = json!({"sessionId": session_id, "toolCall": call, "options": permission::options(question)});
             (self.without_keys(params), cancel, made_up)
         };

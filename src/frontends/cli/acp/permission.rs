@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::calls;
 use super::markdown::inline;
 use crate::common::text::{clip, visible};
+use crate::gate::Expansion;
 use crate::host::{Answer, Question, Seen};
 
 struct Choice<'a> {
@@ -46,6 +47,11 @@ pub fn title(question: &Question, call: &str) -> String {
     let warnings = question.origins.iter().filter(|origin| origin.seen == Seen::Text).map(ToString::to_string);
     let why = Vec::from_iter(warnings.chain(question.reasons.iter().cloned())).join(" ");
     if why.is_empty() { call.to_owned() } else { format!("{call} · {}", inline(&clip(&why, 300))) }
+}
+
+/// Whether a yes can adopt the policy model's wider rules.
+pub fn offers_expansion(question: &Question) -> bool {
+    question.conversation.as_ref().is_some_and(|offer| offer.contains(Expansion::OFFER))
 }
 
 /// All that the terminal would show. Each part has its own block, so that a command cannot pose as a reason.

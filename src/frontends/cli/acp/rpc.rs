@@ -208,7 +208,10 @@ impl Client {
         self.send(match result {
             Ok(result) => json!({"jsonrpc": "2.0", "id": id, "result": result}),
             Err(Error(code, cause)) => {
-                json!({"jsonrpc": "2.0", "id": id, "error": {"code": code as i32, "message": visible(&cause)}})
+                // Some clients show only `data.details`, where the protocol's own libraries put the cause.
+                let cause = visible(&cause);
+                let error = json!({"code": code as i32, "message": cause, "data": {"details": cause}});
+                json!({"jsonrpc": "2.0", "id": id, "error": error})
             }
         });
     }

@@ -26,13 +26,6 @@ pub struct Server {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Initialize {
-    #[expect(dead_code, reason = "whatever the client's version, the answer is the only one that we speak")]
-    protocol_version: u16,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
 struct Open {
     cwd: PathBuf,
     mcp_servers: Option<Vec<McpServer>>,
@@ -57,6 +50,13 @@ fn string<'a>(params: &'a Value, name: &str) -> Result<&'a str, Error> {
 fn ensure_absolute(cwd: &Path) -> Result<(), Error> {
     let fault = || Code::InvalidParams.because(format!("`cwd` must be an absolute path, not `{}`", cwd.display()));
     cwd.is_absolute().then_some(()).ok_or_else(fault)
+}
+
+/// Whatever the client's version, the answer is the only one that we speak. Some clients write theirs in quotes.
+fn ensure_version(version: &Value) -> Result<(), Error> {
+    let digits = version.as_str().map_or_else(|| version.to_string(), str::to_owned);
+    let fault = |_| Code::InvalidParams.because("invalid params: `protocolVersion` must be a whole number, such as 1");
+    digits.parse::<u16>().map(drop).map_err(fault)
 }
 
 fn capabilities() -> Value {
@@ -99,7 +99,7 @@ impl Server {
     async fn request(&mut self, id: &Value, method: &str, params: Value) -> Result<Option<Value>, Error> {
         match method {
             "initialize" => {
-                parse::<Initialize>(params)?;
+                ensure_version(&params["protocolVersion"])?;
                 self.is_initialized = true;
                 Ok(Some(capabilities()))
             }
@@ -112,8 +112,8 @@ impl Server {
             "session/new" => self.open(id, None, parse(params)?).await.map(|()| None),
             "session/load" | "session/resume" => {
                 let session = string(&params, "sessionId")?.to_owned();
-                let was_open = self.sessions.get(&session).map(Handle::ensure_idle).transpose()?.is_some();
-                let earlier = Earlier { id: session, replays: method == "session/load", was_open };
+                self.sessions.get(&session).map(Handle::ensure_idle).transpose()?;
+                let earlier = Earlier { id: session, replays: method == "session/load" };
                 self.open(id, Some(earlier), parse(params)?).await.map(|()| None)
             }
             "session/prompt" => self.session(&params)?.prompt(id, parse::<Prompt>(params)?.prompt).map(|()| None),
@@ -129,16 +129,15 @@ impl Server {
 
     /// One that is unknown, or that finds no turn to cancel, is ignored.
     fn notification(&self, method: &str, params: &Value) {
-        let turn = match method {
-            "session/cancel" => self.session(params).ok().and_then(|session| session.host.turn()),
-            "$/cancel_request" => self
-                .sessions
-                .values()
-                .filter_map(|session| session.host.turn())
-                .find(|turn| turn.request == params["requestId"]),
-            _ => None,
+        let turns = match method {
+            "session/cancel" => self.session(params).map(|session| session.host.turns()).unwrap_or_default(),
+            "$/cancel_request" => {
+                let all = self.sessions.values().flat_map(|session| session.host.turns());
+                all.filter(|turn| turn.request == params["requestId"]).collect()
+            }
+            _ => Vec::new(),
         };
-        turn.iter().for_each(|turn| turn.cancel.cancel());
+        turns.iter().for_each(|turn| turn.cancel.cancel());
     }
 
     fn session(&self, params: &Value) -> Result<&Handle, Error> {

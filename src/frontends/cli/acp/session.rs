@@ -46,8 +46,6 @@ pub struct Opening {
 pub struct Earlier {
     pub id: String,
     pub replays: bool,
-    /// It was open in this process, so it exists even if nothing of it is stored.
-    pub was_open: bool,
 }
 
 enum Job {
@@ -97,14 +95,14 @@ impl Handle {
     pub fn prompt(&self, request: &Value, blocks: Vec<Block>) -> Result<(), Error> {
         self.ensure_idle()?;
         let turn = Turn { request: request.clone(), cancel: self.host.closing.child_token() };
-        self.host.begin_turn(turn.clone());
+        self.host.queue_turn(turn.clone());
         self.jobs.send(Job::Prompt(blocks, turn)).map_err(|_| Code::Internal.because("the session has ended"))
     }
 
+    /// A cancelled turn does not count, since a client may send the next message without waiting for its end.
     pub fn ensure_idle(&self) -> Result<(), Error> {
-        let busy =
-            |_| Err(Code::InvalidRequest.because("the session is in the middle of a turn; wait for it, or cancel it"));
-        self.host.turn().map_or(Ok(()), busy)
+        let busy = || Code::InvalidRequest.because("the session is in the middle of a turn; wait for it, or cancel it");
+        self.host.turns().iter().all(|turn| turn.cancel.is_cancelled()).then_some(()).ok_or_else(busy)
     }
 
     /// Binds the next call, even in the middle of a turn.
@@ -143,8 +141,6 @@ fn show_mode(host: &EditorHost, gate: &Gate) {
 
 struct Session {
     id: String,
-    /// The conversation to which loading `id` leads.
-    recorded: String,
     stored: Sessions,
     agent: Agent,
     settings: Settings,
@@ -185,8 +181,8 @@ impl Session {
         if earlier.is_none() {
             result["sessionId"] = json!(id);
         }
-        let (recorded, first_start) = (conversation.unwrap_or(id.clone()), FirstStart::begin(&settings, &agent));
-        let mut session = Self { id, recorded, stored, agent, settings, first_start, host, client };
+        let first_start = FirstStart::begin(&settings, &agent);
+        let mut session = Self { id, stored, agent, settings, first_start, host, client };
         session.follow_conversation();
         session.client.respond(&request, Ok(result));
         session.show_commands();
@@ -201,11 +197,13 @@ impl Session {
                 self.agent.remember_layers();
                 continue;
             };
+            self.host.begin_turn();
             // A client may have dropped the list, which came right on the heels of the session's id.
             if std::mem::take(&mut is_first) {
                 self.show_commands();
             }
             let stop = self.turn_with_live_output(blocks, &turn.cancel).await;
+            self.follow_conversation();
             // The protocol wants this reason after a cancellation, whatever else came of the turn.
             let stop = if turn.cancel.is_cancelled() { Ok("cancelled") } else { stop };
             self.host.end_turn();
@@ -232,6 +230,10 @@ impl Session {
 
     /// Gives the stop reason.
     async fn turn(&mut self, blocks: Vec<Block>, cancel: &CancellationToken) -> Result<&'static str, Error> {
+        // It was cancelled while it waited, and a command such as `/clear` would not look.
+        if cancel.is_cancelled() {
+            return Ok("cancelled");
+        }
         if let Some(reason) = self.agent.gate.ended() {
             return Err(
                 Code::Internal.because(format!("the policy has ended this session: {reason}. Start a new one."))
@@ -279,7 +281,6 @@ impl Session {
         if let Err(error) = done {
             self.host.say(&format!("error: {error:#}"));
         }
-        self.follow_conversation();
         match name {
             "plan" => show_mode(&self.host, &self.agent.gate),
             "clear" => {
@@ -292,17 +293,11 @@ impl Session {
     }
 
     /// Makes sure that loading this session later leads to the conversation that it is in now.
-    fn follow_conversation(&mut self) {
-        let conversation = &self.agent.conversation().id;
-        if *conversation != self.recorded {
-            match self.stored.record(&self.id, conversation) {
-                Ok(()) => self.recorded.clone_from(conversation),
-                Err(error) => {
-                    let text =
-                        format!("the editor will not find what follows when it loads this session again: {error}");
-                    self.host.event(Event::Warning { text });
-                }
-            }
+    /// Another window may have loaded the session meanwhile, and pointed it to a copy.
+    fn follow_conversation(&self) {
+        if let Err(error) = self.stored.record(&self.id, self.agent.conversation()) {
+            let text = format!("the editor may not find this conversation when it loads the session again: {error}");
+            self.host.event(Event::Warning { text });
         }
     }
 
@@ -335,7 +330,7 @@ impl Earlier {
     /// Nothing for a session in which nothing has been said yet.
     fn conversation(&self, stored: &Sessions) -> Result<Option<String>, Error> {
         let conversation = stored.conversation(&self.id)?;
-        if conversation.is_none() && !self.was_open && !stored.has_moved(&self.id)? {
+        if conversation.is_none() && !stored.is_recorded(&self.id)? {
             return Err(Code::NotFound.because(format!("session `{}` not found in this workspace", clip(&self.id, 60))));
         }
         Ok(conversation)

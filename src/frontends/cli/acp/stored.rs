@@ -1,7 +1,7 @@
 //! Which stored conversation a session is.
 //!
-//! A session's id is that of its first conversation. The editor keeps that id for good, so a session that has gone on
-//! in another conversation, as after `/clear`, is recorded here.
+//! A session's id is that of its first conversation. The editor keeps that id for good, so it is recorded here where
+//! the id leads: the session may be empty so far, or have gone on in another conversation, as after `/clear`.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,12 +9,15 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::agent::conversation::{Listed, Store};
+use crate::agent::conversation::{Conversation, Listed, Store};
 use crate::common::state::{List, Owner, workspace_dir};
 use crate::common::text::visible;
 
-#[derive(Serialize, Deserialize)]
-struct Moved {
+/// How many sessions are remembered in which nothing has been said. An editor opens one whenever it starts.
+const MAX_EMPTY: usize = 200;
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Link {
     session: String,
     conversation: String,
 }
@@ -22,40 +25,63 @@ struct Moved {
 /// The sessions of one workspace.
 pub struct Sessions {
     store: Store,
-    moved: List<Moved>,
+    links: List<Link>,
 }
 
 impl Sessions {
     /// `root` is free of symlinks.
     pub fn of(state: &Path, root: &Path) -> Self {
-        let moved = List::at(workspace_dir(state, root).join("editor-sessions.json"));
-        Self { store: Store::of(state, root, Vec::new()), moved }
+        let links = List::at(workspace_dir(state, root).join("editor-sessions.json"));
+        Self { store: Store::of(state, root, Vec::new()), links }
     }
 
-    /// Each session that has something stored, with its conversation.
+    /// Each stored conversation, with the id of the session that leads to it.
     fn all(&self) -> io::Result<Vec<(String, Listed)>> {
-        let moved = self.moved.read()?;
-        let with_session = |listed: Listed| match moved.iter().find(|it| it.conversation == listed.id) {
-            Some(it) => Some((it.session.clone(), listed)),
-            None => moved.iter().all(|it| it.session != listed.id).then(|| (listed.id.clone(), listed)),
+        let links = self.links.read()?;
+        let session_of = |conversation: &str| {
+            if let Some(link) = links.iter().rfind(|link| link.conversation == conversation) {
+                return link.session.clone();
+            }
+            // A conversation whose session has gone on in another needs a new id, or it could not be loaded any more.
+            let mut id = conversation.to_owned();
+            while links.iter().any(|link| link.session == id) {
+                id += "-earlier";
+            }
+            id
         };
-        Ok(self.store.list().into_iter().filter_map(with_session).collect())
+        Ok(self.store.list().into_iter().map(|listed| (session_of(&listed.id), listed)).collect())
     }
 
     /// The id of the session's conversation, unless nothing has been said in it.
     pub fn conversation(&self, session: &str) -> io::Result<Option<String>> {
-        Ok(self.all()?.into_iter().find(|(id, _)| id == session).map(|(_, listed)| listed.id))
+        let linked = self.link(session)?.map_or_else(|| session.to_owned(), |link| link.conversation);
+        let is_it = |(id, listed): &(String, Listed)| id == session || listed.id == linked;
+        Ok(self.all()?.into_iter().find(is_it).map(|(_, listed)| listed.id))
     }
 
-    pub fn has_moved(&self, session: &str) -> io::Result<bool> {
-        Ok(self.moved.read()?.iter().any(|it| it.session == session))
+    pub fn is_recorded(&self, session: &str) -> io::Result<bool> {
+        Ok(self.link(session)?.is_some())
     }
 
-    pub fn record(&self, session: &str, conversation: &str) -> io::Result<()> {
-        self.moved.update(|moved| {
-            moved.retain(|it| it.session != session);
-            moved.push(Moved { session: session.to_owned(), conversation: conversation.to_owned() });
+    pub fn record(&self, session: &str, conversation: &Conversation) -> io::Result<()> {
+        // A stored conversation is found by its own id. If it is deleted, the session must not pass for an empty one.
+        let is_needed = session != conversation.id || !conversation.is_begun();
+        let link = is_needed.then(|| Link { session: session.to_owned(), conversation: conversation.id.clone() });
+        if self.link(session)? == link {
+            return Ok(());
+        }
+        self.links.update(|links| {
+            links.retain(|known| known.session != session);
+            links.extend(link);
+            let empty = Vec::from_iter((0..links.len()).filter(|at| links[*at].session == links[*at].conversation));
+            if empty.len() > MAX_EMPTY {
+                links.remove(empty[0]);
+            }
         })
+    }
+
+    fn link(&self, session: &str) -> io::Result<Option<Link>> {
+        Ok(self.links.read()?.into_iter().find(|link| link.session == session))
     }
 }
 
