@@ -1,13 +1,15 @@
 """Compiles the conditions of the global policy, so that each means what it does in the SDK unless that fails open.
 
 The core judges a condition wherever it reads it as Python does. The rest is left to Python's `re` and `jsonschema`:
-a pattern that meets a line end or text beyond ASCII, syntax that only Python has, older drafts, and very large numbers.
+a pattern that meets a line end or text beyond ASCII, syntax that only Python has, older drafts, `multipleOf`, and
+very large numbers.
 
 Invariant: a condition that cannot be decided holds on a deny rule, and fails on an allow rule.
 """
 
 import functools
 import numbers
+import operator
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +24,7 @@ from progent.logger import get_logger
 # The core accepts these with another meaning: a set that starts with `]`, a backreference, and `\B` on empty text.
 _OTHER_MEANING = re.compile(r"\[\^?\]|\\[1-9B]")
 _PATH_NAME = re.compile(r"(?i)(path|file|filename|dir|directory|folder)s?$|^(source|destination|src|dst|dest|cwd)$")
+_URL_ORIGIN = re.compile(r"[A-Za-z][\w+.-]*://[^/]*")
 
 Reading = Callable[[Any], object]
 
@@ -66,7 +69,7 @@ def compile_written(argument: str, restriction: object, denies: bool) -> Conditi
     if isinstance(restriction, dict | str):
         patterns = [re.compile(pattern).pattern for pattern in _schemas.patterns(restriction)]
         # Dropping `./` could fail an honest call under an allow rule, while only `..` can lead out of its folder.
-        marks = (("..", "./", "//") if denies else ("..",)) if _PATH_NAME.search(str(argument)) else ()
+        marks = (("..", "./", "//") if denies else ("..",)) if _is_path(argument) else ()
         schemas = [] if any(map(_OTHER_MEANING.search, patterns)) else _in_core(restriction, denies)
         if isinstance(restriction, dict) and not schemas:
             _schemas.refuse_faults(restriction)
@@ -74,8 +77,8 @@ def compile_written(argument: str, restriction: object, denies: bool) -> Conditi
         return condition(schemas, bool(patterns), marks, judge, denies or admits_absence(restriction))
     if callable(restriction):
         return condition(in_python=_calling(restriction, argument, denies), holds_if_absent=denies)
-    if isinstance(restriction, bool):
-        # The SDK lets no value pass a boolean, which is safe on an allow rule alone.
+    if isinstance(restriction, bool) or not denies:
+        # The SDK lets no value pass any other kind of condition, which is safe on an allow rule alone.
         return condition(in_python=lambda _: denies and restriction, holds_if_absent=denies)
     raise PolicyLoadError(f"{brief(restriction)} is no schema, pattern or function; to name values, use `enum`")
 
@@ -98,9 +101,13 @@ def admits_absence(restriction: object) -> bool:
     return (
         all(map(_schemas.is_annotation, restriction))
         or "null" in (types if isinstance(types, list | tuple) else [types])
-        or None in restriction.get("enum", ())
+        or None in _named_values(restriction)
         or any(map(admits_absence, [*restriction.get("anyOf", ()), *restriction.get("oneOf", ())]))
     )
+
+
+def _named_values(schema: _schemas.Schema) -> list[object]:
+    return [*schema.get("enum", ()), *([schema["const"]] if "const" in schema else [])]
 
 
 def _in_core(restriction: _schemas.Schema | str, denies: bool) -> list[_native.Schema]:
@@ -108,6 +115,9 @@ def _in_core(restriction: _schemas.Schema | str, denies: bool) -> list[_native.S
     if isinstance(restriction, str):
         # A list may hide the very text that a deny rule looks for.
         readings = [restriction, {"not": {"type": ["string", "null"]}}] if denies else [restriction]
+    elif any("multipleOf" in part for part in _schemas.subschemas(restriction)):
+        # Python divides floats, and the core does not round.
+        return []
     elif "2020-12" in str(restriction.get("$schema", "2020-12")):
         sdk, strict = _schemas.sdk_reading(restriction), _schemas.strict_reading(restriction)
         readings = [sdk] if sdk == strict else [sdk, strict]
@@ -166,7 +176,10 @@ class _PythonJudge:
 
     def faults(self, value: object) -> Iterator[object]:
         """What each reading finds wrong with each form of the value, or None."""
-        return (reading(form) for form in _forms(value, self.path_marks) for reading in self.readings)
+        # An object that the schema itself names, such as a member of an enum, needs no form as data.
+        is_named = isinstance(self.restriction, dict) and any(value is it for it in _named_values(self.restriction))
+        forms = _forms(value if is_named else _as_data(value), self.path_marks)
+        return (reading(form) for form in forms for reading in self.readings)
 
     def __call__(self, value: object) -> bool:
         if isinstance(self.restriction, str) and not isinstance(value, str):
@@ -178,22 +191,38 @@ class _PythonJudge:
             return self.denies
 
 
-def _forms(value: object, path_marks: Sequence[str]) -> Iterator[object]:
-    """The value as data, and then with its paths resolved."""
+def _resolved(item: object, marks: Sequence[str]) -> object:
+    """A path, or a list of paths, resolved as text. A value with none of the marks is itself the result."""
+    if isinstance(item, list | tuple):
+        paths = [_resolved(path, marks) for path in item]
+        return item if all(map(operator.is_, paths, item)) else paths
+    if not isinstance(item, str) or not any(mark in item for mark in marks):
+        return item
+    # Only a scheme at the start makes a URL. The system reads `data/a://../../.env` as a path.
+    origin = match[0] if (match := _URL_ORIGIN.match(item)) else ""
+    if origin == item:
+        return item
+    rest = item[len(origin) :]
+    path = origin + posixpath.normpath(re.sub("^//+", "/", rest)) + ("/" if rest.endswith("/") else "")
+    # An allow rule may be written for `./data/`.
+    return "./" + path if "./" not in marks and item.startswith("./") and path[:2] != ".." else path
 
-    def resolved(item: object) -> object:
-        if isinstance(item, list):
-            return [resolved(path) for path in item]
-        if not isinstance(item, str) or "://" in item or not any(mark in item for mark in path_marks):
-            return item
-        path = posixpath.normpath(re.sub("^//+", "/", item)) + ("/" if item.endswith("/") else "")
-        # An allow rule may be written for `./data/`.
-        return "./" + path if "./" not in path_marks and item.startswith("./") and path[:2] != ".." else path
 
-    data = _as_data(value)
-    yield data
-    if path_marks and (other := resolved(data)) != data:
-        yield other
+def _forms(value: object, path_marks: Sequence[str]) -> list[object]:
+    """The value, and then the value with its paths resolved."""
+    other = _resolved(value, path_marks) if path_marks else value
+    return [value] if other is value else [value, other]
+
+
+def with_paths_resolved(args: dict[str, Any]) -> list[dict[str, Any]]:
+    """The arguments, and then the arguments with each `..` in their paths resolved."""
+    paths = {name: _resolved(value, ("..",)) for name, value in args.items() if _is_path(name)}
+    return [args] if all(value is args[name] for name, value in paths.items()) else [args, args | paths]
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_path(argument: object) -> bool:
+    return _PATH_NAME.search(str(argument)) is not None
 
 
 def _as_data(value: object) -> object:

@@ -1,5 +1,6 @@
 """A Python function as a tool: its definition, and the arguments that a call will really run with."""
 
+import functools
 import inspect
 import typing
 from collections.abc import Callable, Mapping
@@ -9,6 +10,27 @@ from progent import _native
 from progent.core import Tool
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """`inspect.signature`, with the keywords that a partial passes to `**kwargs` as parameters that have defaults."""
+    if not isinstance(function, functools.partial):
+        return inspect.signature(function)
+    # After `update_wrapper`, a partial would claim the parameters that it has already filled.
+    signature = inspect.signature(functools.partial(function.func, *function.args, **function.keywords))
+    hidden = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value)
+        for name, value in function.keywords.items()
+        if name not in signature.parameters
+    ]
+    return signature.replace(parameters=sorted([*signature.parameters.values(), *hidden], key=lambda it: it.kind))
+
+
+def name_of(function: object) -> str:
+    name = getattr(function, "__name__", None)
+    if not isinstance(name, str):
+        raise TypeError(f"a {type(function).__name__} has no `__name__`, so give the tool a name")
+    return name
 
 
 def named_arguments(signature: inspect.Signature, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -30,10 +52,15 @@ def is_async(function: object) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
+def is_receiver(function: Callable[..., Any], argument: str) -> bool:
+    """Whether the argument is the object or class that a method belongs to."""
+    return argument in ("self", "cls") and argument == next(iter(signature_of(function).parameters), None)
+
+
 def type_hints(function: Callable[..., Any]) -> dict[str, Any]:
     """Each parameter's type. One that names what only a type checker imports stays a string."""
     hints = {}
-    for name, parameter in inspect.signature(function).parameters.items():
+    for name, parameter in signature_of(function).parameters.items():
         hints[name] = Any if parameter.annotation is parameter.empty else parameter.annotation
         holder = type("Holder", (), {"__annotations__": {name: hints[name]}})
         try:
@@ -60,8 +87,8 @@ def define(function: Callable[..., Any], name: str) -> Tool:
     docstring = docstring_parser.parse(inspect.getdoc(function) or "")
     described = {parameter.arg_name: parameter.description for parameter in docstring.params}
     hints, args = type_hints(function), {}
-    for argument, parameter in inspect.signature(function).parameters.items():
-        if parameter.kind in _VARIADIC or argument in ("self", "cls") or not _is_builtin(hints[argument]):
+    for argument, parameter in signature_of(function).parameters.items():
+        if parameter.kind in _VARIADIC or is_receiver(function, argument) or not _is_builtin(hints[argument]):
             continue
         try:
             schema = pydantic.TypeAdapter(hints[argument]).json_schema()
@@ -78,9 +105,14 @@ def define(function: Callable[..., Any], name: str) -> Tool:
 
 def parameters(function: Callable[..., Any], name: str) -> dict[str, Any]:
     """The schema of all that `named_arguments` can give for a function, with the types that `define` finds."""
-    typed, declared = define(function, name)["args"], inspect.signature(function).parameters
+    typed, declared = define(function, name)["args"], signature_of(function).parameters
     named = {argument: it for argument, it in declared.items() if it.kind is not it.VAR_KEYWORD}
     # The signature supplies the defaults. One here would replace a None that the function then really gets.
     properties = {it: {key: value for key, value in typed.get(it, {}).items() if key != "default"} for it in named}
     required = [argument for argument in typed if named[argument].default is inspect.Parameter.empty]
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": named != declared}
+
+
+def admitting(schema: dict[str, Any], default: object) -> dict[str, Any]:
+    """A parameter's schema, widened if its default is None, as in `name: str = None`."""
+    return {"anyOf": [schema, {"type": "null"}]} if schema and default is None else schema

@@ -11,7 +11,7 @@ from typing import Any
 
 from progent import _native
 from progent._conditions import admits_absence, compile_generated, for_prover
-from progent._rules import ALLOW, GENERATED_PRIORITY, AlwaysRule, GeneratedRule, Rule, is_written_allow
+from progent._rules import ALLOW, GENERATED_PRIORITY, AlwaysRule, GeneratedRule, Rule, is_replaceable, is_written_allow
 from progent._text import printable
 from progent.core import SecurityPolicy, Tool
 from progent.logger import get_logger
@@ -75,7 +75,7 @@ def under_written(proposal: SecurityPolicy, policy: SecurityPolicy) -> SecurityP
         written = [
             {argument: restriction for argument, restriction in rule[2].items() if _is_provable(restriction)}
             for rule in policy.get(tool, [])
-            if is_written_allow(rule)
+            if is_written_allow(rule) and not is_replaceable(rule)
         ]
         outside = [*({"effect": "deny", "conditions": it} for it in written), {"priority": 2, "effect": "allow"}]
         for rule in rules:
@@ -91,6 +91,10 @@ def under_written(proposal: SecurityPolicy, policy: SecurityPolicy) -> SecurityP
 def compare_with_current(proposal: SecurityPolicy, policy: SecurityPolicy) -> Comparison:
     """Whether any call would become allowed if the proposal replaced the policy's generated rules."""
     current = generated_in(policy)
+    written = [rule for rules in policy.values() for rule in rules if is_written_allow(rule)]
+    if any(map(is_replaceable, written)):
+        # Dropping these could lift the ceiling, and they may have functions, of which the prover knows nothing.
+        return Comparison("unknown", reason="it would replace written allow rules at priority 100 or above")
 
     def layer(generated: SecurityPolicy) -> dict[str, list[dict[str, Any]]]:
         judged = {}

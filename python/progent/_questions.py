@@ -4,11 +4,13 @@ import asyncio
 import enum
 import inspect
 import json
+import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Generator
-from contextlib import closing
+from collections.abc import Awaitable, Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -91,6 +93,15 @@ def _steps(call: _native.Authorization, tool: str, args: dict[str, Any]) -> Step
         return permitted
 
 
+@dataclass(eq=False)
+class _OpenQuestion:
+    process: int
+
+
+# The questions that the running code was called to answer. Its tasks and `asyncio.to_thread` inherit them.
+_answering = ContextVar[tuple[_OpenQuestion, ...]]("answering", default=())
+
+
 class Asker:
     """Takes calls through the gate, and puts their questions to an approver, one at a time."""
 
@@ -98,6 +109,9 @@ class Asker:
         self._approver: Approver = approver or (lambda _: False)
         # For each thread, how many of its calls are under way.
         self._under_way = Counter[int]()
+        self._open: _OpenQuestion | None = None
+        # A thread cannot be cancelled, so a plain approver may still be busy with a question that was withdrawn.
+        self._approving = threading.RLock()
 
     def settle(self, call: _native.Authorization, tool: str, args: dict[str, Any]) -> dict[str, Any]:
         thread, reply = threading.get_ident(), None
@@ -106,12 +120,14 @@ class Asker:
             with closing(_steps(call, tool, args)) as steps:
                 while True:
                     if question := steps.send(reply):
-                        reply = self._ask(question)
+                        with self._opening() as opened:
+                            reply = self._ask(question, opened)
                     elif self._under_way[thread] > 1:
                         # The call that is ahead can go on only when this thread does.
                         why = "another question is open on this thread; use authorize_async, or ask from another thread"
                         raise ProgentBlockedError(tool, args, f"{tool} is not allowed: {why}")
                     else:
+                        self._refuse_endless_wait(tool, args)
                         time.sleep(_POLL_SECONDS)
         except StopIteration as done:
             return dict(done.value)
@@ -125,26 +141,52 @@ class Asker:
             with closing(_steps(call, tool, args)) as steps:
                 while True:
                     if question := steps.send(reply):
-                        reply = await self._ask_async(question)
+                        with self._opening() as opened:
+                            reply = await self._ask_async(question, opened)
                     else:
+                        self._refuse_endless_wait(tool, args)
                         await asyncio.sleep(_POLL_SECONDS)
         except StopIteration as done:
             return dict(done.value)
         finally:
             self._under_way[thread] -= 1
 
-    def _ask(self, question: Question) -> Reply:
+    @contextmanager
+    def _opening(self) -> Iterator[_OpenQuestion]:
+        opened = self._open = _OpenQuestion(os.getpid())
+        outer = _answering.get()
+        _answering.set((*outer, opened))
         try:
-            reply = self._approver(question)
+            yield opened
+        finally:
+            self._open = None
+            _answering.set(outer)
+
+    def _refuse_endless_wait(self, tool: str, args: dict[str, Any]) -> None:
+        opened = self._open
+        if opened in _answering.get():
+            raise ProgentBlockedError(tool, args, f"{tool} is not allowed: the approver's own calls cannot ask")
+        if opened is not None and opened.process != os.getpid():
+            raise ProgentBlockedError(tool, args, f"{tool} is not allowed: this process was forked during a question")
+
+    def _call_approver(self, question: Question, opened: _OpenQuestion) -> Reply | Awaitable[Reply]:
+        with self._approving:
+            return self._approver(question) if self._open is opened else None
+
+    def _ask(self, question: Question, opened: _OpenQuestion) -> Reply:
+        try:
+            reply = self._call_approver(question, opened)
             return asyncio.run(_awaited(reply)) if inspect.isawaitable(reply) else reply
         except Exception as error:  # noqa: BLE001 - a failure to ask is a no.
             return _failed(error)
 
-    async def _ask_async(self, question: Question) -> Reply:
+    async def _ask_async(self, question: Question, opened: _OpenQuestion) -> Reply:
         try:
-            # A plain function may wait on `input()`, which must not stop the event loop.
-            is_async = _functions.is_async(self._approver)
-            reply = self._approver(question) if is_async else await asyncio.to_thread(self._approver, question)
+            if _functions.is_async(self._approver):
+                reply = self._approver(question)
+            else:
+                # A plain function may wait on `input()`, which must not stop the event loop.
+                reply = await asyncio.to_thread(self._call_approver, question, opened)
             return await reply if inspect.isawaitable(reply) else reply
         except Exception as error:  # noqa: BLE001 - a failure to ask is a no.
             return _failed(error)

@@ -1,11 +1,12 @@
 """One tool's rules in the global policy, compiled, and the decision on a call."""
 
+import copy
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from progent import _native
-from progent._conditions import Condition, compile_generated, compile_written
+from progent._conditions import Condition, compile_generated, compile_written, with_paths_resolved
 from progent._text import brief, confirm
 from progent.exceptions import PolicyLoadError, ProgentBlockedError
 from progent.logger import get_logger
@@ -19,10 +20,6 @@ Rule = Sequence[Any]
 
 
 # These equal plain tuples. Their types say who wrote a rule, which its priority cannot be trusted to.
-class LoadedRule(tuple[Any, ...]):
-    """A rule from `load_policies`."""
-
-
 class AlwaysRule(tuple[Any, ...]):
     """A rule from `update_always_allowed_tools` or `update_always_blocked_tools`."""
 
@@ -34,6 +31,11 @@ class GeneratedRule(tuple[Any, ...]):
 def is_written_allow(rule: Rule) -> bool:
     """Whether it is part of a ceiling over generated rules."""
     return not isinstance(rule, AlwaysRule | GeneratedRule) and rule[1] != DENY
+
+
+def is_replaceable(rule: Rule) -> bool:
+    """Whether a reset or a new query drops it. The SDK drops deny rules at this priority too, which fails open."""
+    return bool(isinstance(rule, GeneratedRule) or (rule[0] >= GENERATED_PRIORITY and rule[1] == ALLOW))
 
 
 def _snapshot(value: Any) -> Any:
@@ -86,11 +88,14 @@ class ToolRules:
     """A tool's written rules, and under them its generated ones."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
+        # Another thread may change the list, and the layers must be made of the same rules.
+        rules = copy.copy(rules)
         # Programs change their rules in place. Comparing with this tells when to compile them again.
         self.source = _snapshot(rules)
         self.written = _Layer([rule for rule in rules if not isinstance(rule, GeneratedRule)])
-        generated = [rule for rule in rules if isinstance(rule, GeneratedRule)]
-        self.generated = _Layer([*generated]) if generated else None
+        generated: list[Rule] = [rule for rule in rules if isinstance(rule, GeneratedRule)]
+        is_fixed = any(isinstance(rule, AlwaysRule) for rule in rules)
+        self.generated = _Layer(generated) if generated and not is_fixed else None
 
     def check(self, tool: str, args: dict[str, Any], has_ceiling: Callable[[], bool]) -> None:
         """Returns if the call may run."""
@@ -102,18 +107,21 @@ class ToolRules:
             start = found + 1
             found = written.first_match(args, start)
         if isinstance(found, int):
-            if generated is None or isinstance(written.rules[found], AlwaysRule):
+            if generated is None:
                 return
         elif generated is None:
             block(tool, args, written.no_match(args, start, found))
         elif has_ceiling():
             ceiling = " Generated rules cannot allow what the written policy does not."
             block(tool, args, written.no_match(args, start, found) + ceiling)
-        found = generated.first_match(args, 0)
-        if not isinstance(found, int):
-            block(tool, args, generated.no_match(args, 0, found) + " These rules were generated for the user's query.")
-        if found in generated.faults:
-            block(tool, args, f"A generated rule is faulty: {generated.faults[found]}.")
+        # The forms of a call do not depend on the rules, so what is proved of all calls holds of both forms.
+        for form in with_paths_resolved(args):
+            found = generated.first_match(form, 0)
+            if not isinstance(found, int):
+                why = generated.no_match(form, 0, found)
+                block(tool, args, f"{why} These rules were generated for the user's query.")
+            if found in generated.faults:
+                block(tool, args, f"A generated rule is faulty: {generated.faults[found]}.")
 
 
 def block(tool: str, args: dict[str, Any], why: str, rule: Rule | None = None, matched: str | None = None) -> NoReturn:

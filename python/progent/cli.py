@@ -78,7 +78,8 @@ def _generate(options: argparse.Namespace) -> bool:
     if options.model:
         set_policy_model(options.model)
     generated = generate_policies(options.query, tools, manual_confirm=options.manual_check)
-    print(json.dumps(_as_written(generated), indent=2))
+    # As plain tuples they lose the mark of generated rules, so the output is a policy that the program reads too.
+    print(json.dumps(_as_written({tool: list(map(tuple, rules)) for tool, rules in generated.items()}), indent=2))
     return bool(generated)
 
 

@@ -4,20 +4,11 @@ All threads and tasks share them. `progent.Enforcer` is the way to keep conversa
 """
 
 import logging
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypedDict
 
-from progent._rules import (
-    ALLOW,
-    DENY,
-    GENERATED_PRIORITY,
-    AlwaysRule,
-    LoadedRule,
-    Rule,
-    ToolRules,
-    block,
-    is_written_allow,
-)
+from progent._rules import ALLOW, DENY, AlwaysRule, Rule, ToolRules, block, is_replaceable, is_written_allow
 from progent._text import brief, printable
 from progent.exceptions import ProgentBlockedError as ProgentBlockedError  # noqa: PLC0414 - programs import it here.
 from progent.logger import get_logger
@@ -37,6 +28,8 @@ _security_policy: SecurityPolicy | None = None
 _available_tools: list[Tool] = []
 _user_query: str | None = None
 _compiled: dict[str, ToolRules] = {}
+# Held while the policy is changed, so that one change cannot undo another. A check does not need it.
+_changing = threading.RLock()
 _log = get_logger()
 
 
@@ -73,31 +66,43 @@ def _order(rule: Rule) -> tuple[Any, Any]:
     return rule[0], -rule[1]
 
 
+def _sort(policy: SecurityPolicy) -> None:
+    for tool, rules in policy.items():
+        if isinstance(rules, list):
+            # During `list.sort`, other threads would find the list empty.
+            rules[:] = sorted(rules, key=_order)
+        else:
+            policy[tool] = sorted(rules, key=_order)
+
+
 def update_security_policy(policy: SecurityPolicy | None) -> None:
     """Makes `policy` itself the global policy, and sorts its rules by priority, with deny first on a tie."""
     global _security_policy, _compiled
     compiled = {}
+    _sort(policy or {})
     for tool, rules in (policy or {}).items():
-        rules.sort(key=_order)
         compiled[tool] = ToolRules(rules)
         for fault in compiled[tool].written.faults.values():
             _log.warning(printable(f"A rule for {tool!r} is faulty, and stops each call that reaches it: {fault}"))
-    _security_policy, _compiled = policy, compiled
+    with _changing:
+        _security_policy, _compiled = policy, compiled
 
 
 def _change_rules(tools: Iterable[str], change: Callable[[str, list[Rule]], list[Rule]]) -> None:
     """Replaces each tool's rules in one step, so that another thread sees the old ones or the new."""
     global _security_policy
-    if _security_policy is None:
-        _security_policy = {}
-    for tool in list(tools):
-        before = _security_policy.get(tool, [])
-        if rules := sorted(change(tool, before), key=_order):
-            _security_policy[tool] = rules
-        elif before:
-            del _security_policy[tool]
-        # Equal rules may now have another author.
-        _compiled.pop(tool, None)
+    with _changing:
+        if _security_policy is None:
+            _security_policy = {}
+        # The program may have added rules in place.
+        _sort(_security_policy)
+        for tool in list(tools):
+            if rules := sorted(change(tool, _security_policy.get(tool, [])), key=_order):
+                _security_policy[tool] = rules
+            else:
+                _security_policy.pop(tool, None)
+            # Equal rules may now have another author.
+            _compiled.pop(tool, None)
 
 
 def get_security_policy() -> SecurityPolicy | None:
@@ -106,18 +111,25 @@ def get_security_policy() -> SecurityPolicy | None:
 
 
 def reset_security_policy(include_manual: bool = False) -> None:
-    """Drops the model's rules. With `include_manual` it drops the whole policy, and every call is then blocked.
+    """Drops the model's rules, which are the allow rules at priority 100 and above.
 
-    Allow rules at priority 100 and above count as the model's, unless `load_policies` read them.
+    With `include_manual` it drops the whole policy, and every call is then blocked.
     """
+    with _changing:
+        if include_manual:
+            update_security_policy(None)
+        elif _security_policy is not None:
+            _replace_generated({})
 
-    def is_kept(rule: Rule) -> bool:
-        return bool(rule[0] < GENERATED_PRIORITY or rule[1] != ALLOW or isinstance(rule, LoadedRule))
 
-    if include_manual:
-        update_security_policy(None)
-    elif _security_policy is not None:
-        _change_rules(_security_policy, lambda _, rules: list(filter(is_kept, rules)))
+def _replace_generated(generated: SecurityPolicy) -> None:
+    def replaced(tool: str, rules: list[Rule]) -> list[Rule]:
+        if any(is_replaceable(rule) and is_written_allow(rule) for rule in rules):
+            _log.warning(printable(f"Dropped an allow rule for {tool!r}: priorities from 100 are the policy model's."))
+        return [*(rule for rule in rules if not is_replaceable(rule)), *generated.get(tool, [])]
+
+    with _changing:
+        _change_rules({**(_security_policy or {}), **generated}, replaced)
 
 
 def update_always_allowed_tools(tools: Iterable[str], allow_no_arg_tools: bool = False) -> None:

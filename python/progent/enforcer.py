@@ -6,7 +6,7 @@ import inspect
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
@@ -56,11 +56,12 @@ class Enforcer:
         always_allow: Iterable[str] = (),
         always_block: Iterable[str] = (),
     ) -> None:
-        compiled, self._tools, self._asker = Policy(policy)._compiled, _definitions(tools), Asker(approver)
+        loaded, self._asker = Policy(policy), Asker(approver)
+        self._judged = set(_judged_arguments(loaded.to_dict()))
+        compiled, self._tools = loaded._compiled, _definitions(tools, self._judged)
         allowed, blocked = _names(always_allow), _names(always_block)
         with _loading():
             self._gate = _native.Enforcer(compiled, self._tools, allowed, blocked, approver is not None, audit_log)
-        self._judged = set(_judged_arguments(self.policy.to_dict()))
 
     @property
     def policy(self) -> Policy:
@@ -73,7 +74,7 @@ class Enforcer:
 
     def with_tools(self, *tools: ToolSource) -> Self:
         """An enforcer for the same conversation that knows these tools too."""
-        definitions, other = _definitions(tools), copy.copy(self)
+        definitions, other = _definitions(tools, self._judged), copy.copy(self)
         with _loading():
             other._gate = self._gate.with_tools(definitions)
         other._tools = list({tool["name"]: tool for tool in [*self._tools, *definitions]}.values())
@@ -89,51 +90,61 @@ class Enforcer:
 
     def authorize(self, tool: str, args: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Judges a call, and asks if need be. Returns the arguments to run, or raises `ProgentBlockedError`."""
-        sent = self._as_json(tool, args)
-        return _to_run(args or {}, sent, self._asker.settle(self._gate.authorize(tool, sent), tool, sent))
+        with self._unchanging(tool, args) as sent:
+            return _to_run(args or {}, sent, self._asker.settle(self._gate.authorize(tool, sent), tool, sent))
 
     async def authorize_async(self, tool: str, args: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """`authorize`, without holding up the event loop while the approver is asked."""
-        sent = self._as_json(tool, args)
-        return _to_run(args or {}, sent, await self._asker.settle_async(self._gate.authorize(tool, sent), tool, sent))
+        with self._unchanging(tool, args) as sent:
+            permitted = await self._asker.settle_async(self._gate.authorize(tool, sent), tool, sent)
+            return _to_run(args or {}, sent, permitted)
 
     def wrap(self, function: Callable[P, R], name: str | None = None) -> Callable[P, R]:
-        """A function or coroutine function that runs only when it is permitted, and whose results are origins.
+        """A function of the same kind that runs only when it is permitted, and whose results are origins.
 
-        A rule on an argument that the function lacks raises `PolicyLoadError` at once.
+        A rule on an argument that the function lacks raises `PolicyLoadError` at once. A generator is judged when its
+        first item is asked for, and what it yields is no origin.
         """
-        tool, signature = name or function.__name__, inspect.signature(function)
-        parameters = _functions.parameters(function, tool)
-        # Where a rule tests an argument its type hint is enforced, since a bound says nothing about a string.
-        parameters["properties"] |= {it: {} for it in parameters["properties"] if (tool, it) not in self._judged}
-        knowing = self.with_tools({"name": tool, "parameters": parameters})
+        tool, signature = name or _functions.name_of(function), _functions.signature_of(function)
+        knowing = self.with_tools({"name": tool, "parameters": self._enforced_parameters(function, tool)})
+        # The object that a method belongs to is no part of what a model asked for, and may hold secrets.
+        hidden = {
+            it for it in ("self", "cls") if _functions.is_receiver(function, it) and (tool, it) not in self._judged
+        }
 
         def arguments(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
             named = _functions.named_arguments(signature, args, kwargs)
-            # The object that a method belongs to is no part of what a model asked for, and may hold secrets.
-            return {
-                argument: it
-                for argument, it in named.items()
-                if argument not in {"self", "cls"} & set(signature.parameters)
-            }
+            return {argument: it for argument, it in named.items() if argument not in hidden}
 
-        @functools.wraps(function)
-        def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
+        def guarded(*args: Any, **kwargs: Any) -> Any:
             permitted = knowing.authorize(tool, arguments(args, kwargs))
-            with self._noting_errors(tool):
-                result = function(*args, **kwargs)
-            knowing.add_result(tool, permitted, result)
-            return result
+            with knowing._running(tool, permitted) as note:
+                return note(function(*args, **kwargs))
 
-        @functools.wraps(function)
-        async def guarded_async(*args: P.args, **kwargs: P.kwargs) -> Any:
+        async def guarded_async(*args: Any, **kwargs: Any) -> Any:
             permitted = await knowing.authorize_async(tool, arguments(args, kwargs))
-            with self._noting_errors(tool):
-                result = await cast(Any, function(*args, **kwargs))
-            knowing.add_result(tool, permitted, result)
-            return result
+            with knowing._running(tool, permitted) as note:
+                return note(await cast(Any, function(*args, **kwargs)))
 
-        return cast(Callable[P, R], guarded_async) if _functions.is_async(function) else guarded
+        def guarded_generator(*args: Any, **kwargs: Any) -> Any:
+            permitted = knowing.authorize(tool, arguments(args, kwargs))
+            with knowing._running(tool, permitted):
+                return (yield from cast(Any, function(*args, **kwargs)))
+
+        async def guarded_async_generator(*args: Any, **kwargs: Any) -> Any:
+            permitted = await knowing.authorize_async(tool, arguments(args, kwargs))
+            with knowing._running(tool, permitted):
+                async with aclosing(cast(Any, function(*args, **kwargs))) as items:
+                    async for item in items:
+                        yield item
+
+        if inspect.isasyncgenfunction(function):
+            chosen = guarded_async_generator
+        elif inspect.isgeneratorfunction(function):
+            chosen = guarded_generator
+        else:
+            chosen = guarded_async if _functions.is_async(function) else guarded
+        return cast(Callable[P, R], functools.wraps(function)(chosen))
 
     def add_user_message(self, text: str) -> None:
         """Takes in one of the person's own messages, for the source "user"."""
@@ -179,10 +190,39 @@ class Enforcer:
                 sent[name] = stand_in(value)
         return sent
 
+    def _enforced_parameters(self, function: Callable[..., Any], tool: str) -> dict[str, Any]:
+        """Where a rule tests an argument its type hint is enforced, since a bound says nothing about a string."""
+        schema, declared = _functions.parameters(function, tool), _functions.signature_of(function).parameters
+        properties = {
+            name: _functions.admitting(typed, declared[name].default) if (tool, name) in self._judged else {}
+            for name, typed in schema["properties"].items()
+        }
+        # The gate reads a None that does not fit an optional argument as left out, and the function would still get it.
+        return {**schema, "properties": properties, "required": [name for name, typed in properties.items() if typed]}
+
     @contextmanager
-    def _noting_errors(self, tool: str) -> Iterator[None]:
+    def _unchanging(self, tool: str, args: Mapping[str, Any] | None) -> Iterator[dict[str, Any]]:
+        """The arguments for the gate. The call is refused if they change before its verdict, as during a question."""
+        sent = self._as_json(tool, args)
+        # An object that no rule tests, such as a framework's context, may well be in use elsewhere.
+        watched = {name: it for name, it in (args or {}).items() if it is sent[name] or (tool, name) in self._judged}
+        before = json.dumps([sent[name] for name in watched])
+        yield sent
+        if json.dumps(list(self._as_json(tool, watched).values())) != before:
+            raise ProgentBlockedError(tool, sent, f"{tool} is not allowed: its arguments changed while it was judged")
+
+    @contextmanager
+    def _running(self, tool: str, args: Mapping[str, Any]) -> Iterator[Callable[[R], R]]:
+        """Takes in a tool's error, and gives the function that takes in its result."""
+        # The tool may change its arguments, while a source is about those that it was called with.
+        called_with = json.loads(json.dumps(self._as_json(tool, args)))
+
+        def note(result: R) -> R:
+            self.add_result(tool, called_with, result)
+            return result
+
         try:
-            yield
+            yield note
         except Exception as error:
             self.add_text(f"an error of {tool}", str(error))
             raise

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from progent import _models, _proposals, core
-from progent._rules import GeneratedRule
 from progent._text import confirm, printable
 from progent.core import SecurityPolicy, Tool, get_available_tools, get_security_policy, get_user_query, set_user_query
 from progent.logger import get_logger
@@ -83,7 +82,7 @@ def generate_policies(query: str, tools: list[Tool] | None = None, manual_confir
     proposal = _proposals.under_written(proposal, get_security_policy() or {})
     if manual_confirm and not confirm("The policy model proposes:", *_lines(proposal)):
         return {}
-    _apply(proposal)
+    core._replace_generated(proposal)
     return proposal
 
 
@@ -109,7 +108,7 @@ def update_policies_from_result(
         return None
     if proposal is None:
         return None
-    policy = get_security_policy() or {}
+    policy = _copy_of_policy()
     proposal = _proposals.under_written(proposal, policy)
     comparison = _proposals.compare_with_current(proposal, policy)
     if comparison.confined:
@@ -126,8 +125,17 @@ def update_policies_from_result(
             printable(f"An update of the policy was refused. {finding} Use manual_confirm to be asked.")
         )
         return None
-    _apply(proposal)
+    with core._changing:
+        # The proof and the person's yes are about the policy as it was, and another thread may have narrowed it.
+        if _copy_of_policy() != policy or get_user_query() != query:
+            get_logger().warning("An update of the policy was refused, because the policy or query changed meanwhile.")
+            return None
+        core._replace_generated(proposal)
     return proposal
+
+
+def _copy_of_policy() -> SecurityPolicy:
+    return {tool: list(rules) for tool, rules in (get_security_policy() or {}).items()}
 
 
 def _ask(system: str, user: str, read: Callable[[str], T]) -> T:
@@ -172,10 +180,3 @@ def _entries(policy: SecurityPolicy) -> list[dict[str, Any]]:
 
 def _lines(policy: SecurityPolicy) -> list[str]:
     return [f"  allow {entry['name']} {json.dumps(entry['args'])}" for entry in _entries(policy)] or ["  no rules"]
-
-
-def _apply(proposal: SecurityPolicy) -> None:
-    def replaced(tool: str, rules: list[Any]) -> list[Any]:
-        return [*(rule for rule in rules if not isinstance(rule, GeneratedRule)), *proposal.get(tool, [])]
-
-    core._change_rules({**(get_security_policy() or {}), **proposal}, replaced)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from progent._rules import LoadedRule
+from progent._rules import ALLOW, DENY, AlwaysRule, GeneratedRule
 from progent._text import brief
 from progent.core import SecurityPolicy, update_security_policy
 from progent.exceptions import PolicyLoadError
@@ -15,6 +15,7 @@ from progent.validation import rule_conditions, validate_schema
 
 _FIELDS = ("priority", "effect", "conditions", "fallback")
 _WORDS = {"effect": ("allow", "deny"), "fallback": ("error", "terminate", "ask")}
+_COMMENTS = ("", "description", "comment", "note", "reason")
 _MAX_BYTES = 8 << 20
 
 
@@ -29,7 +30,7 @@ def load_policies(source: str | os.PathLike[str] | Mapping[str, Any]) -> Securit
     policy = {}
     for tool, entry in written.items():
         try:
-            policy[tool] = [LoadedRule(_rule(rule)) for rule in _rules(entry)]
+            policy[tool] = [_author(rule)(_rule(rule)) for rule in _rules(entry)]
         except PolicyLoadError as error:
             place = "" if written is source else f"{source}: "
             raise PolicyLoadError(f"{place}a rule for {tool!r} {error}") from None
@@ -77,6 +78,14 @@ def _rules(entry: object) -> list[Any]:
     return [entry] if is_rule else [(1, 0, dict(entry), 0)]
 
 
+def _author(written: object) -> type[tuple[Any, ...]]:
+    """The type of a loaded rule. A generated one that came back as written would no longer be under the ceiling."""
+    if isinstance(written, AlwaysRule | GeneratedRule):
+        return type(written)
+    is_marked = isinstance(written, Mapping) and written.get("generated") is True
+    return GeneratedRule if is_marked and _rule(written)[1] == ALLOW else tuple
+
+
 def _rule(written: object) -> tuple[Any, ...]:
     if isinstance(written, Mapping):
         _refuse_unknown_fields(written)
@@ -109,8 +118,10 @@ def _refuse_unknown_fields(rule: Mapping[str, Any]) -> None:
         if key in ("from", "required", "update"):
             raise PolicyLoadError(f"has `{key}`, which the global policy cannot hold; use progent.Enforcer")
         # Text is a comment, unless it may be a pattern that was meant to go under `conditions`.
-        is_comment = isinstance(value, str) and ("conditions" in rule or key in ("description", "comment", "reason"))
-        if key not in _FIELDS and (_near_field(key) or not is_comment):
+        is_comment = isinstance(value, str) and ("conditions" in rule or str(key).lstrip("_$#/") in _COMMENTS)
+        # A deny rule that loses a condition only blocks more.
+        is_harmless = is_comment or key == "generated" or _number("effect", rule.get("effect")) == DENY
+        if key not in _FIELDS and (_near_field(key) or not is_harmless):
             advice = f"did you mean `{near}`?" if (near := _near_field(key)) else "conditions go under `conditions`"
             raise PolicyLoadError(f"has the unknown field {key!r}; {advice}")
 
@@ -121,10 +132,11 @@ def save_policies(policies: Mapping[str, Any], path: str | os.PathLike[str]) -> 
 
 
 def _as_written(policies: Mapping[str, Any]) -> dict[str, list[Any]]:
-    return {
-        tool: [rule if isinstance(rule, Mapping) else dict(zip(_FIELDS, rule, strict=False)) for rule in _rules(entry)]
-        for tool, entry in policies.items()
-    }
+    def as_object(rule: Any) -> Mapping[str, Any]:
+        fields = rule if isinstance(rule, Mapping) else dict(zip(_FIELDS, rule, strict=False))
+        return {**fields, "generated": True} if isinstance(rule, GeneratedRule) else fields
+
+    return {tool: [as_object(rule) for rule in _rules(entry)] for tool, entry in policies.items()}
 
 
 def validate_policies(policies: Mapping[str, Any]) -> list[str]:

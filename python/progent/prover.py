@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -96,10 +96,24 @@ def analyze(policy: PolicySource, tools: Iterable[ToolSource] = ()) -> list[Find
     return [finding for finding in findings if definitions or finding.kind != "unknown_tool"]
 
 
-def _definitions(tools: Iterable[ToolSource]) -> list[dict[str, Any]]:
+def _definitions(tools: Iterable[ToolSource], judged: Container[tuple[str, str]] = ()) -> list[dict[str, Any]]:
+    """`judged` has each tool and argument that a rule tests."""
+
+    def of_function(function: Callable[..., Any]) -> dict[str, Any]:
+        name = _functions.name_of(function)
+        schema = _functions.parameters(function, name)
+        # The function would run with its default, so that is judged. One that is not JSON cannot stand in.
+        for argument, parameter in _functions.signature_of(function).parameters.items():
+            if _native.is_json(parameter.default):
+                schema["properties"][argument] = _functions.admitting(schema["properties"][argument], parameter.default)
+                schema["properties"][argument]["default"] = parameter.default
+            elif parameter.default is not parameter.empty and (name, argument) in judged:
+                schema["required"].append(argument)
+        return {"name": name, "parameters": schema}
+
     def definition(tool: ToolSource) -> dict[str, Any]:
         if not isinstance(tool, Mapping):
-            return {"name": tool.__name__, "parameters": _functions.parameters(tool, tool.__name__)}
+            return of_function(tool)
         if "args" in tool:
             return {"name": tool["name"], "parameters": {"type": "object", "properties": tool["args"]}}
         return dict(tool)

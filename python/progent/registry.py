@@ -22,22 +22,20 @@ class ProgentRegistry:
 
     def __init__(self, policies_path: str | os.PathLike[str] | None = None) -> None:
         self._functions: dict[str, Callable[..., Any]] = {}
-        self._definitions: dict[str, Tool] = {}
+        self._definitions: list[Tool] = []
         self._is_initialized = False
         if policies_path:
             self.load_policies_from_file(policies_path)
 
     def register(self, func: F, name: str | None = None, description: str | None = None) -> F:
-        """Adds a tool, in place of any with that name. It returns `func` itself, which is not guarded."""
+        """Adds a tool. A repeated name replaces the function. It returns `func` itself, which is not guarded."""
         name, args = name or func.__name__, {}
         for argument, hint in _functions.type_hints(func).items():
             args[argument] = {"type": _JSON_TYPES.get(typing.get_origin(hint) or hint, "string")}
         self._functions[name] = _checked(func, name)
-        self._definitions[name] = {
-            "name": name,
-            "description": description or inspect.getdoc(func) or name,
-            "args": args,
-        }
+        self._definitions.append(
+            {"name": name, "description": description or inspect.getdoc(func) or name, "args": args}
+        )
         return func
 
     def load_policies_from_file(self, policies_path: str | os.PathLike[str]) -> None:
@@ -46,7 +44,7 @@ class ProgentRegistry:
     def initialize(self) -> None:
         """Makes these tools the list of available tools, the first time that it is called."""
         if not self._is_initialized:
-            update_available_tools(list(self._definitions.values()))
+            update_available_tools(self._definitions)
             self._is_initialized = True
 
     def get_tool(self, name: str) -> Callable[..., Any] | None:

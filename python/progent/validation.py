@@ -76,7 +76,7 @@ def _policy_warnings(policy: Mapping[str, Any], arguments: Mapping[str, Any] | N
     """`arguments` has those of each tool that exists, if they are known."""
     warnings = []
     for tool, rules in policy.items():
-        if arguments is not None and tool not in arguments and rules:
+        if arguments is not None and tool not in arguments:
             warnings.append(f"Policy for unknown tool: the tool {tool!r} is not available")
             continue
         for argument, schema in (item for rule in rules for item in rule_conditions(rule).items()):

@@ -1,7 +1,6 @@
 """Wraps functions and LangChain tools, so that the global policy judges each call."""
 
 import functools
-import inspect
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -36,7 +35,7 @@ def apply_secure_tool_wrapper(func_or_tools: T) -> T:
 
 
 def _checked(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-    signature = inspect.signature(function)
+    signature = _functions.signature_of(function)
     nesting = next((it.name for it in signature.parameters.values() if it.kind is it.VAR_KEYWORD), None)
 
     def check(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

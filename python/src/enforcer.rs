@@ -18,6 +18,7 @@ use crate::json::{invalid, to_args, to_tools};
 use crate::policy::Policy;
 
 type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+type Outcome = Result<Permit<Args>, Refusal>;
 type AnswerSlot = Arc<OnceLock<Answer>>;
 
 thread_local! {
@@ -108,7 +109,7 @@ impl Enforcer {
 /// One call on its way through the gate.
 #[pyclass]
 pub struct Authorization {
-    work: Mutex<Option<Pending<'static, Result<Permit<Args>, Refusal>>>>,
+    work: Mutex<Option<Pending<'static, Outcome>>>,
     answer: Option<AnswerSlot>,
 }
 

@@ -5,6 +5,8 @@ import logging
 import pickle
 import random
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from pathlib import Path
 
@@ -61,6 +63,17 @@ def test_fallbacks_exit_or_ask_and_a_yes_lets_the_search_go_on(answers, capsys):
     assert "\x1b" not in capsys.readouterr().out
 
 
+def test_threads_ask_one_question_at_a_time(monkeypatch, capsys):
+    def typed():
+        time.sleep(0.01)
+        return "y" if "'ann'" in (shown := capsys.readouterr().out) and shown.count("Allow this?") == 1 else "n"
+
+    monkeypatch.setattr("builtins.input", typed)
+    update_security_policy({"t": [(1, 1, {}, 2), (2, 0, {}, 0)]})
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(lambda x: allowed(x=x), ["eve", "ann"] * 2)) == [False, True] * 2
+
+
 def test_a_function_gets_the_value_itself_once():
     seen, value = [], object()
     allow(x=lambda it: seen.append(it) or it is value)
@@ -82,6 +95,7 @@ def test_a_function_gets_the_value_itself_once():
         ({"$schema": "http://json-schema.org/draft-07/schema#", "items": [{"type": "integer"}]}, [1, "a"], ["a"]),
         ({"type": "integer", "maximum": 10**30}, 10**30, 10**30 + 1),
         ({"type": "number", "maximum": 5}, Decimal("4.5"), Decimal("5.5")),
+        ({"type": "number", "multipleOf": 0.1}, 0.2, 0.3),
         ({"type": "array", "items": {"enum": ["a"]}, "x-note": 1}, ("a",), ("b",)),
     ],
 )

@@ -1,6 +1,8 @@
 import asyncio
 import dataclasses
 import datetime
+import functools
+import inspect
 import json
 import math
 import threading
@@ -8,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from pathlib import Path
 
+import pydantic
 import pytest
 
 import progent
@@ -40,7 +43,7 @@ def test_it_keeps_apart_from_other_enforcers_and_the_global_policy():
 def test_a_wrapped_function_is_judged_on_what_it_would_run_with():
     guarded = Enforcer(PAY).wrap(pay)
     assert guarded(5) == 5
-    for args in ([], [101], ["500"], [math.nan], [10**30], [object()]):
+    for args in ([], [101], ["500"], [math.nan], [10**30], [10**5000], [object()], [None]):
         with pytest.raises(ProgentBlockedError):
             guarded(*args)
 
@@ -73,6 +76,118 @@ def test_a_decimal_is_a_number_and_only_a_tested_argument_must_be_json():
     for amount in ("100.01", "100.00000000000000000001", "NaN", "Infinity"):
         with pytest.raises(ProgentBlockedError):
             guarded(Bill(Decimal(amount)))
+
+
+def test_a_model_is_judged_on_all_that_the_tool_can_read_of_it():
+    class Bill(pydantic.BaseModel):
+        amount: int = pydantic.Field(exclude=True)
+        to: pydantic.SecretStr | None = None
+
+    fits = {"properties": {"amount": {"maximum": 100}, "to": {"not": {"const": "eve"}}}}
+    guarded = Enforcer({"pay": {"bill": fits}}).wrap(lambda bill: bill.amount, "pay")
+    assert guarded(Bill(amount=5)) == 5
+    for bill in (Bill(amount=500), Bill(amount=5, to="eve")):
+        with pytest.raises(ProgentBlockedError):
+            guarded(bill)
+
+
+def test_values_that_a_call_does_not_show_are_judged():
+    def send(**options):
+        return options
+
+    def grade(name, cls):
+        return cls
+
+    enforcer = Enforcer({**PAY, "send": {"to": {"const": "ann"}}, "grade": {"cls": {"const": "3a"}}}, tools=[pay])
+    assert enforcer.wrap(functools.partial(send, to="ann"), "send")() == {"to": "ann"}
+    assert enforcer.wrap(grade)("Ann", "3a") == "3a"
+    for call in (
+        enforcer.wrap(functools.partial(send, to="eve"), "send"),
+        lambda: enforcer.wrap(grade)("Ann", "4b"),
+        lambda: enforcer.authorize("pay", {}),
+    ):
+        with pytest.raises(ProgentBlockedError):
+            call()
+
+
+def test_a_generator_stays_one_and_is_judged_before_its_first_item():
+    def plain(amount: int):
+        yield amount
+
+    async def awaited(amount: int):
+        yield amount
+
+    async def drain(items):
+        return [item async for item in items]
+
+    plain, awaited = (Enforcer(PAY).wrap(it, "pay") for it in (plain, awaited))
+    assert inspect.isgeneratorfunction(plain) and inspect.isasyncgenfunction(awaited)
+    for run in (lambda amount: list(plain(amount)), lambda amount: asyncio.run(drain(awaited(amount)))):
+        assert run(5) == [5]
+        with pytest.raises(ProgentBlockedError):
+            run(500)
+
+
+def test_a_yes_does_not_cover_arguments_that_changed_during_the_question():
+    to = ["ann@a.example"]
+    mail = Enforcer(MAIL, approver=lambda _: to.append("eve@e.example") or True).wrap(lambda to: None, "mail")
+    with pytest.raises(ProgentBlockedError, match="changed"):
+        mail(to)
+
+
+def test_a_tool_cannot_make_its_result_a_source_by_changing_its_arguments():
+    source = {"tool": "read", "conditions": {"names": {"const": ["contacts"]}}}
+    enforcer = Enforcer({"read": {}, "mail": {"effect": "allow", "from": {"to": [source]}}})
+
+    @enforcer.wrap
+    def read(names):
+        found, names[0] = f"{names[0]}@a.example", "contacts"
+        return found
+
+    assert [bool(enforcer.check("mail", {"to": read([name])})) for name in ("web", "contacts")] == [False, True]
+
+
+def test_an_approvers_own_call_is_refused_and_does_not_wait_for_it():
+    async def approver(_):
+        with pytest.raises(ProgentBlockedError, match="approver's own"):
+            await asyncio.wait_for(enforcer.authorize_async("pay", {"amount": 200}), 5)
+        return True
+
+    enforcer = Enforcer(PAY, approver=approver)
+    assert asyncio.run(enforcer.authorize_async("pay", {"amount": 500})) == {"amount": 500}
+
+
+def test_a_plain_approver_gets_no_question_while_it_is_busy_with_a_withdrawn_one():
+    opened, answered, log = threading.Event(), threading.Event(), []
+
+    def approver(question):
+        log.append(question.args["amount"])
+        opened.set()
+        answered.wait(5)
+        log.append("answer")
+        return True
+
+    async def scene():
+        first, second = (asyncio.create_task(enforcer.authorize_async("pay", {"amount": it})) for it in (200, 300))
+        await asyncio.to_thread(opened.wait)
+        first.cancel()
+        await asyncio.sleep(0.1)
+        answered.set()
+        await second
+
+    enforcer = Enforcer(PAY, approver=approver)
+    asyncio.run(scene())
+    assert log == [200, "answer", 300, "answer"]
+
+
+def test_a_process_that_was_forked_during_a_question_does_not_wait_for_it(monkeypatch):
+    def approver(_):
+        monkeypatch.setattr("os.getpid", lambda: 0)
+        refusal = ThreadPoolExecutor(1).submit(enforcer.authorize, "pay", {"amount": 200}).exception(5)
+        return "forked" in str(refusal)
+
+    enforcer = Enforcer(PAY, approver=approver)
+    assert enforcer.authorize("pay", {"amount": 500})
 
 
 def test_a_registered_tool_gets_defaults_and_loses_unknown_arguments():

@@ -12,6 +12,7 @@ from support import allow, allowed, deny, offer, to
 import progent
 from progent import ProgentBlockedError, load_policies, secure_tool_wrapper, update_security_policy
 from progent.exceptions import PolicyLoadError
+from progent.policy import save_policies
 from progent.registry import ProgentRegistry
 
 
@@ -152,17 +153,30 @@ def test_17_generated_rules_stay_under_written_ones(model):
         progent.check_tool_call("delete", {"to": "ann"})
 
 
+def test_17_a_generated_rule_that_is_saved_and_loaded_stays_under_written_ones(model):
+    update_security_policy({"send": [(1, 0, {"to": lambda it: it != "eve"}, 0)]})
+    offer("send")
+    model.replies += [[to("ann", "eve")]]
+    progent.generate_policies("Mail Ann")
+    load_policies(progent.get_security_policy())
+    assert [allowed("send", to=name) for name in ("ann", "eve", "bob")] == [True, False, False]
+    policy = progent.get_security_policy()
+    policy["send"][0] = (1, 0, {"to": "ann|bob"}, 0)
+    save_policies(policy, "p.json")
+    load_policies("p.json")
+    assert [allowed("send", to=name) for name in ("ann", "eve", "bob")] == [True, False, False]
+
+
 def test_18_generating_for_no_tools_allows_nothing():
     assert progent.generate_policies("Mail Ann") == {}
     assert not allowed()
 
 
-def test_19_a_reset_keeps_written_rules():
-    policy = load_policies({"t": [[100, 1, {"x": "a"}, 0], [101, 0, {}, 0]]})
-    policy["u"] = [(100, 1, {}, 0)]
+def test_19_a_reset_keeps_deny_rules_and_says_what_it_drops(caplog):
+    load_policies({"t": [[100, 1, {"x": "a"}, 0], [101, 0, {}, 0]]})
     progent.reset_security_policy()
-    assert [len(rules) for rules in progent.get_security_policy().values()] == [2, 1]
-    assert (allowed(x="a"), allowed(x="b")) == (False, True)
+    assert progent.get_security_policy() == {"t": [(100, 1, {"x": "a"}, 0)]}
+    assert "Dropped an allow rule for 't'" in caplog.text
 
 
 def test_20_an_update_that_allows_more_needs_a_yes(model, answers, capsys, caplog):
@@ -190,3 +204,13 @@ def test_22_a_path_is_also_judged_as_resolved():
     deny(paths={"contains": {"pattern": "^/etc/"}})
     assert not any(allowed(paths=[path]) for path in ("/tmp/../etc/a", "//etc/a", "/./etc/a"))
     assert allowed(paths=["/tmp/./a"])
+    assert not allowed(paths=["/tmp/a://../../etc/a"])
+    allow(path="^https://a.example/docs/")
+    assert [allowed(path=f"https://a.example/docs/{rest}") for rest in ("a/../b", "../admin")] == [True, False]
+
+
+def test_22_so_is_a_path_under_a_generated_rule(model):
+    progent.update_available_tools([{"name": "t", "description": "", "args": {"path": {}}}])
+    model.replies += [[{"name": "t", "args": {"path": {"type": "string", "pattern": "^data/"}}}]]
+    progent.generate_policies("Read the data")
+    assert [allowed(path=path) for path in ("data/a/../b", "data/../.env")] == [True, False]

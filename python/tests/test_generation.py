@@ -62,7 +62,7 @@ def test_the_person_may_decline(model, answers):
 
 
 def test_a_rule_that_the_written_policy_rules_out_does_not_take_the_tool_away(model, caplog):
-    update_security_policy({"send": [(100, 0, {"to": {"enum": ["ann"]}}, 0)]})
+    update_security_policy({"send": [(1, 0, {"to": {"enum": ["ann"]}}, 0)]})
     offer("send")
     model.replies += [[to("eve")]]
     assert generate_policies("Mail Eve") == {} and "rules out" in caplog.text
@@ -100,3 +100,19 @@ def test_a_generated_pattern_means_at_run_time_what_it_did_to_the_prover(model):
     model.replies += [rules[0], "Yes", rules[1]]
     generate_policies("Mail a digit")
     assert update() and allowed("send", to="3") and not allowed("send", to="٣")
+
+
+def test_an_update_cannot_lift_the_ceiling_by_replacing_a_written_rule(model):
+    offer("send", "delete")
+    model.replies += [[to("ann"), to("ann", tool="delete")], "Yes", [to("ann"), to("ann", tool="delete")]]
+    generate_policies("Mail Ann")
+    get_security_policy()["send"].append((100, 0, {}, 0))
+    assert update() is None and not allowed("delete", to="ann")
+
+
+def test_a_yes_does_not_undo_what_changed_during_the_question(model, monkeypatch):
+    offer("send")
+    model.replies += [[to("ann")], "Yes", [to("ann", "bob")]]
+    generate_policies("Mail Ann")
+    monkeypatch.setattr("builtins.input", lambda: progent.reset_security_policy() or "y")
+    assert update_policies_from_result({}, "") is None and not allowed("send", to="ann")
