@@ -64,6 +64,10 @@ fn a_server_gets_only_its_own_variables_and_ends_with_us() {
         ("{s: {command: x, pass_env: [OPENAI_API_KEY]}}", "own key"),
         ("{s: {command: x, pass_env: [OTHER]}}", "own key"),
         ("{s: {url: 'http://127.0.0.1:1', token_env: OTHER}}", "own key"),
+        (
+            "{s: {command: x, pass_env: [PASSED]}}}\nnetwork: {credentials: [{env: PASSED, hosts: [a.example]}]",
+            "`network.credentials`",
+        ),
         ("{a__b: {command: x}}", "single `_`"),
         ("{s: {args: [x]}}", "either"),
         ("{s: {url: 'ftp://x'}}", "https"),

@@ -10,7 +10,6 @@ use url::Url;
 
 use super::config::Switch;
 use super::flags::Flags;
-use super::provider::secret_names;
 use super::session::cancel_on_signals;
 use super::settings::Settings;
 use super::terminal::Screen;
@@ -18,6 +17,8 @@ use crate::frontends::mcp::{Backing, ElicitationHost, Proxy, Server};
 use crate::model::task_policy::{TrustedInput, UserMessage};
 use crate::tools::Toolbox;
 use crate::tools::mcp::{Address, ArgumentRoles, Launch, ServerSettings, Servers, Upstream};
+
+const WITHHELD: &str = "Progent's own key or one of `network.credentials`, which no server gets";
 
 #[derive(Debug, Args)]
 #[command(
@@ -105,12 +106,9 @@ impl Serve {
         }
         let Some((program, args)) = self.server.split_first() else { return Ok(None) };
         // A host passes a server's tokens in the environment, so the server gets all that is not ours.
-        let is_theirs = |(name, value): &(OsString, OsString)| {
-            let name = name.to_string_lossy();
-            !name.starts_with("PROGENT_")
-                && secret_names().all(|ours| ours != name)
-                && !settings.holds_key(&value.to_string_lossy())
-        };
+        let ours = settings.key_variables();
+        let is_theirs =
+            |(name, _): &(OsString, OsString)| !name.to_string_lossy().starts_with("PROGENT_") && !ours.contains(name);
         let (env, folder) = (std::env::vars_os().filter(is_theirs).collect(), std::env::current_dir()?);
         Ok(Some(Address::Stdio(Launch {
             program: program.clone(),
@@ -137,8 +135,9 @@ impl Settings {
     pub fn server_address(&self, name: &str, server: &ServerSettings) -> Result<Address> {
         ensure!(Servers::is_name(name), "a name is up to 32 letters, digits and `-`, with single `_` between them");
         let ServerSettings { command, args, cwd, env, pass_env, url, token_env, headers, .. } = server;
-        if let Some(key) = pass_env.iter().chain(token_env).find(|name| secret_names().any(|ours| ours == *name)) {
-            bail!("{key} is Progent's own key, which no server gets");
+        let ours = self.key_variables();
+        if let Some(name) = pass_env.iter().chain(token_env).find(|name| ours.contains(&name.into())) {
+            bail!("{name} holds {WITHHELD}");
         }
         let is_local = !args.is_empty() || cwd.is_some() || !env.is_empty() || !pass_env.is_empty();
         match (command, url) {
@@ -146,7 +145,7 @@ impl Settings {
                 let passed = pass_env.iter().filter_map(|name| Some((name.clone(), self.variable(name)?)));
                 let env: Vec<_> = passed.chain(env.clone()).collect();
                 if let Some((name, _)) = env.iter().find(|(_, value)| self.holds_key(value)) {
-                    bail!("{name} holds Progent's own key, which no server gets");
+                    bail!("{name} holds {WITHHELD}");
                 }
                 // Not the workspace, where `python -m` or `npx` would run what the model has written.
                 let folder = cwd.clone().unwrap_or_else(|| self.config_path.with_file_name(""));
@@ -170,13 +169,10 @@ impl Settings {
     fn http_address(&self, url: &str, token: Option<String>, given: &[(String, String)]) -> Result<Address> {
         let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let url = url.context("the server's address must be an http or https URL")?;
-        ensure!(
-            !token.iter().any(|token| self.holds_key(token)),
-            "the token is Progent's own key, which no server gets"
-        );
+        ensure!(!token.iter().any(|token| self.holds_key(token)), "the token is {WITHHELD}");
         let mut headers = http::HeaderMap::new();
         for (name, value) in given {
-            ensure!(!self.holds_key(value), "{name} holds Progent's own key, which no server gets");
+            ensure!(!self.holds_key(value), "{name} holds {WITHHELD}");
             let header = http::HeaderName::try_from(name).ok().zip(http::HeaderValue::try_from(value).ok());
             let (name, value) = header.with_context(|| format!("`{name}` is not a valid header"))?;
             headers.append(name, value);
