@@ -310,12 +310,18 @@ fn an_empty_session_loads_and_two_windows_on_one_session_lose_nothing() {
     later.load(&session, &world.path(""));
     later.load(&other["sessionId"], &world.path(""));
     assert_eq!(later.text_of("user_message_chunk"), "Shared.First.Shared.Second.");
+}
 
-    // A session whose conversation has been deleted does not pass for an empty one.
-    later.request("session/close", json!({"sessionId": session}));
+#[test]
+fn a_session_whose_conversation_was_deleted_does_not_pass_for_an_empty_one() {
+    let (world, endpoint) = (World::new(), script([done()]));
+    let mut editor = world.editor(&endpoint);
+    let session = editor.session.clone();
+    editor.say("Go");
+    editor.request("session/close", json!({"sessionId": session}));
     let folder = world.state().join("workspaces").read_dir().unwrap().next().unwrap().unwrap().path();
     std::fs::remove_file(folder.join(format!("conversations/{}.jsonl", session.as_str().unwrap()))).unwrap();
-    assert_eq!(later.load(&session, &world.path(""))["error"]["code"], -32002);
+    assert_eq!(editor.load(&session, &world.path(""))["error"]["code"], -32002);
 }
 
 #[test]

@@ -37,7 +37,7 @@ pub enum Command {
     Demo,
     /// Measure utility, attack success and questions over scenarios; needs no key
     Eval(super::eval::Eval),
-    /// Check keys, endpoint, policy, Z3 and the sandbox
+    /// Check keys, endpoint, policy, Z3, the sandbox, and git's history for hidden files
     Doctor(Flags),
     /// Judge a call of Claude Code or the Claude Agent SDK, as a PreToolUse hook
     Hook {
