@@ -110,6 +110,16 @@ def test_values_that_a_call_does_not_show_are_judged():
             call()
 
 
+def test_a_tested_argument_whose_default_is_not_json_must_be_given():
+    def wait(seconds: float = math.inf):
+        pass
+
+    enforcer = Enforcer({"wait": {"seconds": {"maximum": 5}}}, tools=[wait])
+    assert enforcer.authorize("wait", {"seconds": 1}) == {"seconds": 1}
+    with pytest.raises(ProgentBlockedError, match="seconds"):
+        enforcer.authorize("wait", {})
+
+
 def test_a_generator_stays_one_and_is_judged_before_its_first_item():
     def plain(amount: int):
         yield amount
