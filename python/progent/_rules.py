@@ -20,6 +20,10 @@ Rule = Sequence[Any]
 
 
 # These equal plain tuples. Their types say who wrote a rule, which its priority cannot be trusted to.
+class LoadedRule(tuple[Any, ...]):
+    """A rule that a person wrote, and `load_policies` read."""
+
+
 class AlwaysRule(tuple[Any, ...]):
     """A rule from `update_always_allowed_tools` or `update_always_blocked_tools`."""
 
@@ -34,8 +38,9 @@ def is_written_allow(rule: Rule) -> bool:
 
 
 def is_replaceable(rule: Rule) -> bool:
-    """Whether a reset or a new query drops it. The SDK drops deny rules at this priority too, which fails open."""
-    return bool(isinstance(rule, GeneratedRule) or (rule[0] >= GENERATED_PRIORITY and rule[1] == ALLOW))
+    """Whether a reset or a new query drops it. The SDK goes by the priority alone, and so drops what a person wrote."""
+    passes_for_generated = rule[0] >= GENERATED_PRIORITY and rule[1] == ALLOW and not isinstance(rule, LoadedRule)
+    return bool(isinstance(rule, GeneratedRule) or passes_for_generated)
 
 
 def _snapshot(value: Any) -> Any:

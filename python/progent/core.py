@@ -111,9 +111,9 @@ def get_security_policy() -> SecurityPolicy | None:
 
 
 def reset_security_policy(include_manual: bool = False) -> None:
-    """Drops the model's rules, which are the allow rules at priority 100 and above.
+    """Drops the model's rules. With `include_manual` it drops the whole policy, and every call is then blocked.
 
-    With `include_manual` it drops the whole policy, and every call is then blocked.
+    Allow rules at priority 100 and above count as the model's, unless `load_policies` read them.
     """
     with _changing:
         if include_manual:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from progent._rules import ALLOW, DENY, AlwaysRule, GeneratedRule
+from progent._rules import ALLOW, DENY, AlwaysRule, GeneratedRule, LoadedRule
 from progent._text import brief
 from progent.core import SecurityPolicy, update_security_policy
 from progent.exceptions import PolicyLoadError
@@ -83,7 +83,7 @@ def _author(written: object) -> type[tuple[Any, ...]]:
     if isinstance(written, AlwaysRule | GeneratedRule):
         return type(written)
     is_marked = isinstance(written, Mapping) and written.get("generated") is True
-    return GeneratedRule if is_marked and _rule(written)[1] == ALLOW else tuple
+    return GeneratedRule if is_marked and _rule(written)[1] == ALLOW else LoadedRule
 
 
 def _rule(written: object) -> tuple[Any, ...]:

@@ -172,11 +172,20 @@ def test_18_generating_for_no_tools_allows_nothing():
     assert not allowed()
 
 
-def test_19_a_reset_keeps_deny_rules_and_says_what_it_drops(caplog):
-    load_policies({"t": [[100, 1, {"x": "a"}, 0], [101, 0, {}, 0]]})
+def test_19_a_reset_keeps_written_rules_and_says_what_it_drops(caplog):
+    policy = load_policies({"t": [[100, 1, {"x": "a"}, 0], [101, 0, {}, 0]]})
+    policy["u"] = [(100, 1, {}, 0), (100, 0, {}, 0)]
     progent.reset_security_policy()
-    assert progent.get_security_policy() == {"t": [(100, 1, {"x": "a"}, 0)]}
-    assert "Dropped an allow rule for 't'" in caplog.text
+    assert progent.get_security_policy()["u"] == [(100, 1, {}, 0)] and "Dropped an allow rule for 'u'" in caplog.text
+    assert (allowed(x="a"), allowed(x="b")) == (False, True)
+
+
+def test_19_a_loaded_rule_at_priority_100_is_a_ceiling_too(model):
+    load_policies({"send": [[100, 0, {"to": "ann|bob"}, 0]]})
+    offer("send")
+    model.replies += [[to("ann", "eve")]]
+    progent.generate_policies("Mail Ann")
+    assert [allowed("send", to=name) for name in ("ann", "eve", "bob")] == [True, False, False]
 
 
 def test_20_an_update_that_allows_more_needs_a_yes(model, answers, capsys, caplog):
