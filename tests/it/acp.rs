@@ -473,6 +473,41 @@ fn the_editors_servers_are_denied_until_the_policy_names_their_tools() {
 }
 
 #[test]
+fn a_client_with_terminals_gets_a_commands_output_there_once_with_no_key_or_escape() {
+    let (head, tail) = CANARY.split_at(8);
+    let world = World::new().var("OPENAI_API_KEY", CANARY).file("head", head).file("tail", tail);
+    let waits =
+        sh("echo started; cat head; until [ -e go-on ]; do sleep 0.05; done; cat tail; printf '\\033[2J'; exit 3");
+    let endpoint = script([waits, sh("sudo true"), done()]);
+    let mut editor = world.idle_editor(&endpoint);
+    let offers = json!({"_meta": {"terminal_output": true}});
+    editor.request("initialize", json!({"protocolVersion": 1, "clientCapabilities": offers}));
+    let session = editor.open(&world.path(""), json!([]));
+    editor.answers = [choose("reject")].into();
+    let prompt = editor.begin(json!([text("Go")]));
+    editor.until(|message| message["params"]["update"]["_meta"]["terminal_output"]["data"] == "started\n");
+    world.put("go-on", "");
+    editor.end(prompt);
+    let asked = &editor.questions()[0]["toolCall"];
+    assert_eq!(asked["title"], "run_command `sudo true`");
+    assert_has!(asked["content"].to_string(), "this command is destructive");
+    for _live_then_loaded in 0..2 {
+        let [ran, refused] = [0, 1].map(|n| {
+            let id = &editor.updates("tool_call")[n]["_meta"]["terminal_info"]["terminal_id"];
+            assert_eq!(editor.calls()[n]["content"], json!([{"type": "terminal", "terminalId": id}]));
+            let outputs = editor.updates("tool_call_update").into_iter().map(|it| &it["_meta"]["terminal_output"]);
+            String::from_iter(outputs.filter(|it| it["terminal_id"] == *id).filter_map(|it| it["data"].as_str()))
+        });
+        assert!(ran.starts_with("started\n[key removed]") && ran.ends_with("\n[exit status 3]"), "{ran}");
+        assert!(ran.matches("started").count() == 1 && !ran.contains('\x1b'), "{ran}");
+        assert_eq!(editor.calls()[0]["_meta"]["terminal_exit"]["exit_code"], 3);
+        assert_has!(refused, "Denied, not run");
+        editor.seen.clear();
+        editor.load(&session, &world.path(""));
+    }
+}
+
+#[test]
 fn no_key_reaches_the_editor() {
     let world = World::new().var("OPENAI_API_KEY", CANARY).file(".envrc", &format!("{CANARY}\nold\n"));
     let endpoint = script([read(".envrc"), edit(".envrc", "old", "new"), done()]);

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::markdown::{block, fenced, inline};
 use super::rpc::Client;
+use super::terminal::Terminal;
 use super::{calls, permission};
 use crate::agent::USUAL_SIZE;
 use crate::common::call::{CHECKLIST, Call, UPDATE_PLAN};
@@ -31,6 +32,7 @@ pub struct EditorHost {
     /// As the editor spells it, which may be through a symlink.
     pub cwd: PathBuf,
     keys: Vec<String>,
+    has_terminals: bool,
     /// Once this is cancelled, nobody is asked anything.
     pub closing: CancellationToken,
     state: Mutex<State>,
@@ -73,11 +75,13 @@ struct OpenCall {
     is_settled: bool,
     output: String,
     has_new_output: bool,
+    /// Takes the output instead, if the client has terminals and this is a command.
+    terminal: Option<Terminal>,
 }
 
 impl EditorHost {
-    pub fn new(client: Arc<Client>, cwd: PathBuf, keys: Vec<String>) -> Self {
-        Self { client, cwd, keys, closing: CancellationToken::new(), state: Mutex::default() }
+    pub fn new(client: Arc<Client>, cwd: PathBuf, keys: Vec<String>, has_terminals: bool) -> Self {
+        Self { client, cwd, keys, has_terminals, closing: CancellationToken::new(), state: Mutex::default() }
     }
 
     pub fn open_as(&self, session_id: &str, has_unknown_calls: bool) {
@@ -126,10 +130,14 @@ impl EditorHost {
     /// Shows what running commands have printed since the last time.
     pub fn show_output(&self) {
         let state = &mut *lock(&self.state);
-        let changed =
-            state.open.values_mut().filter_map(|call| std::mem::take(&mut call.has_new_output).then_some(call));
-        let updates = Vec::from_iter(changed.map(|call| (call.id.clone(), calls::text("", &call.output))));
-        updates.into_iter().for_each(|(id, text)| self.update_call(state, &id, json!({"content": [text]})));
+        let news = |call: &mut OpenCall| match &mut call.terminal {
+            Some(terminal) => terminal.news(&self.keys),
+            None => {
+                std::mem::take(&mut call.has_new_output).then(|| json!({"content": [calls::text("", &call.output)]}))
+            }
+        };
+        let updates = Vec::from_iter(state.open.values_mut().filter_map(|call| Some((call.id.clone(), news(call)?))));
+        updates.into_iter().for_each(|(id, fields)| self.update_call(state, &id, fields));
     }
 
     fn send(&self, state: &State, update: Value) {
@@ -192,14 +200,16 @@ impl EditorHost {
         // A refused call's result follows at once, and gives the reason.
         if verdict == Verdict::Allow {
             let (id, mut fields) = (open.id.clone(), calls::describe(call, &self.cwd));
-            (fields["status"], fields["content"]) = ("in_progress".into(), json!([]));
+            let content = open.terminal.as_ref().map_or(json!([]), Terminal::content);
+            (fields["status"], fields["content"]) = ("in_progress".into(), content);
             self.update_call(state, &id, fields);
         }
     }
 
     fn finish(&self, state: &mut State, id: &str, tool: &str, output: &Output) {
         let Some(open) = state.open.remove(id) else { return };
-        self.update_call(state, &open.id, calls::result(output, &self.cwd));
+        let fields = open.terminal.map_or_else(|| calls::result(output, &self.cwd), |terminal| terminal.end(output));
+        self.update_call(state, &open.id, fields);
         if let Some(plan) = calls::plan(&output.content).filter(|_| tool == UPDATE_PLAN && output.ok) {
             self.send(state, plan);
         }
@@ -228,7 +238,10 @@ impl EditorHost {
                     (call, Some(MadeUpCall { host: self, id, is_allowed: false }))
                 }
             };
-            call["title"] = permission::title(question, call["title"].as_str().unwrap_or_default()).into();
+            // Zed shows a command's title whole and as plain text, where a reason would read as more of the command.
+            if !(self.has_terminals && call["kind"] == "execute") {
+                call["title"] = permission::title(question, call["title"].as_str().unwrap_or_default()).into();
+            }
             call["content"] = content;
             // Some clients show only the diff of an `edit`, which would hide the proposed rules and their witness.
             if permission::offers_expansion(question) {
@@ -271,7 +284,12 @@ impl Approver for EditorHost {
 impl Host for EditorHost {
     fn call_proposed(&self, id: &str, call: &Call) {
         let (state, described) = (&mut *lock(&self.state), calls::describe(call, &self.cwd));
-        let open = OpenCall { id: self.announce(state, id, described.clone()), described, ..OpenCall::default() };
+        let terminal = (self.has_terminals && described["kind"] == "execute").then(Terminal::new);
+        let mut fields = described.clone();
+        if let Some(terminal) = &terminal {
+            fields["_meta"] = terminal.info();
+        }
+        let open = OpenCall { id: self.announce(state, id, fields), described, terminal, ..OpenCall::default() };
         state.open.insert(id.to_owned(), open);
     }
 
@@ -291,7 +309,10 @@ impl Host for EditorHost {
             Event::Retry { text } | Event::Policy { text } => self.remark(state, THOUGHT, text),
             Event::ToolCall { id, call, decision, .. } => self.settle(state, &id, &call, decision),
             Event::ToolOutput { id, text } => {
-                if let Some(call) = state.open.get_mut(&id) {
+                let Some(call) = state.open.get_mut(&id) else { return };
+                if let Some(terminal) = &mut call.terminal {
+                    terminal.push(&text, &self.keys);
+                } else {
                     call.output += &text;
                     call.output.drain(..call.output.ceil_char_boundary(call.output.len().saturating_sub(LIVE_BYTES)));
                     call.has_new_output = true;

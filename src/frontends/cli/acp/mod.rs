@@ -16,6 +16,7 @@ mod rpc;
 mod server;
 mod session;
 mod stored;
+mod terminal;
 
 use anyhow::{Result, ensure};
 use clap::Args;

@@ -12,7 +12,7 @@ use super::mcp_servers::McpServer;
 use super::prompt::Block;
 use super::rpc::{Client, Code, Error, Message, parse};
 use super::session::{Earlier, Handle, Opening};
-use super::stored;
+use super::{stored, terminal};
 use crate::common::text::clip;
 use crate::frontends::cli::flags::Flags;
 use crate::frontends::cli::settings::state_dir;
@@ -21,6 +21,7 @@ pub struct Server {
     flags: Flags,
     client: Arc<Client>,
     is_initialized: bool,
+    has_terminals: bool,
     sessions: HashMap<String, Handle>,
 }
 
@@ -75,7 +76,7 @@ fn capabilities() -> Value {
 
 impl Server {
     pub fn new(flags: Flags, client: Arc<Client>) -> Self {
-        Self { flags, client, is_initialized: false, sessions: HashMap::new() }
+        Self { flags, client, is_initialized: false, has_terminals: false, sessions: HashMap::new() }
     }
 
     pub async fn handle(&mut self, message: Message) {
@@ -100,7 +101,7 @@ impl Server {
         match method {
             "initialize" => {
                 ensure_version(&params["protocolVersion"])?;
-                self.is_initialized = true;
+                (self.is_initialized, self.has_terminals) = (true, terminal::is_offered(&params));
                 Ok(Some(capabilities()))
             }
             _ if method.starts_with("session/") && !self.is_initialized => {
@@ -160,7 +161,8 @@ impl Server {
             self.close(&open.id.clone()).await;
         }
         let (request, flags, servers) = (request.clone(), self.flags.clone(), mcp_servers.unwrap_or_default());
-        let session = Handle::open(Opening { request, flags, cwd, servers, earlier }, self.client.clone()).await?;
+        let opening = Opening { request, flags, cwd, servers, earlier, has_terminals: self.has_terminals };
+        let session = Handle::open(opening, self.client.clone()).await?;
         self.sessions.insert(session.id.clone(), session);
         Ok(())
     }

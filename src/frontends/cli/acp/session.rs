@@ -40,6 +40,8 @@ pub struct Opening {
     pub cwd: PathBuf,
     pub servers: Vec<McpServer>,
     pub earlier: Option<Earlier>,
+    /// Whether the client shows commands in display-only terminals.
+    pub has_terminals: bool,
 }
 
 /// A session that is picked up again.
@@ -151,10 +153,10 @@ struct Session {
 
 impl Session {
     async fn open(opening: Opening, client: Arc<Client>) -> Result<Self, Error> {
-        let Opening { request, mut flags, cwd, servers, earlier } = opening;
+        let Opening { request, mut flags, cwd, servers, earlier, has_terminals } = opening;
         flags.places.workspace = Some(cwd.clone());
         let mut settings = Settings::with_flags(&flags)?;
-        let host = Arc::new(EditorHost::new(client.clone(), cwd, settings.secrets()));
+        let host = Arc::new(EditorHost::new(client.clone(), cwd, settings.secrets(), has_terminals));
         mcp_servers::add(servers, &mut settings, &*host);
         let tools = settings.toolbox()?;
         let stored = Sessions::of(&settings.state, tools.workspace.root());

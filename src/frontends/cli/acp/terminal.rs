@@ -1,0 +1,74 @@
+//! A command's output in Zed's display-only terminal, since Zed shows no other content of an `execute` call.
+//!
+//! It is an extension in `_meta`, which a client offers in `initialize`. The client runs nothing. Output can only be
+//! added to, so a key must be struck out before any piece of it is sent.
+
+use serde_json::{Value, json};
+
+use crate::common::text::{abridge, redact, visible};
+use crate::host::Output;
+
+/// The most that one update holds, so that a flood of output does not stall the editor.
+const UPDATE_BYTES: usize = 32 << 10;
+
+pub fn is_offered(initialize: &Value) -> bool {
+    initialize["clientCapabilities"]["_meta"]["terminal_output"] == true
+}
+
+pub struct Terminal {
+    id: String,
+    unsent: String,
+    /// The last character that the command printed.
+    last: Option<char>,
+}
+
+impl Terminal {
+    pub fn new() -> Self {
+        Self { id: format!("{:016x}", fastrand::u64(..)), unsent: String::new(), last: None }
+    }
+
+    /// The `_meta` of the call's announcement, which is the only place where a terminal can be made.
+    pub fn info(&self) -> Value {
+        json!({"terminal_info": {"terminal_id": self.id}})
+    }
+
+    /// The call's content. It would hide a question's text, so it is given only once the call is decided.
+    pub fn content(&self) -> Value {
+        json!([{"type": "terminal", "terminalId": self.id}])
+    }
+
+    pub fn push(&mut self, text: &str, keys: &[String]) {
+        self.last = text.chars().next_back().or(self.last);
+        self.unsent = redact(std::mem::take(&mut self.unsent) + text, keys);
+        if self.unsent.len() > UPDATE_BYTES {
+            self.unsent = abridge(&self.unsent, UPDATE_BYTES, "\n[Some output is left out.]\n");
+        }
+    }
+
+    /// The fields of an update with the new output, less an end that may turn out to begin a key or a CRLF.
+    pub fn news(&mut self, keys: &[String]) -> Option<Value> {
+        let wholes = keys.iter().map(String::as_str).chain(["\r\n"]);
+        let beginnings = wholes.flat_map(|whole| whole.char_indices().map(|(end, _)| &whole[..end]));
+        let held = beginnings.filter(|it| self.unsent.ends_with(it)).map(str::len).max().unwrap_or(0);
+        let text = String::from_iter(self.unsent.drain(..self.unsent.len() - held));
+        (!text.is_empty()).then(|| json!({"_meta": {"terminal_output": self.output(&text)}}))
+    }
+
+    /// The fields of the last update. Of a result whose output was shown live, only the ending and the notes are new.
+    pub fn end(self, Output { ok, content, summary, .. }: &Output) -> Value {
+        let ending = self.last.and_then(|_| content.rfind(&format!("[{summary}]"))).unwrap_or(0);
+        let gap = if self.last.is_some_and(|last| last != '\n') { "\n" } else { "" };
+        let status = content.lines().rev().find_map(|line| line.strip_prefix("[exit status ")?.strip_suffix(']'));
+        let code = if *ok { Some(0) } else { status.and_then(|it| it.parse::<u32>().ok()).filter(|code| *code != 0) };
+        let meta = json!({
+            "terminal_output": self.output(&format!("{}{gap}{}", self.unsent, &content[ending..])),
+            "terminal_exit": {"terminal_id": self.id, "exit_code": code},
+        });
+        json!({"status": if *ok { "completed" } else { "failed" }, "content": self.content(), "_meta": meta})
+    }
+
+    /// Escape sequences are spelled out, since a real terminal would obey them.
+    fn output(&self, text: &str) -> Value {
+        json!({"terminal_id": self.id, "data": visible(text)})
+    }
+}
