@@ -508,6 +508,19 @@ fn a_client_with_terminals_gets_a_commands_output_there_once_with_no_key_or_esca
 }
 
 #[test]
+fn a_question_has_no_long_line_in_a_code_block_where_its_end_would_be_hidden() {
+    let (world, long) = (World::new(), format!("sudo true{}; touch end", " ".repeat(80)));
+    let endpoint = script([sh(&format!("{long}\n# - a reason")), done()]);
+    let mut editor = world.editor(&endpoint);
+    editor.answers = [choose("reject")].into();
+    editor.say("Go");
+    let parts = editor.questions()[0]["toolCall"]["content"].as_array().unwrap();
+    let parts = Vec::from_iter(parts.iter().map(|part| part["content"]["text"].as_str().unwrap()));
+    assert!(parts[0].starts_with(&format!("`{long}`  \n`# - a reason`")), "{parts:?}");
+    assert!(parts[1].starts_with("- `") && parts[1].contains("this command is destructive"), "{parts:?}");
+}
+
+#[test]
 fn no_key_reaches_the_editor() {
     let world = World::new().var("OPENAI_API_KEY", CANARY).file(".envrc", &format!("{CANARY}\nold\n"));
     let endpoint = script([read(".envrc"), edit(".envrc", "old", "new"), done()]);

@@ -50,7 +50,11 @@ fn location(call: &Call, path: &str, cwd: &Path) -> Option<Value> {
 
 /// A part of a tool call's content.
 pub fn text(language: &str, text: &str) -> Value {
-    json!({"type": "content", "content": block(&fenced(language, text))})
+    markdown(&fenced(language, text))
+}
+
+pub fn markdown(markdown: &str) -> Value {
+    json!({"type": "content", "content": block(markdown)})
 }
 
 pub fn diff(FileChange { path, old, new }: &FileChange, cwd: &Path) -> Value {

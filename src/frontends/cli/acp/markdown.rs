@@ -26,6 +26,11 @@ pub fn inline(text: &str) -> String {
     format!("{mark}{padding}{text}{padding}{mark}")
 }
 
+/// Code spans, one a line. Editors wrap these, whereas a code block hides the end of a long line behind a scroll bar.
+pub fn wrapping(text: &str) -> String {
+    Vec::from_iter(visible(text).lines().map(inline)).join("  \n")
+}
+
 /// A content block with this Markdown.
 pub fn block(markdown: &str) -> Value {
     json!({"type": "text", "text": markdown})
@@ -41,10 +46,10 @@ mod tests {
     fn no_text_becomes_markup() {
         for text in ["", "`", "a` ![i](http://a.test/) `b", "```\n# a\n````\n<img src=x>", "a\r```\r[a](b)", "a\n\n*b*"]
         {
-            for markdown in [fenced("", text), format!("a {}", inline(text))] {
+            for markdown in [fenced("", text), format!("a {}", inline(text)), wrapping(text)] {
                 let is_plain = |event: Event<'_>| match event {
                     Event::Start(tag) => matches!(tag, Tag::Paragraph | Tag::CodeBlock(_)),
-                    event => matches!(event, Event::End(_) | Event::Text(_) | Event::Code(_)),
+                    event => matches!(event, Event::End(_) | Event::Text(_) | Event::Code(_) | Event::HardBreak),
                 };
                 assert!(Parser::new(&markdown).all(is_plain), "{markdown}");
             }

@@ -5,10 +5,13 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::calls;
-use super::markdown::inline;
+use super::markdown::{inline, wrapping};
 use crate::common::text::{clip, visible};
 use crate::gate::Expansion;
 use crate::host::{Answer, Question, Seen};
+
+/// About as much of a code block's line as an editor's side panel shows.
+const PANEL_COLUMNS: usize = 60;
 
 struct Choice<'a> {
     id: &'static str,
@@ -22,7 +25,7 @@ struct Choice<'a> {
 /// The narrower comes first, since some clients take the first option of a kind.
 fn choices<'a>(question: &'a Question) -> Vec<Choice<'a>> {
     let lasting = |id, verb, grant: &'a Option<String>, answer| {
-        // The gate's own words come before the colon. The rest may quote the model, and is shown in a code block.
+        // The gate's own words come before the colon. The rest may quote the model, and is shown as code.
         let span = grant.as_ref()?.split(':').next()?;
         Some(Choice { id, kind: "allow_always", name: format!("{verb} {span}"), grant: grant.as_deref(), answer })
     };
@@ -54,17 +57,24 @@ pub fn offers_expansion(question: &Question) -> bool {
     question.conversation.as_ref().is_some_and(|offer| offer.contains(Expansion::OFFER))
 }
 
-/// All that the terminal would show. Each part has its own block, so that a command cannot pose as a reason.
+/// All that the terminal would show. Only our own lines are list items, so that a command cannot pose as a reason.
 pub fn content(question: &Question, cwd: &Path) -> Value {
     let mut content = Vec::from_iter(question.change.iter().map(|change| calls::diff(change, cwd)));
     // An editor's own diff may not show invisible characters.
     if !question.detail.is_empty() && (content.is_empty() || visible(&question.detail) != question.detail) {
-        content.push(calls::text(if question.is_diff { "diff" } else { "" }, &question.detail));
+        let is_wide = visible(&question.detail).lines().any(|line| line.len() > PANEL_COLUMNS || line.contains('\t'));
+        content.push(match question.is_diff {
+            true => calls::text("diff", &question.detail),
+            false if is_wide => calls::markdown(&wrapping(&question.detail)),
+            false => calls::text("", &question.detail),
+        });
     }
     let reasons = question.reasons.iter().cloned().chain(question.origins.iter().map(ToString::to_string));
     let grants = choices(question).into_iter().filter_map(|choice| Some(format!("You can allow {}", choice.grant?)));
     let parts = [Vec::from_iter(reasons), Vec::from_iter(grants)];
-    content.extend(parts.iter().filter(|lines| !lines.is_empty()).map(|lines| calls::text("", &lines.join("\n"))));
+    let item = |text: &String| format!("- {}\n", wrapping(text).replace('\n', "\n  "));
+    let list = |texts: &Vec<String>| calls::markdown(&String::from_iter(texts.iter().map(item)));
+    content.extend(parts.iter().filter(|texts| !texts.is_empty()).map(list));
     content.into()
 }
 
