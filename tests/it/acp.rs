@@ -521,6 +521,15 @@ fn a_question_has_no_long_line_in_a_code_block_where_its_end_would_be_hidden() {
 }
 
 #[test]
+fn the_commands_are_listed_again_before_the_first_message() {
+    let (world, endpoint) = (World::new(), script([]));
+    let mut editor = world.editor(&endpoint);
+    for _ in 0..2 {
+        editor.until(|message| message["params"]["update"]["sessionUpdate"] == "available_commands_update");
+    }
+}
+
+#[test]
 fn no_key_reaches_the_editor() {
     let world = World::new().var("OPENAI_API_KEY", CANARY).file(".envrc", &format!("{CANARY}\nold\n"));
     let endpoint = script([read(".envrc"), edit(".envrc", "old", "new"), done()]);

@@ -27,6 +27,8 @@ use crate::tools::Toolbox;
 
 /// How often a running command's output is sent.
 const OUTPUT_INTERVAL: Duration = Duration::from_millis(100);
+/// The seconds between repeats of the list of commands, since a long session takes a client longer to draw.
+const REPEAT_SECONDS: [u64; 3] = [1, 3, 10];
 /// As much as the main thread has, on which the REPL runs the same agent.
 const STACK_BYTES: usize = 8 << 20;
 const DEFAULT_MODE: &str = "default";
@@ -193,7 +195,7 @@ impl Session {
 
     async fn serve(mut self, mut jobs: mpsc::UnboundedReceiver<Job>) {
         let mut is_first = true;
-        while let Some(job) = jobs.recv().await {
+        while let Some(job) = self.next_job(&mut jobs, is_first).await {
             let Job::Prompt(blocks, turn) = job else {
                 self.agent.note_remarks();
                 self.agent.remember_layers();
@@ -213,6 +215,17 @@ impl Session {
         }
         self.agent.shut_down().await;
         self.agent.remember_layers();
+    }
+
+    /// Zed drops a list of commands that comes before it has drawn a loaded session, and then refuses to send any.
+    async fn next_job(&mut self, jobs: &mut mpsc::UnboundedReceiver<Job>, is_first: bool) -> Option<Job> {
+        for seconds in REPEAT_SECONDS.into_iter().filter(|_| is_first) {
+            match tokio::time::timeout(Duration::from_secs(seconds), jobs.recv()).await {
+                Ok(job) => return job,
+                Err(_) => self.show_commands(),
+            }
+        }
+        jobs.recv().await
     }
 
     async fn turn_with_live_output(
