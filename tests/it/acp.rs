@@ -492,16 +492,15 @@ fn a_client_with_terminals_gets_a_commands_output_there_once_with_no_key_or_esca
     assert_eq!(asked["title"], "run_command `sudo true`");
     assert_has!(asked["content"].to_string(), "this command is destructive");
     for _live_then_loaded in 0..2 {
-        let [ran, refused] = [0, 1].map(|n| {
-            let id = &editor.updates("tool_call")[n]["_meta"]["terminal_info"]["terminal_id"];
-            assert_eq!(editor.calls()[n]["content"], json!([{"type": "terminal", "terminalId": id}]));
-            let outputs = editor.updates("tool_call_update").into_iter().map(|it| &it["_meta"]["terminal_output"]);
-            String::from_iter(outputs.filter(|it| it["terminal_id"] == *id).filter_map(|it| it["data"].as_str()))
-        });
+        let (calls, id) = (editor.calls(), &editor.updates("tool_call")[0]["_meta"]["terminal_info"]["terminal_id"]);
+        assert_eq!(calls[0]["content"], json!([{"type": "terminal", "terminalId": id}]));
+        let outputs = editor.updates("tool_call_update").into_iter().map(|it| &it["_meta"]["terminal_output"]);
+        let ran = String::from_iter(outputs.filter(|it| it["terminal_id"] == *id).filter_map(|it| it["data"].as_str()));
         assert!(ran.starts_with("started\n[key removed]") && ran.ends_with("\n[exit status 3]"), "{ran}");
         assert!(ran.matches("started").count() == 1 && !ran.contains('\x1b'), "{ran}");
-        assert_eq!(editor.calls()[0]["_meta"]["terminal_exit"]["exit_code"], 3);
-        assert_has!(refused, "Denied, not run");
+        assert_eq!(calls[0]["_meta"]["terminal_exit"]["exit_code"], 3);
+        assert_eq!(calls[1]["kind"], "other");
+        assert_has!(calls[1]["content"].to_string(), "Denied, not run");
         editor.seen.clear();
         editor.load(&session, &world.path(""));
     }

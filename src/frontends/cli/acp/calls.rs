@@ -10,6 +10,9 @@ use crate::common::image::Image;
 use crate::common::text::clip;
 use crate::host::{FileChange, Output};
 
+/// How the result of a refused call begins.
+pub const DENIED: &str = "Denied, not run: ";
+
 /// Editors choose an icon by it, and some approve whole kinds by themselves.
 pub fn kind(tool: &str) -> &'static str {
     match tool {

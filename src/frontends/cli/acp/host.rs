@@ -208,7 +208,15 @@ impl EditorHost {
 
     fn finish(&self, state: &mut State, id: &str, tool: &str, output: &Output) {
         let Some(open) = state.open.remove(id) else { return };
-        let fields = open.terminal.map_or_else(|| calls::result(output, &self.cwd), |terminal| terminal.end(output));
+        let mut fields = calls::result(output, &self.cwd);
+        match open.terminal {
+            // Zed's terminal can hide its first line, which here is the reason. It does show the text of other kinds.
+            Some(terminal) if terminal.is_blank() && output.content.starts_with(calls::DENIED) => {
+                fields["kind"] = "other".into()
+            }
+            Some(terminal) => fields = terminal.end(output),
+            None => {}
+        }
         self.update_call(state, &open.id, fields);
         if let Some(plan) = calls::plan(&output.content).filter(|_| tool == UPDATE_PLAN && output.ok) {
             self.send(state, plan);

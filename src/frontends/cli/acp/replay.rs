@@ -10,7 +10,7 @@ use crate::host::{Event, FileChange, Host, Output};
 use crate::model::Message;
 
 /// How the result of a call that did not run, or that failed, begins.
-const FAILURES: [&str; 4] = ["Error: ", "Denied, not run: ", "Not started: ", "No result: "];
+const FAILURES: [&str; 4] = ["Error: ", calls::DENIED, "Not started: ", "No result: "];
 
 pub fn replay(history: &History, host: &EditorHost) {
     let (mut open, mut attached) = (Vec::new(), Vec::new());

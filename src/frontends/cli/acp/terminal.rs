@@ -37,6 +37,10 @@ impl Terminal {
         json!([{"type": "terminal", "terminalId": self.id}])
     }
 
+    pub fn is_blank(&self) -> bool {
+        self.last.is_none()
+    }
+
     pub fn push(&mut self, text: &str, keys: &[String]) {
         self.last = text.chars().next_back().or(self.last);
         self.unsent = redact(std::mem::take(&mut self.unsent) + text, keys);
