@@ -91,7 +91,10 @@ fn the_default_policy_allows_ordinary_work_and_guards_risky_calls() {
     let secrets = || each(".env, api/.env.local, id_rsa, tls/server.key, .ssh/config", "deny");
     let ordinary = || each(".env.example, src/credentials_test.py, id_rsa.pub, src/env.rs, keys.py", "allow");
     expect(&world, &[], "read_file", &secrets().chain(ordinary()).collect::<Vec<_>>());
-    let writes = secrets().chain(ordinary()).chain(each(".envrc, .github/workflows/ci.yml", "ask")).collect::<Vec<_>>();
+    let writes = secrets()
+        .chain(ordinary())
+        .chain(each(".envrc, .github/workflows/ci.yml, .zed/settings.json, .idea/workspace.xml", "ask"))
+        .collect::<Vec<_>>();
     ["write_file", "edit_file"].iter().for_each(|tool| expect(&world, &[], tool, &writes));
     let free = "cargo test 2>&1 | tail, rm a.txt, rm -rf target, git status, grep -r rm ., npm run build, \
         rm -rf build, rm -rf /tmp/x/y, find . -delete, git reset HEAD, git reset --hard, git reset --hard HEAD, git checkout -- ., \
