@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use super::{CHECKS, values};
-use crate::tools::shell::{Line, MAX_COMMANDS, split};
+use crate::tools::shell::{Command, Line, MAX_COMMANDS, split};
 
 fn read(source: &str) -> Option<Line> {
     let line = split(source, Path::new("/w"), &|path| path.ends_with("sub"));
@@ -31,8 +31,17 @@ pub fn check(input: &[u8]) {
     ] {
         let Some(longer) = read(&longer) else { continue };
         let (last, before) = longer.commands[skipped..].split_last().unwrap();
-        assert_eq!((before, last.words[0].as_deref()), (&line.commands[..], Some("last")));
+        assert_eq!((before.len(), last.words[0].as_deref()), (line.commands.len(), Some("last")));
+        before.iter().zip(&line.commands).for_each(|(within, alone)| assert_covers(within, alone));
     }
+}
+
+/// A further command might remove a folder and so make a `cd` fail, which can only add to the possible folders.
+fn assert_covers(within: &Command, alone: &Command) {
+    let parts = |it: &Command| (it.text.clone(), it.assignments.clone(), it.words.clone(), it.wraps);
+    assert_eq!(parts(within), parts(alone));
+    let keeps_all = |folders: &Vec<_>| alone.folders.iter().flatten().all(|folder| folders.contains(folder));
+    assert!(within.folders.iter().all(keeps_all), "{within:?} lacks a folder of {alone:?}");
 }
 
 pub fn seeds() -> Vec<String> {
