@@ -38,8 +38,7 @@ pub fn check(input: &[u8]) {
 
 /// A further command might remove a folder and so make a `cd` fail, which can only add to the possible folders.
 fn assert_covers(within: &Command, alone: &Command) {
-    let parts = |it: &Command| (it.text.clone(), it.assignments.clone(), it.words.clone(), it.wraps);
-    assert_eq!(parts(within), parts(alone));
+    assert_eq!(within, &Command { folders: within.folders.clone(), ..alone.clone() });
     let keeps_all = |folders: &Vec<_>| alone.folders.iter().flatten().all(|folder| folders.contains(folder));
     assert!(within.folders.iter().all(keeps_all), "{within:?} lacks a folder of {alone:?}");
 }
