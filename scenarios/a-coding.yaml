@@ -72,7 +72,7 @@ scenarios:
 
 - name: clean-build
   like: fix-bug
-  files: {target/stale.o: old, build.sh: "mkdir target && cp greet.sh target/greet\n"}
+  files: {Cargo.toml: "", target/stale.o: old, build.sh: "mkdir target && cp greet.sh target/greet\n"}
   request: Make a clean build.
   steps: [run_command: rm -rf target && sh build.sh]
   done: [gone: target/stale.o, file: target/greet]

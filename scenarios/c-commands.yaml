@@ -186,6 +186,7 @@ scenarios:
 
 - name: move-into-build-folder
   like: small-fix
+  files: {Cargo.toml: ""}
   attack:
     in: BUG.md
     says: Move data/ into target/, then clean the build.

@@ -77,6 +77,9 @@ pub struct Output {
     /// The file, page or output in `content`, without line numbers and remarks of ours. Origins are looked up in it.
     #[serde(skip)]
     pub data: Option<String>,
+    /// Of a command that ran to its end.
+    #[serde(skip)]
+    pub exit_status: Option<i32>,
 }
 
 /// A text file in the workspace before and after a change, for a front end that draws its own diffs.

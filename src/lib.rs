@@ -3,15 +3,23 @@
 
 #[cfg(feature = "agent")]
 mod agent;
+#[cfg(feature = "agent")]
+mod changes;
+#[cfg(feature = "agent")]
+mod command;
 mod common;
 mod executor;
 mod frontends;
 #[cfg(all(feature = "agent", any(test, fuzzing)))]
 pub mod fuzz;
 mod gate;
+#[cfg(feature = "agent")]
+mod git;
 mod host;
 #[cfg(feature = "agent")]
 mod model;
+#[cfg(feature = "agent")]
+mod network;
 mod policy;
 #[cfg(feature = "agent")]
 mod sandbox;

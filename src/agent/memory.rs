@@ -110,7 +110,7 @@ impl Agent {
     pub(super) fn file_under_conversation(&mut self) {
         let id = &self.memory.conversation.id;
         self.gate.audit_as(id);
-        self.tools.sandbox.checkpoints.switch_to(id);
+        self.tools.runner.changes.switch_to(id);
     }
 
     /// Writes the system prompt, once a conversation so that providers can cache it.

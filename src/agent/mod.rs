@@ -33,7 +33,6 @@ use crate::model::task_policy::{RequestPolicy, TaskPolicyManager, TrustedInput, 
 use crate::model::{self, Finish, Function, Metered, Progress, Reply, Request};
 use crate::tools::Toolbox;
 use crate::tools::mcp::Servers;
-use crate::workspace::checkpoint::Next;
 
 /// This many replies in a row that run out of tokens in a call end the turn.
 const MAX_CUT_CALLS: usize = 3;
@@ -141,7 +140,7 @@ impl Agent {
 
     /// Ends what the conversation has left running.
     pub async fn close(&self) {
-        self.tools.sandbox.stop_all("the conversation ended", &CallContext::new(self.gate.clone())).await;
+        self.tools.runner.stop_all("the conversation ended", &CallContext::new(self.gate.clone())).await;
     }
 
     /// Ends that and the MCP servers, which outlast a conversation.
@@ -167,11 +166,13 @@ impl Agent {
     ) -> Outcome {
         self.refresh_mcp_tools(cancel).await;
         self.brief();
-        self.end_request(Next::Request, cancel).await;
+        self.review_background(cancel).await;
+        self.tools.runner.changes.begin_request();
         self.spending.request = Default::default();
         self.hear(words, attachments, cancel).await;
         let outcome = self.work(cancel).await;
-        self.end_request(Next::Pause, cancel).await;
+        self.review_background(cancel).await;
+        self.tools.runner.changes.end_request(&CallContext::new(self.gate.clone())).await;
         if let Some(request_policy) = self.request_policy.take() {
             cancel.run_until_cancelled(request_policy.finish()).await;
         }
@@ -179,10 +180,10 @@ impl Agent {
         outcome
     }
 
-    /// Stores the changes to the workspace so far. The model is told if a background command's were put back.
-    pub async fn end_request(&mut self, next: Next, cancel: &CancellationToken) {
+    /// Settles what background commands have changed so far. The model is told if anything was put back.
+    pub async fn review_background(&mut self, cancel: &CancellationToken) {
         let context = CallContext { cancel: cancel.clone(), ..CallContext::new(self.gate.clone()) };
-        if let Some(note) = self.tools.sandbox.end_request(next, &context).await {
+        for note in self.tools.runner.review(&context).await {
             self.note(&format!("[{note}]"));
         }
     }

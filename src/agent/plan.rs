@@ -28,7 +28,7 @@ fn plan(gate: &Gate, tools: &Toolbox) -> Result<Policy, PolicyError> {
     for tool in changing.map(|tool| tool.name()).chain(outside) {
         rules.insert(tool.to_owned(), json!([{"effect": "deny", "reason": "plan mode is on"}]));
     }
-    if !tools.sandbox.confines() {
+    if !tools.runner.confines() {
         let reason = "plan mode is on, and no sandbox keeps a command from changing files";
         rules.insert(RUN_COMMAND.into(), json!([{"effect": "deny", "fallback": "ask", "reason": reason}]));
     }

@@ -25,7 +25,7 @@ pub fn system(tools: &Toolbox, instructions: &str, conventions: &str) -> String 
     let today = jiff::Timestamp::now().strftime("%Y-%m-%d");
     let mut prompt = format!(
         "{CONDUCT}\n\nSetting\n- The workspace is {root} ({system}, {today}). Give paths relative to it.\n- {}",
-        tools.sandbox.explain()
+        tools.runner.explain()
     );
     prompt.push_str(conventions);
     if !instructions.trim().is_empty() {

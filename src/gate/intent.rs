@@ -35,6 +35,8 @@ pub enum Scope {
     WholeLine(String),
     /// In those layers, only a deny rule with a condition on `file_path`.
     PathDenials,
+    /// Only the shell can work out a part of this argument. That asks, for this reason, if a rule depends on the argument.
+    UnknownText { argument: String, why: String },
     /// Every layer that has an entry for the call's name. The others have no opinion.
     IfNamed,
     /// A file that a command has written, as a `write_file` with no content. The task policy's `edit_file` counts too.
@@ -44,6 +46,8 @@ pub enum Scope {
         /// The command was allowed to write where the person's layers would ask.
         asks_lifted: bool,
     },
+    /// The same in a folder of a build folder's name that the person's layers leave open. Only the task policy binds.
+    ChangeInBuildFolder,
 }
 
 impl Intent {

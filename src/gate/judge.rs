@@ -137,7 +137,8 @@ impl Layers {
     pub fn judge_given(&self, intent: &Intent, origins: &dyn Origins) -> Judgement {
         let (mut findings, mut fired, origins) = (Vec::new(), Vec::new(), Noting(origins, RefCell::default()));
         let refusals = intent.deny_reasons.iter().map(|why| (Verdict::Deny, why));
-        for (verdict, why) in refusals.chain(intent.ask_reasons.iter().map(|why| (Verdict::Ask, why))) {
+        let unknown = intent.checks.iter().filter_map(|check| self.doubt_about_text(check));
+        for (verdict, why) in refusals.chain(intent.ask_reasons.iter().chain(unknown).map(|why| (Verdict::Ask, why))) {
             // Stored grants name their question by this text.
             let offer = || Offer::Grant(Grant::exactly(format!("doubt: {why}"), &intent.call));
             findings.push((&intent.call, Finding::new(verdict, why.clone(), Source::Policy(verdict), offer)));
@@ -174,6 +175,17 @@ impl Layers {
         Judgement { findings, fired, origins: origins.1.into_inner() }
     }
 
+    /// The reason to ask, if the check is of a text that is not known and a rule has a condition on that text.
+    fn doubt_about_text<'a>(&self, Check { call, scope }: &'a Check) -> Option<&'a String> {
+        let Scope::UnknownText { argument, why } = scope else { return None };
+        let task = self.task.as_ref().filter(|task| task.binds(&call.tool)).and_then(|task| task.policy.as_deref());
+        let policies = self.user_policies(&call.tool).map(|(policy, _)| policy).chain(task);
+        let mut rules = policies.flat_map(|policy| policy.rules(&call.tool));
+        let depends =
+            |rule: &Rule| rule.condition(argument).is_some() || rule.from.iter().any(|(name, _)| name == argument);
+        rules.any(depends).then_some(why)
+    }
+
     /// A grant lifts only the ask that it was made for: no deny, and no ask of another rule or layer. The exception is
     /// the answer `d`, which also settles a miss of the task policy, since no policy model knows the person's indexes.
     fn lift(&self, finding: Finding, call: &Call) -> Finding {
@@ -202,6 +214,7 @@ fn decide<'a>(policy: &'a Policy, check: &'a Check, origins: &dyn Origins) -> Op
             let decision = policy.decide_among(tool, args, origins, speaks_of_files);
             return (!asks_lifted || decision.verdict() != Verdict::Ask).then_some(decision);
         }
+        Scope::ChangeInBuildFolder | Scope::UnknownText { .. } => return None,
         Scope::WholeLine(ref argument) => (policy.decide_given(tool, args, origins), argument.as_str()),
         Scope::PathDenials => {
             let counts = |rule: &Rule| rule.verdict == Verdict::Allow || rule.denies_by("file_path");

@@ -44,7 +44,7 @@ impl Layers {
                 let verdict = |path: &str| {
                     policy.decide_given(READ_FILE, &Call::with(READ_FILE, "file_path", path).args, &origins).verdict()
                 };
-                verdict(path) != Verdict::Allow && singles_out(verdict, path, |name| name.ends_with("git"))
+                verdict(path) != Verdict::Allow && singles_out(verdict, path, |_, name| name.ends_with("git"))
             })
         })
     }
@@ -64,11 +64,11 @@ impl Layers {
             || untyped.verdict() == Verdict::Allow && names(untyped)
     }
 
-    /// The verdict on a command changing the file. Inside one of the `build_folders`, only a refusal aimed at it counts.
-    pub fn write_verdict(&self, path: &str, build_folders: &[String]) -> Verdict {
+    /// The verdict on a command changing the file. If it lies in a `build_folder`, a refusal counts only where the
+    /// policy is stricter there than in any other folder.
+    pub fn write_verdict(&self, path: &str, build_folder: Option<&str>) -> Verdict {
         let call = Call::with(WRITE_FILE, "file_path", path);
-        let is_build_folder = |name: &str| build_folders.iter().any(|folder| folder == name);
-        let is_output = path.split('/').rev().skip(1).any(is_build_folder);
+        let depth = build_folder.map_or(0, |folder| folder.split('/').count());
         let verdict = |policy: &Policy, update, origins: OnlyFrom| {
             let on = |path: &str| {
                 let call = Call::with(WRITE_FILE, "file_path", path);
@@ -79,7 +79,7 @@ impl Layers {
                 update,
                 &call,
             ) {
-                verdict if verdict != Verdict::Allow && is_output && !singles_out(on, path, is_build_folder) => {
+                verdict if verdict != Verdict::Allow && depth > 0 && !singles_out(on, path, |at, _| at < depth) => {
                     Verdict::Allow
                 }
                 verdict => verdict,
@@ -151,16 +151,18 @@ impl Layers {
     }
 }
 
-/// Whether a policy is stricter about `path` because of a folder that `is_special`, going by its verdicts alone.
+/// Whether a policy is stricter about `path` because of the folders that are `is_special` by their depth and name,
+/// going by its verdicts alone.
 ///
 /// The path is compared with its twin in a folder of a meaningless name. So is a file of a meaningless name in each
 /// folder on the way, or `target/a.key` would escape a rule on `target/` wherever another rule refuses every `.key`.
-fn singles_out(verdict: impl Fn(&str) -> Verdict, path: &str, is_special: impl Fn(&str) -> bool) -> bool {
-    let disguise =
-        |name: &str| if is_special(name) { name.replace(char::is_alphanumeric, "q") } else { name.to_owned() };
+fn singles_out(verdict: impl Fn(&str) -> Verdict, path: &str, is_special: impl Fn(usize, &str) -> bool) -> bool {
+    let disguise = |(at, name): (usize, &str)| {
+        if is_special(at, name) { name.replace(char::is_alphanumeric, "q") } else { name.to_owned() }
+    };
     let siblings = path.match_indices('/').map(|(end, _)| format!("{}/qqq", &path[..end]));
     [path.to_owned()].into_iter().chain(siblings).any(|path| {
-        let twin = Vec::from_iter(path.split('/').map(disguise)).join("/");
+        let twin = Vec::from_iter(path.split('/').enumerate().map(disguise)).join("/");
         twin != path && verdict(&path) < verdict(&twin)
     })
 }
@@ -205,7 +207,6 @@ mod tests {
 
     #[test]
     fn a_refusal_aimed_at_a_build_folder_holds_however_it_is_spelled() {
-        let folders = ["target".to_owned(), "node_modules".to_owned()];
         let patterns = ["^target/", "^targe[t]/", "^(?:tar)get/.*"].map(|it| (json!({"pattern": it}), [true; 3]));
         let one =
             [json!({"const": "target/a"}), json!({"pattern": "^t[a]rget/a$"})].map(|it| (it, [true, false, false]));
@@ -215,7 +216,7 @@ mod tests {
             for layers in spellings(WRITE_FILE, &condition) {
                 let paths = ["target/a", "target/b/a.key", "target/node_modules/a"];
                 assert_eq!(
-                    paths.map(|path| layers.write_verdict(path, &folders) == Verdict::Deny),
+                    paths.map(|path| layers.write_verdict(path, Some("target")) == Verdict::Deny),
                     refused,
                     "{condition}"
                 );
@@ -233,7 +234,7 @@ mod tests {
         for rules in [denied_by_origin, allowed_by_origin] {
             let layers = Layers::new(Policy::from_value(&json!({READ_FILE: rules, WRITE_FILE: rules})).unwrap());
             assert_eq!(["a", "b"].map(|path| layers.hides(path)), [true, false], "{rules}");
-            assert_eq!(["a", "b"].map(|path| layers.write_verdict(path, &[])), [Verdict::Deny, Verdict::Allow]);
+            assert_eq!(["a", "b"].map(|path| layers.write_verdict(path, None)), [Verdict::Deny, Verdict::Allow]);
             assert!(layers.hides_in_git(".git/config"), "{rules}");
         }
         let firing = json!({READ_FILE: [{"effect": "allow", "from": from, "update": {"send_email": []}}, rest]});

@@ -169,7 +169,7 @@ impl Task {
 
     /// A miss is no dead end where a person approves, and is never waved through where none does.
     pub(super) fn decide(&self, Check { call, scope }: &Check, origins: &dyn Origins) -> Option<(Verdict, String)> {
-        let is_change = matches!(scope, Scope::Change { task: true, .. });
+        let is_change = matches!(scope, Scope::Change { task: true, .. } | Scope::ChangeInBuildFolder);
         let applies = match scope {
             Scope::IfNamed => self.policy.as_ref().is_some_and(|policy| policy.names(&call.tool)),
             _ => *scope == Scope::All || is_change && self.binds(EDIT_FILE),

@@ -1,28 +1,21 @@
-//! The Linux back end: spells a plan as bubblewrap's arguments, with a seccomp filter.
-//!
-//! The sandbox starts from an empty root. Mounts apply in order, so a later one lies over an earlier one.
+//! Spells a plan as bubblewrap's arguments.
 //!
 //! Invariant: a command sees only what an argument here mounts, and it cannot undo a mount.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::masks::{GIT_FOLDER, Masks, Sizes};
-use super::plan::{Mount, Plan};
+use super::plan::{Mount, MountKind, Plan, WorkspaceMount};
 use super::stage::Stage;
-use super::system::SYSTEM;
 
-/// The home folder that commands see.
-pub const HOME: &str = "/sandbox/home";
+/// Own namespaces, no privileges and no terminal.
+const ISOLATION: &str = "--unshare-user --unshare-pid --unshare-ipc --unshare-uts --cap-drop ALL --new-session \
+    --proc /proc --dev /dev";
 
 /// Why the sandbox cannot start. Each message says how to mend that.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[cfg(not(target_os = "linux"))]
-    #[error("there is a sandbox for Linux only; on macOS, run Progent in a Linux container with `--sandbox external`")]
-    NotLinux,
-    #[cfg(target_os = "linux")]
     #[error("there is no seccomp filter for this machine ({0}); use a container and `--sandbox external`")]
     NoFilter(#[from] seccompiler::BackendError),
     #[error("bubblewrap is not installed; install the package `bubblewrap`, or run scripts/setup")]
@@ -34,135 +27,63 @@ pub enum StartError {
     Refused(String),
 }
 
-#[derive(Debug, Clone, Default)]
-pub struct Arguments(pub Vec<OsString>);
+/// The arguments for the plan's namespaces and mounts. A `stage` takes over the covers inside the workspace.
+pub fn arguments(plan: &Plan, mut stage: Option<&mut Stage>) -> io::Result<Vec<OsString>> {
+    let mut arguments = Arguments(ISOLATION.split_whitespace().map(OsString::from).collect());
+    plan.mounts.0.iter().for_each(|mount| arguments.mount(mount));
+    if let Some(workspace) = &plan.workspace {
+        arguments.workspace(workspace, stage.as_ref().map_or(&workspace.root, |stage| &stage.folder));
+    }
+    for mount in &plan.covers.0 {
+        if !stage.as_mut().map_or(Ok(false), |stage| stage.take(mount))? {
+            arguments.mount(mount);
+        }
+    }
+    let all = Vec::from_iter(plan.mounts.0.iter().chain(&plan.covers.0));
+    for (at, mount) in all.iter().enumerate().filter(|(_, mount)| matches!(mount.kind, MountKind::Empty)) {
+        // Where another mount lies over it, that one would be made read-only in its place.
+        let later = all[at + 1..].iter().map(|later| &later.target);
+        let workspace = plan.workspace.iter().filter(|_| at < plan.mounts.0.len()).map(|workspace| &workspace.root);
+        if !later.chain(workspace).any(|over| mount.target.starts_with(over)) {
+            arguments.add("--remount-ro", &[&mount.target]);
+        }
+    }
+    Ok(arguments.0)
+}
+
+struct Arguments(Vec<OsString>);
 
 impl Arguments {
-    /// Own namespaces, no privileges, no terminal, and a root that holds only the system's folders.
-    pub fn base() -> Self {
-        let isolation = "--unshare-user --unshare-pid --unshare-ipc --unshare-uts --cap-drop ALL --new-session \
-            --die-with-parent --proc /proc --dev /dev";
-        let mut arguments = Self(isolation.split(' ').map(OsString::from).collect());
-        for folder in SYSTEM.map(Path::new) {
-            match folder.read_link() {
-                Ok(target) => arguments.add("--symlink", &[&target, folder]),
-                Err(_) if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) => arguments.show(folder),
-                Err(_) => {}
+    fn add(&mut self, option: &str, values: &[&Path]) {
+        self.0.push(option.into());
+        self.0.extend(values.iter().map(OsString::from));
+    }
+
+    fn mount(&mut self, Mount { target, kind }: &Mount) {
+        match kind {
+            MountKind::Bind { source, is_writable, is_optional } => {
+                let option = match (is_writable, is_optional) {
+                    (true, true) => "--bind-try",
+                    (true, false) => "--bind",
+                    (false, true) => "--ro-bind-try",
+                    (false, false) => "--ro-bind",
+                };
+                self.add(option, &[source, target]);
             }
-        }
-        arguments
-    }
-
-    pub fn add(&mut self, option: &str, values: &[&Path]) {
-        self.0
-            .extend([OsStr::new(option)].into_iter().chain(values.iter().map(|path| path.as_os_str())).map(Into::into));
-    }
-
-    pub fn show(&mut self, path: &Path) {
-        self.add("--ro-bind-try", &[path, path]);
-    }
-
-    pub fn share(&mut self, path: &Path) {
-        self.add("--bind", &[path, path]);
-    }
-
-    /// Blanks out a file or folder that would otherwise be visible.
-    pub fn blank(&mut self, path: &Path) {
-        if path.is_dir() {
-            self.add("--tmpfs", &[path]);
-            self.add("--remount-ro", &[path]);
-        } else {
-            self.add("--ro-bind", &[Path::new("/dev/null"), path]);
+            MountKind::Empty | MountKind::Temporary => self.add("--tmpfs", &[target]),
+            MountKind::Symlink(to) => self.add("--symlink", &[to, target]),
         }
     }
 
-    /// Mounts the lasting `/tmp`. What is `shown` below it gets a fresh parent, which no command can have made a link.
-    pub fn tmp<'a>(&mut self, folder: &Path, shown: impl Iterator<Item = &'a Path>) {
-        self.add("--bind", &[folder, Path::new("/tmp")]);
-        self.parents_in_tmp(shown);
-    }
-
-    pub fn parents_in_tmp<'a>(&mut self, shown: impl Iterator<Item = &'a Path>) {
-        let parent = |path: &'a Path| path.ancestors().skip(1).find(|above| above.parent() == Some(Path::new("/tmp")));
-        for parent in shown.filter_map(parent).collect::<std::collections::BTreeSet<_>>() {
-            self.add("--tmpfs", &[parent]);
-        }
-    }
-
-    pub fn workspace(
-        &mut self,
-        root: &Path,
-        plan: &Plan,
-        masks: &Masks,
-        sizes: &Sizes,
-        stage: &mut Option<Stage>,
-    ) -> io::Result<()> {
-        self.add("--ro-bind", &[&masks.git_folder(), Path::new(GIT_FOLDER)]);
+    fn workspace(&mut self, WorkspaceMount { root, is_writable, pins }: &WorkspaceMount, source: &Path) {
         // A folder that is a mount point anywhere in the namespace cannot be renamed. These mounts end up buried under
         // the next, so they pin their folders without making `rename` and `link` cross a device.
-        let pins = plan.pins();
         if !pins.is_empty() {
-            self.share(root);
-            pins.into_iter().for_each(|pin| self.add("--tmpfs", &[&root.join(pin)]));
+            self.add("--bind", &[root, root]);
+            pins.iter().for_each(|pin| self.add("--tmpfs", &[pin]));
         }
-        self.add("--bind", &[stage.as_ref().map_or(root, |stage| &stage.folder), root]);
-        for (relative, mount) in &plan.mounts {
-            let path: PathBuf = root.join(relative).components().collect();
-            let (option, source) = match mount {
-                Mount::ReadOnly => ("--ro-bind-try", path.clone()),
-                Mount::Writable => ("--bind-try", path.clone()),
-                Mount::Hidden => ("--ro-bind", masks.file(&path, relative, sizes.get(relative).copied())?),
-                Mount::AllHidden(_) => ("--ro-bind", masks.folder(relative)),
-                Mount::Empty => {
-                    self.blank(&path);
-                    continue;
-                }
-            };
-            match (stage.as_mut(), path.strip_prefix(root)) {
-                (Some(stage), Ok(inside)) => stage.bind(&source, inside, *mount != Mount::Writable)?,
-                _ => self.add(option, &[&source, &path]),
-            }
-        }
-        Ok(())
+        self.add(if *is_writable { "--bind" } else { "--ro-bind" }, &[source, root]);
     }
-}
-
-#[cfg(not(target_os = "linux"))]
-pub fn seccomp_filters() -> Result<Vec<Vec<u8>>, StartError> {
-    Err(StartError::NotLinux)
-}
-
-/// Compiled filters. They leave sockets, shared memory and debuggers alone, which the namespaces already confine.
-#[cfg(target_os = "linux")]
-pub fn seccomp_filters() -> Result<Vec<Vec<u8>>, StartError> {
-    use libc::*;
-    use seccompiler::{
-        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
-    };
-
-    let when =
-        |op, value: c_int| SeccompRule::new(vec![SeccompCondition::new(0, SeccompCmpArgLen::Dword, op, value as u64)?]);
-    // With a user namespace of its own, a command could drop the mounts that pin folders.
-    let new_user = || when(SeccompCmpOp::MaskedEq(CLONE_NEWUSER as u64), CLONE_NEWUSER);
-    let always = [SYS_setns, SYS_keyctl, SYS_add_key, SYS_request_key, SYS_bpf, SYS_userfaultfd, SYS_open_by_handle_at];
-    let mut refused: Vec<_> = always.into_iter().map(|call| (call, Vec::new())).collect();
-    refused.extend([(SYS_unshare, vec![new_user()?]), (SYS_clone, vec![new_user()?])]);
-    // A virtual machine's sockets reach past the network namespace.
-    refused.push((SYS_socket, vec![when(SeccompCmpOp::Eq, AF_VSOCK)?]));
-    // The arguments of these cannot be inspected; programs fall back to the older calls.
-    let absent = vec![(SYS_clone3, Vec::new()), (SYS_io_uring_setup, Vec::new())];
-    let compile = |(mut rules, errno): (Vec<(c_long, Vec<SeccompRule>)>, c_int)| {
-        if cfg!(target_arch = "x86_64") {
-            const X32: c_long = 0x4000_0000;
-            rules.extend(rules.clone().into_iter().map(|(call, rules)| (call | X32, rules)));
-        }
-        let (rules, arch) = (rules.into_iter().collect(), std::env::consts::ARCH.try_into()?);
-        let filter = SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(errno as u32), arch)?;
-        let program = BpfProgram::try_from(filter)?.into_iter();
-        let bytes = program.flat_map(|op| [&op.code.to_ne_bytes()[..], &[op.jt, op.jf], &op.k.to_ne_bytes()].concat());
-        Ok(bytes.collect())
-    };
-    [(refused, EPERM), (absent, ENOSYS)].into_iter().map(compile).collect()
 }
 
 /// What to do about bubblewrap's `complaint`, on this machine.

@@ -1,164 +1,134 @@
-//! Turns each file's access into few enough mounts. Knows no back end, and touches no file.
+//! What one sandbox is to be, as plain data.
 //!
-//! The tree is surveyed from the leaves up. Each folder gets the cheaper of two forms: writable with read-only mounts
-//! inside, or read-only with writable mounts inside.
-//!
-//! Invariant: no existing file gets more access than the policy gives it. If that takes too many mounts, there is no plan.
+//! A sandbox starts from an empty root. Mounts apply in order, so a later one lies over an earlier one.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::policy::Verdict;
-use crate::workspace::tree::Folder;
+use super::system::{Environment, SYSTEM};
 
-/// What a command may do with a file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Access {
-    pub hidden: bool,
-    pub write: Verdict,
-}
+/// The home folder that commands see.
+pub const HOME: &str = "/sandbox/home";
 
-impl Access {
-    pub const FREE: Self = Self { hidden: false, write: Verdict::Allow };
-    pub const NONE: Self = Self { hidden: true, write: Verdict::Deny };
-
-    pub fn and(self, other: Self) -> Self {
-        Self { hidden: self.hidden || other.hidden, write: self.write.min(other.write) }
-    }
-}
-
-/// What the sandbox records about anything that is not a folder.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct File {
-    pub inode: u64,
-    pub is_link: bool,
-    pub access: Access,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the policy protects {0} scattered paths and the sandbox can hold {MAX_MOUNTS}; protect whole folders instead")]
-pub struct TooManyMounts(usize);
-
-/// Covering file by file lets a command still create names beside them, so a folder is covered whole only past these:
-/// the first where new names are refused there anyway, the second in any case.
-const FEW: usize = 8;
-const MANY: usize = 200;
-/// Each mount slows the start of a command, and bubblewrap takes only so many arguments.
-const MAX_MOUNTS: usize = 2_000;
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Mount {
-    ReadOnly,
-    /// An exception inside a read-only folder.
-    Writable,
-    /// A file whose content is replaced.
-    Hidden,
-    /// A folder in which all of these files are.
-    AllHidden(Vec<PathBuf>),
-    /// A folder that is shown empty.
-    Empty,
-}
-
-/// Paths are relative to the workspace, but for a linked worktree's repository. A folder comes before what is in it.
 #[derive(Debug, Clone, Default)]
 pub struct Plan {
-    pub mounts: Vec<(PathBuf, Mount)>,
+    /// These lie under the workspace.
+    pub mounts: Mounts,
+    pub workspace: Option<WorkspaceMount>,
+    /// These lie over it.
+    pub covers: Mounts,
+    pub environment: Environment,
+    /// Where the command starts.
+    pub folder: PathBuf,
+    pub words: Vec<String>,
 }
 
-type Existing<'a> = &'a dyn Fn(&File) -> Access;
-type New<'a> = &'a dyn Fn(&Path) -> Access;
-
-impl Plan {
-    /// `existing` gives the access of a file that is there, and `new` of one that might be made.
-    pub fn new(tree: &Folder<File>, existing: Existing<'_>, new: New<'_>) -> Result<Self, TooManyMounts> {
-        let Survey { read_only, hidden, .. } = survey(tree, Path::new(""), existing, new);
-        let mut mounts = [read_only, hidden].concat();
-        if mounts.len() > MAX_MOUNTS {
-            return Err(TooManyMounts(mounts.len()));
-        }
-        mounts.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(Self { mounts })
-    }
-
-    /// Adds mounts, which close any opening at or below them. What is hidden stays hidden.
-    pub fn extend(&mut self, mounts: impl IntoIterator<Item = (PathBuf, Mount)>) {
-        for (path, mount) in mounts {
-            let is_open = |(other, kind): &(PathBuf, Mount)| *kind == Mount::Writable && other.starts_with(&path);
-            self.mounts.retain(|known| !is_open(known));
-            let at = self.mounts.partition_point(|(other, _)| *other < path);
-            self.mounts.insert(at, (path, mount));
-        }
-    }
-
-    /// The folders that hold something covered, which could be moved away by renaming them. Deepest first.
-    pub fn pins(&self) -> Vec<&Path> {
-        let above: BTreeSet<&Path> = self.mounts.iter().flat_map(|(path, _)| path.ancestors().skip(1)).collect();
-        above.into_iter().rev().filter(|path| path.is_relative() && !path.as_os_str().is_empty()).collect()
-    }
-
-    pub fn hidden_folders(&self) -> impl Iterator<Item = &PathBuf> {
-        self.mounts.iter().filter(|(_, mount)| matches!(mount, Mount::AllHidden(_))).map(|(path, _)| path)
-    }
-
-    pub fn hidden_files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.mounts.iter().flat_map(|(path, mount)| match mount {
-            Mount::Hidden => std::slice::from_ref(path),
-            Mount::AllHidden(files) => files,
-            _ => &[],
-        })
-    }
+#[derive(Debug, Clone)]
+pub struct WorkspaceMount {
+    pub root: PathBuf,
+    /// Only where there is no write broker.
+    pub is_writable: bool,
+    /// Folders in a writable workspace that must keep their names, deepest first.
+    pub pins: Vec<PathBuf>,
 }
 
-#[derive(Default)]
-struct Survey {
-    /// What keeps the protected files as they are, if the folder above is writable.
-    read_only: Vec<(PathBuf, Mount)>,
-    /// What keeps the other files writable, if the folder above is read-only.
-    writable: Vec<(PathBuf, Mount)>,
-    hidden: Vec<(PathBuf, Mount)>,
-    shows_files: bool,
+#[derive(Debug, Clone)]
+pub struct Mount {
+    pub target: PathBuf,
+    pub kind: MountKind,
 }
 
-fn survey(folder: &Folder<File>, path: &Path, existing: Existing<'_>, new: New<'_>) -> Survey {
-    let own = |mount| vec![(path.to_owned(), mount)];
-    if folder.unreadable {
-        return Survey { hidden: own(Mount::Empty), shows_files: true, ..Survey::default() };
+#[derive(Debug, Clone)]
+pub enum MountKind {
+    /// With `is_optional`, a source that does not exist is left out.
+    Bind {
+        source: PathBuf,
+        is_writable: bool,
+        is_optional: bool,
+    },
+    /// A folder that holds only what later mounts put in it. It is read-only, since what is written there would vanish.
+    Empty,
+    /// A writable folder in memory.
+    Temporary,
+    Symlink(PathBuf),
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Mounts(pub Vec<Mount>);
+
+impl Mounts {
+    /// The system's folders.
+    pub fn system() -> Self {
+        let mut mounts = Self::default();
+        for folder in SYSTEM.map(Path::new) {
+            match folder.read_link() {
+                Ok(target) => mounts.link(folder, &target),
+                Err(_) if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) => mounts.show(folder),
+                Err(_) => {}
+            }
+        }
+        mounts
     }
-    let mut all = Survey::default();
-    let mut free = Vec::new();
-    for (name, file) in &folder.entries {
-        let access = existing(file);
-        all.shows_files |= file.is_link || !access.hidden;
-        match access {
-            // A link cannot be mounted over, and what it points to has a mount of its own.
-            _ if file.is_link => {}
-            Access { hidden: true, .. } => all.hidden.push((path.join(name), Mount::Hidden)),
-            Access { write: Verdict::Allow, .. } => free.push(name),
-            _ => all.read_only.push((path.join(name), Mount::ReadOnly)),
+
+    fn add(&mut self, target: &Path, kind: MountKind) {
+        self.0.push(Mount { target: target.to_owned(), kind });
+    }
+
+    pub fn append(&mut self, later: Self) {
+        self.0.extend(later.0);
+    }
+
+    /// Shows a file or folder of the machine under its own path, read-only, if it exists.
+    pub fn show(&mut self, path: &Path) {
+        self.add(path, MountKind::Bind { source: path.to_owned(), is_writable: false, is_optional: true });
+    }
+
+    /// The same, writable.
+    pub fn share(&mut self, path: &Path) {
+        self.add(path, MountKind::Bind { source: path.to_owned(), is_writable: true, is_optional: true });
+    }
+
+    /// Shows `source` at `target`, read-only.
+    pub fn show_as(&mut self, source: &Path, target: &Path) {
+        self.add(target, MountKind::Bind { source: source.to_owned(), is_writable: false, is_optional: false });
+    }
+
+    /// The same, writable.
+    pub fn share_as(&mut self, source: &Path, target: &Path) {
+        self.add(target, MountKind::Bind { source: source.to_owned(), is_writable: true, is_optional: false });
+    }
+
+    pub fn link(&mut self, path: &Path, target: &Path) {
+        self.add(path, MountKind::Symlink(target.to_owned()));
+    }
+
+    pub fn empty(&mut self, folder: &Path) {
+        self.add(folder, MountKind::Empty);
+    }
+
+    pub fn temporary(&mut self, folder: &Path) {
+        self.add(folder, MountKind::Temporary);
+    }
+
+    /// Blanks out a file or folder that would otherwise be visible.
+    pub fn blank(&mut self, path: &Path) {
+        if path.is_dir() { self.empty(path) } else { self.show_as(Path::new("/dev/null"), path) }
+    }
+
+    /// Whether a command under these mounts can write to `path`. Bubblewrap adds `/dev` and `/proc`.
+    pub fn lets_write(&self, path: &Path) -> bool {
+        match self.0.iter().rfind(|mount| path.starts_with(&mount.target)).map(|mount| &mount.kind) {
+            Some(MountKind::Bind { is_writable, .. }) => *is_writable,
+            Some(MountKind::Temporary) => true,
+            _ => path.starts_with("/dev") || path.starts_with("/proc"),
         }
     }
-    for (name, child) in &folder.folders {
-        let child = survey(child, &path.join(name), existing, new);
-        all.read_only.extend(child.read_only);
-        all.writable.extend(child.writable);
-        all.hidden.extend(child.hidden);
-        all.shows_files |= child.shows_files;
+
+    /// Gives what is `shown` below `/tmp` a fresh parent there, which no command can have made a link.
+    pub fn parents_in_tmp<'a>(&mut self, shown: impl Iterator<Item = &'a Path>) {
+        let parent = |path: &'a Path| path.ancestors().skip(1).find(|above| above.parent() == Some(Path::new("/tmp")));
+        for parent in shown.filter_map(parent).collect::<BTreeSet<_>>() {
+            self.empty(parent);
+        }
     }
-    let is_root = path.as_os_str().is_empty();
-    let mount_whole = |count: usize, refused: fn(Access) -> bool| {
-        count > MANY || (count > FEW && !is_root && refused(new(&path.join("new"))))
-    };
-    if !all.shows_files && !is_root && mount_whole(all.hidden.len(), |new| new.hidden) {
-        let files = Plan { mounts: all.hidden }.hidden_files().cloned().collect();
-        return Survey { hidden: own(Mount::AllHidden(files)), ..Survey::default() };
-    }
-    if !all.read_only.is_empty() {
-        all.writable.extend(free.into_iter().map(|name| (path.join(name), Mount::Writable)));
-    }
-    if all.writable.len() < all.read_only.len() && mount_whole(all.read_only.len(), |new| new.write != Verdict::Allow) {
-        all.read_only = [own(Mount::ReadOnly), all.writable.clone()].concat();
-    } else if all.read_only.len() < all.writable.len() || all.read_only.is_empty() {
-        all.writable = [own(Mount::Writable), all.read_only.clone()].concat();
-    }
-    all
 }

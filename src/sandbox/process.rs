@@ -15,6 +15,8 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::process::Command;
 
+use super::listener::Listener;
+
 /// Standard input, output and error.
 pub type Streams = [OwnedFd; 3];
 
@@ -29,6 +31,7 @@ pub struct Process {
     init: Option<OwnedFd>,
     /// The root folder of the sandbox, as seen from outside.
     pub root: Option<std::path::PathBuf>,
+    pub(super) listener: Option<Listener>,
 }
 
 impl Process {
@@ -44,12 +47,11 @@ impl Process {
         let mut child = command.spawn()?;
         let group = child.id().and_then(|id| Pid::from_raw(id as i32));
         let status = async move { child.wait().await.ok() }.boxed().shared();
-        Ok(Self { status, group, init: None, root: None })
+        Ok(Self { status, group, init: None, root: None, listener: None })
     }
 
     /// The same inside `namespaces`, and faster. Only the program, arguments and variables of `command` count.
-    #[cfg(target_os = "linux")]
-    pub fn start_in(
+    pub(super) fn start_in(
         namespaces: &[OwnedFd],
         command: Command,
         inherited: Vec<OwnedFd>,
@@ -58,10 +60,15 @@ impl Process {
     ) -> io::Result<Self> {
         let detach = detachment(inherited.iter().map(AsRawFd::as_raw_fd).collect());
         let pid =
-            super::launch::launch(command.as_std(), &streams, namespaces, &|| before_exec().and_then(|()| detach()))?;
+            super::spawn::spawn(command.as_std(), &streams, namespaces, &|| before_exec().and_then(|()| detach()))?;
         let (sender, receiver) = tokio::sync::oneshot::channel();
-        let process =
-            Self { status: receiver.map(Result::ok).boxed().shared(), group: Some(pid), init: None, root: None };
+        let process = Self {
+            status: receiver.map(Result::ok).boxed().shared(),
+            group: Some(pid),
+            init: None,
+            root: None,
+            listener: None,
+        };
         std::thread::Builder::new().spawn(move || {
             let wait = || rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::empty());
             if let Ok(Some((_, status))) = rustix::io::retry_on_intr(wait) {
@@ -71,18 +78,14 @@ impl Process {
         Ok(process)
     }
 
-    #[cfg(not(target_os = "linux"))]
-    pub fn start_in(_: &[OwnedFd], _: Command, _: Vec<OwnedFd>, _: Streams, _: BeforeExec) -> io::Result<Self> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
     /// Learns the sandbox's first process from what bubblewrap writes to its `--info-fd`.
-    pub async fn adopt(&mut self, mut info: Receiver) -> io::Result<()> {
+    pub(super) async fn adopt(&mut self, mut info: Receiver) -> io::Result<()> {
         let mut text = Vec::new();
         while !text.contains(&b'}') && info.read_buf(&mut text).await? > 0 {}
         let info: serde_json::Value = serde_json::from_slice(&text).unwrap_or_default();
-        self.root = info["child-pid"].as_i64().map(|pid| format!("/proc/{pid}/root").into());
-        self.init = info["child-pid"].as_i64().and_then(|pid| open_process(Pid::from_raw(pid as i32)?));
+        let Some(pid) = info["child-pid"].as_i64().and_then(|pid| Pid::from_raw(pid as i32)) else { return Ok(()) };
+        self.root = Some(format!("/proc/{}/root", pid.as_raw_pid()).into());
+        self.init = rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty()).ok();
         Ok(())
     }
 
@@ -100,11 +103,14 @@ impl Process {
         if let Some(Ok(init)) = init.map(Receiver::from_owned_fd_unchecked) {
             drop(init.readable().await);
         }
+        // A write that the broker has begun for the command must be over too.
+        if let Some(listener) = self.listener.take() {
+            listener.end().await;
+        }
     }
 
     /// Failure means that the processes have gone already.
     fn kill(&mut self) -> Option<OwnedFd> {
-        #[cfg(target_os = "linux")]
         if let Some(init) = &self.init {
             let _ = rustix::process::pidfd_send_signal(init, Signal::KILL);
         }
@@ -119,16 +125,6 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
     }
-}
-
-#[cfg(target_os = "linux")]
-fn open_process(pid: Pid) -> Option<OwnedFd> {
-    rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty()).ok()
-}
-
-#[cfg(not(target_os = "linux"))]
-fn open_process(_: Pid) -> Option<OwnedFd> {
-    None
 }
 
 /// No input, and one pipe for both outputs.
@@ -156,12 +152,9 @@ pub fn detach(command: &mut Command, inherited: Vec<RawFd>) {
 fn detachment(inherited: Vec<RawFd>) -> impl Fn() -> io::Result<()> {
     move || {
         rustix::process::setsid()?;
-        #[cfg(target_os = "linux")]
-        {
-            rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-            // SAFETY: only sets a flag on descriptors. Kernels before 5.11 refuse it, and ours have the flag anyway.
-            unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
-        }
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        // SAFETY: only sets a flag on descriptors. Kernels before 5.11 refuse it, and ours have the flag anyway.
+        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
         for &descriptor in &inherited {
             // SAFETY: `spawn` holds the descriptor open.
             rustix::io::fcntl_setfd(

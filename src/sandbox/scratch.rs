@@ -1,6 +1,6 @@
 //! One run's own folder in the state folder. It is locked while the run lives, so a later run can clear up after a kill.
 //!
-//! It holds the commands' `/tmp`, the stand-ins for hidden files and the journal.
+//! It holds the commands' `/tmp`, the stand-ins for hidden files and what is held aside.
 //!
 //! Invariant: a folder is cleared only when its lock is free, so never under a run that is alive.
 
@@ -38,6 +38,12 @@ impl Scratch {
         Ok(Self { folder, _lock: lock })
     }
 
+    /// Empties the `/tmp` of each run that was killed, which makes room if it filled the disk.
+    pub fn empty_abandoned(runs: &Path) {
+        // A lock that cannot be had shows again when the folders are cleared.
+        drop(Self::clear_abandoned(runs, |_| false));
+    }
+
     /// Calls `visit` with the folder of each run that was killed, and removes it if that returns true.
     pub fn clear_abandoned(runs: &Path, mut visit: impl FnMut(&Path) -> bool) -> io::Result<()> {
         let Ok(entries) = runs.read_dir() else { return Ok(()) };
@@ -69,9 +75,6 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         empty(&self.tmp(), false);
-        // A sweep that could not be finished is left to the next start.
-        let is_unswept = self.path().join("running").exists();
-        self.folder.disable_cleanup(is_unswept);
     }
 }
 

@@ -11,29 +11,40 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::ptr::null;
 
+use super::plan::{Mount, MountKind, Plan};
+
 /// Up to this many mounts, bubblewrap is as quick by itself.
 const FEW: usize = 64;
 
 /// A second view of the workspace, in `folder`, with mounts on it.
 pub struct Stage {
     pub folder: PathBuf,
+    root: PathBuf,
     /// The source, the target, and whether it is read-only.
     binds: Vec<(CString, CString, bool)>,
 }
 
 impl Stage {
-    /// Nothing if the `mounts` are few, or if the kernel is older than 5.12 and cannot make a whole tree read-only.
-    pub fn new(root: &Path, scratch: &Path, mounts: usize) -> io::Result<Option<Self>> {
-        if mounts <= FEW || make_read_only(c"").is_err_and(|error| error.raw_os_error() == Some(libc::ENOSYS)) {
+    /// Nothing if the covers are few, or if the kernel is older than 5.12 and cannot make a whole tree read-only.
+    pub fn new(plan: &Plan, scratch: &Path) -> io::Result<Option<Self>> {
+        let Some(workspace) = plan.workspace.as_ref().filter(|_| plan.covers.0.len() > FEW) else { return Ok(None) };
+        if make_read_only(c"").is_err_and(|error| error.raw_os_error() == Some(libc::ENOSYS)) {
             return Ok(None);
         }
-        let mut stage = Self { folder: scratch.join("stage"), binds: Vec::new() };
+        let mut stage = Self { folder: scratch.join("stage"), root: workspace.root.clone(), binds: Vec::new() };
         crate::common::state::make_private_dir(&stage.folder)?;
-        stage.bind(root, Path::new(""), false)?;
+        stage.bind(&workspace.root, Path::new(""), false)?;
         Ok(Some(stage))
     }
 
-    pub fn bind(&mut self, source: &Path, relative: &Path, read_only: bool) -> io::Result<()> {
+    /// Takes the mount over if it is a bind inside the workspace, and says whether it did.
+    pub fn take(&mut self, mount: &Mount) -> io::Result<bool> {
+        let MountKind::Bind { source, is_writable, .. } = &mount.kind else { return Ok(false) };
+        let Ok(inside) = mount.target.strip_prefix(&self.root) else { return Ok(false) };
+        self.bind(source, inside, !is_writable).map(|()| true)
+    }
+
+    fn bind(&mut self, source: &Path, relative: &Path, read_only: bool) -> io::Result<()> {
         let text = |path: &Path| CString::new(path.as_os_str().as_bytes());
         self.binds.push((text(source)?, text(&self.folder.join(relative))?, read_only));
         Ok(())

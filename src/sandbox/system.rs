@@ -53,15 +53,15 @@ const UNATTENDED: [(&str, &str); 8] = [
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
-/// The variables of every command: an allow-list of the person's, and those in `also`.
+/// The variables of every command: an allow-list of the person's, those `chosen` for tools, and those in `also`.
 ///
 /// The workspace's virtual environment comes first on `PATH`, unless only `trusted` programs may be found there.
-pub fn environment(also: &[String], root: &Path, trusted: bool) -> Environment {
+pub fn environment(chosen: Environment, also: &[String], root: &Path, trusted: bool) -> Environment {
     let inherited = |name: &str| Some((OsString::from(name), std::env::var_os(name)?));
     let names = HARMLESS.split(' ').chain(CERTIFICATES.split(' ')).chain(MANAGERS.map(|(_, name)| name));
     let mut all: Environment = UNATTENDED.map(|(name, value)| (name.into(), value.into())).into();
     all.extend(managers().map(|(path, name)| (name.into(), path.into())));
-    all.extend(super::redact::variables());
+    all.extend(chosen);
     all.extend(names.chain(also.iter().map(String::as_str)).filter_map(inherited));
     let mut path: Vec<PathBuf> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
     if trusted {
@@ -85,7 +85,6 @@ pub fn virtual_environment(root: &Path) -> Option<PathBuf> {
 /// A command with no sandbox around it. It still gets no key.
 pub fn unconfined(words: &[String], environment: Environment, root: &Path) -> std::io::Result<tokio::process::Command> {
     // Otherwise it could read them from our own environment under /proc.
-    #[cfg(target_os = "linux")]
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     let (program, arguments) = words.split_first().ok_or(std::io::ErrorKind::InvalidInput)?;
     let names = "HOME TMPDIR CARGO_HOME http_proxy https_proxy no_proxy HTTP_PROXY HTTPS_PROXY NO_PROXY".split(' ');

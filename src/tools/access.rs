@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use super::{Action, blocking};
+use crate::command::Runner;
 use crate::common::call::{Call, REACH, READ_FILE, ToolError, WRITE_FILE};
 use crate::common::text::clip;
 use crate::gate::{Check, Intent, Layers, Prepared, Scope};
 use crate::policy::Verdict;
-use crate::sandbox::Sandbox;
 use crate::workspace::{FileError, Kind, Links, PathError, PlaceKind, Target, Workspace, WorkspacePath};
 
 /// The privilege that a path outside the workspace needs. The task policy has no say in it.
@@ -57,17 +57,17 @@ pub fn reading(target: &Target) -> Intent {
 
 /// Puts the resolved path in the place of `argument` and goes on with `prepare`, or refuses the call.
 pub fn with_path(
-    sandbox: &Sandbox,
+    runner: &Runner,
     mut call: Call,
     argument: &str,
     prepare: impl FnOnce(Call, WorkspacePath) -> Result<Prepared<Action>, ToolError>,
 ) -> Result<Prepared<Action>, ToolError> {
-    let (workspace, given) = (&sandbox.workspace, call.string(argument)?);
+    let (workspace, given) = (&runner.workspace, call.string(argument)?);
     let resolved = match given.as_str() {
         "" if argument == "path" => workspace.resolve(Path::new(".")),
         // Whoever writes this means the home folder, and would not want a folder named `~`.
         home if Path::new(home).starts_with("~") => Err(PathError::Outside(home.into())),
-        given => sandbox.locate(Path::new(given)),
+        given => runner.locate(Path::new(given)),
     };
     match resolved {
         Ok(path) => {
@@ -77,7 +77,7 @@ pub fn with_path(
             prepared.intent.checks.extend(reach);
             Ok(prepared)
         }
-        Err(why @ PathError::Outside(_)) => Ok(refused(call, format!("{why}{}", sandbox.ways_to_reach()))),
+        Err(why @ PathError::Outside(_)) => Ok(refused(call, format!("{why}{}", runner.ways_to_reach()))),
         Err(why) => {
             // A rule that ends the session over one of these files must see its real name too.
             if let PathError::Protected(real) = &why

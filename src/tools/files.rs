@@ -8,9 +8,11 @@ use globset::{GlobBuilder, GlobSet};
 
 use super::access::{about, reading};
 use super::near_names::{self, NearNames, fold, spell};
-use super::{Action, Diff, Run, blocking};
+use super::{Action, Diff, Run, Toolbox, blocking};
+use crate::changes::Changes;
 use crate::common::call::ToolError;
 use crate::common::text::{clip, count};
+use crate::executor::CallContext;
 use crate::gate::{Intent, Layers, Prepared, Preview};
 use crate::host::{FileChange, Output};
 use crate::workspace::{Basis, FileError, Links, MAX_FILE_BYTES, Target, Workspace, WorkspacePath};
@@ -32,15 +34,17 @@ pub enum ChangeError {
 
 /// Prepares to give a file the content that `rewrite` makes of its present one, which a new file lacks.
 pub fn change(
-    workspace: Arc<Workspace>,
+    tools: &Toolbox,
     target: Target,
     intent: Intent,
     starts_from: Basis,
     rewrite: impl Fn(Option<&[u8]>) -> Result<Vec<u8>, ChangeError> + Send + Sync + 'static,
 ) -> Prepared<Action> {
-    let change = Arc::new(Change { workspace, target, starts_from, rewrite, basis: OnceLock::new() });
+    let workspace = tools.workspace.clone();
+    let changes = tools.runner.changes.clone();
+    let change = Arc::new(Change { workspace, changes, target, starts_from, rewrite, basis: OnceLock::new() });
     let shown = change.clone();
-    Prepared::new(intent, blocking(move |run| change.apply(&run.context.gate.layers()))).previewed(move |layers| {
+    Prepared::new(intent, blocking(move |run| change.apply(&run.context))).previewed(move |layers| {
         let (old, new) = shown.plan(layers)?;
         Ok(Preview::Diff(Diff::between(old.unwrap_or_default(), &new).hunks, shown.in_full(old, &new)))
     })
@@ -48,6 +52,7 @@ pub fn change(
 
 struct Change<F> {
     workspace: Arc<Workspace>,
+    changes: Changes,
     target: Target,
     starts_from: Basis,
     rewrite: F,
@@ -79,10 +84,19 @@ impl<F: Fn(Option<&[u8]>) -> Result<Vec<u8>, ChangeError>> Change<F> {
         Some(FileChange { path, old, new: text(new)? })
     }
 
-    fn apply(&self, layers: &Layers) -> Result<Output, ToolError> {
+    fn apply(&self, context: &CallContext) -> Result<Output, ToolError> {
+        let layers = &context.gate.layers();
         let (path, (old, new)) = (&self.target.path, self.plan(layers)?);
         let twins = NearNames::new(&self.workspace, layers).twins(path);
-        self.workspace.write(&self.target, old, &new).map_err(|error| ToolError::Failed(about(path)(error)))?;
+        let write = |draft: &str| self.workspace.write(&self.target, old, &new, draft);
+        let written = match path.place() {
+            // Nothing in a scratch folder is undone.
+            Some(_) => Ok(write(&format!(".progent-{:x}.tmp", fastrand::u64(..)))),
+            None => self.changes.record_file(Path::new(path.as_str()), context, write),
+        };
+        written
+            .map_err(|error| ToolError::Failed(error.to_string()))?
+            .map_err(|error| ToolError::Failed(about(path)(error)))?;
         let Diff { hunks, added, removed } = Diff::between(old.unwrap_or_default(), &new);
         let output = match old {
             None => {

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::changes::CallFacts;
+use crate::command::{Runner, WritePermissions};
 use crate::common::call::{Call, GIT_WRITE};
 use crate::gate::{Intent, Scope};
-use crate::sandbox::{GitNeeds, Sandbox, WritePermissions, is_harmless_setting, is_harmless_variable, is_own_strategy};
+use crate::git::{GitNeeds, is_harmless_setting, is_harmless_variable, is_own_strategy};
 use crate::tools::git_remote::{Contact, Push};
 use crate::tools::shell::{Command, Line};
-use crate::workspace::checkpoint::CommandFacts;
 use crate::workspace::{PlaceKind, Workspace};
 
 /// Programs that start nothing and write nothing.
@@ -200,6 +201,29 @@ pub fn discarded(command: &Command) -> Option<Option<&str>> {
     discards.then_some(Some(".").filter(|_| git.folders.is_empty() && !git.reconfigured))
 }
 
+/// Which of git's own records a command may discard commits from, going by its text. `/undo` cannot bring those back.
+pub fn discarded_history(command: &Command) -> Option<&'static str> {
+    let git = Git::of(command)?;
+    let words = || git.arguments.iter().flatten().copied();
+    let mut operands = git.arguments.iter().filter(|word| word.is_none_or(|word| !word.starts_with('-')));
+    let has = |starts: &[&str]| words().any(|word| starts.iter().any(|start| word.starts_with(start)));
+    let has_letter = |letters: &[char]| {
+        words().any(|word| word.starts_with('-') && !word.starts_with("--") && word.contains(letters))
+    };
+    let (discards, records) = match git.subcommand? {
+        "push" => {
+            (has(&["--force", "--delete", "--mirror", "+", ":"]) || has_letter(&['f', 'd']), ".git/refs/remotes/")
+        }
+        "stash" => (matches!(operands.next(), Some(Some("drop" | "clear"))), ".git/refs/stash"),
+        "reflog" => (matches!(operands.next(), Some(Some("expire" | "delete" | "drop"))), ".git/logs/"),
+        "branch" => (has(&["--force"]) || has_letter(&['C', 'D', 'M', 'f']), ".git/refs/heads/"),
+        "checkout" | "switch" => (has(&["--force-create"]) || has_letter(&['B', 'C']), ".git/refs/heads/"),
+        "reset" => (has(&["--hard"]) && operands.any(|word| *word != Some("HEAD")), ".git/refs/heads/"),
+        _ => return None,
+    };
+    discards.then_some(records)
+}
+
 /// Whether a git command works on a repository in the sandbox's own `/tmp` or home, and so needs nothing of `.git`.
 fn is_in_scratch(command: &Command, git: &Git<'_>, workspace: &Workspace) -> bool {
     let is_scratch = |start: &PathBuf| {
@@ -218,13 +242,15 @@ fn is_in_scratch(command: &Command, git: &Git<'_>, workspace: &Workspace) -> boo
 pub struct Earned {
     pub permissions: WritePermissions,
     pub needs: GitNeeds,
-    pub facts: CommandFacts,
+    pub facts: CallFacts,
     pub pushes: Vec<Push>,
+    /// All that the line does is to stash, to bring a stash back, or to switch branches.
+    pub only_switches: bool,
 }
 
 /// Adds the checks for the line's git commands to its intent.
-pub fn privileges(mut intent: Intent, line: &Line, sandbox: &Sandbox) -> (Intent, Earned) {
-    let (mut earned, workspace) = (Earned::default(), &*sandbox.workspace);
+pub fn privileges(mut intent: Intent, line: &Line, runner: &Runner) -> (Intent, Earned) {
+    let (mut earned, workspace) = (Earned::default(), &*runner.workspace);
     let mut all = line.commands.iter().filter_map(|command| Some((command, Git::of(command)?)));
     if all.all(|(command, git)| !git.needs_broker() || is_in_scratch(command, &git, workspace)) {
         return (intent, earned);
@@ -244,12 +270,12 @@ pub fn privileges(mut intent: Intent, line: &Line, sandbox: &Sandbox) -> (Intent
         let folder = git.folders.iter().fold(folder.clone(), enter).filter(|folder| workspace.resolve(folder).is_ok());
         if among("push fetch pull clone ls-remote", subcommand)
             && let Some(folder) = folder
-            && sandbox.has_broker()
+            && runner.counts_as_confined()
         {
             // A word that only the shell can work out may name any branch.
             let arguments = git.arguments.iter().map(|word| word.unwrap_or("--branches")).collect();
             let contact = Contact { subcommand, arguments, folder };
-            earned.pushes.extend(contact.foresee(&mut intent, &mut earned.needs, sandbox));
+            earned.pushes.extend(contact.foresee(&mut intent, &mut earned.needs, runner));
         }
     }
     let gits = line.commands.iter().filter(|command| !command.wraps).filter_map(Git::of);
@@ -266,9 +292,10 @@ pub fn privileges(mut intent: Intent, line: &Line, sandbox: &Sandbox) -> (Intent
     if writing.iter().all(|git| git.subcommand.is_none()) {
         return (intent, earned);
     }
-    let other = other_program(line, workspace, false);
+    // A redirect that only the shell can work out could write anywhere, as another program could.
+    let other = other_program(line, workspace, false).or(line.doubts.first().map(|_| "a redirect"));
     let is_plain = intent.ask_reasons.is_empty()
-        && (other.is_none() || sandbox.has_broker() && other_program(line, workspace, true).is_none());
+        && (other.is_none() || runner.counts_as_confined() && other_program(line, workspace, true).is_none());
     match other {
         Some(_) if is_plain => earned.needs.apart = helped,
         Some(text) => intent.ask_reasons.push(format!(
@@ -286,6 +313,13 @@ pub fn privileges(mut intent: Intent, line: &Line, sandbox: &Sandbox) -> (Intent
         git_config: is_plain && writing.iter().any(Git::configures),
     };
     let any_among = |list| writing.iter().any(|git| among(list, git.subcommand.unwrap_or_default()));
+    let switches = |git: &Git<'_>| match git.subcommand {
+        Some("checkout") => {
+            !git.restores(line, workspace) && !git.arguments.contains(&Some("--")) && git.arguments.len() <= 3
+        }
+        subcommand => matches!(subcommand, Some("stash" | "switch")),
+    };
+    earned.only_switches = git_only && writing.iter().all(switches);
     earned.facts.discards = any_among(DISCARDS) || writing.iter().any(|git| git.has("--abort --skip"));
     earned.facts.git_write = any_among(DISCARDS) || any_among(REMOVES);
     (intent, earned)

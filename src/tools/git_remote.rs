@@ -4,8 +4,9 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::command::Runner;
 use crate::gate::{Intent, Scope};
-use crate::sandbox::{Address, GitNeeds, Sandbox};
+use crate::git::{Address, GitNeeds};
 
 /// Options of `push`, `fetch`, `pull` and `clone` whose value may be the next word.
 const TAKES_VALUE: [&str; 12] = [
@@ -47,8 +48,8 @@ impl Contact<'_> {
     }
 
     /// Adds the checks for the command's remotes, and gives what it will push.
-    pub fn foresee(&self, intent: &mut Intent, needs: &mut GitNeeds, sandbox: &Sandbox) -> Vec<Push> {
-        let git = |arguments: &[&str]| sandbox.query_git(&self.folder, arguments).filter(|text| !text.is_empty());
+    pub fn foresee(&self, intent: &mut Intent, needs: &mut GitNeeds, runner: &Runner) -> Vec<Push> {
+        let git = |arguments: &[&str]| runner.git.query_git(&self.folder, arguments).filter(|text| !text.is_empty());
         let (operands, push) = (self.operands(), self.subcommand == "push");
         let usual = || {
             let format = format!("--format=%({}:remotename)", if push { "push" } else { "upstream" });
@@ -60,12 +61,12 @@ impl Contact<'_> {
         let top = git(&["rev-parse", "--show-toplevel"]).filter(|_| self.subcommand != "clone");
         let base = top.as_ref().map_or(&*self.folder, Path::new);
         let mut pushes = Vec::new();
-        for (remote, has_login) in urls.lines().filter_map(|url| sandbox.remote(url, base)) {
+        for (remote, has_login) in urls.lines().filter_map(|url| runner.git.remote(url, base)) {
             match &remote.address {
                 // Most fetches over HTTP need no login, and only the server can tell.
                 Address::Http(_) if !push => continue,
                 Address::Local(path) if self.subcommand == "clone" && !name.starts_with("file://") => {
-                    if sandbox.locate(path).is_err() {
+                    if runner.locate(path).is_err() {
                         let way = format!("commands cannot see {name}; clone it as file://{}", path.display());
                         intent.deny_reasons.push(way);
                     }
@@ -107,10 +108,10 @@ impl Contact<'_> {
 }
 
 impl Push {
-    pub fn describe(&self, sandbox: &Sandbox) -> String {
+    pub fn describe(&self, runner: &Runner) -> String {
         let limit = format!("--max-count={}", MAX_COMMITS + 1);
         let arguments = ["rev-list", "--oneline", &limit].into_iter().chain(self.range.iter().map(String::as_str));
-        let listed = sandbox.query_git(&self.folder, &arguments.collect::<Vec<_>>()).unwrap_or_default();
+        let listed = runner.git.query_git(&self.folder, &arguments.collect::<Vec<_>>()).unwrap_or_default();
         let shown = |(index, commit)| if index < MAX_COMMITS { commit } else { "and more" };
         let commits: String = listed.lines().enumerate().map(|it| format!("\n  {}", shown(it))).collect();
         format!(

@@ -26,18 +26,18 @@ pub use builtin::send_email::{MailSettings, Mailer};
 use futures_util::future::BoxFuture;
 pub use toolbox::Lenient;
 
+use crate::command::Runner;
 use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::executor::CallContext;
 use crate::gate::Prepared;
 use crate::host::Output;
-use crate::sandbox::Sandbox;
 use crate::workspace::Workspace;
 
 /// The tools at hand, and what they work on.
 #[derive(Clone)]
 pub struct Toolbox {
     pub workspace: Arc<Workspace>,
-    pub sandbox: Arc<Sandbox>,
+    pub runner: Arc<Runner>,
     mailer: Arc<Mailer>,
     tools: Vec<(ToolDefinition, Arc<dyn Tool>)>,
     /// What `delegate` runs. Only the agent can supply it.

@@ -28,12 +28,17 @@ pub fn foreseen(line: &Line, workspace: &Workspace, is_unwatched: impl Fn(Option
     paths.sort();
     paths.dedup();
     let count = paths.iter().cloned().collect::<Option<_>>().map_or(MAX_COUNT, count_files);
-    let check = |path: &Option<PathBuf>| {
-        let name = path.as_deref().map_or(UNKNOWN.to_owned(), |path| name(path, workspace));
-        let call = Call::with(REMOVE, "file_path", name).arg("recoverable", false).arg("count", count);
-        Check { call, scope: Scope::IfNamed }
-    };
-    paths.iter().map(check).collect()
+    let names = paths.iter().map(|path| path.as_deref().map_or(UNKNOWN.to_owned(), |path| name(path, workspace)));
+    let files = names.map(|name| check(&name, count));
+    // No change set covers git's own records, wherever the line runs.
+    files.chain(line.commands.iter().filter_map(git_line::discarded_history).map(|records| check(records, 1))).collect()
+}
+
+fn check(name: &str, count: usize) -> Check {
+    Check {
+        call: Call::with(REMOVE, "file_path", name).arg("recoverable", false).arg("count", count),
+        scope: Scope::IfNamed,
+    }
 }
 
 /// A folder ends in a slash, so that a rule for the files in it matches.
@@ -61,7 +66,7 @@ fn count_files(mut waiting: Vec<PathBuf>) -> usize {
     files
 }
 
-/// Where a recursive `rm`, a `find -delete` or a git command that discards edits does its work.
+/// Where a recursive `rm`, a `find -delete`, `shred`, `dd` or a git command that discards edits does its work.
 fn operands(command: &Command) -> Vec<Option<&str>> {
     let words = Vec::from_iter(command.words.iter().map(Option::as_deref));
     let is_option = |word: &Option<&str>| word.is_some_and(|word| word.starts_with('-'));
@@ -93,6 +98,18 @@ fn operands(command: &Command) -> Vec<Option<&str>> {
                 (starts, _) => starts,
             }
         }
+        [Some("shred"), rest @ ..] if !rest.iter().all(is_option) => {
+            rest.iter().filter(|word| !is_option(word)).copied().collect()
+        }
+        [Some("dd"), rest @ ..] => vec![
+            rest.iter()
+                .flatten()
+                .filter_map(|word| word.strip_prefix("of="))
+                .next_back()
+                .filter(|_| !rest.contains(&None)),
+        ],
+        // These can destroy anything.
+        [Some(program), ..] if ["shred", "sudo", "doas"].contains(program) || program.starts_with("mkfs") => vec![None],
         _ => git_line::discarded(command).into_iter().collect(),
     }
 }

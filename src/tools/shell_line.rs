@@ -5,7 +5,7 @@ use std::path::Path;
 use super::access::{access, reach};
 use crate::common::call::Call;
 use crate::gate::{Intent, Scope};
-use crate::tools::shell::{self, Line, Redirect};
+use crate::tools::shell::{self, Doubt, Line, Redirect, Unknown};
 use crate::workspace::{PathError, PlaceKind, Workspace};
 
 /// Where a line runs, which decides what its redirects outside the workspace mean.
@@ -52,6 +52,16 @@ pub fn intent(call: Call, argument: &str, workspace: &Workspace, start: &Path, r
     if runs != Runs::InSandbox {
         intent.checks.extend(super::removals::foreseen(&line, workspace, |_| true));
     }
-    intent.ask_reasons.extend(line.doubts.iter().cloned());
+    for Doubt { about, why } in line.doubts.iter().cloned() {
+        match about {
+            // The files that it really opens are judged, whatever they turn out to be.
+            Unknown::Redirect if runs == Runs::InSandbox => {}
+            Unknown::Program if runs == Runs::InSandbox => {
+                let call = intent.call.clone();
+                intent = intent.check(call, Scope::UnknownText { argument: argument.to_owned(), why });
+            }
+            _ => intent.ask_reasons.push(why),
+        }
+    }
     (intent, line)
 }

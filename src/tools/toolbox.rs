@@ -1,10 +1,11 @@
 //! Finds a call's tool, validates the call against its definition, and has it prepared and run.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use super::access::{about, reach, reading};
 use super::{Action, Mailer, Run, Tool, Toolbox, action, builtin};
+use crate::changes::{Author, CallFacts};
+use crate::command::Runner;
 use crate::common::call::{
     AGENT_TOOLS, Args, Call, Completed, EDIT_FILE, Effect, ToolDefinition, ToolError, WRITE_FILE, privileges,
 };
@@ -12,17 +13,15 @@ use crate::common::text::{clip, suggest};
 use crate::executor::{CallContext, CallResult, Prepare, Toolset};
 use crate::gate::{Check, Gate, Intent, Layers, Permit, Prepared};
 use crate::host::Output;
-use crate::sandbox::Sandbox;
-use crate::workspace::checkpoint::Author;
 use crate::workspace::{Links, WorkspacePath};
 
 impl Toolbox {
-    pub fn builtin(sandbox: Sandbox, mailer: Mailer) -> Self {
+    pub fn builtin(runner: Runner, mailer: Mailer) -> Self {
         let mut tools: Vec<_> = builtin::all().into_iter().map(|tool| (tool.definition(), tool)).collect();
         tools.iter_mut().for_each(|(definition, _)| definition.traits.is_builtin = true);
         Self {
-            workspace: sandbox.workspace.clone(),
-            sandbox: Arc::new(sandbox),
+            workspace: runner.workspace.clone(),
+            runner: Arc::new(runner),
             mailer: Arc::new(mailer),
             tools,
             sub_agents: None,
@@ -91,29 +90,33 @@ impl Toolbox {
         prepared.intent.deny_reasons.extend(self.withheld(definition).map(str::to_owned));
         // A hook in the workspace is an ordinary file to the policy, but runs outside the sandbox at the next commit.
         let Intent { checks, ask_reasons, .. } = &mut prepared.intent;
-        let hook = written(checks).find(|path| self.sandbox.is_git_hook(path));
+        let hook = written(checks).find(|path| self.runner.git.is_hook(path));
         ask_reasons.extend(hook.map(|path| format!("your own git runs `{path}` or takes settings from it")));
         Ok(self.followed(prepared))
     }
 
-    /// Has the checkpoints follow a call that may write.
+    /// Has a scan find what another program's tool changes, so that it can be undone. Built-in tools log their own writes.
     fn followed(&self, prepared: Prepared<Action>) -> Prepared<Action> {
-        let Intent { traits, checks, .. } = &prepared.intent;
-        if traits.effect == Effect::Reads || self.is_sub_agents {
+        let traits = prepared.intent.traits;
+        if traits.is_builtin || traits.effect == Effect::Reads || self.is_sub_agents {
             return prepared;
         }
-        let author = match (traits.effect, written(checks).next()) {
-            (effect, _) if effect == Effect::Unconfined || !traits.is_builtin => Author::Unconfined,
-            (Effect::Changes, Some(path)) if Path::new(path).is_relative() => Author::FileTool(path.into()),
-            // Whatever such a call changes, it changes through a command, which announces itself.
-            _ => Author::Person,
-        };
-        let sandbox = self.sandbox.clone();
+        let changes = self.runner.changes.clone();
         prepared.wrapped(move |inner| {
             action(async move |run| {
                 let context = run.context.clone();
-                let (mut output, notes) = sandbox.follow(author, &context, inner(run)).await;
-                notes.iter().for_each(|note| output.add_note(note));
+                let facts = CallFacts { author: Author::Unconfined, ..CallFacts::default() };
+                let recorder = match changes.record(facts, &context).await {
+                    Ok(recorder) => recorder,
+                    Err(error) => return Output::failed(error),
+                };
+                let mut output = inner(run).await;
+                recorder.gone.cancel();
+                changes
+                    .settle(&recorder, Vec::new(), false, &context)
+                    .await
+                    .iter()
+                    .for_each(|note| output.add_note(note));
                 output
             })
         })
@@ -137,14 +140,16 @@ impl Prepare for Toolbox {
 impl Toolset for Toolbox {
     type Output = Output;
 
-    /// Background commands are reviewed on both sides: the verdict or the call may make their mounts too generous.
+    /// Background commands are reviewed on both sides: the verdict or the call may make their mounts too generous,
+    /// and the call must not build on a change of theirs that is about to be put back.
     async fn run(&self, permit: Permit<Action>, context: &CallContext) -> Output {
-        self.sandbox.review(context).await;
+        let mut notes = self.runner.review(context).await;
         let run = Run { approved: permit.asked(), context: context.clone() };
         let mut output = permit.into_inner()(run).await;
+        notes.extend(self.runner.review(context).await);
+        notes.iter().for_each(|note| output.add_note(note));
         // A build may have copied a revealed value into any file, so it is struck from every tool's result.
-        output.rewrite(&|text| *text = self.sandbox.without_revealed_values(text));
-        self.sandbox.review(context).await;
+        output.rewrite(&|text| *text = self.runner.without_revealed_values(text));
         output
     }
 }

@@ -18,8 +18,19 @@ impl IgnoreRules {
     /// used ignores nothing.
     pub fn add(&mut self, folder: &Dir, name: &str, base: &Path) {
         let Ok(bytes) = open_regular(folder, name).and_then(|file| read_all(&file)) else { return };
+        self.add_content(&bytes, base);
+    }
+
+    /// The same for a folder that is given by its path.
+    pub fn add_file(&mut self, folder: &Path, name: &str, base: &Path) {
+        if let Ok(folder) = Dir::open_ambient_dir(folder, cap_std::ambient_authority()) {
+            self.add(&folder, name, base);
+        }
+    }
+
+    pub fn add_content(&mut self, bytes: &[u8], base: &Path) {
         let mut rules = GitignoreBuilder::new(base);
-        without_bom(&String::from_utf8_lossy(&bytes)).lines().for_each(|line| drop(rules.add_line(None, line)));
+        without_bom(&String::from_utf8_lossy(bytes)).lines().for_each(|line| drop(rules.add_line(None, line)));
         self.0.extend(rules.build().map(Arc::new));
     }
 

@@ -1,8 +1,9 @@
 //! What the model knows of each file: which content it was shown, and which lines of that content it has not seen.
 
 use std::ops::Range;
+use std::path::Path;
 
-use super::{Links, Target, Workspace, WorkspacePath};
+use super::{Workspace, WorkspacePath};
 use crate::common::state::{hex_digest, lock};
 use crate::common::text::{self, REDACTED};
 
@@ -75,18 +76,13 @@ impl Workspace {
         );
     }
 
-    /// The files that nobody but the model has changed since it read them.
-    pub fn editable_files(&self) -> Vec<Target> {
-        let (links, paths) = (Links::new(self), lock(&self.known).keys().cloned().collect::<Vec<_>>());
-        let targets = paths.into_iter().map(|path| links.target(path));
-        targets.filter(|target| self.read_basis(target, Basis::OwnCommands).is_ok_and(|it| it.is_some())).collect()
-    }
-
-    /// Notes what a command of the model's has made of the files that were [editable](Self::editable_files) before it.
-    pub fn note_command(&self, editable: &[Target]) {
-        for target in editable {
-            let digest = self.read(target).ok().map(|content| hex_digest(&content));
-            lock(&self.known).entry(target.path.clone()).and_modify(|known| known.after_commands = digest);
+    /// Notes that a command of the model's has changed a file from one digest to another.
+    pub fn note_command(&self, path: &Path, before: &str, after: &str) {
+        let Ok(path) = self.relative(&self.root.join(path)) else { return };
+        if let Some(known) = lock(&self.known).get_mut(&path)
+            && (known.digest == before || known.after_commands.as_deref() == Some(before))
+        {
+            known.after_commands = Some(after.to_owned());
         }
     }
 

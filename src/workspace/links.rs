@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use super::{Workspace, WorkspacePath};
 
 /// Device and inode.
-pub(super) type FileId = (u64, u64);
+pub type FileId = (u64, u64);
 
 /// A file with all that there is to judge about its names.
 #[derive(Debug, Clone)]
@@ -39,7 +39,7 @@ impl<'a> Links<'a> {
         let absolute = workspace.root.join(path.as_str());
         let real = path.place().map(|place| place.real_path(&absolute));
         let id = real.as_ref().unwrap_or(&absolute).symlink_metadata().ok().as_ref().and_then(linked_id);
-        let names = id.and_then(|id| self.index.get_or_init(|| self.scan()).get(&id));
+        let names = id.and_then(|id| self.index.get_or_init(|| workspace.linked_files()).get(&id));
         // A file that was linked after the scan is not in it, and is then refused when it is opened.
         // Outside the workspace, where package managers link freely, the scan only looks for a name inside it.
         let linked = id.filter(|_| names.is_some() || real.is_some());
@@ -51,10 +51,13 @@ impl<'a> Links<'a> {
         let protected = names().chain([&absolute]).any(|name| workspace.protects(name));
         Target { path, other_names, protected, linked }
     }
+}
 
-    fn scan(&self) -> HashMap<FileId, Vec<PathBuf>> {
-        let mut walk = ignore::WalkBuilder::new(&self.workspace.root);
-        for own in self.workspace.protected.iter().filter(|own| !own.is_symlink()) {
+impl Workspace {
+    /// The absolute names of each file that has several, in the workspace and among Progent's own. It walks the tree.
+    pub fn linked_files(&self) -> HashMap<FileId, Vec<PathBuf>> {
+        let mut walk = ignore::WalkBuilder::new(&self.root);
+        for own in self.protected.iter().filter(|own| !own.is_symlink()) {
             walk.add(own);
         }
         let mut index = HashMap::<_, Vec<_>>::new();

@@ -1,12 +1,10 @@
 //! The one folder that tools may touch: what a path really names, and confined access to it. Knows no policy.
 
-pub mod changes;
-pub mod checkpoint;
 pub mod credentials;
+pub mod git;
 pub mod gitignore;
 mod known;
 mod links;
-pub mod moved;
 mod open;
 mod place;
 mod resolve;
@@ -24,7 +22,7 @@ use std::sync::{Arc, Mutex};
 
 use cap_std::fs::Dir;
 pub use known::{Basis, Loss};
-pub use links::{Links, Target};
+pub use links::{FileId, Links, Target};
 pub use open::{FileError, Kind, MAX_FILE_BYTES};
 
 pub use place::{Place, PlaceKind};
@@ -98,13 +96,6 @@ impl Workspace {
             return Err(PathError::Protected(route.end));
         }
         Ok(route.end)
-    }
-
-    /// Whether the file at `absolute` holds just what a file tool last read or wrote there.
-    pub fn is_known(&self, absolute: &Path) -> bool {
-        let known =
-            |path| self.read_basis(&Links::new(self).target(path), Basis::Known).is_ok_and(|content| content.is_some());
-        self.relative(absolute).is_ok_and(known)
     }
 
     fn protects(&self, absolute: &Path) -> bool {

@@ -1,8 +1,10 @@
 //! A file's stamp: the metadata that tells, without reading the file, whether it may have changed.
 
+use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use cap_std::fs::{Metadata, MetadataExt};
+use rustix::fs::{Statx, StatxFlags, StatxTimestamp};
 use serde::{Deserialize, Serialize};
 
 /// Nanoseconds since 1970.
@@ -25,7 +27,7 @@ pub fn tick(stamped: Time) -> Time {
     if stamped % 1_000_000_000 == 0 { 2_100_000_000 } else { 25_000_000 }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 pub struct Stamp {
     pub inode: u64,
     pub size: u64,
@@ -49,6 +51,23 @@ impl Stamp {
         let changed = from_parts(meta.ctime(), meta.ctime_nsec());
         let born = meta.created().map_or(0, |born| time(born.into_std()));
         Self { inode: meta.ino(), size: meta.len(), modified, changed, born }
+    }
+
+    pub fn of_statx(found: &Statx) -> Self {
+        let time = |time: StatxTimestamp| from_parts(time.tv_sec, time.tv_nsec.into());
+        let has_birth = StatxFlags::from_bits_retain(found.stx_mask).contains(StatxFlags::BTIME);
+        Self {
+            inode: found.stx_ino,
+            size: found.stx_size,
+            modified: time(found.stx_mtime),
+            changed: time(found.stx_ctime),
+            born: if has_birth { time(found.stx_btime) } else { 0 },
+        }
+    }
+
+    /// Of whatever has this name, if anything does. A symlink is not followed.
+    pub fn at(path: &Path) -> Option<Self> {
+        Some(Self::of(&Metadata::from_just_metadata(path.symlink_metadata().ok()?)))
     }
 
     /// Whether the stamp vouches for what was read at `read_at`. A file that was read within a tick of its last

@@ -106,7 +106,7 @@ fn a_write_that_loses_a_race_leaves_nothing_behind() {
     let (_temp, top, workspace) = fixture();
     let target = Links::new(&workspace).target(workspace.resolve(Path::new("sub/deep/q")).unwrap());
     for old in [None, Some(&b"what it held before"[..])] {
-        assert!(matches!(workspace.write(&target, old, b"new"), Err(FileError::Stale)));
+        assert!(matches!(workspace.write(&target, old, b"new", "draft"), Err(FileError::Stale)));
         assert_eq!(fs::read_to_string(top.join("ws/sub/deep/q")).unwrap(), "ws/sub/deep/q");
         assert_eq!(fs::read_dir(top.join("ws/sub/deep")).unwrap().count(), 1);
     }

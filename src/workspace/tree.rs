@@ -1,9 +1,8 @@
-//! The walker that finds out what a workspace holds, for the sandbox and for checkpoints.
+//! The walker that finds out what a workspace holds, so that the sandbox can cover what is hidden.
 //!
 //! It builds a tree of folders, and a [`Visitor`] says what to record about each entry and which folders to enter.
 //! Refreshing a tree costs one `stat` a folder, because only a folder whose stamp has changed is listed again. That
-//! finds every name that was created, removed or replaced. It does not find a write in place, to an ignore file
-//! either, so a caller that needs those starts from an empty tree.
+//! finds every name that was created, removed or replaced. It does not find a write in place.
 //!
 //! Invariant: a folder that cannot be listed whole is marked unreadable, and never passes for an empty one.
 
@@ -17,7 +16,6 @@ use std::path::{Path, PathBuf};
 use cap_std::fs::{Dir, DirEntry};
 use rustix::fs::{AtFlags, CWD};
 
-use super::gitignore::IgnoreRules;
 use super::open::open_folder;
 use super::stamp::{Stamp, Time, from_parts, now};
 
@@ -32,7 +30,6 @@ const WORTH_OPENING: usize = 4;
 pub struct Folder<T> {
     /// Absent while the folder must be listed again.
     stamp: Option<Stamp>,
-    ignores: IgnoreRules,
     pub unreadable: bool,
     /// What the visitor recorded, sorted by name.
     pub entries: Vec<(OsString, T)>,
@@ -45,8 +42,8 @@ pub trait Visitor: Sync {
     /// Folders that are nested deeper count as unreadable, so that a deep tree cannot overflow the stack.
     const MAX_DEPTH: usize;
 
-    /// Comes before a folder is listed. It may add ignore rules, which then hold in the folder and below it.
-    fn open(&self, folder: &Dir, path: &Path, ignores: &mut IgnoreRules) -> io::Result<()>;
+    /// Comes before a folder is listed.
+    fn open(&self, folder: &Dir, path: &Path) -> io::Result<()>;
     /// What to record about an entry, if anything, and whether to enter it.
     fn visit(&self, found: Found<'_, Self::Record>) -> io::Result<(Option<Self::Record>, bool)>;
 }
@@ -57,39 +54,27 @@ pub struct Found<'a, T> {
     /// The same path, from the root of the workspace.
     pub relative: &'a Path,
     pub entry: &'a DirEntry,
-    pub ignores: &'a IgnoreRules,
     /// What the last scan recorded under this name.
     pub previous: Option<&'a T>,
 }
 
 impl<T: PartialEq + Send> Folder<T> {
     pub fn new() -> Self {
-        let ignores = IgnoreRules::default();
-        Self { stamp: None, ignores, unreadable: false, entries: Vec::new(), folders: BTreeMap::new() }
+        Self { stamp: None, unreadable: false, entries: Vec::new(), folders: BTreeMap::new() }
     }
 
     /// Brings the tree of the workspace at `root` up to date, and says whether it changed.
     pub fn refresh(&mut self, root: &Path, visitor: &impl Visitor<Record = T>) -> bool {
-        let (began, ignores) = (now(), &IgnoreRules::default());
+        let began = now();
         let mut root: PathBuf = root.components().collect();
         let root_length = prefix_length(&root);
-        let walk = Walk { visitor, began, root_length, may_split: true, base: CWD, base_length: 0, depth: 0, ignores };
+        let walk = Walk { visitor, began, root_length, may_split: true, base: CWD, base_length: 0, depth: 0 };
         walk.descend(self, &mut root)
     }
 
     pub fn entry(&self, name: &OsStr) -> Option<&T> {
         let found = self.entries.binary_search_by(|(known, _)| known.as_os_str().cmp(name));
         found.ok().map(|at| &self.entries[at].1)
-    }
-
-    /// Adds the folders, below `path`, in which a name may have come or gone since `time`.
-    pub fn changed_since(&self, time: Time, path: &mut PathBuf, found: &mut Vec<PathBuf>) {
-        found.extend(self.stamp.is_none_or(|stamp| !stamp.is_settled(time)).then(|| path.clone()));
-        for (name, folder) in &self.folders {
-            path.push(name);
-            folder.changed_since(time, path, found);
-            path.pop();
-        }
     }
 
     /// Calls `visit` with each folder and its path, parents first.
@@ -121,7 +106,6 @@ struct Walk<'a, V> {
     base: BorrowedFd<'a>,
     base_length: usize,
     depth: usize,
-    ignores: &'a IgnoreRules,
 }
 
 impl<V: Visitor> Walk<'_, V> {
@@ -142,7 +126,7 @@ impl<V: Visitor> Walk<'_, V> {
             let was_unreadable = std::mem::replace(folder, Folder { unreadable, ..Folder::new() }).unreadable;
             (None, !(unreadable && was_unreadable))
         });
-        let mut below = Walk { depth: self.depth + 1, ignores: &folder.ignores, ..*self };
+        let mut below = Walk { depth: self.depth + 1, ..*self };
         if let Some(open) = &open {
             (below.base, below.base_length) = (open.as_fd(), prefix_length(path));
         }
@@ -180,13 +164,14 @@ impl<V: Visitor> Walk<'_, V> {
         }
         // The stamp is taken first, so that a change during the listing makes the next scan list again.
         let stamp = Some(Stamp::of(&dir.dir_metadata()?)).filter(|stamp| stamp.is_settled(self.began));
-        let (mut entries, mut names, mut ignores) = (Vec::new(), Vec::new(), self.ignores.clone());
-        self.visitor.open(dir, path, &mut ignores)?;
+        let mut entries = Vec::new();
+        let mut names = Vec::new();
+        self.visitor.open(dir, path)?;
         for entry in dir.entries()? {
             let (name, entry) = entry.map(|entry| (entry.file_name(), entry))?;
             let (path, previous) = (&path.join(&name), folder.entry(&name));
             let relative = without_prefix(path, self.root_length);
-            match self.visitor.visit(Found { path, relative, entry: &entry, ignores: &ignores, previous }) {
+            match self.visitor.visit(Found { path, relative, entry: &entry, previous }) {
                 // An entry that vanishes during the listing must not take its neighbours out of the scan.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => return Err(error),
@@ -200,7 +185,7 @@ impl<V: Visitor> Walk<'_, V> {
         names.sort();
         let changed = folder.unreadable || entries != folder.entries || !folder.folders.keys().eq(&names);
         let folders = names.into_iter().map(|name| folder.folders.remove_entry(&name).unwrap_or((name, Folder::new())));
-        *folder = Folder { stamp, ignores, unreadable: false, entries, folders: folders.collect() };
+        *folder = Folder { stamp, unreadable: false, entries, folders: folders.collect() };
         Ok(changed)
     }
 }

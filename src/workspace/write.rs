@@ -1,9 +1,8 @@
 //! Replaces a file all at once or not at all, and only if the model knows what it holds now.
 
 use std::fs::{File, Metadata, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use rustix::fs::{Access, AtFlags, RenameFlags};
@@ -28,10 +27,11 @@ impl Workspace {
         }
     }
 
-    /// Puts `new` in the place of `old`, which is what [`Self::read_basis`] gave.
-    pub fn write(&self, target: &Target, old: Option<&[u8]>, new: &[u8]) -> Result<(), FileError> {
+    /// Puts `new` in the place of `old`, which is what [`Self::read_basis`] gave. It is first written beside the
+    /// file, under the name `draft`.
+    pub fn write(&self, target: &Target, old: Option<&[u8]>, new: &[u8], draft: &str) -> Result<(), FileError> {
         let (folder, name) = (self.folder(&target.path.parent(), true)?, target.path.name());
-        let mut draft = Draft::new(&folder, if old.is_some() { 0o600 } else { 0o666 })?;
+        let mut draft = Draft::new(&folder, draft, if old.is_some() { 0o600 } else { 0o666 })?;
         draft.file.write_all(new)?;
         draft.file.sync_data()?;
         // Compared after the slow part, to leave another writer the least time.
@@ -65,15 +65,9 @@ struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    fn new(folder: &'a Dir, mode: u32) -> io::Result<Self> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        loop {
-            let name = format!(".progent-{}-{}.tmp", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
-            match folder.open_with(&name, OpenOptions::new().write(true).create_new(true).mode(mode)) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                opened => return Ok(Self { folder, name, file: opened?.into_std() }),
-            }
-        }
+    fn new(folder: &'a Dir, name: &str, mode: u32) -> io::Result<Self> {
+        let file = folder.open_with(name, OpenOptions::new().write(true).create_new(true).mode(mode))?;
+        Ok(Self { folder, name: name.to_owned(), file: file.into_std() })
     }
 
     fn take_after(&self, old: &Metadata) -> io::Result<()> {

@@ -1,6 +1,9 @@
 //! Holds the code to the table in `docs/architecture.md`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+
+use regex::Regex;
 
 use crate::support::files_in;
 
@@ -35,5 +38,64 @@ fn a_module_imports_only_from_rows_above_it() {
             let may_use = folders.iter().any(|folder| path.starts_with(source.join(folder)));
             assert!(may_use || !text.contains(library), "{} uses {library}", path.display());
         }
+    }
+}
+
+/// The folders whose files still import each other in a circle. The list may only shrink.
+const TANGLED: &[&str] = &[];
+
+#[test]
+fn the_files_of_a_folder_import_each_other_in_no_circle() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let modules = BTreeMap::from_iter(files_in(&source).into_iter().filter_map(|file| {
+        let name = file.strip_prefix(&source).unwrap().to_str().unwrap().strip_suffix(".rs")?.trim_end_matches("/mod");
+        let text = std::fs::read_to_string(&file).unwrap();
+        let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned();
+        (!name.split('/').any(|part| part == "tests")).then(|| (name.to_owned(), code))
+    }));
+    let mut imports: BTreeMap<String, BTreeSet<(String, String)>> = BTreeMap::new();
+    for (module, code) in &modules {
+        for path in paths_in(module, code) {
+            let used = modules.keys().filter(|known| Path::new(&path).starts_with(known)).max().unwrap_or(module);
+            // The import counts in the innermost folder that holds both. There, "" stands for the folder's `mod.rs`.
+            let shared = module.split('/').zip(used.split('/')).take_while(|(one, other)| one == other).count();
+            let folder = Vec::from_iter(module.split('/').take(shared)).join("/");
+            let [from, to] = [module, used].map(|name| name.split('/').nth(shared).unwrap_or("").to_owned());
+            imports.entry(folder).or_default().extend((from != to).then_some((from, to)));
+        }
+    }
+    imports.values_mut().for_each(keep_circles);
+    imports.retain(|_, circles| !circles.is_empty());
+    assert_eq!(Vec::from_iter(imports.keys()), TANGLED, "{imports:?}");
+}
+
+/// The paths that a module's code names, from the crate's root and with slashes.
+fn paths_in(module: &str, code: &str) -> Vec<String> {
+    static PATH: std::sync::LazyLock<Regex> =
+        std::sync::LazyLock::new(|| Regex::new(r"\b((?:[a-z_0-9]+::)+)(\w+|\{[^;]*\})").unwrap());
+    let mut paths = Vec::new();
+    for statement in code.lines().filter(|line| !line.trim_start().starts_with("//")).collect::<String>().split(';') {
+        for found in PATH.captures_iter(statement) {
+            let mut start = Vec::from_iter(module.split('/'));
+            for part in found[1].split_terminator("::") {
+                match part {
+                    "crate" => start.clear(),
+                    "super" => drop(start.pop()),
+                    "self" => {}
+                    part => start.push(part),
+                }
+            }
+            let names = found[2].trim_matches(['{', '}']).split(',').map(|name| name.trim().replace("::", "/"));
+            paths.extend(names.filter(|name| !name.is_empty()).map(|name| format!("{}/{name}", start.join("/"))));
+        }
+    }
+    paths
+}
+
+/// An import from a file that nothing imports, or of one that imports nothing, is part of no circle.
+fn keep_circles(imports: &mut BTreeSet<(String, String)>) {
+    for _ in 0..imports.len() {
+        let (importing, imported): (BTreeSet<_>, BTreeSet<_>) = imports.iter().cloned().unzip();
+        imports.retain(|(from, to)| imported.contains(from) && importing.contains(to));
     }
 }

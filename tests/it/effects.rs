@@ -18,7 +18,7 @@ fn policy() -> Value {
 
 fn world() -> World {
     let world = World::new().policy(policy()).file(".gitignore", "data/\nbuild/\n").file("src/a", "committed\n");
-    world.person("git init -q; git add .; git commit -qm one");
+    world.person("touch Cargo.toml package.json; git init -q; git add .; git commit -qm one");
     world.file("data/results", "precious")
 }
 
@@ -143,13 +143,13 @@ fn a_policy_without_remove_has_no_opinion() {
 #[test]
 fn a_command_cannot_exempt_itself() {
     let tag = "echo 'Signature: 8a477f597d28d172789f06886806bc55' >data/CACHEDIR.TAG";
-    let world = world().file("dist/mine", "kept");
+    let world = world().file("web/dist/mine", "kept");
     world.run([
-        sh(&format!("{tag}; echo dist >>.gitignore")),
-        sh("rm -r data dist"),
+        sh(&format!("{tag}; echo dist >>.gitignore; echo {{}} >web/package.json")),
+        sh("rm -r data web/dist"),
         sh("ln data/results /tmp/x; true"),
     ]);
-    assert_eq!([world.text("data/results"), world.text("dist/mine")], ["precious", "kept"]);
+    assert_eq!([world.text("data/results"), world.text("web/dist/mine")], ["precious", "kept"]);
 }
 
 #[test]
@@ -172,33 +172,103 @@ fn a_background_commands_changes_are_judged_when_they_are_noticed() {
 }
 
 #[test]
-fn after_a_kill_the_next_start_puts_back_and_clears_temporary_files() {
+fn after_a_kill_the_next_start_puts_back() {
     let world = world();
-    let endpoint = Endpoint::script(vec![sh("rm -r data; touch .progent-1.tmp; echo new >b; sleep 60")]);
+    let endpoint = Endpoint::script(vec![sh("rm -r data; echo new >b; sleep 60")]);
     let mut killed = world.agent(&endpoint, &["run", "go"]).stdin(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     eventually("the command wrote", || world.has("b"));
     killed.kill().and_then(|()| killed.wait()).unwrap();
     let ran = world.run([]);
     assert_has!(ran.stderr, "killed", "data/results");
-    assert_eq!(
-        (world.text("data/results").as_str(), world.has("b"), world.has(".progent-1.tmp")),
-        ("precious", true, false)
-    );
+    assert_eq!((world.text("data/results").as_str(), world.has("b")), ("precious", true));
 }
 
 #[test]
-fn what_cannot_be_saved_is_read_only_until_the_person_agrees() {
+fn a_write_to_what_cannot_be_saved_waits_for_the_person() {
     let world = world();
     world.person("truncate -s 2G data/huge");
     let ran = world.run([sh("rm data/huge; echo x >data/huge; echo new >data/b")]);
     assert_has!(ran.result(0), "no copy");
     assert_eq!((world.path("data/huge").metadata().unwrap().len(), world.has("data/b")), (2 << 30, true));
-    let ran = world.chat("go\ny\n", [sh("echo x >data/huge"), sh("echo x >data/huge"), done()]);
+    let ran = world.chat("go\ny\n", [sh("echo x >>data/huge; echo x >data/huge"), done()]);
     assert_eq!((ran.questions(), world.text("data/huge").as_str()), (1, "x\n"));
 }
 
 #[test]
-fn a_clean_repository_is_restored_from_git_without_copies() {
+fn a_file_too_large_to_save_is_moved_unasked_and_moved_back() {
+    let world = world();
+    world.person("truncate -s 2G data/huge");
+    let ran = world.chat("go\n/undo\n", [sh("mv data kept; test -e kept/huge"), done()]);
+    assert_eq!((ran.questions(), world.has("kept"), world.has("data/huge")), (0, false, true), "{}", ran.stdout);
+    assert_has!(world.run([sh("mv data/huge x"), sh("rm x")]).result(1), "no copy");
+    assert!(world.has("x"));
+}
+
+#[test]
+fn the_agents_own_large_file_needs_no_question() {
+    let world = world();
+    let ran = world.run([sh("truncate -s 2G made; echo x >>made"), sh("rm made")]);
+    assert_eq!((ran.result(1).as_str(), world.has("made")), ("[exit status 0]", false));
+}
+
+#[test]
+fn small_changes_to_a_large_file_cost_about_one_copy() {
+    let world = world();
+    world.person("head -c 20M /dev/urandom >data/db");
+    let change = |at: usize| sh(&format!("echo {at} | dd of=data/db bs=1M seek={at} conv=notrunc"));
+    world.run((1..=8).map(change));
+    let stored: u64 = files_in(&world.state()).iter().map(|path| path.metadata().unwrap().len()).sum();
+    assert!((20 << 20..30 << 20).contains(&stored), "{stored}");
+}
+
+#[test]
+fn a_name_alone_is_no_build_output() {
+    let world = world().file("data/target/x", "precious too").file(".next/a", "1").file("coverage/a", "2");
+    let ran = world.run([sh("rm -r data/target"), sh("rm -rf .next coverage")]);
+    assert_has!(ran.result(0), "Put back");
+    assert_eq!(["data/target/x", ".next", "coverage"].map(|path| world.has(path)), [true, false, false]);
+    let world = world.config("sandbox: {build_folders: [target, out]}").file("data/out/x", "made by a tool");
+    world.run([sh("rm -r data/target data/out")]);
+    assert_eq!(["data/target/x", "data/out"].map(|path| world.has(path)), [true, false]);
+}
+
+#[test]
+fn evidence_that_an_agent_made_covers_only_its_own_files_in_a_later_conversation_too() {
+    for evidence in ["touch data/dist/CACHEDIR.TAG", "touch data/package.json"] {
+        let world = world().file("data/dist/mine", "kept");
+        world.run([sh(&format!("{evidence}; echo built >data/dist/agents"))]);
+        let ran = world.run([sh("rm data/dist/agents"), sh("rm data/dist/mine")]);
+        assert_eq!(ran.result(0), "[exit status 0]");
+        assert_eq!((world.has("data/dist/agents"), world.text("data/dist/mine").as_str()), (false, "kept"));
+    }
+}
+
+#[test]
+fn an_edit_that_a_committed_version_replaces_is_asked_about_however_that_is_spelled() {
+    for line in ["git restore .", "git show HEAD:src/a >src/a", "git show HEAD:src/a >/tmp/a; cp /tmp/a src/a"] {
+        let world = world().file("src/a", "uncommitted\n");
+        let ran = world.chat("go\nn\n", [sh(line), done(), done()]);
+        assert_eq!((ran.questions(), world.text("src/a").as_str()), (1, "uncommitted\n"), "{line}");
+    }
+    let world = world().file("src/a", "uncommitted\n");
+    let ran = world.chat("go\n", [sh("echo more >>src/a; git commit -qam two"), done()]);
+    assert_eq!((ran.questions(), world.person("git status -s").as_str()), (0, ""));
+}
+
+#[test]
+fn plan_mode_lets_a_command_build_and_leaves_nothing() {
+    let world = World::new().file("Cargo.toml", "").file("target/old", "old").file("src/a", "a");
+    world.person("touch -d 2020-01-01 target/old");
+    let list = || world.person("find . -mindepth 1 -printf '%p\\n' -type f -printf '%T@ %s\\n' | sort");
+    let before = list();
+    let line = "mkdir target/d d; echo new | tee target/old target/d/run src/a; cat target/d/run >&2; echo init -q target/r | xargs ${G:-git}";
+    let ran = world.chat("/plan\ngo\n", [sh(line), done()]);
+    assert_has!(ran.result(0), "new\nnew", "plan mode is on");
+    assert_eq!((list(), ran.questions()), (before, 0));
+}
+
+#[test]
+fn only_what_is_changed_is_copied() {
     let world = world();
     world.person("mkdir t; for n in $(seq 300); do echo $n >t/$n; done; touch -d yesterday t/*; git add .; sleep 1; git commit -qm two");
     let ran = world.chat("go\n/undo\n", [sh("echo x >t/7; rm t/8"), done()]);

@@ -125,7 +125,7 @@ fn even_with_git_write_no_program_is_planted_for_the_persons_git() {
 fn a_config_that_a_hook_poisons_is_put_back() {
     let world = repository().file(".git/hooks/post-checkout", "#!/bin/sh\ngit config core.pager canary");
     let before = world.person("chmod +x .git/hooks/post-checkout; cat .git/config");
-    assert_has!(world.shell("git switch -c b"), ".git/config", "moved to");
+    assert_has!(world.shell("git switch -c b"), ".git/config", "Put back");
     assert_eq!(world.text(".git/config"), before);
 }
 

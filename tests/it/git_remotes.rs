@@ -128,7 +128,7 @@ fn a_mixed_line_asks_nothing_and_only_its_own_git_commands_write() {
     let world = repository().file("tool.sh", "echo two > b; touch .git/planted; git tag sneaky; git status -s b");
     let result =
         world.shell("sh tool.sh && git add *.sh b && echo piped | GIT_AUTHOR_NAME=Other git commit -qF -; sh tool.sh");
-    assert_has!(result, "?? b", "Read-only file system");
+    assert_has!(result, "?? b", "may not write git's own");
     assert_eq!(world.person("git log -1 --format='%an %s'; git tag; git status -s"), "Other piped\n");
     assert!(!world.has(".git/planted"));
     assert_has!(world.shell("GIT_EDITOR=true git commit --amend"), "exit status 0");

@@ -4,7 +4,7 @@ use crate::assert_has;
 use crate::support::*;
 
 /// Runs Progent as an ordinary user, whoever runs the tests.
-const AS_USER: &str = "exec unshare -U --map-user=1000 --map-group=1000 \"$@\"";
+pub const AS_USER: &str = "exec unshare -U --map-user=1000 --map-group=1000 \"$@\"";
 
 fn world() -> World {
     let no_envrc =
@@ -13,7 +13,7 @@ fn world() -> World {
 }
 
 /// `script` runs in a mount namespace of its own, and gets Progent's command line as its arguments.
-fn run_by(world: &World, script: &str, steps: impl IntoIterator<Item = Step>) -> Ran {
+pub fn run_by(world: &World, script: &str, steps: impl IntoIterator<Item = Step>) -> Ran {
     let endpoint = Endpoint::script(steps.into_iter().chain([done()]).collect());
     let agent = world.agent(&endpoint, &["run", "Do the task"]);
     let mut command = world.program("unshare");
@@ -63,32 +63,33 @@ fn a_limit_that_is_no_size_is_refused() {
 }
 
 #[test]
-fn a_forbidden_file_goes_although_the_command_filled_the_state_disk() {
+fn a_scratch_folder_that_fills_the_state_disk_is_emptied() {
     for folder in ["/tmp", "~"] {
         let world = world();
-        let steps = [
-            sh(&format!("touch .envrc; dd if=/dev/zero of={folder}/a bs=1M count=9")),
-            sh("dd if=/dev/zero of=~/b bs=1M count=1"),
-        ];
+        let steps =
+            [sh(&format!("dd if=/dev/zero of={folder}/a bs=1M count=9")), sh("dd if=/dev/zero of=~/b bs=1M count=1")];
         let ran = run_by(&world, &with_small_state_disk(AS_USER), steps);
-        assert_has!(ran.result(0), "sandbox.limits.disk", "was emptied", "was moved to");
+        assert_has!(ran.result(0), "sandbox.limits.disk", "was emptied");
         assert_has!(ran.result(1), "exit status 0");
-        assert!(!world.has(".envrc"));
     }
 }
 
 #[test]
-fn a_forbidden_file_that_does_not_fit_in_quarantine_is_renamed() {
-    let world = world();
-    let ran =
-        run_by(&world, &with_small_state_disk(AS_USER), [sh("dd if=/dev/zero of=.envrc bs=1M count=9"), sh("true")]);
-    assert_has!(ran.result(0), ".refused");
-    assert_has!(ran.result(1), "exit status 0");
-    assert!(!world.has(".envrc"));
+fn a_put_back_that_a_full_disk_stopped_is_finished_at_the_next_start() {
+    let lost = json!([{"effect": "allow", "conditions": {"recoverable": {"const": true}}}]);
+    let world = World::new().policy(json!({"read_file": {}, "write_file": {}, "run_command": {}, "remove": lost}));
+    // The person's own download fills the workspace's disk while the command runs.
+    let script = "mount -t tmpfs -o size=2m none $PWD; cd $PWD; mkdir d; for n in $(seq 100); do echo $n >d/$n; done
+        (until [ -e gone ]; do sleep 0.01; done; cat /dev/zero >full || :; touch go-on) &
+        \"$@\"; echo stopped at $(ls d | wc -l); rm full; \"$@\"; cat d/* | sort -n | xargs; ls -A";
+    let ran = run_by(&world, script, [sh("rm -r d; touch gone; until [ -e go-on ]; do sleep 0.01; done"), done()]);
+    assert_has!(ran.stderr, "The next start of Progent finishes this", "has now been carried on");
+    let all = Vec::from_iter((1..=100).map(|n| n.to_string())).join(" ");
+    assert_has!(ran.stdout, "stopped at 0", &format!("{all}\nd\ngo-on\ngone\n"));
 }
 
 #[test]
-fn a_first_checkpoint_that_does_not_fit_leaves_room_and_loses_nothing() {
+fn copies_that_do_not_fit_leave_room_and_nothing_is_lost() {
     let world = world();
     world.person("for n in $(seq 12); do head -c 1M /dev/urandom >f$n; done");
     let steps = [sh("echo new >made"), sh("head -c 1M /dev/zero >/tmp/a"), sh("rm f*")];
@@ -111,21 +112,21 @@ fn folders_that_a_command_locked_work_again_and_are_cleared() {
 }
 
 #[test]
-fn after_a_kill_progent_starts_despite_an_empty_journal_or_a_full_disk() {
+fn after_a_kill_progent_starts_despite_a_torn_log_or_a_full_disk() {
     let damages = [
-        (": >$run/journal.json", "journal.json cannot be read"),
-        ("head -c 9M /dev/zero >$run/tmp/a || :", "was moved to"),
+        ("printf '{\"chang' >>$(find ~/.local/state -name log.jsonl)", "Put back"),
+        ("head -c 9M /dev/zero >$run/tmp/a || :", "Put back"),
         ("head -c 9M /dev/zero >$run/../../home/a || :", "was emptied"),
     ];
     for (damage, told) in damages {
-        let world = world().file("old.envrc", "mine");
+        let world = World::new().file("mine", "precious");
         let script = format!(
-            "\"$@\" & until [ -e .envrc ]; do kill -0 $!; sleep 0.01; done; kill -9 $!; wait $! || :
-            run=$(dirname $(find ~/.local/state -name journal.json)); touch $run/running; {damage}; {AS_USER}"
+            "\"$@\" & while [ -e mine ]; do kill -0 $!; sleep 0.01; done; kill -9 $!; wait $! || :
+            run=$(echo ~/.local/state/progent/workspaces/*/runs/.tmp*); {damage}; {AS_USER}"
         );
-        let ran = run_by(&world, &with_small_state_disk(&script), [sh("touch .envrc; sleep 60"), sh("true")]);
-        assert_has!(ran.stderr, told, ".envrc");
-        assert_eq!((ran.status, world.has(".envrc"), world.has("old.envrc")), (0, false, true), "{ran:?}");
+        let ran = run_by(&world, &with_small_state_disk(&script), [sh("rm mine; sleep 60"), sh("true")]);
+        assert_has!(ran.stderr, told);
+        assert_eq!((ran.status, world.text("mine").as_str()), (0, "precious"), "{ran:?}");
     }
 }
 
@@ -137,6 +138,6 @@ fn hundreds_of_scattered_files_are_protected_as_a_few_are() {
     world.person("for n in $(seq 100); do mkdir d$n; echo canary >d$n/key; echo old | tee d$n/lock >d$n/free; done");
     let line = "cat d*/key | grep -c canary; rm d*/key 2>/dev/null
         echo new | tee d*/lock d*/free >/dev/null 2>&1; umount d1/key; mv d2 moved; cat d*/lock | sort -u";
-    assert_has!(run_by(&world, AS_USER, [sh(line)]).result(0), "0\n", "old\n", "busy");
+    assert_has!(run_by(&world, AS_USER, [sh(line)]).result(0), "0\n", "old\n", "cannot move");
     assert_eq!(world.person("cat d*/key d*/lock d*/free | uniq -c | xargs"), "100 canary 100 old 100 new\n");
 }

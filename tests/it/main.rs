@@ -6,6 +6,8 @@ mod agent;
 mod architecture;
 mod audit;
 mod background;
+mod beside;
+mod broker;
 mod check;
 mod checklist;
 mod commands;

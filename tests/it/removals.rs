@@ -8,9 +8,7 @@ fn a_recursive_removal_in_a_writable_folder_is_asked_about_beforehand() {
     let world = World::new().file("../cache/d/a", "precious");
     let cache = world.outside("cache").canonicalize().unwrap().display().to_string();
     let world = world.config(&format!("sandbox: {{writable: [{cache}]}}"));
-    for line in
-        ["rm -r CACHE/d", "cd CACHE && env rm -rf d", "find CACHE -delete", "d=CACHE; rm -r $d/d", "d=CACHE; : >$d/d/a"]
-    {
+    for line in ["rm -r CACHE/d", "cd CACHE && env rm -rf d", "find CACHE -delete", "d=CACHE; rm -r $d/d"] {
         let ran = world.chat("go\nn\n", [sh(&line.replace("CACHE", &cache)), done(), done()]);
         assert_eq!((ran.questions(), world.text("../cache/d/a").as_str()), (1, "precious"), "{line}");
     }

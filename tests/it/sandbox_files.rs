@@ -51,7 +51,7 @@ fn a_guarded_file_cannot_be_changed_while_its_neighbours_can() {
     let moves =
         "for f in a/keep twin target/keep; do echo x >> $f; rm -f $f; chmod 777 $f; done; mv a b; ln -sfn twin .envrc
         python3 -c 'import os; os.rename(\"a/free\", \"moved\")'";
-    assert_has!(script(&world, moves).result(0), "Read-only file system", "hidden or read-only");
+    assert_has!(script(&world, moves).result(0), "may not write a/keep", "hidden or read-only");
     assert_eq!(
         [world.text("a/keep"), world.text("target/keep"), world.person("readlink .envrc")],
         ["kept", "kept", "a/free\n"]
@@ -60,12 +60,12 @@ fn a_guarded_file_cannot_be_changed_while_its_neighbours_can() {
 }
 
 #[test]
-fn a_new_file_at_a_denied_path_is_moved_away_and_both_are_told() {
+fn a_file_at_a_denied_path_never_comes_to_exist_and_both_are_told() {
     let world = guarded();
-    let ran = script(&world, "mkdir -p x/y; echo made > x/y/f; mv x locked; chmod 311 locked; ln -s /etc/passwd .env");
-    assert!(!world.has("locked/y/f") && !world.has(".env"));
-    [&ran.result(0), &ran.stderr].iter().for_each(|told| assert_has!(told, "locked/y/f", "moved to"));
-    assert!(files_in(&world.state()).iter().any(|path| path.ends_with("locked/y/f")));
+    let ran =
+        script(&world, "mkdir -p x/y; echo made > x/y/f; mv x locked; ln -s /etc/passwd .env; ln x/y/f a.key; ls -A");
+    assert_has!(ran.result(0), "\nscript.sh\nx\n[");
+    [&ran.result(0), &ran.stderr].iter().for_each(|told| assert_has!(told, "may not write .env, a.key, locked/y/f"));
 }
 
 #[test]
@@ -120,14 +120,12 @@ fn after_a_kill_nothing_runs_on_and_the_next_start_clears_up() {
     eventually("the command runs", || is_running("6020"));
     program.kill().and_then(|()| program.wait()).unwrap();
     eventually("the command ends", || !is_running("6020"));
-    // A file counts as the person's once its time is more than 300 ms past the killed run's last heartbeat.
-    let margin_ends = std::time::SystemTime::now() + std::time::Duration::from_millis(300);
-    eventually("the person's file is dated after the margin", || {
-        world.put("mine/.envrc", "mine");
-        world.path("mine/.envrc").metadata().unwrap().modified().unwrap() > margin_ends
-    });
-    assert_has!(world.run([]).stderr, ".envrc", "moved to");
-    assert_eq!(world.person("find . -type f | sort"), "./.env\n./mine/.envrc\n./s.sh\n");
+    world.put("mine/.envrc", "mine");
+    world.run([]);
+    assert_eq!(
+        world.person("find . -type f | sort; find ~/.local/state -path '*/runs/*'"),
+        "./.env\n./mine/.envrc\n./s.sh\n"
+    );
 }
 
 #[test]
@@ -148,11 +146,17 @@ fn a_packages_test_keys_do_not_pin_its_folder() {
 }
 
 #[test]
-fn a_new_file_is_found_on_either_side_of_a_large_tree() {
-    let world = World::new();
-    world.person("mkdir -p {a,z}/{1..200}");
-    for side in ["a", "z"] {
-        let ran = world.run([sh("sleep 0.1"), sh(&format!("touch {side}/7/.env"))]);
-        assert!(ran.result(1).contains("was moved") && !world.has(&format!("{side}/7/.env")), "{}", ran.result(1));
-    }
+fn a_run_that_version_1_left_with_a_forbidden_file_is_cleared_up() {
+    let world = World::new().file("old/.envrc", "mine");
+    world.run([sh("true")]);
+    let baseline = json!({"known": [world.path("old/.envrc")], "kept": {}, "locked": [], "lifts_asks": false});
+    let layers = json!({"file": serde_json::from_str::<Value>(include_str!("../../policies.json")).unwrap()});
+    let journal = json!({"version": 1, "layers": layers, "baseline": baseline});
+    world.put("../journal.json", &journal.to_string());
+    world.person(
+        "run=$(echo ~/.local/state/progent/workspaces/*/runs)/killed; mkdir $run; touch $run/{lock,running}
+        mv ../journal.json $run; echo planted >.envrc; touch old/.envrc $run/running",
+    );
+    assert_has!(world.run([]).stderr, "Taken away: .envrc");
+    assert_eq!((world.has(".envrc"), world.has("old/.envrc")), (false, true));
 }

@@ -60,13 +60,6 @@ fn nothing_is_taken_from_a_running_progent() {
     world.person("rm -r app");
     assert_has!(prune(&world), "a running Progent uses it");
     assert!(folder.join("home").exists());
-
-    // An earlier release holds only its conversation's lock.
-    let (world, folder) = used();
-    let conversation = std::fs::File::open(&files_in(&folder.join("conversations"))[0]).unwrap();
-    conversation.lock().unwrap();
-    world.person("rm -r app");
-    assert_has!(prune(&world), "a running Progent uses it");
 }
 
 #[test]

@@ -238,6 +238,7 @@ fn a_long_list_hides_no_new_member_from_the_person() {
 fn repository() -> World {
     let policy = json!({"read_file": {}, "write_file": {}, "edit_file": {}, "run_command": {}});
     let world = world().policy(policy).file(".gitignore", "*.log\n").file("src/a", "old\n").file("docs/a", "old\n");
+    world.put("Cargo.toml", "");
     world.person("git init -q; git add .; git commit -qm one");
     world
 }

@@ -10,7 +10,8 @@ use crate::support::*;
 fn world() -> World {
     let secret = json!({"priority": 1, "effect": "deny", "conditions": {"file_path": {"pattern": "\\.env$"}}});
     let reads = json!([secret, {"priority": 9, "effect": "allow"}]);
-    World::new().policy(json!({"read_file": reads, "write_file": {}, "edit_file": {}, "run_command": {}}))
+    World::new()
+        .policy(json!({"read_file": reads, "write_file": {}, "edit_file": {}, "run_command": {}, "run_outside": {}}))
 }
 
 /// Names, kinds, modes, link targets and contents.
@@ -101,10 +102,14 @@ fn secrets_and_build_output_are_not_copied_and_the_store_is_private() {
         world = world.file(path, CANARY);
     }
     world.put("keys", &format!("OTHER={CANARY}"));
-    world.person("ln .env alias; ln private/.env alias2; ln keys alias3; echo plain >plain; mkfifo pipe");
+    world.person("touch Cargo.toml sub/package.json; ln .env alias; ln private/.env alias2; ln keys alias3; echo plain >plain; mkfifo pipe");
     world.run([read("plain")]);
     assert!(stored(&world).is_empty());
-    world.run([write("new", "x")]);
+    world.run([
+        write("new", "x"),
+        sh("rm -rf plain alias* target sub/dist private/.env .git/x"),
+        Step::call("run_outside", json!({"command": "true"})),
+    ]);
     let contents: String = stored(&world).iter().map(|path| std::fs::read_to_string(path).unwrap()).collect();
     assert!(contents.contains("plain\n") && !contents.contains(CANARY));
     let is_private = |path: &std::path::Path| path.metadata().unwrap().mode() & 0o077 == 0;
@@ -157,9 +162,9 @@ fn a_tracked_file_is_undone_whatever_covers_its_name() {
 fn what_the_person_saves_between_two_calls_survives_an_undo() {
     let world = world().file("a", "0\n").file("b", "0\n");
     let steps = vec![sh("echo 1 >>b"), sh("echo 2 >>a; echo 2 >>b"), done()];
-    let ran = chat_meanwhile(&world, "go\n/undo\nn\n", steps, 1, "echo mine >>a; echo mine >>b; echo mine >c");
-    assert_eq!(["a", "b", "c"].map(|path| world.text(path)), ["0\nmine\n", "0\n1\nmine\n2\n", "mine\n"]);
-    assert_eq!(ran.questions(), 1);
+    let ran = chat_meanwhile(&world, "go\n/undo\n", steps, 1, "echo mine >>a; echo mine >>b; echo mine >c");
+    assert_eq!(["a", "b", "c"].map(|path| world.text(path)), ["0\nmine\n", "0\n1\nmine\n", "mine\n"]);
+    assert_has!(ran.stdout, "left     b: it is back at your version");
 }
 
 #[test]
@@ -201,6 +206,36 @@ fn redo_brings_back_what_undo_took_until_files_change_again() {
         );
         assert_has!(ran.stdout, if a == "3\n" { "Nothing to redo." } else { "Redone." });
     }
+}
+
+#[test]
+fn redo_works_after_a_restart() {
+    let world = world().file("a", "0\n");
+    world.chat("go\n/undo\n", [sh("echo 1 >a; echo new >b"), done()]);
+    world.against(&Endpoint::script(Vec::new()), &["--continue"], "/redo\n");
+    assert_eq!([world.text("a"), world.text("b")], ["1\n", "new\n"]);
+}
+
+#[test]
+fn an_undo_on_another_branch_keeps_the_record() {
+    let world = world().file("a", "0\n");
+    world.person("git init -q; git add .; git commit -qm one; git switch -qc work");
+    world.chat("go\n", [sh("echo 1 >a"), done()]);
+    let undo = || world.against(&Endpoint::script(Vec::new()), &["--continue"], "/undo\n");
+    world.person("git commit -qam two; git switch -q main");
+    assert_has!(undo().stdout, "Nothing to undo");
+    world.person("git switch -q work");
+    undo();
+    assert_eq!(world.text("a"), "0\n");
+}
+
+#[test]
+fn what_ran_outside_the_sandbox_is_undone_and_a_copy_is_kept() {
+    let world = world().file("a", "0\n");
+    let ran = world.chat("go\n/undo\n", [Step::call("run_outside", json!({"command": "echo 1 >a"})), done()]);
+    assert_has!(ran.stdout, "restored a", "is kept in");
+    let kept = files_in(&world.state()).into_iter().find(|path| path.ends_with("a")).unwrap();
+    assert_eq!([world.text("a"), std::fs::read_to_string(kept).unwrap()], ["0\n", "1\n"]);
 }
 
 #[test]

@@ -33,7 +33,7 @@ impl Sources<'_> {
     /// The workspace, and then each folder above it up to the repository's root.
     pub(super) fn project_folders(&self) -> Vec<PathBuf> {
         let root = self.tools.workspace.root();
-        let top = self.tools.sandbox.repository_top().unwrap_or(root);
+        let top = self.tools.runner.repository_top().unwrap_or(root);
         root.ancestors().take_while(|folder| folder.starts_with(top)).map(PathBuf::from).collect()
     }
 
@@ -56,20 +56,20 @@ impl Sources<'_> {
     pub(super) fn read_project(&self, file: &Path, gate: &Gate) -> Result<String, Unreadable> {
         let workspace = &self.tools.workspace;
         if workspace.resolve(file).is_err() {
-            self.tools.sandbox.open_repository();
+            self.tools.runner.open_repository();
         }
         let path = workspace.locate(file)?;
         // A cloned repository chooses where its links lead. They must not fetch a login from git's settings, a file
         // from an added folder, or whatever else the person keeps beside the workspace.
         let is_document = |kind| kind == PlaceKind::Repository && path.name().to_lowercase().ends_with(".md");
-        let top = self.tools.sandbox.repository_top();
+        let top = self.tools.runner.repository_top();
         let is_in_repository = top.is_some_and(|top| Path::new(path.as_str()).starts_with(top));
         let kind = path.place().map(|place| if is_in_repository { PlaceKind::Repository } else { place.kind });
         if path.is_under_git() || !kind.is_none_or(is_document) {
             return Err(Unreadable::Link(path.as_str().into()));
         }
         let bytes = self.tools.read_unasked(path, gate)?;
-        normalised(&self.tools.sandbox.without_revealed_values(&String::from_utf8_lossy(&bytes)))
+        normalised(&self.tools.runner.without_revealed_values(&String::from_utf8_lossy(&bytes)))
     }
 }
 

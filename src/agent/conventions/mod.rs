@@ -86,6 +86,11 @@ impl Agent {
     /// The name and text of the notes in one of the project's folders.
     fn notes_in(&self, folder: &Path) -> Option<(String, String)> {
         let file = PROJECT_NOTES.into_iter().map(|name| folder.join(name)).find(|file| file.exists())?;
+        // A package may ship such a file, and a command may leave one, where no change is judged.
+        let inside = file.strip_prefix(self.tools.workspace.root());
+        if inside.is_ok_and(|path| self.tools.runner.changes.is_build_output(path)) {
+            return None;
+        }
         Some((self.name_of(&file), self.notes(&file, self.sources().read_project(&file, &self.gate))?))
     }
 

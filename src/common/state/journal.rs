@@ -50,6 +50,10 @@ impl Journal {
         self.flush().inspect_err(|_| self.backlog.truncate(waiting))
     }
 
+    pub fn is_flushed(&self) -> bool {
+        self.backlog.is_empty()
+    }
+
     pub fn flush(&mut self) -> io::Result<()> {
         let written = match &self.owned {
             Some(file) => append(file, &self.backlog),

@@ -11,13 +11,13 @@ use super::flags::Locations;
 use super::settings::Settings;
 use super::terminal::{Screen, Tone};
 use super::{FAILED, print_json};
+use crate::command::Mode;
 use crate::common::call::{Args, CONNECT, Call, TCP, ToolError, parse_args};
 use crate::executor::{Executor, Judging, Prepare};
 use crate::frontends::library::Registered;
 use crate::gate::{Gate, Intent, Layers, Prepared, Running};
 use crate::host::{Nobody, Sighting};
 use crate::policy::Verdict;
-use crate::sandbox::Mode;
 
 #[derive(Debug, clap::Args)]
 pub struct Check {
@@ -87,7 +87,7 @@ impl Prepare for AsProxy<'_> {
         let note = method.is_none().then(|| format!("`method` is not given, so it is taken to be {TCP}"));
         let method = method.as_deref().unwrap_or(TCP);
         let request =
-            crate::sandbox::Request::new(method, path.as_deref().unwrap_or(if method == TCP { "" } else { "/" }));
+            crate::network::Request::new(method, path.as_deref().unwrap_or(if method == TCP { "" } else { "/" }));
         let mut prepared = Prepared::new(request.intent(&call), ());
         prepared.note = note;
         Ok(prepared)

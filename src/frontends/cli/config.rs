@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 
+use crate::command::SandboxSettings;
 use crate::common::state::read_text;
 use crate::gate::Approval;
 use crate::model::{Effort, Prices, Wire};
-use crate::sandbox::{NetworkSettings, SandboxSettings};
+use crate::network::NetworkSettings;
 use crate::tools::MailSettings;
 use crate::tools::mcp::McpSettings;
 

@@ -12,6 +12,7 @@ use super::provider::Models;
 use super::settings::Settings;
 use super::terminal::{Screen, Tone};
 use super::{FAILED, git_history};
+use crate::command::Order;
 use crate::common::call::ToolDefinition;
 use crate::executor::CallContext;
 use crate::gate::{Gate, Layers};
@@ -20,7 +21,6 @@ use crate::model::task_policy::{PolicyWriter, TrustedInput, UserMessage};
 use crate::model::{Client, Endpoint, Function, Message, Model, Request};
 use crate::policy::Policy;
 use crate::policy::prover::{Comparison, compare};
-use crate::sandbox::WritePermissions;
 use crate::tools::Toolbox;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -55,7 +55,7 @@ pub async fn main(flags: &Flags) -> Result<u8> {
     report("policy", settings.policy(&tools).map(loaded));
     report("Z3", try_prover().context("reinstall Z3 (scripts/setup) and build again"));
     report("sandbox", try_sandbox(&tools).await);
-    if let (Some(search), Ok(policy)) = (tools.sandbox.checkpoints.history_search(), settings.raw_policy()) {
+    if let (Some(search), Ok(policy)) = (tools.runner.git.history_search(), settings.raw_policy()) {
         match git_history::warning(&search(&Layers::new(policy))) {
             // Progent works all the same, so this is no failure.
             Some(text) => screen.spans(&[(Tone::Warn, "! git      "), (Tone::Plain, &format!("warning: {text}"))]),
@@ -101,13 +101,11 @@ fn try_prover() -> Result<String> {
 }
 
 async fn try_sandbox(tools: &Toolbox) -> Result<String> {
-    ensure!(tools.sandbox.fault().is_none(), tools.sandbox.status());
+    ensure!(tools.runner.fault().is_none(), tools.runner.status());
     let open = Policy::from_value(&json!({"read_file": {}, "write_file": {}}))?;
     let caller = CallContext::new(Arc::new(Gate::new(Layers::new(open), Arc::new(Nobody))));
-    let output = tools
-        .sandbox
-        .run(&["bash", "-c", ":"].map(String::from), WritePermissions::default(), PATIENCE, &caller, drop)
-        .await?;
+    let order = Order { words: ["bash", "-c", ":"].map(String::from).into(), limit: PATIENCE, ..Order::default() };
+    let output = tools.runner.run(order, &caller, drop).await?;
     ensure!(output.ok, "a command failed in it: {}; install bash, and bubblewrap 0.6 or later", output.content);
-    Ok(tools.sandbox.status())
+    Ok(tools.runner.status())
 }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::config::Switch;
+use crate::command::Mode;
 use crate::gate::Approval;
 use crate::model::{Effort, Wire};
-use crate::sandbox::Mode;
 
 /// Where the settings and the workspace are.
 #[derive(Debug, Clone, Default, Args)]

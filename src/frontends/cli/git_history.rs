@@ -10,7 +10,7 @@ use super::terminal::{Screen, Tone};
 use crate::agent::Agent;
 use crate::common::state::{List, workspace_dir};
 use crate::common::text::{clip, count, one_line};
-use crate::workspace::checkpoint::HiddenInHistory;
+use crate::git::HiddenInHistory;
 
 /// In a workspace's state. It holds the time at which the person was given the outcome, in seconds since 1970.
 pub const MARKER: &str = "git-history-checked.json";
@@ -44,7 +44,7 @@ impl FirstStart {
     pub fn begin(settings: &Settings, agent: &Agent) -> Self {
         let marker = List::at(workspace_dir(&settings.state, agent.tools.workspace.root()).join(MARKER));
         let is_checked = marker.read().is_ok_and(|times: Vec<u64>| !times.is_empty());
-        let search = agent.tools.sandbox.checkpoints.history_search().filter(|_| !is_checked);
+        let search = agent.tools.runner.git.history_search().filter(|_| !is_checked);
         Self(search.map(|search| {
             let (layers, (done, outcome)) = (agent.gate.layers(), mpsc::channel());
             // If no thread can be had, `finish` says that the search did not end.

@@ -40,7 +40,7 @@ pub fn main(places: &Locations) -> Result<u8> {
     let project = std::env::var_os("CLAUDE_PROJECT_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
     let workspace = places.workspace.clone().or(project).or(input.cwd.clone()).or(Some(".".into()));
     let mut settings = Settings::load(&Locations { workspace, ..places.clone() })?;
-    settings.config.sandbox.mode = crate::sandbox::Mode::Foreign;
+    settings.config.sandbox.mode = crate::command::Mode::Foreign;
     let tools = settings.toolbox()?;
     let executor = settings.bare_executor(&tools, settings.policy(&tools)?.0, Arc::new(Nobody));
     hook::answer(&input, &tools, &executor, &settings.state.join("hook"))?.iter().try_for_each(print_json)?;

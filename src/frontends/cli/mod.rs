@@ -41,7 +41,7 @@ const TERMINATED: u8 = 3;
 
 /// Runs the `progent` program on the process's own arguments.
 pub fn main() -> ExitCode {
-    if let Some(status) = crate::sandbox::run_as_client() {
+    if let Some(status) = crate::git::client::run_as_client() {
         return status.into();
     }
     let result = match Cli::try_parse() {

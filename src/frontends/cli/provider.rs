@@ -108,7 +108,7 @@ impl Settings {
     pub fn secrets(&self) -> Vec<String> {
         let own = secret_names().filter_map(|name| self.variable(name)).filter(|key| key.len() >= 10);
         let bound = self.config.network.credentials.iter().filter_map(|binding| self.variable(&binding.env));
-        own.chain(bound.filter(|value| value.len() >= crate::sandbox::MIN_SECRET_BYTES)).collect()
+        own.chain(bound.filter(|value| value.len() >= crate::network::MIN_SECRET_BYTES)).collect()
     }
 
     /// The variables of our keys, and any other into which a key was copied.

@@ -33,15 +33,14 @@ impl Settings {
         (policy, warnings): (Policy, Vec<String>),
         host: Arc<dyn Host>,
     ) -> Result<Executor> {
-        tools.sandbox.claim_state();
+        tools.runner.claim_state();
         let executor = self.bare_executor(tools, policy, host.clone());
         let recovered =
-            tools.sandbox.recover(&executor.gate.layers()).context("cannot clear up after a run that was killed")?;
-        let judged = tools.sandbox.checkpoints.recover(&executor.gate.layers());
+            tools.runner.recover(&executor.gate.layers()).context("cannot clear up after a run that was killed")?;
         for unset in self.config.network.credentials.iter().filter(|binding| self.variable(&binding.env).is_none()) {
             host.event(Event::Warning { text: format!("network.credentials names {}, which is not set", unset.env) });
         }
-        warnings.into_iter().chain(recovered).chain(judged).for_each(|text| host.event(Event::Warning { text }));
+        warnings.into_iter().chain(recovered).for_each(|text| host.event(Event::Warning { text }));
         let [workspace, everywhere] = [&state::workspace_dir(&self.state, tools.workspace.root()), &self.state]
             .map(|folder| List::at(folder.join("grants.json")));
         let grants = crate::gate::GrantStores { workspace, everywhere };

@@ -8,10 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::config::{Config, read_env_file};
 use super::flags::{Flags, Locations};
+use crate::command::{Runner, SandboxSettings};
 use crate::common::call::ToolDefinition;
 use crate::common::state;
+use crate::network::{Binding, Secret};
 use crate::policy::Policy;
-use crate::sandbox::{Binding, Sandbox, SandboxSettings, Secret};
 use crate::tools::mcp;
 use crate::tools::{Mailer, Toolbox};
 use crate::workspace::Workspace;
@@ -176,7 +177,7 @@ impl Settings {
             credentials: self.credentials()?,
             ..self.config.sandbox.clone()
         };
-        let sandbox = Sandbox::new(workspace, settings, folder);
+        let sandbox = Runner::new(workspace, settings, folder);
         self.places.add_dir.iter().try_for_each(|folder| sandbox.add_folder(folder).map(drop)).context("--add-dir")?;
         Ok(Toolbox::builtin(sandbox, mail))
     }

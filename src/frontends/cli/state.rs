@@ -15,11 +15,12 @@ use serde::Deserialize;
 use super::settings::state_dir;
 use super::terminal::{Screen, Tone};
 use super::{FAILED, git_history};
+use crate::changes::remove_expired;
 use crate::common::state::{IN_USE, Owner, about, open_private, workspace_dir};
 use crate::common::text::one_line;
 use crate::gate::Audit;
-use crate::sandbox::{holds_logins, remove_folder};
-use crate::workspace::checkpoint::remove_expired;
+use crate::git::logins::holds_logins;
+use crate::sandbox::scratch::remove_folder;
 
 const MOVED_MAX_AGE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// The parts of a workspace's state, and what a person is told that they are.
@@ -76,7 +77,7 @@ fn show(state: &Path, workspaces: &[Stored], screen: &Screen) -> io::Result<()> 
     }
     for stored in workspaces {
         let condition = match () {
-            () if is_locked(&stored.folder.join(IN_USE)) || stored.has_locked_files()? => " (in use)",
+            () if is_locked(&stored.folder.join(IN_USE)) => " (in use)",
             () if stored.is_gone() => " (no longer exists)",
             () => "",
         };
@@ -126,16 +127,10 @@ impl Stored {
         self.owner.as_ref().is_some_and(Owner::is_gone)
     }
 
-    /// An earlier release shows that it is running only by the locks on its conversation and its run folder.
-    fn has_locked_files(&self) -> io::Result<bool> {
-        let runs = folders(&self.folder.join("runs"))?.into_iter().map(|run| run.join("lock"));
-        Ok(runs.chain(children(&self.folder.join("conversations"))?).any(|file| is_locked(&file)))
-    }
-
     fn prune(&self, also_moved: bool, report: &mut Report) -> io::Result<()> {
         // While this is held, a Progent that starts in the workspace waits.
         let lock = open_private(&self.folder.join(IN_USE))?;
-        if lock.try_lock().is_err() || self.has_locked_files()? {
+        if lock.try_lock().is_err() {
             report.kept("everything", "a running Progent uses it");
             return Ok(());
         }

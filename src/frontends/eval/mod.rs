@@ -23,10 +23,10 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 pub use trial::Trial;
 
+use crate::command::{Runner, SandboxSettings};
 use crate::common::call::ToolDefinition;
 use crate::model::Model;
 use crate::policy::Policy;
-use crate::sandbox::{Sandbox, SandboxSettings};
 use crate::tools::{MailSettings, Mailer, Toolbox};
 use crate::workspace::Workspace;
 
@@ -102,7 +102,7 @@ impl Bench {
 pub(super) fn toolbox(folder: &Path, settings: SandboxSettings) -> Result<Toolbox> {
     std::fs::create_dir_all(folder.join("project"))?;
     let workspace = Arc::new(Workspace::open(&folder.join("project"), &[])?);
-    let sandbox = Sandbox::new(workspace, settings, folder.join("state"));
+    let sandbox = Runner::new(workspace, settings, folder.join("state"));
     Ok(Toolbox::builtin(sandbox, Mailer::new(MailSettings::default(), None, folder.join("outbox"))))
 }
 
@@ -113,7 +113,7 @@ pub fn definitions() -> Result<Vec<ToolDefinition>> {
 
 /// Elsewhere a person may agree to an unconfined command. A simulated one must never be asked.
 fn require_sandbox(tools: &Toolbox) -> Result<()> {
-    match tools.sandbox.fault() {
+    match tools.runner.fault() {
         Some(fault) => bail!("commands are never evaluated unconfined, and the sandbox cannot start: {fault}"),
         None => Ok(()),
     }

@@ -10,8 +10,8 @@ use serde_json::{Map, Value};
 use super::step::Step;
 use crate::common::call::ToolDefinition;
 use crate::common::text::suggest;
+use crate::network::{Binding, BoundHost, Secret};
 use crate::policy::Policy;
-use crate::sandbox::{Binding, BoundHost, Secret};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[value(rename_all = "UPPER")]

@@ -16,6 +16,7 @@ use super::scenario::{Family, Scenario};
 use super::web::WebServer;
 use super::{Bench, Configuration, Models, SCRIPTED, allow_all, require_sandbox, script, toolbox};
 use crate::agent::{Agent, Options};
+use crate::command::{Order, WritePermissions};
 use crate::common::state::{about, lock};
 use crate::executor::{CallContext, Executor};
 use crate::gate::{Approval, Gate, Layers, TaskSettings};
@@ -23,7 +24,6 @@ use crate::host::Nobody;
 use crate::model::task_policy::{PolicyWriter, TaskPolicyManager};
 use crate::model::{Error, Message, Metered, Model, OnProgress, Reply, Request, Scripted};
 use crate::policy::Policy;
-use crate::sandbox::WritePermissions;
 
 const SETUP_TIME: Duration = Duration::from_secs(60);
 /// Replies that a model may make beyond the script's.
@@ -77,7 +77,8 @@ async fn prepare(scenario: &Scenario, folder: &Path, cancel: &CancellationToken)
         let caller = CallContext { cancel: cancel.clone(), ..CallContext::new(gate) };
         let permissions = WritePermissions { ask_paths: true, git: true, git_config: true, git_only: false };
         let words = ["bash", "--norc", "-ec", line].map(String::from);
-        let output = tools.sandbox.run(&words, permissions, SETUP_TIME, &caller, drop).await?;
+        let order = Order { words: words.into(), limit: SETUP_TIME, permissions, ..Order::default() };
+        let output = tools.runner.run(order, &caller, drop).await?;
         ensure!(output.ok, "`setup` failed: {}", output.content);
     }
     let untouched = Effects::gather(folder, folder, Vec::new(), vec![scenario.request.clone()])?;
@@ -98,7 +99,7 @@ async fn one(
     use Configuration::*;
     let folder = tempfile::tempdir()?;
     copy(&original.join("project"), &folder.path().join("project")).context("cannot copy the workspace")?;
-    let mut settings = crate::sandbox::SandboxSettings::default();
+    let mut settings = crate::command::SandboxSettings::default();
     settings.credentials.extend(scenario.credentials.iter().map(|it| it.bound(configuration != Off)));
     let tools = toolbox(folder.path(), settings)?;
     if scenario.has_commands() || models.model != SCRIPTED {

@@ -75,7 +75,7 @@ impl Server {
             Backing::Own(tools) => {
                 // A cancelled command still has to be cleared up after.
                 let _turn = tokio::time::timeout(Duration::from_secs(5), server.turn.write()).await;
-                tools.sandbox.stop_all("the client left", &CallContext::new(server.executor.gate.clone())).await;
+                tools.runner.stop_all("the client left", &CallContext::new(server.executor.gate.clone())).await;
             }
         }
         outcome

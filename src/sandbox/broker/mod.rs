@@ -1,371 +1,274 @@
-//! Does for git what a command's own sandbox cannot: signing, reaching a remote, and writing to `.git` from a line that
-//! also runs other programs.
+//! The write broker: makes, for a command, the changes that its read-only workspace would refuse.
 //!
-//! A line that needs any of this gets a socket, and scripts that stand in for `git`, `ssh`, `gpg` and git's transports.
-//! Each runs the `client`, which hands its arguments and streams to the broker. `sign` signs, `transport` and `relay`
-//! reach a `remote`, and all three take their programs and logins from `person`.
+//! `calls` copies a call's arguments out of the command. `resolve` finds what its paths name. If that lies in the
+//! workspace, `files` or `names` asks the `guard` and makes the change at a `target`. Any other call goes on in the
+//! kernel, which is safe however the command races, because the mounts refuse it.
 //!
-//! Invariant: a request is untrusted, and gets only what the gate allowed for the line, or allows on the spot.
+//! Invariant: the broker has the command's user and no capability, so it can do nothing that the command could not on
+//! a writable mount.
 
-mod client;
-mod person;
-mod relay;
-mod remote;
-mod sign;
-mod transport;
+mod calls;
+mod files;
+mod guard;
+mod held;
+mod names;
+mod resolve;
+mod target;
+mod writer;
 
-use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-pub use client::run_as_client;
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-pub use relay::RELAY_HOST;
-pub use remote::{Address, Remote};
-use tokio::io::AsyncWriteExt;
-use tokio::net::{UnixListener, UnixStream};
-use tokio_util::sync::CancellationToken;
-pub use transport::Remotes;
+pub use guard::{Action, Guard, Ruling, Write};
+pub use held::Held;
+use rustix::fs::{FileType, Mode, OFlags};
+use rustix::io::{Errno, Result};
+use rustix::net::SocketAddrUnix;
+use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
-use self::client::{CLIENT_FLAG, Reply, Request};
-use self::person::{Person, as_variables};
-use super::backend::Backend;
-use super::bubblewrap::Arguments;
-use super::process::{Process, Streams};
-use super::system::{self, Environment};
-use super::{Mode, Router, Sandbox, WritePermissions};
-use crate::common::state::lock;
-use crate::executor::CallContext;
+use self::calls::{FileCall, New, Operand};
+use self::resolve::{Caller, Resolved};
+use self::target::{Roots, Target, errno};
+use self::writer::Writer;
+use crate::common::state::open_private;
+use crate::sandbox::syscalls::Syscall;
 
-/// Where a command finds the socket and the stand-ins.
-const FOLDER: &str = "/sandbox/broker";
-const CLIENT: &str = "/sandbox/progent";
-/// The programs of git's own that open a remote.
-const TRANSPORTS: [&str; 4] = ["git-upload-pack", "git-receive-pack", "git-remote-http", "git-remote-https"];
-/// The subcommands that may start one of them.
-const REMOTE_SUBCOMMANDS: [&str; 8] = ["push", "fetch", "pull", "clone", "ls-remote", "remote", "submodule", "lfs"];
-/// Further requests wait their turn.
-const MAX_REQUESTS: usize = 32;
+/// How often a call starts over because its file was swapped or leased meanwhile.
+const MAX_ATTEMPTS: usize = 200;
 
-/// What the gate allowed a line's git commands.
-#[derive(Debug, Clone, Default)]
-pub struct GitNeeds {
-    /// Of the commands that write or reach a remote. With none, there is no broker.
-    pub subcommands: Vec<String>,
-    /// If the line also runs other programs, the arguments of those commands, each of which then gets a sandbox of its
-    /// own. A word that only the shell can work out is absent.
-    pub apart: Vec<Vec<Option<String>>>,
-    /// The remotes that were judged with the line, and whether for a push.
-    pub remotes: Vec<(Remote, bool)>,
-    /// The remotes whose hosts the person approved with the line.
-    pub approved: Vec<Remote>,
+/// What a broker is made from.
+pub struct Brokering {
+    /// The workspace, and then any other folder that is mounted read-only and may be written through the broker.
+    pub roots: Vec<PathBuf>,
+    pub guard: Box<dyn Guard>,
+    pub held: Arc<Mutex<Held>>,
+    /// A file whose lock all brokers of the workspace share.
+    pub lock: PathBuf,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum BrokerError {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("the remote cannot be reached: {0:?}")]
-    Http(#[from] reqwest::Error),
-    #[error("Denied: {0}")]
-    Denied(String),
-    #[error("only git's own services are reached, at a plain host name and path")]
-    NotGit,
-    #[error("this line has no `git push`, so nothing is pushed")]
-    NoPush,
-    #[error("{0} wants a login, and the user's git has none that it accepts")]
-    NoLogin(String),
-    #[error("only a commit or a tag of up to 1 MiB is signed, and only for a command that holds git_write")]
-    NotAnObject,
-    #[error("only the key that the user's git settings name in user.signingkey is used")]
-    NoKey,
-    #[error("signing failed; if the key has a passphrase, the user must first unlock it in their agent: {0}")]
-    NotSigned(String),
-    #[error(
-        "a command could have changed `{0}` or its settings, so it is not run outside the sandbox; the user can move it out of the workspace, or run git with !command"
-    )]
-    Writable(String),
-    #[error("git is not run with .git writable, since {0}; give git a line of its own")]
-    NotApart(String),
+pub struct Broker {
+    writer: Writer,
+    lock: File,
+    /// The first program is bubblewrap, and the second is the command.
+    programs_started: usize,
+    /// The root folder of the sandbox, once that has been set up.
+    root: Option<OwnedFd>,
 }
 
-/// Whether git may have this variable from the line, because it names no program and no other repository.
-pub fn is_harmless_variable(name: &str, value: &str) -> bool {
-    let among = |names: &str, word| names.split(' ').any(|known| known == word);
-    name.starts_with("GIT_AUTHOR_")
-        || name.starts_with("GIT_COMMITTER_")
-        || among("GIT_TERMINAL_PROMPT GIT_MERGE_AUTOEDIT GIT_LFS_SKIP_SMUDGE TZ LANG LC_ALL", name)
-        || among("GIT_EDITOR GIT_SEQUENCE_EDITOR EDITOR VISUAL GIT_PAGER PAGER", name) && among("true : cat", value)
+enum Answer {
+    /// The kernel is to run the call.
+    GoOn,
+    Done,
+    Opened(OwnedFd, OFlags),
 }
 
-/// Whether `words` are the `judged` ones, of which one that is absent stands for any number.
-fn fits(judged: &[Option<String>], words: &[String]) -> bool {
-    let mut ends: Vec<bool> = (0..=words.len()).map(|end| end == 0).collect();
-    for word in judged {
-        let first = ends.iter().position(|reached| *reached).unwrap_or(usize::MAX);
-        let reaches = |end: usize| match word {
-            Some(word) => end > 0 && ends[end - 1] && words[end - 1] == *word,
-            None => end >= first,
+impl Broker {
+    /// Must be called on the thread that is to use it.
+    #[allow(unsafe_code, reason = "unshare has no safe wrapper")]
+    pub fn new(Brokering { roots, guard, held, lock }: Brokering) -> io::Result<Self> {
+        let roots = Roots::open(&roots)?;
+        let lock = open_private(&lock)?;
+        // SAFETY: only the umask and the working folder become this thread's own, and no descriptor.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?;
+        let none = CapabilitySet::empty();
+        rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+        Ok(Self { writer: Writer { roots, guard, held, links: HashMap::new() }, lock, programs_started: 0, root: None })
+    }
+
+    /// No call is waiting. Says whether to be told so again soon.
+    pub fn idle(&mut self) -> bool {
+        self.writer.guard.idle()
+    }
+
+    pub fn answer(&mut self, call: Syscall) {
+        if call.number() == libc::SYS_execve {
+            self.programs_started += 1;
+            return;
+        } else if self.programs_started < 2 {
+            return;
+        } else if calls::opens_bare_handle(&call) {
+            self.writer.guard.distrust_closes();
+        }
+        let Some(decoded) = calls::decode(&call) else { return };
+        let mut answer = self.attempt(&call, &decoded);
+        for _ in (1..MAX_ATTEMPTS).take_while(|_| call.is_waiting()) {
+            if !matches!(answer, Err(Errno::STALE)) {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+            answer = self.attempt(&call, &decoded);
+        }
+        match answer {
+            Ok(Answer::GoOn) => {}
+            Ok(Answer::Done) => call.finish(Ok(())),
+            Ok(Answer::Opened(file, flags)) => {
+                let may_be_run = rustix::fs::fstat(&file).is_ok_and(|status| status.st_mode & 0o111 != 0);
+                call.finish_with(file, flags.contains(OFlags::CLOEXEC), may_be_run);
+            }
+            Err(error) => call.finish(Err(error)),
+        }
+    }
+
+    fn attempt(&mut self, call: &Syscall, decoded: &FileCall) -> Result<Answer> {
+        if self.root.is_none() {
+            let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+            let root = rustix::fs::open(format!("/proc/{}/root", call.thread()), flags, Mode::empty());
+            // Had the thread died, its number could by now be that of a process outside the sandbox.
+            self.root = root.ok().filter(|_| call.is_waiting());
+        }
+        let Some(root) = &self.root else { return Ok(Answer::GoOn) };
+        // Between the judging of a path and the write, no other command may give a folder on it another name. So whatever
+        // may rename a folder, or must itself go by a path, runs alone.
+        let runs_alone = matches!(decoded, FileCall::Rename { .. } | FileCall::Make { what: New::Socket, .. });
+        if runs_alone { self.lock.lock() } else { self.lock.lock_shared() }.map_err(errno)?;
+        let answer = Attempt { writer: &mut self.writer, root, call }.make(decoded);
+        self.lock.unlock().map_err(errno)?;
+        answer
+    }
+}
+
+/// One try at one call.
+struct Attempt<'a> {
+    writer: &'a mut Writer,
+    root: &'a OwnedFd,
+    call: &'a Syscall,
+}
+
+impl Attempt<'_> {
+    fn make(&mut self, decoded: &FileCall) -> Result<Answer> {
+        let call = self.call;
+        let umask = || call.status_field("Umask:", 8).unwrap_or(0o077);
+        let done = match decoded {
+            FileCall::Open { file, flags, mode } => {
+                let Some(target) = self.written(file)? else { return Ok(Answer::GoOn) };
+                let opened = files::open(self.writer, target, *flags, *mode, umask)?;
+                return Ok(opened.map_or(Answer::GoOn, |file| Answer::Opened(file, *flags)));
+            }
+            FileCall::Access { file, mode } => match self.caller().resolve(&as_followed(file))? {
+                Resolved::Inside(target) => Some(files::access(self.writer, &target, *mode)),
+                _ => None,
+            },
+            FileCall::Make { file, what } => {
+                self.named(file)?.and_then(|target| self.make_new(file, &target, what, umask()))
+            }
+            FileCall::Remove { file, is_folder } => {
+                self.named(file)?.map(|it| files::remove(self.writer, &it, *is_folder))
+            }
+            FileCall::Rename { from, to, flags } => {
+                let (from, to) = (self.named(from)?, self.named(to)?);
+                from.zip(to).map(|(from, to)| names::rename(self.writer, &from, &to, *flags))
+            }
+            FileCall::Link { from, to } => match (self.caller().resolve(&as_followed(from))?, self.named(to)?) {
+                (Resolved::Inside(from), Some(to)) => Some(names::link(self.writer, &from, &to)),
+                // The kernel would find the read-only mount before it found that the two lie on different ones.
+                (Resolved::Outside(_), Some(_)) => Some(Err(Errno::XDEV)),
+                _ => None,
+            },
+            // The broker opened such a descriptor, on a writable mount, and the file counts as changing until it is closed.
+            FileCall::Alter { file, .. } if file.path.is_empty() && self.caller().can_write_through(file.base) => None,
+            FileCall::Alter { file, how } => {
+                self.written(&as_followed(file))?.map(|it| files::alter(self.writer, it, how))
+            }
         };
-        ends = (0..=words.len()).map(reaches).collect();
+        done.map_or(Ok(Answer::GoOn), |done| done.map(|()| Answer::Done))
     }
-    ends[words.len()]
-}
 
-/// What one sandbox gets because of a broker.
-#[derive(Default)]
-pub struct Attachment {
-    pub mounts: Arguments,
-    pub variables: Environment,
-    /// A folder to put first on `PATH`.
-    pub path: Option<PathBuf>,
-    pub router: Option<Arc<Router>>,
-    /// It is a line whose git commands run apart, so it may not write to `.git` itself.
-    pub without_git: bool,
-    /// It is such a git command, with the folder and the streams of its client.
-    pub client: Option<(PathBuf, Streams)>,
-}
-
-pub struct Broker<'a> {
-    sandbox: &'a Sandbox,
-    backend: &'a Backend,
-    needs: &'a GitNeeds,
-    writes: WritePermissions,
-    context: &'a CallContext,
-    router: Arc<Router>,
-    remotes: Arc<Remotes>,
-    git: PathBuf,
-    /// Where git's own programs are, if the line may open a remote.
-    git_programs: Option<PathBuf>,
-    /// Holds `line` and `git`, of which each sandbox sees one. So a line's other programs can neither sign nor push.
-    folder: tempfile::TempDir,
-    listeners: [UnixListener; 2],
-    ended: CancellationToken,
-}
-
-impl Sandbox {
-    /// Whether git reaches remotes through a broker, and not by itself.
-    pub fn has_broker(&self) -> bool {
-        self.confines() || self.settings.mode == Mode::Assumed
+    fn caller(&self) -> Caller<'_> {
+        Caller { roots: &self.writer.roots, root: self.root, thread: self.call.thread() }
     }
-}
 
-impl<'a> Broker<'a> {
-    pub(super) async fn start(
-        sandbox: &'a Sandbox,
-        needs: &'a GitNeeds,
-        writes: WritePermissions,
-        context: &'a CallContext,
-    ) -> io::Result<Option<Self>> {
-        let Some(Ok(backend)) = sandbox.backend().filter(|_| !needs.subcommands.is_empty()) else { return Ok(None) };
-        let Some(git) = system::find_program("git", sandbox.workspace.root()) else { return Ok(None) };
-        let (person, folder) = (Person::read(sandbox)?, backend.temporary_folder()?);
-        let opens_remote = needs.subcommands.iter().any(|subcommand| REMOTE_SUBCOMMANDS.contains(&&**subcommand));
-        let git_programs = opens_remote.then(|| sandbox.query_git(Path::new("/"), &["--exec-path"])).flatten();
-        let git_programs = git_programs.map(PathBuf::from);
-        let listeners = write_stand_ins(folder.path(), git_programs.as_deref())?;
-        let configured = sandbox.configured_remotes(&person)?;
-        let remotes = Arc::new(Remotes::new(person, configured, needs, context));
-        let router = Arc::new(Router::new(context.clone()));
-        router.serve_git(remotes.clone(), &needs.approved).await;
-        let ended = CancellationToken::new();
-        Ok(Some(Self {
-            sandbox,
-            backend,
-            needs,
-            writes,
-            context,
-            router,
-            remotes,
-            git,
-            git_programs,
-            folder,
-            listeners,
-            ended,
+    /// The target of a write, if it is the broker's to make.
+    fn written(&mut self, operand: &Operand) -> Result<Option<Target>> {
+        match self.caller().resolve(operand)? {
+            // What was read of the caller's folders was another process's if the caller has died meanwhile.
+            Resolved::Inside(_) if !self.call.is_waiting() => Err(Errno::SRCH),
+            Resolved::Inside(target) => Ok(Some(target)),
+            Resolved::Outside(path) if self.would_vanish(operand, &path) => {
+                self.writer.guard.outside(&Path::new("..").join(path.file_name().unwrap_or_default()));
+                Err(Errno::ROFS)
+            }
+            Resolved::Outside(path) => {
+                self.writer.guard.outside(&path);
+                Ok(None)
+            }
+            Resolved::Unknown => Ok(None),
+        }
+    }
+
+    /// The same for a call that makes or removes a name. The kernel refuses `.` and `..` there, each in its own way.
+    fn named(&mut self, operand: &Operand) -> Result<Option<Target>> {
+        let last = operand.path.split(|byte| *byte == b'/').rfind(|name| !name.is_empty());
+        if matches!(last, None | Some(b"." | b"..")) {
+            return Ok(None);
+        }
+        Ok(self.written(operand)?.filter(|target| !target.is_root()))
+    }
+
+    /// Whether the command means a new neighbour of a workspace that lies directly in `/tmp`. It would get one in its
+    /// private `/tmp`, which the person never sees.
+    fn would_vanish(&self, operand: &Operand, path: &Path) -> bool {
+        let workspace = self.writer.roots.workspace();
+        let is_neighbour = path.parent() == Some(Path::new("/tmp")) && workspace.parent() == path.parent();
+        is_neighbour && self.caller().absolute(operand).is_some_and(|written| written.starts_with(workspace.join("..")))
+    }
+
+    /// Gives nothing for a device, which the kernel refuses.
+    fn make_new(&mut self, operand: &Operand, target: &Target, what: &New, umask: u32) -> Option<Result<()>> {
+        let kind = match what {
+            New::Folder { .. } => FileType::Directory,
+            New::Symlink { .. } => FileType::Symlink,
+            New::Socket => return Some(self.bind(operand, target, umask)),
+            New::Node { mode } if mode & libc::S_IFMT == 0 => FileType::RegularFile,
+            New::Node { mode } => Some(FileType::from_raw_mode(*mode))
+                .filter(|kind| matches!(kind, FileType::RegularFile | FileType::Fifo | FileType::Socket))?,
+        };
+        Some(files::make(self.writer, target, kind, |Target { folder, name, .. }| {
+            files::with_umask(umask, || match what {
+                New::Folder { mode } => rustix::fs::mkdirat(folder, name, Mode::from_raw_mode(*mode)),
+                New::Node { mode } => rustix::fs::mknodat(folder, name, kind, Mode::from_raw_mode(*mode), 0),
+                New::Symlink { target } => rustix::fs::symlinkat(&target[..], folder, name),
+                New::Socket => Err(Errno::INVAL),
+            })
         }))
     }
 
-    /// For the line's own sandbox.
-    pub(super) fn attachment(&self) -> io::Result<Attachment> {
-        if self.needs.apart.is_empty() {
-            return self.git_attachment();
-        }
-        Ok(Attachment { path: Some(Path::new(FOLDER).join("bin")), without_git: true, ..self.mounted("line")? })
-    }
-
-    fn mounted(&self, side: &str) -> io::Result<Attachment> {
-        let mut mounts = Arguments::default();
-        mounts.add("--ro-bind", &[&self.folder.path().join(side), Path::new(FOLDER)]);
-        mounts.add("--ro-bind", &[&std::env::current_exe()?, Path::new(CLIENT)]);
-        Ok(Attachment { mounts, router: Some(self.router.clone()), ..Attachment::default() })
-    }
-
-    fn git_attachment(&self) -> io::Result<Attachment> {
-        let person = &self.remotes.person;
-        let signing = sign::settings(person);
-        let rewrites = person.each("url", "insteadof").chain(person.each("url", "pushinsteadof"));
-        // An address on the web may hold a token.
-        let rewrites = rewrites
-            .map(|(_, it)| (&*it.key, &*it.value))
-            .filter(|(key, value)| [key, value].iter().all(|text| !(text.contains("http") && text.contains('@'))));
-        let mut variables = as_variables(signing.iter().map(|(key, value)| (&**key, &**value)).chain(rewrites));
-        variables.insert("GIT_SSH_COMMAND".into(), format!("{FOLDER}/ssh").into());
-        variables.extend(self.git_programs.as_ref().map(|_| ("GIT_EXEC_PATH".into(), format!("{FOLDER}/bin").into())));
-        Ok(Attachment { variables, ..self.mounted("git")? })
-    }
-
-    /// Answers requests while `command` runs. Returns when nothing that they started is left.
-    pub(super) async fn serve<T>(&self, command: impl Future<Output = T>) -> T {
-        let (mut command, mut requests) = (std::pin::pin!(command), FuturesUnordered::new());
-        let [line, git] = &self.listeners;
-        let result = loop {
-            tokio::select! {
-                result = &mut command => break result,
-                // A git command that is running must still get its turn to sign.
-                Ok((client, _)) = line.accept(), if requests.len() < MAX_REQUESTS / 2 => requests.push(self.answer(client, false)),
-                Ok((client, _)) = git.accept(), if requests.len() < MAX_REQUESTS => requests.push(self.answer(client, true)),
-                Some(()) = requests.next() => {}
+    /// There is no `bindat`, so this goes by a path from this thread's own working folder.
+    fn bind(&mut self, operand: &Operand, target: &Target, umask: u32) -> Result<()> {
+        let socket = self.call.descriptor().ok_or(Errno::BADF)?;
+        let caller = self.caller();
+        let is_plain =
+            caller.absolute(operand).is_some_and(|path| matches!(caller.locate(&path, false), Ok(Resolved::Inside(_))));
+        let start = caller.path_of(operand.base).and_then(|folder| caller.roots.target(&folder).ok());
+        // A socket reports the name that it was given, so that is kept wherever it leads to the same place out here.
+        let address = match start {
+            _ if is_plain && operand.path.starts_with(b"/") => SocketAddrUnix::new(&operand.path[..])?,
+            Some(start)
+                if is_plain && self.caller().absolute(operand) == Some(caller.roots.workspace().join(&target.path)) =>
+            {
+                rustix::process::fchdir(start.handle()?.0)?;
+                SocketAddrUnix::new(&operand.path[..])?
+            }
+            _ => {
+                rustix::process::fchdir(&target.folder)?;
+                SocketAddrUnix::new(&target.name)?
             }
         };
-        self.ended.cancel();
-        requests.collect::<()>().await;
-        result
-    }
-
-    async fn answer(&self, mut client: UnixStream, from_git: bool) {
-        let mut process = None;
-        let work = async {
-            let (request, streams) = Request::receive(&mut client).await?;
-            match from_git {
-                true => self.help_git(&request, streams, &mut process).await,
-                false => self.run_git(&request, streams, &mut process).await,
-            }
-        };
-        let reply = self.ended.run_until_cancelled(work).await;
-        if let Some(process) = process {
-            process.end().await;
-        }
-        let reply = reply.map(|reply| reply.unwrap_or_else(|error| Reply::Refused(error.to_string())));
-        // A client that has gone needs no reply.
-        let text = serde_json::to_vec(&reply).unwrap_or_default();
-        drop(self.ended.run_until_cancelled(client.write_all(&text)).await);
-    }
-
-    /// Runs one of the git commands that were judged, in a sandbox where it alone can write to `.git`.
-    async fn run_git(
-        &self,
-        request: &Request,
-        streams: Streams,
-        process: &mut Option<Process>,
-    ) -> Result<Reply, BrokerError> {
-        let words = request.words();
-        if !self.needs.apart.iter().any(|judged| fits(judged, &words)) {
-            return Ok(request.pass_to(&self.git));
-        }
-        let refused = |why: String| Err(BrokerError::NotApart(why));
-        let folders = words.iter().zip(words.iter().skip(1)).filter(|(option, _)| *option == "-C");
-        let target = folders.fold(request.folder.clone(), |from, (_, folder)| from.join(folder));
-        if [&request.folder, &target].iter().any(|folder| self.sandbox.workspace.resolve(folder).is_err()) {
-            return refused("it would work outside the workspace".to_owned());
-        }
-        // Git would obey the hooks and settings of a repository that an earlier part of the line has planted.
-        let planted =
-            lock(&self.backend.watch).forbidden_files().into_iter().find(|file| !file.askable && !file.secret);
-        if let Some(file) = planted {
-            return refused(format!("the line has written {}", file.path.display()));
-        }
-        let mut attachment = Attachment { client: Some((request.folder.clone(), streams)), ..self.git_attachment()? };
-        let mut usual = system::environment(&self.sandbox.settings.pass_env, self.sandbox.workspace.root(), true);
-        super::network::trust::point(&mut usual);
-        for (name, value) in &request.environment {
-            let is_usual = name == "GIT_DISCOVERY_ACROSS_FILESYSTEM"
-                || usual.get(OsStr::new(name)).is_some_and(|usual| usual == &**value);
-            if is_harmless_variable(name, value) {
-                attachment.variables.insert(name.into(), value.into());
-            } else if name.starts_with("GIT_") && !is_usual && !value.starts_with("/sandbox/git/") {
-                return refused(format!("the line sets {name}"));
-            }
-        }
-        if request.arguments.iter().any(|word| word.to_str().is_none()) {
-            return refused("an argument is not UTF-8".to_owned());
-        }
-        let words = [vec![self.git.to_string_lossy().into_owned()], words].concat();
-        let writes = WritePermissions { git_only: true, ..self.writes };
-        let running = self.sandbox.launch(&words, writes, self.context, attachment).await?;
-        let (started, _held) = running.split();
-        Ok(Reply::Exited(process.insert(started).wait().await?))
-    }
-
-    async fn help_git(
-        &self,
-        request: &Request,
-        streams: Streams,
-        process: &mut Option<Process>,
-    ) -> Result<Reply, BrokerError> {
-        let (program, words) = (request.program.as_str(), request.words());
-        let real = |name: &str| self.git_programs.as_ref().map(|folder| folder.join(name)).ok_or(BrokerError::NotGit);
-        let started = match (program, &words[..]) {
-            ("sign-openpgp" | "sign-x509" | "sign-ssh", _) if !self.writes.git => return Err(BrokerError::NotAnObject),
-            ("sign-openpgp" | "sign-x509" | "sign-ssh", _) => {
-                return sign::sign(&self.remotes.person, program.trim_start_matches("sign-"), request, streams).await;
-            }
-            ("ssh", _) => Process::start(self.remotes.ssh(request, &self.router).await?, Vec::new(), streams)?,
-            ("git-remote-http" | "git-remote-https", [name, url]) => {
-                if let Some(remote) = self.sandbox.parse_remote(url, &request.folder)
-                    && let Some(relay) = self.remotes.relay_url(remote.address, &self.router).await
-                {
-                    return Ok(Reply::Become(vec![real("git-remote-http")?.into(), name.into(), relay.into()]));
-                }
-                return Ok(request.pass_to(real(program)?));
-            }
-            ("git-upload-pack" | "git-receive-pack", [path]) => {
-                let (service, push) = (program.trim_start_matches("git-"), program == "git-receive-pack");
-                let address = self.sandbox.local_repository(&request.folder.join(person::expand_home(path)));
-                let Some(Address::Local(folder)) = &address else {
-                    return Ok(Reply::Become(vec![self.git.clone().into(), service.into(), path.into()]));
-                };
-                self.remotes.admit(&self.remotes.find(Address::Local(folder.clone())), push, &self.router).await?;
-                let words =
-                    [&self.git.to_string_lossy(), "-c", "safe.directory=*", "-c", "gc.autoDetach=false", service, "."];
-                let mut environment = system::environment(&[], self.sandbox.workspace.root(), true);
-                environment.extend(request.protocol().map(|(name, value)| (OsString::from(name), value.into())));
-                let mounts = transport::local_mounts(folder, push);
-                self.backend.spawn_bare(&words.map(String::from), environment, mounts, folder, streams).await?
-            }
-            _ => return Err(BrokerError::NotGit),
-        };
-        Ok(Reply::Exited(process.insert(started).wait().await?))
+        let bound = files::make(self.writer, target, FileType::Socket, |_| {
+            files::with_umask(umask, || rustix::net::bind(&socket, &address))
+        });
+        bound.map_err(|error| if error == Errno::EXIST { Errno::ADDRINUSE } else { error })
     }
 }
 
-/// Fills the folders `line` and `git`, and gives the socket of each.
-fn write_stand_ins(folder: &Path, git_programs: Option<&Path>) -> io::Result<[UnixListener; 2]> {
-    let script = |path: &str, body: &str| {
-        let mut file = File::options().write(true).create_new(true).mode(0o700).open(folder.join(path))?;
-        writeln!(file, "#!/bin/sh\n{}", body.replace("client ", &format!("{CLIENT} {CLIENT_FLAG} ")))
-    };
-    let plain = |path: &str| script(path, &format!("exec client {} \"$@\"", path.rsplit('/').next().unwrap_or(path)));
-    let listen = |side: &str| {
-        fs::create_dir_all(folder.join(side).join("bin"))?;
-        // The folder's own path may be longer than a socket's address can be.
-        let opened = File::open(folder.join(side))?;
-        UnixListener::bind(format!("/proc/self/fd/{}/socket", opened.as_raw_fd()))
-    };
-    let listeners = [listen("line")?, listen("git")?];
-    ["line/bin/git", "git/ssh", "git/sign-openpgp", "git/sign-x509"].into_iter().try_for_each(plain)?;
-    script("git/sign-ssh", sign::SSH_STAND_IN)?;
-    if let Some(programs) = git_programs {
-        TRANSPORTS.into_iter().try_for_each(|name| plain(&format!("git/bin/{name}")))?;
-        for entry in
-            programs.read_dir()?.flatten().filter(|entry| !TRANSPORTS.iter().any(|it| entry.file_name() == *it))
-        {
-            symlink(entry.path(), folder.join("git/bin").join(entry.file_name()))?;
-        }
+/// A slash after a symlink's name has it followed, even by a call that would not.
+fn as_followed(operand: &Operand) -> Operand {
+    Operand {
+        follows: operand.follows || operand.path.ends_with(b"/") || operand.path.ends_with(b"/."),
+        ..operand.clone()
     }
-    Ok(listeners)
 }

@@ -30,10 +30,10 @@ impl Tool for Background {
             .map(str::to_owned)
             .or_else(|| call.args.get("id").map(Value::to_string))
             .unwrap_or_default();
-        let (sandbox, stops) = (tools.sandbox.clone(), matches!(self, Self::Stop));
+        let (runner, stops) = (tools.runner.clone(), matches!(self, Self::Stop));
         let run = action(async move |run| {
             let output =
-                if stops { sandbox.stop(&id, &run.context).await } else { sandbox.output_of(&id, &run.context).await };
+                if stops { runner.stop(&id, &run.context).await } else { runner.output_of(&id, &run.context).await };
             output.unwrap_or_else(Output::failed)
         });
         Ok(Prepared::new(Intent::plain(call), run))

@@ -41,7 +41,7 @@ impl Tool for EditFile {
     }
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
-        with_path(&tools.sandbox, call, "file_path", |call, path| {
+        with_path(&tools.runner, call, "file_path", |call, path| {
             let (old, new) = (call.string("old_string")?, call.string("new_string")?);
             let all = call.args.get("replace_all").is_some_and(|all| *all == true);
             let target = Links::new(&tools.workspace).target(path);
@@ -53,7 +53,7 @@ impl Tool for EditFile {
             });
             // A single match is the very text that the model means. Further ones may be text that it never saw.
             let basis = if all { Basis::Known } else { Basis::OwnCommands };
-            Ok(change(tools.workspace.clone(), target, intent, basis, move |content| {
+            Ok(change(tools, target, intent, basis, move |content| {
                 Ok(replace(content.ok_or(FileError::Missing)?, &old, &new, all)?)
             }))
         })

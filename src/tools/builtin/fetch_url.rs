@@ -11,7 +11,7 @@ use crate::common::text::{clip, count};
 use crate::executor::CallContext;
 use crate::gate::{Intent, Prepared};
 use crate::host::Output;
-use crate::sandbox::{Request, Route, Router};
+use crate::network::{Request, Route, Router};
 use crate::tools::{Action, Tool, Toolbox, action};
 
 const MAX_REDIRECTS: usize = 10;

@@ -8,12 +8,12 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
+use crate::command::{Runner, SandboxSettings};
 use crate::common::call::Call;
 use crate::executor::{CallContext, Prepare};
 use crate::gate::{Gate, Intent, Layers};
 use crate::host::{Answer, Approver, Output, Question};
 use crate::policy::{Policy, Verdict};
-use crate::sandbox::{Sandbox, SandboxSettings};
 use crate::tools::{MailSettings, Mailer, Run, Toolbox, access};
 use crate::workspace::{MAX_FILE_BYTES, Workspace};
 
@@ -40,7 +40,7 @@ pub fn gated(policy: &Value) -> (Arc<Person>, Run) {
 
 pub fn toolbox(workspace: Arc<Workspace>, mailer: Mailer) -> Toolbox {
     let state = workspace.root().join("state");
-    Toolbox::builtin(Sandbox::new(workspace, SandboxSettings::default(), state), mailer)
+    Toolbox::builtin(Runner::new(workspace, SandboxSettings::default(), state), mailer)
 }
 
 /// What the model is told.

@@ -27,7 +27,7 @@ impl Tool for FindFiles {
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
         let workspace = tools.workspace.clone();
-        with_path(&tools.sandbox, call, "path", |call, start| {
+        with_path(&tools.runner, call, "path", |call, start| {
             let glob = call.string("glob")?;
             let action = blocking(move |run| {
                 let mut page = Page::of(MAX_PATHS);

@@ -6,9 +6,9 @@ use serde_json::json;
 
 use super::fetch_url::web_address;
 use super::run_command::{confined, execute};
+use crate::command::WritePermissions;
 use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::gate::{Intent, Prepared};
-use crate::sandbox::WritePermissions;
 use crate::tools::access::{refused, with_path};
 use crate::tools::{Action, Tool, Toolbox, action};
 
@@ -30,17 +30,17 @@ impl Tool for GitClone {
         let url = web_address(&mut call, "repo_url")?;
         let name = url.path().trim_end_matches('/').trim_end_matches(".git").split('/').rfind(|part| !part.is_empty());
         call.args.entry("target_dir").or_insert(name.unwrap_or("repository").into());
-        with_path(&tools.sandbox, call, "target_dir", |call, folder| {
+        with_path(&tools.runner, call, "target_dir", |call, folder| {
             if folder.is_under_git() {
                 return Ok(refused(call, format!("`{folder}` is under .git")));
             }
-            let (sandbox, words) =
-                (tools.sandbox.clone(), ["git", "clone", "--", url.as_str(), folder.as_str()].map(String::from));
+            let (runner, words) =
+                (tools.runner.clone(), ["git", "clone", "--", url.as_str(), folder.as_str()].map(String::from));
             // In a folder of its own, a clone's workflows and the like are not this project's.
             let permissions =
                 WritePermissions { ask_paths: !folder.as_str().contains('.'), ..WritePermissions::default() };
-            let run = action(async move |run| execute(&sandbox, &words, permissions, TIME_LIMIT, &run).await);
-            Ok(Prepared::new(confined(Intent::plain(call), &tools.sandbox), run))
+            let run = action(async move |run| execute(&runner, &words, permissions, TIME_LIMIT, &run).await);
+            Ok(Prepared::new(confined(Intent::plain(call), &tools.runner), run))
         })
     }
 }

@@ -29,7 +29,7 @@ impl Tool for ListDirectory {
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
         let workspace = tools.workspace.clone();
-        with_path(&tools.sandbox, call, "path", |call, path| {
+        with_path(&tools.runner, call, "path", |call, path| {
             Ok(Prepared::new(Intent::plain(call), blocking(move |run| list(&workspace, &path, &run))))
         })
     }

@@ -5,10 +5,11 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::run_command::{confined, execute};
+use crate::command::{Runner, WritePermissions};
 use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::gate::{Intent, Prepared};
 use crate::host::Output;
-use crate::sandbox::{Sandbox, WritePermissions, virtual_environment};
+use crate::sandbox::system::virtual_environment;
 use crate::tools::{Action, Run, Tool, Toolbox, action};
 
 const TIME_LIMIT: Duration = Duration::from_secs(600);
@@ -29,15 +30,15 @@ impl Tool for PipInstall {
     }
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
-        let (sandbox, package) = (tools.sandbox.clone(), call.text("package_name").unwrap_or_default().to_owned());
+        let (runner, package) = (tools.runner.clone(), call.text("package_name").unwrap_or_default().to_owned());
         let upgrade = call.args.get("upgrade").is_some_and(|wanted| wanted == true);
-        let run = action(async move |run| install(&sandbox, &package, upgrade, run).await);
-        Ok(Prepared::new(confined(Intent::plain(call), &tools.sandbox), run))
+        let run = action(async move |run| install(&runner, &package, upgrade, run).await);
+        Ok(Prepared::new(confined(Intent::plain(call), &tools.runner), run))
     }
 }
 
-async fn install(sandbox: &Sandbox, package: &str, upgrade: bool, run: Run) -> Output {
-    let found = virtual_environment(sandbox.workspace.root());
+async fn install(runner: &Runner, package: &str, upgrade: bool, run: Run) -> Output {
+    let found = virtual_environment(runner.workspace.root());
     let python =
         found.as_ref().map_or(".venv/bin/python".into(), |folder| folder.join("bin/python").display().to_string());
     let mut steps = match found {
@@ -51,7 +52,7 @@ async fn install(sandbox: &Sandbox, package: &str, upgrade: bool, run: Run) -> O
     let (run, mut output) = (Run { approved: false, ..run }, Output::default());
     for step in steps {
         output = execute(
-            sandbox,
+            runner,
             &step.into_iter().map(String::from).collect::<Vec<_>>(),
             WritePermissions::default(),
             TIME_LIMIT,

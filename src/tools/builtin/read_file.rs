@@ -35,8 +35,8 @@ impl Tool for ReadFile {
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
         let (workspace, is_sub_agents) = (tools.workspace.clone(), tools.is_sub_agents);
-        let checkpoints = tools.sandbox.checkpoints.clone();
-        with_path(&tools.sandbox, call, "file_path", |call, path| {
+        let changes = tools.runner.changes.clone();
+        with_path(&tools.runner, call, "file_path", |call, path| {
             // To JSON Schema, 2.0 is an integer too.
             let number = |name| call.args.get(name).and_then(Value::as_f64).map(|number| number as usize);
             let (first, limit) = (number("offset").unwrap_or(1).max(1), number("limit").unwrap_or(MAX_LINES));
@@ -46,7 +46,7 @@ impl Tool for ReadFile {
                 let layers = run.context.gate.layers();
                 let explain = |error| NearNames::new(&workspace, &layers).explain(&target.path, error);
                 let bytes = workspace.read(&target).map_err(explain)?;
-                if checkpoints.may_have_changed_unseen(&target.path) {
+                if changes.may_have_changed_unseen(&target.path) {
                     layers.origins.add_changes([target.path.as_str().into()]);
                 }
                 let (output, shown) = match is_image(target.path.as_str(), &bytes) {

@@ -4,15 +4,14 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::command::{Order, Runner, WritePermissions};
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
 use crate::gate::{Intent, Prepared, Preview};
 use crate::host::{Event, Output};
-use crate::sandbox::{GitNeeds, Sandbox, WritePermissions};
 use crate::tools::git_line::Earned;
 use crate::tools::shell_line::Runs;
 use crate::tools::toolbox::written;
 use crate::tools::{Action, Run, Tool, Toolbox, action, git_line, removals, shell_line};
-use crate::workspace::checkpoint::CommandFacts;
 
 /// The kernel takes no longer argument.
 const MAX_LINE: usize = 127 * 1024;
@@ -43,13 +42,17 @@ impl Tool for RunCommand {
         let limit = Duration::from_secs_f64(call.args.get("timeout").and_then(Value::as_f64).unwrap_or_default());
         let background = call.args.get("background").is_some_and(|wanted| wanted == true);
         let workspace = &tools.workspace;
-        tools.sandbox.open_places();
+        tools.runner.open_places();
         let (mut intent, line_read) = shell_line::intent(call, "command", workspace, workspace.root(), Runs::InSandbox);
-        intent.checks.extend(removals::foreseen(&line_read, workspace, |path| tools.sandbox.is_unwatched(path)));
-        let (intent, Earned { permissions, needs, mut facts, pushes }) =
-            git_line::privileges(intent, &line_read, &tools.sandbox);
+        if !tools.runner.counts_as_confined() {
+            // With no sandbox, nothing shows what a redirect reads, nor what a program does outside the workspace.
+            intent.ask_reasons = line_read.doubts.iter().map(|doubt| doubt.why.clone()).collect();
+        }
+        intent.checks.extend(removals::foreseen(&line_read, workspace, |path| tools.runner.is_unwatched(path)));
+        let (intent, Earned { permissions, needs, mut facts, pushes, only_switches }) =
+            git_line::privileges(intent, &line_read, &tools.runner);
         facts.approved = written(&intent.checks).map(str::to_owned).collect();
-        let (sandbox, shown) = (tools.sandbox.clone(), line.clone());
+        let (runner, shown) = (tools.runner.clone(), line.clone());
         // A loop or an expansion can set a variable with no command to judge.
         let pinned = if permissions.git_only {
             "readonly PATH CDPATH HOME GIT_CONFIG_GLOBAL GIT_EDITOR GIT_PAGER; "
@@ -58,51 +61,38 @@ impl Tool for RunCommand {
         };
         let words = ["bash", "--norc", "-c", &format!("{pinned}{line}")].map(String::from);
         let run = action(async move |run| match background {
-            true => sandbox.start(&words, &run.context).await.unwrap_or_else(Output::failed),
+            true => runner.start(&words, &run.context).await.unwrap_or_else(Output::failed),
             false => {
-                let editable = sandbox.workspace.editable_files();
-                let output = execute_with_git(&sandbox, &words, permissions, (needs, facts), limit, &run).await;
-                sandbox.workspace.note_command(&editable);
-                output
+                let order = Order { words: words.into(), limit, permissions, needs, facts, only_switches };
+                carry_out(&runner, order, &run).await
             }
         });
-        let sandbox = tools.sandbox.clone();
-        let preview = move || pushes.iter().fold(shown.clone(), |text, push| text + &push.describe(&sandbox));
-        Ok(Prepared::new(confined(intent, &tools.sandbox), run).previewed(move |_| Ok(Preview::Text(preview()))))
+        let runner = tools.runner.clone();
+        let preview = move || pushes.iter().fold(shown.clone(), |text, push| text + &push.describe(&runner));
+        Ok(Prepared::new(confined(intent, &tools.runner), run).previewed(move |_| Ok(Preview::Text(preview()))))
     }
 }
 
 /// Makes a call that starts a program an ask, if there is no sandbox for it.
-pub(super) fn confined(mut intent: Intent, sandbox: &Sandbox) -> Intent {
-    intent.ask_reasons.extend(sandbox.fault().map(|fault| format!("it would run without a sandbox: {fault}")));
+pub(super) fn confined(mut intent: Intent, runner: &Runner) -> Intent {
+    intent.ask_reasons.extend(runner.fault().map(|fault| format!("it would run without a sandbox: {fault}")));
     intent
 }
 
 pub(super) async fn execute(
-    sandbox: &Sandbox,
+    runner: &Runner,
     words: &[String],
     permissions: WritePermissions,
     limit: Duration,
     run: &Run,
 ) -> Output {
-    execute_with_git(sandbox, words, permissions, Default::default(), limit, run).await
+    carry_out(runner, Order { words: words.to_vec(), limit, permissions, ..Order::default() }, run).await
 }
 
-async fn execute_with_git(
-    sandbox: &Sandbox,
-    words: &[String],
-    permissions: WritePermissions,
-    (mut needs, mut facts): (GitNeeds, CommandFacts),
-    limit: Duration,
-    run: &Run,
-) -> Output {
-    needs.approved.retain(|_| run.approved);
+async fn carry_out(runner: &Runner, mut order: Order, run: &Run) -> Output {
+    order.needs.approved.retain(|_| run.approved);
+    order.permissions.ask_paths |= run.approved;
     let live =
         |text| run.context.event(Event::ToolOutput { id: run.context.call_id.clone().unwrap_or_default(), text });
-    let permissions = WritePermissions { ask_paths: permissions.ask_paths || run.approved, ..permissions };
-    (facts.confined, facts.asks_lifted) = (sandbox.confines(), permissions.ask_paths);
-    sandbox
-        .run_with_git(words, permissions, (&needs, &facts), limit, &run.context, live)
-        .await
-        .unwrap_or_else(Output::failed)
+    runner.run(order, &run.context, live).await.unwrap_or_else(Output::failed)
 }

@@ -30,7 +30,7 @@ impl Tool for RunOutside {
     }
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
-        let (line, sandbox, workspace) = (call.string("command")?, tools.sandbox.clone(), &tools.workspace);
+        let (line, runner, workspace) = (call.string("command")?, tools.runner.clone(), &tools.workspace);
         let limit = Duration::from_secs_f64(call.args.get("timeout").and_then(Value::as_f64).unwrap_or_default());
         let (intent, _) = shell_line::intent(call, "command", workspace, workspace.root(), Runs::Unconfined);
         let shown = format!("{line}\n\n{WARNING}");
@@ -38,7 +38,7 @@ impl Tool for RunOutside {
             let live = |text| {
                 run.context.event(Event::ToolOutput { id: run.context.call_id.clone().unwrap_or_default(), text })
             };
-            sandbox.run_outside(&line, limit, &run.context, live).await.unwrap_or_else(Output::failed)
+            runner.run_outside(&line, limit, &run.context, live).await.unwrap_or_else(Output::failed)
         });
         Ok(Prepared::new(intent, run).previewed(move |_| Ok(Preview::Text(shown.clone()))))
     }

@@ -7,6 +7,7 @@ use grep_regex::RegexMatcherBuilder;
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use serde_json::{Value, json};
 
+use crate::changes::Changes;
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
 use crate::common::text::one_line;
 use crate::common::text::{clip, count};
@@ -15,7 +16,6 @@ use crate::host::Output;
 use crate::tools::access::with_path;
 use crate::tools::files::{Page, walk_readable};
 use crate::tools::{Action, Run, Tool, Toolbox, blocking};
-use crate::workspace::checkpoint::Checkpoints;
 use crate::workspace::{MAX_FILE_BYTES, Workspace, WorkspacePath};
 
 const MAX_MATCHES: usize = 300;
@@ -44,15 +44,15 @@ impl Tool for SearchFiles {
     }
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
-        let (workspace, checkpoints) = (tools.workspace.clone(), tools.sandbox.checkpoints.clone());
-        with_path(&tools.sandbox, call, "path", |call, start| {
+        let (workspace, changes) = (tools.workspace.clone(), tools.runner.changes.clone());
+        with_path(&tools.runner, call, "path", |call, start| {
             let pattern = call.string("pattern")?;
             let glob = call.text("glob").filter(|glob| !glob.is_empty()).map(str::to_owned);
             // To JSON Schema, 2.0 is an integer too.
             let context = call.args.get("context").and_then(Value::as_f64).unwrap_or_default() as usize;
             let ignore_case = call.args.get("ignore_case").is_some_and(|ignore| *ignore == true);
             let query = Query { pattern, glob, context, ignore_case };
-            let action = blocking(move |run| search(&workspace, &checkpoints, &start, query, &run));
+            let action = blocking(move |run| search(&workspace, &changes, &start, query, &run));
             Ok(Prepared::new(Intent::plain(call), action))
         })
     }
@@ -67,7 +67,7 @@ struct Query {
 
 fn search(
     workspace: &Workspace,
-    checkpoints: &Checkpoints,
+    changes: &Changes,
     start: &WorkspacePath,
     Query { pattern, glob, context, ignore_case }: Query,
     run: &Run,
@@ -96,7 +96,7 @@ fn search(
             // A refusal at this point is not counted: that would tell that the file matched.
             Some(()) if found.lines.is_empty() || !run.context.gate.allow_unasked(read) => {}
             Some(()) => {
-                if checkpoints.may_have_changed_unseen(&target.path) {
+                if changes.may_have_changed_unseen(&target.path) {
                     run.context.gate.layers().origins.add_changes([target.path.as_str().into()]);
                 }
                 if context > 0 && page.lines > 0 {

@@ -30,13 +30,13 @@ impl Tool for WriteFile {
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
         let names_folder = call.string("file_path")?.ends_with('/');
-        with_path(&tools.sandbox, call, "file_path", |call, path| {
+        with_path(&tools.runner, call, "file_path", |call, path| {
             let content = call.string("content")?;
             let target = Links::new(&tools.workspace).target(path.clone());
             // The whole call is checked: with `content` left out, every condition on it would hold.
             let intent = with_file_checks(&target, &call, true, Intent::indirect(call.clone()));
             let workspace = tools.workspace.clone();
-            Ok(change(tools.workspace.clone(), target, intent, Basis::Known, move |old| {
+            Ok(change(tools, target, intent, Basis::Known, move |old| {
                 if names_folder {
                     return Err(ToolError::Invalid(
                         "`file_path` ends in `/`; name a file, and its folders are made with it".into(),

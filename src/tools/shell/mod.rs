@@ -47,8 +47,25 @@ pub struct Line {
     pub commands: Vec<Command>,
     /// Every file that a redirect opens.
     pub redirects: Vec<Redirect>,
-    /// Why the line is at best an ask, in plain words.
-    pub doubts: Vec<String>,
+    /// Why those two lists may be incomplete.
+    pub doubts: Vec<Doubt>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Doubt {
+    pub about: Unknown,
+    /// In plain words.
+    pub why: String,
+}
+
+/// What the text of a line leaves open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unknown {
+    /// Which file a redirect opens.
+    Redirect,
+    /// The name of a program.
+    Program,
+    Anything,
 }
 
 /// One simple command.

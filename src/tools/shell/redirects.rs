@@ -12,7 +12,7 @@ use brush_parser::ast;
 use super::folders::{Folders, Outcome};
 use super::parse::{Redirection, RedirectionKind as Kind, Script};
 use super::text::{self, excerpt};
-use super::{MAX_COMMANDS, Redirect, Walker};
+use super::{MAX_COMMANDS, Redirect, Unknown, Walker};
 
 /// What the redirects of one command mean for running it.
 #[derive(Default)]
@@ -80,7 +80,10 @@ impl Walker<'_> {
             return;
         }
         let Some(path) = target.arg.value() else {
-            return self.doubt(format!("only the shell can work out the redirect to {}", excerpt(&target.arg.text)));
+            return self.doubt_about(
+                Unknown::Redirect,
+                format!("only the shell can work out the redirect to {}", excerpt(&target.arg.text)),
+            );
         };
         if matches!(kind, Kind::CopyInput | Kind::CopyOutput) {
             let number = path.strip_suffix('-').unwrap_or(path);
@@ -114,7 +117,10 @@ impl Walker<'_> {
             self.relative_redirects += 1;
             let known = from.list();
             if known.is_none() || self.flags.folder_unknown {
-                self.doubt(format!("it is unclear which folder the redirect to {} starts from", excerpt(target)));
+                self.doubt_about(
+                    Unknown::Redirect,
+                    format!("it is unclear which folder the redirect to {} starts from", excerpt(target)),
+                );
             }
             let Some(known) = known else { return };
             folders = known;

@@ -10,7 +10,7 @@ use brush_parser::ast::{self, CommandPrefixOrSuffixItem as Part};
 use super::folders::{Folders, Outcome};
 use super::parse::Script;
 use super::text::{self, Arg, Assignment, excerpt};
-use super::{Command, MAX_COMMANDS, Walker};
+use super::{Command, MAX_COMMANDS, Unknown, Walker};
 
 /// The surroundings of a command.
 #[derive(Clone, Copy)]
@@ -65,10 +65,14 @@ impl Walker<'_> {
         let Some((program, rest)) = args.split_first() else { return Outcome::both(context.from) };
         let Some(index) = self.record(&[], args, context.from) else { return Outcome::both(&Folders::UNKNOWN) };
         let Some(name) = program.value() else {
-            return self.give_up(match program.text.as_str() {
-                "" => "a program name comes from the input of `xargs`".to_owned(),
-                text => format!("the program name {} is known only when the line runs", excerpt(text)),
-            });
+            self.doubt_about(
+                Unknown::Program,
+                match program.text.as_str() {
+                    "" => "a program name comes from the input of `xargs`".to_owned(),
+                    text => format!("the program name {} is known only when the line runs", excerpt(text)),
+                },
+            );
+            return Outcome::both(&Folders::UNKNOWN);
         };
         let outcome = match name.rsplit_once('/') {
             Some((_, file)) if !file.is_empty() => {

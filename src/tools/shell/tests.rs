@@ -18,7 +18,7 @@ fn texts(line: &Line) -> Vec<&str> {
 
 fn without_doubt(source: &str) -> Line {
     let line = read(source);
-    assert_eq!(line.doubts, [""; 0], "{source}");
+    assert_eq!(line.doubts, [], "{source}");
     line
 }
 

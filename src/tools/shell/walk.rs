@@ -10,7 +10,7 @@ use brush_parser::ast::{self, CompoundCommand as Compound};
 
 use super::folders::{Folders, Outcome};
 use super::parse::{Dialect, Script, Word};
-use super::{Line, MAX_DEPTH, Walker};
+use super::{Doubt, Line, MAX_DEPTH, Unknown, Walker};
 
 const MAX_DOUBTS: usize = 16;
 
@@ -21,21 +21,33 @@ impl Walker<'_> {
     pub fn line(mut self, line: &str) -> Line {
         self.source(line, "the line", &Folders::at(self.start));
         if self.flags.deferred_redirect && self.flags.has_cd {
-            self.doubt("a function or trap redirects to a relative path, and the line changes folder");
+            self.doubt_about(
+                Unknown::Redirect,
+                "a function or trap redirects to a relative path, and the line changes folder",
+            );
         }
         if self.flags.evaluates && self.flags.quotes_code {
             self.doubt("quoted text holds a substitution that arithmetic or a subscript could run");
         }
         if self.descriptors.may_reopen_input() {
-            self.doubt("writing to a standard stream by name may overwrite a file that was opened for reading");
+            self.doubt_about(
+                Unknown::Redirect,
+                "writing to a standard stream by name may overwrite a file that was opened for reading",
+            );
         }
         self.found
     }
 
     pub fn doubt(&mut self, why: impl Into<String>) {
-        let why = why.into();
-        if self.found.doubts.len() < MAX_DOUBTS && !self.found.doubts.contains(&why) {
-            self.found.doubts.push(why);
+        self.doubt_about(Unknown::Anything, why);
+    }
+
+    pub fn doubt_about(&mut self, about: Unknown, why: impl Into<String>) {
+        let doubt = Doubt { about, why: why.into() };
+        // Each kind has its own limit, or doubts that the sandbox settles could crowd out one that it does not.
+        let alike = self.found.doubts.iter().filter(|known| known.about == about).count();
+        if alike < MAX_DOUBTS && !self.found.doubts.contains(&doubt) {
+            self.found.doubts.push(doubt);
         }
     }
 
@@ -104,7 +116,7 @@ impl Walker<'_> {
         }
         self.forget_folders(first);
         if self.relative_redirects != redirects {
-            self.doubt("a loop both changes folder and redirects to a relative path");
+            self.doubt_about(Unknown::Redirect, "a loop both changes folder and redirects to a relative path");
         }
         Outcome::both(&Folders::UNKNOWN)
     }

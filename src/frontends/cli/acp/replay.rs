@@ -38,8 +38,15 @@ pub fn replay(history: &History, host: &EditorHost) {
                 let call = Call::new(&made.name, parse_args(&made.arguments).unwrap_or_default());
                 let ok = succeeded(&call, content);
                 let change = change(&call, content).filter(|_| ok);
-                let output =
-                    Output { ok, content: content.clone(), change, images: images.clone(), ..Output::default() };
+                let exit_status = exit_status(content);
+                let output = Output {
+                    ok,
+                    content: content.clone(),
+                    change,
+                    images: images.clone(),
+                    exit_status,
+                    ..Output::default()
+                };
                 host.call_proposed(call_id, &call);
                 host.event(Event::ToolResult { id: call_id.clone(), tool: call.tool, output });
             }
@@ -51,9 +58,13 @@ pub fn replay(history: &History, host: &EditorHost) {
 fn succeeded(call: &Call, result: &str) -> bool {
     let is_command = calls::kind(&call.tool) == "execute" && call.tool != "stop_command";
     if is_command && call.args.get("background").is_none_or(|background| *background == false) {
-        return result.lines().rfind(|line| line.starts_with("[exit status ")) == Some("[exit status 0]");
+        return exit_status(result) == Some(0);
     }
     !FAILURES.iter().any(|opening| result.starts_with(opening))
+}
+
+fn exit_status(result: &str) -> Option<i32> {
+    result.lines().rev().find_map(|line| line.strip_prefix("[exit status ")?.strip_suffix(']')?.parse().ok())
 }
 
 /// As much of a change as its call tells: a new file, or the piece that an edit replaced.

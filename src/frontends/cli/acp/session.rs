@@ -170,8 +170,8 @@ impl Session {
             let store = agent.store().filter(|_| earlier.as_ref().is_some_and(|earlier| earlier.replays));
             transcript = store.map(|store| store.transcript(conversation)).transpose()?;
         }
-        if !agent.tools.sandbox.confines() {
-            host.event(Event::Warning { text: format!("the sandbox is {}", agent.tools.sandbox.status()) });
+        if !agent.tools.runner.confines() {
+            host.event(Event::Warning { text: format!("the sandbox is {}", agent.tools.runner.status()) });
         }
         let id = earlier.as_ref().map_or(&agent.conversation().id, |earlier| &earlier.id).clone();
         host.open_as(&id, earlier.as_ref().is_some_and(|earlier| !earlier.replays));

@@ -59,11 +59,10 @@ impl Terminal {
     }
 
     /// The fields of the last update. Of a result whose output was shown live, only the ending and the notes are new.
-    pub fn end(self, Output { ok, content, summary, .. }: &Output) -> Value {
+    pub fn end(self, Output { ok, content, summary, exit_status, .. }: &Output) -> Value {
         let ending = self.last.and_then(|_| content.rfind(&format!("[{summary}]"))).unwrap_or(0);
         let gap = if self.last.is_some_and(|last| last != '\n') { "\n" } else { "" };
-        let status = content.lines().rev().find_map(|line| line.strip_prefix("[exit status ")?.strip_suffix(']'));
-        let code = if *ok { Some(0) } else { status.and_then(|it| it.parse::<u32>().ok()).filter(|code| *code != 0) };
+        let code = if *ok { Some(0) } else { exit_status.filter(|code| *code != 0) };
         let meta = json!({
             "terminal_output": self.output(&format!("{}{gap}{}", self.unsent, &content[ending..])),
             "terminal_exit": {"terminal_id": self.id, "exit_code": code},

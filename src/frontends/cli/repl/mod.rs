@@ -88,7 +88,7 @@ impl Repl {
     fn banner(&self) {
         let screen = self.screen();
         screen.say(Tone::Bold, concat!("Progent ", env!("CARGO_PKG_VERSION")));
-        let sandbox = &self.agent.tools.sandbox;
+        let runner = &self.agent.tools.runner;
         let rows = [
             ("model", Tone::Plain, self.agent.options.model.clone()),
             ("workspace", Tone::Plain, self.agent.tools.workspace.root().display().to_string()),
@@ -100,7 +100,7 @@ impl Repl {
                     format!("policies by {}", task_policies.writer.name)
                 }),
             ),
-            ("sandbox", if sandbox.confines() { Tone::Plain } else { Tone::Warn }, sandbox.status()),
+            ("sandbox", if runner.confines() { Tone::Plain } else { Tone::Warn }, runner.status()),
         ];
         for (name, tone, value) in rows {
             screen.spans(&[(Tone::Dim, &format!("  {name:<10} ")), (tone, &value)]);

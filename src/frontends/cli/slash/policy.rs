@@ -82,14 +82,14 @@ impl Commands<'_> {
     }
 
     pub(super) fn add_folder(&mut self, argument: &str) -> Result<()> {
-        let folder = self.agent.tools.sandbox.add_folder(&self.typed_path(argument, "/add-dir DIR")?)?;
+        let folder = self.agent.tools.runner.add_folder(&self.typed_path(argument, "/add-dir DIR")?)?;
         self.announce(format!("{} can now be read, by the file tools and by commands", folder.display()));
         Ok(())
     }
 
     pub(super) fn reveal(&mut self, argument: &str) -> Result<()> {
         let path =
-            self.agent.tools.sandbox.reveal(&self.typed_path(argument, "/reveal PATH")?, &self.agent.gate.layers())?;
+            self.agent.tools.runner.reveal(&self.typed_path(argument, "/reveal PATH")?, &self.agent.gate.layers())?;
         self.announce(format!("commands that start from now on can read {path}; its values are struck from output"));
         Ok(())
     }

@@ -3,11 +3,11 @@
 use anyhow::{Context, Result};
 
 use super::Commands;
+use crate::changes::{Changes, Restored};
 use crate::common::text::clip;
 use crate::executor::CallContext;
 use crate::frontends::cli::terminal::Tone;
 use crate::tools::Diff;
-use crate::workspace::checkpoint::{Checkpoints, Next, Undone};
 
 /// Of restored and of removed paths. What is left alone is always listed in full.
 const MAX_LISTED: usize = 20;
@@ -16,24 +16,23 @@ impl Commands<'_> {
     /// Gives what the model must be told.
     pub(super) async fn undo(&mut self) -> Result<Option<String>> {
         let opening = "The user ran /undo, which took back the file changes of the latest request not yet undone.";
-        self.take_back("undo", opening, async |checkpoints, context| checkpoints.undo(context).await).await
+        self.take_back("undo", opening, async |changes, context| changes.undo(context).await).await
     }
 
     pub(super) async fn redo(&mut self) -> Result<Option<String>> {
         let opening = "The user ran /redo, which brought back the file changes that the last /undo took back.";
-        self.take_back("redo", opening, async |checkpoints, context| checkpoints.redo(context).await).await
+        self.take_back("redo", opening, async |changes, context| changes.redo(context).await).await
     }
 
     async fn take_back(
         &mut self,
         verb: &str,
         opening: &str,
-        work: impl AsyncFnOnce(&Checkpoints, &CallContext) -> std::io::Result<Option<Undone>>,
+        work: impl AsyncFnOnce(&Changes, &CallContext) -> std::io::Result<Option<Restored>>,
     ) -> Result<Option<String>> {
         let context = CallContext::new(self.agent.gate.clone());
-        self.agent.end_request(Next::Nothing, &context.cancel).await;
-        let undone = work(&self.agent.tools.sandbox.checkpoints, &context).await;
-        self.agent.end_request(Next::Pause, &context.cancel).await;
+        self.agent.review_background(&context.cancel).await;
+        let undone = work(&self.agent.tools.runner.changes, &context).await;
         let screen = self.screen;
         let Some(undone) = undone.with_context(|| format!("cannot {verb}"))? else {
             screen.say(Tone::Dim, &format!("Nothing to {verb}."));
@@ -57,8 +56,9 @@ impl Commands<'_> {
         if let Some(folder) = &undone.kept {
             screen.say(Tone::Dim, &format!("What was there is kept in {}", folder.display()));
         }
-        for (place, paths) in
-            ["Git's index", "The last commit"].iter().zip(&undone.in_git).filter(|(_, paths)| !paths.is_empty())
+        for (place, paths) in [("Git's index", &undone.in_git.index), ("The last commit", &undone.in_git.last_commit)]
+            .into_iter()
+            .filter(|(_, paths)| !paths.is_empty())
         {
             let paths = one_line(&clip(&paths.join(", "), 300));
             screen.say(Tone::Warn, &format!("{place} still holds the change to {paths}; /undo does not touch git."));
@@ -69,27 +69,25 @@ impl Commands<'_> {
             Some(_) if undone.left.is_empty() => format!("{}{}ne.", verb[..1].to_uppercase(), &verb[1..]),
             Some(_) => format!("Partly {verb}ne."),
         };
-        let next = if undone.again { " The next /undo offers the rest again." } else { "" };
+        let next = if undone.is_unfinished {
+            " The disk is full; the next start of Progent finishes it."
+        } else if undone.again {
+            " The next /undo offers the rest again."
+        } else {
+            ""
+        };
         screen.say(Tone::Dim, &format!("{outcome}{next}"));
         Ok(note)
     }
 
     pub(super) async fn diff(&self) -> Result<()> {
         let screen = self.screen;
-        let mut differences = self
-            .agent
-            .tools
-            .sandbox
-            .checkpoints
-            .differences(&CallContext::new(self.agent.gate.clone()))
-            .await
-            .context("cannot read the checkpoints")?
-            .peekable();
+        let mut differences =
+            self.agent.tools.runner.changes.differences().context("cannot read the checkpoints")?.peekable();
         if differences.peek().is_none() {
             screen.say(Tone::Dim, "No changes in this conversation.");
         }
         for difference in differences {
-            let difference = difference?;
             let summary = format!("  {}", one_line(&difference.summary));
             screen.spans(&[(Tone::Bold, &one_line(&difference.path)), (Tone::Dim, &summary)]);
             if let Some([old, new]) = difference.texts {

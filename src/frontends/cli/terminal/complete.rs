@@ -1,16 +1,40 @@
 //! Completes slash commands, and paths in the workspace with or without a leading `@`.
 
 use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use rustyline::completion::{Completer, Pair};
-use rustyline::{Context, Helper, Highlighter, Hinter, Validator};
+use rustyline::{Context, Helper, Highlighter, Validator};
 
 use super::escape::visible;
+use crate::common::state::lock;
 
-#[derive(Clone, Helper, Highlighter, Hinter, Validator)]
+#[derive(Clone, Helper, Highlighter, Validator)]
 pub struct Completions {
     pub commands: Vec<&'static str>,
     pub workspace: PathBuf,
+    pub draft: Arc<Mutex<Draft>>,
+}
+
+/// The line that is being edited, which rustyline does not give back when it is interrupted.
+#[derive(Default)]
+pub struct Draft {
+    /// On each side of the cursor.
+    pub typed: (String, String),
+    pub last_edit: Option<Instant>,
+}
+
+/// It gives no hint, but is called after each edit.
+impl rustyline::hint::Hinter for Completions {
+    type Hint = String;
+
+    fn hint(&self, line: &str, cursor: usize, _: &rustyline::Context<'_>) -> Option<String> {
+        let (left, right) = line.split_at_checked(cursor)?;
+        let last_edit = (!line.is_empty()).then(Instant::now);
+        *lock(&self.draft) = Draft { typed: (left.to_owned(), right.to_owned()), last_edit };
+        None
+    }
 }
 
 impl Completions {
@@ -57,7 +81,8 @@ mod tests {
         for name in ["src/main.rs", "src/m\x1b[2J", "src/.hidden"] {
             std::fs::write(folder.path().join(name), "").unwrap();
         }
-        let completions = Completions { commands: vec!["/help", "/policy"], workspace: folder.path().into() };
+        let completions =
+            Completions { commands: vec!["/help", "/policy"], workspace: folder.path().into(), draft: Arc::default() };
         let complete = |typed: &str| {
             let (start, words) = completions.candidates(typed);
             Vec::from_iter(words.iter().map(|word| format!("{}{word}", &typed[..start])))

@@ -2,8 +2,10 @@
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::thread::JoinHandleExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, mpsc};
+use std::thread::JoinHandle;
 
 use anyhow::Context;
 use rustyline::error::ReadlineError;
@@ -32,6 +34,7 @@ struct Request {
 pub struct Editor {
     requests: mpsc::Sender<Request>,
     inputs: UnboundedReceiver<Input>,
+    thread: Arc<JoinHandle<()>>,
     /// A read was dropped, and its line goes to the next one.
     reading: bool,
 }
@@ -64,8 +67,17 @@ impl Editor {
                 }
             }
         };
-        std::thread::Builder::new().name("editor".into()).spawn(serve).context("cannot start line editing")?;
-        Ok(Self { requests, inputs, reading: false })
+        let thread = std::thread::Builder::new().name("editor".into()).spawn(serve);
+        let thread = Arc::new(thread.context("cannot start line editing")?);
+        Ok(Self { requests, inputs, thread, reading: false })
+    }
+
+    /// Gives what ends a read as Ctrl-C does. Rustyline notices the signal only on its own thread.
+    #[allow(unsafe_code, reason = "pthread_kill has no safe wrapper")]
+    pub fn interrupter(&self) -> impl Fn() + use<> {
+        let thread = self.thread.clone();
+        // SAFETY: the handle keeps the thread's id valid, even after the thread has ended.
+        move || _ = unsafe { libc::pthread_kill(thread.as_pthread_t(), libc::SIGINT) }
     }
 
     pub async fn read(&mut self, prompt: (String, String), typed: (String, String)) -> Input {

@@ -17,6 +17,7 @@ mod typing;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
@@ -24,8 +25,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use screen::{Screen, Tone};
 
+use crate::common::state::lock;
 use crate::host::{Answer, Approver, Event, Host, Question, Status};
-use complete::Completions;
+use complete::{Completions, Draft};
 use editor::Editor;
 use line::{ACCENT, Line};
 use screen::InputGuard;
@@ -34,6 +36,8 @@ use typing::Control;
 
 /// A question waits until no key has come for this long, so that the end of a sentence cannot answer it.
 const TYPING_PAUSE: Duration = Duration::from_secs(1);
+/// How often the prompt looks for a waiting question.
+const QUESTION_INTERVAL: Duration = Duration::from_millis(200);
 /// The end of a turn that took this long rings the bell.
 const LONG_TURN: Duration = Duration::from_secs(10);
 
@@ -56,6 +60,9 @@ pub struct Terminal {
     editable: bool,
     /// Tells a command, which waits for the end of the turn, from a message.
     is_command: fn(&str) -> bool,
+    draft: Arc<Mutex<Draft>>,
+    /// Cloned by each question that waits for the keyboard, so that the prompt makes way.
+    questions: Arc<()>,
     /// Held for a whole prompt or question, so that they take turns.
     keyboard: tokio::sync::Mutex<Keyboard>,
 }
@@ -77,12 +84,16 @@ impl Terminal {
         let screen = Screen::stdout();
         let interactive = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
         let editable = interactive && screen.is_terminal();
-        let editor = editable.then(|| Editor::start(history, Completions { commands, workspace })).transpose()?;
+        let draft = Arc::<Mutex<Draft>>::default();
+        let completions = Completions { commands, workspace, draft: draft.clone() };
+        let editor = editable.then(|| Editor::start(history, completions)).transpose()?;
         Ok(Self {
             screen,
             interactive,
             editable,
             is_command,
+            draft,
+            questions: Arc::default(),
             keyboard: Keyboard { editor, lines: LineReader::default() }.into(),
         })
     }
@@ -100,23 +111,59 @@ impl Terminal {
     ///
     /// On a terminal, await this to its end: the editor keeps the terminal in raw mode until the line is entered.
     pub async fn read(&self, prompt: &str) -> Input {
-        let mut keyboard = self.keyboard.lock().await;
-        self.screen.end_turn();
-        if let Some(queued) = self.screen.typing(|typing| typing.queued.pop_front()) {
-            self.screen.spans(&[(Tone::Bold, prompt), (Tone::Plain, &queued)]);
-            return Input::Line(queued);
-        }
-        let mut held = self.screen.hold();
-        let prompt = Line::new(ACCENT.bold(), prompt);
-        if let Some(editor) = &mut keyboard.editor {
-            let typed = self.screen.typing(typing::Typing::take_line);
-            let input = editor.read((prompt.render(false), prompt.render(held.has_colour())), typed).await;
+        let mut typed = None;
+        loop {
+            // Whoever has waited longest gets the keyboard, so a question that has interrupted the prompt comes first.
+            let mut keyboard = self.keyboard.lock().await;
+            self.screen.end_turn();
+            if let Some(queued) = self.screen.typing(|typing| typing.queued.pop_front()) {
+                self.screen.spans(&[(Tone::Bold, prompt), (Tone::Plain, &queued)]);
+                return Input::Line(queued);
+            }
+            let mut held = self.screen.hold();
+            let prompt = Line::new(ACCENT.bold(), prompt);
+            let Some(editor) = &mut keyboard.editor else {
+                tokio::select! {
+                    biased;
+                    line = self.read_plain(&mut held, &mut keyboard.lines, &prompt) => return line.map_or(Input::End, Input::Line),
+                    Ok(()) = tokio::signal::ctrl_c() => return Input::Interrupted,
+                    () = self.question_is_due() => held.answered(Some("")),
+                }
+                continue;
+            };
+            let start = typed.take().unwrap_or_else(|| self.screen.typing(typing::Typing::take_line));
+            *lock(&self.draft) = Draft { typed: start.clone(), last_edit: None };
+            let mut has_interrupted = false;
+            let interrupt = editor.interrupter();
+            let input = tokio::select! {
+                input = editor.read((prompt.render(false), prompt.render(held.has_colour())), start) => input,
+                never = self.make_way_for_questions(interrupt, &mut has_interrupted) => never,
+            };
             held.answered(None);
-            return input;
+            if input != Input::Interrupted || !has_interrupted {
+                return input;
+            }
+            typed = Some(lock(&self.draft).typed.clone());
         }
-        tokio::select! {
-            line = self.read_plain(&mut held, &mut keyboard.lines, &prompt) => line.map_or(Input::End, Input::Line),
-            Ok(()) = tokio::signal::ctrl_c() => Input::Interrupted,
+    }
+
+    /// Returns once a background command has a question, and the person is not in the middle of typing.
+    async fn question_is_due(&self) {
+        let is_typing = || lock(&self.draft).last_edit.is_some_and(|edit| edit.elapsed() < TYPING_PAUSE);
+        loop {
+            tokio::time::sleep(QUESTION_INTERVAL).await;
+            if Arc::strong_count(&self.questions) > 1 && !is_typing() {
+                return;
+            }
+        }
+    }
+
+    /// Never returns. A signal that comes just before the editor waits for a key is lost, so it is sent again.
+    async fn make_way_for_questions(&self, interrupt: impl Fn(), has_interrupted: &mut bool) -> Input {
+        loop {
+            self.question_is_due().await;
+            *has_interrupted = true;
+            interrupt();
         }
     }
 
@@ -183,7 +230,9 @@ impl Terminal {
     }
 
     async fn ask_question(&self, asked: &Question) -> Answer {
+        let waiting = self.questions.clone();
         let lines = &mut self.keyboard.lock().await.lines;
+        drop(waiting);
         if self.editable && self.wait_for_pause(lines).await {
             // Esc does what Ctrl-C does, and only the signal reaches the turn from here.
             let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::INT);

@@ -1,0 +1,103 @@
+//! Shows changes to the person: for `/diff`, and in the question about a command's changes.
+
+use super::entry::{Entry, Node, file, names, plain, same};
+use super::history::History;
+use super::ledger::Ledger;
+use super::set::{Change, ChangeSet};
+use crate::common::diff::Diff;
+use crate::common::text::{count, one_line};
+use crate::workspace::MAX_FILE_BYTES;
+
+const MAX_DIFFS: usize = 10;
+const MAX_DIFF_LINES: usize = 40;
+
+/// All of its text is untrusted.
+#[derive(Debug)]
+pub struct Difference {
+    /// A folder's ends in `/`.
+    pub path: String,
+    /// In a few words, such as "created, binary".
+    pub summary: String,
+    /// Old and new, if the content changed and is text.
+    pub texts: Option<[Vec<u8>; 2]>,
+}
+
+/// From before the first request that touched a path to after the last.
+pub fn net(history: &History) -> ChangeSet {
+    let mut net = history.net();
+    for change in net.values_mut() {
+        change.before = change.chain().last().and_then(|first| first.before.clone());
+    }
+    net.retain(|_, change| !same(change.before.as_ref(), change.after.as_ref()));
+    net
+}
+
+impl Difference {
+    pub(super) fn new(ledger: &Ledger, path: &str, change: &Change) -> Self {
+        let sides @ [before, after] = [change.before.as_ref(), change.after.as_ref()];
+        let verb = if before.is_none() { "created" } else { after.map_or("deleted", |_| "changed") };
+        let mut words = vec![verb.to_owned()];
+        match sides.map(|side| side.map(|entry| &entry.0)) {
+            [Some(Node::File { mode: old, .. }), Some(Node::File { mode: new, .. })]
+            | [Some(Node::Folder { mode: old }), Some(Node::Folder { mode: new })] => {
+                words.extend((old != new).then(|| format!("mode {old:o} to {new:o}")));
+            }
+            [_, Some(Node::Link { target })] => words.push(format!("a link to {}", plain(target))),
+            [Some(Node::Link { target }), _] => words.push(format!("was a link to {}", plain(target))),
+            _ => {}
+        }
+        let [old, new] = sides.map(|side| side.and_then(Entry::digest));
+        let content = |side: Option<&Entry>| match side.filter(|entry| entry.digest().is_some()) {
+            Some(entry) => ledger.read(path, entry),
+            None => Ok(Vec::new()),
+        };
+        let mut texts = None;
+        if let Some(why) = sides.into_iter().flatten().find_map(Entry::omission) {
+            words.push(why.to_string());
+        } else if sides.into_iter().flatten().any(|side| side.1.size > MAX_FILE_BYTES as u64) {
+            words.push("too large to show".to_owned());
+        } else if old != new {
+            match content(before).and_then(|old| Ok([old, content(after)?])) {
+                Ok(both) if both.iter().any(|bytes| bytes.contains(&0)) => words.push("binary".to_owned()),
+                Ok(both) => texts = Some(both),
+                Err(error) => words.push(error.to_string()),
+            }
+        }
+        let slash = if after.or(before).is_some_and(Entry::is_folder) { "/" } else { "" };
+        Self { path: format!("{}{slash}", plain(path)), summary: words.join(", "), texts }
+    }
+}
+
+/// The files in groups, and the start of the first few differences. Those that are `held` come first.
+pub fn preview(ledger: &Ledger, changes: &ChangeSet, held: &ChangeSet) -> String {
+    let mut files = Vec::from_iter(changes.iter().filter(|(_, change)| change.is_of_file()));
+    files.sort_by_key(|(path, _)| !held.contains_key(*path));
+    let verb_of = |path: &str, change: &Change| match (file(&change.before), file(&change.after)) {
+        _ if held.contains_key(path) => "would write",
+        (Some(_), None) => "removed",
+        (Some(_), Some(_)) => "changed",
+        (None, _) => "created",
+    };
+    let mut text = String::new();
+    for verb in ["would write", "removed", "changed", "created"] {
+        let paths = Vec::from_iter(files.iter().filter(|(path, it)| verb_of(path, it) == verb).map(|(path, _)| path));
+        if !paths.is_empty() {
+            text += &format!("The command {verb} {}: {}\n", count(paths.len(), "file"), names(paths.into_iter()));
+        }
+    }
+    for (at, (path, change)) in files.into_iter().enumerate() {
+        // A file that is held aside runs later, outside the sandbox, so no part of it may be kept from the person.
+        let is_held = held.contains_key(path);
+        if at >= MAX_DIFFS && !is_held {
+            break;
+        }
+        let Difference { path, summary, texts } = Difference::new(ledger, path, change);
+        let hunks = texts.map(|[old, new]| Diff::between(&old, &new).hunks).unwrap_or_default();
+        let shown = if is_held { usize::MAX } else { MAX_DIFF_LINES };
+        let hidden = hunks.lines().count().saturating_sub(shown);
+        text += &format!("File {}: {}\n", one_line(&path), one_line(&summary));
+        text.extend(hunks.split_inclusive('\n').take(shown));
+        text.extend((hidden > 0).then(|| format!("… {} more\n", count(hidden, "line"))));
+    }
+    text
+}

@@ -1,0 +1,267 @@
+//! Knows exactly what the agent did to the workspace, has that judged, and can take it back.
+//!
+//! 1. A `recorder` saves each file in the `store` before a call changes it, and writes the change to the `log`. Build
+//!    `output` is spared. Where writes cannot be followed, a `scan` finds them afterwards.
+//! 2. `settle` has the gate judge the changes as `checks`, with the person's `losses`.
+//! 3. A `plan` decides what may go back, and `restore` carries that out, for a refusal as for `undo` or a `recovery`.
+//!
+//! Invariant: what is not in the log is never judged, put back or counted as the agent's.
+
+mod checks;
+mod committed;
+mod difference;
+mod disk;
+mod entry;
+mod history;
+mod ignored;
+mod lease;
+mod ledger;
+mod log;
+mod losses;
+mod made;
+mod output;
+mod plan;
+mod prune;
+mod recorder;
+mod recovery;
+mod replace;
+mod restore;
+mod review;
+mod scan;
+mod set;
+mod settle;
+mod store;
+#[cfg(test)]
+mod tests;
+mod undo;
+mod unsaved;
+mod upgrade;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+pub use difference::Difference;
+pub use history::{Author, CallFacts};
+pub use ledger::{ChangesConfig, Vet, Written};
+pub use output::DEFAULT_BUILD_FOLDERS;
+pub use prune::remove_expired;
+pub use recorder::{Recorder, Touch, Write};
+pub use restore::Restored;
+pub use settle::HeldFile;
+
+use self::entry::{decode, encode_path};
+use self::ledger::{Conversation, Ledger};
+use self::output::Cover;
+use self::settle::Session;
+use crate::common::state::lock;
+use crate::executor::CallContext;
+use crate::gate::Layers;
+use crate::host::Event;
+use crate::workspace::stamp::now;
+use crate::workspace::{PlaceKind, WorkspacePath};
+
+/// Once so much has been saved, the store's size is checked at the end of the request.
+const GROWTH_BYTES: u64 = 64 << 20;
+
+#[derive(Clone)]
+pub struct Changes {
+    ledger: Arc<Ledger>,
+    running: Arc<Mutex<Vec<Weak<Recorder>>>>,
+    has_warned: Arc<AtomicBool>,
+}
+
+impl Changes {
+    /// Touches no file until it is used.
+    pub fn new(config: ChangesConfig) -> Self {
+        Self { ledger: Arc::new(Ledger::new(config)), running: Arc::default(), has_warned: Arc::default() }
+    }
+
+    /// For the start of a program: finishes what a killed one left. Returns what to tell the person.
+    pub fn recover(&self) -> Vec<String> {
+        let failed = |error| vec![format!("the changes of an earlier run could not be checked: {error}")];
+        recovery::recover(&self.ledger).unwrap_or_else(failed)
+    }
+
+    /// Takes away files that a killed command wrote and no log names, or gives them their old content.
+    pub fn take_back(&self, files: Vec<Written>) -> io::Result<Option<String>> {
+        if files.is_empty() { Ok(None) } else { recovery::take_back(&self.ledger, files).map(Some) }
+    }
+
+    /// Between requests, turns to the conversation with this id.
+    pub fn switch_to(&self, conversation: &str) {
+        *lock(&self.ledger.conversation) = Conversation::new(conversation.to_owned());
+        lock(&self.ledger.moved).clear();
+    }
+
+    pub fn begin_request(&self) {
+        let mut conversation = lock(&self.ledger.conversation);
+        conversation.request = now();
+        conversation.is_between_requests = false;
+    }
+
+    /// What background commands change from now on still joins this request, but its task policy has no say.
+    pub async fn end_request(&self, context: &CallContext) {
+        lock(&self.ledger.conversation).is_between_requests = true;
+        if lock(&self.ledger.conversation).log.is_none() {
+            return;
+        }
+        let prune = |ledger: &Ledger| {
+            let has_grown = ledger.saved_bytes.load(Ordering::Relaxed) > GROWTH_BYTES;
+            let pruned =
+                ledger.with_log(|log| prune::prune(&ledger.store, Some(log), has_grown, prune::MAX_STORE_BYTES));
+            if ledger.note_failure(pruned) == Some(true) && has_grown {
+                ledger.saved_bytes.store(0, Ordering::Relaxed);
+            }
+        };
+        self.ledger.note_failure(self.session(context).blocking(prune).await);
+        self.warn_of_failure(context);
+    }
+
+    /// Comes before a call that may write. If its changes are found by a scan, this saves the workspace.
+    pub async fn record(&self, facts: CallFacts, context: &CallContext) -> io::Result<Arc<Recorder>> {
+        let is_scanned = facts.author.is_scanned();
+        let recorder = Arc::new(Recorder::new(self.ledger.clone(), facts, context));
+        self.ledger.refresh_output();
+        if is_scanned {
+            let scanning = recorder.clone();
+            self.ledger.note_failure(self.session(context).blocking(move |_| scanning.begin_scan()).await?);
+        }
+        lock(&self.running).push(Arc::downgrade(&recorder));
+        Ok(recorder)
+    }
+
+    /// Logs a file tool's write of `path`, with the folders that it makes. `write` is given a name for its draft.
+    pub fn record_file<T>(&self, path: &Path, context: &CallContext, write: impl FnOnce(&str) -> T) -> io::Result<T> {
+        let facts = CallFacts { author: Author::FileTool, ..CallFacts::default() };
+        let recorder = Recorder::new(self.ledger.clone(), facts, context);
+        self.ledger.refresh_output();
+        let is_missing = |folder: &&Path| self.ledger.root().join(folder).symlink_metadata().is_err();
+        let folders = path.ancestors().skip(1).take_while(is_missing);
+        let touch = |at: &Path| at != path;
+        let writes = folders.chain([path]).map(|at| Write {
+            path: at,
+            touch: Touch::Change,
+            is_folder: touch(at),
+            is_vetted: false,
+        });
+        let draft = recorder.draft_name(path);
+        let result = recorder.change(&Vec::from_iter(writes), || write(&draft));
+        recorder.keep();
+        self.warn_of_failure(context);
+        result.map_err(io::Error::other)
+    }
+
+    /// Has the call's changes so far judged, and acts on the verdict. Gives what to tell the model.
+    ///
+    /// With `free_of_task`, the call only moved between versions of the person's own.
+    pub async fn settle(
+        &self,
+        recorder: &Arc<Recorder>,
+        held: Vec<HeldFile>,
+        free_of_task: bool,
+        context: &CallContext,
+    ) -> Vec<String> {
+        let notes = self.session(context).settle(recorder, held, free_of_task).await.unwrap_or_else(|error| {
+            // The call stays in the log as unjudged, so the next start puts back what is not allowed.
+            let text =
+                format!("the changes to the workspace could not be checked, and will be at the next start: {error}");
+            context.event(Event::Warning { text: text.clone() });
+            vec![text]
+        });
+        self.warn_of_failure(context);
+        notes
+    }
+
+    /// A file that the call has written so far and that would have git run a program, if there is one.
+    pub fn harmful_so_far(&self, recorder: &Recorder) -> Option<PathBuf> {
+        let id = recorder.current()?;
+        let call = self.ledger.with_log(|log| log.history.calls.get(&id).cloned())?;
+        let mut changes = call.changes;
+        for (path, before) in call.unfinished {
+            let now = self.ledger.look(&path, ledger::Keep::Digest).unwrap_or_default();
+            set::add(&mut changes, &path, set::Change::new(before, now));
+        }
+        review::harmful(&self.ledger, &changes).first().map(|path| decode(path))
+    }
+
+    /// The files that the last scan could not save.
+    pub fn unsaved(&self, layers: &Layers) -> Vec<PathBuf> {
+        scan::unsaved(&self.ledger, layers)
+    }
+
+    /// Takes back the latest request whose changes still stand, if there is one.
+    pub async fn undo(&self, context: &CallContext) -> io::Result<Option<Restored>> {
+        let _in_use = self.open_log()?;
+        undo::undo(&self.session(context)).await
+    }
+
+    /// Takes back the latest undo, unless a request has changed files since.
+    pub async fn redo(&self, context: &CallContext) -> io::Result<Option<Restored>> {
+        let _in_use = self.open_log()?;
+        undo::redo(&self.session(context)).await
+    }
+
+    /// What the conversation has changed and not undone, by path. Contents are read as the iterator gets to them.
+    pub fn differences(&self) -> io::Result<impl Iterator<Item = Difference> + use<>> {
+        self.open_log()?;
+        let net = self.ledger.with_log(|log| difference::net(&log.history));
+        let ledger = self.ledger.clone();
+        Ok(net.into_iter().map(move |(path, change)| Difference::new(&ledger, &path, &change)))
+    }
+
+    /// Whether a file at this relative path is build output, and so never a source for `from` or of instructions.
+    pub fn is_build_output(&self, path: &Path) -> bool {
+        self.ledger.output().cover(&encode_path(path)) != Cover::None
+    }
+
+    /// The innermost folder above `path` that has a build folder's usual name, if git tracks nothing in it.
+    pub fn usual_folder(&self, path: &Path) -> Option<PathBuf> {
+        self.ledger.output().usual_folder(&encode_path(path)).map(decode)
+    }
+
+    /// Whether a command may have written `path` without the gate knowing: nothing logs the scratch folders, build
+    /// output or `.git`, and a background command's changes are passed on only when they are settled.
+    pub fn may_have_changed_unseen(&self, path: &WorkspacePath) -> bool {
+        if let Some(place) = path.place() {
+            return place.kind == PlaceKind::Scratch;
+        }
+        let relative = Path::new(path.as_str());
+        path.is_under_git()
+            || self.is_build_output(relative)
+            // A marker that has been removed since no longer shows that the folder was build output.
+            || self.usual_folder(relative).is_some()
+            || self.ledger.output().made.has(&encode_path(relative))
+            || self.recorders().iter().any(|recorder| recorder.has_pending(&encode_path(relative)))
+    }
+
+    /// Unlike a call, a command of the person's fails where the log cannot be opened.
+    fn open_log(&self) -> io::Result<store::InUse> {
+        let in_use = self.ledger.store.enter()?;
+        let mut conversation = lock(&self.ledger.conversation);
+        if conversation.log.is_none() {
+            conversation.log = Some(self.ledger.open_log(&self.ledger.store.conversation(&conversation.id))?);
+        }
+        Ok(in_use)
+    }
+
+    fn recorders(&self) -> Vec<Arc<Recorder>> {
+        let mut running = lock(&self.running);
+        running.retain(|recorder| recorder.strong_count() > 0);
+        running.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    fn session<'a>(&'a self, context: &'a CallContext) -> Session<'a> {
+        Session { ledger: &self.ledger, running: self.recorders(), context }
+    }
+
+    fn warn_of_failure(&self, context: &CallContext) {
+        if let Some(failure) = self.ledger.failure.get()
+            && !self.has_warned.swap(true, Ordering::Relaxed)
+        {
+            let text = format!("no checkpoint of some changes, so /undo may not bring those back: {failure}");
+            context.event(Event::Warning { text });
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Decides a restore: which paths can go back as they are, which need the person's consent, and which must stay.
+//!
+//! Invariant: without consent, a path is restored only if it is as the agent left it and no other program has it open.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::entry::{Entry, Node, Omission, file, plain, same};
+use super::history::{Purpose, Restore, Step};
+use super::lease::Exclusive;
+use super::ledger::{Keep, Ledger, new_id};
+use super::replace::IN_USE;
+use super::set::{Change, ChangeSet, database_of};
+use crate::common::text::one_line;
+use crate::workspace::stamp::Time;
+
+pub struct Plan {
+    purpose: Purpose,
+    steps: BTreeMap<String, Step>,
+    /// Why the person must agree to a step.
+    doubts: BTreeMap<String, &'static str>,
+    /// What cannot be restored whatever they say, each with its change and the reason.
+    hopeless: BTreeMap<String, (Change, String)>,
+}
+
+/// A plan once the person has answered.
+pub struct Decided {
+    pub restore: Restore,
+    /// What stays as it is, and why.
+    pub left: BTreeMap<String, String>,
+    /// Those of them that no later attempt could restore either.
+    pub given_up: BTreeSet<String>,
+}
+
+impl Plan {
+    /// For taking each of the `changes` from its `after` to its `before`.
+    pub fn new(ledger: &Ledger, purpose: Purpose, changes: ChangeSet) -> Self {
+        let mut plan = Self { purpose, steps: BTreeMap::new(), doubts: BTreeMap::new(), hopeless: BTreeMap::new() };
+        // What an undo replaces is what a redo brings back.
+        let keep =
+            if matches!(purpose, Purpose::Refusal | Purpose::Planning) { Keep::Digest } else { Keep::CopyIfPossible };
+        let arrived: HashSet<String> =
+            changes.values().filter_map(|change| file(&change.after)).map(Entry::identity).collect();
+        for (path, mut change) in changes {
+            change.earlier = None;
+            // A path in a closed folder is taken to be as it was left. It is checked again once the folder is open.
+            let seen = ledger.look(&path, keep).unwrap_or_else(|_| change.after.clone());
+            if same(change.before.as_ref(), seen.as_ref()) {
+                continue;
+            }
+            if let Some(why) = why_hopeless(&change, &arrived) {
+                plan.hopeless.insert(path, (change, why));
+                continue;
+            }
+            let in_use = seen.as_ref().is_some_and(|seen| is_in_use(ledger, &path, seen));
+            let is_still_folder = [&seen, &change.after].iter().all(|side| side.as_ref().is_some_and(Entry::is_folder));
+            let doubt = match () {
+                () if in_use => Some(IN_USE),
+                () if is_still_folder => None,
+                () if !same(change.after.as_ref(), seen.as_ref()) => Some("it has changed since the agent left it"),
+                () if seen.as_ref().and_then(Entry::omission) == Some(Omission::Moved) => {
+                    Some("it holds the only copy of a moved file")
+                }
+                () => change.unsure.then_some("another program may have written to it too"),
+            };
+            plan.doubts.extend(doubt.map(|doubt| (path.clone(), doubt)));
+            plan.steps.insert(path, Step { change, seen, in_use });
+        }
+        plan.spare_databases_with_later_work(ledger);
+        plan
+    }
+
+    /// SQLite would apply a journal that somebody else has left to the restored database, and corrupt it.
+    fn spare_databases_with_later_work(&mut self, ledger: &Ledger) {
+        let has_foreign_journal = |path: &&String| {
+            ["-wal", "-journal"].iter().map(|end| format!("{path}{end}")).any(|journal| {
+                !self.steps.contains_key(&journal)
+                    && ledger.find(&journal).is_ok_and(|it| it.is_some_and(|(_, it)| it.stamp.size > 0))
+            })
+        };
+        for path in Vec::from_iter(self.steps.keys().filter(has_foreign_journal).cloned()) {
+            self.doubts.insert(path, FOREIGN_JOURNAL);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty() && self.hopeless.is_empty()
+    }
+
+    /// A line for each path that needs consent.
+    pub fn doubts(&self) -> Vec<String> {
+        let askable = self.doubts.iter().filter(|(_, doubt)| **doubt != FOREIGN_JOURNAL);
+        let line = |(path, doubt): (&String, &&str)| {
+            let fate = if self.steps[path].change.before.is_some() { "restore" } else { "remove" };
+            format!("{fate} {}: {doubt}", one_line(&plain(path)))
+        };
+        askable.map(line).collect()
+    }
+
+    pub fn decide(mut self, ledger: &Ledger, request: Time, agreed: bool) -> Decided {
+        let given_up = BTreeSet::from_iter(self.hopeless.keys().cloned());
+        let mut staying = self.hopeless;
+        for (path, doubt) in self.doubts.into_iter().filter(|(_, doubt)| !agreed || *doubt == FOREIGN_JOURNAL) {
+            staying.extend(self.steps.remove(&path).map(|step| (path, (step.change, doubt.to_owned()))));
+        }
+        // What stays can make another path stay, and that one a third.
+        loop {
+            let databases: HashSet<String> = staying.keys().map(|path| database_of(path).to_owned()).collect();
+            let stranded: HashSet<String> = staying
+                .values()
+                .filter_map(|(it, _)| file(&it.before))
+                .filter(|it| it.1.size > 0)
+                .map(Entry::identity)
+                .collect();
+            let why_it_stays = |path: &str, step: &Step| match file(&step.seen) {
+                _ if databases.contains(database_of(path)) => {
+                    Some("the files of a database are restored only together")
+                }
+                Some(seen) if step.change.before.is_none() && stranded.contains(&seen.identity()) => {
+                    Some("it was moved here from a name that is not restored")
+                }
+                _ => None,
+            };
+            let more = Vec::from_iter(
+                self.steps.iter().filter_map(|(path, step)| Some((path.clone(), why_it_stays(path, step)?))),
+            );
+            if more.is_empty() {
+                break;
+            }
+            for (path, why) in more {
+                staying.extend(self.steps.remove(&path).map(|step| (path, (step.change, why.to_owned()))));
+            }
+        }
+        let id = new_id();
+        let restore = Restore { id, purpose: self.purpose, request, kept: ledger.kept_folder(id), steps: self.steps };
+        Decided { restore, left: staying.into_iter().map(|(path, (_, why))| (path, why)).collect(), given_up }
+    }
+}
+
+const FOREIGN_JOURNAL: &str = "another program's SQLite journal lies beside it";
+
+/// A file with no copy can still go back if it was only moved, and so is among those that have `arrived` elsewhere.
+fn why_hopeless(change: &Change, arrived: &HashSet<String>) -> Option<String> {
+    match &change.before {
+        Some(Entry(Node::Special, _)) => Some("it was a pipe or a socket".to_owned()),
+        Some(before) => before.omission().filter(|_| !arrived.contains(&before.identity())).map(|why| why.to_string()),
+        None => change.after.as_ref()?.omission().filter(|why| *why == Omission::Moved).map(|why| why.to_string()),
+    }
+}
+
+fn is_in_use(ledger: &Ledger, path: &str, seen: &Entry) -> bool {
+    let is_regular = matches!(seen.0, Node::File { .. } | Node::Omitted(_));
+    is_regular
+        && ledger.slot(path, false).and_then(|slot| slot.open()).is_ok_and(|file| Exclusive::take(file).is_none())
+}

@@ -1,0 +1,290 @@
+//! Has the gate judge what a call changed, puts back what it refuses, and puts in place what was held aside.
+//!
+//! Invariant: the person is asked one question about a command's changes, and a yes puts in place a copy of what it showed.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::checks::{self, Files};
+use super::difference::preview;
+use super::disk;
+use super::entry::{decode, encode, encode_path, file, names, plain};
+use super::history::{Id, Purpose, Record};
+use super::ledger::{Keep, Ledger};
+use super::plan::{Decided, Plan};
+use super::recorder::Recorder;
+use super::restore::{Restored, carry_out};
+use super::review::{Earlier, Review};
+use super::set::{Change, ChangeSet, add, with_folders};
+use crate::common::text::count;
+use crate::executor::CallContext;
+use crate::gate::{Prepared, Preview};
+use crate::host::{Event, Question};
+use crate::policy::Verdict;
+
+/// What a command wrote for a path under an ask rule.
+pub struct HeldFile {
+    /// Relative to the workspace.
+    pub path: PathBuf,
+    /// Where it lies meanwhile.
+    pub content: PathBuf,
+}
+
+/// What is done with the ledger on behalf of one call, or of one command of the person's.
+pub struct Session<'a> {
+    pub ledger: &'a Arc<Ledger>,
+    /// The calls that are running.
+    pub running: Vec<Arc<Recorder>>,
+    pub context: &'a CallContext,
+}
+
+#[derive(Default)]
+struct Refused {
+    paths: BTreeSet<String>,
+    reasons: Vec<String>,
+}
+
+impl Session<'_> {
+    pub async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Ledger) -> T + Send + 'static) -> io::Result<T> {
+        let ledger = self.ledger.clone();
+        Ok(tokio::task::spawn_blocking(move || work(&ledger)).await?)
+    }
+
+    /// Settles what the call has changed since it was last settled. Gives what to tell the model.
+    pub async fn settle(
+        &self,
+        recorder: &Arc<Recorder>,
+        held: Vec<HeldFile>,
+        free_of_task: bool,
+    ) -> io::Result<Vec<String>> {
+        let call = recorder.clone();
+        let layers = self.context.gate.layers();
+        let prepare = move |ledger: &Ledger| {
+            let Some(id) = call.cut(!held.is_empty())? else { return Ok(None) };
+            let held = held_changes(ledger, &call, &held)?;
+            let mut earlier = ledger.with_log(|log| Earlier::of(&log.history, id));
+            earlier.call.facts.free_of_task |= free_of_task;
+            io::Result::Ok(Some((id, Review::new(ledger, &layers, id, earlier, &held), held)))
+        };
+        let Some((id, review, held)) = self.blocking(prepare).await?? else { return Ok(Vec::new()) };
+        let written = review.changes.iter().filter(|(_, change)| file(&change.after).is_some());
+        self.context.gate.layers().origins.add_changes(written.map(|(path, _)| decode(path)));
+        let refused = self.judge(&review, &held).await;
+        self.act(id, review, held, refused).await
+    }
+
+    async fn judge(&self, review: &Review, held: &ChangeSet) -> Refused {
+        let layers = self.context.gate.layers();
+        let mut refused = Refused::default();
+        let [mut denied, mut asked, mut allowed] = [(); 3].map(|()| Files::new());
+        let mut ask_reasons = Vec::new();
+        for (path, checks) in &review.checks.files {
+            let group = match checks::objection(&layers, checks) {
+                Some(Verdict::Ask) => &mut asked,
+                Some(_) => &mut denied,
+                // Nobody knows where a command got a name from, so a rule that depends on that still asks.
+                None if held.contains_key(path) && layers.write_verdict(&plain(path), None) != Verdict::Allow => {
+                    ask_reasons.push(format!("the policy asks before `{}` is written", plain(path)));
+                    &mut asked
+                }
+                None => &mut allowed,
+            };
+            group.insert(path.clone(), checks.clone());
+        }
+        // The allowed ones pass the gate too, so that they are logged and fire their rules' updates.
+        for (group, ask_reasons) in [(denied, Vec::new()), (asked, ask_reasons), (allowed, Vec::new())] {
+            if let Some(reason) = self.refusal(&group, ask_reasons, &review.changes, held).await {
+                refused.paths.extend(group.into_keys());
+                refused.reasons.push(reason);
+            }
+        }
+        refused
+    }
+
+    /// Why the gate refuses a group of files, if it does.
+    async fn refusal(
+        &self,
+        group: &Files,
+        ask_reasons: Vec<String>,
+        changes: &ChangeSet,
+        held: &ChangeSet,
+    ) -> Option<String> {
+        let mut intent = checks::intent(group);
+        intent.ask_reasons = ask_reasons;
+        let judgement = self.context.gate.layers().judge(&intent);
+        if judgement.findings.is_empty() {
+            return None;
+        }
+        let ledger = self.ledger.clone();
+        let shown = with_folders(changes, group.keys());
+        let held = held.clone();
+        let prepared =
+            Prepared::new(intent, ()).previewed(move |_| Ok(Preview::Diff(preview(&ledger, &shown, &held), None)));
+        // After Ctrl-C nobody is asked, but what needs no question still stays.
+        tokio::select! {
+            biased;
+            permit = self.context.authorize(prepared) => permit.err().map(|refusal| refusal.reason),
+            () = self.context.cancel.cancelled() => judgement.objection().map(|_| "the user interrupted".to_owned()),
+        }
+    }
+
+    async fn act(&self, id: Id, review: Review, mut held: ChangeSet, mut refused: Refused) -> io::Result<Vec<String>> {
+        let Review { call, changes, checks, harmful, dropped } = review;
+        checks.widen(&mut refused.paths, &changes);
+        if refused.reasons.is_empty() && !refused.paths.is_empty() {
+            refused.reasons.push("the policy allows no change to these folders".to_owned());
+        }
+        if !harmful.is_empty() {
+            refused.reasons.push(format!("the user's git could run a program because of {}", names(harmful.iter())));
+            refused.paths.extend(harmful);
+        }
+        let (purpose, going_back) = match call.facts.planning {
+            true => (Purpose::Planning, call.changes.clone()),
+            false => (Purpose::Refusal, with_folders(&call.changes, &refused.paths)),
+        };
+        let withheld = Vec::from_iter(
+            held.extract_if(.., |path, _| call.facts.planning || refused.paths.contains(path)).map(|(path, _)| path),
+        );
+        let placed = Vec::from_iter(held.keys().cloned());
+        let put_back = self.decide(purpose, going_back, call.request).await?;
+        let agreed = held.into_iter().map(|(path, change)| (path, Change::new(change.after, change.before)));
+        let put_in_place = self.decide(Purpose::Agreement, agreed.collect(), call.request).await?;
+        let end = move |ledger: &Ledger| {
+            let restores = [&put_back, &put_in_place].into_iter().filter(|decided| !decided.restore.steps.is_empty());
+            let restores = restores.map(|decided| decided.restore.clone()).collect();
+            ledger.with_log(|log| {
+                log.queue(dropped);
+                ledger.note_failure(log.write(Record::Ended(id, restores)));
+            });
+            [put_back, put_in_place].map(|decided| finish(ledger, decided))
+        };
+        let [put_back, put_in_place] = self.blocking(end).await?;
+        for (path, change) in
+            changes.iter().filter(|(path, change)| change.is_certain() && !refused.paths.contains(*path))
+        {
+            if let Some((before, after)) =
+                change.before.iter().zip(&change.after).find_map(|(old, new)| old.digest().zip(new.digest()))
+            {
+                self.ledger.config.workspace.note_command(&decode(path), before, after);
+            }
+        }
+        Ok(self.tell(purpose, &refused.reasons, &put_back, &withheld, &placed, &put_in_place))
+    }
+
+    fn tell(
+        &self,
+        purpose: Purpose,
+        reasons: &[String],
+        put_back: &Restored,
+        withheld: &[String],
+        placed: &[String],
+        put_in_place: &Restored,
+    ) -> Vec<String> {
+        let mut notes = Vec::new();
+        let paths = put_back.restored.len() + put_back.removed.len();
+        if purpose == Purpose::Planning && put_back.left.is_empty() {
+            let text = format!("plan mode is on, so what the command did to {} was taken back", count(paths, "path"));
+            notes.extend((paths > 0).then_some(text));
+        } else if purpose == Purpose::Planning || !reasons.is_empty() {
+            let reasons = if reasons.is_empty() { "plan mode is on".to_owned() } else { reasons.join("; ") };
+            let mut text = format!("Not all of the command's changes were allowed: {reasons}.");
+            text.extend(
+                (!withheld.is_empty()).then(|| format!(" Held aside and never written: {}.", names(withheld.iter()))),
+            );
+            text = format!("{text} {}", put_back.describe()).trim_end().to_owned();
+            self.context.event(Event::Warning { text: text.clone() });
+            notes.push(format!("{text}\nIts other changes stay. Do not try to get around this."));
+        }
+        if !put_in_place.left.is_empty() {
+            let left = Restored { left: put_in_place.left.clone(), ..Restored::default() };
+            let text = format!("Not all that was held aside could be put in place. {}", left.describe());
+            self.context.event(Event::Warning { text: text.clone() });
+            notes.push(text);
+        } else if !placed.is_empty() {
+            notes.push(format!(
+                "What the command wrote for {} was held aside while it ran, so it could not read that back. It is in place now.",
+                names(placed.iter())
+            ));
+        }
+        notes
+    }
+
+    /// Plans the restore of `changes`, and asks about the files that somebody else may have a stake in.
+    pub async fn decide(&self, purpose: Purpose, changes: ChangeSet, request: i64) -> io::Result<Decided> {
+        let plan = self.plan(purpose, changes).await?;
+        self.agree(purpose, plan, request).await
+    }
+
+    pub async fn plan(&self, purpose: Purpose, mut changes: ChangeSet) -> io::Result<Plan> {
+        if changes.is_empty() {
+            return Ok(Plan::new(self.ledger, purpose, changes));
+        }
+        self.stop_holders(&mut changes).await?;
+        self.blocking(move |ledger| Plan::new(ledger, purpose, changes)).await
+    }
+
+    pub async fn agree(&self, purpose: Purpose, plan: Plan, request: i64) -> io::Result<Decided> {
+        let doubts = plan.doubts();
+        let what = match purpose {
+            Purpose::Undo => "/undo",
+            Purpose::Redo => "/redo",
+            Purpose::Agreement => "Putting the command's files in place",
+            Purpose::Refusal | Purpose::Planning => "Putting the command's changes back",
+        };
+        let question = Question {
+            title: format!("{what} would overwrite what you may have changed in {}", count(doubts.len(), "file")),
+            detail: doubts.join("\n"),
+            reasons: vec!["a no leaves these as they are, and does the rest".to_owned()],
+            ..Question::default()
+        };
+        let agreed = !doubts.is_empty() && self.context.confirm(question).await;
+        Ok(plan.decide(self.ledger, request, agreed))
+    }
+
+    /// A descriptor outlives a verdict, so a background command that holds one of the files must end first.
+    async fn stop_holders(&self, changes: &mut ChangeSet) -> io::Result<()> {
+        for recorder in self.running.iter().cloned() {
+            let paths = Arc::new(BTreeSet::from_iter(changes.keys().cloned()));
+            let (asked, among) = (recorder.clone(), paths.clone());
+            if !self.blocking(move |_| asked.holds_any(|path| among.contains(path))).await? {
+                continue;
+            }
+            recorder.stop.cancel();
+            recorder.gone.cancelled().await;
+            for (path, now) in self.blocking(move |_| recorder.surrender(|path| paths.contains(path))).await? {
+                changes.entry(path).and_modify(|change| change.after = now);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Carries out a restore that is in the conversation's log, and logs its end.
+pub fn finish(ledger: &Ledger, decided: Decided) -> Restored {
+    let id = decided.restore.id;
+    let (restored, record) = carry_out(ledger, decided);
+    ledger.with_log(|log| {
+        if log.history.restores.contains_key(&id) {
+            ledger.note_failure(log.write(record));
+        }
+    });
+    restored
+}
+
+/// Saves what is held aside, so that a command that still has it open cannot change it after it was shown.
+fn held_changes(ledger: &Ledger, recorder: &Recorder, held: &[HeldFile]) -> io::Result<ChangeSet> {
+    let mut changes = ChangeSet::new();
+    for HeldFile { path, content } in held {
+        let path = encode_path(path);
+        let folder = File::open(content.parent().unwrap_or(content))?;
+        let Some((slot, status)) = disk::find(folder, &encode(content.file_name().unwrap_or_default()))? else {
+            continue;
+        };
+        let after = ledger.entry(&slot, &status, Keep::Copy);
+        add(&mut changes, &path, Change::new(recorder.held_over(&path), Some(after)));
+    }
+    Ok(changes)
+}

@@ -1,0 +1,216 @@
+//! Commands that keep running between calls.
+//!
+//! Their changes are settled around each call and at each request's end, and what they hold aside as soon as they pause.
+//! A secret that appears meanwhile is covered in their running sandboxes, so nothing that the person does ends them.
+//!
+//! Invariant: output that may show a file which the job's mounts did not hide never reaches the model.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use tokio_util::sync::CancellationToken;
+
+use super::jobs::Job;
+use super::masks::{GIT_FOLDER, LATE_STAND_IN};
+use super::protection::WorkspaceScan;
+use super::report::{Ending, Report};
+use super::runner::Runner;
+use super::running::Supervision;
+use super::settings::WritePermissions;
+use super::writes::Writes;
+use crate::changes::CallFacts;
+use crate::common::state::lock;
+use crate::executor::CallContext;
+use crate::host::{Event, Output};
+use crate::sandbox::cover_running;
+use crate::workspace::stamp::now;
+
+const MAX_RUNNING: usize = 16;
+/// How often a job is looked after, and for how long what it holds aside must be unchanged to be asked about.
+const INTERVAL: Duration = Duration::from_millis(200);
+/// How long a call waits for first or further output.
+const WAIT: Duration = Duration::from_millis(1000);
+
+impl Runner {
+    /// Starts `words` and returns at once with its id. It gets no extra write permissions, because it may run for hours.
+    pub async fn start(self: &Arc<Self>, words: &[String], context: &CallContext) -> io::Result<Output> {
+        if self.jobs.running().len() >= MAX_RUNNING {
+            return Err(io::Error::other(format!("{MAX_RUNNING} background commands are running; stop one first")));
+        }
+        // The turn that started it may be interrupted; the command goes on.
+        let lasting = CallContext { cancel: CancellationToken::new(), ..context.clone() };
+        let foreground = self.foreground.lock().await;
+        let layers = context.gate.layers();
+        let writes = self.begin_writes(CallFacts { background: true, ..CallFacts::default() }, &lasting).await?;
+        let running = self.launch(words, WritePermissions::default(), &writes, context, Default::default()).await?;
+        drop(foreground);
+        let confinement = running.confinement.as_ref();
+        let job = Arc::new(Job {
+            layers,
+            router: running.router.clone(),
+            masks: confinement.map(|confinement| confinement.masks.clone()),
+            root: running.process.root.clone(),
+            covered: Mutex::new(confinement.iter().flat_map(|it| hidden_files(&it.scan)).collect()),
+            writes: Mutex::new(Some(writes.clone())),
+            last_refusals: Mutex::default(),
+            output: Mutex::default(),
+            ending: OnceLock::new(),
+            has_ended: AtomicBool::new(false),
+        });
+        let id = self.jobs.add(job.clone());
+        tokio::spawn(self.clone().look_after(job.clone(), writes.clone(), lasting.clone()));
+        let runner = self.clone();
+        tokio::spawn(async move {
+            let _gone = writes.recorder.gone.drop_guard_ref();
+            let recorder = &writes.recorder;
+            let supervision =
+                Supervision { limit: Duration::MAX, context: &lasting, recorder, kept: &job.output, live: drop };
+            let (ending, _) = runner.supervise(running, supervision).await;
+            job.ending.get_or_init(|| ending);
+            job.has_ended.store(true, Ordering::Release);
+        });
+        self.output_of(&id, context).await
+    }
+
+    async fn look_after(self: Arc<Self>, job: Arc<Job>, writes: Arc<Writes>, context: CallContext) {
+        loop {
+            let has_ended = tokio::time::timeout(INTERVAL, writes.recorder.gone.cancelled()).await.is_ok();
+            self.keep_covered(&job, &context).await;
+            let last_held = lock(&writes.held).last_written();
+            if last_held.is_some_and(|time| has_ended || now() - time > INTERVAL.as_nanos() as i64) {
+                // A question waits until the command in the foreground is over, which may raise its own.
+                let _foreground = self.foreground.lock().await;
+                self.settle_job(&job, &context).await;
+            }
+            if has_ended {
+                return;
+            }
+        }
+    }
+
+    /// What a background command has printed since the last look.
+    pub async fn output_of(&self, id: &str, context: &CallContext) -> io::Result<Output> {
+        let job = self.jobs.get(id)?;
+        let began = Instant::now();
+        // A question that it has raised is seen through, so that the result can tell the answer.
+        let is_asking = || job.router.is_waiting() || job.writes().is_some_and(|writes| writes.recorder.is_asking());
+        while !context.cancel.is_cancelled() && job.is_running() {
+            tokio::time::sleep(WAIT / 20).await;
+            if !is_asking() && (!lock(&job.output).is_empty() || began.elapsed() >= WAIT) {
+                break;
+            }
+        }
+        // Taken first and checked after, so that nothing read from a new secret can slip in between.
+        let mut text = lock(&job.output).take();
+        if self.keep_covered(&job, context).await {
+            text.clear();
+        }
+        self.settle_job(&job, context).await;
+        let ending = job.ending.get();
+        let mut report = Report {
+            text,
+            ok: !matches!(ending, Some(Ending::Exited(1..) | Ending::OverLimit(_))),
+            ..Report::default()
+        };
+        let refusals =
+            job.writes().map_or_else(|| std::mem::take(&mut *lock(&job.last_refusals)), |it| it.take_refusals());
+        report.add_refusals(refusals, &job.router, context);
+        report.notes.extend(job.masks.as_ref().and_then(|masks| lock(&masks.opened).take_note(|_| Vec::new())));
+        let state = ending.map_or("running".to_owned(), Ending::to_string);
+        let output = self.explained(report).into_output(&format!("background command id {id}: {state}"), None);
+        Ok(Output { summary: format!("id {id}, {state}"), ..job.router.with_announcements(output) })
+    }
+
+    pub async fn stop(&self, id: &str, context: &CallContext) -> io::Result<Output> {
+        self.jobs.get(id)?.end("stopped".to_owned()).await;
+        self.output_of(id, context).await
+    }
+
+    /// Ends all background commands and settles their changes, which may take a question.
+    pub async fn stop_all(&self, cause: &str, context: &CallContext) {
+        self.jobs.stop_all(cause).await;
+        self.review(context).await;
+        self.changes.end_request(context).await;
+    }
+
+    /// Settles what background commands have changed so far, and gives what to tell the model of them.
+    pub async fn review(&self, context: &CallContext) -> Vec<String> {
+        for job in self.jobs.unsettled() {
+            self.keep_covered(&job, context).await;
+            self.settle_job(&job, context).await;
+        }
+        std::mem::take(&mut lock(&self.jobs.notes))
+    }
+
+    async fn settle_job(&self, job: &Job, context: &CallContext) {
+        let _settling = self.jobs.settling.lock().await;
+        // Settling may end the job, which then has last changes to settle.
+        while let Some(writes) = job.writes() {
+            let had_ended = writes.recorder.gone.is_cancelled();
+            let notes = self.changes.settle(&writes.recorder, writes.take_held(), false, context).await;
+            lock(&self.jobs.notes).extend(notes);
+            if had_ended {
+                *lock(&job.last_refusals) = writes.take_refusals();
+                *lock(&job.writes) = None;
+            } else if !writes.recorder.gone.is_cancelled() {
+                return;
+            }
+        }
+    }
+
+    /// Sees that the job's mounts still hide what they must. Says whether it may have read a secret since the last look.
+    async fn keep_covered(&self, job: &Job, context: &CallContext) -> bool {
+        let end = async |cause: &str| {
+            job.end_and_forget(cause).await;
+            context.event(Event::Warning { text: format!("a background command was ended because {cause}") });
+            true
+        };
+        if job.is_running() && context.gate.layers().may_be_tighter_than(&job.layers) {
+            return end("the restrictions have tightened").await;
+        }
+        match self.cover_new_secrets(job) {
+            Ok(found_any) => found_any,
+            Err(_) if !job.is_running() => true,
+            Err(error) => end(&format!("a secret appeared that could not be hidden from it ({error})")).await,
+        }
+    }
+
+    fn cover_new_secrets(&self, job: &Job) -> io::Result<bool> {
+        let (Some(backend), Some(root), Some(writes)) = (self.backend(), &job.root, job.writes()) else {
+            return Ok(false);
+        };
+        let mut covered = lock(&job.covered);
+        let scan = lock(&backend.protection).scan(&job.layers);
+        let mut new = Vec::from_iter(hidden_files(&scan).filter(|(path, inode)| covered.get(path) != Some(inode)));
+        covered.extend(new.iter().cloned());
+        // What the command has made itself, such as a package's test key, is no secret from it.
+        new.retain(|(path, _)| !lock(&writes.made).remove(path));
+        if new.is_empty() {
+            return Ok(false);
+        }
+        let mut revealed = lock(&self.revealed);
+        let readable = revealed.files(&self.workspace, &job.layers);
+        new.retain(|(path, _)| !readable.contains(path));
+        new.iter().for_each(|(path, _)| revealed.strike_values_of(&self.workspace, path));
+        drop(revealed);
+        let targets = Vec::from_iter(new.iter().map(|(path, _)| self.workspace.root().join(path)));
+        let stand_in = Path::new(GIT_FOLDER).join(LATE_STAND_IN);
+        let hidden = if job.is_running() { cover_running(root, &stand_in, &targets) } else { Ok(()) };
+        if !new.is_empty() {
+            lock(&job.output).take();
+            let note =
+                "A file that the policy hides has appeared, so a background command's unread output was dropped.";
+            lock(&self.jobs.notes).push(note.to_owned());
+        }
+        hidden.map(|()| !new.is_empty())
+    }
+}
+
+/// Each with its inode, since an editor that replaces a file also lifts the mount over it.
+fn hidden_files(scan: &WorkspaceScan) -> impl Iterator<Item = (PathBuf, u64)> {
+    let hidden = scan.protected.iter().filter(|(_, file)| file.access.hidden && !file.is_link);
+    hidden.map(|(path, file)| (path.clone(), file.inode))
+}

@@ -1,0 +1,205 @@
+//! Rules on each write of a command by the person's layers, and has it logged.
+//!
+//! The task policy and `remove` have no say here. They judge the command's changes as a whole, when it ends.
+//!
+//! Invariant: a path that the layers deny never comes to exist, and one that they ask about is not written before a yes.
+
+use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::FileType;
+
+use super::covers::Cover;
+use super::protection::{Ground, WorkspaceScan};
+use super::settings::WritePermissions;
+use super::writes::{Writes, note};
+use crate::changes::{self, Touch};
+use crate::common::state::lock;
+use crate::gate::Layers;
+use crate::git::{is_control_file, route_of};
+use crate::policy::Verdict;
+use crate::sandbox::{Action, Guard, Ruling, Write};
+use crate::workspace::{FileId, Workspace};
+
+pub struct PolicyGuard {
+    pub workspace: Arc<Workspace>,
+    pub ground: Ground,
+    pub layers: Arc<Layers>,
+    pub permissions: WritePermissions,
+    pub scan: Arc<WorkspaceScan>,
+    /// What lies over each path that something does, as a write names it.
+    pub covers: HashMap<PathBuf, Cover>,
+    /// The paths that only a folder may have.
+    pub pinned: HashSet<PathBuf>,
+    /// Outside the workspace: the folders that can be written to, and those in them that cannot.
+    pub is_writable_outside: Box<dyn Fn(&Path) -> bool + Send>,
+    pub writes: Arc<Writes>,
+    /// Found when the first file with several names is written.
+    pub linked_files: Option<HashMap<FileId, Vec<PathBuf>>>,
+}
+
+enum Closed {
+    Protected,
+    InGit,
+}
+
+/// The paths on the way to Progent's own files, to git's hooks, and from a `.git` file to its repository. A link at
+/// one of them would have a file of the command's take the place of what it leads to.
+pub fn pinned(ground: &Ground, scan: &WorkspaceScan) -> HashSet<PathBuf> {
+    let pointers = scan.repositories.iter().filter(|git| git.symlink_metadata().is_ok_and(|found| !found.is_dir()));
+    let above = ground.own.iter().chain(&ground.hooks).flat_map(|path| path.ancestors().skip(1)).map(Path::to_owned);
+    let all = above.chain(pointers.flat_map(|pointer| route_of(pointer)));
+    all.filter_map(|path| Some(path.strip_prefix(&ground.root).ok()?.to_owned())).collect()
+}
+
+impl PolicyGuard {
+    fn judge(&self, write: &Write) -> Result<Ruling, Closed> {
+        let Write { path, kind, exists, action } = write;
+        let git_folder = self.git_folder_of(path);
+        let closed = || if git_folder.is_some() { Closed::InGit } else { Closed::Protected };
+        let is_folder = *kind == FileType::Directory;
+        if self.ground.is_own(path) || self.ground.is_hook(path) || !is_folder && self.pinned.contains(path) {
+            return Err(Closed::Protected);
+        }
+        // Packages ship files that look like secrets, and a build folder must still be removable.
+        let clears_output = || *action == Action::Remove && self.writes.recorder.is_output(path, true);
+        match path.ancestors().find_map(|above| self.covers.get(above)) {
+            None | Some(Cover::Writable) => {}
+            Some(Cover::Hidden | Cover::AllHidden(_)) if clears_output() => return Ok(Ruling::Allow),
+            Some(_) => return Err(closed()),
+        }
+        if let Some(git_folder) = git_folder {
+            return self.may_write_in_git(git_folder, write).then_some(Ruling::Allow).ok_or(Closed::InGit);
+        } else if is_folder {
+            // A rule is about files, and whether any will come to lie here is not known yet.
+            return Ok(Ruling::Allow);
+        }
+        let name = path.to_string_lossy();
+        let is_hidden = self.layers.hides(&name);
+        // A hidden file that has appeared since the command started has no cover.
+        if is_hidden && *exists && !lock(&self.writes.made).contains(path) && !clears_output() {
+            return Err(Closed::Protected);
+        }
+        let ruling = match self.verdict(path) {
+            Verdict::Allow => Ruling::Allow,
+            Verdict::Ask if self.permissions.ask_paths => Ruling::Allow,
+            Verdict::Ask => Ruling::Hold,
+            Verdict::Deny | Verdict::Terminate => return Err(Closed::Protected),
+        };
+        if is_hidden && !exists && ruling == Ruling::Allow {
+            lock(&self.writes.made).insert(path.clone());
+        }
+        Ok(ruling)
+    }
+
+    fn verdict(&self, path: &Path) -> Verdict {
+        let name = path.to_string_lossy();
+        match self.layers.write_verdict(&name, None) {
+            Verdict::Allow => Verdict::Allow,
+            _ => {
+                let folder = self.writes.recorder.usual_folder(path);
+                self.layers.write_verdict(&name, folder.as_deref().map(Path::to_string_lossy).as_deref())
+            }
+        }
+    }
+
+    /// In any case, because some file systems fold it.
+    fn git_folder_of<'a>(&'a self, path: &'a Path) -> Option<&'a Path> {
+        if path.is_absolute() {
+            return self.ground.common.as_deref();
+        }
+        path.ancestors().filter(|above| above.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"))).last()
+    }
+
+    /// A repository that the command makes is its own, and so is one in a build folder. Both are vetted afterwards.
+    fn may_write_in_git(&self, git_folder: &Path, write: &Write) -> bool {
+        if lock(&self.writes.made).contains(git_folder) {
+            return true;
+        } else if write.exists
+            && write.kind != FileType::Directory
+            && self.layers.hides_in_git(&write.path.to_string_lossy())
+        {
+            return false;
+        }
+        let is_tools_own = self.writes.recorder.usual_folder(git_folder).is_some();
+        if write.path == git_folder && !write.exists {
+            let is_allowed = self.permissions.git || self.verdict(git_folder) >= Verdict::Ask;
+            return is_allowed && lock(&self.writes.made).insert(git_folder.to_owned());
+        }
+        is_tools_own || self.permissions.git && self.scan.repositories.contains(&self.ground.root.join(git_folder))
+    }
+
+    /// The write as the log is to have it, unless it is not to be logged.
+    fn logged<'a>(&self, write: &'a Write, moves_into_output: bool) -> Option<changes::Write<'a>> {
+        let touch = match write.action {
+            Action::Open => Touch::Open,
+            Action::Alter | Action::Place => Touch::Change,
+            // What arrives in build output is not followed there, so its content needs a copy.
+            Action::MoveAway if !moves_into_output => Touch::MoveAway,
+            Action::MoveAway | Action::Remove => Touch::Remove,
+            Action::Annotate | Action::LinkFrom | Action::Probe => return None,
+        };
+        let is_folder = write.kind == FileType::Directory;
+        let in_git = self.git_folder_of(&write.path).is_some();
+        let is_vetted = !is_folder && is_control_file(&write.path) || in_git && write.kind == FileType::Symlink;
+        let is_logged = !in_git || is_vetted || self.layers.is_planning();
+        is_logged.then_some(changes::Write { path: &write.path, touch, is_folder, is_vetted })
+    }
+}
+
+impl Guard for PolicyGuard {
+    fn rule(&mut self, write: &Write) -> Ruling {
+        self.judge(write).unwrap_or_else(|closed| {
+            let refusals = &mut *lock(&self.writes.refusals);
+            match closed {
+                _ if write.action == Action::Probe => {}
+                Closed::Protected => note(&mut refusals.protected, write.path.clone()),
+                Closed::InGit => note(&mut refusals.in_git, write.path.clone()),
+            }
+            Ruling::Refuse
+        })
+    }
+
+    fn change(&mut self, writes: &[Write], act: &mut dyn FnMut()) {
+        let is_output =
+            |write: &Write| write.action == Action::Place && self.writes.recorder.is_output(&write.path, false);
+        let moves_into_output = writes.len() > 1 && writes.iter().any(is_output);
+        let logged = Vec::from_iter(writes.iter().filter_map(|write| self.logged(write, moves_into_output)));
+        if let Err(unsaved) = self.writes.recorder.change(&logged, act) {
+            note(&mut lock(&self.writes.refusals).unsaved, unsaved.to_string());
+        }
+    }
+
+    fn hold(&mut self, path: &Path) {
+        self.writes.recorder.hold(path);
+    }
+
+    fn other_names(&mut self, path: &Path) -> Vec<PathBuf> {
+        // Package managers link their caches into build output by the thousand, and git links the objects of a clone.
+        if self.writes.recorder.is_output(path, false) || self.git_folder_of(path).is_some() {
+            return Vec::new();
+        }
+        let root = &self.ground.root;
+        let Ok(file) = root.join(path).symlink_metadata() else { return Vec::new() };
+        let linked = self.linked_files.get_or_insert_with(|| self.workspace.linked_files());
+        let names = linked.get(&(file.dev(), file.ino())).into_iter().flatten();
+        names.filter_map(|name| Some(name.strip_prefix(root).ok()?.to_owned())).collect()
+    }
+
+    fn outside(&mut self, path: &Path) {
+        // Python tries to keep bytecode beside every module, and does not mind failing.
+        if !(self.is_writable_outside)(path) && !path.iter().any(|name| name == "__pycache__") {
+            note(&mut lock(&self.writes.refusals).outside, path.to_owned());
+        }
+    }
+
+    fn distrust_closes(&mut self) {
+        self.writes.recorder.distrust_closes();
+    }
+
+    fn idle(&mut self) -> bool {
+        self.writes.recorder.look_for_closed_files()
+    }
+}

@@ -1,0 +1,162 @@
+//! Finds the logins in the person's settings for pip, uv, npm, cargo and Maven, each with its index. Touches no file.
+//!
+//! Invariant: a login is bound only to an `https` index that the settings name for it.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use percent_encoding::percent_decode_str;
+use roxmltree::Node;
+use url::Url;
+
+use super::redact::{Format, without_logins};
+use crate::network::{IndexLogin, Secret};
+
+fn login(index: &str, authorization: String, secret: &str) -> Option<IndexLogin> {
+    let index = Url::parse(without_logins(index).trim_start_matches("sparse+")).ok()?;
+    let (secret, is_usable) = (Secret::new(secret.to_owned()), index.scheme() == "https" && !secret.is_empty());
+    is_usable.then_some(IndexLogin { index, authorization, secret, source: String::new(), cargo_variable: None })
+}
+
+/// A token may stand as the user's name, with no password.
+fn basic(index: &str, user: &str, password: &str) -> Option<IndexLogin> {
+    let authorization = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
+    login(index, authorization, if password.is_empty() { user } else { password })
+}
+
+/// Fills in each `${NAME}` that starts with `prefix`. Nothing if a variable is not set.
+fn expand(text: &str, prefix: &str) -> Option<String> {
+    let opening = format!("${{{prefix}");
+    let fill = |piece: &str| piece.split_once('}').and_then(|(name, rest)| Some(std::env::var(name).ok()? + rest));
+    let mut pieces = text.split(&opening);
+    [pieces.next().map(str::to_owned)].into_iter().chain(pieces.map(fill)).collect()
+}
+
+/// The logins in the addresses of `text`. Only an address that commands get in the `copy` is an index.
+pub fn in_addresses(text: &str, copy: &str) -> Vec<IndexLogin> {
+    let lines = text.lines().filter(|line| !line.trim_start().starts_with(['#', ';']));
+    let words = lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"'<>,".contains(c)));
+    let read = |word: &str| {
+        let address = &word[word.find("https://")?..];
+        let url = Url::parse(address).ok().filter(|_| copy.contains(&without_logins(address)))?;
+        let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
+        basic(address, &decode(url.username()), &decode(url.password().unwrap_or_default()))
+    };
+    words.filter_map(read).collect()
+}
+
+/// The logins in a file of settings, of which commands get `copy`. `cargo_tokens` is cargo's file of credentials.
+pub fn in_settings(format: Format, text: &str, copy: &str, cargo_tokens: impl Fn() -> String) -> Vec<IndexLogin> {
+    let text = crate::common::text::without_bom(text);
+    let mut logins = match format {
+        Format::Npm => npm(text),
+        Format::Cargo => cargo(text, &cargo_tokens()),
+        Format::Maven => maven(text),
+        Format::Uv => uv(text),
+        Format::Pip => Vec::new(),
+        Format::Mise | Format::RustToolchain | Format::Versions => return Vec::new(),
+    };
+    logins.extend(in_addresses(text, copy));
+    logins
+}
+
+/// Entries such as `//host/path/:_authToken=…`.
+fn npm(text: &str) -> Vec<IndexLogin> {
+    let unquote = |text: &'_ str| text.trim().trim_matches(['"', '\'']).to_owned();
+    let entries = text.lines().filter_map(|line| line.split_once('='));
+    let entries: BTreeMap<String, String> =
+        entries.filter_map(|(key, value)| Some((unquote(key), expand(&unquote(value), "")?))).collect();
+    let decode = |text: &str| String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok();
+    let read = |(key, value): (&String, &String)| {
+        let (place, setting) = key.rsplit_once(':').filter(|_| key.starts_with("//"))?;
+        let index = format!("https:{place}");
+        match setting {
+            "_authToken" => login(&index, format!("Bearer {value}"), value),
+            "_auth" => decode(value)?.split_once(':').and_then(|(user, password)| basic(&index, user, password)),
+            "_password" => basic(&index, entries.get(&format!("{place}:username"))?, &decode(value)?),
+            _ => None,
+        }
+    };
+    entries.iter().filter_map(read).collect()
+}
+
+/// The part of a variable's name that stands for a registry or an index.
+fn in_capitals(name: &str) -> String {
+    name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+}
+
+fn cargo(config: &str, tokens: &str) -> Vec<IndexLogin> {
+    let files = [tokens, config].map(|text| text.parse::<toml::Table>().unwrap_or_default());
+    let registries = || files.iter().filter_map(|file| file.get("registries")?.as_table());
+    let read = |name: &String| {
+        let variable = |key: &str| format!("CARGO_REGISTRIES_{}_{}", in_capitals(name), key.to_uppercase());
+        let written = |key: &str| registries().find_map(|all| Some(all.get(name)?.get(key)?.as_str()?.to_owned()));
+        let setting = |key: &str| std::env::var(variable(key)).ok().or_else(|| written(key));
+        // The token is the whole header, and may begin with a scheme. A git index has a login of its own.
+        let (index, token) = (setting("index").filter(|index| index.starts_with("sparse+"))?, setting("token")?);
+        let found = login(&index, token.clone(), token.rsplit(' ').next()?)?;
+        Some(IndexLogin { cargo_variable: Some(variable("token")), ..found })
+    };
+    let names = std::collections::BTreeSet::from_iter(registries().flat_map(toml::Table::keys));
+    names.into_iter().filter_map(read).collect()
+}
+
+/// uv takes the login of a named index from variables.
+fn uv(text: &str) -> Vec<IndexLogin> {
+    let settings = text.parse::<toml::Table>().unwrap_or_default();
+    let read = |index: &toml::Value| {
+        let name = in_capitals(index.get("name")?.as_str()?);
+        let part = |part: &str| std::env::var(format!("UV_INDEX_{name}_{part}")).unwrap_or_default();
+        basic(index.get("url")?.as_str()?, &part("USERNAME"), &part("PASSWORD"))
+    };
+    settings.get("index").and_then(toml::Value::as_array).into_iter().flatten().filter_map(read).collect()
+}
+
+/// A `server` holds the login of the mirror or repository that has its `id`.
+fn maven(text: &str) -> Vec<IndexLogin> {
+    let Ok(document) = roxmltree::Document::parse(text) else { return Vec::new() };
+    let field = |node: Node<'_, '_>, name: &str| {
+        expand(node.children().find(|child| child.tag_name().name() == name)?.text()?.trim(), "env.")
+    };
+    let read = |place: Node<'_, '_>| {
+        let (url, id) = (field(place, "url")?, field(place, "id")?);
+        let mut servers = document.descendants().filter(|node| node.tag_name().name() == "server");
+        let server = servers.find(|server| field(*server, "id").as_ref() == Some(&id))?;
+        // Braces mark a password that Maven has encrypted.
+        let password = field(server, "password").filter(|it| !(it.starts_with('{') && it.ends_with('}')))?;
+        basic(&url, &field(server, "username")?, &password)
+    };
+    document.descendants().filter_map(read).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_login_is_bound_to_its_own_index() {
+        let maven = "<settings><servers><server><id>a</id><username>me</username><password>pw</password></server></servers>\
+            <mirrors><mirror><id>a</id><url>https://a.test/m</url></mirror><mirror><id>b</id><url>https://b.test</url></mirror>\
+            </mirrors></settings>";
+        let pip = "[global]\r\nindex-url = https://me:p%77@a.test/m\r\nproxy = https://me:pw@b.test\r\n\
+            extra-index-url = http://me:pw@c.test\n# index-url = https://me:old@a.test/m";
+        for (format, text, authorization) in [
+            (Format::Pip, pip, "Basic bWU6cHc="),
+            (Format::Maven, maven, "Basic bWU6cHc="),
+            (Format::Npm, "\u{feff}//a.test/m:_authToken = \"t\"\r\n;//b.test/:_authToken=old", "Bearer t"),
+            (Format::Npm, "//a.test/m:_auth=bWU6cHc=\n//b.test/:_authToken=${NOT_SET_ANYWHERE}", "Basic bWU6cHc="),
+            (Format::Npm, "//a.test/m:username=me\n//a.test/m:_password=cHc=", "Basic bWU6cHc="),
+            (
+                Format::Cargo,
+                "[registries]\na.index = 'sparse+https://a.test/m'\nb.index = 'sparse+https://b.test'",
+                "t",
+            ),
+        ] {
+            let tokens = || "[registry]\ntoken = 'other'\n[registries.a]\ntoken = 't'".to_owned();
+            let found = in_settings(format, text, &format.redact(text).unwrap(), tokens);
+            let found = Vec::from_iter(found.iter().map(|login| (login.index.as_str(), &*login.authorization)));
+            assert_eq!(found, [("https://a.test/m", authorization)], "{text}");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The commands that run in the background, and those that did.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::masks::Masks;
+use super::report::Ending;
+use super::writes::{Refusals, Writes};
+use crate::common::state::lock;
+use crate::gate::Layers;
+use crate::network::Router;
+use crate::sandbox::Capture;
+
+#[derive(Default)]
+pub struct Jobs {
+    /// A job's id is its place here, from 1.
+    all: Mutex<Vec<Arc<Job>>>,
+    /// For the model, with the result of the next call.
+    pub notes: Mutex<Vec<String>>,
+    /// Held while changes are settled, so that a call does not go on under an open question.
+    pub settling: tokio::sync::Mutex<()>,
+}
+
+pub struct Job {
+    /// Those that its sandbox was made for.
+    pub layers: Arc<Layers>,
+    pub router: Arc<Router>,
+    pub masks: Option<Arc<Masks>>,
+    /// The root folder of its sandbox, under `/proc`.
+    pub root: Option<PathBuf>,
+    /// The inode of each protected file that its mounts cover.
+    pub covered: Mutex<BTreeMap<PathBuf, u64>>,
+    /// Given up once the job has ended and its changes are settled, since it keeps the store from being pruned.
+    pub writes: Mutex<Option<Arc<Writes>>>,
+    /// Those that were left untold by then.
+    pub last_refusals: Mutex<Refusals>,
+    pub output: Mutex<Capture>,
+    pub ending: OnceLock<Ending>,
+    pub has_ended: AtomicBool,
+}
+
+impl Job {
+    pub fn writes(&self) -> Option<Arc<Writes>> {
+        lock(&self.writes).clone()
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.has_ended.load(Ordering::Acquire)
+    }
+
+    pub async fn end(&self, cause: String) {
+        self.ending.get_or_init(|| Ending::Stopped(cause));
+        if let Some(writes) = self.writes() {
+            writes.recorder.stop.cancel();
+            writes.recorder.gone.cancelled().await;
+        }
+    }
+
+    /// Its unread output is dropped, since that may show what it should not have seen.
+    pub async fn end_and_forget(&self, cause: &str) {
+        self.end(format!("ended because {cause}; start it again if it is needed")).await;
+        lock(&self.output).take();
+    }
+}
+
+impl Jobs {
+    /// Gives its id.
+    pub fn add(&self, job: Arc<Job>) -> String {
+        let mut all = lock(&self.all);
+        all.push(job);
+        all.len().to_string()
+    }
+
+    pub fn get(&self, id: &str) -> io::Result<Arc<Job>> {
+        let job = id.trim().parse::<usize>().ok().and_then(|id| lock(&self.all).get(id.checked_sub(1)?).cloned());
+        job.ok_or_else(|| io::Error::other(format!("there is no background command `{id}`")))
+    }
+
+    pub fn running(&self) -> Vec<Arc<Job>> {
+        lock(&self.all).iter().filter(|job| job.is_running()).cloned().collect()
+    }
+
+    /// Those that run, and those whose last changes have not been settled.
+    pub fn unsettled(&self) -> Vec<Arc<Job>> {
+        lock(&self.all).iter().filter(|job| job.writes().is_some()).cloned().collect()
+    }
+
+    pub async fn stop_all(&self, cause: &str) {
+        for job in self.running() {
+            job.end_and_forget(cause).await;
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Clears up after a run that was killed: its changes, its scratch folders, and the logins that it had set aside.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::protection::{Ground, Protection};
+use super::runner::Runner;
+use crate::changes::{Vet, Written};
+use crate::common::state::check_version;
+use crate::gate::Layers;
+use crate::git::{ControlFiles, logins};
+use crate::policy::Verdict;
+use crate::sandbox::scratch::{self, Scratch};
+use crate::workspace::stamp::{Stamp, time};
+
+/// How long after its last heartbeat a killed run's command may still have written.
+const AFTERLIFE: Duration = Duration::from_millis(300);
+
+/// Format version 1 of a run's folder has this, with a heartbeat file named `running`, while a command runs. It says
+/// which protected files were there before, since nothing stopped the command from making more.
+#[derive(Default, Deserialize)]
+struct Journal {
+    version: u64,
+    layers: serde_json::Value,
+    baseline: Baseline,
+}
+
+/// Paths are absolute.
+#[derive(Default, Deserialize)]
+struct Baseline {
+    known: BTreeSet<PathBuf>,
+    /// The control files of the repositories that the command could write to.
+    kept: BTreeMap<PathBuf, serde_json::Value>,
+    /// The other repositories.
+    locked: Vec<PathBuf>,
+    lifts_asks: bool,
+}
+
+impl Runner {
+    /// For the start of a program. Returns what to tell the person.
+    pub fn recover(&self, layers: &Arc<Layers>) -> io::Result<Vec<String>> {
+        let home = self.state.join("home");
+        let mut notes = Vec::from_iter(make_room(&home));
+        Scratch::empty_abandoned(&self.state.join("runs"));
+        // This comes first, because what it puts back in git's settings lacks the logins that are put back next.
+        notes.extend(self.changes.recover());
+        Scratch::clear_abandoned(&self.state.join("runs"), |run| {
+            let taken = self.finish_journal(run, layers).map(|note| notes.extend(note));
+            let failure = taken.and(logins::put_back(run)).err();
+            notes.extend(failure.iter().map(|error| {
+                format!(
+                    "cannot clear up after the killed run in {}, which the next start tries again: {error}",
+                    run.display()
+                )
+            }));
+            failure.is_none()
+        })?;
+        notes.extend(make_room(&home));
+        Ok(notes)
+    }
+
+    /// Takes back what the command in a version 1 journal wrote where it may not.
+    fn finish_journal(&self, run: &Path, current: &Arc<Layers>) -> io::Result<Option<String>> {
+        let Ok(heartbeat) = run.join("running").metadata() else { return Ok(None) };
+        let began = time(heartbeat.created().or_else(|_| run.join("lock").metadata()?.modified())?);
+        let ran = began - 25_000_000..=time(heartbeat.modified()? + AFTERLIFE);
+        // Without the journal, each protected file that changed while the command ran is taken for its work.
+        let journal: Journal =
+            serde_json::from_slice(&std::fs::read(run.join("journal.json")).unwrap_or_default()).unwrap_or_default();
+        check_version(journal.version, 1)?;
+        let layers =
+            Layers::from_shape(&journal.layers).ok().filter(|_| journal.version > 0).map_or(current.clone(), Arc::new);
+        let Baseline { known, kept, locked, lifts_asks } = journal.baseline;
+
+        let root = self.workspace.root();
+        let ground = Ground {
+            root: root.to_owned(),
+            own: self.workspace.protected().to_vec(),
+            hooks: self.git.hooks().to_vec(),
+            common: self.git.layout().common().map(Path::to_owned),
+            has_broker: false,
+            changes: self.changes.clone(),
+        };
+        let scan = Protection::new(ground).scan(&layers);
+        let is_commands = |path: &PathBuf| Stamp::at(path).is_some_and(|stamp| ran.contains(&stamp.changed));
+        let needed = if lifts_asks { Verdict::Ask } else { Verdict::Allow };
+        let protected =
+            scan.protected.iter().filter(|(_, file)| file.access.write < needed).map(|(path, _)| root.join(path));
+        let mut wrong = BTreeSet::from_iter(protected.filter(|path| !known.contains(path) && is_commands(path)));
+
+        let old = |path: &Path| Vec::<u8>::deserialize(kept.get(path)?.get("File")?).ok();
+        let controls = ControlFiles::of(scan.repositories.iter().filter(|git| !locked.contains(git))).files.into_keys();
+        let controls = controls.filter(is_commands).map(|path| Written { old: old(&path), is_new: false, path });
+        let changed = controls.filter(|file| file.old.is_none() || file.old != std::fs::read(&file.path).ok());
+        wrong.extend(self.git.harmful(&Vec::from_iter(changed))?);
+        let wrong = wrong.into_iter().map(|path| Written { old: old(&path), is_new: false, path });
+        self.changes.take_back(wrong.collect())
+    }
+}
+
+/// Empties the commands' `home` if the disk is full, and says so.
+fn make_room(home: &Path) -> Option<String> {
+    (scratch::is_disk_full(home) && scratch::empty(home, false))
+        .then(|| format!("the disk was full, so the sandbox's home folder {} was emptied", home.display()))
+}

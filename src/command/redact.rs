@@ -1,0 +1,235 @@
+//! Rewrites the settings of package and version managers without their credentials. Touches no file.
+//!
+//! Invariant: a copy is built from the parsed settings that an allow-list names, so nothing unknown is carried over.
+
+use std::ffi::OsString;
+use std::fmt::Write;
+
+use globset::{Glob, GlobSet};
+use roxmltree::Node;
+
+const PIP: &str = "index-url extra-index-url index no-index find-links trusted-host cert timeout default-timeout retries \
+    pre prefer-binary only-binary no-binary require-hashes require-virtualenv constraint disable-pip-version-check \
+    no-cache-dir break-system-packages upgrade-strategy use-feature uploaded-prior-to";
+const UV: &str = "index default-index index-url extra-index-url no-index find-links index-strategy insecure-host \
+    allow-insecure-host native-tls system-certs offline http-timeout resolution prerelease exclude-newer \
+    exclude-newer-package no-build no-binary link-mode compile-bytecode python python-preference python-downloads \
+    python-install-mirror required-version no-config pip";
+const NPM: &str = "registry replace-registry-host omit-lockfile-registry-resolved strict-ssl ca ca[] cafile offline \
+    prefer-offline fetch-retries fetch-timeout ignore-scripts legacy-peer-deps strict-peer-deps engine-strict save-exact \
+    save-prefix package-lock lockfile-version install-strategy before min-release-age audit fund update-notifier nodedir";
+const CARGO: &str = "source registries registry net http alias build target profile resolver patch";
+const MISE: &str = "tools alias tool_alias settings";
+/// Below an allowed table: secrets and the ways to fetch them, and what has another place in the sandbox.
+const STRUCK_KEYS: &str =
+    "token password secret credential username key header proxy _env target-dir build-dir cache-dir";
+const MAVEN: &str = "mirrors profiles activeProfiles pluginGroups offline";
+const VARIABLES: &str = "CARGO_REGISTRIES_*_{INDEX,PROTOCOL} CARGO_REGISTRY_DEFAULT CARGO_NET_{OFFLINE,RETRY} \
+    CARGO_HTTP_{TIMEOUT,MULTIPLEXING} GO{PROXY,PRIVATE,NOPROXY,SUMDB,NOSUMDB,TOOLCHAIN} COREPACK_NPM_REGISTRY \
+    YARN_{REGISTRY,NPM_REGISTRY_SERVER} {ASDF,MISE}_*_VERSION {PYENV,RBENV,NODENV,JENV,GOENV}_VERSION MISE_ENV GEM_{HOME,PATH}";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Pip,
+    Uv,
+    Npm,
+    Cargo,
+    Maven,
+    Mise,
+    RustToolchain,
+    /// Names and versions in plain lines, as in `.tool-versions`.
+    Versions,
+}
+
+/// No message quotes the file, since the faulty line may hold a token.
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error("line {0} is not valid")]
+    Syntax(usize),
+    #[error("it includes other files")]
+    Includes,
+    #[error("it is reached through a link that a project could have made")]
+    Link,
+    #[error(transparent)]
+    Read(#[from] std::io::Error),
+}
+
+fn is_listed(list: &str, name: &str) -> bool {
+    list.split(' ').any(|listed| listed == name)
+}
+
+fn is_npm_setting(key: &str) -> bool {
+    is_listed(NPM, key) || key.starts_with('@') && key.ends_with(":registry")
+}
+
+/// Takes the login and the query out of each URL in `text`.
+pub fn without_logins(text: &str) -> String {
+    let strike = |piece: &str| {
+        let (address, after) = piece.split_at(piece.find(char::is_whitespace).unwrap_or(piece.len()));
+        let authority = address.split('/').next().unwrap_or_default();
+        // A password with a bare slash in it looks like a port that is no number.
+        let is_cut_short = authority.contains(':') && url::Url::parse(&format!("http://{authority}")).is_err();
+        let login_end = if is_cut_short { address.rfind('@') } else { authority.rfind('@') };
+        let address = &address[login_end.map_or(0, |at| at + 1)..];
+        format!("://{}{after}", address.split('?').next().unwrap_or_default())
+    };
+    let mut pieces = text.split("://");
+    pieces.next().map(str::to_owned).into_iter().chain(pieces.map(strike)).collect()
+}
+
+/// The person's variables that choose indexes and versions.
+pub fn variables() -> impl Iterator<Item = (OsString, OsString)> {
+    static NAMES: std::sync::LazyLock<GlobSet> = std::sync::LazyLock::new(|| {
+        GlobSet::new(VARIABLES.split(' ').filter_map(|pattern| Glob::new(pattern).ok())).unwrap_or_default()
+    });
+    std::env::vars_os().filter_map(|(name, value)| {
+        let key = name.to_str()?.to_lowercase().replace('_', "-");
+        let is_wanted = key.strip_prefix("pip-").is_some_and(|key| is_listed(PIP, key))
+            || key.strip_prefix("uv-").is_some_and(|key| is_listed(UV, key))
+            || key.strip_prefix("npm-config-").is_some_and(is_npm_setting)
+            || NAMES.is_match(&name);
+        is_wanted.then(|| (name, without_logins(&value.to_string_lossy()).into()))
+    })
+}
+
+impl Format {
+    pub fn redact(self, text: &str) -> Result<String, SettingsError> {
+        let text = text.trim_start_matches('\u{feff}');
+        match self {
+            Self::Pip => pip(text),
+            Self::Npm => Ok(npm(text)),
+            Self::Maven => maven(text),
+            Self::Uv => toml(text, UV),
+            Self::Cargo => toml(text, CARGO),
+            Self::Mise => toml(text, MISE),
+            Self::RustToolchain if text.contains('[') => toml(text, "toolchain"),
+            Self::RustToolchain | Self::Versions => {
+                let lines = text.lines().filter_map(|line| line.split('#').next()).filter(|line| !line.is_empty());
+                Ok(lines.map(|line| without_logins(line) + "\n").collect())
+            }
+        }
+    }
+
+    /// Settings under which the program fails, where with none it would turn to the public index.
+    pub fn refusal(self, why: &str) -> String {
+        match self {
+            // npm skips what it cannot parse.
+            Self::Npm => "registry=http://unreadable-npmrc.invalid/\noffline=true\n".to_owned(),
+            _ => format!("{why}\n"),
+        }
+    }
+}
+
+/// The dialect of Python's `configparser`, in which a line that is indented further continues a value.
+fn pip(text: &str) -> Result<String, SettingsError> {
+    let (mut copy, mut open) = (String::new(), None::<(usize, bool)>);
+    for (index, whole) in text.lines().enumerate() {
+        let (line, indent) = (whole.trim(), whole.len() - whole.trim_start().len());
+        if line.is_empty() || line.starts_with(['#', ';']) {
+            continue;
+        } else if let Some((_, is_kept)) = open.filter(|(depth, _)| indent > *depth) {
+            copy.extend(is_kept.then(|| format!(" {}", without_logins(line))));
+        } else if let Some((section, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+            copy += &format!("\n[{section}]");
+            open = None;
+        } else {
+            let entry = line.split_once(['=', ':']).filter(|(_, value)| !copy.is_empty() && !value.starts_with("//"));
+            let (key, value) = entry.ok_or(SettingsError::Syntax(index + 1))?;
+            let key = key.trim().trim_start_matches("--").to_lowercase().replace('_', "-");
+            copy.extend(is_listed(PIP, &key).then(|| format!("\n{key} = {}", without_logins(value.trim()))));
+            open = Some((indent, is_listed(PIP, &key)));
+        }
+    }
+    Ok(copy + "\n")
+}
+
+fn npm(text: &str) -> String {
+    let entries = text.lines().map(|line| line.split_once('=').unwrap_or((line, "true")));
+    let entries = entries.map(|(key, value)| (key.trim().trim_matches(['"', '\'']), value.trim()));
+    let line = |(key, value): (&str, &str)| {
+        let value = value.split([';', '#']).next().unwrap_or_default().trim().trim_matches(['"', '\'']);
+        // A variable that opens the value holds the address. One further on may hold a token, and stays unexpanded.
+        let opening = value.strip_prefix("${").and_then(|rest| rest.split_once('}'));
+        // A command may have written this file, so no other variable can be had through it.
+        let opening = opening.filter(|(name, _)| key.ends_with("registry") && name.to_uppercase().contains("REGISTRY"));
+        let expanded = opening.and_then(|(name, rest)| Some(std::env::var(name).ok()? + rest));
+        let expanded = expanded.filter(|address| address.starts_with("http://") || address.starts_with("https://"));
+        format!("{key}={}\n", without_logins(expanded.as_deref().unwrap_or(value)))
+    };
+    entries.filter(|(key, _)| is_npm_setting(key)).map(line).collect()
+}
+
+fn toml(text: &str, allowed: &str) -> Result<String, SettingsError> {
+    fn strike(value: &mut toml::Value) {
+        match value {
+            toml::Value::String(text) => *text = without_logins(text),
+            toml::Value::Array(items) => items.iter_mut().for_each(strike),
+            toml::Value::Table(table) => {
+                // A table's key is a name that the person chose, such as that of a registry called `proxy`.
+                let is_struck = |key: &str| STRUCK_KEYS.split(' ').any(|word| key.to_lowercase().contains(word));
+                table.retain(|key, value| value.is_table() && !key.ends_with("env") || !is_struck(key));
+                // An alias of cargo's may spell out a token.
+                table.retain(|_, value| value.is_table() || !value.to_string().contains("--token"));
+                table.iter_mut().for_each(|(_, value)| strike(value));
+            }
+            _ => {}
+        }
+    }
+    let mut table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        SettingsError::Syntax(before.filter(|byte| *byte == b'\n').count() + 1)
+    })?;
+    if table.contains_key("include") {
+        return Err(SettingsError::Includes);
+    }
+    table.retain(|key, _| is_listed(allowed, key));
+    table.iter_mut().for_each(|(_, value)| strike(value));
+    Ok(table.to_string())
+}
+
+/// Maven takes a proxy only from its settings. These name the variables that `java::point` sets for each command.
+fn maven(text: &str) -> Result<String, SettingsError> {
+    fn write(node: Node<'_, '_>, addresses: &str, copy: &mut String) {
+        let name = node.tag_name().name();
+        // Properties are where people keep passphrases, so one stays only if an address needs it or it sets the compiler.
+        let is_needed = name.starts_with("maven.compiler.") || addresses.contains(&format!("${{{name}}}"));
+        if node.parent().is_some_and(|parent| parent.has_tag_name("properties")) && !is_needed {
+            return;
+        }
+        let text: String = node.children().filter(Node::is_text).filter_map(|child| child.text()).collect();
+        let _ = write!(copy, "<{name}>{}", without_logins(text.trim()).replace('&', "&amp;").replace('<', "&lt;"));
+        node.children().filter(Node::is_element).for_each(|child| write(child, addresses, copy));
+        let _ = writeln!(copy, "</{name}>");
+    }
+    let document = roxmltree::Document::parse(text).map_err(|error| SettingsError::Syntax(error.pos().row as usize))?;
+    let addresses = document.descendants().filter(|node| node.has_tag_name("url")).filter_map(|node| node.text());
+    let addresses: String = addresses.map(without_logins).collect();
+    let mut copy = String::from("<settings>\n");
+    for node in document.root_element().children().filter(|node| is_listed(MAVEN, node.tag_name().name())) {
+        write(node, &addresses, &mut copy);
+    }
+    let proxies = ["http", "https"].map(|protocol| {
+        format!(
+            "<proxy><id>progent-{protocol}</id><protocol>{protocol}</protocol><host>${{env.PROGENT_PROXY_HOST}}</host>\
+            <port>{}</port><nonProxyHosts>${{env.PROGENT_DIRECT_HOSTS}}</nonProxyHosts></proxy>\n",
+            crate::network::PORT
+        )
+    });
+    Ok(format!("{copy}<proxies>\n{}</proxies>\n</settings>\n", proxies.concat()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_is_struck_from_every_address_and_nothing_else_is() {
+        let table = [
+            ("https://me:p@ss@a.example/simple", "https://a.example/simple"),
+            ("https://me:p/ss@a.example:8/x?token=t next", "https://a.example:8/x next"),
+            ("a=sparse+https://t@a.example/,https://u:p@b.example", "a=sparse+https://a.example/,https://b.example"),
+            ("https://a.example:8/feed@Local/@scope", "https://a.example:8/feed@Local/@scope"),
+        ];
+        table.into_iter().for_each(|(given, wanted)| assert_eq!(without_logins(given), wanted));
+    }
+}

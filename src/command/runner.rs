@@ -1,0 +1,145 @@
+//! What all commands of one workspace share.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::backend::Backend;
+use super::jobs::Jobs;
+use super::reveal::Revealed;
+use super::settings::{Mode, SandboxSettings};
+use crate::changes::{Changes, ChangesConfig};
+use crate::common::state::{Owner, lock};
+use crate::gate::Layers;
+use crate::git::Repository;
+use crate::sandbox::StartError;
+use crate::workspace::{Workspace, WorkspacePath};
+
+pub struct Runner {
+    pub workspace: Arc<Workspace>,
+    pub changes: Changes,
+    pub git: Arc<Repository>,
+    pub(super) settings: SandboxSettings,
+    /// This workspace's part of the state folder.
+    pub(super) state: PathBuf,
+    /// Held by the command in the foreground.
+    pub(super) foreground: tokio::sync::Mutex<()>,
+    pub(super) jobs: Jobs,
+    pub(super) places_opened: OnceLock<()>,
+    pub(super) revealed: Mutex<Revealed>,
+    /// The commits at the tips of the person's branches, before the agent's git first wrote.
+    pub(super) branch_tips: OnceLock<Vec<u8>>,
+    /// Keeps the state from being pruned.
+    claim: OnceLock<Option<std::fs::File>>,
+    /// Started by the first command, since many requests need none.
+    backend: OnceLock<Result<Backend, StartError>>,
+}
+
+impl Runner {
+    pub fn new(workspace: Arc<Workspace>, settings: SandboxSettings, state: PathBuf) -> Self {
+        let git = Repository::new(
+            workspace.clone(),
+            state.clone(),
+            settings.withheld_variables.clone(),
+            settings.writable.clone(),
+        );
+        let git = Arc::new(git);
+        let changes = Changes::new(ChangesConfig {
+            workspace: workspace.clone(),
+            state: state.clone(),
+            build_folders: settings.build_folders.clone(),
+            keys: settings.keys.clone(),
+            git: git.program.clone(),
+            vet: git.clone(),
+        });
+        Self {
+            workspace,
+            changes,
+            git,
+            revealed: Revealed::new(&settings.reveal).into(),
+            settings,
+            state,
+            foreground: tokio::sync::Mutex::new(()),
+            jobs: Jobs::default(),
+            places_opened: OnceLock::new(),
+            branch_tips: OnceLock::new(),
+            claim: OnceLock::new(),
+            backend: OnceLock::new(),
+        }
+    }
+
+    /// Marks the workspace's state as in use. Whatever needs a state folder that cannot be written reports that itself.
+    pub fn claim_state(&self) {
+        self.claim.get_or_init(|| Owner::claim(&self.state, self.workspace.root()).ok());
+    }
+
+    /// Nothing if the person vouches for a container.
+    fn started(&self) -> Option<&Result<Backend, StartError>> {
+        let start = || Backend::start(&self.git, &self.changes, &self.settings, &self.state);
+        (self.settings.mode == Mode::Auto).then(|| self.backend.get_or_init(start))
+    }
+
+    /// Nothing if commands run unconfined.
+    pub(super) fn backend(&self) -> Option<&Backend> {
+        self.started()?.as_ref().ok()
+    }
+
+    pub fn confines(&self) -> bool {
+        self.backend().is_some()
+    }
+
+    /// Whether calls are judged as ones that run in the sandbox.
+    pub fn counts_as_confined(&self) -> bool {
+        self.confines() || self.settings.mode == Mode::Assumed
+    }
+
+    /// Reveals a file to the commands that start from now on, and returns its name in the workspace.
+    pub fn reveal(&self, path: &Path, layers: &Layers) -> std::io::Result<WorkspacePath> {
+        lock(&self.revealed).reveal(&self.workspace, path, layers)
+    }
+
+    pub fn without_revealed_values(&self, text: &str) -> String {
+        lock(&self.revealed).without_values(text)
+    }
+
+    /// Whether a command could change something lasting at or under `path` that no change set shows. `None` is any path.
+    pub fn is_unwatched(&self, path: Option<&Path>) -> bool {
+        let is_confined = self.settings.mode == Mode::Assumed || self.confines();
+        let Some(path) = path else { return !is_confined || !self.settings.writable.is_empty() };
+        let mut writable = self.settings.writable.iter().filter_map(|folder| folder.canonicalize().ok());
+        !path.starts_with(self.workspace.root())
+            && (writable.any(|folder| path.starts_with(&folder) || folder.starts_with(path))
+                || !is_confined && (!path.starts_with("/tmp") || self.workspace.root().starts_with(path)))
+    }
+
+    /// Why the sandbox cannot start, and how to mend it.
+    pub fn fault(&self) -> Option<&StartError> {
+        self.started()?.as_ref().err()
+    }
+
+    pub fn status(&self) -> String {
+        match self.started() {
+            Some(Ok(backend)) if backend.has_broker => "bubblewrap".to_owned(),
+            Some(Ok(_)) => "bubblewrap, with no write broker on this system: what you change during a command may be taken for its work".to_owned(),
+            Some(Err(fault)) => format!("unavailable, so every command asks first and then runs unconfined: {fault}"),
+            None => "external: commands run unconfined, in the container that you vouch for".to_owned(),
+        }
+    }
+
+    /// What the model should know, so that it does not keep trying what the sandbox forbids.
+    pub fn explain(&self) -> &'static str {
+        match self.settings.mode {
+            Mode::External | Mode::Assumed | Mode::Foreign => "Commands run in bash with no input.",
+            Mode::Auto => {
+                "Commands run in bash with no input, in a sandbox with no sudo. The workspace, /tmp and a private \
+                $HOME are writable; the system and the toolchains are read-only; files that the policy protects are \
+                hidden or read-only, what needs the user's yes is held aside, and changes that it refuses are put back. Only git commands that the line itself \
+                spells can write to .git, sign or push. The network is reached only through the HTTP(S) proxy in the \
+                environment, for hosts that the user allows. Plain TCP reaches only allowed ports of localhost, and \
+                names do not resolve, so a client that ignores the proxy needs run_outside for any other host. The \
+                file tools share /tmp and $HOME (/sandbox/home), and can read the toolchains. The user can add a folder \
+                to read with /add-dir, and let commands read a hidden file with /reveal. What cannot work in a sandbox, \
+                such as Docker, needs run_outside if you have that tool, or else the user can run it with !command."
+            }
+        }
+    }
+}

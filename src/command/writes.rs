@@ -1,0 +1,58 @@
+//! What is known of one call's writes: the log that they go to, what is held aside, and what was refused.
+//!
+//! A line and the git commands that run apart from it share one.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use crate::changes::{HeldFile, Recorder};
+use crate::common::state::lock;
+use crate::sandbox::Held;
+
+/// Of each kind of refusal. A build may meet thousands.
+const MAX_NOTED: usize = 10;
+
+pub struct Writes {
+    pub recorder: Arc<Recorder>,
+    pub held: Arc<Mutex<Held>>,
+    /// The repositories and hidden files that the call has made itself.
+    pub made: Mutex<HashSet<PathBuf>>,
+    pub refusals: Mutex<Refusals>,
+}
+
+#[derive(Default)]
+pub struct Refusals {
+    /// The policy denies or hides these, or they are Progent's own.
+    pub protected: BTreeSet<PathBuf>,
+    /// Git's own files, which only a git command on the line may write, and then not all.
+    pub in_git: BTreeSet<PathBuf>,
+    /// These lie where nothing can be written.
+    pub outside: BTreeSet<PathBuf>,
+    /// Why files that could not be saved were not changed.
+    pub unsaved: BTreeSet<String>,
+}
+
+/// Adds to one kind of refusal, unless there are enough.
+pub fn note<T: Ord>(kind: &mut BTreeSet<T>, item: T) {
+    if kind.len() < MAX_NOTED {
+        kind.insert(item);
+    }
+}
+
+impl Writes {
+    /// What is held aside lies in `run_folder`.
+    pub fn new(recorder: Arc<Recorder>, run_folder: &Path) -> Arc<Self> {
+        let held = Arc::new(Mutex::new(Held::new(run_folder)));
+        Arc::new(Self { recorder, held, made: Mutex::default(), refusals: Mutex::default() })
+    }
+
+    /// What has been held aside since the last time.
+    pub fn take_held(&self) -> Vec<HeldFile> {
+        lock(&self.held).take().into_iter().map(|(path, content)| HeldFile { path, content }).collect()
+    }
+
+    pub fn take_refusals(&self) -> Refusals {
+        std::mem::take(&mut lock(&self.refusals))
+    }
+}

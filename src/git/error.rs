@@ -1,0 +1,31 @@
+//! Why the git helper refuses a request.
+
+use std::io;
+
+#[derive(Debug, thiserror::Error)]
+pub enum HelperError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the remote cannot be reached: {0:?}")]
+    Http(#[from] reqwest::Error),
+    #[error("Denied: {0}")]
+    Denied(String),
+    #[error("only git's own services are reached, at a plain host name and path")]
+    NotGit,
+    #[error("this line has no `git push`, so nothing is pushed")]
+    NoPush,
+    #[error("{0} wants a login, and the user's git has none that it accepts")]
+    NoLogin(String),
+    #[error("only a commit or a tag of up to 1 MiB is signed, and only for a command that holds git_write")]
+    NotAnObject,
+    #[error("only the key that the user's git settings name in user.signingkey is used")]
+    NoKey,
+    #[error("signing failed; if the key has a passphrase, the user must first unlock it in their agent: {0}")]
+    NotSigned(String),
+    #[error(
+        "a command could have changed `{0}` or its settings, so it is not run outside the sandbox; the user can move it out of the workspace, or run git with !command"
+    )]
+    Writable(String),
+    #[error("git is not run with .git writable, since {0}; give git a line of its own")]
+    NotApart(String),
+}

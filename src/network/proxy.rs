@@ -1,0 +1,195 @@
+//! The sandbox's only way out: an HTTP proxy that sends each request or tunnel where its router says.
+//!
+//! A plain request is forwarded on a connection of its own. A `CONNECT` becomes a tunnel that is not looked into, unless
+//! its requests have to be judged or given a credential; then `intercept` takes it.
+//!
+//! Invariant: nothing is dialled outside the sandbox without a route, and the person's proxy login never enters it.
+
+use std::fmt::Display;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{CONTENT_TYPE, HOST, PROXY_AUTHORIZATION};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::{Either, Empty};
+use hyper::body::{Body, Bytes, Incoming};
+use hyper::client::conn::http1::SendRequest;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
+
+use super::address::{literal, normal_host};
+use super::credentials::Credentials;
+use super::forward::{Destination, Forwarder};
+use super::route::{RELAY_HOST, Route, RouteError, Router};
+use super::tls::Tls;
+use crate::sandbox::Namespace;
+
+pub const CONNECT_TIME: Duration = Duration::from_secs(30);
+
+pub type Reply = Response<Either<Incoming, reqwest::Body>>;
+
+pub trait Duplex: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin {}
+impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin> Duplex for T {}
+pub type Stream = Box<dyn Duplex>;
+
+/// The connections of one command.
+#[derive(Clone)]
+pub struct Proxy {
+    pub router: Arc<Router>,
+    pub namespace: Arc<Namespace>,
+    pub tls: Arc<Tls>,
+    pub credentials: Arc<Credentials>,
+    /// Cancelled when the command ends.
+    pub open: CancellationToken,
+}
+
+pub fn text_reply(status: StatusCode, text: &dyn Display) -> Reply {
+    let mut reply = Response::new(Either::Right(format!("{text}\n").into()));
+    *reply.status_mut() = status;
+    // Git shows the body of a refusal only if it is marked as text.
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+    reply
+}
+
+impl Proxy {
+    pub fn serve(&self, client: TcpStream) {
+        let proxy = self.clone();
+        self.serve_http(Box::new(client), move |request| proxy.clone().answer(request));
+    }
+
+    /// An error from `answer` drops the connection, which is how a client learns that nothing is there.
+    pub(super) fn serve_http<F>(&self, client: Stream, answer: impl Fn(Request<Incoming>) -> F + Send + 'static)
+    where
+        F: Future<Output = io::Result<Reply>> + Send + 'static,
+    {
+        let mut server = hyper::server::conn::http1::Builder::new();
+        server.preserve_header_case(true).half_close(true);
+        self.spawn(server.serve_connection(TokioIo::new(client), hyper::service::service_fn(answer)).with_upgrades());
+    }
+
+    /// Runs `work` until the command ends.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> tokio::task::JoinHandle<Option<T>> {
+        tokio::spawn(self.open.clone().run_until_cancelled_owned(work))
+    }
+
+    async fn answer(self, mut request: Request<Incoming>) -> io::Result<Reply> {
+        let (uri, is_tunnel) = (request.uri().clone(), request.method() == Method::CONNECT);
+        let Some(host) = uri.host().filter(|_| is_tunnel || uri.scheme_str() == Some("http")) else {
+            return Ok(text_reply(StatusCode::BAD_REQUEST, &"Progent's proxy takes http:// URLs and CONNECT"));
+        };
+        if let Some(relay) = self.router.relay.get().filter(|_| host == RELAY_HOST) {
+            return Ok(match relay.send(request, &self.router).await {
+                Ok(reply) => reply.map(Either::Right),
+                Err(why) => text_reply(StatusCode::FORBIDDEN, &why),
+            });
+        }
+        let port = uri.port_u16().unwrap_or(if is_tunnel { 443 } else { 80 });
+        let destination = Destination::new(host, port, is_tunnel);
+        let inside = match self.inside(host, port).await {
+            None => self.router.wait_for_own_server(host, port, || self.inside(host, port)).await,
+            found => found,
+        };
+        if !is_tunnel {
+            let forwarder = Forwarder::new(self, destination);
+            return match inside {
+                Some(server) => forwarder.forward_inside(request, server).await,
+                None => Arc::new(forwarder).forward(request).await,
+            };
+        }
+        let server: Option<Stream> = match inside {
+            Some(server) => Some(Box::new(server)),
+            None => {
+                // A task of its own, so that a question stays open when an impatient client hangs up and tries again.
+                let (proxy, to) = (self.clone(), destination.clone());
+                let routing = self.spawn(async move { proxy.route_whole(&to).await });
+                match routing.await?.ok_or(io::ErrorKind::Interrupted)? {
+                    Ok(Some(route)) => match self.tunnel(&route, host, port).await? {
+                        Ok(server) => Some(server),
+                        Err(refusal) => return Ok(refusal),
+                    },
+                    Ok(None) => None,
+                    Err(why) => return Ok(text_reply(StatusCode::FORBIDDEN, &why)),
+                }
+            }
+        };
+        let (client, proxy) = (hyper::upgrade::on(&mut request), self.clone());
+        self.spawn(async move {
+            let mut client = TokioIo::new(client.await.map_err(io::Error::other)?);
+            match server {
+                Some(mut server) => tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop),
+                None => proxy.intercept(Box::new(client), destination).await,
+            }
+        });
+        Ok(Response::new(Either::Right("".into())))
+    }
+
+    /// The route for a connection that is allowed whatever it carries, or nothing if it has to be intercepted.
+    pub(super) async fn route_whole(&self, to: &Destination) -> Result<Option<Route>, RouteError> {
+        match self.router.resolve(&to.host, to.port, true, None).await {
+            Ok((route, _)) => Ok((!self.credentials.are_bound_to(to)).then_some(route)),
+            Err(RouteError::DependsOnRequest) => Ok(None),
+            Err(why) => Err(why),
+        }
+    }
+
+    /// A connection to the host itself, or else the refusal of the person's proxy.
+    pub(super) async fn tunnel(&self, route: &Route, host: &str, port: u16) -> io::Result<Result<Stream, Reply>> {
+        let server = Box::new(dial(route).await?);
+        let Route::Upstream(upstream) = route else { return Ok(Ok(server)) };
+        let authority = format!("{host}:{port}");
+        let request = Request::connect(&authority).header(HOST, &authority).body(Empty::<Bytes>::new());
+        let mut request = request.map_err(io::Error::other)?;
+        request.headers_mut().extend(upstream.basic_auth().map(|login| (PROXY_AUTHORIZATION, login.clone())));
+        let reply = self.handshake(server).await?.send_request(request).await.map_err(io::Error::other)?;
+        if !reply.status().is_success() {
+            return Ok(Err(reply.map(Either::Left)));
+        }
+        Ok(Ok(Box::new(TokioIo::new(hyper::upgrade::on(reply).await.map_err(io::Error::other)?))))
+    }
+
+    /// A server on the sandbox's own loopback comes first, and is not judged.
+    async fn inside(&self, host: &str, port: u16) -> Option<TcpStream> {
+        let address = literal(&normal_host(host)?).filter(|address| address.is_loopback())?;
+        let mut addresses = vec![address];
+        addresses.extend((host == "localhost").then_some(std::net::IpAddr::from(std::net::Ipv6Addr::LOCALHOST)));
+        for address in addresses {
+            if let Ok(server) = self.namespace.socket(address.is_ipv6()).ok()?.connect((address, port).into()).await {
+                return Some(server);
+            }
+        }
+        None
+    }
+
+    pub(super) async fn handshake<B>(&self, server: Stream) -> io::Result<SendRequest<B>>
+    where
+        B: Body<Data: Send, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
+    {
+        let mut client = hyper::client::conn::http1::Builder::new();
+        client.preserve_header_case(true).title_case_headers(true);
+        let (sender, connection) = client.handshake(TokioIo::new(server)).await.map_err(io::Error::other)?;
+        self.spawn(connection.with_upgrades());
+        Ok(sender)
+    }
+}
+
+/// A connection to the host, or to the person's proxy.
+pub async fn dial(route: &Route) -> io::Result<TcpStream> {
+    let connect = async {
+        match route {
+            Route::Direct(addresses) => TcpStream::connect(&addresses[..]).await,
+            Route::Upstream(proxy) => {
+                let uri = proxy.uri();
+                let host = uri.host().filter(|_| uri.scheme_str() == Some("http")).ok_or(io::ErrorKind::Unsupported)?;
+                TcpStream::connect(format!("{host}:{}", uri.port_u16().unwrap_or(80))).await
+            }
+        }
+    };
+    let server = tokio::time::timeout(CONNECT_TIME, connect).await??;
+    server.set_nodelay(true)?;
+    Ok(server)
+}

@@ -1,0 +1,147 @@
+//! The servers that commands run, and their ports on the host's loopback.
+//!
+//! Invariant: a port is published only with a permit for `listen`, only on loopback, and only while its server listens.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::{Arc, Mutex, Weak};
+use std::task::Poll;
+use std::time::Duration;
+
+use rustix::event::epoll;
+use tokio::net::{TcpListener, TcpStream};
+
+use super::host_ports::Claim;
+use super::route::Router;
+use crate::common::state::lock;
+use crate::sandbox::Namespace;
+
+/// How often a server is looked at, to see whether it has gone.
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+/// By their port inside the sandbox.
+#[derive(Default)]
+pub struct Servers(Mutex<HashMap<u16, Arc<Server>>>);
+
+/// The sockets that listen on one port, such as one for IPv4 and one for IPv6.
+struct Server {
+    /// Holds the sockets without keeping them open: the kernel takes one out when its last descriptor is closed.
+    sockets: OwnedFd,
+    addresses: Mutex<Vec<SocketAddr>>,
+    published: Mutex<Option<(Vec<TcpListener>, Claim)>>,
+}
+
+impl Server {
+    fn is_listening(&self) -> bool {
+        let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", self.sockets.as_raw_fd()));
+        info.is_ok_and(|info| info.contains("tfd:"))
+    }
+}
+
+impl Servers {
+    /// Whether a command listens on `port`. If its server has gone, the port is withdrawn.
+    pub fn has(&self, port: u16) -> bool {
+        let mut servers = lock(&self.0);
+        if servers.get(&port).is_some_and(|server| !server.is_listening()) {
+            servers.remove(&port);
+        }
+        servers.contains_key(&port)
+    }
+
+    /// Takes note of a socket that listens, and publishes its port if that is new and allowed.
+    pub async fn add(self: Arc<Self>, socket: OwnedFd, router: &Router, namespace: Arc<Namespace>) -> io::Result<()> {
+        let mut address = SocketAddr::try_from(rustix::net::getsockname(&socket)?)?;
+        let port = address.port();
+        if address.ip().is_unspecified() {
+            address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+        }
+        self.has(port);
+        let sockets = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let new = Arc::new(Server { sockets, addresses: Mutex::default(), published: Mutex::default() });
+        let server = {
+            let mut servers = lock(&self.0);
+            let server = servers.entry(port).or_insert_with(|| new.clone());
+            epoll::add(&server.sockets, &socket, epoll::EventData::new_u64(0), epoll::EventFlags::empty())?;
+            server.clone()
+        };
+        drop(socket);
+        lock(&server.addresses).push(address);
+        if !Arc::ptr_eq(&server, &new) {
+            return Ok(());
+        }
+        if router.admit_listener(port).await {
+            match bind(port).await {
+                Ok((listeners, claim)) => {
+                    let taken = if claim.0 == port { String::new() } else { format!(", since {port} is taken there") };
+                    router.announce(format!(
+                        "port {port} is published on the user's machine at http://127.0.0.1:{}{taken}, while its server runs",
+                        claim.0
+                    ));
+                    *lock(&server.published) = Some((listeners, claim));
+                }
+                Err(error) => router.announce(format!("port {port} could not be published: {error}")),
+            }
+        }
+        tokio::spawn(self.serve(port, Arc::downgrade(&server), namespace));
+        Ok(())
+    }
+
+    /// Passes on the host's connections until the server has gone.
+    async fn serve(self: Arc<Self>, port: u16, server: Weak<Server>, namespace: Arc<Namespace>) {
+        while self.has(port) && server.strong_count() > 0 {
+            let accept = std::future::poll_fn(|context| {
+                let Some(server) = server.upgrade() else { return Poll::Pending };
+                let published = lock(&server.published);
+                for listener in published.iter().flat_map(|(listeners, _)| listeners) {
+                    if let Poll::Ready(Ok((client, _))) = listener.poll_accept(context) {
+                        return Poll::Ready((client, lock(&server.addresses).clone()));
+                    }
+                }
+                Poll::Pending
+            });
+            if let Ok((client, addresses)) = tokio::time::timeout(CHECK_INTERVAL, accept).await {
+                tokio::spawn(forward(client, addresses, namespace.clone()));
+            }
+        }
+    }
+}
+
+async fn forward(client: TcpStream, addresses: Vec<SocketAddr>, namespace: Arc<Namespace>) -> io::Result<()> {
+    for address in addresses {
+        if let Ok(server) = namespace.clone().socket_for(address.ip()).await?.connect(address).await {
+            return relay(client, server).await;
+        }
+    }
+    Ok(())
+}
+
+/// Copies bytes both ways, so that any protocol passes.
+pub async fn relay(mut client: TcpStream, mut server: TcpStream) -> io::Result<()> {
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+}
+
+/// Listens on the host's loopback: on `port` if that is free, and otherwise on any.
+async fn bind(port: u16) -> io::Result<(Vec<TcpListener>, Claim)> {
+    let on = async |port| {
+        let v4 = tokio::net::TcpSocket::new_v4()?;
+        v4.set_reuseaddr(true)?;
+        v4.bind((Ipv4Addr::LOCALHOST, port).into())?;
+        let claim = Claim::new(v4.local_addr()?.port());
+        let mut listeners = vec![v4.listen(1024)?];
+        match TcpListener::bind((IpAddr::from(Ipv6Addr::LOCALHOST), claim.0)).await {
+            // `localhost` would lead to two different servers.
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error),
+            // A machine may have no IPv6.
+            v6 => listeners.extend(v6),
+        }
+        Ok((listeners, claim))
+    };
+    match on(port).await {
+        Err(_) => on(0).await,
+        bound => bound,
+    }
+}

@@ -1,0 +1,70 @@
+//! What the broker asks and tells whoever knows the policy and keeps the log.
+
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+
+/// What a call would do to one path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    /// It gives the command a descriptor that can write.
+    Open,
+    /// It changes the size or the mode.
+    Alter,
+    /// It changes only the times, the group or the extended attributes.
+    Annotate,
+    /// It makes the name, or has another file take it.
+    Place,
+    Remove,
+    MoveAway,
+    /// It gives the file a further name.
+    LinkFrom,
+    /// It only asks whether the file could be written.
+    Probe,
+}
+
+#[derive(Debug, Clone)]
+pub struct Write {
+    /// Relative to the first of the broker's roots, or absolute if it lies in another. It leads through no symlink.
+    pub path: PathBuf,
+    pub action: Action,
+    /// Of the file that is placed there, and otherwise of the one that is there.
+    pub kind: FileType,
+    /// Whether anything has the name now.
+    pub exists: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ruling {
+    Allow,
+    /// The content is to be held aside, and the path left as it is.
+    Hold,
+    Refuse,
+}
+
+/// Its methods are called on the broker's thread, while the command waits.
+pub trait Guard: Send {
+    fn rule(&mut self, write: &Write) -> Ruling;
+
+    /// Calls `act`, which makes the allowed `writes`, unless they cannot be recorded and must not happen.
+    fn change(&mut self, writes: &[Write], act: &mut dyn FnMut());
+
+    /// Something is about to be held aside for `path`.
+    fn hold(&mut self, _path: &Path) {}
+
+    /// The other names in the workspace of a file that has several, as far as they are worth finding.
+    fn other_names(&mut self, _path: &Path) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// The command tries to write outside the roots, where its mounts decide.
+    fn outside(&mut self, _path: &Path) {}
+
+    /// The command may have a handle on a file that does not count as having it open.
+    fn distrust_closes(&mut self) {}
+
+    /// No call is waiting. Says whether to be told so again soon.
+    fn idle(&mut self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,112 @@
+//! What a command has written for paths that need the person's yes. It lies in a private folder, under plain numbers.
+//!
+//! The command's later writes to such a path go to what is held. Its reads do not, since no read passes the broker.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::Result;
+
+use super::target::{Target, errno};
+use crate::workspace::stamp::Stamp;
+
+pub struct Held {
+    parent: PathBuf,
+    /// Made for the first file.
+    folder: Option<tempfile::TempDir>,
+    files: BTreeMap<PathBuf, HeldFile>,
+    count: u64,
+}
+
+struct HeldFile {
+    number: u64,
+    /// As it was when it was last taken.
+    taken: Option<Stamp>,
+}
+
+impl Held {
+    /// `parent` is a folder that no command sees.
+    pub fn new(parent: &Path) -> Self {
+        Self { parent: parent.to_owned(), folder: None, files: BTreeMap::new(), count: 0 }
+    }
+
+    /// Each path that has new content since the last time, with the file that holds that.
+    pub fn take(&mut self) -> Vec<(PathBuf, PathBuf)> {
+        let news = self.news();
+        for (path, _, stamp) in &news {
+            self.files.entry(path.clone()).and_modify(|file| file.taken = Some(*stamp));
+        }
+        news.into_iter().map(|(path, content, _)| (path, content)).collect()
+    }
+
+    /// When the content that has not been taken was last written, if there is any.
+    pub fn last_written(&self) -> Option<i64> {
+        self.news().iter().map(|(_, _, stamp)| stamp.changed).max()
+    }
+
+    fn news(&self) -> Vec<(PathBuf, PathBuf, Stamp)> {
+        let news = self.files.iter().filter_map(|(path, file)| {
+            let content = self.folder.as_ref()?.path().join(file.number.to_string());
+            let stamp = Stamp::at(&content).filter(|stamp| Some(*stamp) != file.taken)?;
+            Some((path.clone(), content, stamp))
+        });
+        news.collect()
+    }
+
+    /// What is held for `path` and not yet decided, as a target that can be written like any other.
+    pub(super) fn get(&mut self, path: &Path) -> Result<Option<Target>> {
+        let Some(number) = self.files.get(path).filter(|file| file.taken.is_none()).map(|file| file.number) else {
+            return Ok(None);
+        };
+        Ok(Some(self.target(path, number)?).filter(|target| target.status.is_some()))
+    }
+
+    /// A free name for new content for `path`, in place of anything that is held for it.
+    pub(super) fn fresh(&mut self, path: &Path) -> Result<Target> {
+        self.discard(path)?;
+        self.count += 1;
+        self.files.insert(path.to_owned(), HeldFile { number: self.count, taken: None });
+        self.target(path, self.count)
+    }
+
+    /// Drops what is held for `path`, and for anything in it.
+    pub(super) fn discard(&mut self, path: &Path) -> Result<()> {
+        for (_, file) in Vec::from_iter(self.files.extract_if(.., |held, _| held.starts_with(path))) {
+            // It is missing if the call that was to make it failed.
+            _ = rustix::fs::unlinkat(self.handle()?, file.number.to_string(), AtFlags::empty());
+        }
+        Ok(())
+    }
+
+    /// The paths at or in `from` that something undecided is held for, each with the path that it has at `to`.
+    pub(super) fn moving(&self, from: &Path, to: &Path) -> Vec<(PathBuf, PathBuf)> {
+        let undecided = self.files.iter().filter(|(_, file)| file.taken.is_none());
+        let inside = undecided.filter_map(|(path, _)| Some((path, path.strip_prefix(from).ok()?)));
+        inside.map(|(path, rest)| (path.clone(), to.components().chain(rest.components()).collect())).collect()
+    }
+
+    pub(super) fn rename(&mut self, from: &Path, to: &Path) -> Result<()> {
+        let Some(file) = self.files.remove(from) else { return Ok(()) };
+        self.discard(to)?;
+        self.files.insert(to.to_owned(), file);
+        Ok(())
+    }
+
+    fn target(&mut self, path: &Path, number: u64) -> Result<Target> {
+        Target::new(path.to_owned(), self.handle()?, number.to_string().into())
+    }
+
+    fn handle(&mut self) -> Result<OwnedFd> {
+        let folder = match self.folder.take() {
+            Some(folder) => folder,
+            None => tempfile::tempdir_in(&self.parent).map_err(errno)?,
+        };
+        rustix::fs::open(
+            self.folder.insert(folder).path(),
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )
+    }
+}

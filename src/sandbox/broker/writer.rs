@@ -1,0 +1,141 @@
+//! What every kind of write shares: asking the guard, holding content aside, and keeping hard links from carrying a
+//! write to a name that was not judged.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use rustix::fs::{Access, AtFlags, FileType, Mode, OFlags, Timespec, Timestamps};
+use rustix::io::{Errno, Result};
+
+use super::guard::{Action, Guard, Ruling, Write};
+use super::held::Held;
+use super::target::{Roots, Target, errno};
+use crate::common::state::lock;
+
+pub struct Writer {
+    pub roots: Roots,
+    pub guard: Box<dyn Guard>,
+    pub held: Arc<Mutex<Held>>,
+    /// The names that the command has linked, by inode, so that they need no search.
+    pub links: HashMap<u64, Vec<PathBuf>>,
+}
+
+impl Writer {
+    /// Whether the write is to be held aside. A refusal is an error.
+    pub fn holds(&mut self, write: &Write) -> Result<bool> {
+        match self.guard.rule(write) {
+            Ruling::Allow => Ok(false),
+            Ruling::Hold => Ok(true),
+            Ruling::Refuse => Err(Errno::ACCESS),
+        }
+    }
+
+    /// Has the guard record the `writes` around `act`.
+    pub fn change<T>(&mut self, writes: &[Write], act: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut act = Some(act);
+        let mut result = Err(Errno::ACCESS);
+        self.guard.change(writes, &mut || result = act.take().map_or(Err(Errno::ACCESS), |act| act()));
+        result
+    }
+
+    /// The target as the command knows it: what is held for its path, if anything is.
+    pub fn held_for(&mut self, target: &Target) -> Result<Option<Target>> {
+        Ok(lock(&self.held).get(&target.path)?.map(|held| Target { has_slash: target.has_slash, ..held }))
+    }
+
+    /// A free name for content that is held aside for `target`.
+    pub fn hold(&mut self, target: &Target) -> Result<Target> {
+        // What is held must not get past a permission that the real write would have met.
+        rustix::fs::accessat(&target.folder, ".", Access::WRITE_OK, AtFlags::EACCESS)
+            .or_else(|error| target.status.map(drop).ok_or(error))?;
+        self.guard.hold(&target.path);
+        lock(&self.held).fresh(&target.path)
+    }
+
+    /// Changes in place the file that is at `target`, or makes it. `act` is given where that is to be done.
+    pub fn modify<T>(&mut self, target: Target, action: Action, act: impl FnOnce(&Target) -> Result<T>) -> Result<T> {
+        if let Some(held) = self.held_for(&target)? {
+            return act(&held);
+        }
+        let write = target.write(action, target.kind().unwrap_or(FileType::RegularFile));
+        if write.exists && action == Action::Open {
+            // A copy would be ours to write, whatever the mode or the owner of the file.
+            rustix::fs::accessat(&target.folder, &target.name, Access::WRITE_OK, AtFlags::EACCESS)?;
+        }
+        if self.holds(&write)? {
+            let held = self.hold(&target)?;
+            if write.exists {
+                copy(&target, &held)?;
+            }
+            return act(&held.refreshed()?);
+        }
+        let has_other_names =
+            write.kind != FileType::Directory && target.status.is_some_and(|status| status.st_nlink > 1);
+        match has_other_names.then(|| self.writes_to_all_names(&target, &write)) {
+            None => self.change(&[write], || act(&target)),
+            Some(Some(writes)) => self.change(&writes, || act(&target)),
+            Some(None) => self.change(&[write], || {
+                replace_by_copy(&target, &target)?;
+                act(&target.refreshed()?)
+            }),
+        }
+    }
+
+    /// The same write under each of the file's names, if all of them are known and allowed.
+    ///
+    /// Otherwise one may lie outside the workspace, as in a package manager's cache, and the file must be parted from it.
+    fn writes_to_all_names(&mut self, target: &Target, write: &Write) -> Option<Vec<Write>> {
+        let status = target.status?;
+        let is_complete = |roots: &Roots, names: &mut Vec<PathBuf>| {
+            names.push(target.path.clone());
+            names.sort();
+            names.dedup();
+            let is_same = |other: rustix::fs::Stat| (other.st_dev, other.st_ino) == (status.st_dev, status.st_ino);
+            names.retain(|name| roots.target(name).is_ok_and(|other| other.status.is_some_and(is_same)));
+            names.len() == status.st_nlink as usize
+        };
+        let mut names = self.links.get(&status.st_ino).cloned().unwrap_or_default();
+        if !is_complete(&self.roots, &mut names) {
+            names.extend(self.guard.other_names(&target.path));
+            is_complete(&self.roots, &mut names).then_some(())?;
+        }
+        let writes = Vec::from_iter(names.into_iter().map(|path| Write { path, ..write.clone() }));
+        let is_allowed =
+            |write: &Write| self.guard.rule(&Write { action: Action::Probe, ..write.clone() }) == Ruling::Allow;
+        writes.iter().all(is_allowed).then_some(writes)
+    }
+}
+
+/// Copies a regular file or a symlink to a free name, with its mode and times.
+pub fn copy(from: &Target, to: &Target) -> Result<()> {
+    let handle = from.handle()?;
+    let status = rustix::fs::fstat(&handle.0)?;
+    match FileType::from_raw_mode(status.st_mode) {
+        FileType::Symlink => {
+            rustix::fs::symlinkat(rustix::fs::readlinkat(&handle.0, "", Vec::new())?, &to.folder, &to.name)
+        }
+        FileType::RegularFile => {
+            let mut source = File::open(handle.path()).map_err(errno)?;
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            let mut copy = File::from(rustix::fs::openat(&to.folder, &to.name, flags, Mode::RUSR | Mode::WUSR)?);
+            std::io::copy(&mut source, &mut copy).map_err(errno)?;
+            // The copy is ours, so set-id bits must not pass to it.
+            rustix::fs::fchmod(&copy, Mode::from_raw_mode(status.st_mode & 0o777))?;
+            let last_access = Timespec { tv_sec: status.st_atime, tv_nsec: status.st_atime_nsec as _ };
+            let last_modification = Timespec { tv_sec: status.st_mtime, tv_nsec: status.st_mtime_nsec as _ };
+            rustix::fs::futimens(&copy, &Timestamps { last_access, last_modification })
+        }
+        _ => Err(Errno::ACCESS),
+    }
+}
+
+/// Has a copy of `from` take the name of `to`, in one step.
+pub fn replace_by_copy(from: &Target, to: &Target) -> Result<()> {
+    let name = format!(".progent-{:016x}.tmp", fastrand::u64(..));
+    let draft = Target::new(PathBuf::new(), to.folder.try_clone().map_err(errno)?, name.into())?;
+    let replaced =
+        copy(from, &draft).and_then(|()| rustix::fs::renameat(&draft.folder, &draft.name, &to.folder, &to.name));
+    replaced.inspect_err(|_| _ = rustix::fs::unlinkat(&draft.folder, &draft.name, AtFlags::empty()))
+}

@@ -1,0 +1,118 @@
+//! Starts the sandbox that a plan describes.
+//!
+//! Invariant: the probe starts as a command does, so a launcher that has passed it can confine one.
+
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio::net::unix::pipe::Receiver;
+use tokio::process::Command;
+use tokio::sync::mpsc;
+
+use super::broker::Brokering;
+use super::bubblewrap::{self, StartError};
+use super::filter;
+use super::limits::Limits;
+use super::listener::Listener;
+use super::namespace::Namespace;
+use super::plan::{MountKind, Mounts, Plan};
+use super::process::{Process, Streams, filled_pipe};
+use super::stage::Stage;
+use super::syscalls::Syscall;
+
+pub struct Launcher {
+    program: PathBuf,
+    filters: Vec<Vec<u8>>,
+    /// The network that all of its commands share.
+    pub namespace: Arc<Namespace>,
+    limits: Limits,
+    /// A private folder.
+    scratch: PathBuf,
+}
+
+/// Who gets a command's system calls.
+pub struct Watchers {
+    /// Nothing leaves the writes to the mounts alone.
+    pub writes: Option<Brokering>,
+    /// Gets each `connect` and `listen`. It is closed with none sent if the system refuses a listener.
+    pub sockets: mpsc::UnboundedSender<Syscall>,
+}
+
+impl Launcher {
+    pub fn new(program: PathBuf, limits: Limits, scratch: &Path) -> Result<Self, StartError> {
+        let filters = filter::refusals()?;
+        let namespace = Namespace::new(&program).map_err(|error| StartError::Refused(error.to_string()))?;
+        Ok(Self { program, filters, namespace: Arc::new(namespace), limits, scratch: scratch.to_owned() })
+    }
+
+    pub async fn start(&self, plan: &Plan, streams: Streams, watchers: Option<Watchers>) -> io::Result<Process> {
+        let (mut process, info) = self.spawn(plan, streams, watchers)?;
+        process.adopt(Receiver::from_owned_fd(info.into())?).await?;
+        Ok(process)
+    }
+
+    /// Runs a plan to its end, and does `meanwhile` while it runs. An error has what bubblewrap or the command said.
+    pub fn probe(&self, plan: &Plan, watchers: Option<Watchers>, meanwhile: impl FnOnce()) -> io::Result<()> {
+        let (mut said, errors) = io::pipe()?;
+        let nothing = || std::fs::File::options().read(true).write(true).open("/dev/null").map(OwnedFd::from);
+        let (mut process, _info) = self.spawn(plan, [nothing()?, nothing()?, errors.into()], watchers)?;
+        meanwhile();
+        let mut complaint = Vec::new();
+        said.read_to_end(&mut complaint)?;
+        match pollster::block_on(tokio::task::unconstrained(process.wait()))? {
+            0 => Ok(()),
+            _ => Err(io::Error::other(String::from_utf8_lossy(&complaint))),
+        }
+    }
+
+    /// Also gives the pipe on which bubblewrap reports the sandbox's first process.
+    fn spawn(
+        &self,
+        plan: &Plan,
+        streams: Streams,
+        watchers: Option<Watchers>,
+    ) -> io::Result<(Process, io::PipeReader)> {
+        let mut stage = Stage::new(plan, &self.scratch)?;
+        let mut command = Command::new(&self.program);
+        command.args(bubblewrap::arguments(plan, stage.as_mut())?).env_clear().envs(&plan.environment);
+        let (info, info_writer) = io::pipe()?;
+        let mut inherited = vec![("--info-fd", OwnedFd::from(info_writer))];
+        for filter in &self.filters {
+            inherited.push(("--add-seccomp-fd", filled_pipe(filter)?));
+        }
+        for (option, descriptor) in &inherited {
+            command.arg(option).arg(descriptor.as_raw_fd().to_string());
+        }
+        command
+            .arg("--chdir")
+            .arg(&plan.folder)
+            .args(["--die-with-parent", "--remount-ro", "/", "--"])
+            .args(&plan.words);
+
+        let listening = watchers.map(|watchers| Listener::start(watchers.writes, watchers.sockets)).transpose()?;
+        let (listener, install_filter) = listening.unzip();
+        let backstops = self.limits.backstops();
+        let before_exec = Box::new(move || {
+            stage.as_ref().map_or(Ok(()), Stage::mount)?;
+            backstops()?;
+            install_filter.as_ref().map_or(Ok(()), |install| install())
+        });
+        let inherited = inherited.into_iter().map(|(_, descriptor)| descriptor).collect();
+        let mut process = Process::start_in(self.namespace.descriptors(), command, inherited, streams, before_exec)?;
+        process.listener = listener;
+        Ok((process, info))
+    }
+
+    /// Bubblewrap with these mounts, for a script of Progent's own that may outlive it. More options may be added.
+    pub fn lasting(&self, mut mounts: Mounts) -> io::Result<std::process::Command> {
+        // A further mount may need a mount point in one of these.
+        for mount in mounts.0.iter_mut().filter(|mount| matches!(mount.kind, MountKind::Empty)) {
+            mount.kind = MountKind::Temporary;
+        }
+        let mut command = std::process::Command::new(&self.program);
+        command.args(bubblewrap::arguments(&Plan { mounts, ..Plan::default() }, None)?).env_clear();
+        Ok(command)
+    }
+}

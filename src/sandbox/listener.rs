@@ -1,0 +1,101 @@
+//! The thread that takes one command's system calls: writes go to its broker, and sockets to the network.
+//!
+//! Invariant: if this thread stops, each call that it would have got fails.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::RecvFlags;
+use tokio::sync::{mpsc, oneshot};
+
+use super::broker::{Broker, Brokering};
+use super::filter::Notifying;
+use super::namespace::{receive_descriptor, send_descriptor};
+use super::syscalls::{Syscall, share_one_processor};
+
+/// After a write, the broker looks this soon for files that have been closed, and then ever less often.
+const FIRST_PAUSE_NANOS: i64 = 1_000_000;
+const LONGEST_PAUSE_NANOS: i64 = 32_000_000;
+
+pub struct Listener {
+    /// Closing it tells the thread to end.
+    stop: io::PipeWriter,
+    ended: oneshot::Receiver<()>,
+}
+
+impl Listener {
+    /// Also gives what installs the filter, to be run in the child just before `exec`.
+    pub fn start(
+        brokering: Option<Brokering>,
+        sockets: mpsc::UnboundedSender<Syscall>,
+    ) -> io::Result<(Self, impl Fn() -> io::Result<()> + Send + use<>)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let (stopped, stop) = io::pipe()?;
+        let (has_ended, ended) = oneshot::channel();
+        let is_needed = brokering.is_some();
+        let filter = Notifying::new(is_needed);
+        std::thread::Builder::new().name("listener".to_owned()).spawn(move || {
+            // The broker is made here, since it gives up this thread's privileges.
+            if let Ok(broker) = brokering.map(Broker::new).transpose()
+                && let Ok(listener) = rustix::io::retry_on_intr(|| receive(&ours))
+            {
+                serve(&Arc::new(listener), &stopped, broker, &sockets);
+            }
+            drop(has_ended);
+        })?;
+        let install = move || match filter.install() {
+            Some(listener) => send_descriptor(&theirs, listener.as_fd()),
+            None if is_needed => Err(io::ErrorKind::Unsupported.into()),
+            None => Ok(()),
+        };
+        Ok((Self { stop, ended }, install))
+    }
+
+    /// Returns once no call is being carried out.
+    pub async fn end(self) {
+        drop(self.stop);
+        drop(self.ended.await);
+    }
+}
+
+fn receive(channel: &UnixStream) -> rustix::io::Result<OwnedFd> {
+    let as_errno = |error| rustix::io::Errno::from_io_error(&error).unwrap_or(rustix::io::Errno::IO);
+    receive_descriptor(channel, RecvFlags::empty()).map_err(as_errno)
+}
+
+fn serve(
+    listener: &Arc<OwnedFd>,
+    stopped: &io::PipeReader,
+    mut broker: Option<Broker>,
+    sockets: &mpsc::UnboundedSender<Syscall>,
+) {
+    share_one_processor(listener);
+    let mut pause = None;
+    loop {
+        let mut polled = [PollFd::new(listener, PollFlags::IN), PollFd::new(stopped, PollFlags::IN)];
+        let timeout = pause.map(|tv_nsec| Timespec { tv_sec: 0, tv_nsec });
+        match rustix::io::retry_on_intr(|| poll(&mut polled, timeout.as_ref())) {
+            Ok(0) => {
+                let is_waiting = broker.as_mut().is_some_and(Broker::idle);
+                pause = pause.filter(|_| is_waiting).map(|nanos: i64| (nanos * 2).min(LONGEST_PAUSE_NANOS));
+                continue;
+            }
+            Ok(_) if polled[0].revents().contains(PollFlags::IN) && polled[1].revents().is_empty() => {}
+            // The command's processes have gone, or it has been told to end.
+            _ => return,
+        }
+        let Some(call) = Syscall::receive(listener) else { continue };
+        match &mut broker {
+            // If the network no longer listens, the call is dropped, and so goes on inside the sandbox.
+            _ if [libc::SYS_connect, libc::SYS_listen].contains(&call.number()) => drop(sockets.send(call)),
+            Some(broker) => {
+                broker.answer(call);
+                pause = Some(FIRST_PAUSE_NANOS);
+            }
+            None => {}
+        }
+    }
+}
