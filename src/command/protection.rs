@@ -217,7 +217,7 @@ impl Protection {
             Err(_) => true,
         };
         // Through these, a command could have the person's git run a program outside the sandbox.
-        let mut read_only = vec!["hooks", "ground.worktree"];
+        let mut read_only = vec!["hooks", "config.worktree"];
         // So it could through `config`, but `git remote add` and the like must write there. They are vetted afterwards.
         if !writes.git_config {
             read_only.push("config");

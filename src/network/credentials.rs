@@ -16,7 +16,7 @@ use http::{HeaderMap, HeaderValue};
 use serde::Deserialize;
 
 use super::address::normal_host;
-use super::forward::Destination;
+use super::destination::Destination;
 use super::request::Request;
 use super::route::Router;
 use super::strike::{MIN_SECRET_BYTES, Striker};

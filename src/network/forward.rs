@@ -19,54 +19,14 @@ use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::address::normal_host;
-use super::proxy::{CONNECT_TIME, Proxy, Reply, Stream, dial, text_reply};
+use super::destination::Destination;
+use super::proxy::{CONNECT_TIME, Proxy, Reply, dial, text_reply};
 use super::request::Request;
 use super::route::{Route, RouteError};
+use super::tls::Stream;
 
 /// How long the body of a refused request is read. A client that cannot finish sending never sees the refusal.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
-
-/// Where a command's connection leads.
-#[derive(Clone)]
-pub struct Destination {
-    /// As in a URL.
-    pub host: String,
-    pub port: u16,
-    /// What the client may call the host, in the spelling that policies see. Only loopback has more than one.
-    pub names: Vec<String>,
-    /// The client opened a connection, as opposed to handing the proxy one `http://` request.
-    pub is_tunnel: bool,
-    /// If the client speaks TLS, the name that the server must prove.
-    pub server_name: Option<String>,
-    /// What was agreed on by ALPN.
-    pub protocol: Option<Vec<u8>>,
-}
-
-impl Destination {
-    pub fn new(host: &str, port: u16, is_tunnel: bool) -> Self {
-        let names = normal_host(host).into_iter().collect();
-        Self { host: host.to_owned(), port, names, is_tunnel, server_name: None, protocol: None }
-    }
-
-    fn is_called(&self, authority: &str) -> bool {
-        authority.parse::<Authority>().is_ok_and(|parsed| {
-            normal_host(parsed.host()).is_some_and(|host| self.names.contains(&host))
-                && parsed.port_u16().is_none_or(|port| port == self.port)
-                && !authority.contains('@')
-        })
-    }
-
-    pub fn disagreement(&self, what: &str, name: &str) -> RouteError {
-        let reason = format!("the {what} is `{}`, and must be the host that was connected to", name.escape_default());
-        RouteError::Denied { subject: format!("{}:{}", self.host, self.port), reason }
-    }
-
-    fn authority(&self) -> String {
-        let usual = if self.server_name.is_some() { 443 } else { 80 };
-        if self.port == usual { self.host.clone() } else { format!("{}:{}", self.host, self.port) }
-    }
-}
 
 /// The requests of one connection.
 pub struct Forwarder {

@@ -11,11 +11,12 @@ use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
 use super::address::normal_host;
-use super::forward::{Destination, Forwarder};
-use super::proxy::{Proxy, Stream};
+use super::destination::Destination;
+use super::forward::Forwarder;
+use super::proxy::Proxy;
 use super::request::Request;
 use super::route::RouteError;
-use super::tls::HTTP_1;
+use super::tls::{HTTP_1, Stream};
 
 const HTTP_2: &[u8] = b"h2";
 const HTTP_2_PREFACE: &[u8] = b"PRI *";

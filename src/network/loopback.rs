@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 
 use super::address::normal_host;
-use super::forward::Destination;
+use super::destination::Destination;
 use super::host_ports;
 use super::proxy::Proxy;
 use super::route::{PORT, Route};

@@ -8,6 +8,8 @@
 
 mod address;
 mod credentials;
+mod destination;
+mod entrance;
 mod forward;
 mod host_ports;
 mod intercept;

@@ -1,7 +1,4 @@
-//! The sandbox's only way out: an HTTP proxy that sends each request or tunnel where its router says.
-//!
-//! A plain request is forwarded on a connection of its own. A `CONNECT` becomes a tunnel that is not looked into, unless
-//! its requests have to be judged or given a credential; then `intercept` takes it.
+//! What all of one command's connections share: their router and credentials, and the ways to reach a server.
 //!
 //! Invariant: nothing is dialled outside the sandbox without a route, and the person's proxy login never enters it.
 
@@ -11,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, HOST, PROXY_AUTHORIZATION};
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::{HeaderValue, Request, Response, StatusCode};
 use http_body_util::{Either, Empty};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::client::conn::http1::SendRequest;
@@ -19,20 +16,15 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
-use super::address::{literal, normal_host};
 use super::credentials::Credentials;
-use super::forward::{Destination, Forwarder};
-use super::route::{RELAY_HOST, Route, RouteError, Router};
-use super::tls::Tls;
+use super::destination::Destination;
+use super::route::{Route, RouteError, Router};
+use super::tls::{Stream, Tls};
 use crate::sandbox::Namespace;
 
 pub const CONNECT_TIME: Duration = Duration::from_secs(30);
 
 pub type Reply = Response<Either<Incoming, reqwest::Body>>;
-
-pub trait Duplex: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin {}
-impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin> Duplex for T {}
-pub type Stream = Box<dyn Duplex>;
 
 /// The connections of one command.
 #[derive(Clone)]
@@ -54,11 +46,6 @@ pub fn text_reply(status: StatusCode, text: &dyn Display) -> Reply {
 }
 
 impl Proxy {
-    pub fn serve(&self, client: TcpStream) {
-        let proxy = self.clone();
-        self.serve_http(Box::new(client), move |request| proxy.clone().answer(request));
-    }
-
     /// An error from `answer` drops the connection, which is how a client learns that nothing is there.
     pub(super) fn serve_http<F>(&self, client: Stream, answer: impl Fn(Request<Incoming>) -> F + Send + 'static)
     where
@@ -75,57 +62,6 @@ impl Proxy {
         work: impl Future<Output = T> + Send + 'static,
     ) -> tokio::task::JoinHandle<Option<T>> {
         tokio::spawn(self.open.clone().run_until_cancelled_owned(work))
-    }
-
-    async fn answer(self, mut request: Request<Incoming>) -> io::Result<Reply> {
-        let (uri, is_tunnel) = (request.uri().clone(), request.method() == Method::CONNECT);
-        let Some(host) = uri.host().filter(|_| is_tunnel || uri.scheme_str() == Some("http")) else {
-            return Ok(text_reply(StatusCode::BAD_REQUEST, &"Progent's proxy takes http:// URLs and CONNECT"));
-        };
-        if let Some(relay) = self.router.relay.get().filter(|_| host == RELAY_HOST) {
-            return Ok(match relay.send(request, &self.router).await {
-                Ok(reply) => reply.map(Either::Right),
-                Err(why) => text_reply(StatusCode::FORBIDDEN, &why),
-            });
-        }
-        let port = uri.port_u16().unwrap_or(if is_tunnel { 443 } else { 80 });
-        let destination = Destination::new(host, port, is_tunnel);
-        let inside = match self.inside(host, port).await {
-            None => self.router.wait_for_own_server(host, port, || self.inside(host, port)).await,
-            found => found,
-        };
-        if !is_tunnel {
-            let forwarder = Forwarder::new(self, destination);
-            return match inside {
-                Some(server) => forwarder.forward_inside(request, server).await,
-                None => Arc::new(forwarder).forward(request).await,
-            };
-        }
-        let server: Option<Stream> = match inside {
-            Some(server) => Some(Box::new(server)),
-            None => {
-                // A task of its own, so that a question stays open when an impatient client hangs up and tries again.
-                let (proxy, to) = (self.clone(), destination.clone());
-                let routing = self.spawn(async move { proxy.route_whole(&to).await });
-                match routing.await?.ok_or(io::ErrorKind::Interrupted)? {
-                    Ok(Some(route)) => match self.tunnel(&route, host, port).await? {
-                        Ok(server) => Some(server),
-                        Err(refusal) => return Ok(refusal),
-                    },
-                    Ok(None) => None,
-                    Err(why) => return Ok(text_reply(StatusCode::FORBIDDEN, &why)),
-                }
-            }
-        };
-        let (client, proxy) = (hyper::upgrade::on(&mut request), self.clone());
-        self.spawn(async move {
-            let mut client = TokioIo::new(client.await.map_err(io::Error::other)?);
-            match server {
-                Some(mut server) => tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop),
-                None => proxy.intercept(Box::new(client), destination).await,
-            }
-        });
-        Ok(Response::new(Either::Right("".into())))
     }
 
     /// The route for a connection that is allowed whatever it carries, or nothing if it has to be intercepted.
@@ -150,19 +86,6 @@ impl Proxy {
             return Ok(Err(reply.map(Either::Left)));
         }
         Ok(Ok(Box::new(TokioIo::new(hyper::upgrade::on(reply).await.map_err(io::Error::other)?))))
-    }
-
-    /// A server on the sandbox's own loopback comes first, and is not judged.
-    async fn inside(&self, host: &str, port: u16) -> Option<TcpStream> {
-        let address = literal(&normal_host(host)?).filter(|address| address.is_loopback())?;
-        let mut addresses = vec![address];
-        addresses.extend((host == "localhost").then_some(std::net::IpAddr::from(std::net::Ipv6Addr::LOCALHOST)));
-        for address in addresses {
-            if let Ok(server) = self.namespace.socket(address.is_ipv6()).ok()?.connect((address, port).into()).await {
-                return Some(server);
-            }
-        }
-        None
     }
 
     pub(super) async fn handshake<B>(&self, server: Stream) -> io::Result<SendRequest<B>>

@@ -14,13 +14,17 @@ use rcgen::{
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName};
 use rustls::{ClientConfig, ServerConfig};
 
-use super::proxy::Stream;
 use super::verify::Verifier;
 use crate::common::state::lock;
 
 pub const HTTP_1: &[u8] = b"http/1.1";
 /// A command could ask for a certificate for any number of names.
 const MAX_CERTIFICATES: usize = 256;
+
+pub trait Duplex: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin {}
+impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin> Duplex for T {}
+/// A connection, with or without TLS.
+pub type Stream = Box<dyn Duplex>;
 
 pub struct Tls {
     authority: CertifiedIssuer<'static, KeyPair>,
