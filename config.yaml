@@ -50,6 +50,7 @@ sandbox:
   # auto, or external if you vouch for a container around the whole program.
   mode: auto
   # Commands may write in folders of these names, unless the policy is stricter there than elsewhere.
+  # A name that you add also makes such a folder build output, which is not saved for /undo.
   build_folders: [target, node_modules, .venv, __pycache__, .pytest_cache]
   # More folders for commands to see, and more of your environment variables.
   read_only: []

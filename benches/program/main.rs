@@ -1,7 +1,7 @@
 //! Times the real program against an instant scripted model: `cargo bench --bench program [-- NAME…]`.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a benchmark that cannot run should stop")]
 
-mod checkpoint;
+mod broker;
 mod conversation;
 mod download;
 mod instant;
@@ -24,7 +24,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("sandbox", sandbox::main),
     ("download", download::main),
     ("task-policy", task_policy::main),
-    ("checkpoint", checkpoint::main),
+    ("broker", broker::main),
     ("mcp", mcp::main),
     ("origins", origins::main),
     ("scaling", scaling::main),

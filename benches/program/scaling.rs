@@ -10,7 +10,7 @@ fn words(line: &str) -> Vec<String> {
     line.split(' ').map(String::from).collect()
 }
 
-/// A run that makes these calls, with no checkpoint or conversation left from the last.
+/// A run that makes these calls, with no state left from the last.
 fn run(world: &World, calls: &[(&'static str, Value)]) -> Vec<String> {
     drop(std::fs::remove_dir_all(world.state()));
     let calls = calls.to_vec();
@@ -55,7 +55,7 @@ pub fn main() {
         println!("  {size} {what}: {small}; ten times that: {large}; time ×{time:.1}, memory ×{memory:.1}");
     };
     report("rules, load and check", 1000, policy);
-    report("files, search, first checkpoint and command", 5000, workspace);
+    report("files, search and command", 5000, workspace);
     report("KB, read and edit", 1000, file);
     report("calls, resume and one turn", 500, conversation);
 }

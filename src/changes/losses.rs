@@ -126,9 +126,10 @@ fn discarded<'a>(ledger: &Ledger, call: &PendingCall, changes: &'a ChangeSet, re
 
 /// The paths of which a version is in some other file. This walks the workspace, so it comes last, before a question.
 fn still_in_workspace<'a>(ledger: &Ledger, versions: Vec<Version<'a>>) -> HashSet<&'a str> {
-    let sizes: HashSet<u64> = versions.iter().map(|(_, entry)| entry.1.size).collect();
+    // A file with no digest cannot be recognised, and others of its size may be too large to read.
+    let sizes: HashSet<u64> = versions.iter().filter_map(|(_, entry)| entry.digest().and(Some(entry.1.size))).collect();
     let mut present = HashSet::new();
-    let mut folders = Vec::from_iter((!versions.is_empty()).then(|| ledger.root().to_owned()));
+    let mut folders = Vec::from_iter((!sizes.is_empty()).then(|| ledger.root().to_owned()));
     while let Some(folder) = folders.pop() {
         for entry in folder.read_dir().into_iter().flatten().flatten() {
             let absolute = entry.path();

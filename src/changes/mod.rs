@@ -221,6 +221,18 @@ impl Changes {
         self.ledger.output().usual_folder(&encode_path(path)).map(decode)
     }
 
+    /// Whether the `.git` at this relative path is build output, as one is that a package manager has cloned.
+    pub fn is_tools_repository(&self, git: &Path) -> bool {
+        let git = encode_path(git);
+        let mut output = self.ledger.output();
+        output.usual_folder(&git).is_some() && output.has(&git)
+    }
+
+    /// Comes before a command that may change what git tracks, so that it cannot turn tracked files into build output.
+    pub fn remember_what_is_tracked(&self) {
+        self.ledger.output().remember_what_is_tracked();
+    }
+
     /// Whether a command may have written `path` without the gate knowing: nothing logs the scratch folders, build
     /// output or `.git`, and a background command's changes are passed on only when they are settled.
     pub fn may_have_changed_unseen(&self, path: &WorkspacePath) -> bool {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use super::entry::{above, decode, encode_path, is_in_git};
 use super::made::Made;
-use crate::workspace::git::Git;
+use crate::workspace::git::{Git, read_all};
 use crate::workspace::stamp::Stamp;
 
 /// The value that `sandbox.build_folders` has unless the person sets it. These names alone prove nothing.
@@ -74,10 +74,13 @@ struct Standing {
     usual: Option<usize>,
 }
 
-/// The folders in which one repository tracks a file, as of one version of its index.
+/// The folders in which one repository tracks a file, or has since this program first looked.
+#[derive(Default)]
 struct Tracked {
     index: PathBuf,
     stamp: Option<Stamp>,
+    /// There is an index that git cannot list, so anything may be tracked.
+    is_unknown: bool,
     folders: HashSet<String>,
 }
 
@@ -205,31 +208,46 @@ impl BuildOutput {
         if is_in_git(folder) || is_top(&folder) {
             return true;
         }
-        let top = above(folder).find(is_top).unwrap_or_default();
-        if self.tracked.get(top).is_none_or(|known| Stamp::at(&known.index) != known.stamp) {
-            let root = self.root.join(decode(top));
-            let tracked = Tracked::read(&Git { program: self.git.as_deref(), root: &root });
-            self.tracked.insert(top.to_owned(), tracked);
+        // Each repository above has a say, or a `git init` would hide what the outer one tracks.
+        let tops = Vec::from_iter(above(folder).filter(is_top).chain([""]));
+        tops.into_iter().any(|top| self.tracked(top).has(folder[top.len()..].trim_start_matches('/')))
+    }
+
+    pub fn remember_what_is_tracked(&mut self) {
+        if !self.tracked.contains_key("") {
+            self.tracked("");
         }
-        self.tracked[top].folders.contains(folder[top.len()..].trim_start_matches('/'))
+    }
+
+    fn tracked(&mut self, top: &str) -> &Tracked {
+        let known = self.tracked.entry(top.to_owned()).or_default();
+        if known.index.as_os_str().is_empty() || Stamp::at(&known.index) != known.stamp {
+            known.refresh(&Git { program: self.git.as_deref(), root: &self.root.join(decode(top)) });
+        }
+        known
     }
 }
 
 impl Tracked {
-    fn read(git: &Git<'_>) -> Self {
+    fn has(&self, folder: &str) -> bool {
+        self.is_unknown || self.folders.contains(folder)
+    }
+
+    fn refresh(&mut self, git: &Git<'_>) {
+        let index = git.output(&["rev-parse", "--git-path", "index"], "");
         // Without a repository, this is where the index of a new one would appear.
-        let index = match git.output(&["rev-parse", "--git-path", "index"], "").trim_ascii_end() {
+        self.index = match index.trim_ascii_end() {
             b"" => git.root.join(".git/index"),
             path => git.root.join(OsStr::from_bytes(path)),
         };
         // The stamp is taken first, so that a change during the listing has the index read again.
-        let stamp = Stamp::at(&index);
-        let mut folders = HashSet::new();
-        for path in git.output(&["ls-files", "-z"], "").split(|byte| *byte == 0) {
+        self.stamp = Stamp::at(&self.index);
+        let listed = git.run(&["ls-files", "-z"], "", read_all);
+        self.is_unknown = listed.is_err() && self.stamp.is_some();
+        for path in listed.unwrap_or_default().split(|byte| *byte == 0) {
             let path = encode_path(Path::new(OsStr::from_bytes(path)));
-            let new = Vec::from_iter(above(&path).take_while(|folder| !folders.contains(*folder)).map(str::to_owned));
-            folders.extend(new);
+            let new = above(&path).take_while(|folder| !self.folders.contains(*folder));
+            self.folders.extend(Vec::from_iter(new.map(str::to_owned)));
         }
-        Self { index, stamp, folders }
     }
 }

@@ -162,11 +162,12 @@ impl Recorder {
 
     /// Decides whether the write is one to build output, and notes what it makes there.
     fn route(&self, state: &State, path: &str, write: &Write<'_>) -> Route {
-        if state.facts.planning || is_in_git(path) {
+        let is_repository = write.path.ends_with(".git");
+        if state.facts.planning || is_in_git(path) && !is_repository {
             return Route::Logged;
         }
         let mut output = self.ledger.output();
-        let cover = if write.is_folder { output.cover_inside(path) } else { output.cover(path) };
+        let cover = if write.is_folder && !is_repository { output.cover_inside(path) } else { output.cover(path) };
         let is_noted = cover == Cover::AgentsFiles || cover == Cover::None && is_evidence(path);
         if is_noted && self.ledger.find(path).is_ok_and(|found| found.is_none()) {
             output.made.set(path, true);

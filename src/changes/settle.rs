@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::checks::{self, Files};
 use super::difference::preview;
 use super::disk;
-use super::entry::{decode, encode, encode_path, file, names, plain};
+use super::entry::{Entry, Node, decode, encode, encode_path, file, names, plain};
 use super::history::{Id, Purpose, Record};
 use super::ledger::{Keep, Ledger};
 use super::plan::{Decided, Plan};
@@ -21,7 +21,7 @@ use super::review::{Earlier, Review};
 use super::set::{Change, ChangeSet, add, with_folders};
 use crate::common::text::count;
 use crate::executor::CallContext;
-use crate::gate::{Prepared, Preview};
+use crate::gate::{Layers, Prepared, Preview};
 use crate::host::{Event, Question};
 use crate::policy::Verdict;
 
@@ -85,12 +85,13 @@ impl Session<'_> {
             let group = match checks::objection(&layers, checks) {
                 Some(Verdict::Ask) => &mut asked,
                 Some(_) => &mut denied,
-                // Nobody knows where a command got a name from, so a rule that depends on that still asks.
-                None if held.contains_key(path) && layers.write_verdict(&plain(path), None) != Verdict::Allow => {
-                    ask_reasons.push(format!("the policy asks before `{}` is written", plain(path)));
-                    &mut asked
-                }
-                None => &mut allowed,
+                None => match held.get(path).and_then(|change| why_held(&layers, &plain(path), change)) {
+                    Some(reason) => {
+                        ask_reasons.push(reason);
+                        &mut asked
+                    }
+                    None => &mut allowed,
+                },
             };
             group.insert(path.clone(), checks.clone());
         }
@@ -248,8 +249,9 @@ impl Session<'_> {
     async fn stop_holders(&self, changes: &mut ChangeSet) -> io::Result<()> {
         for recorder in self.running.iter().cloned() {
             let paths = Arc::new(BTreeSet::from_iter(changes.keys().cloned()));
-            let (asked, among) = (recorder.clone(), paths.clone());
-            if !self.blocking(move |_| asked.holds_any(|path| among.contains(path))).await? {
+            let holder = recorder.clone();
+            let among = paths.clone();
+            if !self.blocking(move |_| holder.holds_any(|path| among.contains(path))).await? {
                 continue;
             }
             recorder.stop.cancel();
@@ -259,6 +261,19 @@ impl Session<'_> {
             }
         }
         Ok(())
+    }
+}
+
+/// Why a held file needs a yes although its own checks pass, if it does.
+fn why_held(layers: &Layers, path: &str, change: &Change) -> Option<String> {
+    let is_link = matches!(change.after, Some(Entry(Node::Link { .. }, _)));
+    // Nobody knows where a command got a name from, so a rule that depends on that still asks.
+    if layers.write_verdict(path, None) != Verdict::Allow {
+        Some(format!("the policy asks before `{path}` is written"))
+    } else if is_link && layers.verdict_below(path) != Verdict::Allow {
+        Some(format!("`{path}` is a link, and the policy asks before some files in a folder of that name are written"))
+    } else {
+        None
     }
 }
 

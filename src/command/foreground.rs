@@ -39,6 +39,9 @@ impl Runner {
     pub async fn run(&self, order: Order, context: &CallContext, live: impl Fn(String)) -> io::Result<Output> {
         let Order { words, limit, permissions, needs, facts, only_switches } = order;
         let _foreground = self.foreground.lock().await;
+        if permissions.git {
+            self.changes.remember_what_is_tracked();
+        }
         let head_before = permissions.git.then(|| self.note_persons_commits());
 
         let facts = CallFacts { asks_lifted: permissions.ask_paths, may_commit: permissions.git, ..facts };

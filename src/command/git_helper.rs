@@ -83,7 +83,8 @@ impl<'a> GitHelper<'a> {
     ) -> io::Result<Option<Self>> {
         let Some(backend) = runner.backend().filter(|_| !needs.subcommands.is_empty()) else { return Ok(None) };
         let Some(git) = runner.git.program.clone() else { return Ok(None) };
-        let (person, folder) = (Person::read(&runner.git)?, backend.temporary_folder()?);
+        let person = Person::read(&runner.git)?;
+        let folder = backend.temporary_folder()?;
         let opens_remote = needs.subcommands.iter().any(|subcommand| REMOTE_SUBCOMMANDS.contains(&&**subcommand));
         let git_programs = opens_remote.then(|| runner.git.query_git(Path::new("/"), &["--exec-path"])).flatten();
         let git_programs = git_programs.map(PathBuf::from);
@@ -141,7 +142,8 @@ impl<'a> GitHelper<'a> {
 
     /// Answers requests while `command` runs. Returns when nothing that they started is left.
     pub async fn serve<T>(&self, command: impl Future<Output = T>) -> T {
-        let (mut command, mut requests) = (std::pin::pin!(command), FuturesUnordered::new());
+        let mut command = std::pin::pin!(command);
+        let mut requests = FuturesUnordered::new();
         let [line, git] = &self.listeners;
         let result = loop {
             tokio::select! {
@@ -225,7 +227,8 @@ impl<'a> GitHelper<'a> {
         streams: Streams,
         process: &mut Option<Process>,
     ) -> Result<Reply, HelperError> {
-        let (program, words) = (request.program.as_str(), request.words());
+        let program = request.program.as_str();
+        let words = request.words();
         let real = |name: &str| self.git_programs.as_ref().map(|folder| folder.join(name)).ok_or(HelperError::NotGit);
         let started = match (program, &words[..]) {
             ("sign-openpgp" | "sign-x509" | "sign-ssh", _) if !self.permissions.git => {
@@ -244,7 +247,8 @@ impl<'a> GitHelper<'a> {
                 return Ok(request.pass_to(real(program)?));
             }
             ("git-upload-pack" | "git-receive-pack", [path]) => {
-                let (service, push) = (program.trim_start_matches("git-"), program == "git-receive-pack");
+                let service = program.trim_start_matches("git-");
+                let push = program == "git-receive-pack";
                 let address = self.runner.git.local_repository(&request.folder.join(person::expand_home(path)));
                 let Some(Address::Local(folder)) = &address else {
                     return Ok(Reply::Become(vec![self.git.clone().into(), service.into(), path.into()]));

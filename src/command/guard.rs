@@ -82,7 +82,13 @@ impl PolicyGuard {
         if is_hidden && *exists && !lock(&self.writes.made).contains(path) && !clears_output() {
             return Err(Closed::Protected);
         }
-        let ruling = match self.verdict(path) {
+        // A symlink may lead to a folder, now or later, whose files then have a second path below its name.
+        let may_be_folder = *kind == FileType::Symlink && *action == Action::Place;
+        let verdict = match may_be_folder && self.writes.recorder.usual_folder(path).is_none() {
+            true => self.verdict(path).min(self.layers.verdict_below(&name)),
+            false => self.verdict(path),
+        };
+        let ruling = match verdict {
             Verdict::Allow => Ruling::Allow,
             Verdict::Ask if self.permissions.ask_paths => Ruling::Allow,
             Verdict::Ask => Ruling::Hold,
@@ -113,9 +119,12 @@ impl PolicyGuard {
         path.ancestors().filter(|above| above.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"))).last()
     }
 
-    /// A repository that the command makes is its own, and so is one in a build folder. Both are vetted afterwards.
+    /// A repository that the command makes is its own, and so is one in build output. Both are vetted afterwards.
     fn may_write_in_git(&self, git_folder: &Path, write: &Write) -> bool {
-        if lock(&self.writes.made).contains(git_folder) {
+        // Git is asked about these repositories from outside the sandbox, and would wait at a pipe.
+        if write.kind == FileType::Fifo && write.action == Action::Place {
+            return false;
+        } else if lock(&self.writes.made).contains(git_folder) {
             return true;
         } else if write.exists
             && write.kind != FileType::Directory
@@ -123,28 +132,29 @@ impl PolicyGuard {
         {
             return false;
         }
-        let is_tools_own = self.writes.recorder.usual_folder(git_folder).is_some();
         if write.path == git_folder && !write.exists {
             let is_allowed = self.permissions.git || self.verdict(git_folder) >= Verdict::Ask;
             return is_allowed && lock(&self.writes.made).insert(git_folder.to_owned());
         }
-        is_tools_own || self.permissions.git && self.scan.repositories.contains(&self.ground.root.join(git_folder))
+        self.ground.changes.is_tools_repository(git_folder)
+            || self.permissions.git && self.scan.repositories.contains(&self.ground.root.join(git_folder))
     }
 
     /// The write as the log is to have it, unless it is not to be logged.
-    fn logged<'a>(&self, write: &'a Write, moves_into_output: bool) -> Option<changes::Write<'a>> {
+    fn logged<'a>(&self, write: &'a Write, leaves_log: bool) -> Option<changes::Write<'a>> {
         let touch = match write.action {
             Action::Open => Touch::Open,
             Action::Alter | Action::Place => Touch::Change,
-            // What arrives in build output is not followed there, so its content needs a copy.
-            Action::MoveAway if !moves_into_output => Touch::MoveAway,
+            // What arrives in build output or in `.git` is not followed there, so its content needs a copy.
+            Action::MoveAway if !leaves_log => Touch::MoveAway,
             Action::MoveAway | Action::Remove => Touch::Remove,
             Action::Annotate | Action::LinkFrom | Action::Probe => return None,
         };
         let is_folder = write.kind == FileType::Directory;
         let in_git = self.git_folder_of(&write.path).is_some();
         let is_vetted = !is_folder && is_control_file(&write.path) || in_git && write.kind == FileType::Symlink;
-        let is_logged = !in_git || is_vetted || self.layers.is_planning();
+        // A `.git` itself is passed on too, so that it is known who made it.
+        let is_logged = !in_git || is_vetted || write.path.ends_with(".git") || self.layers.is_planning();
         is_logged.then_some(changes::Write { path: &write.path, touch, is_folder, is_vetted })
     }
 }
@@ -163,10 +173,10 @@ impl Guard for PolicyGuard {
     }
 
     fn change(&mut self, writes: &[Write], act: &mut dyn FnMut()) {
-        let is_output =
-            |write: &Write| write.action == Action::Place && self.writes.recorder.is_output(&write.path, false);
-        let moves_into_output = writes.len() > 1 && writes.iter().any(is_output);
-        let logged = Vec::from_iter(writes.iter().filter_map(|write| self.logged(write, moves_into_output)));
+        let mut arrivals = writes.iter().filter(|write| write.action == Action::Place).map(|write| &write.path);
+        let leaves_log = writes.len() > 1
+            && arrivals.any(|path| self.writes.recorder.is_output(path, false) || self.git_folder_of(path).is_some());
+        let logged = Vec::from_iter(writes.iter().filter_map(|write| self.logged(write, leaves_log)));
         if let Err(unsaved) = self.writes.recorder.change(&logged, act) {
             note(&mut lock(&self.writes.refusals).unsaved, unsaved.to_string());
         }

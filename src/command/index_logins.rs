@@ -94,7 +94,8 @@ fn cargo(config: &str, tokens: &str) -> Vec<IndexLogin> {
         let written = |key: &str| registries().find_map(|all| Some(all.get(name)?.get(key)?.as_str()?.to_owned()));
         let setting = |key: &str| std::env::var(variable(key)).ok().or_else(|| written(key));
         // The token is the whole header, and may begin with a scheme. A git index has a login of its own.
-        let (index, token) = (setting("index").filter(|index| index.starts_with("sparse+"))?, setting("token")?);
+        let index = setting("index").filter(|index| index.starts_with("sparse+"))?;
+        let token = setting("token")?;
         let found = login(&index, token.clone(), token.rsplit(' ').next()?)?;
         Some(IndexLogin { cargo_variable: Some(variable("token")), ..found })
     };
@@ -120,7 +121,8 @@ fn maven(text: &str) -> Vec<IndexLogin> {
         expand(node.children().find(|child| child.tag_name().name() == name)?.text()?.trim(), "env.")
     };
     let read = |place: Node<'_, '_>| {
-        let (url, id) = (field(place, "url")?, field(place, "id")?);
+        let url = field(place, "url")?;
+        let id = field(place, "id")?;
         let mut servers = document.descendants().filter(|node| node.tag_name().name() == "server");
         let server = servers.find(|server| field(*server, "id").as_ref() == Some(&id))?;
         // Braces mark a password that Maven has encrypted.

@@ -87,9 +87,11 @@ impl Masks {
                 lock(&masks.opened).watch(&copy, file);
             }
         }
-        let (mut ignored, mut attributes) = (format!("{}\n", user.ignored), format!("{}\n", user.attributes));
+        let mut ignored = format!("{}\n", user.ignored);
+        let mut attributes = format!("{}\n", user.attributes);
         for file in covers.hidden_files() {
-            let (path, is_outside) = (root.join(file), file.is_absolute());
+            let path = root.join(file);
+            let is_outside = file.is_absolute();
             let folders = || path.ancestors().skip(1);
             let mut tops =
                 folders().filter(|it| is_outside || it.starts_with(root) || layout.top.as_deref() == Some(it));
@@ -113,7 +115,8 @@ impl Masks {
         }
         if let Some(top) = &layout.top {
             // Untracked files outside the workspace are the person's work, which `git add -A` must leave alone.
-            let (patterns, mut folder) = (masks.patterns.entry(top.clone()).or_default(), String::new());
+            let patterns = masks.patterns.entry(top.clone()).or_default();
+            let mut folder = String::new();
             for name in root.strip_prefix(top).unwrap_or(root) {
                 let name: String = name.to_string_lossy().chars().map(literal).collect();
                 patterns.ignored.insert_str(0, &format!("{folder}/*\n!{folder}/{name}/\n"));
@@ -236,7 +239,8 @@ pub async fn recorded_sizes(root: &Path, covers: &Covers, layout: &Layout) -> Si
     };
     let listed = String::from_utf8_lossy(&output.stdout);
     // Each path ends in a NUL, and five lines about it follow.
-    let (mut rest, mut sizes) = (&*listed, Sizes::new());
+    let mut rest = &*listed;
+    let mut sizes = Sizes::new();
     while let Some((path, about)) = rest.split_once('\0') {
         let mut lines = about.splitn(6, '\n').skip(4);
         let size = lines.next().and_then(|line| line.split_whitespace().nth(1)?.parse().ok());

@@ -31,7 +31,8 @@ impl OpenedFiles {
     /// What to say of the files that were opened since the last time, if any were. Some may be `excused`.
     pub fn take_note(&mut self, excused: impl FnOnce(&[&PathBuf]) -> Vec<PathBuf>) -> Option<String> {
         let mut buffer = [MaybeUninit::uninit(); 4096];
-        let (mut events, mut opened) = (inotify::Reader::new(self.watcher.as_ref()?, &mut buffer), BTreeSet::new());
+        let mut events = inotify::Reader::new(self.watcher.as_ref()?, &mut buffer);
+        let mut opened = BTreeSet::new();
         while let Ok(event) = events.next() {
             opened.extend(self.names.get(&event.wd()));
         }
@@ -40,7 +41,8 @@ impl OpenedFiles {
         let opened = Vec::from_iter(opened.iter().map(|name| name.display().to_string()));
         let more =
             if opened.len() > MAX_NAMED { format!(" and {} more", opened.len() - MAX_NAMED) } else { String::new() };
-        let (first, names) = (opened.first()?, Vec::from_iter(opened.iter().take(MAX_NAMED).cloned()).join(", "));
+        let first = opened.first()?;
+        let names = Vec::from_iter(opened.iter().take(MAX_NAMED).cloned()).join(", ");
         Some(format!(
             "the command opened {names}{more}, which the policy hides, and read a placeholder; what it made of that may \
              be wrong. The user can let commands read it with /reveal {first}, or with sandbox.reveal in the config"

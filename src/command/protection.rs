@@ -129,7 +129,8 @@ impl Protection {
     /// Names the repository's folder outside the workspace, once the person has agreed to it.
     pub fn set_common(&mut self, common: Option<&Path>) {
         if self.ground.common.as_deref() != common {
-            (self.ground.common, self.scan) = (common.map(Path::to_owned), None);
+            self.ground.common = common.map(Path::to_owned);
+            self.scan = None;
         }
     }
 
@@ -141,7 +142,9 @@ impl Protection {
     /// The same value as last time, if nothing changed.
     pub fn scan(&mut self, layers: &Arc<Layers>) -> Arc<WorkspaceScan> {
         if !layers.has_same_file_rules(&self.layers) {
-            (self.layers, self.tree, self.scan) = (layers.clone(), Folder::new(), None);
+            self.layers = layers.clone();
+            self.tree = Folder::new();
+            self.scan = None;
         }
         let is_stale = self.activity.take(|path| self.may_matter(path)) || !self.ground.has_broker;
         if let Some(scan) = self.scan.as_ref().filter(|_| !is_stale) {
@@ -151,7 +154,8 @@ impl Protection {
         if let Some(scan) = self.scan.as_ref().filter(|_| !changed) {
             return scan.clone();
         }
-        let (mut scan, root) = (WorkspaceScan::default(), &self.ground.root);
+        let mut scan = WorkspaceScan::default();
+        let root = &self.ground.root;
         self.tree.for_each(Path::new(""), &mut |path, folder| {
             let has = |name| folder.folders.contains_key(OsStr::new(name)) || folder.entry(OsStr::new(name)).is_some();
             let protected = folder.entries.iter().filter(|(_, file)| file.access != Access::FREE);
@@ -208,12 +212,12 @@ impl Protection {
         Covers::new(&self.tree, &existing, &|path| lifted(self.ground.access(&self.layers, path)))
     }
 
-    /// A repository in a build folder is some tool's own, and only checked afterwards.
+    /// A repository in build output is some tool's own, and only checked afterwards.
     fn git_mounts(&self, scan: &WorkspaceScan, writes: WritePermissions) -> Vec<(PathBuf, Cover)> {
         let root = &self.ground.root;
         let relative = |path: &Path| path.strip_prefix(root).unwrap_or(path).to_owned();
         let is_kept = |git: &&PathBuf| match git.strip_prefix(root) {
-            Ok(git) => git.ends_with(".git") && self.ground.changes.usual_folder(git).is_none(),
+            Ok(git) => git.ends_with(".git") && !self.ground.changes.is_tools_repository(git),
             Err(_) => true,
         };
         // Through these, a command could have the person's git run a program outside the sandbox.

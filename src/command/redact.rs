@@ -122,9 +122,11 @@ impl Format {
 
 /// The dialect of Python's `configparser`, in which a line that is indented further continues a value.
 fn pip(text: &str) -> Result<String, SettingsError> {
-    let (mut copy, mut open) = (String::new(), None::<(usize, bool)>);
+    let mut copy = String::new();
+    let mut open = None::<(usize, bool)>;
     for (index, whole) in text.lines().enumerate() {
-        let (line, indent) = (whole.trim(), whole.len() - whole.trim_start().len());
+        let line = whole.trim();
+        let indent = whole.len() - whole.trim_start().len();
         if line.is_empty() || line.starts_with(['#', ';']) {
             continue;
         } else if let Some((_, is_kept)) = open.filter(|(depth, _)| indent > *depth) {

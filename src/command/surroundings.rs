@@ -58,7 +58,8 @@ impl Visitor for Rules<'_> {
     }
 
     fn visit(&self, found: Found<'_, File>) -> io::Result<(Option<File>, bool)> {
-        let (kind, path) = (Kind::of(found.entry)?, found.path);
+        let kind = Kind::of(found.entry)?;
+        let path = found.path;
         let is_left_out = || path == self.workspace.root() || self.is_own(path) || path.ends_with(".git/objects");
         let access = match kind {
             Kind::Folder if !is_left_out() => return Ok((None, true)),
@@ -99,12 +100,14 @@ impl Surrounding {
         let linked = secrets.filter(|it| it.is_file() && it.nlink() > 1).map(|it| (it.dev(), it.ino())).collect();
         let rules = Rules { workspace, layers, common };
         if self.tree.refresh(folder, &rules) || linked != self.linked {
-            (self.survey, self.linked) = (None, linked);
+            self.survey = None;
+            self.linked = linked;
         }
         if let Some(survey) = &self.survey {
             return Ok(survey.clone());
         }
-        let (device, mut survey) = (folder.metadata()?.dev(), Survey::default());
+        let device = folder.metadata()?.dev();
+        let mut survey = Survey::default();
         let mut hidden: HashSet<u64> = self.linked.iter().filter(|it| it.0 == device).map(|it| it.1).collect();
         self.tree.for_each(folder, &mut |path, found| {
             hidden.extend(found.entries.iter().filter(|(_, file)| file.access.hidden).map(|(_, file)| file.inode));

@@ -147,7 +147,8 @@ impl ToolSettings {
         // Anyone can write to /tmp, and commands have their own.
         for (depth, folder) in root.ancestors().enumerate().skip(1).filter(|(_, folder)| *folder != Path::new("/tmp")) {
             for (name, format) in each(&INHERITED) {
-                let (file, copy) = (folder.join(name), PathBuf::from(format!(".config/above/{depth}/{name}")));
+                let file = folder.join(name);
+                let copy = PathBuf::from(format!(".config/above/{depth}/{name}"));
                 let is_own = file == original(name);
                 // Cargo would read the person's own settings twice, and double their lists.
                 if !file.is_file() || file.starts_with(root) || is_own && format == Format::Cargo {

@@ -82,8 +82,9 @@ impl Runner {
         part: Part,
     ) -> io::Result<View> {
         let mut view = View::default();
-        (view.layout, view.writes, view.revealed) =
-            (layout, writes, lock(&self.revealed).files(&self.workspace, layers));
+        view.layout = layout;
+        view.writes = writes;
+        view.revealed = lock(&self.revealed).files(&self.workspace, layers);
         view.git_mode = if writes.git { GitMode::Writable } else { GitMode::ReadOnly };
         view.notes.extend(view.layout.foreign.iter().map(|folder| {
             let folder = folder.display();
@@ -128,7 +129,8 @@ impl Runner {
         layers: &Arc<Layers>,
     ) {
         let View { layout, below, notes, .. } = view;
-        let (cache, mut hidden) = (&mut *lock(&backend.surroundings), Vec::new());
+        let cache = &mut *lock(&backend.surroundings);
+        let mut hidden = Vec::new();
         // A folder that has become a link since would show whatever that leads to.
         let is_real = |folder: &PathBuf| folder.canonicalize().is_ok_and(|real| real == *folder);
         let mut shown = self.opened_folders(layout, layers);
@@ -177,7 +179,9 @@ impl Runner {
         git_folders: &[PathBuf],
         writes: WritePermissions,
     ) -> io::Result<Vec<PathBuf>> {
-        let (logins, root, mut writable) = (&mut *lock(&backend.logins), self.workspace.root(), Vec::new());
+        let logins = &mut *lock(&backend.logins);
+        let root = self.workspace.root();
+        let mut writable = Vec::new();
         for git in git_folders.iter().collect::<BTreeSet<_>>() {
             // A file elsewhere must not come into view because a repository includes it.
             let mut included = backend.git.hooks.clone();
@@ -197,7 +201,8 @@ impl Runner {
     /// Marks the rest of the working tree, which git could neither update nor, unless it is shown, even find.
     fn mark_rest(&self, backend: &Backend, view: &mut View, part: Part) -> io::Result<()> {
         let (Some(top), Some(git)) = (&view.layout.top, &view.layout.git) else { return Ok(()) };
-        let (index, inside) = (git.own.join("index"), self.workspace.root().strip_prefix(top).unwrap_or(top));
+        let index = git.own.join("index");
+        let inside = self.workspace.root().strip_prefix(top).unwrap_or(top);
         view.notes.push(format!(
             "the workspace is a part of the repository at {}, whose other files git cannot change here; to \
             leave the user's staged work there out of a stash, use `git stash -- .`",

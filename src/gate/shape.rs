@@ -91,6 +91,28 @@ impl Layers {
         verdicts.min().unwrap_or(Verdict::Deny)
     }
 
+    /// The strictest verdict that a file in `folder` gets because of that folder's name, as a workflow does in `.github`.
+    #[cfg(feature = "agent")]
+    pub fn verdict_below(&self, folder: &str) -> Verdict {
+        let rules = self.user_policies(WRITE_FILE).flat_map(|(policy, _)| policy.rules(WRITE_FILE));
+        let conditions = rules.flat_map(|rule| &rule.conditions).filter(|(argument, _)| argument == "file_path");
+        let schemas = Vec::from_iter(conditions.map(|(_, schema)| &**schema));
+        let inside = format!("{folder}/");
+        let parent = folder.trim_end_matches(|c| c != '/');
+        let mut strictest = Verdict::Allow;
+        for elsewhere in ["qqq/".to_owned(), format!("{parent}qqq/")] {
+            let endings = crate::policy::prover::telling_endings(schemas.iter().copied(), [&inside, &elsewhere]);
+            let Some(endings) = endings else { return strictest.min(Verdict::Ask) };
+            for ending in endings {
+                let verdict = self.write_verdict(&format!("{inside}{ending}"), None);
+                if verdict < self.write_verdict(&format!("{elsewhere}{ending}"), None) {
+                    strictest = strictest.min(verdict);
+                }
+            }
+        }
+        strictest
+    }
+
     fn after_grants(&self, decision: &Decision<'_>, update: Option<&Triggered>, call: &Call) -> Verdict {
         match decision.verdict() {
             Verdict::Ask

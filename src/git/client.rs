@@ -94,16 +94,16 @@ pub fn run_as_client() -> Option<u8> {
 }
 
 fn ask(program: String, arguments: Vec<OsString>) -> io::Result<Reply> {
-    let broker = UnixStream::connect(format!("{FOLDER}/socket"))?;
+    let helper = UnixStream::connect(format!("{FOLDER}/socket"))?;
     let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&streams));
-    rustix::net::sendmsg(&broker, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
+    rustix::net::sendmsg(&helper, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
     let text = |(name, value): (OsString, OsString)| Some((name.into_string().ok()?, value.into_string().ok()?));
     let environment = std::env::vars_os().filter_map(text).collect();
     let request = Request { program, arguments, folder: std::env::current_dir()?, environment };
-    io::Write::write_all(&mut &broker, &serde_json::to_vec(&request)?)?;
-    broker.shutdown(std::net::Shutdown::Write)?;
-    Ok(serde_json::from_reader(io::BufReader::new(broker))?)
+    io::Write::write_all(&mut &helper, &serde_json::to_vec(&request)?)?;
+    helper.shutdown(std::net::Shutdown::Write)?;
+    Ok(serde_json::from_reader(io::BufReader::new(helper))?)
 }

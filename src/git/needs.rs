@@ -5,7 +5,7 @@ use super::remote::Remote;
 /// What the gate allowed a line's git commands.
 #[derive(Debug, Clone, Default)]
 pub struct GitNeeds {
-    /// Of the commands that write or reach a remote. With none, there is no broker.
+    /// Of the commands that write or reach a remote. With none, there is no git helper.
     pub subcommands: Vec<String>,
     /// If the line also runs other programs, the arguments of those commands, each of which then gets a sandbox of its
     /// own. A word that only the shell can work out is absent.

@@ -98,7 +98,7 @@ impl Remote {
 }
 
 impl Repository {
-    /// The remote that git means by `url` in `folder`, unless it needs no broker or can have none.
+    /// The remote that git means by `url` in `folder`, unless it needs no helper or can have none.
     pub fn parse_remote(&self, url: &str, folder: &Path) -> Option<Remote> {
         let decoded = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
         let address = match (url.split_once("://"), url.split_once(':')) {

@@ -20,7 +20,7 @@ case "$*" in *" -f held-by-progent "*) ;; *) echo "only the user's own signing k
 for file; do :; done
 signature=$(cat "$file" | client sign-ssh) && printf '%s\n' "$signature" >"$file.sig""#;
 
-/// The settings that make git in the sandbox sign whenever the person's would, and do so through the broker.
+/// The settings that make git in the sandbox sign whenever the person's would, and do so through the helper.
 pub fn settings(person: &Person) -> Vec<(String, String)> {
     let copied = ["commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "gpg.format"];
     let copied = copied.into_iter().filter_map(|key| Some((key.to_owned(), person.get(key)?.to_owned())));

@@ -190,7 +190,8 @@ impl Credentials {
             login.index.path().split('/').zip(request.path().split('/')).take_while(|(ours, its)| ours == its).count()
         };
         let login = self.indexes_at(to).into_iter().rev().max_by_key(shared)?;
-        let (index, _asking) = (login.index.as_str(), self.asking.lock().await);
+        let index = login.index.as_str();
+        let _asking = self.asking.lock().await;
         if lock(&self.refused).contains(index) {
             return None;
         }

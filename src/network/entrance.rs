@@ -26,7 +26,8 @@ impl Proxy {
     }
 
     async fn answer(self, mut request: Request<Incoming>) -> io::Result<Reply> {
-        let (uri, is_tunnel) = (request.uri().clone(), request.method() == Method::CONNECT);
+        let uri = request.uri().clone();
+        let is_tunnel = request.method() == Method::CONNECT;
         let Some(host) = uri.host().filter(|_| is_tunnel || uri.scheme_str() == Some("http")) else {
             return Ok(text_reply(StatusCode::BAD_REQUEST, &"Progent's proxy takes http:// URLs and CONNECT"));
         };
@@ -53,7 +54,8 @@ impl Proxy {
             Some(server) => Some(Box::new(server)),
             None => {
                 // A task of its own, so that a question stays open when an impatient client hangs up and tries again.
-                let (proxy, to) = (self.clone(), destination.clone());
+                let proxy = self.clone();
+                let to = destination.clone();
                 let routing = self.spawn(async move { proxy.route_whole(&to).await });
                 match routing.await?.ok_or(io::ErrorKind::Interrupted)? {
                     Ok(Some(route)) => match self.tunnel(&route, host, port).await? {
@@ -65,7 +67,8 @@ impl Proxy {
                 }
             }
         };
-        let (client, proxy) = (hyper::upgrade::on(&mut request), self.clone());
+        let client = hyper::upgrade::on(&mut request);
+        let proxy = self.clone();
         self.spawn(async move {
             let mut client = TokioIo::new(client.await.map_err(io::Error::other)?);
             match server {

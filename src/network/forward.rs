@@ -48,7 +48,8 @@ impl Forwarder {
     }
 
     pub async fn forward(self: Arc<Self>, mut request: http::Request<Incoming>) -> io::Result<Reply> {
-        let (router, destination) = (&self.proxy.router, &self.destination);
+        let router = &self.proxy.router;
+        let destination = &self.destination;
         if let Err(why) = self.check_target(&request) {
             return Ok(refusal(request, &router.refuse(why)).await);
         }
@@ -66,7 +67,8 @@ impl Forwarder {
         );
 
         // A task of its own, so that a question stays open when an impatient client hangs up and tries again.
-        let (this, judged) = (self.clone(), read.clone());
+        let this = self.clone();
+        let judged = read.clone();
         let judging = self.proxy.spawn(async move {
             let route = this.judge(&judged).await?;
             Ok::<_, RouteError>((
@@ -89,7 +91,8 @@ impl Forwarder {
             Err(error) => return Ok(self.bad_gateway(&error)),
         };
         if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let (client, server) = (client.ok_or(io::ErrorKind::InvalidData)?, hyper::upgrade::on(&mut reply));
+            let client = client.ok_or(io::ErrorKind::InvalidData)?;
+            let server = hyper::upgrade::on(&mut reply);
             self.proxy.spawn(async move {
                 let (client, server) = tokio::try_join!(client, server).map_err(io::Error::other)?;
                 tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await
@@ -114,7 +117,8 @@ impl Forwarder {
 
     /// On a shared address, another name in the request would lead to a host that nobody judged.
     fn check_target(&self, request: &http::Request<Incoming>) -> Result<(), RouteError> {
-        let (destination, uri) = (&self.destination, request.uri());
+        let destination = &self.destination;
+        let uri = request.uri();
         if request.method() == Method::CONNECT {
             return Err(destination.disagreement("target of a second CONNECT", &uri.to_string()));
         }
@@ -137,7 +141,8 @@ impl Forwarder {
 
     /// Gives the request the target that was judged, and takes out what was meant for this proxy.
     fn address(&self, request: &mut http::Request<Incoming>, target: &str, route: &Route) -> io::Result<()> {
-        let (authority, is_tunnel) = (self.destination.authority(), self.destination.is_tunnel);
+        let authority = self.destination.authority();
+        let is_tunnel = self.destination.is_tunnel;
         let upstream = if let (Route::Upstream(proxy), false) = (route, is_tunnel) { Some(proxy) } else { None };
         let target = if upstream.is_some() { format!("http://{authority}{target}") } else { target.to_owned() };
         *request.uri_mut() = target.parse().map_err(io::Error::other)?;
@@ -199,7 +204,8 @@ impl Forwarder {
 
 /// The path and query. An address may have a query and no path, which means `/`.
 fn target_of(request: &http::Request<Incoming>) -> String {
-    let (path, query) = (request.uri().path(), request.uri().query());
+    let path = request.uri().path();
+    let query = request.uri().query();
     format!(
         "{}{}",
         if path.is_empty() { "/" } else { path },

@@ -33,7 +33,8 @@ pub fn listeners(port: u16) -> Vec<IpAddr> {
         return Vec::new();
     }
     let Ok(v4) = std::fs::read_to_string("/proc/net/tcp") else { return vec![Ipv6Addr::UNSPECIFIED.into()] };
-    let (table, port) = (v4 + &std::fs::read_to_string("/proc/net/tcp6").unwrap_or_default(), format!(":{port:04X}"));
+    let table = v4 + &std::fs::read_to_string("/proc/net/tcp6").unwrap_or_default();
+    let port = format!(":{port:04X}");
     let address = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {
         [_, local, _, "0A", ..] => parse(local.strip_suffix(&port)?),
         _ => None,

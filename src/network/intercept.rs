@@ -31,7 +31,8 @@ impl Proxy {
         let mut client = BufReader::new(client);
         loop {
             let forwarder = Forwarder::new(self.clone(), destination.clone());
-            let (host, port) = (&destination.host, destination.port);
+            let host = &destination.host;
+            let port = destination.port;
             // Checked before any wait, since a server of HTTP/2 speaks first.
             if destination.protocol.as_deref() == Some(HTTP_2) {
                 self.admit_http_2(&destination)?;
@@ -95,7 +96,8 @@ impl Proxy {
         // HTTP/2 cannot be judged by request, so it is spoken only if there is no choice, and then counts as `TCP`.
         let offered = Vec::from_iter(hello.alpn().into_iter().flatten());
         let protocol = offered.iter().find(|protocol| **protocol == HTTP_1).or(offered.first());
-        (destination.server_name, destination.protocol) = (Some(name), protocol.map(|protocol| protocol.to_vec()));
+        destination.server_name = Some(name);
+        destination.protocol = protocol.map(|protocol| protocol.to_vec());
         let config = self.tls.server(&destination.names, destination.protocol.as_deref().unwrap_or(HTTP_1))?;
         let accepted = handshake.into_stream(config).await.inspect_err(|error| {
             self.router.announce(format!(

@@ -53,7 +53,9 @@ impl Loopback {
     /// On any early return the call goes on inside the sandbox, where it finds a command's server or is refused.
     async fn connect(self, call: Syscall) -> Option<()> {
         let mut destination = call.destination()?;
-        let (address, port, router) = (destination.ip().to_canonical(), destination.port(), &self.proxy.router);
+        let address = destination.ip().to_canonical();
+        let port = destination.port();
+        let router = &self.proxy.router;
         if !address.is_loopback() || port == DNS_PORT {
             router.note_bypass();
         }
@@ -115,7 +117,8 @@ impl Loopback {
 ///
 /// A client that was given `localhost` shows only an address, and tries both families in turn.
 fn host_names(address: IpAddr, listeners: &[IpAddr]) -> Vec<String> {
-    let (v4, v6) = (IpAddr::from(Ipv4Addr::LOCALHOST), IpAddr::from(Ipv6Addr::LOCALHOST));
+    let v4 = IpAddr::from(Ipv4Addr::LOCALHOST);
+    let v6 = IpAddr::from(Ipv6Addr::LOCALHOST);
     let is_open = |address| host_ports::accepts(listeners, address);
     let names: &[&str] = match address {
         _ if !is_open(address) => &[],

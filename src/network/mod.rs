@@ -65,7 +65,8 @@ impl Network {
     pub fn lease(&self, router: Arc<Router>, tls: Arc<Tls>, credentials: Arc<Credentials>) -> io::Result<Lease> {
         self.listen()?;
         let address = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255)).into();
-        let (open, mut proxies) = (CancellationToken::new(), lock(&self.proxies));
+        let open = CancellationToken::new();
+        let mut proxies = lock(&self.proxies);
         proxies.retain(|_, proxy| !proxy.open.is_cancelled());
         let proxy = Proxy { router, namespace: self.namespace.clone(), tls, credentials, open: open.clone() };
         proxies.insert(address, proxy.clone());
@@ -83,7 +84,8 @@ impl Network {
         }
         let socket = self.namespace.socket(false)?;
         socket.bind((Ipv4Addr::UNSPECIFIED, PORT).into())?;
-        let (listener, proxies) = (socket.listen(256)?, self.proxies.clone());
+        let listener = socket.listen(256)?;
+        let proxies = self.proxies.clone();
         *listening = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
                 let accepted = listener.accept().await.map(|(client, _)| client);
@@ -106,8 +108,8 @@ impl Lease {
 
     /// The usual proxy variables. Loopback stays direct unless the command may mean a server `outside` the sandbox.
     pub fn variables(&self, outside: bool) -> Vec<(String, String)> {
-        let (url, direct) =
-            (format!("http://{}:{PORT}", self.address), if outside { "" } else { "localhost,127.0.0.1,::1" });
+        let url = format!("http://{}:{PORT}", self.address);
+        let direct = if outside { "" } else { "localhost,127.0.0.1,::1" };
         let all = [("http_proxy", url.as_str()), ("https_proxy", &url), ("no_proxy", direct)];
         let cases = |name: &str| [name.to_owned(), name.to_uppercase()];
         all.into_iter().flat_map(|(name, value)| cases(name).map(|name| (name, value.to_owned()))).collect()

@@ -42,7 +42,8 @@ impl Request {
     /// A request whose headers and body are no cause for doubt. `target` is its path and query.
     pub fn new(method: &str, target: &str) -> Self {
         let (written, query) = target.split_at(target.find(['?', '#']).unwrap_or(target.len()));
-        let (method, decoded) = (method.to_uppercase(), decode_unreserved(written));
+        let method = method.to_uppercase();
+        let decoded = decode_unreserved(written);
         let path = without_dot_segments(&decoded);
         // A signature may cover the spelling, so that is kept where it makes no difference.
         let target = format!("{}{query}", if path == decoded { written } else { &path });

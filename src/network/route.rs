@@ -358,7 +358,8 @@ impl Router {
         let connection = Call::with(CONNECT, "host", host).arg("port", port);
         let mut intent = request.map_or_else(|| Intent::plain(connection.clone()), |it| it.intent(&connection));
         // Typing a name says nothing of where it leads, and typing one port nothing of this machine's other servers.
-        let (layers, is_local) = (self.context.gate.layers(), literal(host).is_some_and(|it| it.is_loopback()));
+        let layers = self.context.gate.layers();
+        let is_local = literal(host).is_some_and(|it| it.is_loopback());
         if inward && !layers.names_host(&intent.call) && !(is_local && layers.allows_as_typed(&intent.call)) {
             intent.ask_reasons.push(format!("{host} is this machine or on a private network, and no rule names it"));
         }
@@ -367,7 +368,8 @@ impl Router {
 
     /// Judges the connection as a whole where the request makes no difference, and otherwise the request.
     async fn admit(&self, host: &str, port: u16, inward: bool, request: Option<&Request>) -> Result<(), RouteError> {
-        let (mut answers, gate) = (self.answers.lock().await, &self.context.gate);
+        let mut answers = self.answers.lock().await;
+        let gate = &self.context.gate;
         let connection = || self.intent(host, port, inward, None);
         let is_apart = || gate.layers().tells_requests_apart(&connection());
         // An allowed request is still judged as itself, which puts its method and path in the audit log.

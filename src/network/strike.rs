@@ -124,7 +124,8 @@ mod tests {
     #[test]
     fn a_secret_is_struck_in_each_spelling_wherever_the_chunks_end() {
         let page = |token: &str| format!("a {token} b {} real", token.replace('/', "%2F"));
-        let (secret, stand_in) = ("real/secret-0123", "fake/filler-9876");
+        let secret = "real/secret-0123";
+        let stand_in = "fake/filler-9876";
         for size in 1..20 {
             let mut striker = Striker::default();
             striker.add(secret, stand_in);
@@ -132,8 +133,8 @@ mod tests {
             assert_eq!(String::from_utf8([passed, striker.held].concat()).unwrap(), page(stand_in));
         }
         for user in ["a", "ab", "abc"] {
-            let (mut striker, mut basic) =
-                (Striker::default(), BASE64_STANDARD.encode(format!("{user}:{secret}")).into_bytes());
+            let mut striker = Striker::default();
+            let mut basic = BASE64_STANDARD.encode(format!("{user}:{secret}")).into_bytes();
             striker.add(secret, stand_in);
             striker.strike(&mut basic);
             assert!(String::from_utf8_lossy(&BASE64_STANDARD.decode(basic).unwrap()).contains("ake/filler-987"));

@@ -73,7 +73,8 @@ impl Tls {
     }
 
     fn issue(&self, names: &[String]) -> anyhow::Result<ServerConfig> {
-        let (mut params, key) = (CertificateParams::new(names)?, KeyPair::generate()?);
+        let mut params = CertificateParams::new(names)?;
+        let key = KeyPair::generate()?;
         params.distinguished_name.push(DnType::CommonName, "Progent sandbox proxy");
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         // Python 3.13 refuses a certificate without it.

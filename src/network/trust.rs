@@ -113,7 +113,9 @@ fn key_store(certificates: &[&CertificateDer<'_>]) -> Vec<u8> {
     let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
     let mut store = [MAGIC_AND_VERSION, &(certificates.len() as u32).to_be_bytes()].concat();
     for (index, der) in certificates.iter().enumerate() {
-        let (alias, date, length) = (text(&index.to_string()), [0; 8], (der.len() as u32).to_be_bytes());
+        let alias = text(&index.to_string());
+        let date = [0; 8];
+        let length = (der.len() as u32).to_be_bytes();
         store.extend([TRUSTED_ENTRY, &alias, &date, &text("X.509"), &length, der].concat());
     }
     let password = Vec::from_iter(KEY_STORE_PASSWORD.encode_utf16().flat_map(u16::to_be_bytes));

@@ -83,8 +83,8 @@ mod tests {
     fn a_self_signed_ca_serves_only_if_it_is_a_root_with_that_name_and_in_date() {
         let make = |last_year| {
             let mut params = CertificateParams::new(["a.test".to_owned()]).unwrap();
-            (params.is_ca, params.not_after) =
-                (IsCa::Ca(BasicConstraints::Unconstrained), date_time_ymd(last_year, 1, 1));
+            params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+            params.not_after = date_time_ymd(last_year, 1, 1);
             params.self_signed(&KeyPair::generate().unwrap()).unwrap().der().clone()
         };
         let [known, expired, unknown] = [4000, 2000, 4000].map(make);

@@ -79,7 +79,8 @@ pub fn refusals() -> Result<Vec<Vec<u8>>, seccompiler::BackendError> {
         if cfg!(target_arch = "x86_64") {
             rules.extend(rules.clone().into_iter().map(|(call, rules)| (call | X32, rules)));
         }
-        let (rules, arch) = (rules.into_iter().collect(), std::env::consts::ARCH.try_into()?);
+        let rules = rules.into_iter().collect();
+        let arch = std::env::consts::ARCH.try_into()?;
         let filter = SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(errno as u32), arch)?;
         let program = BpfProgram::try_from(filter)?.into_iter();
         let bytes = program.flat_map(|op| [&op.code.to_ne_bytes()[..], &[op.jt, op.jf], &op.k.to_ne_bytes()].concat());

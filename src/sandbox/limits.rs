@@ -150,7 +150,8 @@ impl Meter {
 
     /// `root` is the sandbox's root folder, as seen from outside.
     pub fn check(&mut self, root: &Path) -> Result<(), Exceeded> {
-        let (started, proc) = (Instant::now(), root.join("proc"));
+        let started = Instant::now();
+        let proc = root.join("proc");
         // Until bubblewrap has changed its root this is the machine's `/proc`, which knows Progent as `self`.
         if started < self.next || proc.join("self").read_link().is_ok() {
             return Ok(());
@@ -167,7 +168,9 @@ impl Meter {
     }
 
     fn check_processes(&mut self, root: &Path, processes: &[PathBuf]) -> Result<(), Exceeded> {
-        let (most, mut threads, mut resident) = (self.limits.processes(), 0, Vec::new());
+        let most = self.limits.processes();
+        let mut threads = 0;
+        let mut resident = Vec::new();
         for process in processes {
             let status = text_of(&process.join("status"));
             threads += sum(&status, &["Threads:"]);

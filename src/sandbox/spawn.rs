@@ -37,12 +37,15 @@ pub fn spawn(
     let joined = |parts: &[&OsStr]| CString::new(parts.join(OsStr::new("=")).into_encoded_bytes());
     let arguments = [command.get_program()].into_iter().chain(command.get_args()).map(|word| joined(&[word]));
     let variables = command.get_envs().filter_map(|(name, value)| Some(joined(&[name, value?])));
-    let (arguments, variables) = (arguments.collect::<Result<Vec<_>, _>>()?, variables.collect::<Result<Vec<_>, _>>()?);
+    let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
+    let variables = variables.collect::<Result<Vec<_>, _>>()?;
     let pointers = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([null()]).collect();
-    let (arguments, variables) = (pointers(&arguments), pointers(&variables));
+    let arguments = pointers(&arguments);
+    let variables = pointers(&variables);
     let mut child = Child { arguments, variables, streams, namespaces, prepare, failure: None };
     let mut stack = Box::<[u128]>::new_uninit_slice(STACK_BYTES / size_of::<u128>());
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    let mut all = MaybeUninit::uninit();
+    let mut before = MaybeUninit::uninit();
     // SAFETY: this thread sleeps until the child has called `exec` or ended, so the child has `child` and `stack` to
     // itself. Signals are blocked meanwhile, or one of our handlers could run in the child, on our memory.
     let started = unsafe {

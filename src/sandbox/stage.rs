@@ -70,7 +70,8 @@ impl Stage {
 
 fn make_read_only(target: &CStr) -> io::Result<()> {
     let change = libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
-    let (path, size) = (target.as_ptr(), size_of_val(&change));
+    let path = target.as_ptr();
+    let size = size_of_val(&change);
     // SAFETY: the call only reads the path and `change`, whose size it is given.
     checked(unsafe { libc::syscall(libc::SYS_mount_setattr, libc::AT_FDCWD, path, libc::AT_RECURSIVE, &change, size) })
 }

@@ -183,3 +183,62 @@ os.execv(sys.argv[1], sys.argv[1:])' \"$@\"";
     assert_eq!(["made", "mine", ".envrc"].map(|path| world.text(path)), ["new\n", "precious", "old"]);
     assert!(!ran.leaked() && !world.has(".env") && !world.has("sub/.git/config"));
 }
+
+#[test]
+fn a_symlink_is_judged_for_what_a_folder_of_its_name_could_hold() {
+    let rule = json!({"effect": "deny", "conditions": {"file_path": {"const": "deploy/prod/values"}}});
+    let world = World::new().rules(json!({"write_file": [rule]}));
+    let line = "for name in .github deploy .ssh free node_modules; do ln -s g $name; done; mkdir -p g/workflows";
+    let ran = world.chat("go\nn\n", [sh(line), done()]);
+    assert_has!(ran.stdout, "`.github` is a link");
+    let made = [".github", "deploy", ".ssh", "free", "node_modules"].map(|name| world.has(name));
+    assert_eq!((ran.questions(), made), (1, [false, false, false, true, true]));
+}
+
+#[test]
+fn a_thread_that_swaps_the_working_folder_never_binds_a_socket_outside() {
+    let world = World::new().file("a/x/kept", "").file("b/kept", "").file("../outside/kept", "");
+    world.person("ln -s $(realpath ../outside) b/x");
+    let code = "import os, socket, threading
+folders = [os.open(name, os.O_RDONLY) for name in 'ab']
+def swap():
+    while True: list(map(os.fchdir, folders * 100))
+threading.Thread(target=swap, daemon=True).start()
+for n in range(1500):
+    try: socket.socket(socket.AF_UNIX).bind(f'x/{n}')
+    except OSError: pass";
+    python(&world, code);
+    assert!(world.path("a/x").read_dir().unwrap().count() > 1);
+    assert_eq!(world.person("ls ../outside"), "kept\n");
+}
+
+#[test]
+fn a_failed_call_drops_nothing_that_is_held_or_would_have_been() {
+    let world = World::new().file("t/s", "template");
+    world.person("mkdir -m 555 closed");
+    let code = "import os
+os.mkdir('.vscode'); open('.vscode/s', 'w').write('new')
+for call in [lambda: os.rmdir('.vscode'), lambda: os.rename('t', 'closed/.vscode')]:
+    try: call()
+    except OSError as error: print(error.strerror)";
+    world.put("s.py", code);
+    let ran = world.chat("go\ny\n", [sh("python3 s.py"), done()]);
+    assert_has!(ran.result(0), "Directory not empty\nPermission denied");
+    assert_eq!([world.text(".vscode/s"), world.text("t/s")], ["new", "template"]);
+}
+
+#[test]
+fn renamed_hard_links_stay_one_file_and_a_removed_folder_keeps_its_parent() {
+    let world = World::new();
+    let line = "set -e; touch a d; ln a b; mv b c; echo 1 >>a; ln d e; mv e f; echo 2 >>d
+        mkdir gone; cd gone; rmdir ../gone; mkdir ../again";
+    world.run([sh(line)]);
+    assert_eq!((world.text("c") + &world.text("f"), world.has("again")), ("1\n2\n".to_owned(), true));
+}
+
+#[test]
+fn no_pipe_is_made_where_git_would_wait_at_it() {
+    let world = World::new();
+    world.run([sh("mkdir -p r/.git; mkfifo r/.git/index pipe")]);
+    assert_eq!((world.has("r/.git/index"), world.has("pipe")), (false, true));
+}

@@ -82,6 +82,14 @@ fn a_subfolders_notes_arrive_once_when_a_file_there_is_first_touched() {
 }
 
 #[test]
+fn notes_in_build_output_are_no_instructions() {
+    let world = World::new().file("package.json", "{}").file("node_modules/p/AGENTS.md", CANARY);
+    let ran = world.file("node_modules/p/a.js", "code").run([read("node_modules/p/a.js")]);
+    assert_has!(ran.result(0), "code");
+    assert!(!ran.leaked());
+}
+
+#[test]
 fn skills_are_listed_and_then_read_on_demand_with_their_other_files() {
     let windows = format!("\u{feff}{}", skill("mine", "Personal steps.").replace('\n', "\r\n"));
     let world = World::new().file(&format!("{CONFIG}/skills/mine/SKILL.md"), &windows);

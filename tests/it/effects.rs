@@ -291,3 +291,49 @@ fn a_second_agents_work_is_neither_swept_nor_undone() {
     });
     assert_eq!([world.text("ci.yml"), world.text("b")], ["approved", "theirs\n"]);
 }
+
+#[test]
+fn what_only_the_shell_can_work_out_asks_only_where_a_rule_is_about_the_text() {
+    let line = "LOG=log; PY=$(which python3); $PY -c 'print(1)' >\"$LOG\"";
+    let about_text = json!({"run_command": [{"effect": "deny", "conditions": {"command": "rm "}}]});
+    for (world, questions) in [(World::new(), 0), (World::new().rules(about_text), 1)] {
+        let ran = world.chat("go\nn\n", [sh(line), done(), done()]);
+        assert_eq!((ran.questions(), world.has("log")), (questions, questions == 0));
+    }
+}
+
+#[test]
+fn an_unknown_redirect_of_a_git_line_cannot_write_to_the_repository() {
+    let world = world();
+    let head = world.text(".git/HEAD");
+    world.run([sh("for f in .git/HEAD; do git add . >$f; done")]);
+    assert_eq!(world.text(".git/HEAD"), head);
+}
+
+#[test]
+fn a_command_cannot_have_git_forget_the_persons_files_to_make_them_build_output() {
+    for line in ["git init -q web", "git rm -qrf --cached web/dist", "git init -q web; echo torn >web/.git/index"] {
+        let world = world().file("web/package.json", "{}").file("web/dist/a", "old");
+        world.person("git add web; git commit -qm two; echo mine | tee web/dist/a web/dist/b");
+        let ran = world.chat("go\nn\n/undo\n", [sh(line), sh("echo lost >web/dist/a; rm web/dist/b"), done()]);
+        assert_eq!([world.text("web/dist/a"), world.text("web/dist/b")], ["mine\n"; 2], "{line}: {}", ran.stdout);
+    }
+}
+
+#[test]
+fn only_a_repository_in_real_build_output_is_open_to_commands() {
+    let world = world();
+    world.person("for r in data/target/r deps/r target/r; do git init -q $r; done");
+    let clone = "mkdir -p v/.venv; touch v/.venv/pyvenv.cfg; ${G:-git} init -q v/.venv/r";
+    world.run([sh("touch mix.exs"), sh(clone), sh("test -e v/.venv/r/.git/HEAD && rm -rf data/target deps target v")]);
+    let left = ["data/target", "deps", "target", "v/.venv"].map(|folder| world.has(&format!("{folder}/r/.git/HEAD")));
+    assert_eq!(left, [true, true, false, false]);
+}
+
+#[test]
+fn a_file_that_cannot_be_saved_does_not_vanish_by_way_of_a_git_folder() {
+    let world = world();
+    world.person("truncate -s 2G large");
+    let ran = world.chat("go\nn\n", [sh("mkdir -p t/.git; mv large t/.git/x; rm -f t/.git/x"), done()]);
+    assert_eq!((ran.questions(), world.has("large")), (1, true));
+}

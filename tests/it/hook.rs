@@ -19,6 +19,16 @@ fn decision(world: &World, session: &str, tool: &str, input: &Value) -> String {
 }
 
 #[test]
+fn with_no_sandbox_what_could_destroy_is_asked_about_beforehand() {
+    let world = World::new();
+    let lines = "sudo ls; env doas make install; dd if=a of=b; shred a; mkfs.ext4 disk.img; $PY x.py; git push --force; \
+        git push origin :old; git stash drop; git reflog expire --all; git branch -D old; git checkout -B main";
+    for line in lines.split("; ") {
+        assert_eq!(decision(&world, "s", "Bash", &json!({"command": line})), "ask", "{line}");
+    }
+}
+
+#[test]
 fn host_tools_are_judged_as_the_matching_built_in_tools() {
     let world = World::new().file(".env", "TOKEN=x").file("a", "text");
     let world = world.rules(json!({"mcp__db__query": [{"effect": "allow", "conditions": {"sql": "SELECT "}}]}));

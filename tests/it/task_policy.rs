@@ -287,6 +287,19 @@ fn a_commands_writes_outside_the_task_policy_cost_one_question() {
 }
 
 #[test]
+fn a_stash_and_a_switch_to_the_persons_commits_are_free_of_the_task_policy() {
+    let policy = json!({"read_file": {}, "write_file": {}, "run_command": {}, "git_write": {}});
+    let world = repository().policy(policy);
+    world
+        .person("git switch -qc other; echo other >docs/a; git commit -qam two; git switch -q main; echo mine >docs/a");
+    let steps = ["git stash", "git switch other", "cp docs/a src/seen", "git switch main", "git stash pop"].map(sh);
+    let task = json!({"run_command": {}, "git_write": {}, "write_file": {"file_path": {"pattern": "^src/"}}});
+    let ran = world.against(&both(steps, [set_policy(task)]), &[], "go\n");
+    assert_eq!(ran.questions(), 0, "{}", ran.stdout);
+    assert_eq!([world.text("src/seen"), world.text("docs/a")], ["other\n", "mine\n"]);
+}
+
+#[test]
 fn plan_mode_holds_whatever_the_task_policy_lets_a_command_write() {
     let world = repository();
     let endpoint = both([sh("sed -i s/old/new/ src/a; touch src/b")], only_src("write_file"));

@@ -45,6 +45,8 @@ pub use compare::{
 };
 pub use formula::Formula;
 pub use solve::{Example, Solution, solve};
+#[cfg(feature = "agent")]
+pub(crate) use text::endings::telling_endings;
 pub use worker::warm_up;
 
 use crate::policy::schema::Undecided;

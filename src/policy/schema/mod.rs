@@ -32,6 +32,12 @@ impl Schema {
     pub fn keywords(&self, node: NodeId) -> &[Keyword] {
         self.nodes.get(node).map_or(&[Keyword::Never], Vec::as_slice)
     }
+
+    /// The keywords of all subschemas.
+    #[cfg(feature = "agent")]
+    pub(crate) fn all_keywords(&self) -> impl Iterator<Item = &Keyword> {
+        self.nodes.iter().flatten()
+    }
 }
 
 /// A JSON Schema keyword, or several that only have a meaning together, such as `if`, `then` and `else`.

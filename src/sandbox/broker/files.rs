@@ -111,6 +111,8 @@ pub fn remove(writer: &mut Writer, target: &Target, is_folder: bool) -> Result<(
     let kind = target.existing()?;
     if is_folder != (kind == FileType::Directory) {
         return Err(if is_folder { Errno::NOTDIR } else { Errno::ISDIR });
+    } else if is_folder && lock(&writer.held).has_undecided_in(&target.path) {
+        return Err(Errno::NOTEMPTY);
     }
     let write = target.write(Action::Remove, kind);
     // There is nothing to hold aside, and the removal can be put back.

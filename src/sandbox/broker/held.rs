@@ -80,6 +80,10 @@ impl Held {
         Ok(())
     }
 
+    pub(super) fn has_undecided_in(&self, folder: &Path) -> bool {
+        self.news().iter().any(|(path, ..)| path.starts_with(folder))
+    }
+
     /// The paths at or in `from` that something undecided is held for, each with the path that it has at `to`.
     pub(super) fn moving(&self, from: &Path, to: &Path) -> Vec<(PathBuf, PathBuf)> {
         let undecided = self.files.iter().filter(|(_, file)| file.taken.is_none());

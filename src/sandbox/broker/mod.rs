@@ -17,9 +17,11 @@ mod target;
 mod writer;
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -160,7 +162,8 @@ impl Attempt<'_> {
                 self.named(file)?.map(|it| files::remove(self.writer, &it, *is_folder))
             }
             FileCall::Rename { from, to, flags } => {
-                let (from, to) = (self.named(from)?, self.named(to)?);
+                let from = self.named(from)?;
+                let to = self.named(to)?;
                 from.zip(to).map(|(from, to)| names::rename(self.writer, &from, &to, *flags))
             }
             FileCall::Link { from, to } => match (self.caller().resolve(&as_followed(from))?, self.named(to)?) {
@@ -214,7 +217,9 @@ impl Attempt<'_> {
     fn would_vanish(&self, operand: &Operand, path: &Path) -> bool {
         let workspace = self.writer.roots.workspace();
         let is_neighbour = path.parent() == Some(Path::new("/tmp")) && workspace.parent() == path.parent();
-        is_neighbour && self.caller().absolute(operand).is_some_and(|written| written.starts_with(workspace.join("..")))
+        let climbs_out = operand.path.starts_with(b"../")
+            && self.caller().path_of(operand.base).is_some_and(|base| base.starts_with(workspace));
+        is_neighbour && (climbs_out || Path::new(OsStr::from_bytes(&operand.path)).starts_with(workspace.join("..")))
     }
 
     /// Gives nothing for a device, which the kernel refuses.
@@ -240,20 +245,21 @@ impl Attempt<'_> {
     /// There is no `bindat`, so this goes by a path from this thread's own working folder.
     fn bind(&mut self, operand: &Operand, target: &Target, umask: u32) -> Result<()> {
         let socket = self.call.descriptor().ok_or(Errno::BADF)?;
-        let caller = self.caller();
-        let is_plain =
-            caller.absolute(operand).is_some_and(|path| matches!(caller.locate(&path, false), Ok(Resolved::Inside(_))));
-        let start = caller.path_of(operand.base).and_then(|folder| caller.roots.target(&folder).ok());
-        // A socket reports the name that it was given, so that is kept wherever it leads to the same place out here.
-        let address = match start {
-            _ if is_plain && operand.path.starts_with(b"/") => SocketAddrUnix::new(&operand.path[..])?,
-            Some(start)
-                if is_plain && self.caller().absolute(operand) == Some(caller.roots.workspace().join(&target.path)) =>
-            {
+        let roots = &self.writer.roots;
+        let given = Path::new(OsStr::from_bytes(&operand.path));
+        let whole = roots.workspace().join(&target.path);
+        // A socket reports the name that it was given, so that is kept where it spells the end of the target's own path.
+        let start = whole
+            .ancestors()
+            .nth(given.iter().filter(|name| *name != ".").count())
+            .filter(|start| start.join(given) == whole);
+        let address = match start.and_then(|start| roots.target(start).ok()) {
+            _ if given == whole => SocketAddrUnix::new(given)?,
+            Some(start) => {
                 rustix::process::fchdir(start.handle()?.0)?;
-                SocketAddrUnix::new(&operand.path[..])?
+                SocketAddrUnix::new(given)?
             }
-            _ => {
+            None => {
                 rustix::process::fchdir(&target.folder)?;
                 SocketAddrUnix::new(&target.name)?
             }

@@ -5,7 +5,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, RenameFlags};
+use rustix::fs::{Access, AtFlags, Dir, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
 use super::files;
@@ -100,11 +100,20 @@ fn rename_on_disk(writer: &mut Writer, from: &Target, to: &Target, flags: Rename
             exists: false,
         })?;
     }
+    if !to_hold.is_empty() {
+        // Files are taken aside before the rename, so the usual cause of a failure is ruled out first.
+        for parent in [&from.folder, &to.folder] {
+            rustix::fs::accessat(parent, ".", Access::WRITE_OK, AtFlags::EACCESS)?;
+        }
+    }
     for (leaving, path) in to_hold {
         take_aside(writer, leaving, &path)?;
     }
     if !writes.is_empty() {
         writer.change(&writes, || rustix::fs::renameat_with(&from.folder, &from.name, &to.folder, &to.name, flags))?;
+    }
+    if let Some(status) = from.status.filter(|status| status.st_nlink > 1 && !from.is_folder()) {
+        writer.links.entry(status.st_ino).or_default().push(to.path.clone());
     }
     for (old, new) in already_held {
         writer.guard.hold(&new);

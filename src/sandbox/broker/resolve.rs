@@ -57,7 +57,15 @@ impl Caller<'_> {
     /// The operand with the path of its base before it. It may still hold symlinks and `..`.
     pub fn absolute(&self, operand: &Operand) -> Option<PathBuf> {
         let path = Path::new(OsStr::from_bytes(&operand.path));
-        if path.is_absolute() { Some(path.to_owned()) } else { Some(self.path_of(operand.base)?.join(path)) }
+        if path.is_absolute() {
+            return Some(path.to_owned());
+        }
+        let base = self.path_of(operand.base)?;
+        // This is taken off at once, since a folder that has been removed still has its parent.
+        match path.strip_prefix("..") {
+            Ok(rest) => Some(base.parent().unwrap_or(&base).join(rest)),
+            Err(_) => Some(base.join(path)),
+        }
     }
 
     fn link_of(&self, descriptor: i32) -> PathBuf {

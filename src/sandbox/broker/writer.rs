@@ -18,7 +18,7 @@ pub struct Writer {
     pub roots: Roots,
     pub guard: Box<dyn Guard>,
     pub held: Arc<Mutex<Held>>,
-    /// The names that the command has linked, by inode, so that they need no search.
+    /// The names that the command has given to files with several, by inode, so that they need no search.
     pub links: HashMap<u64, Vec<PathBuf>>,
 }
 

@@ -223,7 +223,7 @@ impl Automaton {
     }
 
     /// The state after reading `c`.
-    fn derivative(&mut self, state: Bdd, c: char) -> Built {
+    pub fn derivative(&mut self, state: Bdd, c: char) -> Built {
         let Some(Branch { variable, yes, no }) = self.bdds.branch(state) else { return Ok(state) };
         if let Some(derivative) = self.derivatives.get(&(state, c)) {
             return Ok(*derivative);

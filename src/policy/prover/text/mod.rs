@@ -9,6 +9,8 @@
 
 mod automaton;
 mod bdd;
+#[cfg(feature = "agent")]
+pub mod endings;
 
 use std::collections::hash_map::Entry;
 
