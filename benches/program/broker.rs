@@ -15,8 +15,9 @@ const DOWNLOAD: &str = r#"set -e
     pip download -q -d wheels django==5.2 pytest==8.4.1
     echo '{"dependencies": {"vite": "6.3.5", "typescript": "5.8.3", "date-fns": "4.1.0", "lodash": "4.17.21"}}' >package.json
     npm install --silent --cache npm
-    cargo new -q --vcs none --name job crate
-    cd crate; echo '[workspace]' >>Cargo.toml; cargo add -q serde_json@1.0.140 regex@1.11.1; cargo vendor -q
+    mkdir -p crate/src; cd crate; echo 'fn main() {}' >src/main.rs
+    printf '[workspace]\n[package]\nname = "job"\nedition = "2024"\n' >Cargo.toml
+    cargo add -q serde_json@1.0.140 regex@1.11.1; cargo vendor -q
     touch ../done"#;
 const TWO_BRANCHES: &str = "git init -q; git commit -q --allow-empty -m none; git branch none
     cp -r $FROM/node_modules/date-fns src; git add .; git -c gc.auto=0 commit -qm all; git gc -q";

@@ -27,15 +27,19 @@ pub enum StartError {
     Refused(String),
 }
 
-/// The arguments for the plan's namespaces and mounts. A `stage` takes over the covers inside the workspace.
+/// The arguments for the plan's namespaces and mounts. A `stage` takes over those that it can make faster.
 pub fn arguments(plan: &Plan, mut stage: Option<&mut Stage>) -> io::Result<Vec<OsString>> {
     let mut arguments = Arguments(ISOLATION.split_whitespace().map(OsString::from).collect());
-    plan.mounts.0.iter().for_each(|mount| arguments.mount(mount));
+    for mount in &plan.mounts.0 {
+        if !stage.as_mut().map_or(Ok(false), |stage| stage.take_blank(mount))? {
+            arguments.mount(mount);
+        }
+    }
     if let Some(workspace) = &plan.workspace {
-        arguments.workspace(workspace, stage.as_ref().map_or(&workspace.root, |stage| &stage.folder));
+        arguments.workspace(workspace, stage.as_ref().and_then(|stage| stage.view()).unwrap_or(&workspace.root));
     }
     for mount in &plan.covers.0 {
-        if !stage.as_mut().map_or(Ok(false), |stage| stage.take(mount))? {
+        if !stage.as_mut().map_or(Ok(false), |stage| stage.take_cover(mount))? {
             arguments.mount(mount);
         }
     }

@@ -13,6 +13,11 @@ const X32: c_long = 0x4000_0000;
 /// `fchmodat2`, `setxattrat`, `removexattrat` and `open_tree_attr`, which have these numbers everywhere.
 const NEWER_CALLS: [c_long; 4] = [452, 463, 466, 467];
 const WRITING: c_int = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC;
+/// With one of these, `O_PATH` gives no handle on a file that the broker has opened.
+const NOT_OF_A_FILE: c_int = O_DIRECTORY | O_NOFOLLOW;
+/// Bubblewrap opens a hundred paths with this flag, which means nothing beside `O_PATH`. To notify of each would add an
+/// eighth to a short command's time. So those opens pass, and the filter that it then installs refuses them to commands.
+const SETTING_UP: c_int = O_NOCTTY;
 
 /// The calls that may change a file whatever their arguments. `execve` tells when bubblewrap's own work is done.
 const CHANGING: &[c_long] = &[
@@ -72,6 +77,18 @@ pub fn refusals() -> Result<Vec<Vec<u8>>, seccompiler::BackendError> {
     refused.extend([(SYS_unshare, vec![new_user()?]), (SYS_clone, vec![new_user()?])]);
     // A virtual machine's sockets reach past the network namespace.
     refused.push((SYS_socket, vec![when(SeccompCmpOp::Eq, AF_VSOCK)?]));
+    let sets_up = |argument| {
+        let flags = SeccompCmpOp::MaskedEq((O_PATH | SETTING_UP | NOT_OF_A_FILE) as u64);
+        SeccompRule::new(vec![SeccompCondition::new(
+            argument,
+            SeccompCmpArgLen::Dword,
+            flags,
+            (O_PATH | SETTING_UP) as u64,
+        )?])
+    };
+    refused.push((SYS_openat, vec![sets_up(2)?]));
+    #[cfg(target_arch = "x86_64")]
+    refused.push((SYS_open, vec![sets_up(1)?]));
     // A filter cannot inspect the arguments of these, or the broker does not know them. Programs fall back to older calls.
     let absent = [SYS_clone3, SYS_io_uring_setup, SYS_openat2, SYS_open_tree].into_iter().chain(NEWER_CALLS);
     let absent = absent.map(|call| (call, Vec::new())).collect();
@@ -127,7 +144,7 @@ impl Notifying {
             load_argument(argument),
             if_any(WRITING, 2, 0),
             if_any(O_PATH, 0, 2),
-            if_any(O_DIRECTORY | O_NOFOLLOW, 1, 0),
+            if_any(NOT_OF_A_FILE | SETTING_UP, 1, 0),
             NOTIFY,
             ALLOW,
         ];

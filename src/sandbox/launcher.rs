@@ -76,7 +76,7 @@ impl Launcher {
     ) -> io::Result<(Process, io::PipeReader)> {
         let mut stage = Stage::new(plan, &self.scratch)?;
         let mut command = Command::new(&self.program);
-        command.args(bubblewrap::arguments(plan, stage.as_mut())?).env_clear().envs(&plan.environment);
+        command.args(bubblewrap::arguments(plan, Some(&mut stage))?).env_clear().envs(&plan.environment);
         let (info, info_writer) = io::pipe()?;
         let mut inherited = vec![("--info-fd", OwnedFd::from(info_writer))];
         for filter in &self.filters {
@@ -95,7 +95,7 @@ impl Launcher {
         let (listener, install_filter) = listening.unzip();
         let backstops = self.limits.backstops();
         let before_exec = Box::new(move || {
-            stage.as_ref().map_or(Ok(()), Stage::mount)?;
+            stage.mount()?;
             backstops()?;
             install_filter.as_ref().map_or(Ok(()), |install| install())
         });

@@ -1,7 +1,7 @@
 //! Starts bubblewrap inside the sandbox's namespaces without copying Progent's memory.
 //!
-//! The standard library forks whenever code must run before `exec`, and a fork of this process costs a good part of a
-//! short command. Here the child borrows our memory until it has called `exec`, as with `posix_spawn`.
+//! The standard library forks whenever code must run before `exec`, and a fork of this process adds about a tenth
+//! to a short command. Here the child borrows our memory until it has called `exec`, as with `posix_spawn`.
 //!
 //! Invariant: the child only makes system calls, and if one of them fails, the program is not run.
 #![allow(unsafe_code, reason = "posix_spawn cannot enter a namespace, and clone has no safe wrapper")]

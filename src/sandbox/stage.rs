@@ -1,4 +1,4 @@
-//! Makes a large plan's mounts before bubblewrap starts, which then takes them all over in one bind.
+//! Makes some of a plan's mounts before bubblewrap starts, which then takes them over with the folder that holds them.
 //!
 //! Bubblewrap reads the whole mount table after each bind, so its time grows with the square of their number.
 //!
@@ -13,54 +13,80 @@ use std::ptr::null;
 
 use super::plan::{Mount, MountKind, Plan};
 
-/// Up to this many mounts, bubblewrap is as quick by itself.
+/// Up to this many covers, bubblewrap is as quick by itself.
 const FEW: usize = 64;
 
-/// A second view of the workspace, in `folder`, with mounts on it.
+#[derive(Default)]
 pub struct Stage {
-    pub folder: PathBuf,
-    root: PathBuf,
-    /// The source, the target, and whether it is read-only.
-    binds: Vec<(CString, CString, bool)>,
+    /// The workspace, and where a second view of it lies that has the covers on it.
+    workspace: Option<(PathBuf, PathBuf)>,
+    binds: Vec<Bind>,
+}
+
+struct Bind {
+    source: CString,
+    target: CString,
+    is_read_only: bool,
 }
 
 impl Stage {
-    /// Nothing if the covers are few, or if the kernel is older than 5.12 and cannot make a whole tree read-only.
-    pub fn new(plan: &Plan, scratch: &Path) -> io::Result<Option<Self>> {
-        let Some(workspace) = plan.workspace.as_ref().filter(|_| plan.covers.0.len() > FEW) else { return Ok(None) };
-        if make_read_only(c"").is_err_and(|error| error.raw_os_error() == Some(libc::ENOSYS)) {
-            return Ok(None);
+    /// It takes no covers if they are few, or if the kernel is older than 5.12 and cannot make a whole tree read-only.
+    pub fn new(plan: &Plan, scratch: &Path) -> io::Result<Self> {
+        let mut stage = Self::default();
+        let is_old = || make_read_only(c"").is_err_and(|error| error.raw_os_error() == Some(libc::ENOSYS));
+        if let Some(workspace) = plan.workspace.as_ref().filter(|_| plan.covers.0.len() > FEW && !is_old()) {
+            let view = scratch.join("stage");
+            crate::common::state::make_private_dir(&view)?;
+            stage.bind(&workspace.root, &view, false)?;
+            stage.workspace = Some((workspace.root.clone(), view));
         }
-        let mut stage = Self { folder: scratch.join("stage"), root: workspace.root.clone(), binds: Vec::new() };
-        crate::common::state::make_private_dir(&stage.folder)?;
-        stage.bind(&workspace.root, Path::new(""), false)?;
-        Ok(Some(stage))
+        Ok(stage)
+    }
+
+    /// What bubblewrap is to mount as the workspace, if not the workspace itself.
+    pub fn view(&self) -> Option<&Path> {
+        self.workspace.as_ref().map(|(_, view)| view.as_path())
+    }
+
+    /// Takes the mount over if it blanks a file in `/etc`, as root needs for several, and says whether it did.
+    pub fn take_blank(&mut self, mount: &Mount) -> io::Result<bool> {
+        let MountKind::Bind { source, .. } = &mount.kind else { return Ok(false) };
+        if source != Path::new("/dev/null") || !mount.target.starts_with("/etc") {
+            return Ok(false);
+        }
+        // Bubblewrap makes it read-only with the rest of `/etc`.
+        self.bind(source, &mount.target, false).map(|()| true)
     }
 
     /// Takes the mount over if it is a bind inside the workspace, and says whether it did.
-    pub fn take(&mut self, mount: &Mount) -> io::Result<bool> {
-        let MountKind::Bind { source, is_writable, .. } = &mount.kind else { return Ok(false) };
-        let Ok(inside) = mount.target.strip_prefix(&self.root) else { return Ok(false) };
-        self.bind(source, inside, !is_writable).map(|()| true)
+    pub fn take_cover(&mut self, mount: &Mount) -> io::Result<bool> {
+        let (MountKind::Bind { source, is_writable, .. }, Some((root, view))) = (&mount.kind, &self.workspace) else {
+            return Ok(false);
+        };
+        let Ok(target) = mount.target.strip_prefix(root).map(|inside| view.join(inside)) else { return Ok(false) };
+        self.bind(source, &target, !is_writable).map(|()| true)
     }
 
-    fn bind(&mut self, source: &Path, relative: &Path, read_only: bool) -> io::Result<()> {
+    fn bind(&mut self, source: &Path, target: &Path, is_read_only: bool) -> io::Result<()> {
         let text = |path: &Path| CString::new(path.as_os_str().as_bytes());
-        self.binds.push((text(source)?, text(&self.folder.join(relative))?, read_only));
+        self.binds.push(Bind { source: text(source)?, target: text(target)?, is_read_only });
         Ok(())
     }
 
     /// For the child, once it has entered a user namespace and so may mount. It neither allocates nor locks.
     pub fn mount(&self) -> io::Result<()> {
+        if self.binds.is_empty() {
+            return Ok(());
+        }
         // SAFETY: no descriptors are unshared. Mounts do not spread from here to a more privileged namespace.
         checked(unsafe { libc::unshare(libc::CLONE_NEWNS) }.into())?;
-        for (source, target, read_only) in &self.binds {
+        for Bind { source, target, is_read_only } in &self.binds {
             let flags = libc::MS_BIND | libc::MS_REC;
             // SAFETY: both paths end in a zero byte, and a bind reads neither of the null pointers.
             match checked(unsafe { libc::mount(source.as_ptr(), target.as_ptr(), null(), flags, null()) }.into()) {
                 // A file that has gone since the scan needs no cover.
                 Err(_) if rustix::fs::lstat(&**target).is_err_and(|why| why == rustix::io::Errno::NOENT) => {}
-                Ok(()) if *read_only => make_read_only(target)?,
+                Ok(()) if *is_read_only => make_read_only(target)?,
                 other => other?,
             }
         }

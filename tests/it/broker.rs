@@ -148,6 +148,12 @@ os.close(writing); os.mkdir('d'); time.sleep(0.1); open('opened', 'w'); time.sle
 }
 
 #[test]
+fn a_command_cannot_open_a_handle_in_the_way_that_is_not_followed() {
+    let world = World::new().file("a", "");
+    assert_has!(python(&world, "import os; os.open('a', os.O_PATH | os.O_NOCTTY)"), "PermissionError");
+}
+
+#[test]
 fn the_broker_has_no_more_rights_than_the_command() {
     let world = World::new().file("locked/a", "old").file("read-only", "old");
     world.person("chmod 555 locked; chmod 444 read-only; ln read-only ../twin");
