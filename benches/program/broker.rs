@@ -14,7 +14,7 @@ const ROUNDS: usize = 5;
 const DOWNLOAD: &str = r#"set -e
     pip download -q -d wheels django==5.2 pytest==8.4.1
     echo '{"dependencies": {"vite": "6.3.5", "typescript": "5.8.3", "date-fns": "4.1.0", "lodash": "4.17.21"}}' >package.json
-    npm install --silent --cache npm
+    npm install --silent --cache npm --omit-lockfile-registry-resolved=false
     mkdir -p crate/src; cd crate; echo 'fn main() {}' >src/main.rs
     printf '[workspace]\n[package]\nname = "job"\nedition = "2024"\n' >Cargo.toml
     cargo add -q serde_json@1.0.140 regex@1.11.1; cargo vendor -q

@@ -1,4 +1,4 @@
-//! Reaches into the workspace one name at a time and through no symlink, so that a planted one leads nowhere.
+//! Reaches into the workspace through no symlink, so that a planted one leads nowhere.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Component, Path};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 
 use super::entry::decode;
@@ -40,16 +40,12 @@ impl Slot {
         if path.components().any(|part| part == Component::ParentDir) {
             return Err(io::Error::other("it is not a path inside the workspace"));
         }
-        let mut folder = root.as_fd().try_clone_to_owned()?;
-        for name in path.parent().into_iter().flatten() {
-            folder = match rustix::fs::openat(&folder, name, FOLDER, Mode::empty()) {
-                Err(Errno::NOENT) if create => {
-                    rustix::fs::mkdirat(&folder, name, Mode::from_raw_mode(0o777))?;
-                    rustix::fs::openat(&folder, name, FOLDER, Mode::empty())?
-                }
-                opened => opened?,
-            };
-        }
+        let parent = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
+        let folder = match rustix::fs::openat2(&root, parent, FOLDER, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+            Err(Errno::NOENT) if !create => return Err(Errno::NOENT.into()),
+            // One call is much faster, but cannot make folders, nor take a path of any length.
+            opened => opened.or_else(|_| walk(root, parent, create))?,
+        };
         Ok(Self { folder, name: path.file_name().unwrap_or(".".as_ref()).to_owned() })
     }
 
@@ -118,6 +114,20 @@ impl Slot {
         }
         result
     }
+}
+
+fn walk(root: impl AsFd, path: &Path, create: bool) -> rustix::io::Result<OwnedFd> {
+    let mut folder = rustix::io::fcntl_dupfd_cloexec(root, 0)?;
+    for name in path {
+        folder = match rustix::fs::openat(&folder, name, FOLDER, Mode::empty()) {
+            Err(Errno::NOENT) if create => {
+                rustix::fs::mkdirat(&folder, name, Mode::from_raw_mode(0o777))?;
+                rustix::fs::openat(&folder, name, FOLDER, Mode::empty())?
+            }
+            opened => opened?,
+        };
+    }
+    Ok(folder)
 }
 
 /// The slot and status of what is at `path`, if anything is.

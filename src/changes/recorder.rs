@@ -6,7 +6,6 @@
 //! Invariant: a file of the person's changes only after it has been saved, or after they have agreed to lose it.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,6 +15,7 @@ use rustix::fs::FileType;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+use super::disk::{Slot, Status};
 use super::entry::{Entry, Node, Omission, decode, encode_path, is_in_git, plain, same};
 use super::history::{Author, CallFacts, Id, PendingCall, Record};
 use super::ledger::{BUDGET_BYTES, Keep, Ledger, draft_name, new_id};
@@ -300,12 +300,13 @@ impl Recorder {
     }
 
     fn note_result(&self, state: &mut State, path: String, touch: Touch) {
-        let found = self.ledger.find(&path).ok().flatten();
         state.open.remove(&path);
-        let Some((_, status)) = found.filter(|(_, status)| status.kind == FileType::RegularFile) else {
-            return self.finish(state, path, false);
+        match self.ledger.find(&path) {
+            Ok(Some((_, status))) if status.kind == FileType::RegularFile => {
+                state.open.insert(path.clone(), status.stamp)
+            }
+            found => return self.finish(state, path, found, false),
         };
-        state.open.insert(path.clone(), status.stamp);
         // A file may have been renamed or altered while it is open.
         if touch == Touch::Open || !self.close(state, &path) {
             state.recent.push_back(path);
@@ -318,12 +319,17 @@ impl Recorder {
     /// A descriptor that only reads counts too, since a command can open the file again through it.
     fn close(&self, state: &mut State, path: &str) -> bool {
         let Some(opened) = state.open.get(path).copied() else { return true };
-        let is_closed = state.trusts_closes && self.ask_kernel(path, opened, lease::is_open) == Some(false);
-        if is_closed {
-            state.open.remove(path);
-            self.finish_opened(state, path.to_owned(), opened, false);
+        if !state.trusts_closes {
+            return false;
         }
-        is_closed
+        let Ok(found) = self.find_opened(path, opened) else { return false };
+        // A file that has lost its name cannot change what has that name.
+        if found.as_ref().is_some_and(|slot| slot.open().ok().and_then(lease::is_open) != Some(false)) {
+            return false;
+        }
+        state.open.remove(path);
+        self.finish_opened(state, path.to_owned(), opened, found, false);
+        true
     }
 
     fn close_all(&self, state: &mut State) {
@@ -332,18 +338,16 @@ impl Recorder {
         }
     }
 
-    /// Puts a question about leases to the file that was `opened`. If it has lost its name, nobody holds that name.
-    fn ask_kernel(&self, path: &str, opened: Stamp, question: fn(File) -> Option<bool>) -> Option<bool> {
-        match self.ledger.find(path).ok()? {
-            Some((slot, status)) if status.stamp.inode == opened.inode => question(slot.open().ok()?),
-            _ => Some(false),
-        }
+    /// The place of the file that was `opened`, unless it has lost its name.
+    fn find_opened(&self, path: &str, opened: Stamp) -> io::Result<Option<Slot>> {
+        Ok(self.ledger.find(path)?.filter(|(_, status)| status.stamp.inode == opened.inode).map(|(slot, _)| slot))
     }
 
-    fn finish_opened(&self, state: &mut State, path: String, opened: Stamp, unsure: bool) {
-        let inode = self.ledger.find(&path).ok().map(|found| found.map(|(_, status)| status.stamp.inode));
-        if inode == Some(Some(opened.inode)) {
-            return self.finish(state, path, unsure);
+    fn finish_opened(&self, state: &mut State, path: String, opened: Stamp, slot: Option<Slot>, unsure: bool) {
+        // It is looked at again, since the call may have written to it until it was seen to be closed.
+        let found = slot.and_then(|slot| slot.status().ok()?.map(|status| (slot, status)));
+        if found.as_ref().is_some_and(|(_, status)| status.stamp.inode == opened.inode) {
+            return self.finish(state, path, Ok(found), unsure);
         }
         // Somebody else has replaced or removed it, and what is there now must not pass for the call's work.
         let after = Entry(Node::Omitted(Omission::Unreadable), Stamp { modified: 0, ..opened });
@@ -351,10 +355,10 @@ impl Recorder {
         self.queue(Record::Changed(id, path, Some(after), true));
     }
 
-    /// Logs what is at `path` now as the call's work.
-    fn finish(&self, state: &mut State, path: String, unsure: bool) {
+    /// Logs what was `found` at `path` as the call's work.
+    fn finish(&self, state: &mut State, path: String, found: io::Result<Option<(Slot, Status)>>, unsure: bool) {
         let id = self.id(state);
-        let after = match self.ledger.find(&path) {
+        let after = match found {
             Ok(found) => found.map(|(slot, status)| {
                 let is_saved = status.stamp.size <= CHUNK_BYTES as u64 && state.saved_results < MAX_SAVED_RESULTS;
                 state.saved_results += 1;
@@ -465,8 +469,9 @@ impl Recorder {
                 carried.push((path, opened, now));
             } else {
                 // The call's processes are gone, so whoever can still write to it is somebody else.
-                let unsure = self.ask_kernel(&path, opened, lease::has_writer) == Some(true);
-                self.finish_opened(state, path, opened, unsure);
+                let slot = self.find_opened(&path, opened).ok().flatten();
+                let unsure = slot.as_ref().and_then(|slot| lease::has_writer(slot.open().ok()?)) == Some(true);
+                self.finish_opened(state, path, opened, slot, unsure);
             }
         }
         let id = if has_held { Some(self.id(state)) } else { state.id };

@@ -16,8 +16,8 @@ const ISOLATION: &str = "--unshare-user --unshare-pid --unshare-ipc --unshare-ut
 /// Why the sandbox cannot start. Each message says how to mend that.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error("there is no seccomp filter for this machine ({0}); use a container and `--sandbox external`")]
-    NoFilter(#[from] seccompiler::BackendError),
+    #[error("there is no seccomp filter for this machine's architecture; use a container and `--sandbox external`")]
+    NoFilter,
     #[error("bubblewrap is not installed; install the package `bubblewrap`, or run scripts/setup")]
     NotInstalled,
     #[error("the state folder is unusable ({0}); set XDG_STATE_HOME")]

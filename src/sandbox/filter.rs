@@ -1,15 +1,13 @@
-//! The seccomp filters: those that refuse calls, and the one that hands calls to Progent's listener.
-#![allow(unsafe_code, reason = "seccompiler has no action for notifying, so that filter is installed by a raw call")]
+//! The seccomp filters: one that refuses calls, and one that hands calls to Progent's listener.
+#![allow(unsafe_code, reason = "a filter with a listener is installed by a raw call")]
 
+use std::mem::offset_of;
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use libc::*;
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
-};
 
 /// Marks a call of the x32 interface, which shares its architecture with x86-64.
-const X32: c_long = 0x4000_0000;
+const X32: c_int = 0x4000_0000;
 /// `fchmodat2`, `setxattrat`, `removexattrat` and `open_tree_attr`, which have these numbers everywhere.
 const NEWER_CALLS: [c_long; 4] = [452, 463, 466, 467];
 const WRITING: c_int = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC;
@@ -19,6 +17,19 @@ const NOT_OF_A_FILE: c_int = O_DIRECTORY | O_NOFOLLOW;
 /// eighth to a short command's time. So those opens pass, and the filter that it then installs refuses them to commands.
 const SETTING_UP: c_int = O_NOCTTY;
 
+/// Each with the place of its flags among the arguments.
+const OPENING: &[(c_long, usize)] = &[
+    (SYS_openat, 2),
+    #[cfg(target_arch = "x86_64")]
+    (SYS_open, 1),
+];
+/// Each with the place of the access that it asks about.
+const ASKING: &[(c_long, usize)] = &[
+    (SYS_faccessat, 2),
+    (SYS_faccessat2, 2),
+    #[cfg(target_arch = "x86_64")]
+    (SYS_access, 1),
+];
 /// The calls that may change a file whatever their arguments. `execve` tells when bubblewrap's own work is done.
 const CHANGING: &[c_long] = &[
     SYS_execve,
@@ -66,49 +77,62 @@ const OLDER_CHANGING: &[c_long] = &[
 #[cfg(not(target_arch = "x86_64"))]
 const OLDER_CHANGING: &[c_long] = &[];
 
-/// The filters that bubblewrap installs. They leave sockets, shared memory and debuggers alone, which the namespaces already confine.
-pub fn refusals() -> Result<Vec<Vec<u8>>, seccompiler::BackendError> {
-    let when =
-        |op, value: c_int| SeccompRule::new(vec![SeccompCondition::new(0, SeccompCmpArgLen::Dword, op, value as u64)?]);
-    // With a user namespace of its own, a command could drop the mounts that pin folders.
-    let new_user = || when(SeccompCmpOp::MaskedEq(CLONE_NEWUSER as u64), CLONE_NEWUSER);
-    let always = [SYS_setns, SYS_keyctl, SYS_add_key, SYS_request_key, SYS_bpf, SYS_userfaultfd, SYS_open_by_handle_at];
-    let mut refused: Vec<_> = always.into_iter().map(|call| (call, Vec::new())).collect();
-    refused.extend([(SYS_unshare, vec![new_user()?]), (SYS_clone, vec![new_user()?])]);
-    // A virtual machine's sockets reach past the network namespace.
-    refused.push((SYS_socket, vec![when(SeccompCmpOp::Eq, AF_VSOCK)?]));
-    let sets_up = |argument| {
-        let flags = SeccompCmpOp::MaskedEq((O_PATH | SETTING_UP | NOT_OF_A_FILE) as u64);
-        SeccompRule::new(vec![SeccompCondition::new(
-            argument,
-            SeccompCmpArgLen::Dword,
-            flags,
-            (O_PATH | SETTING_UP) as u64,
-        )?])
-    };
-    refused.push((SYS_openat, vec![sets_up(2)?]));
-    #[cfg(target_arch = "x86_64")]
-    refused.push((SYS_open, vec![sets_up(1)?]));
+/// The filter that bubblewrap installs, as it reads it. Nothing on an architecture whose calls are not known here.
+///
+/// It leaves sockets, shared memory and debuggers alone, which the namespaces already confine.
+pub fn refusals() -> Option<Vec<u8>> {
+    let forbidden = step(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM as u32);
+    let absent = step(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS as u32);
+    let mut steps = Steps(vec![
+        // The calls of another architecture have other numbers, and so would pass.
+        load(offset_of!(seccomp_data, arch)),
+        if_equal(architecture()?, 1, 0),
+        step(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+        load(offset_of!(seccomp_data, nr)),
+        if_any(X32, 0, 1),
+        absent,
+    ]);
+    for call in [SYS_setns, SYS_keyctl, SYS_add_key, SYS_request_key, SYS_bpf, SYS_userfaultfd, SYS_open_by_handle_at] {
+        steps.for_call(call, &[forbidden]);
+    }
     // A filter cannot inspect the arguments of these, or the broker does not know them. Programs fall back to older calls.
-    let absent = [SYS_clone3, SYS_io_uring_setup, SYS_openat2, SYS_open_tree].into_iter().chain(NEWER_CALLS);
-    let absent = absent.map(|call| (call, Vec::new())).collect();
-    let compile = |(mut rules, errno): (Vec<(c_long, Vec<SeccompRule>)>, c_int)| {
-        if cfg!(target_arch = "x86_64") {
-            rules.extend(rules.clone().into_iter().map(|(call, rules)| (call | X32, rules)));
-        }
-        let rules = rules.into_iter().collect();
-        let arch = std::env::consts::ARCH.try_into()?;
-        let filter = SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(errno as u32), arch)?;
-        let program = BpfProgram::try_from(filter)?.into_iter();
-        let bytes = program.flat_map(|op| [&op.code.to_ne_bytes()[..], &[op.jt, op.jf], &op.k.to_ne_bytes()].concat());
-        Ok(bytes.collect())
-    };
-    [(refused, EPERM), (absent, ENOSYS)].into_iter().map(compile).collect()
+    for call in [SYS_clone3, SYS_io_uring_setup, SYS_openat2, SYS_open_tree].into_iter().chain(NEWER_CALLS) {
+        steps.for_call(call, &[absent]);
+    }
+    // With a user namespace of its own, a command could drop the mounts that pin folders.
+    for call in [SYS_unshare, SYS_clone] {
+        steps.for_call(call, &[load_argument(0), if_any(CLONE_NEWUSER, 0, 1), forbidden, ALLOW]);
+    }
+    // A virtual machine's sockets reach past the network namespace.
+    steps.for_call(SYS_socket, &[load_argument(0), if_equal(AF_VSOCK as u32, 0, 1), forbidden, ALLOW]);
+    for (call, flags) in OPENING {
+        let only_those_that_matter = step(BPF_ALU | BPF_AND | BPF_K, (O_PATH | SETTING_UP | NOT_OF_A_FILE) as u32);
+        let if_setting_up = if_equal((O_PATH | SETTING_UP) as u32, 0, 1);
+        steps.for_call(*call, &[load_argument(*flags), only_those_that_matter, if_setting_up, forbidden, ALLOW]);
+    }
+    steps.0.push(ALLOW);
+    Some(
+        steps
+            .0
+            .iter()
+            .flat_map(|op| [&op.code.to_ne_bytes()[..], &[op.jt, op.jf], &op.k.to_ne_bytes()].concat())
+            .collect(),
+    )
+}
+
+/// The kernel's `AUDIT_ARCH` number.
+fn architecture() -> Option<u32> {
+    match std::env::consts::ARCH {
+        "x86_64" => Some(0xc000_003e),
+        "aarch64" => Some(0xc000_00b7),
+        "riscv64" => Some(0xc000_00f3),
+        _ => None,
+    }
 }
 
 /// The filter that notifies, ready to be installed between fork and exec.
 ///
-/// The other filters end a process of another architecture, so this one need not look at that.
+/// The other filter ends a process of another architecture, so this one need not look at that.
 pub struct Notifying {
     steps: Vec<sock_filter>,
     follows_writes: bool,
@@ -117,49 +141,22 @@ pub struct Notifying {
 impl Notifying {
     /// It always notifies of `connect` and `listen`.
     pub fn new(follows_writes: bool) -> Self {
-        let mut filter = Self { steps: vec![step(BPF_LD | BPF_W | BPF_ABS, 0)], follows_writes };
-        [SYS_connect, SYS_listen].into_iter().for_each(|call| filter.always(call));
+        let mut steps = Steps(vec![load(offset_of!(seccomp_data, nr))]);
+        [SYS_connect, SYS_listen].into_iter().for_each(|call| steps.for_call(call, &[NOTIFY]));
         if follows_writes {
-            filter.when_opening(SYS_openat, 2);
-            filter.when_asking(SYS_faccessat, 2);
-            filter.when_asking(SYS_faccessat2, 2);
-            #[cfg(target_arch = "x86_64")]
-            {
-                filter.when_opening(SYS_open, 1);
-                filter.when_asking(SYS_access, 1);
+            // An open that may write, or that gives a path-only descriptor which could be of a file that the broker opened.
+            for (call, flags) in OPENING {
+                let tests = [if_any(WRITING, 2, 0), if_any(O_PATH, 0, 2), if_any(NOT_OF_A_FILE | SETTING_UP, 1, 0)];
+                steps.for_call(*call, &[&[load_argument(*flags)], &tests[..], &[NOTIFY, ALLOW]].concat());
             }
-            CHANGING.iter().chain(OLDER_CHANGING).for_each(|call| filter.always(*call));
+            // Programs ask whether they may write, and the read-only mount would say no.
+            for (call, mode) in ASKING {
+                steps.for_call(*call, &[load_argument(*mode), if_any(W_OK, 0, 1), NOTIFY, ALLOW]);
+            }
+            CHANGING.iter().chain(OLDER_CHANGING).for_each(|call| steps.for_call(*call, &[NOTIFY]));
         }
-        filter.steps.push(ALLOW);
-        filter
-    }
-
-    fn always(&mut self, call: c_long) {
-        self.for_call(call, &[NOTIFY]);
-    }
-
-    /// An open that may write, or that gives a path-only descriptor which could be of a file that the broker has opened.
-    fn when_opening(&mut self, call: c_long, argument: u32) {
-        let steps = [
-            load_argument(argument),
-            if_any(WRITING, 2, 0),
-            if_any(O_PATH, 0, 2),
-            if_any(NOT_OF_A_FILE | SETTING_UP, 1, 0),
-            NOTIFY,
-            ALLOW,
-        ];
-        self.for_call(call, &steps);
-    }
-
-    /// Programs ask whether they may write, and the read-only mount would say no.
-    fn when_asking(&mut self, call: c_long, argument: u32) {
-        self.for_call(call, &[load_argument(argument), if_any(W_OK, 0, 1), NOTIFY, ALLOW]);
-    }
-
-    /// Each way through the `steps` must end in a return.
-    fn for_call(&mut self, call: c_long, steps: &[sock_filter]) {
-        self.steps.push(sock_filter { jf: steps.len() as u8, ..step(BPF_JMP | BPF_JEQ | BPF_K, call as u32) });
-        self.steps.extend(steps);
+        steps.0.push(ALLOW);
+        Self { steps: steps.0, follows_writes }
     }
 
     /// Gives the listener. The kernel allows one for each process, and some container runtimes have taken it.
@@ -185,9 +182,28 @@ const fn step(code: u32, k: u32) -> sock_filter {
     sock_filter { code: code as u16, jt: 0, jf: 0, k }
 }
 
-/// Its low half, which comes first on each architecture that the other filters know.
-fn load_argument(index: u32) -> sock_filter {
-    step(BPF_LD | BPF_W | BPF_ABS, std::mem::offset_of!(seccomp_data, args) as u32 + 8 * index)
+struct Steps(Vec<sock_filter>);
+
+impl Steps {
+    /// The call's number must be loaded, and each way through the `steps` must end in a return.
+    fn for_call(&mut self, call: c_long, steps: &[sock_filter]) {
+        self.0.push(if_equal(call as u32, 0, steps.len() as u8));
+        self.0.extend(steps);
+    }
+}
+
+fn load(offset: usize) -> sock_filter {
+    step(BPF_LD | BPF_W | BPF_ABS, offset as u32)
+}
+
+/// Its low half, which comes first on each architecture that is known here.
+fn load_argument(index: usize) -> sock_filter {
+    load(offset_of!(seccomp_data, args) + 8 * index)
+}
+
+/// Skips `then` steps if what is loaded has this value, and `otherwise` steps if not.
+fn if_equal(value: u32, then: u8, otherwise: u8) -> sock_filter {
+    sock_filter { jt: then, jf: otherwise, ..step(BPF_JMP | BPF_JEQ | BPF_K, value) }
 }
 
 /// Skips `then` steps if any of the bits is set, and `otherwise` steps if none is.

@@ -24,7 +24,7 @@ use super::syscalls::Syscall;
 
 pub struct Launcher {
     program: PathBuf,
-    filters: Vec<Vec<u8>>,
+    filter: Vec<u8>,
     /// The network that all of its commands share.
     pub namespace: Arc<Namespace>,
     limits: Limits,
@@ -42,9 +42,9 @@ pub struct Watchers {
 
 impl Launcher {
     pub fn new(program: PathBuf, limits: Limits, scratch: &Path) -> Result<Self, StartError> {
-        let filters = filter::refusals()?;
+        let filter = filter::refusals().ok_or(StartError::NoFilter)?;
         let namespace = Namespace::new(&program).map_err(|error| StartError::Refused(error.to_string()))?;
-        Ok(Self { program, filters, namespace: Arc::new(namespace), limits, scratch: scratch.to_owned() })
+        Ok(Self { program, filter, namespace: Arc::new(namespace), limits, scratch: scratch.to_owned() })
     }
 
     pub async fn start(&self, plan: &Plan, streams: Streams, watchers: Option<Watchers>) -> io::Result<Process> {
@@ -78,10 +78,7 @@ impl Launcher {
         let mut command = Command::new(&self.program);
         command.args(bubblewrap::arguments(plan, Some(&mut stage))?).env_clear().envs(&plan.environment);
         let (info, info_writer) = io::pipe()?;
-        let mut inherited = vec![("--info-fd", OwnedFd::from(info_writer))];
-        for filter in &self.filters {
-            inherited.push(("--add-seccomp-fd", filled_pipe(filter)?));
-        }
+        let inherited = [("--info-fd", OwnedFd::from(info_writer)), ("--add-seccomp-fd", filled_pipe(&self.filter)?)];
         for (option, descriptor) in &inherited {
             command.arg(option).arg(descriptor.as_raw_fd().to_string());
         }

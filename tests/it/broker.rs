@@ -248,3 +248,29 @@ fn no_pipe_is_made_where_git_would_wait_at_it() {
     world.run([sh("mkdir -p r/.git; mkfifo r/.git/index pipe")]);
     assert_eq!((world.has("r/.git/index"), world.has("pipe")), (false, true));
 }
+
+#[test]
+fn calls_that_would_get_past_the_sandbox_or_the_broker_are_refused() {
+    let calls = [
+        (libc::SYS_setns, 0, libc::EPERM),
+        (libc::SYS_keyctl, 0, libc::EPERM),
+        (libc::SYS_unshare, libc::CLONE_NEWUSER, libc::EPERM),
+        (libc::SYS_socket, libc::AF_VSOCK, libc::EPERM),
+        (libc::SYS_openat2, 0, libc::ENOSYS),
+        (libc::SYS_clone3, 0, libc::ENOSYS),
+        (libc::SYS_io_uring_setup, 0, libc::ENOSYS),
+    ];
+    let pairs = calls.map(|(number, argument, _)| (number, argument));
+    let code = format!(
+        "import ctypes
+for number, argument in {pairs:?}:
+    ctypes.CDLL(None, use_errno=True).syscall(number, argument, 0, 0, 0)
+    print(ctypes.get_errno())"
+    );
+    assert_has!(python(&World::new(), &code), &calls.map(|(_, _, error)| format!("{error}\n")).concat());
+}
+
+#[test]
+fn what_the_system_keeps_from_other_users_is_hidden_from_root_too() {
+    assert!(World::new().shell("cat /etc/shadow /etc/gshadow 2>/dev/null | wc -c").starts_with("0\n"));
+}

@@ -98,8 +98,8 @@ impl Broker {
         }
         let Some(decoded) = calls::decode(&call) else { return };
         let mut answer = self.attempt(&call, &decoded);
-        for _ in (1..MAX_ATTEMPTS).take_while(|_| call.is_waiting()) {
-            if !matches!(answer, Err(Errno::STALE)) {
+        for _ in 1..MAX_ATTEMPTS {
+            if !matches!(answer, Err(Errno::STALE)) || !call.is_waiting() {
                 break;
             }
             std::thread::sleep(Duration::from_millis(1));
@@ -156,7 +156,7 @@ impl Attempt<'_> {
                 _ => None,
             },
             FileCall::Make { file, what } => {
-                self.named(file)?.and_then(|target| self.make_new(file, &target, what, umask()))
+                self.named(file)?.and_then(|target| self.make_new(file, &target, what, umask))
             }
             FileCall::Remove { file, is_folder } => {
                 self.named(file)?.map(|it| files::remove(self.writer, &it, *is_folder))
@@ -223,17 +223,23 @@ impl Attempt<'_> {
     }
 
     /// Gives nothing for a device, which the kernel refuses.
-    fn make_new(&mut self, operand: &Operand, target: &Target, what: &New, umask: u32) -> Option<Result<()>> {
+    fn make_new(
+        &mut self,
+        operand: &Operand,
+        target: &Target,
+        what: &New,
+        umask: impl Fn() -> u32,
+    ) -> Option<Result<()>> {
         let kind = match what {
             New::Folder { .. } => FileType::Directory,
             New::Symlink { .. } => FileType::Symlink,
-            New::Socket => return Some(self.bind(operand, target, umask)),
+            New::Socket => return Some(self.bind(operand, target, umask())),
             New::Node { mode } if mode & libc::S_IFMT == 0 => FileType::RegularFile,
             New::Node { mode } => Some(FileType::from_raw_mode(*mode))
                 .filter(|kind| matches!(kind, FileType::RegularFile | FileType::Fifo | FileType::Socket))?,
         };
         Some(files::make(self.writer, target, kind, |Target { folder, name, .. }| {
-            files::with_umask(umask, || match what {
+            files::with_umask(umask(), || match what {
                 New::Folder { mode } => rustix::fs::mkdirat(folder, name, Mode::from_raw_mode(*mode)),
                 New::Node { mode } => rustix::fs::mknodat(folder, name, kind, Mode::from_raw_mode(*mode), 0),
                 New::Symlink { target } => rustix::fs::symlinkat(&target[..], folder, name),
