@@ -10,6 +10,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 
 use super::entry::decode;
+use super::lease;
 use crate::workspace::stamp::Stamp;
 
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
@@ -74,7 +75,10 @@ impl Slot {
 
     /// Opens a regular file to read it, even if its owner has taken away their own right to.
     pub fn open(&self) -> io::Result<File> {
-        let file = match rustix::fs::openat(&self.folder, &self.name, READING, Mode::empty()) {
+        let open = || rustix::fs::openat(&self.folder, &self.name, READING, Mode::empty());
+        // Another program's lease turns the open away, until that program has given it up.
+        let opened = lease::patiently(|| Some(open()).filter(|opened| !matches!(opened, Err(Errno::AGAIN))));
+        let file = match opened.unwrap_or(Err(Errno::AGAIN)) {
             Err(Errno::ACCESS) => self.open_unreadable()?,
             opened => File::from(opened?),
         };

@@ -6,8 +6,11 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::time::Duration;
 
 const F_SETSIG: libc::c_int = 10;
+const PAUSE: Duration = Duration::from_millis(10);
+const MAX_PAUSES: usize = 30;
 
 fn control(file: &File, command: libc::c_int, argument: libc::c_int) -> io::Result<libc::c_int> {
     // SAFETY: each command that is used here takes a number, and the descriptor is open.
@@ -17,7 +20,7 @@ fn control(file: &File, command: libc::c_int, argument: libc::c_int) -> io::Resu
     }
 }
 
-/// Whether another descriptor stands in the way of the lease. If none does, `file` has the lease until it is closed.
+/// Whether another descriptor stands in the way of the lease. If none does, `file` has the lease.
 fn is_contested(file: &File, lease: libc::c_int) -> Option<bool> {
     // Whoever opens a leased file has its holder signalled. The usual signal would end Progent, and this one is ignored.
     control(file, F_SETSIG, libc::SIGURG).ok()?;
@@ -27,14 +30,32 @@ fn is_contested(file: &File, lease: libc::c_int) -> Option<bool> {
     }
 }
 
-/// Whether any other descriptor or mapping can still write to the file. The lease goes with `file`, at once.
+/// Closing the file is not enough, since a child that we are starting may have its descriptor too.
+fn give_up(file: &File) {
+    // It fails only if there is no lease.
+    drop(control(file, libc::F_SETLEASE, libc::F_UNLCK));
+}
+
+/// Whether any other descriptor or mapping can still write to the file.
 pub fn has_writer(file: File) -> Option<bool> {
-    is_contested(&file, libc::F_RDLCK)
+    is_contested(&file, libc::F_RDLCK).inspect(|_| give_up(&file))
 }
 
 /// Whether the file has any other descriptor or mapping at all.
 pub fn is_open(file: File) -> Option<bool> {
-    is_contested(&file, libc::F_WRLCK)
+    is_contested(&file, libc::F_WRLCK).inspect(|_| give_up(&file))
+}
+
+/// Repeats `attempt` for a moment until it gives something.
+///
+/// An editor or a watcher opens a file that has just changed only briefly, and so does a child that we are starting.
+pub fn patiently<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    attempt().or_else(|| {
+        (0..MAX_PAUSES).find_map(|_| {
+            std::thread::sleep(PAUSE);
+            attempt()
+        })
+    })
 }
 
 /// A file that no other program had open a moment ago. One that opens it now waits until this is dropped.
@@ -44,16 +65,20 @@ pub struct Exclusive {
 }
 
 impl Exclusive {
-    /// Nothing if another program has the file open.
+    /// Nothing if another program keeps the file open.
     pub fn take(file: File) -> Option<Self> {
-        match is_contested(&file, libc::F_WRLCK) {
-            Some(true) => None,
-            known => Some(Self { file, is_leased: known.is_some() }),
-        }
+        let contested = patiently(|| Some(is_contested(&file, libc::F_WRLCK)).filter(|answer| *answer != Some(true)))?;
+        Some(Self { file, is_leased: contested.is_some() })
     }
 
     /// Whether another program has tried to open the file since.
     pub fn is_wanted(&self) -> bool {
         self.is_leased && control(&self.file, libc::F_GETLEASE, 0).is_ok_and(|lease| lease != libc::F_WRLCK)
+    }
+}
+
+impl Drop for Exclusive {
+    fn drop(&mut self) {
+        give_up(&self.file);
     }
 }

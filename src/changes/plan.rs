@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::entry::{Entry, Node, Omission, file, plain, same};
 use super::history::{Purpose, Restore, Step};
-use super::lease::Exclusive;
+use super::lease;
 use super::ledger::{Keep, Ledger, new_id};
 use super::replace::IN_USE;
 use super::set::{Change, ChangeSet, database_of};
@@ -51,10 +51,8 @@ impl Plan {
                 plan.hopeless.insert(path, (change, why));
                 continue;
             }
-            let in_use = seen.as_ref().is_some_and(|seen| is_in_use(ledger, &path, seen));
             let is_still_folder = [&seen, &change.after].iter().all(|side| side.as_ref().is_some_and(Entry::is_folder));
             let doubt = match () {
-                () if in_use => Some(IN_USE),
                 () if is_still_folder => None,
                 () if !same(change.after.as_ref(), seen.as_ref()) => Some("it has changed since the agent left it"),
                 () if seen.as_ref().and_then(Entry::omission) == Some(Omission::Moved) => {
@@ -63,10 +61,23 @@ impl Plan {
                 () => change.unsure.then_some("another program may have written to it too"),
             };
             plan.doubts.extend(doubt.map(|doubt| (path.clone(), doubt)));
-            plan.steps.insert(path, Step { change, seen, in_use });
+            plan.steps.insert(path, Step { change, seen, in_use: false });
         }
+        plan.doubt_files_in_use(ledger);
         plan.spare_databases_with_later_work(ledger);
         plan
+    }
+
+    fn doubt_files_in_use(&mut self, ledger: &Ledger) {
+        let mut in_use = Vec::from_iter(&mut self.steps);
+        lease::patiently(|| {
+            in_use.retain(|(path, step)| step.seen.as_ref().is_some_and(|seen| is_in_use(ledger, path, seen)));
+            in_use.is_empty().then_some(())
+        });
+        for (path, step) in in_use {
+            step.in_use = true;
+            self.doubts.insert(path.clone(), IN_USE);
+        }
     }
 
     /// SQLite would apply a journal that somebody else has left to the restored database, and corrupt it.
@@ -150,5 +161,5 @@ fn why_hopeless(change: &Change, arrived: &HashSet<String>) -> Option<String> {
 fn is_in_use(ledger: &Ledger, path: &str, seen: &Entry) -> bool {
     let is_regular = matches!(seen.0, Node::File { .. } | Node::Omitted(_));
     is_regular
-        && ledger.slot(path, false).and_then(|slot| slot.open()).is_ok_and(|file| Exclusive::take(file).is_none())
+        && ledger.slot(path, false).and_then(|slot| slot.open()).is_ok_and(|file| lease::is_open(file) == Some(true))
 }

@@ -468,9 +468,8 @@ impl Recorder {
                 self.queue(Record::Changed(self.id(state), path.clone(), now.clone(), false));
                 carried.push((path, opened, now));
             } else {
-                // The call's processes are gone, so whoever can still write to it is somebody else.
                 let slot = self.find_opened(&path, opened).ok().flatten();
-                let unsure = slot.as_ref().and_then(|slot| lease::has_writer(slot.open().ok()?)) == Some(true);
+                let unsure = slot.as_ref().is_some_and(has_other_writer);
                 self.finish_opened(state, path, opened, slot, unsure);
             }
         }
@@ -515,4 +514,12 @@ impl Recorder {
             self.ledger.note_failure(self.ledger.with_log(|log| log.write(Record::Ended(id, Vec::new()))));
         }
     }
+}
+
+/// For when the call's processes are gone, so that whoever writes to the file, or goes on being able to, is somebody else.
+fn has_other_writer(slot: &Slot) -> bool {
+    let stamp = || slot.status().ok().flatten().map(|status| status.stamp);
+    let before = stamp();
+    let has_writer = || slot.open().ok().and_then(lease::has_writer) == Some(true);
+    lease::patiently(|| (!has_writer()).then_some(())).is_none() || stamp() != before
 }

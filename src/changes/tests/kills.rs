@@ -135,3 +135,17 @@ async fn a_running_programs_call_is_left_to_it() {
     assert_eq!((other.changes.recover().len(), fixture.text("changed").as_str()), (0, "new"));
     assert!(other.undo().await.unwrap_err().to_string().contains("another Progent"));
 }
+
+#[tokio::test]
+async fn a_reader_that_soon_lets_go_does_not_hold_a_restore_up() {
+    let fixture = fixture();
+    let program = fixture.program("one", OPEN);
+    program.request(&[write("changed", "new")]).await;
+    let reader = fs::File::open(program.changes.ledger.root().join("changed")).unwrap();
+    std::thread::spawn(move || {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        drop(reader);
+    });
+    program.undo().await.unwrap();
+    assert_eq!(fixture.text("changed"), "changed");
+}
