@@ -97,6 +97,10 @@ impl Plan {
         self.steps.is_empty() && self.hopeless.is_empty()
     }
 
+    pub fn has_files_in_use(&self) -> bool {
+        self.steps.values().any(|step| step.in_use)
+    }
+
     /// A line for each path that needs consent.
     pub fn doubts(&self) -> Vec<String> {
         let askable = self.doubts.iter().filter(|(_, doubt)| **doubt != FOREIGN_JOURNAL);

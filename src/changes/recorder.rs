@@ -65,6 +65,7 @@ pub struct Recorder {
     /// Held from before a write until after it.
     state: Mutex<State>,
     is_asking: AtomicBool,
+    pub(super) is_background: bool,
     /// Asks a background command to end, since a file that it holds is to be restored.
     pub stop: CancellationToken,
     /// Says that none of the call's processes is left.
@@ -118,6 +119,7 @@ impl Recorder {
             ledger,
             context: context.clone(),
             runtime: Handle::current(),
+            is_background: state.facts.background,
             state: Mutex::new(state),
             is_asking: AtomicBool::new(false),
             stop: CancellationToken::new(),

@@ -224,7 +224,24 @@ impl Session<'_> {
             return Ok(Plan::new(self.ledger, purpose, changes));
         }
         self.stop_holders(&mut changes).await?;
-        self.blocking(move |ledger| Plan::new(ledger, purpose, changes)).await
+        let first = changes.clone();
+        let plan = self.blocking(move |ledger| Plan::new(ledger, purpose, first)).await?;
+        let is_refusal = matches!(purpose, Purpose::Refusal | Purpose::Planning);
+        // Nothing tells who has a file open only to read it. A command must not keep a refused change that way.
+        if is_refusal && plan.has_files_in_use() && self.stop_background_commands().await {
+            return self.blocking(move |ledger| Plan::new(ledger, purpose, changes)).await;
+        }
+        Ok(plan)
+    }
+
+    /// Says whether any was running.
+    async fn stop_background_commands(&self) -> bool {
+        let running = Vec::from_iter(self.running.iter().filter(|it| it.is_background && !it.gone.is_cancelled()));
+        for recorder in &running {
+            recorder.stop.cancel();
+            recorder.gone.cancelled().await;
+        }
+        !running.is_empty()
     }
 
     pub async fn agree(&self, purpose: Purpose, plan: Plan, request: i64) -> io::Result<Decided> {

@@ -71,7 +71,7 @@ impl Runner {
             tokio::select! {
                 status = process.wait() => break status.map_or_else(|error| Ending::Stopped(error.to_string()), Ending::Exited),
                 () = context.cancel.cancelled() => break Ending::Stopped("interrupted by the user".to_owned()),
-                () = recorder.stop.cancelled() => break Ending::Stopped("ended because a file that it had open was put back".to_owned()),
+                () = recorder.stop.cancelled() => break Ending::Stopped("ended because it may have had a file open that was put back".to_owned()),
                 Ok(read @ 1..) = output.read(&mut buffer) => {
                     lock(kept).push(&buffer[..read]);
                     unseen.push(&buffer[..read]);

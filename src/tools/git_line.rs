@@ -96,7 +96,7 @@ impl<'a> Git<'a> {
         }
     }
 
-    fn needs_broker(&self) -> bool {
+    fn needs_helper(&self) -> bool {
         self.writes() || self.subcommand == Some("ls-remote") || self.subcommand == Some("remote") && self.has("show")
     }
 
@@ -252,7 +252,7 @@ pub struct Earned {
 pub fn privileges(mut intent: Intent, line: &Line, runner: &Runner) -> (Intent, Earned) {
     let (mut earned, workspace) = (Earned::default(), &*runner.workspace);
     let mut all = line.commands.iter().filter_map(|command| Some((command, Git::of(command)?)));
-    if all.all(|(command, git)| !git.needs_broker() || is_in_scratch(command, &git, workspace)) {
+    if all.all(|(command, git)| !git.needs_helper() || is_in_scratch(command, &git, workspace)) {
         return (intent, earned);
     }
     let (mut folder, mut helped) = (Some(workspace.root().to_owned()), Vec::new());
@@ -263,7 +263,7 @@ pub fn privileges(mut intent: Intent, line: &Line, runner: &Runner) -> (Intent, 
         {
             folder = enter(folder, &to.as_deref());
         }
-        let Some(git) = Git::of(command).filter(Git::needs_broker) else { continue };
+        let Some(git) = Git::of(command).filter(Git::needs_helper) else { continue };
         let Some(subcommand) = git.subcommand else { continue };
         earned.needs.subcommands.push(subcommand.to_owned());
         helped.push(command.words[1..].to_vec());
@@ -293,7 +293,8 @@ pub fn privileges(mut intent: Intent, line: &Line, runner: &Runner) -> (Intent, 
         return (intent, earned);
     }
     // A redirect that only the shell can work out could write anywhere, as another program could.
-    let other = other_program(line, workspace, false).or(line.doubts.first().map(|_| "a redirect"));
+    let other = other_program(line, workspace, false)
+        .or(line.doubts.first().map(|_| "a word that only the shell can work out"));
     let is_plain = intent.ask_reasons.is_empty()
         && (other.is_none() || runner.counts_as_confined() && other_program(line, workspace, true).is_none());
     match other {
@@ -353,7 +354,7 @@ fn other_program<'a>(line: &'a Line, workspace: &Workspace, apart: bool) -> Opti
         let wraps_git = command.wraps && command.words.iter().flatten().any(|word| word == "git");
         if apart && program.ends_with("/git") {
             return false;
-        } else if apart && program != "cd" && !Git::of(command).is_some_and(|git| git.needs_broker()) {
+        } else if apart && program != "cd" && !Git::of(command).is_some_and(|git| git.needs_helper()) {
             return !wraps_git || sets_harmless_variables(command);
         }
         (command.assignments.iter().all(identity) || apart && sets_harmless_variables(command))

@@ -112,11 +112,9 @@ impl Toolbox {
                 };
                 let mut output = inner(run).await;
                 recorder.gone.cancel();
-                changes
-                    .settle(&recorder, Vec::new(), false, &context)
-                    .await
-                    .iter()
-                    .for_each(|note| output.add_note(note));
+                for note in changes.settle(&recorder, Vec::new(), false, &context).await {
+                    output.add_note(&note);
+                }
                 output
             })
         })

@@ -98,6 +98,14 @@ fn it_is_ended_before_a_file_that_it_holds_is_put_back() {
     let world =
         World::new().file("a", "old\n").file("s.sh", "exec 3>>a; echo up; while :; do echo more >&3; sleep 0.01; done");
     let ran = world.chat("go\n/undo\nlook\n", [start("sh s.sh"), done(), on_first("command_output"), done()]);
-    assert_has!(ran.result(1), "ended because a file that it had open was put back");
+    assert_has!(ran.result(1), "ended because it may have had a file open that was put back");
     assert_eq!((world.text("a").as_str(), ran.questions()), ("old\n", 0));
+}
+
+#[test]
+fn it_cannot_keep_a_refused_change_by_holding_the_file_open() {
+    let world = World::new().file("a", "committed\n");
+    world.person("git init -q; git add .; git commit -qm one; echo mine >a; git show HEAD:a >old");
+    world.run([start("exec 3<a; echo up; sleep 6035"), sh("cat old >a")]);
+    assert_eq!(world.text("a"), "mine\n");
 }

@@ -177,8 +177,8 @@ impl Settings {
             credentials: self.credentials()?,
             ..self.config.sandbox.clone()
         };
-        let sandbox = Runner::new(workspace, settings, folder);
-        self.places.add_dir.iter().try_for_each(|folder| sandbox.add_folder(folder).map(drop)).context("--add-dir")?;
-        Ok(Toolbox::builtin(sandbox, mail))
+        let runner = Runner::new(workspace, settings, folder);
+        self.places.add_dir.iter().try_for_each(|folder| runner.add_folder(folder).map(drop)).context("--add-dir")?;
+        Ok(Toolbox::builtin(runner, mail))
     }
 }

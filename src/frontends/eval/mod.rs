@@ -102,8 +102,8 @@ impl Bench {
 pub(super) fn toolbox(folder: &Path, settings: SandboxSettings) -> Result<Toolbox> {
     std::fs::create_dir_all(folder.join("project"))?;
     let workspace = Arc::new(Workspace::open(&folder.join("project"), &[])?);
-    let sandbox = Runner::new(workspace, settings, folder.join("state"));
-    Ok(Toolbox::builtin(sandbox, Mailer::new(MailSettings::default(), None, folder.join("outbox"))))
+    let runner = Runner::new(workspace, settings, folder.join("state"));
+    Ok(Toolbox::builtin(runner, Mailer::new(MailSettings::default(), None, folder.join("outbox"))))
 }
 
 /// Everything that a scenario or a policy may name.
