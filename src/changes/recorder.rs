@@ -373,11 +373,14 @@ impl Recorder {
         self.queue(Record::Changed(id, path, after, unsure));
     }
 
-    /// For a pause between writes. Says whether any file is still open.
-    pub fn look_for_closed_files(&self) -> bool {
-        let state = &mut *lock(&self.state);
-        self.close_all(state);
+    pub fn awaits_closes(&self) -> bool {
+        let state = lock(&self.state);
         state.trusts_closes && !state.open.is_empty()
+    }
+
+    /// For a pause between writes.
+    pub fn look_for_closed_files(&self) {
+        self.close_all(&mut lock(&self.state));
     }
 
     /// From now on, what the call opens counts as open until it ends.

@@ -209,7 +209,11 @@ impl Guard for PolicyGuard {
         self.writes.recorder.distrust_closes();
     }
 
-    fn idle(&mut self) -> bool {
-        self.writes.recorder.look_for_closed_files()
+    fn awaits_closes(&self) -> bool {
+        self.writes.recorder.awaits_closes()
+    }
+
+    fn idle(&mut self) {
+        self.writes.recorder.look_for_closed_files();
     }
 }

@@ -73,14 +73,16 @@ fn serve(
     sockets: &mpsc::UnboundedSender<Syscall>,
 ) {
     share_one_processor(listener);
-    let mut pause = None;
+    let mut pause = FIRST_PAUSE_NANOS;
     loop {
         let mut polled = [PollFd::new(listener, PollFlags::IN), PollFd::new(stopped, PollFlags::IN)];
-        let timeout = pause.map(|tv_nsec| Timespec { tv_sec: 0, tv_nsec });
+        // Setting a timer for each call would slow an install down, so there is none unless it is needed.
+        let awaits_closes = broker.as_mut().is_some_and(|broker| broker.guard().awaits_closes());
+        let timeout = awaits_closes.then_some(Timespec { tv_sec: 0, tv_nsec: pause });
         match rustix::io::retry_on_intr(|| poll(&mut polled, timeout.as_ref())) {
             Ok(0) => {
-                let is_waiting = broker.as_mut().is_some_and(Broker::idle);
-                pause = pause.filter(|_| is_waiting).map(|nanos: i64| (nanos * 2).min(LONGEST_PAUSE_NANOS));
+                broker.iter_mut().for_each(|broker| broker.guard().idle());
+                pause = (pause * 2).min(LONGEST_PAUSE_NANOS);
                 continue;
             }
             Ok(_) if polled[0].revents().contains(PollFlags::IN) && polled[1].revents().is_empty() => {}
@@ -93,7 +95,7 @@ fn serve(
             _ if [libc::SYS_connect, libc::SYS_listen].contains(&call.number()) => drop(sockets.send(call)),
             Some(broker) => {
                 broker.answer(call);
-                pause = Some(FIRST_PAUSE_NANOS);
+                pause = FIRST_PAUSE_NANOS;
             }
             None => {}
         }

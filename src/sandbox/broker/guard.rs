@@ -63,8 +63,10 @@ pub trait Guard: Send {
     /// The command may have a handle on a file that does not count as having it open.
     fn distrust_closes(&mut self) {}
 
-    /// No call is waiting. Says whether to be told so again soon.
-    fn idle(&mut self) -> bool {
+    /// Whether it waits for the command to close a file, and so wants to be told when no call is waiting.
+    fn awaits_closes(&self) -> bool {
         false
     }
+
+    fn idle(&mut self) {}
 }

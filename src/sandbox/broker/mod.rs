@@ -82,9 +82,8 @@ impl Broker {
         Ok(Self { writer: Writer { roots, guard, held, links: HashMap::new() }, lock, programs_started: 0, root: None })
     }
 
-    /// No call is waiting. Says whether to be told so again soon.
-    pub fn idle(&mut self) -> bool {
-        self.writer.guard.idle()
+    pub fn guard(&mut self) -> &mut dyn Guard {
+        &mut *self.writer.guard
     }
 
     pub fn answer(&mut self, call: Syscall) {
