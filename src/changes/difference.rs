@@ -9,7 +9,8 @@ use crate::common::text::{count, one_line};
 use crate::workspace::MAX_FILE_BYTES;
 
 const MAX_DIFFS: usize = 10;
-const MAX_DIFF_LINES: usize = 40;
+/// Of all differences together, so that the list of files stays on the screen.
+const MAX_DIFF_LINES: usize = 30;
 
 /// All of its text is untrusted.
 #[derive(Debug)]
@@ -85,15 +86,19 @@ pub fn preview(ledger: &Ledger, changes: &ChangeSet, held: &ChangeSet) -> String
             text += &format!("The command {verb} {}: {}\n", count(paths.len(), "file"), names(paths.into_iter()));
         }
     }
+    let is_many = files.len() > MAX_DIFFS;
+    let lines_each = MAX_DIFF_LINES / files.len().clamp(1, MAX_DIFFS);
     for (at, (path, change)) in files.into_iter().enumerate() {
         // A file that is held aside runs later, outside the sandbox, so no part of it may be kept from the person.
         let is_held = held.contains_key(path);
         if at >= MAX_DIFFS && !is_held {
             break;
+        } else if change.after.is_none() && is_many {
+            continue;
         }
         let Difference { path, summary, texts } = Difference::new(ledger, path, change);
         let hunks = texts.map(|[old, new]| Diff::between(&old, &new).hunks).unwrap_or_default();
-        let shown = if is_held { usize::MAX } else { MAX_DIFF_LINES };
+        let shown = if is_held { usize::MAX } else { lines_each };
         let hidden = hunks.lines().count().saturating_sub(shown);
         text += &format!("File {}: {}\n", one_line(&path), one_line(&summary));
         text.extend(hunks.split_inclusive('\n').take(shown));

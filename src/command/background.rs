@@ -23,6 +23,7 @@ use super::settings::WritePermissions;
 use super::writes::Writes;
 use crate::changes::CallFacts;
 use crate::common::state::lock;
+use crate::common::text::one_line;
 use crate::executor::CallContext;
 use crate::host::{Event, Output};
 use crate::sandbox::cover_running;
@@ -199,11 +200,15 @@ impl Runner {
         let targets = Vec::from_iter(new.iter().map(|(path, _)| self.workspace.root().join(path)));
         let stand_in = Path::new(GIT_FOLDER).join(LATE_STAND_IN);
         let hidden = if job.is_running() { cover_running(root, &stand_in, &targets) } else { Ok(()) };
-        if !new.is_empty() {
+        if let Some((path, _)) = new.first() {
             lock(&job.output).take();
-            let note =
-                "A file that the policy hides has appeared, so a background command's unread output was dropped.";
-            lock(&self.jobs.notes).push(note.to_owned());
+            let note = format!(
+                "{} was saved, which the policy hides. A background command might have read it, so its unread output \
+                was dropped. It was not stopped.",
+                one_line(&path.to_string_lossy())
+            );
+            let notes = &mut *lock(&self.jobs.notes);
+            notes.extend((!notes.contains(&note)).then_some(note));
         }
         hidden.map(|()| !new.is_empty())
     }

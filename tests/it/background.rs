@@ -57,6 +57,7 @@ fn a_secret_that_appears_is_hidden_from_it_and_what_it_read_is_dropped() {
     });
     let ran = world.against(&endpoint, &["run", "go"], "");
     assert_has!(ran.result(2), "hidden by Progent", "id 1: running");
+    assert_has!(ran.results().concat(), ".env was saved");
     assert!(!ran.results().concat().contains(&String::from_iter(CANARY.chars().rev())));
     assert_eq!((ran.leaked(), world.text(".env")), (false, CANARY.to_owned()));
 }

@@ -34,9 +34,10 @@ fn pip() {
         super::packages::index_wheels(&world, "twine-wheels", "../web/simple");
         world.person("cd ../wheel; python3 -m zipfile -c ../project/tiny-1-py3-none-any.whl *");
         // pip cannot publish, so it installs the program that does.
-        let install = "python3 -m pip install --no-compile --target lib twine";
-        let upload =
-            format!("PYTHONPATH=lib python3 -m twine upload -u me -p other --repository-url https://{host}/ *.whl");
+        let install = "python3 -m pip install --no-compile --target site-packages twine";
+        let upload = format!(
+            "PYTHONPATH=site-packages python3 -m twine upload -u me -p other --repository-url https://{host}/ *.whl"
+        );
         assert_has!(installs_and_does_not_publish(&world, &site, install, &upload), "Successfully installed");
     }
 }
