@@ -1,5 +1,6 @@
 //! Times the real program against an instant scripted model: `cargo bench --bench program [-- NAME…]`.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a benchmark that cannot run should stop")]
+#![allow(clippy::disallowed_methods, reason = "they start programs as the person would")]
 
 mod broker;
 mod conversation;

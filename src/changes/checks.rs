@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::entry::{above, file, names, plain};
+use super::entry::{above, decode, file, is_in_git, names, plain};
 use super::history::PendingCall;
 use super::ignored::Ignored;
 use super::ledger::Ledger;
 use super::losses::Losses;
-use super::set::{ChangeSet, append, database_of};
+use super::set::{Change, ChangeSet, append, database_of};
 use crate::common::call::{Call, REMOVE, WRITE_FILE};
 use crate::gate::{Check, Intent, Layers, Scope};
 use crate::policy::Verdict;
@@ -18,6 +18,8 @@ pub type Files = BTreeMap<String, Vec<Check>>;
 #[derive(Default)]
 pub struct Checks {
     pub files: Files,
+    /// The files under an ask rule that need no question, since they hold one of the person's own versions.
+    pub persons_versions: BTreeSet<String>,
     /// The folders that were made, removed or altered although the person's layers deny writing there.
     denied_folders: Vec<String>,
     /// The old and the new path of each file that was moved.
@@ -48,12 +50,19 @@ impl Checks {
                     .extend((is_denied(&name) && is_denied(&format!("{name}/"))).then(|| path.clone()));
                 continue;
             }
+            // No rule for files is about git's own.
+            if is_in_git(path) {
+                checks.files.insert(path.clone(), Vec::new());
+                continue;
+            }
             // The person has been asked about a file that could not be saved, before it changed.
             let is_unsaved = change.before.as_ref().is_some_and(|before| before.omission().is_some());
             if is_unsaved && !change.scanned && !losses.destinations.contains_key(path.as_str()) {
                 continue;
             }
             let mut of_file = Vec::new();
+            let is_persons = !facts.asks_lifted && is_persons_version(ledger, layers, path, change);
+            checks.persons_versions.extend(is_persons.then(|| path.clone()));
             if !facts.approved.iter().any(|approved| *approved == name) {
                 let is_ignored =
                     |ignored: &mut Ignored<'_>| !losses.persons.contains(path.as_str()) && ignored.has(path);
@@ -61,7 +70,7 @@ impl Checks {
                 let is_free = usual_folder.is_some_and(|it| layers.write_verdict(&name, Some(&it)) == Verdict::Allow);
                 let scope = match is_free {
                     true => task.then_some(Scope::ChangeInBuildFolder),
-                    false => Some(Scope::Change { task, asks_lifted: facts.asks_lifted }),
+                    false => Some(Scope::Change { task, asks_lifted: facts.asks_lifted || is_persons }),
                 };
                 of_file.extend(scope.map(|scope| Check { call: Call::with(WRITE_FILE, "file_path", &*name), scope }));
             }
@@ -77,7 +86,8 @@ impl Checks {
         checks
     }
 
-    /// Adds to `refused` what must go back with it: the other end of a move, and the other files of a database.
+    /// Adds to `refused` what must go back with it: the other end of a move, the other files of a database, and the
+    /// `.git` file of a submodule.
     pub fn widen(&self, refused: &mut BTreeSet<String>, changes: &ChangeSet) {
         for (from, to) in &self.moves {
             if refused.contains(from) || refused.contains(to) {
@@ -86,11 +96,27 @@ impl Checks {
         }
         let databases: HashSet<String> = refused.iter().map(|path| database_of(path).to_owned()).collect();
         refused.extend(changes.keys().filter(|path| databases.contains(database_of(path))).cloned());
+        let removed_pointers =
+            changes.iter().filter(|(path, change)| path.ends_with("/.git") && change.after.is_none());
+        let is_beside_refused =
+            |pointer: &&String| refused.iter().any(|path| path.starts_with(pointer.trim_end_matches(".git")));
+        refused.extend(Vec::from_iter(removed_pointers.map(|(path, _)| path).filter(is_beside_refused).cloned()));
         // No rule is about a folder as such, so one stays for the sake of any file in it that may.
         let staying = self.files.keys().filter(|path| !refused.contains(*path));
         let needed: HashSet<&str> = staying.flat_map(|path| above(path)).collect();
         refused.extend(self.denied_folders.iter().filter(|folder| !needed.contains(folder.as_str())).cloned());
     }
+}
+
+fn is_persons_version(ledger: &Ledger, layers: &Layers, path: &str, change: &Change) -> bool {
+    let is_persons = |content: Option<&[u8]>| {
+        ledger.config.git.is_persons_version(&ledger.root().join(decode(path)), content, layers)
+    };
+    layers.write_verdict(&plain(path), None) == Verdict::Ask
+        && match file(&change.after) {
+            Some(after) => ledger.as_content(path, after).is_some_and(|content| is_persons(Some(content.bytes()))),
+            None => is_persons(None),
+        }
 }
 
 /// One intent for these files, which the audit log and the question show as `keep_changes`.

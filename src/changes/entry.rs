@@ -45,7 +45,7 @@ pub fn above(path: &str) -> impl DoubleEndedIterator<Item = &str> {
     path.rmatch_indices('/').map(|(end, _)| &path[..end])
 }
 
-/// Whether the path is git's own. Only a repository's folder outside the workspace has an absolute path.
+/// Whether the path is git's own. An earlier release also logged absolute paths, in a repository's folder outside the workspace.
 pub fn is_in_git(path: &str) -> bool {
     path.starts_with('/') || path.split('/').any(|name| name.eq_ignore_ascii_case(".git"))
 }

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::entry::Entry;
 use super::set::{Change, ChangeSet, add, append};
+use crate::git;
 use crate::workspace::stamp::Time;
 
 const MAX_REQUESTS: usize = 200;
@@ -56,7 +57,7 @@ pub struct CallFacts {
     pub git_write: bool,
     /// It may discard uncommitted edits, which is then judged as their removal.
     pub discards: bool,
-    /// It may make commits, so a content that is committed afterwards need not have been before.
+    /// It has made commits, so a content that is committed afterwards need not have been before.
     pub may_commit: bool,
     /// The files that the gate has already allowed, as its redirects.
     pub approved: Vec<String>,
@@ -89,6 +90,9 @@ pub struct Request {
     /// How often an undo has left some of it standing.
     pub attempts: u32,
     pub changes: ChangeSet,
+    /// What was carried back to repositories, in order.
+    #[serde(default)]
+    pub repositories: Vec<git::Step>,
 }
 
 impl Request {
@@ -131,6 +135,9 @@ pub struct Restore {
     /// Where what it replaces is kept.
     pub kept: PathBuf,
     pub steps: BTreeMap<String, Step>,
+    /// The changes to repositories that an undo has taken back, or a redo has made again, just before.
+    #[serde(default)]
+    pub repositories: Vec<git::Step>,
 }
 
 /// One line of the log.
@@ -150,6 +157,8 @@ pub enum Record {
     Dropped(Id, Vec<String>),
     /// A call has been judged. It is one record with the restores that follow, so that a kill cannot part them.
     Ended(Id, Vec<Restore>),
+    /// A command of the request that began at this time has changed repositories.
+    Carried(Time, Vec<git::Step>),
     Restoring(Restore),
     Restored {
         id: Id,
@@ -167,6 +176,9 @@ pub struct History {
     pub requests: Vec<Request>,
     /// What each undo changed, for as long as it can be redone.
     pub undone: Vec<ChangeSet>,
+    /// What the latest of those took back in repositories.
+    #[serde(default)]
+    pub undone_in_repositories: Vec<Vec<git::Step>>,
     pub calls: BTreeMap<Id, PendingCall>,
     pub restores: BTreeMap<Id, Restore>,
 }
@@ -204,6 +216,10 @@ impl History {
                 self.end_call(id);
                 self.restores.extend(restores.into_iter().map(|restore| (restore.id, restore)));
             }
+            Record::Carried(request, steps) => {
+                self.forget_undone();
+                self.request(request).repositories.extend(steps);
+            }
             Record::Restoring(restore) => drop(self.restores.insert(restore.id, restore)),
             Record::Restored { id, done, given_up, finished } => self.end_restore(id, done, &given_up, finished),
         }
@@ -233,11 +249,16 @@ impl History {
         sides.chain(unfinished).chain(steps.map(|step| &step.seen)).flatten()
     }
 
+    fn forget_undone(&mut self) {
+        self.undone.clear();
+        self.undone_in_repositories.clear();
+    }
+
     fn end_call(&mut self, id: Id) {
         let Some(call) = self.calls.remove(&id).filter(|call| !call.changes.is_empty()) else { return };
         // A server that writes its log must not cost the person their `/redo`.
         if !call.facts.background && !call.facts.planning {
-            self.undone.clear();
+            self.forget_undone();
         }
         append(&mut self.request(call.request).changes, call.changes);
         self.tidy();
@@ -264,7 +285,11 @@ impl History {
             add(&mut request.changes, &path, Change::new(from, now.clone()));
             add(&mut inverse, &path, Change::new(seen, now));
         }
-        if restore.purpose == Purpose::Undo {
+        let repositories = std::mem::take(&mut restore.repositories);
+        if restore.purpose == Purpose::Redo {
+            request.repositories.extend(repositories.clone());
+        } else if restore.purpose == Purpose::Undo {
+            request.repositories.truncate(request.repositories.len().saturating_sub(repositories.len()));
             request.attempts += u32::from(finished);
             request.changes.retain(|path, _| !given_up.contains(path));
             // A later request was passed over because its changes were gone. Now they would look like the person's.
@@ -273,8 +298,14 @@ impl History {
             }
         }
         match restore.purpose {
-            Purpose::Undo if !inverse.is_empty() => self.undone.push(inverse),
-            Purpose::Redo if finished => drop(self.undone.pop()),
+            Purpose::Undo if !inverse.is_empty() || !repositories.is_empty() => {
+                self.undone.push(inverse);
+                self.undone_in_repositories.push(repositories);
+            }
+            Purpose::Redo if finished => {
+                self.undone.pop();
+                self.undone_in_repositories.pop();
+            }
             _ => {}
         }
         if !finished {
@@ -286,14 +317,14 @@ impl History {
     /// The request that began at this time, which is added if it has no changes yet.
     fn request(&mut self, began: Time) -> &mut Request {
         let at = self.requests.iter().rposition(|request| request.began == began).unwrap_or_else(|| {
-            self.requests.push(Request { began, attempts: 0, changes: ChangeSet::new() });
+            self.requests.push(Request { began, attempts: 0, changes: ChangeSet::new(), repositories: Vec::new() });
             self.requests.len() - 1
         });
         &mut self.requests[at]
     }
 
     fn tidy(&mut self) {
-        self.requests.retain(|request| !request.changes.is_empty());
+        self.requests.retain(|request| !request.changes.is_empty() || !request.repositories.is_empty());
         self.requests.drain(..self.requests.len().saturating_sub(MAX_REQUESTS));
     }
 }

@@ -3,11 +3,11 @@
 //! Invariant: a folder of the person's keeps the rules that it had before the agent changed them.
 
 use std::collections::HashMap;
-use std::path::Path;
 
 use super::entry::{above, decode};
 use super::ledger::Ledger;
 use super::set::ChangeSet;
+use crate::git::{Content, top_of};
 use crate::workspace::gitignore::IgnoreRules;
 
 pub struct Ignored<'a> {
@@ -36,7 +36,7 @@ impl<'a> Ignored<'a> {
             return known.clone();
         }
         let (mut rules, file) = match folder {
-            "" => (outer_rules(self.ledger.root()), ".gitignore".to_owned()),
+            "" => (outer_rules(self.ledger), ".gitignore".to_owned()),
             _ => (self.rules_in(above(folder).next().unwrap_or_default()), format!("{folder}/.gitignore")),
         };
         let base = self.ledger.root().join(decode(folder));
@@ -54,13 +54,20 @@ impl<'a> Ignored<'a> {
 }
 
 /// A workspace may lie inside its repository, whose rules then hold in it too.
-fn outer_rules(root: &Path) -> IgnoreRules {
+fn outer_rules(ledger: &Ledger) -> IgnoreRules {
+    let root = ledger.root();
     let mut rules = IgnoreRules::default();
-    let Some(top) = root.ancestors().find(|above| above.join(".git").exists()) else { return rules };
-    rules.add_file(&top.join(".git/info"), "exclude", top);
+    let Some(top) = top_of(root) else { return rules };
+    rules.add_content(exclude_rules(ledger), top);
     let between = Vec::from_iter(root.ancestors().skip(1).take_while(|above| above.starts_with(top)));
     for folder in between.into_iter().rev() {
         rules.add_file(folder, ".gitignore", folder);
     }
     rules
+}
+
+/// The rules in `info/exclude`, as they were when this was first called.
+pub fn exclude_rules(ledger: &Ledger) -> &[u8] {
+    let read = || Content::at(&top_of(ledger.root())?.join(".git/info/exclude")).ok()?.filter(|rules| !rules.is_link());
+    ledger.exclude_rules.get_or_init(|| read().map(|rules| rules.bytes().to_vec()).unwrap_or_default())
 }

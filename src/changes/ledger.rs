@@ -1,6 +1,6 @@
 //! What all parts of this folder share: the workspace, the store, the log and what is known of build output.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -11,36 +11,19 @@ use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use super::disk::{self, Slot, Status};
-use super::entry::{Entry, Node, Omission, encode};
+use super::entry::{Entry, Node, Omission, decode, encode};
 use super::history::Id;
 use super::log::Log;
 use super::made::Made;
 use super::output::BuildOutput;
 use super::store::{CHUNK_BYTES, Store, digest_of};
 use crate::common::state::{hex_digest, lock};
-use crate::workspace::Workspace;
-use crate::workspace::git::Git;
+use crate::git::{Bytes, Content, Git, Repository};
 use crate::workspace::stamp::{Stamp, Time, now};
+use crate::workspace::{MAX_FILE_BYTES, Workspace};
 
 /// The most that is saved for one call. A larger file is not even read.
 pub const BUDGET_BYTES: u64 = 1 << 30;
-
-/// A file that a command has made or changed.
-pub struct Written {
-    /// Absolute.
-    pub path: PathBuf,
-    pub is_new: bool,
-    /// What it held before, if git might obey it.
-    pub old: Option<Vec<u8>>,
-}
-
-/// Knows the files through which a command could have the person's git run a program, which no answer can allow.
-pub trait Vet: Send + Sync {
-    /// Whether git might obey a file at this path.
-    fn is_control_file(&self, path: &Path) -> bool;
-
-    fn harmful(&self, written: &[Written]) -> io::Result<BTreeSet<PathBuf>>;
-}
 
 pub struct ChangesConfig {
     pub workspace: Arc<Workspace>,
@@ -49,9 +32,7 @@ pub struct ChangesConfig {
     pub build_folders: Vec<String>,
     /// A file that holds one of these is a secret, whatever its name.
     pub keys: Vec<String>,
-    /// A git that no command can have written.
-    pub git: Option<PathBuf>,
-    pub vet: Arc<dyn Vet>,
+    pub git: Arc<Repository>,
 }
 
 /// How much a look keeps of a regular file.
@@ -109,6 +90,8 @@ pub struct Ledger {
     /// How many more steps restores get before a test has the program die.
     #[cfg(test)]
     pub steps_left: AtomicU64,
+    /// The repository's `info/exclude` before the first call, since a command can add to it.
+    pub exclude_rules: OnceLock<Vec<u8>>,
     root: OnceLock<OwnedFd>,
     output: Mutex<BuildOutput>,
     /// The digests of large files, by inode, so that one that has not changed is not read again.
@@ -131,6 +114,7 @@ impl Ledger {
             failure: OnceLock::new(),
             #[cfg(test)]
             steps_left: AtomicU64::new(u64::MAX),
+            exclude_rules: OnceLock::new(),
             root: OnceLock::new(),
             output: Mutex::new(output),
             digests: Mutex::default(),
@@ -141,8 +125,8 @@ impl Ledger {
         self.config.workspace.root()
     }
 
-    pub fn git(&self) -> Git<'_> {
-        Git { program: self.config.git.as_deref(), root: self.root() }
+    pub fn git(&self) -> &Git {
+        self.config.git.git()
     }
 
     /// Does `work` on the conversation's log, which lives in memory if it cannot be opened.
@@ -268,6 +252,18 @@ impl Ledger {
                 file.and_then(|file| io::Read::read_to_end(&mut io::Read::take(file, entry.1.size), &mut content));
             if read.is_ok() && hex_digest(&content) == digest { Ok(content) } else { Err(error) }
         })
+    }
+
+    /// What an entry holds, as git would read it. Nothing for a folder, a special file or one that is too large to matter.
+    pub fn as_content(&self, path: &str, entry: &Entry) -> Option<Content> {
+        let bytes = || self.read(path, entry).ok().map(Bytes);
+        match &entry.0 {
+            Node::Link { target } => Some(Content::Link(Bytes(decode(target).into_os_string().into_encoded_bytes()))),
+            Node::File { .. } if entry.1.size > MAX_FILE_BYTES as u64 => None,
+            Node::File { mode, .. } if mode & 0o111 != 0 => bytes().map(Content::Executable),
+            Node::File { .. } => bytes().map(Content::File),
+            _ => None,
+        }
     }
 
     /// A folder that does not exist yet, for what a restore replaces. Its name starts with the time.

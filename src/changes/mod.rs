@@ -14,7 +14,6 @@ mod disk;
 mod entry;
 mod history;
 mod ignored;
-mod lease;
 mod ledger;
 mod log;
 mod losses;
@@ -44,20 +43,22 @@ use std::sync::{Arc, Mutex, Weak};
 
 pub use difference::Difference;
 pub use history::{Author, CallFacts};
-pub use ledger::{ChangesConfig, Vet, Written};
+pub use ledger::ChangesConfig;
 pub use output::DEFAULT_BUILD_FOLDERS;
 pub use prune::remove_expired;
 pub use recorder::{Recorder, Touch, Write};
 pub use restore::Restored;
-pub use settle::HeldFile;
+pub use settle::{GitOutcome, HeldFile, Settled};
 
 use self::entry::{decode, encode_path};
+use self::history::Record;
 use self::ledger::{Conversation, Ledger};
 use self::output::Cover;
 use self::settle::Session;
 use crate::common::state::lock;
 use crate::executor::CallContext;
 use crate::gate::Layers;
+use crate::git;
 use crate::host::Event;
 use crate::workspace::stamp::now;
 use crate::workspace::{PlaceKind, WorkspacePath};
@@ -85,7 +86,7 @@ impl Changes {
     }
 
     /// Takes away files that a killed command wrote and no log names, or gives them their old content.
-    pub fn take_back(&self, files: Vec<Written>) -> io::Result<Option<String>> {
+    pub fn take_back(&self, files: Vec<(PathBuf, Option<Vec<u8>>)>) -> io::Result<Option<String>> {
         if files.is_empty() { Ok(None) } else { recovery::take_back(&self.ledger, files).map(Some) }
     }
 
@@ -124,6 +125,7 @@ impl Changes {
         let is_scanned = facts.author.is_scanned();
         let recorder = Arc::new(Recorder::new(self.ledger.clone(), facts, context));
         self.ledger.refresh_output();
+        ignored::exclude_rules(&self.ledger);
         if is_scanned {
             let scanning = recorder.clone();
             self.ledger.note_failure(self.session(context).blocking(move |_| scanning.begin_scan()).await?);
@@ -140,12 +142,7 @@ impl Changes {
         let is_missing = |folder: &&Path| self.ledger.root().join(folder).symlink_metadata().is_err();
         let folders = path.ancestors().skip(1).take_while(is_missing);
         let touch = |at: &Path| at != path;
-        let writes = folders.chain([path]).map(|at| Write {
-            path: at,
-            touch: Touch::Change,
-            is_folder: touch(at),
-            is_vetted: false,
-        });
+        let writes = folders.chain([path]).map(|at| Write { path: at, touch: Touch::Change, is_folder: touch(at) });
         let draft = recorder.draft_name(path);
         let result = recorder.change(&Vec::from_iter(writes), || write(&draft));
         recorder.keep();
@@ -153,37 +150,47 @@ impl Changes {
         result.map_err(io::Error::other)
     }
 
-    /// Has the call's changes so far judged, and acts on the verdict. Gives what to tell the model.
-    ///
-    /// With `free_of_task`, the call only moved between versions of the person's own.
+    /// Has the call's changes so far judged, and acts on the verdict.
     pub async fn settle(
         &self,
         recorder: &Arc<Recorder>,
         held: Vec<HeldFile>,
-        free_of_task: bool,
+        git: GitOutcome,
         context: &CallContext,
-    ) -> Vec<String> {
-        let notes = self.session(context).settle(recorder, held, free_of_task).await.unwrap_or_else(|error| {
+    ) -> Settled {
+        let settled = self.session(context).settle(recorder, held, git).await.unwrap_or_else(|error| {
             // The call stays in the log as unjudged, so the next start puts back what is not allowed.
             let text =
                 format!("the changes to the workspace could not be checked, and will be at the next start: {error}");
             context.event(Event::Warning { text: text.clone() });
-            vec![text]
+            Settled { notes: vec![text], ..Settled::default() }
         });
         self.warn_of_failure(context);
-        notes
+        settled
     }
 
-    /// A file that the call has written so far and that would have git run a program, if there is one.
-    pub fn harmful_so_far(&self, recorder: &Recorder) -> Option<PathBuf> {
-        let id = recorder.current()?;
-        let call = self.ledger.with_log(|log| log.history.calls.get(&id).cloned())?;
-        let mut changes = call.changes;
-        for (path, before) in call.unfinished {
-            let now = self.ledger.look(&path, ledger::Keep::Digest).unwrap_or_default();
-            set::add(&mut changes, &path, set::Change::new(before, now));
+    /// Logs what a command has changed in repositories, so that `/undo` can take it back.
+    pub fn record_steps(&self, steps: Vec<git::Step>) {
+        let request = lock(&self.ledger.conversation).request;
+        if !steps.is_empty() {
+            self.ledger.note_failure(self.ledger.with_log(|log| log.write(Record::Carried(request, steps))));
         }
-        review::harmful(&self.ledger, &changes).first().map(|path| decode(path))
+    }
+
+    /// The commits that the conversation has made and not undone.
+    pub fn own_commits(&self) -> Vec<String> {
+        self.ledger.with_log(|log| {
+            let steps = log.history.requests.iter().flat_map(|request| &request.repositories);
+            steps.flat_map(|step| step.made.iter().cloned()).collect()
+        })
+    }
+
+    /// What the file at this relative path held before the call, or nothing if it was not there.
+    pub fn content_before(&self, recorder: &Recorder, path: &Path) -> io::Result<Option<Vec<u8>>> {
+        let path = encode_path(path);
+        let entry = recorder.entry_before(&path).map_or_else(|| self.ledger.look(&path, ledger::Keep::Digest), Ok)?;
+        let content = |entry| self.ledger.as_content(&path, entry).ok_or_else(|| io::Error::other("it has no copy"));
+        Ok(entry::file(&entry).map(content).transpose()?.map(|content| content.bytes().to_vec()))
     }
 
     /// The files that the last scan could not save.
@@ -228,7 +235,12 @@ impl Changes {
         output.usual_folder(&git).is_some() && output.has(&git)
     }
 
-    /// Comes before a command that may change what git tracks, so that it cannot turn tracked files into build output.
+    /// Whether git tracks a file in the folder at this relative path.
+    pub fn is_tracked_folder(&self, folder: &Path) -> bool {
+        self.ledger.output().tracks(&encode_path(folder))
+    }
+
+    /// Comes before a command's change to what git tracks, so that it cannot turn tracked files into build output.
     pub fn remember_what_is_tracked(&self) {
         self.ledger.output().remember_what_is_tracked();
     }

@@ -9,10 +9,11 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::entry::{above, decode, encode_path, is_in_git};
 use super::made::Made;
-use crate::workspace::git::{Git, read_all};
+use crate::git::{Git, Repository, is_top, top_of};
 use crate::workspace::stamp::Stamp;
 
 /// The value that `sandbox.build_folders` has unless the person sets it. These names alone prove nothing.
@@ -86,7 +87,7 @@ struct Tracked {
 
 pub struct BuildOutput {
     root: PathBuf,
-    git: Option<PathBuf>,
+    git: Arc<Repository>,
     /// `sandbox.build_folders`.
     names: Vec<String>,
     pub made: Made,
@@ -106,7 +107,7 @@ fn name_of(path: &str) -> &str {
 }
 
 impl BuildOutput {
-    pub fn new(root: &Path, git: Option<PathBuf>, names: Vec<String>, made: Made) -> Self {
+    pub fn new(root: &Path, git: Arc<Repository>, names: Vec<String>, made: Made) -> Self {
         Self { root: root.to_owned(), git, names, made, standings: HashMap::new(), tracked: HashMap::new() }
     }
 
@@ -203,13 +204,13 @@ impl BuildOutput {
     }
 
     /// Whether git tracks a file in the folder. A branch may have any name, so all of `.git` counts as tracked.
-    fn tracks(&mut self, folder: &str) -> bool {
-        let is_top = |top: &&str| self.root.join(decode(top)).join(".git").exists();
-        if is_in_git(folder) || is_top(&folder) {
+    pub fn tracks(&mut self, folder: &str) -> bool {
+        let has_repository = |top: &&str| is_top(&self.root.join(decode(top)));
+        if is_in_git(folder) || has_repository(&folder) {
             return true;
         }
         // Each repository above has a say, or a `git init` would hide what the outer one tracks.
-        let tops = Vec::from_iter(above(folder).filter(is_top).chain([""]));
+        let tops = Vec::from_iter(above(folder).filter(has_repository).chain([""]));
         tops.into_iter().any(|top| self.tracked(top).has(folder[top.len()..].trim_start_matches('/')))
     }
 
@@ -222,7 +223,7 @@ impl BuildOutput {
     fn tracked(&mut self, top: &str) -> &Tracked {
         let known = self.tracked.entry(top.to_owned()).or_default();
         if known.index.as_os_str().is_empty() || Stamp::at(&known.index) != known.stamp {
-            known.refresh(&Git { program: self.git.as_deref(), root: &self.root.join(decode(top)) });
+            known.refresh(&self.git.git().in_folder(&self.root.join(decode(top))));
         }
         known
     }
@@ -233,17 +234,17 @@ impl Tracked {
         self.is_unknown || self.folders.contains(folder)
     }
 
-    fn refresh(&mut self, git: &Git<'_>) {
-        let index = git.output(&["rev-parse", "--git-path", "index"], "");
+    fn refresh(&mut self, git: &Git) {
+        let index = top_of(git.folder()).and_then(|_| git.output(&["rev-parse", "--git-path", "index"], "").ok());
         // Without a repository, this is where the index of a new one would appear.
-        self.index = match index.trim_ascii_end() {
-            b"" => git.root.join(".git/index"),
-            path => git.root.join(OsStr::from_bytes(path)),
+        self.index = match index.unwrap_or_default().trim_ascii_end() {
+            b"" => git.folder().join(".git/index"),
+            path => git.folder().join(OsStr::from_bytes(path)),
         };
         // The stamp is taken first, so that a change during the listing has the index read again.
         self.stamp = Stamp::at(&self.index);
-        let listed = git.run(&["ls-files", "-z"], "", read_all);
-        self.is_unknown = listed.is_err() && self.stamp.is_some();
+        let listed = self.stamp.map_or(Ok(Vec::new()), |_| git.output(&["ls-files", "-z"], ""));
+        self.is_unknown = listed.is_err();
         for path in listed.unwrap_or_default().split(|byte| *byte == 0) {
             let path = encode_path(Path::new(OsStr::from_bytes(path)));
             let new = above(&path).take_while(|folder| !self.folders.contains(*folder));

@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::entry::{Entry, Node, Omission, file, plain, same};
 use super::history::{Purpose, Restore, Step};
-use super::lease;
 use super::ledger::{Keep, Ledger, new_id};
 use super::replace::IN_USE;
 use super::set::{Change, ChangeSet, database_of};
 use crate::common::text::one_line;
+use crate::workspace::lease;
 use crate::workspace::stamp::Time;
 
 pub struct Plan {
@@ -146,7 +146,14 @@ impl Plan {
             }
         }
         let id = new_id();
-        let restore = Restore { id, purpose: self.purpose, request, kept: ledger.kept_folder(id), steps: self.steps };
+        let restore = Restore {
+            id,
+            purpose: self.purpose,
+            request,
+            kept: ledger.kept_folder(id),
+            steps: self.steps,
+            repositories: Vec::new(),
+        };
         Decided { restore, left: staying.into_iter().map(|(path, (_, why))| (path, why)).collect(), given_up }
     }
 }

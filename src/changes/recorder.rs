@@ -22,9 +22,10 @@ use super::ledger::{BUDGET_BYTES, Keep, Ledger, draft_name, new_id};
 use super::output::{Cover, is_evidence};
 use super::set::{Change, append};
 use super::store::{CHUNK_BYTES, InUse};
-use super::{lease, scan, unsaved};
+use super::{scan, unsaved};
 use crate::common::state::lock;
 use crate::executor::CallContext;
+use crate::workspace::lease;
 use crate::workspace::stamp::{Stamp, now};
 
 /// So many of a call's results are saved too, so that `/diff` can show them after somebody has changed them again.
@@ -45,12 +46,10 @@ pub enum Touch {
 }
 
 pub struct Write<'a> {
-    /// Relative to the workspace. Only a path in a repository's folder outside it is absolute.
+    /// Relative to the workspace.
     pub path: &'a Path,
     pub touch: Touch,
     pub is_folder: bool,
-    /// Git might obey it, so it is logged even in build output.
-    pub is_vetted: bool,
 }
 
 /// A file could not be saved, and may therefore not change.
@@ -176,7 +175,7 @@ impl Recorder {
         }
         let is_output = cover == Cover::All || cover == Cover::AgentsFiles && output.made.has(path);
         drop(output);
-        let is_spared = is_output && state.facts.author == Author::Command && !write.is_vetted;
+        let is_spared = is_output && state.facts.author == Author::Command;
         // A path that was logged before its folder became build output must be followed to its end.
         if is_spared && !self.has_logged(state, path) { Route::Output } else { Route::Logged }
     }
@@ -448,11 +447,26 @@ impl Recorder {
         lock(&self.state).held_over.get(path).cloned().flatten()
     }
 
-    /// The id under which the changes since the last cut are logged.
-    pub(super) fn current(&self) -> Option<Id> {
-        let state = &mut *lock(&self.state);
-        self.close_all(state);
-        state.id
+    /// Whether the call has changed the file at this relative path since the last cut.
+    pub fn has_changed(&self, path: &Path) -> bool {
+        self.has_logged(&lock(&self.state), &encode_path(path))
+    }
+
+    /// Whether the person has agreed to the call's writing this file, if the policy asks about it.
+    pub fn is_approved(&self, path: &Path) -> bool {
+        let facts = &lock(&self.state).facts;
+        facts.asks_lifted || facts.approved.iter().any(|approved| Path::new(approved) == path)
+    }
+
+    /// What was at `path` before the call, unless that is known to be there still.
+    pub(super) fn entry_before(&self, path: &str) -> Option<Option<Entry>> {
+        let state = &*lock(&self.state);
+        let first = |call: &PendingCall| {
+            let changed = call.changes.get(path).and_then(|change| change.chain().last());
+            changed.map(|change| change.before.clone()).or_else(|| call.unfinished.get(path).cloned())
+        };
+        let scanned = || lock(&self.ledger.snapshot).as_ref().map(|snapshot| snapshot.entries.get(path).cloned());
+        if state.facts.author.is_scanned() { scanned() } else { self.with_call(state, first).flatten() }
     }
 
     /// Ends the present stretch of the call, so that it can be judged. Gives its id, unless it is empty.

@@ -4,13 +4,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::path::PathBuf;
 
 use rustix::fs::AtFlags;
 
 use super::checks::objection;
 use super::entry::{Entry, Node, encode_path, same};
 use super::history::{Author, Id, PendingCall, Purpose, Record};
-use super::ledger::{Keep, Ledger, Written, draft_name};
+use super::ledger::{Keep, Ledger, draft_name};
 use super::log::{self, Log};
 use super::plan::{Decided, Plan};
 use super::restore::carry_out;
@@ -41,10 +42,10 @@ pub fn recover(ledger: &Ledger) -> io::Result<Vec<String>> {
 }
 
 /// For files that no log names. The caller repeats it after a kill, so it needs no log.
-pub fn take_back(ledger: &Ledger, files: Vec<Written>) -> io::Result<String> {
+pub fn take_back(ledger: &Ledger, files: Vec<(PathBuf, Option<Vec<u8>>)>) -> io::Result<String> {
     let _in_use = ledger.store.enter()?;
     let mut changes = ChangeSet::new();
-    for Written { path, old, .. } in files {
+    for (path, old) in files {
         let path = encode_path(path.strip_prefix(ledger.root()).unwrap_or(&path));
         let digest = old.map(|old| ledger.store.put(&old[..], old.len() as u64)).transpose()?.flatten();
         let before = digest.map(|digest| Entry(Node::File { digest, mode: 0o644 }, Stamp::default()));
@@ -107,10 +108,9 @@ fn complete(ledger: &Ledger, log: &mut Log, id: Id, call: &PendingCall) -> io::R
 fn judge(ledger: &Ledger, log: &mut Log, id: Id, call: &PendingCall) -> Option<String> {
     let layers = layers_of(call);
     let earlier = Earlier::of(&log.history, id);
-    let Review { call, changes, checks, harmful, dropped } =
-        Review::new(ledger, &layers, id, earlier, &BTreeMap::new());
+    let Review { call, changes, checks, obeyed, dropped } = Review::new(ledger, &layers, id, earlier, &BTreeMap::new());
     let objected = checks.files.iter().filter(|(_, checks)| objection(&layers, checks).is_some());
-    let mut refused: BTreeSet<String> = objected.map(|(path, _)| path.clone()).chain(harmful).collect();
+    let mut refused: BTreeSet<String> = objected.map(|(path, _)| path.clone()).chain(obeyed).collect();
     checks.widen(&mut refused, &changes);
     let plan = match call.facts.planning {
         true => Plan::new(ledger, Purpose::Planning, call.changes),

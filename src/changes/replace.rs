@@ -17,9 +17,9 @@ use rustix::io::Errno;
 use super::disk::{Slot, Status};
 use super::entry::{Entry, Node, decode, same};
 use super::history::{Purpose, Restore, Step};
-use super::lease::Exclusive;
 use super::ledger::{Keep, Ledger, draft_name};
 use crate::common::state::{make_private_dir, open_private};
+use crate::workspace::lease::Exclusive;
 
 pub const CHANGED_MEANWHILE: &str = "it was changed while it was being restored";
 pub const IN_USE: &str = "another program has it open";

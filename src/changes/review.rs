@@ -1,15 +1,13 @@
 //! Gets a stretch of a call ready to be judged, with no question asked yet. A recovery does the same.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use super::checks::Checks;
-use super::entry::{decode, encode_path, file, is_in_git};
+use super::entry::{decode, file, is_in_git};
 use super::history::{Author, History, Id, PendingCall, Record};
-use super::ledger::{Ledger, Written};
+use super::ledger::Ledger;
 use super::output::Cover;
 use super::set::{Change, ChangeSet, append};
-use super::store::CHUNK_BYTES;
 use crate::gate::Layers;
 
 pub struct Review {
@@ -17,8 +15,8 @@ pub struct Review {
     /// What the call changed, with what it wrote for the paths that are held aside.
     pub changes: ChangeSet,
     pub checks: Checks,
-    /// The files that would have the person's git run a program.
-    pub harmful: BTreeSet<String>,
+    /// The files that the person's git would obey, and that therefore need a yes.
+    pub obeyed: BTreeSet<String>,
     /// Takes the call's build output, and its harmless changes to git's own files, out of the log.
     pub dropped: Record,
 }
@@ -26,19 +24,22 @@ pub struct Review {
 impl Review {
     pub fn new(ledger: &Ledger, layers: &Layers, id: Id, history: Earlier, held: &ChangeSet) -> Self {
         let Earlier { mut call, net } = history;
-        let harmful = if call.facts.is_confined { harmful(ledger, &call.changes) } else { BTreeSet::new() };
+        // The write broker has examined every other content before it wrote it.
+        let unexamined = call.changes.iter().filter(|(_, change)| change.scanned || change.after.is_none()).chain(held);
+        let obeyed = if call.facts.is_confined { obeyed(ledger, layers, unexamined) } else { BTreeSet::new() };
         let is_dropped = |path: &String, change: &mut Change| {
-            let is_spared = call.facts.author != Author::FileTool && !call.facts.planning && !harmful.contains(path);
-            is_spared && (is_in_git(path) || becomes_output(ledger, path, change))
+            let is_spared = call.facts.author != Author::FileTool && !call.facts.planning && !obeyed.contains(path);
+            // The `.git` file of a submodule or a worktree comes and goes with its files.
+            let is_pointer = decode(path).ends_with(".git") && change.is_of_file();
+            is_spared && (is_in_git(path) && !is_pointer || becomes_output(ledger, path, change))
         };
         let dropped = Vec::from_iter(call.changes.extract_if(.., is_dropped).map(|(path, _)| path));
         ledger.note_failure(ledger.output().made.flush());
         let mut changes = call.changes.clone();
-        changes.retain(|path, _| !harmful.contains(path));
         append(&mut changes, held.clone());
         let is_judged = call.facts.author.is_judged() && !call.facts.planning && !changes.is_empty();
         let checks = if is_judged { Checks::of(ledger, layers, &call, &changes, net) } else { Checks::default() };
-        Self { call, changes, checks, harmful, dropped: Record::Dropped(id, dropped) }
+        Self { call, changes, checks, obeyed, dropped: Record::Dropped(id, dropped) }
     }
 }
 
@@ -69,20 +70,25 @@ fn becomes_output(ledger: &Ledger, path: &str, change: &Change) -> bool {
     is_made && cover != Cover::None || !change.scanned && cover == Cover::All
 }
 
-/// The paths among `changes` that would have the person's git run a program.
-pub fn harmful(ledger: &Ledger, changes: &ChangeSet) -> BTreeSet<String> {
-    let written = |(path, change): (&String, &Change)| {
-        let old = file(&change.before).filter(|old| old.1.size <= CHUNK_BYTES as u64);
+fn obeyed<'a>(
+    ledger: &Ledger,
+    layers: &Layers,
+    changes: impl Iterator<Item = (&'a String, &'a Change)>,
+) -> BTreeSet<String> {
+    let git = &ledger.config.git;
+    let mut obeyed = BTreeSet::new();
+    let mut hooks = None;
+    for (path, change) in changes.filter(|(_, change)| change.is_of_file()) {
         let absolute = ledger.root().join(decode(path));
-        let old =
-            old.filter(|_| ledger.config.vet.is_control_file(&absolute)).and_then(|old| ledger.read(path, old).ok());
-        Written { path: absolute, is_new: file(&change.before).is_none(), old }
-    };
-    let all = Vec::from_iter(changes.iter().filter(|(_, change)| change.after.is_some()).map(written));
-    let key = |path: &Path| encode_path(path.strip_prefix(ledger.root()).unwrap_or(path));
-    match ledger.config.vet.harmful(&all) {
-        Ok(found) => found.iter().map(|path| key(path)).collect(),
-        // What could not be vetted does not stay.
-        Err(_) => changes.keys().filter(|path| is_in_git(path)).cloned().collect(),
+        let hooks = &hooks.get_or_insert_with(|| git.user_config()).hooks;
+        if !git.obeys(hooks, &absolute, file(&change.before).is_none()) {
+            continue;
+        }
+        let [old, new] = [&change.before, &change.after].map(|side| ledger.as_content(path, file(side)?));
+        let is_unreadable = new.is_none() && file(&change.after).is_some();
+        if is_unreadable || !git.is_harmless(&absolute, old.as_ref(), new.as_ref(), layers) {
+            obeyed.insert(path.clone());
+        }
     }
+    obeyed
 }

@@ -151,11 +151,12 @@ impl Scan<'_> {
         if is_in_git(path) {
             let is_bulk = ["objects", "refs", "logs", "lfs"].iter().any(|name| absolute.ends_with(name))
                 && absolute.with_file_name("HEAD").exists();
-            let is_vetted = match status.kind {
-                FileType::RegularFile => self.ledger.config.vet.is_control_file(&absolute),
+            let git = &self.ledger.config.git;
+            let is_vetted = || match status.kind {
+                FileType::RegularFile => git.obeys(&git.user_config().hooks, &absolute, false),
                 _ => !is_bulk,
             };
-            return !is_vetted || !self.ledger.scans_git.load(Ordering::Relaxed);
+            return !self.ledger.scans_git.load(Ordering::Relaxed) || git.is_copied(&absolute) || !is_vetted();
         } else if self.ledger.config.workspace.protected().contains(&absolute) || above(path).count() > MAX_DEPTH {
             return true;
         }

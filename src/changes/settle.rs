@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::checks::{self, Files};
 use super::difference::preview;
 use super::disk;
-use super::entry::{Entry, Node, decode, encode, encode_path, file, names, plain};
+use super::entry::{Entry, Node, decode, encode, encode_path, file, is_in_git, names, plain};
 use super::history::{Id, Purpose, Record};
 use super::ledger::{Keep, Ledger};
 use super::plan::{Decided, Plan};
@@ -19,6 +19,7 @@ use super::recorder::Recorder;
 use super::restore::{Restored, carry_out};
 use super::review::{Earlier, Review};
 use super::set::{Change, ChangeSet, add, with_folders};
+use crate::common::state::hex_digest;
 use crate::common::text::count;
 use crate::executor::CallContext;
 use crate::gate::{Layers, Prepared, Preview};
@@ -41,10 +42,40 @@ pub struct Session<'a> {
     pub context: &'a CallContext,
 }
 
+/// What became of the command's changes to repositories, which are settled before its files.
+#[derive(Default)]
+pub struct GitOutcome {
+    /// The command only moved between versions of the person's own.
+    pub free_of_task: bool,
+    pub has_new_commits: bool,
+    /// The person has said no to it, and is not asked again about the same command.
+    pub was_declined: bool,
+    /// The files, by absolute path, that git checked out for a change that was refused. They go back with it.
+    pub displaced: BTreeSet<PathBuf>,
+    /// The settings and hooks that need a yes, as hunks. A question about files covers them too.
+    pub question: Option<String>,
+}
+
+impl GitOutcome {
+    pub const REASON: &str = "your own git would obey this later, outside the sandbox";
+}
+
+#[derive(Default)]
+pub struct Settled {
+    /// For the model.
+    pub notes: Vec<String>,
+    /// By absolute path.
+    pub put_back: BTreeSet<PathBuf>,
+    /// To the question about git's settings, if that was put along with one about files.
+    pub answer: Option<bool>,
+}
+
 #[derive(Default)]
 struct Refused {
     paths: BTreeSet<String>,
     reasons: Vec<String>,
+    /// See [`Settled`].
+    answer: Option<bool>,
 }
 
 impl Session<'_> {
@@ -53,13 +84,9 @@ impl Session<'_> {
         Ok(tokio::task::spawn_blocking(move || work(&ledger)).await?)
     }
 
-    /// Settles what the call has changed since it was last settled. Gives what to tell the model.
-    pub async fn settle(
-        &self,
-        recorder: &Arc<Recorder>,
-        held: Vec<HeldFile>,
-        free_of_task: bool,
-    ) -> io::Result<Vec<String>> {
+    /// Settles what the call has changed since it was last settled.
+    pub async fn settle(&self, recorder: &Arc<Recorder>, held: Vec<HeldFile>, git: GitOutcome) -> io::Result<Settled> {
+        let GitOutcome { free_of_task, has_new_commits, .. } = git;
         let call = recorder.clone();
         let layers = self.context.gate.layers();
         let prepare = move |ledger: &Ledger| {
@@ -67,37 +94,47 @@ impl Session<'_> {
             let held = held_changes(ledger, &call, &held)?;
             let mut earlier = ledger.with_log(|log| Earlier::of(&log.history, id));
             earlier.call.facts.free_of_task |= free_of_task;
+            earlier.call.facts.may_commit |= has_new_commits;
             io::Result::Ok(Some((id, Review::new(ledger, &layers, id, earlier, &held), held)))
         };
-        let Some((id, review, held)) = self.blocking(prepare).await?? else { return Ok(Vec::new()) };
+        let Some((id, review, held)) = self.blocking(prepare).await?? else { return Ok(Settled::default()) };
         let written = review.changes.iter().filter(|(_, change)| file(&change.after).is_some());
         self.context.gate.layers().origins.add_changes(written.map(|(path, _)| decode(path)));
-        let refused = self.judge(&review, &held).await;
+        let refused = self.judge(&review, &held, git).await;
         self.act(id, review, held, refused).await
     }
 
-    async fn judge(&self, review: &Review, held: &ChangeSet) -> Refused {
+    async fn judge(&self, review: &Review, held: &ChangeSet, git: GitOutcome) -> Refused {
         let layers = self.context.gate.layers();
         let mut refused = Refused::default();
         let [mut denied, mut asked, mut allowed] = [(); 3].map(|()| Files::new());
         let mut ask_reasons = Vec::new();
         for (path, checks) in &review.checks.files {
-            let group = match checks::objection(&layers, checks) {
-                Some(Verdict::Ask) => &mut asked,
-                Some(_) => &mut denied,
-                None => match held.get(path).and_then(|change| why_held(&layers, &plain(path), change)) {
-                    Some(reason) => {
-                        ask_reasons.push(reason);
-                        &mut asked
-                    }
-                    None => &mut allowed,
-                },
+            let objection = checks::objection(&layers, checks);
+            let reason = why_asked(&layers, review, path, held.get(path).filter(|_| objection.is_none()));
+            let group = match objection {
+                _ if git.displaced.contains(&self.ledger.root().join(decode(path))) => None,
+                Some(Verdict::Deny | Verdict::Terminate) => Some(&mut denied),
+                None if reason.is_none() => Some(&mut allowed),
+                _ => (!git.was_declined).then_some(&mut asked),
             };
-            group.insert(path.clone(), checks.clone());
+            match group {
+                Some(group) => drop(group.insert(path.clone(), checks.clone())),
+                None => drop(refused.paths.insert(path.clone())),
+            }
+            ask_reasons.extend(reason.filter(|_| asked.contains_key(path)));
         }
+        refused.reasons.extend(
+            (!refused.paths.is_empty()).then(|| "they belong to the change to git that was refused".to_owned()),
+        );
+        let about_git = git.question.filter(|_| !asked.is_empty());
+        ask_reasons.extend(about_git.iter().map(|_| GitOutcome::REASON.to_owned()));
         // The allowed ones pass the gate too, so that they are logged and fire their rules' updates.
-        for (group, ask_reasons) in [(denied, Vec::new()), (asked, ask_reasons), (allowed, Vec::new())] {
-            if let Some(reason) = self.refusal(&group, ask_reasons, &review.changes, held).await {
+        let groups = [(denied, Vec::new(), None), (asked, ask_reasons, about_git), (allowed, Vec::new(), None)];
+        for (group, ask_reasons, about_git) in groups {
+            let reason = self.refusal(&group, ask_reasons, about_git.clone(), &review.changes, held).await;
+            refused.answer = refused.answer.or(about_git.map(|_| reason.is_none()));
+            if let Some(reason) = reason {
                 refused.paths.extend(group.into_keys());
                 refused.reasons.push(reason);
             }
@@ -110,11 +147,17 @@ impl Session<'_> {
         &self,
         group: &Files,
         ask_reasons: Vec<String>,
+        about_git: Option<String>,
         changes: &ChangeSet,
         held: &ChangeSet,
     ) -> Option<String> {
         let mut intent = checks::intent(group);
         intent.ask_reasons = ask_reasons;
+        // A grant for these files must not cover other settings or hooks.
+        intent
+            .call
+            .args
+            .extend(about_git.iter().map(|text| ("git".to_owned(), hex_digest(text.as_bytes())[..16].into())));
         let judgement = self.context.gate.layers().judge(&intent);
         if judgement.findings.is_empty() {
             return None;
@@ -122,8 +165,8 @@ impl Session<'_> {
         let ledger = self.ledger.clone();
         let shown = with_folders(changes, group.keys());
         let held = held.clone();
-        let prepared =
-            Prepared::new(intent, ()).previewed(move |_| Ok(Preview::Diff(preview(&ledger, &shown, &held), None)));
+        let text = move || preview(&ledger, &shown, &held) + about_git.as_deref().unwrap_or_default();
+        let prepared = Prepared::new(intent, ()).previewed(move |_| Ok(Preview::Diff(text(), None)));
         // After Ctrl-C nobody is asked, but what needs no question still stays.
         tokio::select! {
             biased;
@@ -132,15 +175,11 @@ impl Session<'_> {
         }
     }
 
-    async fn act(&self, id: Id, review: Review, mut held: ChangeSet, mut refused: Refused) -> io::Result<Vec<String>> {
-        let Review { call, changes, checks, harmful, dropped } = review;
+    async fn act(&self, id: Id, review: Review, mut held: ChangeSet, mut refused: Refused) -> io::Result<Settled> {
+        let Review { call, changes, checks, dropped, .. } = review;
         checks.widen(&mut refused.paths, &changes);
         if refused.reasons.is_empty() && !refused.paths.is_empty() {
             refused.reasons.push("the policy allows no change to these folders".to_owned());
-        }
-        if !harmful.is_empty() {
-            refused.reasons.push(format!("the user's git could run a program because of {}", names(harmful.iter())));
-            refused.paths.extend(harmful);
         }
         let (purpose, going_back) = match call.facts.planning {
             true => (Purpose::Planning, call.changes.clone()),
@@ -172,7 +211,11 @@ impl Session<'_> {
                 self.ledger.config.workspace.note_command(&decode(path), before, after);
             }
         }
-        Ok(self.tell(purpose, &refused.reasons, &put_back, &withheld, &placed, &put_in_place))
+        Ok(Settled {
+            notes: self.tell(purpose, &refused.reasons, &put_back, &withheld, &placed, &put_in_place),
+            put_back: refused.paths.iter().map(|path| self.ledger.root().join(decode(path))).collect(),
+            answer: refused.answer,
+        })
     }
 
     fn tell(
@@ -281,8 +324,13 @@ impl Session<'_> {
     }
 }
 
-/// Why a held file needs a yes although its own checks pass, if it does.
-fn why_held(layers: &Layers, path: &str, change: &Change) -> Option<String> {
+/// Why a file needs a yes whatever its own checks say, if it does. `held` is its change, if it was held aside.
+fn why_asked(layers: &Layers, review: &Review, path: &str, held: Option<&Change>) -> Option<String> {
+    if review.obeyed.contains(path) {
+        return Some(GitOutcome::REASON.to_owned());
+    }
+    let change = held.filter(|_| !is_in_git(path) && !review.checks.persons_versions.contains(path))?;
+    let path = &*plain(path);
     let is_link = matches!(change.after, Some(Entry(Node::Link { .. }, _)));
     // Nobody knows where a command got a name from, so a rule that depends on that still asks.
     if layers.write_verdict(path, None) != Verdict::Allow {

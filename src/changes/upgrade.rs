@@ -19,7 +19,6 @@ use super::scan;
 use super::set::{Change, ChangeSet, add};
 use crate::common::state::{List, about};
 use crate::gate::Layers;
-use crate::workspace::git::read_all;
 use crate::workspace::stamp::{Time, time};
 
 /// The files that name contents.
@@ -80,7 +79,7 @@ fn killed_request(ledger: &Ledger, file: &Path) -> io::Result<Option<(Request, P
         return Ok(None);
     };
     let began = snapshot.taken;
-    let mut request = Request { began, attempts: 0, changes: ChangeSet::new() };
+    let mut request = Request { began, attempts: 0, changes: ChangeSet::new(), repositories: Vec::new() };
     let mut call = PendingCall { began, request: began, ..PendingCall::default() };
     let mut command = None;
     let mut until = began;
@@ -123,7 +122,7 @@ fn set(snapshot: &mut Snapshot, path: String, entry: Option<Entry>) {
 fn copy_from_git(ledger: &Ledger, Entry(node, _): &mut Entry) {
     let Node::File { digest, .. } = node else { return };
     let Some(blob) = digest.strip_prefix(IN_GIT) else { return };
-    let content = ledger.git().run(&["cat-file", "blob", blob], "", read_all);
+    let content = ledger.git().output(&["cat-file", "blob", blob], "");
     match content.and_then(|content| ledger.store.put(&content[..], content.len() as u64)) {
         Ok(Some(copied)) => *digest = copied,
         _ => *node = Node::Omitted(Omission::Unreadable),

@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::mpsc;
 
 use super::covers::Covers;
+use super::made::MadeRepositories;
 use super::masks::Masks;
 use super::protection::{Ground, Protection};
 use super::settings::SandboxSettings;
@@ -18,8 +19,7 @@ use super::surroundings::Surrounding;
 use super::tool_settings::ToolSettings;
 use crate::changes::Changes;
 use crate::common::state::{hex_digest, lock, make_private_dir, write_private};
-use crate::git::logins::Logins;
-use crate::git::{ControlFiles, Layout, Repository, UserGitConfig};
+use crate::git::{Copies, Repository, StandIns, UserGitConfig};
 use crate::network::{Credentials, Lease, Network, Router, Tls, trust};
 use crate::sandbox::scratch::{self, Scratch};
 use crate::sandbox::{
@@ -30,7 +30,7 @@ use crate::sandbox::{
 const TRUST: &str = "trust";
 
 pub struct Backend {
-    pub launcher: Launcher,
+    pub launcher: Arc<Launcher>,
     pub has_broker: bool,
     /// The system, `/tmp` and the home folder.
     pub base: Mounts,
@@ -38,33 +38,43 @@ pub struct Backend {
     pub shown: Mounts,
     pub protection: Mutex<Protection>,
     pub surroundings: Mutex<HashMap<PathBuf, Surrounding>>,
-    pub logins: Mutex<Logins>,
-    pub git: UserGitConfig,
+    pub copies: Copies,
+    pub made_repositories: Arc<MadeRepositories>,
+    /// Nothing if git is not installed.
+    pub stand_ins: Option<Arc<StandIns>>,
     pub tools: ToolSettings,
     pub credentials: Arc<Credentials>,
     /// The person's answer about files that a scan could not save, which holds until Progent ends.
     pub may_change_unsaved: tokio::sync::OnceCell<bool>,
     root: PathBuf,
-    masks: Mutex<Option<(Vec<PathBuf>, Arc<Masks>)>>,
+    masks: Mutex<Option<MasksInUse>>,
     network: Network,
     /// Made for the first command.
     tls: Mutex<Option<Arc<Tls>>>,
-    scratch: Scratch,
     home: PathBuf,
     /// The file whose lock all brokers of the workspace share.
     write_lock: PathBuf,
+    /// It comes last, since the others have files in it.
+    scratch: Scratch,
+}
+
+/// With what they were made for.
+struct MasksInUse {
+    hidden: Vec<PathBuf>,
+    user: Arc<UserGitConfig>,
+    masks: Arc<Masks>,
 }
 
 impl Backend {
     pub fn start(
-        repository: &Repository,
+        repository: &Arc<Repository>,
         changes: &Changes,
         settings: &SandboxSettings,
         state: &Path,
     ) -> Result<Self, StartError> {
         let workspace = &repository.workspace;
         let root = workspace.root();
-        let program = system::find_program("bwrap", root).ok_or(StartError::NotInstalled)?;
+        let program = repository.programs.find("bwrap").map_err(|_| StartError::NotInstalled)?;
         let home = state.join("home");
         let scratch = make_private_dir(&home).and_then(|()| Scratch::new(&state.join("runs")));
         let scratch = scratch.map_err(StartError::StateFolder)?;
@@ -95,33 +105,33 @@ impl Backend {
         tools.cover_system_files(&mut shown, scratch.path()).map_err(StartError::StateFolder)?;
 
         let write_lock = state.join("writes.lock");
-        let mut git = UserGitConfig::default();
+        let mut stand_ins = Ok(None);
         let mounts = Mounts([base.0.clone(), shown.0.clone()].concat());
         // Both take a few milliseconds, which start-up thus spends only once.
-        let read_settings = || git = UserGitConfig::read(root, repository.layout());
-        let has_broker = probe(&launcher, mounts, root, &write_lock, read_settings)
+        let set_up_git = || {
+            repository.user_config();
+            stand_ins = StandIns::write(repository.git(), scratch.path());
+        };
+        let has_broker = probe(&launcher, mounts, root, &write_lock, set_up_git)
             .map_err(|error| StartError::Refused(error.to_string()))?;
-        let holds_nothing_of_ours =
-            |folder: &&PathBuf| workspace.protected().iter().all(|own| !own.starts_with(folder));
-        git.global_hooks.iter().filter(holds_nothing_of_ours).for_each(|folder| shown.show(folder));
         let ground = Ground {
             root: root.to_owned(),
             own: workspace.protected().to_vec(),
-            hooks: git.hooks.clone(),
-            common: None,
+            hooks: Vec::new(),
             has_broker,
             changes: changes.clone(),
         };
         Ok(Self {
             network: Network::new(launcher.namespace.clone()),
-            launcher,
+            launcher: Arc::new(launcher),
             has_broker,
             base,
             shown,
             protection: Mutex::new(Protection::new(ground)),
             surroundings: Mutex::default(),
-            logins: Mutex::default(),
-            git,
+            copies: Copies::new(repository.clone(), scratch.path()),
+            made_repositories: Arc::default(),
+            stand_ins: stand_ins.map_err(StartError::StateFolder)?.map(Arc::new),
             credentials: Arc::new(Credentials::new(settings.credentials.clone(), std::mem::take(&mut tools.logins))),
             tools,
             may_change_unsaved: tokio::sync::OnceCell::new(),
@@ -143,22 +153,29 @@ impl Backend {
         self.network.lease(router, made.insert(tls).clone(), self.credentials.clone())
     }
 
-    pub fn brokering(&self, roots: Vec<PathBuf>, guard: impl Guard + 'static, held: Arc<Mutex<Held>>) -> Brokering {
-        Brokering { roots, guard: Box::new(guard), held, lock: self.write_lock.clone() }
+    pub fn brokering(
+        &self,
+        mounted_over: Vec<PathBuf>,
+        guard: impl Guard + 'static,
+        held: Arc<Mutex<Held>>,
+    ) -> Brokering {
+        Brokering {
+            workspace: self.root.clone(),
+            mounted_over,
+            guard: Box::new(guard),
+            held,
+            lock: self.write_lock.clone(),
+        }
     }
 
-    /// The system and the toolchains, with nothing of the workspace.
-    pub fn bare_mounts(&self) -> Mounts {
-        let mut mounts = Mounts::system();
-        mounts.temporary(Path::new("/tmp"));
-        system::toolchains(&self.root, &Default::default()).iter().for_each(|path| mounts.show(path));
-        system::secrets().iter().for_each(|path| mounts.blank(path));
+    /// As little as lets this program run, with nothing of the workspace. Each mount adds to the time of a commit.
+    pub fn mounts_for(&self, program: &Path) -> Mounts {
+        let is_systems = program.canonicalize().is_ok_and(|real| real.starts_with("/usr/bin"));
+        let mut mounts = if is_systems { Mounts::system() } else { Mounts::bare(&self.root) };
+        mounts.0.retain(|mount| {
+            !is_systems || !["/etc", "/opt", "/snap"].iter().any(|folder| mount.target == Path::new(folder))
+        });
         mounts
-    }
-
-    /// A folder that no command sees unless it is mounted.
-    pub fn temporary_folder(&self) -> io::Result<tempfile::TempDir> {
-        tempfile::tempdir_in(self.scratch.path())
     }
 
     pub fn run_folder(&self) -> &Path {
@@ -171,36 +188,21 @@ impl Backend {
         if path.exists() { Ok(path) } else { write_private(&path, content).map(|()| path) }
     }
 
-    /// Bubblewrap with the system and the toolchains, for a script of Progent's own that may outlive it.
-    pub fn lasting_sandbox(&self) -> io::Result<std::process::Command> {
-        let mut command = self.launcher.lasting(Mounts([self.base.0.clone(), self.shown.0.clone()].concat()))?;
-        command.envs(std::env::join_paths(system::search_path(&self.root)).map(|path| ("PATH", path)));
-        Ok(command)
-    }
-
     /// What commands see as `/tmp` and as their home.
     pub fn scratch_folders(&self) -> [PathBuf; 2] {
         [self.scratch.tmp(), self.home.clone()]
     }
 
-    /// Whether the person has set their git up to run programs in this workspace.
-    pub fn has_hooks(&self) -> bool {
-        let git = lock(&self.protection).ground.common.clone().unwrap_or_else(|| self.root.join(".git"));
-        self.git.has_hooks_path || ControlFiles::of([&git]).files.keys().any(|file| file.starts_with(git.join("hooks")))
-    }
-
     /// They must be kept for as long as a command runs under the `covers`.
-    pub fn masks_for(&self, covers: &Covers, layout: &Layout) -> io::Result<Arc<Masks>> {
-        let git_folder = layout.git.iter().map(|git| &git.own);
-        let hidden = Vec::from_iter(covers.hidden_files().chain(covers.hidden_folders()).chain(git_folder).cloned());
+    pub fn masks_for(&self, covers: &Covers, user: Arc<UserGitConfig>) -> io::Result<Arc<Masks>> {
+        let hidden = Vec::from_iter(covers.hidden_files().chain(covers.hidden_folders()).cloned());
         let mut current = lock(&self.masks);
-        match &*current {
-            Some((known, masks)) if *known == hidden => Ok(masks.clone()),
-            _ => {
-                let masks = Arc::new(Masks::new(covers, &self.root, self.scratch.path(), &self.git, layout)?);
-                Ok(current.insert((hidden, masks)).1.clone())
-            }
+        if let Some(known) = current.as_ref().filter(|known| known.hidden == hidden && Arc::ptr_eq(&known.user, &user))
+        {
+            return Ok(known.masks.clone());
         }
+        let masks = Arc::new(Masks::new(covers, &self.root, self.scratch.path(), &user)?);
+        Ok(current.insert(MasksInUse { hidden, user, masks }).masks.clone())
     }
 }
 
@@ -216,7 +218,8 @@ fn probe(launcher: &Launcher, mounts: Mounts, root: &Path, lock: &Path, meanwhil
     let was_asked = Arc::new(AtomicBool::new(false));
     let guard = Box::new(Refusing(was_asked.clone()));
     let held = Arc::new(Mutex::new(Held::new(Path::new("/nonexistent"))));
-    let writes = Some(Brokering { roots: vec![root.to_owned()], guard, held, lock: lock.to_owned() });
+    let writes =
+        Some(Brokering { workspace: root.to_owned(), mounted_over: Vec::new(), guard, held, lock: lock.to_owned() });
     let mut meanwhile = Some(meanwhile);
     let mut once = || meanwhile.take().into_iter().for_each(|work| work());
     let brokered = launcher.probe(&plan, Some(Watchers { writes, sockets: mpsc::unbounded_channel().0 }), &mut once);

@@ -14,17 +14,19 @@ use std::time::{Duration, Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::jobs::Job;
+use super::launch::{Errand, STORED_A_SECRET};
 use super::masks::{GIT_FOLDER, LATE_STAND_IN};
 use super::protection::WorkspaceScan;
 use super::report::{Ending, Report};
+use super::repositories::{Settling, Switches};
 use super::runner::Runner;
 use super::running::Supervision;
-use super::settings::WritePermissions;
 use super::writes::Writes;
 use crate::changes::CallFacts;
 use crate::common::state::lock;
 use crate::common::text::one_line;
 use crate::executor::CallContext;
+use crate::git::GitNeeds;
 use crate::host::{Event, Output};
 use crate::sandbox::cover_running;
 use crate::workspace::stamp::now;
@@ -36,8 +38,13 @@ const INTERVAL: Duration = Duration::from_millis(200);
 const WAIT: Duration = Duration::from_millis(1000);
 
 impl Runner {
-    /// Starts `words` and returns at once with its id. It gets no extra write permissions, because it may run for hours.
-    pub async fn start(self: &Arc<Self>, words: &[String], context: &CallContext) -> io::Result<Output> {
+    /// Starts `words` and returns at once with its id. No ask is lifted for it, because it may run for hours.
+    pub async fn start(
+        self: &Arc<Self>,
+        words: &[String],
+        needs: &GitNeeds,
+        context: &CallContext,
+    ) -> io::Result<Output> {
         if self.jobs.running().len() >= MAX_RUNNING {
             return Err(io::Error::other(format!("{MAX_RUNNING} background commands are running; stop one first")));
         }
@@ -46,13 +53,13 @@ impl Runner {
         let foreground = self.foreground.lock().await;
         let layers = context.gate.layers();
         let writes = self.begin_writes(CallFacts { background: true, ..CallFacts::default() }, &lasting).await?;
-        let running = self.launch(words, WritePermissions::default(), &writes, context, Default::default()).await?;
+        let running = self.launch(Errand { words, needs, lifts_asks: false }, &writes, context).await?;
         drop(foreground);
         let confinement = running.confinement.as_ref();
         let job = Arc::new(Job {
             layers,
             router: running.router.clone(),
-            masks: confinement.map(|confinement| confinement.masks.clone()),
+            sandbox: Mutex::new(running.sandbox()),
             root: running.process.root.clone(),
             covered: Mutex::new(confinement.iter().flat_map(|it| hidden_files(&it.scan)).collect()),
             writes: Mutex::new(Some(writes.clone())),
@@ -69,7 +76,7 @@ impl Runner {
             let recorder = &writes.recorder;
             let supervision =
                 Supervision { limit: Duration::MAX, context: &lasting, recorder, kept: &job.output, live: drop };
-            let (ending, _) = runner.supervise(running, supervision).await;
+            let ending = runner.supervise(running, supervision).await;
             job.ending.get_or_init(|| ending);
             job.has_ended.store(true, Ordering::Release);
         });
@@ -84,7 +91,7 @@ impl Runner {
             if last_held.is_some_and(|time| has_ended || now() - time > INTERVAL.as_nanos() as i64) {
                 // A question waits until the command in the foreground is over, which may raise its own.
                 let _foreground = self.foreground.lock().await;
-                self.settle_job(&job, &context).await;
+                self.settle_job(&job, true, &context).await;
             }
             if has_ended {
                 return;
@@ -106,10 +113,12 @@ impl Runner {
         }
         // Taken first and checked after, so that nothing read from a new secret can slip in between.
         let mut text = lock(&job.output).take();
-        if self.keep_covered(&job, context).await {
+        let may_show_history = job.writes().is_some() && self.end_readers_of_secrets(context).await;
+        if self.keep_covered(&job, context).await || may_show_history {
             text.clear();
         }
-        self.settle_job(&job, context).await;
+        let sandbox = lock(&job.sandbox).clone();
+        self.settle_job(&job, self.foreground.try_lock().is_ok(), context).await;
         let ending = job.ending.get();
         let mut report = Report {
             text,
@@ -119,7 +128,7 @@ impl Runner {
         let refusals =
             job.writes().map_or_else(|| std::mem::take(&mut *lock(&job.last_refusals)), |it| it.take_refusals());
         report.add_refusals(refusals, &job.router, context);
-        report.notes.extend(job.masks.as_ref().and_then(|masks| lock(&masks.opened).take_note(|_| Vec::new())));
+        report.notes.extend(sandbox.and_then(|sandbox| lock(&sandbox.masks.opened).take_note(|_| Vec::new())));
         let state = ending.map_or("running".to_owned(), Ending::to_string);
         let output = self.explained(report).into_output(&format!("background command id {id}: {state}"), None);
         Ok(Output { summary: format!("id {id}, {state}"), ..job.router.with_announcements(output) })
@@ -140,22 +149,38 @@ impl Runner {
     /// Settles what background commands have changed so far, and gives what to tell the model of them.
     pub async fn review(&self, context: &CallContext) -> Vec<String> {
         for job in self.jobs.unsettled() {
+            self.end_readers_of_secrets(context).await;
             self.keep_covered(&job, context).await;
-            self.settle_job(&job, context).await;
+            self.settle_job(&job, self.foreground.try_lock().is_ok(), context).await;
         }
         std::mem::take(&mut lock(&self.jobs.notes))
     }
 
-    async fn settle_job(&self, job: &Job, context: &CallContext) {
+    /// A store of git's objects is mounted as it is until the person puts a version of a hidden file there.
+    async fn end_readers_of_secrets(&self, context: &CallContext) -> bool {
+        let Some(backend) = self.backend() else { return false };
+        let hides_more = backend.copies.hides_more(&context.gate.layers(), context).await;
+        if hides_more {
+            self.jobs.stop_and_forget_all(STORED_A_SECRET).await;
+        }
+        hides_more
+    }
+
+    /// Unless the job `is_alone`, a command in the foreground shares the private copies, and has them carried back.
+    async fn settle_job(&self, job: &Job, is_alone: bool, context: &CallContext) {
         let _settling = self.jobs.settling.lock().await;
         // Settling may end the job, which then has last changes to settle.
         while let Some(writes) = job.writes() {
             let had_ended = writes.recorder.gone.is_cancelled();
-            let notes = self.changes.settle(&writes.recorder, writes.take_held(), false, context).await;
+            let sandbox = lock(&job.sandbox).clone().filter(|_| is_alone);
+            let settling =
+                Settling { writes: &writes, sandbox: sandbox.as_deref(), router: &job.router, switches: Switches::No };
+            let notes = self.settle(settling, context).await;
             lock(&self.jobs.notes).extend(notes);
             if had_ended {
                 *lock(&job.last_refusals) = writes.take_refusals();
                 *lock(&job.writes) = None;
+                *lock(&job.sandbox) = None;
             } else if !writes.recorder.gone.is_cancelled() {
                 return;
             }

@@ -59,7 +59,7 @@ pub enum Cover {
     Empty,
 }
 
-/// Paths are relative to the workspace, but for a linked worktree's repository. A folder comes before what is in it.
+/// Paths are relative to the workspace, but for the folders around it. A folder comes before what is in it.
 #[derive(Debug, Clone, Default)]
 pub struct Covers {
     pub mounts: Vec<(PathBuf, Cover)>,

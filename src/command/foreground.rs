@@ -7,14 +7,13 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::git_helper::GitHelper;
+use super::launch::Errand;
 use super::masks::Masks;
 use super::report::{Ending, Report};
+use super::repositories::{Settling, Switches};
 use super::runner::Runner;
 use super::running::{Running, Supervision};
-use super::settings::WritePermissions;
-use super::view::View;
-use crate::changes::{Author, CallFacts};
+use crate::changes::{Author, CallFacts, GitOutcome};
 use crate::common::state::lock;
 use crate::executor::CallContext;
 use crate::git::GitNeeds;
@@ -27,48 +26,41 @@ use crate::sandbox::{Process, system};
 pub struct Order {
     pub words: Vec<String>,
     pub limit: Duration,
-    pub permissions: WritePermissions,
     pub needs: GitNeeds,
     pub facts: CallFacts,
-    /// All that it does is to stash, to bring a stash back, or to switch branches.
-    pub only_switches: bool,
+    pub switches: Switches,
 }
 
 impl Runner {
     /// Runs a command in the workspace, giving `live` the output as it comes.
     pub async fn run(&self, order: Order, context: &CallContext, live: impl Fn(String)) -> io::Result<Output> {
-        let Order { words, limit, permissions, needs, facts, only_switches } = order;
+        let Order { words, limit, needs, facts, switches } = order;
         let _foreground = self.foreground.lock().await;
-        if permissions.git {
-            self.changes.remember_what_is_tracked();
-        }
-        let head_before = permissions.git.then(|| self.note_persons_commits());
-
-        let facts = CallFacts { asks_lifted: permissions.ask_paths, may_commit: permissions.git, ..facts };
+        let errand = Errand { words: &words, needs: &needs, lifts_asks: facts.asks_lifted };
         let writes = self.begin_writes(facts, context).await?;
-        let helper = GitHelper::start(self, &needs, permissions, &writes, context).await?;
-        let attachment = helper.as_ref().map(GitHelper::attachment).transpose()?.unwrap_or_default();
-        let running = self.launch(&words, permissions, &writes, context, attachment).await?;
+        let running = self.launch(errand, &writes, context).await?;
         let router = running.router.clone();
-        let masks = running.confinement.as_ref().map(|confinement| confinement.masks.clone());
+        let sandbox = running.sandbox();
 
         let kept = Mutex::default();
-        let supervised =
-            self.supervise(running, Supervision { limit, context, recorder: &writes.recorder, kept: &kept, live });
-        let (ending, view) = match &helper {
-            Some(helper) => helper.serve(supervised).await,
-            None => supervised.await,
-        };
+        let ending = self
+            .supervise(running, Supervision { limit, context, recorder: &writes.recorder, kept: &kept, live })
+            .await;
         writes.recorder.gone.cancel();
-
-        let is_free_of_task = only_switches && head_before.is_some_and(|before| self.is_at_persons_commit(&before));
-        let settled = self.changes.settle(&writes.recorder, writes.take_held(), is_free_of_task, context).await;
+        let settled = self
+            .settle(Settling { writes: &writes, sandbox: sandbox.as_deref(), router: &router, switches }, context)
+            .await;
 
         let mut report =
             Report { text: lock(&kept).take(), ok: matches!(ending, Ending::Exited(0)), ..Report::default() };
         report.add_refusals(writes.take_refusals(), &router, context);
-        report.notes.extend(masks.and_then(|masks| self.opened_stand_ins(&masks, &words, permissions, context)));
-        report.notes.extend(close(view, &report, context));
+        if let Some(sandbox) = sandbox {
+            report.notes.extend(self.opened_stand_ins(&sandbox.masks, errand, context));
+            report.notes.extend(sandbox.notes.clone());
+            report
+                .notes
+                .extend(sandbox.notes_on_failure.iter().filter(|_| !report.ok || report.met_the_sandbox).cloned());
+        }
         report.notes.extend(settled);
         Ok(router.with_announcements(self.explained(report).into_output(&ending.to_string(), ending.exit_status())))
     }
@@ -82,11 +74,9 @@ impl Runner {
         live: impl Fn(String),
     ) -> io::Result<Output> {
         let _foreground = self.foreground.lock().await;
-        // Bash is not looked for in the workspace, and reads no start-up file.
-        let bash = system::find_program("bash", self.workspace.root())
-            .ok_or_else(|| io::Error::other("bash is not in PATH"))?;
-        let words = [&bash.to_string_lossy(), "--norc", "-c", line].map(String::from);
-        let mut command = system::unconfined(&words, std::env::vars_os().collect(), self.workspace.root())?;
+        let words = ["bash", "--norc", "-c", line].map(String::from);
+        let bash = self.git.programs.find("bash")?;
+        let mut command = system::unconfined(&bash, &words, std::env::vars_os().collect(), self.workspace.root())?;
         for name in &self.settings.withheld_variables {
             command.env_remove(name);
         }
@@ -98,43 +88,24 @@ impl Runner {
         let (process, output) = Process::spawn(command, Vec::new())?;
         let running = Running { process, output, router: Arc::new(Router::new(context.clone())), confinement: None };
         let kept = Mutex::default();
-        let (ending, _) =
+        let ending =
             self.supervise(running, Supervision { limit, context, recorder: &recorder, kept: &kept, live }).await;
         recorder.gone.cancel();
-        let notes = self.changes.settle(&recorder, Vec::new(), false, context).await;
+        let notes = self.changes.settle(&recorder, Vec::new(), GitOutcome::default(), context).await.notes;
         let report =
             Report { text: lock(&kept).take(), ok: matches!(ending, Ending::Exited(0)), notes, ..Report::default() };
         Ok(report.into_output(&ending.to_string(), ending.exit_status()))
     }
 
-    /// Gives the commit that is checked out.
-    fn note_persons_commits(&self) -> Vec<u8> {
-        self.branch_tips
-            .get_or_init(|| self.git.git().output(&["for-each-ref", "--format=%(objectname)", "refs/heads"], ""));
-        self.git.git().output(&["rev-parse", "HEAD"], "")
-    }
-
-    /// A branch that the agent has made or fetched may hold anything, so a switch to it is judged like any change.
-    fn is_at_persons_commit(&self, head_before: &[u8]) -> bool {
-        let head = self.git.git().output(&["rev-parse", "HEAD"], "");
-        let mut tips = self.branch_tips.get().into_iter().flat_map(|tips| tips.split_inclusive(|byte| *byte == b'\n'));
-        head == head_before || tips.any(|tip| tip == head)
-    }
-
-    fn opened_stand_ins(
-        &self,
-        masks: &Masks,
-        words: &[String],
-        permissions: WritePermissions,
-        context: &CallContext,
-    ) -> Option<String> {
-        // Git opens the stand-in of each file that it tracks, to see that it has not changed.
-        let runs_git =
-            words.iter().flat_map(|line| line.split(|c: char| !c.is_alphanumeric())).any(|word| word == "git");
-        let excused = |opened: &[&PathBuf]| match (permissions.git_only, runs_git) {
-            (true, _) => opened.iter().copied().cloned().collect(),
-            (_, true) => self.git.git().tracked(opened),
-            _ => Vec::new(),
+    fn opened_stand_ins(&self, masks: &Masks, errand: Errand<'_>, context: &CallContext) -> Option<String> {
+        // Git may open the stand-in of a file that it tracks, to see whether that has changed.
+        let excused = |opened: &[&PathBuf]| {
+            let inside =
+                opened.iter().filter(|path| path.is_relative() && errand.spells_git()).flat_map(|path| path.to_str());
+            let arguments = Vec::from_iter(["ls-files", "-z", "--"].into_iter().chain(inside));
+            let tracked =
+                (arguments.len() > 3).then(|| self.git.git().output(&arguments, "").ok()).flatten().unwrap_or_default();
+            String::from_utf8_lossy(&tracked).split_terminator('\0').map(PathBuf::from).collect()
         };
         lock(&masks.opened).take_note(excused).inspect(|text| context.event(Event::Notice { text: text.clone() }))
     }
@@ -147,15 +118,4 @@ impl Runner {
         }
         report
     }
-}
-
-/// Undoes what was changed in the repository for the command. Gives what to tell the model.
-fn close(mut view: View, report: &Report, context: &CallContext) -> Vec<String> {
-    let mut notes = if report.ok && !report.met_the_sandbox { Vec::new() } else { std::mem::take(&mut view.notes) };
-    let failed = |why| Some(format!("the repository could not be put back as it was: {why}"));
-    if let Some(text) = view.close().map_or_else(failed, |note| note.map(str::to_owned)) {
-        context.event(Event::Warning { text: text.clone() });
-        notes.push(text);
-    }
-    notes
 }

@@ -12,13 +12,13 @@ use std::sync::Arc;
 use rustix::fs::FileType;
 
 use super::covers::Cover;
-use super::protection::{Ground, WorkspaceScan};
-use super::settings::WritePermissions;
+use super::made::MadeRepositories;
+use super::protection::Ground;
 use super::writes::{Writes, note};
 use crate::changes::{self, Touch};
 use crate::common::state::lock;
 use crate::gate::Layers;
-use crate::git::{is_control_file, route_of};
+use crate::git::{Content, Repository, STORES};
 use crate::policy::Verdict;
 use crate::sandbox::{Action, Guard, Ruling, Write};
 use crate::workspace::{FileId, Workspace};
@@ -27,8 +27,12 @@ pub struct PolicyGuard {
     pub workspace: Arc<Workspace>,
     pub ground: Ground,
     pub layers: Arc<Layers>,
-    pub permissions: WritePermissions,
-    pub scan: Arc<WorkspaceScan>,
+    pub git: Arc<Repository>,
+    pub made_repositories: Arc<MadeRepositories>,
+    /// The command may write where the person's layers would ask.
+    pub lifts_asks: bool,
+    /// It has a `git_write`, or would get one with no question.
+    pub may_write_git: bool,
     /// What lies over each path that something does, as a write names it.
     pub covers: HashMap<PathBuf, Cover>,
     /// The paths that only a folder may have.
@@ -45,23 +49,34 @@ enum Closed {
     InGit,
 }
 
-/// The paths on the way to Progent's own files, to git's hooks, and from a `.git` file to its repository. A link at
-/// one of them would have a file of the command's take the place of what it leads to.
-pub fn pinned(ground: &Ground, scan: &WorkspaceScan) -> HashSet<PathBuf> {
-    let pointers = scan.repositories.iter().filter(|git| git.symlink_metadata().is_ok_and(|found| !found.is_dir()));
-    let above = ground.own.iter().chain(&ground.hooks).flat_map(|path| path.ancestors().skip(1)).map(Path::to_owned);
-    let all = above.chain(pointers.flat_map(|pointer| route_of(pointer)));
-    all.filter_map(|path| Some(path.strip_prefix(&ground.root).ok()?.to_owned())).collect()
+/// The paths on the way to Progent's own files and to git's hooks. A link at one of them would have a file of the
+/// command's take the place of what it leads to.
+pub fn pinned(ground: &Ground) -> HashSet<PathBuf> {
+    let above = ground.own.iter().chain(&ground.hooks).flat_map(|path| path.ancestors().skip(1));
+    above.filter_map(|path| Some(path.strip_prefix(&ground.root).ok()?.to_owned())).collect()
 }
 
 impl PolicyGuard {
+    /// What the person's git would obey is held aside, at least until its content is known.
     fn judge(&self, write: &Write) -> Result<Ruling, Closed> {
+        let ruling = self.judge_by_policy(write)?;
+        let is_obeyed = write.kind != FileType::Directory && self.is_obeyed(&write.path, !write.exists);
+        Ok(if is_obeyed { Ruling::Hold } else { ruling })
+    }
+
+    fn is_obeyed(&self, path: &Path, is_new: bool) -> bool {
+        self.git.obeys(&self.ground.hooks, &self.ground.root.join(path), is_new)
+    }
+
+    fn judge_by_policy(&self, write: &Write) -> Result<Ruling, Closed> {
         let Write { path, kind, exists, action } = write;
         let git_folder = self.git_folder_of(path);
         let closed = || if git_folder.is_some() { Closed::InGit } else { Closed::Protected };
         let is_folder = *kind == FileType::Directory;
-        if self.ground.is_own(path) || self.ground.is_hook(path) || !is_folder && self.pinned.contains(path) {
+        if self.ground.is_own(path) || !is_folder && self.pinned.contains(path) {
             return Err(Closed::Protected);
+        } else if self.git.is_copied(&self.ground.root.join(path)) {
+            return Err(Closed::InGit);
         }
         // Packages ship files that look like secrets, and a build folder must still be removable.
         let clears_output = || *action == Action::Remove && self.writes.recorder.is_output(path, true);
@@ -90,7 +105,7 @@ impl PolicyGuard {
         };
         let ruling = match verdict {
             Verdict::Allow => Ruling::Allow,
-            Verdict::Ask if self.permissions.ask_paths => Ruling::Allow,
+            Verdict::Ask if self.lifts_asks => Ruling::Allow,
             Verdict::Ask => Ruling::Hold,
             Verdict::Deny | Verdict::Terminate => return Err(Closed::Protected),
         };
@@ -112,19 +127,16 @@ impl PolicyGuard {
     }
 
     /// In any case, because some file systems fold it.
-    fn git_folder_of<'a>(&'a self, path: &'a Path) -> Option<&'a Path> {
-        if path.is_absolute() {
-            return self.ground.common.as_deref();
-        }
+    fn git_folder_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         path.ancestors().filter(|above| above.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"))).last()
     }
 
-    /// A repository that the command makes is its own, and so is one in build output. Both are vetted afterwards.
+    /// A repository that commands have made is theirs, and so is one in build output. Any other has a private copy.
     fn may_write_in_git(&self, git_folder: &Path, write: &Write) -> bool {
         // Git is asked about these repositories from outside the sandbox, and would wait at a pipe.
         if write.kind == FileType::Fifo && write.action == Action::Place {
             return false;
-        } else if lock(&self.writes.made).contains(git_folder) {
+        } else if lock(&self.writes.repositories).contains(git_folder) {
             return true;
         } else if write.exists
             && write.kind != FileType::Directory
@@ -132,12 +144,21 @@ impl PolicyGuard {
         {
             return false;
         }
-        if write.path == git_folder && !write.exists {
-            let is_allowed = self.permissions.git || self.verdict(git_folder) >= Verdict::Ask;
-            return is_allowed && lock(&self.writes.made).insert(git_folder.to_owned());
+        let is_entry = write.path == git_folder;
+        if is_entry && write.kind != FileType::Directory {
+            return self.may_write_git;
         }
-        self.ground.changes.is_tools_repository(git_folder)
-            || self.permissions.git && self.scan.repositories.contains(&self.ground.root.join(git_folder))
+        let is_allowed = if is_entry && !write.exists {
+            let is_allowed = self.may_write_git || self.verdict(git_folder) >= Verdict::Ask;
+            if is_allowed {
+                self.made_repositories.begin(git_folder);
+            }
+            is_allowed
+        } else {
+            self.ground.changes.is_tools_repository(git_folder)
+                || self.may_write_git && self.made_repositories.has(&self.ground.root, git_folder)
+        };
+        is_allowed && lock(&self.writes.repositories).insert(git_folder.to_owned())
     }
 
     /// The write as the log is to have it, unless it is not to be logged.
@@ -151,11 +172,10 @@ impl PolicyGuard {
             Action::Annotate | Action::LinkFrom | Action::Probe => return None,
         };
         let is_folder = write.kind == FileType::Directory;
-        let in_git = self.git_folder_of(&write.path).is_some();
-        let is_vetted = !is_folder && is_control_file(&write.path) || in_git && write.kind == FileType::Symlink;
-        // A `.git` itself is passed on too, so that it is known who made it.
-        let is_logged = !in_git || is_vetted || write.path.ends_with(".git") || self.layers.is_planning();
-        is_logged.then_some(changes::Write { path: &write.path, touch, is_folder, is_vetted })
+        // A `.git` itself is passed on, so that it is known who made it.
+        let is_logged =
+            self.git_folder_of(&write.path).is_none_or(|folder| folder == write.path) || self.layers.is_planning();
+        is_logged.then_some(changes::Write { path: &write.path, touch, is_folder })
     }
 }
 
@@ -176,6 +196,8 @@ impl Guard for PolicyGuard {
         let mut arrivals = writes.iter().filter(|write| write.action == Action::Place).map(|write| &write.path);
         let leaves_log = writes.len() > 1
             && arrivals.any(|path| self.writes.recorder.is_output(path, false) || self.git_folder_of(path).is_some());
+        let lists = writes.iter().filter(|write| write.path.ends_with("objects/info/alternates"));
+        lock(&self.writes.alternates).extend(lists.map(|write| write.path.clone()));
         let logged = Vec::from_iter(writes.iter().filter_map(|write| self.logged(write, leaves_log)));
         if let Err(unsaved) = self.writes.recorder.change(&logged, act) {
             note(&mut lock(&self.writes.refusals).unsaved, unsaved.to_string());
@@ -184,6 +206,21 @@ impl Guard for PolicyGuard {
 
     fn hold(&mut self, path: &Path) {
         self.writes.recorder.hold(path);
+    }
+
+    fn admits(&mut self, path: &Path, content: &Path) -> bool {
+        let file = self.ground.root.join(path);
+        let (Ok(old), Ok(Some(content))) = (Content::at(&file), Content::at(content)) else { return false };
+        let kind = if content.is_link() { FileType::Symlink } else { FileType::RegularFile };
+        let write = Write { path: path.to_owned(), action: Action::Place, kind, exists: old.is_some() };
+        let is_allowed = match self.judge_by_policy(&write) {
+            Ok(Ruling::Allow) => true,
+            Ok(Ruling::Hold) => self.git.is_persons_version(&file, Some(content.bytes()), &self.layers),
+            _ => false,
+        };
+        is_allowed
+            && (!self.is_obeyed(path, old.is_none())
+                || self.git.is_harmless(&file, old.as_ref(), Some(&content), &self.layers))
     }
 
     fn other_names(&mut self, path: &Path) -> Vec<PathBuf> {
@@ -199,8 +236,9 @@ impl Guard for PolicyGuard {
     }
 
     fn outside(&mut self, path: &Path) {
-        // Python tries to keep bytecode beside every module, and does not mind failing.
-        if !(self.is_writable_outside)(path) && !path.iter().any(|name| name == "__pycache__") {
+        // Python tries to keep bytecode beside every module and git to touch each object again. Neither minds failing.
+        let is_routine = path.iter().any(|name| name == "__pycache__") || path.starts_with(STORES);
+        if !(self.is_writable_outside)(path) && !is_routine {
             note(&mut lock(&self.writes.refusals).outside, path.to_owned());
         }
     }

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::masks::Masks;
 use super::report::Ending;
+use super::sandbox::Sandbox;
 use super::writes::{Refusals, Writes};
 use crate::common::state::lock;
 use crate::gate::Layers;
@@ -28,7 +28,8 @@ pub struct Job {
     /// Those that its sandbox was made for.
     pub layers: Arc<Layers>,
     pub router: Arc<Router>,
-    pub masks: Option<Arc<Masks>>,
+    /// Given up along with its writes.
+    pub sandbox: Mutex<Option<Arc<Sandbox>>>,
     /// The root folder of its sandbox, under `/proc`.
     pub root: Option<PathBuf>,
     /// The inode of each protected file that its mounts cover.
@@ -86,6 +87,12 @@ impl Jobs {
     /// Those that run, and those whose last changes have not been settled.
     pub fn unsettled(&self) -> Vec<Arc<Job>> {
         lock(&self.all).iter().filter(|job| job.writes().is_some()).cloned().collect()
+    }
+
+    /// Ends those that run, and drops what any has printed that has not been read.
+    pub async fn stop_and_forget_all(&self, cause: &str) {
+        self.stop_all(cause).await;
+        lock(&self.all).iter().for_each(|job| drop(lock(&job.output).take()));
     }
 
     pub async fn stop_all(&self, cause: &str) {

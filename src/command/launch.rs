@@ -1,6 +1,6 @@
 //! Makes the plan for one command's sandbox, and starts it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,37 +9,42 @@ use std::sync::Arc;
 use super::backend::Backend;
 use super::covers::{Cover, Covers};
 use super::guard::{PolicyGuard, pinned};
-use super::masks::{GIT_FOLDER, Masks, Sizes, recorded_sizes};
+use super::masks::{GIT_FOLDER, Masks};
 use super::redact;
 use super::runner::Runner;
 use super::running::{Confinement, Running};
-use super::settings::WritePermissions;
-use super::view::{Part, View};
+use super::sandbox::Sandbox;
+use super::view::View;
 use super::writes::Writes;
 use crate::changes::{Author, CallFacts};
-use crate::common::call::CONNECT;
+use crate::common::call::{CONNECT, Call, GIT_WRITE};
 use crate::common::state::lock;
 use crate::executor::CallContext;
+use crate::gate::Intent;
+use crate::git::{Content, GitNeeds, Helper, Mounted, Wanted, stat_of};
 use crate::host::Question;
 use crate::network::{Lease, Router, mentions_loopback, trust};
 use crate::sandbox::system::{self, Environment};
-use crate::sandbox::{HOME, Meter, Mounts, Plan, Process, Streams, Watchers, WorkspaceMount, piped_streams, scratch};
+use crate::sandbox::{HOME, Meter, Mounts, Plan, Process, Watchers, WorkspaceMount, piped_streams, scratch};
+use crate::workspace::credentials::without_logins;
 
 /// Past this many mounts, files with no copy are protected by their folders.
 const MAX_UNSAVED: usize = 500;
+pub const STORED_A_SECRET: &str = "a version of a hidden file has been stored in git";
 
-/// What one sandbox gets because of the git helper.
-#[derive(Default)]
-pub struct Attachment {
-    pub mounts: Mounts,
-    pub variables: Environment,
-    /// A folder to put first on `PATH`.
-    pub path: Option<PathBuf>,
-    pub router: Option<Arc<Router>>,
-    /// It is a line whose git commands run apart, so it may not write to `.git` itself.
-    pub without_git: bool,
-    /// It is such a git command, with the folder and the streams of its client.
-    pub client: Option<(PathBuf, Streams)>,
+/// What is to run, and what the gate has allowed it.
+#[derive(Clone, Copy)]
+pub struct Errand<'a> {
+    pub words: &'a [String],
+    pub needs: &'a GitNeeds,
+    /// It may write where the person's layers would ask.
+    pub lifts_asks: bool,
+}
+
+impl Errand<'_> {
+    pub fn spells_git(&self) -> bool {
+        self.words.iter().flat_map(|line| line.split(|c: char| !c.is_alphanumeric())).any(|word| word == "git")
+    }
 }
 
 impl Runner {
@@ -57,205 +62,260 @@ impl Runner {
             planning: backend.is_some() && context.gate.layers().is_planning(),
             ..facts
         };
+        self.git.begin_command();
         let recorder = self.changes.record(facts, context).await?;
         Ok(Writes::new(recorder, backend.map_or(&self.state, |backend| backend.run_folder())))
     }
 
     /// The variables that every command starts from.
-    pub(super) fn environment(&self, only_trusted_programs: bool) -> Environment {
-        system::environment(
-            redact::variables().collect(),
-            &self.settings.pass_env,
-            self.workspace.root(),
-            only_trusted_programs,
-        )
+    fn environment(&self) -> Environment {
+        system::environment(redact::variables().collect(), &self.settings.pass_env, self.workspace.root())
     }
 
     /// Without a sandbox the command runs unconfined, which the gate will have asked about.
     pub(super) async fn launch(
         &self,
-        words: &[String],
-        permissions: WritePermissions,
+        errand: Errand<'_>,
         writes: &Arc<Writes>,
         context: &CallContext,
-        attachment: Attachment,
     ) -> io::Result<Running> {
-        let router = attachment.router.clone().unwrap_or_else(|| Arc::new(Router::new(context.clone())));
-        match self.backend() {
-            Some(backend) => {
-                Launch { runner: self, backend, writes, context }.start(words, permissions, router, attachment).await
-            }
-            None => {
-                let mut environment = self.environment(permissions.git_only);
-                // There is no proxy to swap a stand-in, and `pass_env` must not hand over the real value.
-                for (binding, _) in &self.settings.credentials {
-                    environment.remove(OsStr::new(&binding.env));
-                }
-                let (process, output) =
-                    Process::spawn(system::unconfined(words, environment, self.workspace.root())?, Vec::new())?;
-                Ok(Running { process, output, router, confinement: None })
-            }
+        let router = Arc::new(Router::new(context.clone()));
+        if let Some(backend) = self.backend() {
+            return Launch { runner: self, backend, errand, writes, context }.start(router).await;
         }
+        let mut environment = self.environment();
+        // There is no proxy to swap a stand-in, and `pass_env` must not hand over the real value.
+        for (binding, _) in &self.settings.credentials {
+            environment.remove(OsStr::new(&binding.env));
+        }
+        let command =
+            system::unconfined(&self.git.programs.find("bash")?, errand.words, environment, self.workspace.root())?;
+        let (process, output) = Process::spawn(command, Vec::new())?;
+        Ok(Running { process, output, router, confinement: None })
     }
 }
 
 struct Launch<'a> {
     runner: &'a Runner,
     backend: &'a Backend,
+    errand: Errand<'a>,
     writes: &'a Arc<Writes>,
     context: &'a CallContext,
 }
 
 impl Launch<'_> {
-    async fn start(
-        &self,
-        words: &[String],
-        permissions: WritePermissions,
-        router: Arc<Router>,
-        attachment: Attachment,
-    ) -> io::Result<Running> {
-        let Self { runner, backend, context, .. } = *self;
+    async fn start(&self, router: Arc<Router>) -> io::Result<Running> {
+        let Self { runner, backend, errand, context, .. } = *self;
         let root = runner.workspace.root();
         let layers = context.gate.layers();
-        let part = match attachment.client {
-            Some(_) => Part::GitCommand,
-            None if attachment.without_git && permissions.git => Part::Line,
-            None => Part::Whole,
-        };
-        let permissions = WritePermissions { git: permissions.git && !attachment.without_git, ..permissions };
-
         let layout = runner.git.agreed_layout(context).await?;
+        let user = runner.git.user_config();
         let (ground, scan, mut covers) = {
             let mut protection = lock(&backend.protection);
-            protection.set_common(layout.common());
+            protection.set_hooks(&user.hooks);
             let scan = protection.scan(&layers);
-            let covers = protection.covers(&scan, permissions).map_err(io::Error::other)?;
+            let covers = protection.covers(&scan, errand.lifts_asks).map_err(io::Error::other)?;
             (protection.ground.clone(), scan, covers)
         };
         if !backend.has_broker {
             covers.extend(self.unsaved_covers().await);
         }
-        let view = runner.view(backend, layout, &mut covers, permissions, &layers, part).await?;
-        let masks = backend.masks_for(&covers, &view.layout)?;
+        let view = runner.view(backend, layout, &scan, &mut covers, &layers);
+        let masks = backend.masks_for(&covers, user)?;
+        let (mut plan, mounted) = self.mounts(&covers, &view, &masks).await?;
+        if mounted.hides_more {
+            runner.jobs.stop_and_forget_all(STORED_A_SECRET).await;
+        }
+        let help = |stand_ins| {
+            Helper::new(
+                runner.git.clone(),
+                stand_ins,
+                backend.launcher.clone(),
+                router.clone(),
+                errand.needs,
+                &mounted,
+                context,
+            )
+        };
+        let helper = backend.stand_ins.clone().map(help).transpose()?;
         let lease = backend.lease(router.clone())?;
-        let (streams, output) = piped_streams()?;
-        let mut plan = Plan { words: words.to_vec(), ..self.mounts(&covers, &view, &masks).await? };
-        plan.environment = self.environment(words, &view, &lease, &attachment)?;
-        plan.covers.append(attachment.mounts);
-        let (folder, streams) = attachment.client.unwrap_or((root.to_owned(), streams));
-        plan.folder = folder;
+        let means_host = self.means_host();
+        plan.environment = self.environment(&view, &lease, means_host)?;
+        plan.environment.extend(helper.iter().flat_map(Helper::variables));
 
         let brokering = backend.has_broker.then(|| {
-            let outside = plan.mounts.clone();
+            let outside = Mounts([plan.mounts.0.clone(), mounted.copies.0.clone()].concat());
+            let script = Intent::plain(Call::with(GIT_WRITE, "subcommand", "script"));
             let guard = PolicyGuard {
                 workspace: runner.workspace.clone(),
                 layers: layers.clone(),
-                permissions,
+                git: runner.git.clone(),
+                made_repositories: backend.made_repositories.clone(),
+                lifts_asks: errand.lifts_asks,
+                may_write_git: errand.needs.may_write || context.gate.would_allow(&script),
                 covers: covers_by_path(root, &covers, &plan),
-                pinned: pinned(&ground, &scan),
+                pinned: pinned(&ground),
                 is_writable_outside: Box::new(move |path| outside.lets_write(path)),
                 ground,
-                scan: scan.clone(),
                 writes: self.writes.clone(),
                 linked_files: None,
             };
-            let roots = [root].into_iter().chain(view.layout.common()).map(Path::to_owned).collect();
-            backend.brokering(roots, guard, self.writes.held.clone())
+            backend.brokering(mounted.folders.clone(), guard, self.writes.held.clone())
         });
-        if !backend.has_broker && part == Part::Whole {
-            self.writes.recorder.cannot_write(covers.closed_whole());
+        if !backend.has_broker {
+            let copied = mounted.folders.iter().filter_map(|folder| Some(folder.strip_prefix(root).ok()?.to_owned()));
+            self.writes.recorder.cannot_write(covers.closed_whole().into_iter().chain(copied).collect());
         }
         let scratch = backend.scratch_folders();
         scratch.iter().for_each(|folder| scratch::unlock(folder));
         let writable = [root.to_owned()].into_iter().chain(scratch).chain(runner.settings.writable.iter().cloned());
         let meter = Meter::new(runner.settings.limits, writable);
-        let watchers = Watchers { writes: brokering, sockets: lease.follow() };
-        let process = backend.launcher.start(&plan, streams, Some(watchers)).await?;
-        Ok(Running {
-            process,
-            output,
-            router,
-            confinement: Some(Confinement { meter, masks, scan, view, _lease: lease }),
-        })
+        let (streams, output) = piped_streams()?;
+        let process = backend
+            .launcher
+            .start(&plan, streams, Some(Watchers { writes: brokering, sockets: lease.follow() }))
+            .await?;
+        let sandbox = Sandbox { plan, masks, helper, means_host, notes: mounted.notes, notes_on_failure: view.notes };
+        let confinement = Confinement { meter, scan, sandbox: Arc::new(sandbox), _lease: lease };
+        Ok(Running { process, output, router, confinement: Some(confinement) })
     }
 
-    /// A plan with its mounts filled in.
-    async fn mounts(&self, covers: &Covers, view: &View, masks: &Masks) -> io::Result<Plan> {
-        let backend = self.backend;
-        let root = self.runner.workspace.root();
+    /// A plan with all but its variables, and the private copies that it has.
+    async fn mounts(&self, covers: &Covers, view: &View, masks: &Masks) -> io::Result<(Plan, Mounted)> {
+        let Self { runner, backend, errand, context, .. } = *self;
+        let root = runner.workspace.root();
+        let (mut over, seen) = self.covering(covers, view, masks)?;
+        let hidden = seen.into_iter().filter_map(|(file, shown)| Some((file, stat_of(&shown.metadata().ok()?))));
+        let wanted = Wanted {
+            locations: view.repositories.clone(),
+            layers: &context.gate.layers(),
+            hidden: &hidden.collect(),
+            alternates: &view.layout.stores,
+            uses_git: errand.spells_git(),
+        };
+        let mounted = backend.copies.prepare(wanted, context).await;
+        over.append(mounted.copies.clone());
+        over.append(self.without_logins(covers, view)?);
+
         let mut mounts = backend.base.clone();
         mounts.append(view.below.clone());
         mounts.append(backend.shown.clone());
+        let holds_nothing_of_ours =
+            |folder: &&PathBuf| runner.workspace.protected().iter().all(|own| !own.starts_with(folder));
+        runner
+            .git
+            .user_config()
+            .global_hooks
+            .iter()
+            .filter(holds_nothing_of_ours)
+            .for_each(|folder| mounts.show(folder));
         mounts.show_as(&masks.git_folder(), Path::new(GIT_FOLDER));
-        let pins =
-            if backend.has_broker { Vec::new() } else { covers.pins().into_iter().map(|pin| root.join(pin)).collect() };
-        let workspace = WorkspaceMount { root: root.to_owned(), is_writable: !backend.has_broker, pins };
+        mounts.append(mounted.stores.clone());
+        mounts.append(backend.stand_ins.as_ref().map(|stand_ins| stand_ins.mounts()).unwrap_or_default());
 
-        let sizes = if view.writes.git { recorded_sizes(root, covers, &view.layout).await } else { Sizes::new() };
+        let mut pinned = covers.clone();
+        pinned.extend(
+            mounted
+                .folders
+                .iter()
+                .filter_map(|folder| Some((folder.strip_prefix(root).ok()?.to_owned(), Cover::ReadOnly))),
+        );
+        let pins = pinned.pins().into_iter().filter(|_| !backend.has_broker).map(|pin| root.join(pin)).collect();
+        let workspace = Some(WorkspaceMount { root: root.to_owned(), is_writable: !backend.has_broker, pins });
+        let plan = Plan {
+            mounts,
+            workspace,
+            covers: over,
+            folder: root.to_owned(),
+            words: errand.words.to_vec(),
+            ..Plan::default()
+        };
+        Ok((plan, mounted))
+    }
+
+    /// The mounts for the covers, and for each hidden file the one that commands see in its place.
+    fn covering(
+        &self,
+        covers: &Covers,
+        view: &View,
+        masks: &Masks,
+    ) -> io::Result<(Mounts, BTreeMap<PathBuf, PathBuf>)> {
+        let root = self.runner.workspace.root();
         let mut over = Mounts::default();
+        let mut seen = BTreeMap::new();
         for (relative, cover) in &covers.mounts {
             let path: PathBuf = root.join(relative).components().collect();
             match cover {
-                Cover::Hidden => over.show_as(&masks.file(&path, relative, sizes.get(relative).copied())?, &path),
-                Cover::AllHidden(_) => over.show_as(&masks.folder(relative), &path),
+                Cover::Hidden => {
+                    let stand_in = masks.file(&path, relative)?;
+                    over.show_as(&stand_in, &path);
+                    seen.insert(path, stand_in);
+                }
+                Cover::AllHidden(files) => {
+                    over.show_as(&masks.folder(relative), &path);
+                    seen.extend(files.iter().map(|file| (root.join(file), masks.folder(file))));
+                }
                 Cover::Empty => over.blank(&path),
-                // The broker keeps to these by itself. Only a git folder outside the workspace must still be shown.
-                _ if backend.has_broker && view.layout.common() != Some(&path) => {}
-                Cover::Writable if !backend.has_broker => over.share(&path),
-                Cover::ReadOnly | Cover::Writable => over.show(&path),
+                // The broker keeps to these by itself.
+                _ if self.backend.has_broker => {}
+                Cover::Writable => over.share(&path),
+                Cover::ReadOnly => over.show(&path),
             }
         }
-        for (file, content) in masks.overrides(root, &view.layout, view.writes.git)? {
-            over.show_as(&backend.file_with(&content)?, &file);
+        for file in covers.hidden_files().filter(|file| view.revealed.contains(file)).map(|file| root.join(file)) {
+            over.show(&file);
+            seen.insert(file.clone(), file);
         }
-        over.append(view.above.clone());
-        // Git would commit what it can read, so a command that may write to a repository gets the stand-ins.
-        for file in covers.hidden_files().filter(|file| !view.writes.git && view.revealed.contains(file)) {
-            over.show(&root.join(file));
-        }
-        Ok(Plan { mounts, workspace: Some(workspace), covers: over, ..Plan::default() })
+        Ok((over, seen))
     }
 
-    fn environment(
-        &self,
-        words: &[String],
-        view: &View,
-        lease: &Lease,
-        attachment: &Attachment,
-    ) -> io::Result<Environment> {
-        let backend = self.backend;
-        let mut environment = self.runner.environment(view.writes.git_only);
-        if let Some(path) = environment.get_mut(OsStr::new("PATH")) {
-            let last = self.linters().filter(|_| view.writes.git_only);
-            let folders = attachment.path.iter().cloned().chain(std::env::split_paths(path)).chain(last);
-            *path = std::env::join_paths(folders).map_err(io::Error::other)?;
+    /// Covers those of git's files with a login that no private copy stands for.
+    fn without_logins(&self, covers: &Covers, view: &View) -> io::Result<Mounts> {
+        let root = self.runner.workspace.root();
+        let user = self.runner.git.user_config();
+        // A file elsewhere must not come into view because a repository includes it.
+        let included =
+            user.hooks.iter().filter(|file| file.starts_with(root) && !self.runner.git.is_copied(file)).cloned();
+        let of_tools = view
+            .tools_repositories
+            .iter()
+            .flat_map(|git| ["config", "FETCH_HEAD", "logs/HEAD"].map(|name| git.join(name)));
+        let is_hidden = |file: &PathBuf| covers.hidden_files().any(|hidden| root.join(hidden) == *file);
+        let mut over = Mounts::default();
+        for file in included
+            .chain(of_tools)
+            .filter(|file| !is_hidden(file) && file.canonicalize().is_ok_and(|real| real == *file))
+        {
+            if let Some(struck) = Content::at(&file).ok().flatten().and_then(|content| without_logins(content.bytes()))
+            {
+                over.show_as(&self.backend.file_with(&struck)?, &file);
+            }
         }
+        Ok(over)
+    }
+
+    /// Whether the command may mean a server on the machine's own loopback.
+    fn means_host(&self) -> bool {
         let layers = self.context.gate.layers();
         let rules = layers.file.rules(CONNECT).iter().map(|rule| rule.scope());
-        let means_host =
-            words.iter().cloned().chain(rules).chain(backend.tools.texts()).any(|text| mentions_loopback(&text));
+        let mut texts = self.errand.words.iter().cloned().chain(rules).chain(self.backend.tools.texts());
+        texts.any(|text| mentions_loopback(&text))
+    }
+
+    fn environment(&self, view: &View, lease: &Lease, means_host: bool) -> io::Result<Environment> {
+        let backend = self.backend;
+        let mut environment = self.runner.environment();
         environment.extend(lease.variables(means_host).into_iter().map(|(name, value)| (name.into(), value.into())));
         trust::point(&mut environment);
         backend.credentials.give_stand_ins(&mut environment);
         backend.tools.apply(&mut environment)?;
         environment.insert("HOME".into(), HOME.into());
-        environment.insert("GIT_CONFIG_GLOBAL".into(), view.git_mode.config().into());
+        environment.insert("GIT_CONFIG_GLOBAL".into(), format!("{GIT_FOLDER}/config").into());
         if view.layout.top.is_some() {
             // The workspace is a mount of its own, at whose edge git would stop looking for the repository.
             environment.insert("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "1".into());
         }
-        environment.extend(attachment.variables.clone());
         Ok(environment)
-    }
-
-    /// Hooks run the project's code anyway, and need its linters. Last on `PATH`, these cannot pose as git.
-    fn linters(&self) -> Option<PathBuf> {
-        let folder = system::virtual_environment(self.runner.workspace.root())?.join("bin");
-        // Git would take a program named so for a part of itself, such as a remote helper.
-        let is_plain = |entry: io::Result<std::fs::DirEntry>| {
-            entry.is_ok_and(|it| !it.file_name().as_encoded_bytes().starts_with(b"git-"))
-        };
-        (self.backend.has_hooks() && folder.read_dir().ok()?.all(is_plain)).then_some(folder)
     }
 
     /// With no broker to ask at the first write, what has no copy is read-only unless the person agrees beforehand.
@@ -282,11 +342,6 @@ impl Launch<'_> {
 fn covers_by_path(root: &Path, covers: &Covers, plan: &Plan) -> HashMap<PathBuf, Cover> {
     let mounted = plan.covers.0.iter().map(|mount| mount.target.strip_prefix(root).unwrap_or(&mount.target));
     let mut all = HashMap::from_iter(mounted.map(|path| (path.to_owned(), Cover::ReadOnly)));
-    for (path, cover) in &covers.mounts {
-        // A file that is open to git may still have a copy without its logins over it.
-        if *cover != Cover::Writable || path.is_absolute() || !all.contains_key(path) {
-            all.insert(path.clone(), cover.clone());
-        }
-    }
+    all.extend(covers.mounts.iter().cloned());
     all
 }

@@ -3,9 +3,9 @@
 //! `foreground` tells it from start to end, and `background` does for a command that runs on between calls:
 //!
 //! 1. `launch` makes the sandbox's plan: `protection` finds what the policy hides, `masks` makes stand-ins for it, and
-//!    `view` adds the folders around the workspace.
-//! 2. `running` supervises the command, while `guard` rules on its writes and `git_helper` signs and pushes for it.
-//! 3. Its changes are settled, and `report` puts the result into words.
+//!    `view` adds the folders around the workspace and the repositories that get a private copy.
+//! 2. `running` supervises the command, while `guard` rules on its writes and git's helper signs and pushes for it.
+//! 3. `repositories` has its changes to the copies carried back and its files settled, and `report` puts the result into words.
 //!
 //! Invariant: a command runs unconfined only if the person vouched for a container, or agreed to that command.
 
@@ -14,12 +14,12 @@ mod backend;
 mod background;
 mod covers;
 mod foreground;
-mod git_helper;
 mod guard;
 mod index_logins;
 mod java;
 mod jobs;
 mod launch;
+mod made;
 mod masks;
 mod opened;
 mod places;
@@ -27,9 +27,11 @@ mod protection;
 mod recovery;
 mod redact;
 mod report;
+mod repositories;
 mod reveal;
 mod runner;
 mod running;
+mod sandbox;
 mod settings;
 mod surroundings;
 mod tool_settings;
@@ -37,5 +39,6 @@ mod view;
 mod writes;
 
 pub use foreground::Order;
+pub use repositories::Switches;
 pub use runner::Runner;
-pub use settings::{Mode, SandboxSettings, WritePermissions};
+pub use settings::{Mode, SandboxSettings};

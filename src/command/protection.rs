@@ -14,10 +14,8 @@ use std::sync::Arc;
 
 use super::activity::Activity;
 use super::covers::{Access, Cover, Covers, File, TooManyMounts};
-use super::settings::WritePermissions;
 use crate::changes::Changes;
 use crate::gate::Layers;
-use crate::git::ControlFiles;
 use crate::policy::Verdict;
 use crate::workspace::Kind;
 use crate::workspace::tree::{Folder, Found, Visitor};
@@ -30,8 +28,6 @@ pub struct Ground {
     pub own: Vec<PathBuf>,
     /// What the person's git runs or reads settings from, outside `.git`.
     pub hooks: Vec<PathBuf>,
-    /// The git folder, if it lies outside the workspace. It is found once, before a command could divert it.
-    pub common: Option<PathBuf>,
     pub has_broker: bool,
     pub changes: Changes,
 }
@@ -61,7 +57,7 @@ impl Ground {
         places.iter().any(|place| place.strip_prefix(&self.root).is_ok_and(|place| path.starts_with(place)))
     }
 
-    pub fn is_hook(&self, path: &Path) -> bool {
+    fn is_hook(&self, path: &Path) -> bool {
         self.is_among(&self.hooks, path)
     }
 
@@ -107,7 +103,10 @@ impl Visitor for (&Ground, &Layers, &Activity) {
         let (ground, layers, _) = self;
         let kind = Kind::of(found.entry)?;
         if kind == Kind::Folder {
-            return Ok((None, !ground.is_own(found.relative) && !found.relative.ends_with(".git/objects")));
+            let is_bulk = ["objects", "refs", "logs", "lfs"]
+                .iter()
+                .any(|name| found.relative.ends_with(Path::new(".git").join(name)));
+            return Ok((None, !ground.is_own(found.relative) && !is_bulk));
         }
         let access = found.previous.map_or_else(|| ground.access(layers, found.relative), |file| file.access);
         Ok((Some(File { inode: found.entry.ino(), is_link: kind == Kind::Symlink, access }), false))
@@ -126,17 +125,13 @@ impl Protection {
         }
     }
 
-    /// Names the repository's folder outside the workspace, once the person has agreed to it.
-    pub fn set_common(&mut self, common: Option<&Path>) {
-        if self.ground.common.as_deref() != common {
-            self.ground.common = common.map(Path::to_owned);
+    /// Takes note of what the person's git runs or reads settings from now.
+    pub fn set_hooks(&mut self, hooks: &[PathBuf]) {
+        if self.ground.hooks != hooks {
+            self.ground.hooks = hooks.to_vec();
+            self.tree = Folder::new();
             self.scan = None;
         }
-    }
-
-    /// Those of the last scan.
-    pub fn repositories(&self) -> Vec<PathBuf> {
-        self.scan.iter().flat_map(|scan| scan.repositories.clone()).collect()
     }
 
     /// The same value as last time, if nothing changed.
@@ -165,7 +160,6 @@ impl Protection {
             let is_bare = has("HEAD") && (has("commondir") || has("refs")) && !path.iter().any(|name| name == ".git");
             scan.repositories.extend(is_bare.then(|| root.join(path).components().collect()));
         });
-        scan.repositories.extend(self.ground.common.clone());
         self.known.clear();
         self.scan.insert(Arc::new(scan)).clone()
     }
@@ -182,13 +176,15 @@ impl Protection {
     }
 
     /// The mounts for a command, given the `scan` that [`Self::scan`] has just returned.
-    pub fn covers(&mut self, scan: &WorkspaceScan, writes: WritePermissions) -> Result<Covers, TooManyMounts> {
-        let mut covers = match self.known.get(&writes.ask_paths) {
+    pub fn covers(&mut self, scan: &WorkspaceScan, lifts_asks: bool) -> Result<Covers, TooManyMounts> {
+        let mut covers = match self.known.get(&lifts_asks) {
             Some(covers) => covers.clone(),
-            None => self.cover_files(scan, writes.ask_paths)?,
+            None => self.cover_files(scan, lifts_asks)?,
         };
-        self.known.entry(writes.ask_paths).or_insert_with(|| covers.clone());
-        covers.extend(self.git_mounts(scan, writes));
+        self.known.entry(lifts_asks).or_insert_with(|| covers.clone());
+        // With another pointer, the workspace would be part of another repository.
+        let pointer = self.ground.root.join(".git").symlink_metadata().is_ok_and(|found| found.is_file());
+        covers.extend(pointer.then(|| (".git".into(), Cover::ReadOnly)));
         let own_folders = self.ground.own.iter().filter(|own| own.symlink_metadata().is_ok_and(|found| found.is_dir()));
         let inside = own_folders.filter_map(|own| own.strip_prefix(&self.ground.root).ok());
         covers.extend(inside.map(|own| (own.to_owned(), Cover::Empty)));
@@ -210,35 +206,5 @@ impl Protection {
         };
         let existing = |file: &File| lifted(linked.get(&file.inode).copied().unwrap_or(Access::FREE));
         Covers::new(&self.tree, &existing, &|path| lifted(self.ground.access(&self.layers, path)))
-    }
-
-    /// A repository in build output is some tool's own, and only checked afterwards.
-    fn git_mounts(&self, scan: &WorkspaceScan, writes: WritePermissions) -> Vec<(PathBuf, Cover)> {
-        let root = &self.ground.root;
-        let relative = |path: &Path| path.strip_prefix(root).unwrap_or(path).to_owned();
-        let is_kept = |git: &&PathBuf| match git.strip_prefix(root) {
-            Ok(git) => git.ends_with(".git") && !self.ground.changes.is_tools_repository(git),
-            Err(_) => true,
-        };
-        // Through these, a command could have the person's git run a program outside the sandbox.
-        let mut read_only = vec!["hooks", "config.worktree"];
-        // So it could through `config`, but `git remote add` and the like must write there. They are vetted afterwards.
-        if !writes.git_config {
-            read_only.push("config");
-        }
-        let mut mounts = Vec::new();
-        for git in scan.repositories.iter().filter(is_kept).filter(|git| !git.is_symlink()) {
-            if !writes.git || *git == root.join(".git") && git.is_file() {
-                mounts.push((relative(git), Cover::ReadOnly));
-            } else if git.is_dir() {
-                mounts.push((relative(git), Cover::Writable));
-                for folder in ControlFiles::of([git]).folders {
-                    let paths = read_only.iter().map(|name| folder.join(name));
-                    let existing = paths.filter(|path| path.exists() && !path.is_symlink());
-                    mounts.extend(existing.map(|path| (relative(&path), Cover::ReadOnly)));
-                }
-            }
-        }
-        mounts
     }
 }

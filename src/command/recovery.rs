@@ -10,10 +10,9 @@ use serde::Deserialize;
 
 use super::protection::{Ground, Protection};
 use super::runner::Runner;
-use crate::changes::{Vet, Written};
 use crate::common::state::check_version;
 use crate::gate::Layers;
-use crate::git::{ControlFiles, logins};
+use crate::git::{Content, control_files, logins, with_inner_folders};
 use crate::policy::Verdict;
 use crate::sandbox::scratch::{self, Scratch};
 use crate::workspace::stamp::{Stamp, time};
@@ -81,8 +80,7 @@ impl Runner {
         let ground = Ground {
             root: root.to_owned(),
             own: self.workspace.protected().to_vec(),
-            hooks: self.git.hooks().to_vec(),
-            common: self.git.layout().common().map(Path::to_owned),
+            hooks: self.git.user_config().hooks.clone(),
             has_broker: false,
             changes: self.changes.clone(),
         };
@@ -94,12 +92,25 @@ impl Runner {
         let mut wrong = BTreeSet::from_iter(protected.filter(|path| !known.contains(path) && is_commands(path)));
 
         let old = |path: &Path| Vec::<u8>::deserialize(kept.get(path)?.get("File")?).ok();
-        let controls = ControlFiles::of(scan.repositories.iter().filter(|git| !locked.contains(git))).files.into_keys();
-        let controls = controls.filter(is_commands).map(|path| Written { old: old(&path), is_new: false, path });
-        let changed = controls.filter(|file| file.old.is_none() || file.old != std::fs::read(&file.path).ok());
-        wrong.extend(self.git.harmful(&Vec::from_iter(changed))?);
-        let wrong = wrong.into_iter().map(|path| Written { old: old(&path), is_new: false, path });
-        self.changes.take_back(wrong.collect())
+        let repositories = scan.repositories.iter().map(PathBuf::as_path).chain(self.git.layout().common());
+        for entry in repositories.filter(|git| !locked.iter().any(|locked| locked == git)) {
+            let is_folder = entry.symlink_metadata().is_ok_and(|found| found.is_dir());
+            let files = match is_folder {
+                true => with_inner_folders(entry).iter().flat_map(|folder| control_files(folder)).collect(),
+                false => vec![entry.to_owned()],
+            };
+            for file in files.into_iter().filter(is_commands) {
+                let before = old(&file).map(Content::file);
+                let now = Content::at(&file)?;
+                let is_unchanged = before.as_ref().map(Content::bytes) == now.as_ref().map(Content::bytes);
+                if now.is_none()
+                    || !is_unchanged && !self.git.is_harmless(&file, before.as_ref(), now.as_ref(), &layers)
+                {
+                    wrong.insert(file);
+                }
+            }
+        }
+        self.changes.take_back(wrong.into_iter().map(|path| (path.clone(), old(&path))).collect())
     }
 }
 

@@ -61,12 +61,13 @@ impl Report {
                 names(&outside)
             ));
         }
-        // Git takes a lock even to look, and programs try the network on their own. Neither matters if all went well.
-        if !in_git.is_empty()
-            && (!self.ok || in_git.iter().any(|path| path.extension().is_none_or(|end| end != "lock")))
-        {
-            notes.push(format!("this command may not write git's own {}", names(&in_git)));
+        if !in_git.is_empty() {
+            notes.push(format!(
+                "a command cannot move, remove or write the real files of a repository, such as {}; the user can",
+                names(&in_git)
+            ));
         }
+        // Programs try the network on their own, which does not matter if all went well.
         self.met_the_sandbox |= router.was_bypassed() && !self.ok || !notes.is_empty();
         self.notes.extend(notes);
     }

@@ -12,6 +12,7 @@ use crate::common::state::{Owner, lock};
 use crate::gate::Layers;
 use crate::git::Repository;
 use crate::sandbox::StartError;
+use crate::workspace::programs::Programs;
 use crate::workspace::{Workspace, WorkspacePath};
 
 pub struct Runner {
@@ -26,8 +27,6 @@ pub struct Runner {
     pub(super) jobs: Jobs,
     pub(super) places_opened: OnceLock<()>,
     pub(super) revealed: Mutex<Revealed>,
-    /// The commits at the tips of the person's branches, before the agent's git first wrote.
-    pub(super) branch_tips: OnceLock<Vec<u8>>,
     /// Keeps the state from being pruned.
     claim: OnceLock<Option<std::fs::File>>,
     /// Started by the first command, since many requests need none.
@@ -36,20 +35,16 @@ pub struct Runner {
 
 impl Runner {
     pub fn new(workspace: Arc<Workspace>, settings: SandboxSettings, state: PathBuf) -> Self {
-        let git = Repository::new(
-            workspace.clone(),
-            state.clone(),
-            settings.withheld_variables.clone(),
-            settings.writable.clone(),
-        );
-        let git = Arc::new(git);
+        let writable = [workspace.root().to_owned(), state.join("home"), state.join("runs")];
+        let programs =
+            Programs::new(writable.into_iter().chain(settings.writable.clone()), settings.withheld_variables.clone());
+        let git = Arc::new(Repository::new(workspace.clone(), Arc::new(programs), state.clone()));
         let changes = Changes::new(ChangesConfig {
             workspace: workspace.clone(),
             state: state.clone(),
             build_folders: settings.build_folders.clone(),
             keys: settings.keys.clone(),
-            git: git.program.clone(),
-            vet: git.clone(),
+            git: git.clone(),
         });
         Self {
             workspace,
@@ -61,7 +56,6 @@ impl Runner {
             foreground: tokio::sync::Mutex::new(()),
             jobs: Jobs::default(),
             places_opened: OnceLock::new(),
-            branch_tips: OnceLock::new(),
             claim: OnceLock::new(),
             backend: OnceLock::new(),
         }
@@ -132,8 +126,8 @@ impl Runner {
             Mode::Auto => {
                 "Commands run in bash with no input, in a sandbox with no sudo. The workspace, /tmp and a private \
                 $HOME are writable; the system and the toolchains are read-only; files that the policy protects are \
-                hidden or read-only, what needs the user's yes is held aside, and changes that it refuses are put back. Only git commands that the line itself \
-                spells can write to .git, sign or push. The network is reached only through the HTTP(S) proxy in the \
+                hidden or read-only, what needs the user's yes is held aside, and changes that it refuses are put back. Git works on a private copy of .git, from which \
+                commits, refs and the index are carried back when the command ends. The network is reached only through the HTTP(S) proxy in the \
                 environment, for hosts that the user allows. Plain TCP reaches only allowed ports of localhost, and \
                 names do not resolve, so a client that ignores the proxy needs run_outside for any other host. The \
                 file tools share /tmp and $HOME (/sandbox/home), and can read the toolchains. The user can add a folder \

@@ -10,11 +10,10 @@ use std::time::{Duration, Instant};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
-use super::masks::Masks;
 use super::protection::WorkspaceScan;
 use super::report::Ending;
 use super::runner::Runner;
-use super::view::View;
+use super::sandbox::Sandbox;
 use crate::changes::Recorder;
 use crate::common::state::lock;
 use crate::executor::CallContext;
@@ -35,11 +34,16 @@ pub struct Running {
 /// What must be kept for as long as a confined command runs.
 pub struct Confinement {
     pub meter: Meter,
-    pub masks: Arc<Masks>,
     /// What the covers were made for.
     pub scan: Arc<WorkspaceScan>,
-    pub view: View,
+    pub sandbox: Arc<Sandbox>,
     pub _lease: Lease,
+}
+
+impl Running {
+    pub fn sandbox(&self) -> Option<Arc<Sandbox>> {
+        self.confinement.as_ref().map(|confinement| confinement.sandbox.clone())
+    }
 }
 
 pub struct Supervision<'a, F> {
@@ -54,12 +58,16 @@ pub struct Supervision<'a, F> {
 }
 
 impl Runner {
-    /// Gives how the command ended, and its view, which must be closed.
-    pub(super) async fn supervise(
-        &self,
-        running: Running,
-        supervision: Supervision<'_, impl Fn(String)>,
-    ) -> (Ending, View) {
+    pub(super) async fn supervise(&self, running: Running, supervision: Supervision<'_, impl Fn(String)>) -> Ending {
+        let sandbox = running.sandbox();
+        let watched = self.watch(running, supervision);
+        match sandbox.as_ref().and_then(|sandbox| sandbox.helper.as_ref()) {
+            Some(helper) => helper.serve(watched).await,
+            None => watched.await,
+        }
+    }
+
+    async fn watch(&self, running: Running, supervision: Supervision<'_, impl Fn(String)>) -> Ending {
         let Running { mut process, mut output, router, mut confinement } = running;
         let Supervision { limit, context, recorder, kept, live } = supervision;
         let mut unseen = Capture::default();
@@ -105,12 +113,12 @@ impl Runner {
             unseen.push(&buffer[..read]);
         }
         self.show(&mut unseen, &live);
-        let Some(Confinement { mut meter, view, .. }) = confinement else { return (ending, View::default()) };
+        let Some(Confinement { mut meter, .. }) = confinement else { return ending };
         if let (Ending::Exited(_), Err(exceeded)) = (&ending, meter.check_disks(&[])) {
             ending = Ending::OverLimit(exceeded.to_string());
         }
         self.make_room(&meter, kept, context);
-        (ending, view)
+        ending
     }
 
     fn show(&self, unseen: &mut Capture, live: &impl Fn(String)) {

@@ -1,4 +1,4 @@
-//! The `sandbox` section of the config, and what one command may do beyond it.
+//! The `sandbox` section of the config.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -8,19 +8,6 @@ use serde::Deserialize;
 use crate::changes::DEFAULT_BUILD_FOLDERS;
 use crate::network::{Binding, Secret};
 use crate::sandbox::Limits;
-
-/// What a command may change beyond what needs no question.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct WritePermissions {
-    /// Paths under an ask rule.
-    pub ask_paths: bool,
-    /// Repositories, but for their hooks and config.
-    pub git: bool,
-    /// Their config too, which is then checked afterwards.
-    pub git_config: bool,
-    /// The line was taken for git alone, so its programs must not be found in the workspace.
-    pub git_only: bool,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]

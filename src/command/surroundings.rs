@@ -33,8 +33,6 @@ pub struct Survey {
 struct Rules<'a> {
     workspace: &'a Workspace,
     layers: &'a Layers,
-    /// The git folder of the workspace, which need not be named `.git`.
-    common: Option<&'a Path>,
 }
 
 impl Rules<'_> {
@@ -43,7 +41,7 @@ impl Rules<'_> {
     }
 
     fn access(&self, path: &Path) -> Access {
-        let in_git = path.iter().any(|name| name == ".git") || self.common.is_some_and(|git| path.starts_with(git));
+        let in_git = path.iter().any(|name| name == ".git");
         let hides = if in_git { Layers::hides_in_git } else { Layers::hides };
         Access { hidden: self.is_own(path) || hides(self.layers, &path.to_string_lossy()), ..Access::FREE }
     }
@@ -87,7 +85,6 @@ impl Surrounding {
         &mut self,
         folder: &Path,
         workspace: &Workspace,
-        common: Option<&Path>,
         layers: &Arc<Layers>,
         inside: &Covers,
     ) -> io::Result<Survey> {
@@ -98,7 +95,7 @@ impl Surrounding {
         let secrets = inside.hidden_files().chain(workspace.protected());
         let secrets = secrets.filter_map(|path| workspace.root().join(path).metadata().ok());
         let linked = secrets.filter(|it| it.is_file() && it.nlink() > 1).map(|it| (it.dev(), it.ino())).collect();
-        let rules = Rules { workspace, layers, common };
+        let rules = Rules { workspace, layers };
         if self.tree.refresh(folder, &rules) || linked != self.linked {
             self.survey = None;
             self.linked = linked;

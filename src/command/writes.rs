@@ -1,6 +1,4 @@
 //! What is known of one call's writes: the log that they go to, what is held aside, and what was refused.
-//!
-//! A line and the git commands that run apart from it share one.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -16,8 +14,11 @@ const MAX_NOTED: usize = 10;
 pub struct Writes {
     pub recorder: Arc<Recorder>,
     pub held: Arc<Mutex<Held>>,
-    /// The repositories and hidden files that the call has made itself.
+    /// The hidden files that the call has made itself.
     pub made: Mutex<HashSet<PathBuf>>,
+    /// The git folders with no private copy that it has written to, and their lists of alternates.
+    pub repositories: Mutex<HashSet<PathBuf>>,
+    pub alternates: Mutex<HashSet<PathBuf>>,
     pub refusals: Mutex<Refusals>,
 }
 
@@ -25,7 +26,7 @@ pub struct Writes {
 pub struct Refusals {
     /// The policy denies or hides these, or they are Progent's own.
     pub protected: BTreeSet<PathBuf>,
-    /// Git's own files, which only a git command on the line may write, and then not all.
+    /// The files of a real git folder, as when a folder that holds one is renamed.
     pub in_git: BTreeSet<PathBuf>,
     /// These lie where nothing can be written.
     pub outside: BTreeSet<PathBuf>,
@@ -44,7 +45,14 @@ impl Writes {
     /// What is held aside lies in `run_folder`.
     pub fn new(recorder: Arc<Recorder>, run_folder: &Path) -> Arc<Self> {
         let held = Arc::new(Mutex::new(Held::new(run_folder)));
-        Arc::new(Self { recorder, held, made: Mutex::default(), refusals: Mutex::default() })
+        Arc::new(Self {
+            recorder,
+            held,
+            made: Mutex::default(),
+            repositories: Mutex::default(),
+            alternates: Mutex::default(),
+            refusals: Mutex::default(),
+        })
     }
 
     /// What has been held aside since the last time.

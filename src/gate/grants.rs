@@ -46,6 +46,10 @@ fn download_methods() -> Value {
 }
 
 impl Grant {
+    pub(super) fn is_for(&self, tool: &str) -> bool {
+        self.tool == tool
+    }
+
     /// Covers this call; for a command, whatever its time limit, and for a connection, whatever it carries.
     pub fn exactly(asker: String, call: &Call) -> Self {
         let closed = call.tool != RUN_COMMAND;

@@ -37,6 +37,8 @@ pub enum Scope {
     PathDenials,
     /// Only the shell can work out a part of this argument. That asks, for this reason, if a rule depends on the argument.
     UnknownText { argument: String, why: String },
+    /// In the person's layers, only a denial. The call is judged in full once it is known what it would do.
+    Foreseen,
     /// Every layer that has an entry for the call's name. The others have no opinion.
     IfNamed,
     /// A file that a command has written, as a `write_file` with no content. The task policy's `edit_file` counts too.

@@ -209,6 +209,9 @@ fn decide<'a>(policy: &'a Policy, check: &'a Check, origins: &dyn Origins) -> Op
     let Call { tool, args } = &check.call;
     let (decision, argument) = match check.scope {
         Scope::All | Scope::Person => return Some(policy.decide_given(tool, args, origins)),
+        Scope::Foreseen => {
+            return Some(policy.decide_given(tool, args, origins)).filter(|it| it.verdict() < Verdict::Ask);
+        }
         Scope::IfNamed => return policy.names(tool).then(|| policy.decide_given(tool, args, origins)),
         Scope::Change { asks_lifted, .. } => {
             let decision = policy.decide_among(tool, args, origins, speaks_of_files);

@@ -49,6 +49,14 @@ impl Layers {
         })
     }
 
+    /// A text that is the same for any layers whose [`Self::hides`] answers alike because they have the same rules.
+    pub fn hiding_rules(&self) -> String {
+        let policies = Vec::from_iter(self.user_policies(READ_FILE).map(|(policy, _)| policy.to_value()));
+        let grants =
+            Vec::from_iter(self.grants.0.iter().map(|given| &given.grant).filter(|grant| grant.is_for(READ_FILE)));
+        json!([policies, grants]).to_string()
+    }
+
     /// Whether the policy file's rule for a connection picks out its host, which a mere wildcard does not.
     pub fn names_host(&self, connect: &Call) -> bool {
         let names = |decision: Decision<'_>| {

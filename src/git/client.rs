@@ -17,10 +17,12 @@ use tokio::io::{AsyncReadExt, Interest};
 
 use crate::sandbox::Streams;
 
-/// Where a command finds the socket and the stand-ins.
+/// Where a command finds the stand-ins.
 pub const FOLDER: &str = "/sandbox/broker";
 /// The first argument that makes the program a client.
 pub const CLIENT_FLAG: &str = "--broker-client";
+/// The variable that names the socket of a command's own helper.
+pub const SOCKET_VARIABLE: &str = "PROGENT_GIT_HELPER";
 const MAX_REQUEST: u64 = 16 << 20;
 
 /// All of it is untrusted.
@@ -30,7 +32,10 @@ pub struct Request {
     pub program: String,
     pub arguments: Vec<OsString>,
     pub folder: PathBuf,
-    pub environment: Vec<(String, String)>,
+    /// Git asks a server for its current protocol.
+    pub wants_version_2: bool,
+    /// A `git push` has started the client. That only chooses the way: a push that goes another has no login.
+    pub is_for_push: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,8 +53,7 @@ impl Request {
 
     /// The variable by which git asks a server for its current protocol, if the client has it.
     pub fn protocol(&self) -> Option<(&'static str, &'static str)> {
-        let wanted = ("GIT_PROTOCOL", "version=2");
-        self.environment.iter().any(|(name, value)| (&**name, &**value) == wanted).then_some(wanted)
+        self.wants_version_2.then_some(("GIT_PROTOCOL", "version=2"))
     }
 
     /// Has the client run `program` with its own arguments.
@@ -84,7 +88,9 @@ pub fn run_as_client() -> Option<u8> {
         Ok(Reply::Exited(status)) => return Some(u8::try_from(status).unwrap_or(u8::MAX)),
         Ok(Reply::Become(words)) => {
             let (program, arguments) = words.split_first()?;
-            format!("{}: {}", program.display(), std::process::Command::new(program).args(arguments).exec())
+            #[expect(clippy::disallowed_methods, reason = "the client runs inside the sandbox")]
+            let error = std::process::Command::new(program).args(arguments).exec();
+            format!("{}: {error}", program.display())
         }
         Ok(Reply::Refused(cause)) => cause,
         Err(error) => error.to_string(),
@@ -94,16 +100,30 @@ pub fn run_as_client() -> Option<u8> {
 }
 
 fn ask(program: String, arguments: Vec<OsString>) -> io::Result<Reply> {
-    let helper = UnixStream::connect(format!("{FOLDER}/socket"))?;
+    let socket = std::env::var_os(SOCKET_VARIABLE);
+    let helper = UnixStream::connect(socket.ok_or_else(|| io::Error::other(format!("{SOCKET_VARIABLE} is not set")))?)?;
     let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&streams));
     rustix::net::sendmsg(&helper, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
-    let text = |(name, value): (OsString, OsString)| Some((name.into_string().ok()?, value.into_string().ok()?));
-    let environment = std::env::vars_os().filter_map(text).collect();
-    let request = Request { program, arguments, folder: std::env::current_dir()?, environment };
+    let wants_version_2 = std::env::var_os("GIT_PROTOCOL").is_some_and(|version| version == "version=2");
+    let request =
+        Request { program, arguments, folder: std::env::current_dir()?, wants_version_2, is_for_push: is_for_push() };
     io::Write::write_all(&mut &helper, &serde_json::to_vec(&request)?)?;
     helper.shutdown(std::net::Shutdown::Write)?;
     Ok(serde_json::from_reader(io::BufReader::new(helper))?)
+}
+
+/// Git tells a helper for HTTP nothing of its purpose before it has the address, so the two processes above are asked.
+fn is_for_push() -> bool {
+    let parent_of = |process: &u32| {
+        let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
+    };
+    let is_push = |process: u32| {
+        let line = std::fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
+        line.split(|byte| *byte == 0).any(|word| word == b"push")
+    };
+    std::iter::successors(Some(std::os::unix::process::parent_id()), parent_of).take(2).any(is_push)
 }

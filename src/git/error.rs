@@ -12,11 +12,13 @@ pub enum HelperError {
     Denied(String),
     #[error("only git's own services are reached, at a plain host name and path")]
     NotGit,
-    #[error("this line has no `git push`, so nothing is pushed")]
-    NoPush,
+    #[error(
+        "the push would send a version of a file that the policy hides, of which commands have only a placeholder; the user can push it with !git push"
+    )]
+    SendsHidden,
     #[error("{0} wants a login, and the user's git has none that it accepts")]
     NoLogin(String),
-    #[error("only a commit or a tag of up to 1 MiB is signed, and only for a command that holds git_write")]
+    #[error("only a commit or a tag of up to 1 MiB is signed")]
     NotAnObject,
     #[error("only the key that the user's git settings name in user.signingkey is used")]
     NoKey,
@@ -26,6 +28,4 @@ pub enum HelperError {
         "a command could have changed `{0}` or its settings, so it is not run outside the sandbox; the user can move it out of the workspace, or run git with !command"
     )]
     Writable(String),
-    #[error("git is not run with .git writable, since {0}; give git a line of its own")]
-    NotApart(String),
 }

@@ -8,7 +8,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::repos::{Content, ControlFiles, common_folder, destination};
+use super::find::{GitFolders, with_inner_folders};
+use super::folder::Content;
 use crate::workspace::Workspace;
 
 const MAX_STORES: usize = 32;
@@ -27,34 +28,13 @@ pub struct Layout {
     pub foreign: Vec<PathBuf>,
 }
 
-#[derive(Debug, Clone)]
-pub struct GitFolders {
-    /// Holds the index.
-    pub own: PathBuf,
-    /// Holds the objects and the config. It is `own`, or above it for a linked worktree.
-    pub common: PathBuf,
-}
-
-impl GitFolders {
-    /// The verified folders of the working tree that starts at `top`.
-    pub fn of(top: &Path) -> Option<Self> {
-        let entry = top.join(".git");
-        let own = match Content::of(&entry)? {
-            Content::Other => entry,
-            pointer => destination(&entry, &pointer)?,
-        };
-        let common = match text_of(&own.join("commondir")) {
-            Some(path) => own.join(path.trim_end()).canonicalize().ok().filter(|common| own.starts_with(common))?,
-            None => own.clone(),
-        };
-        let is_git = own.join("HEAD").is_file() && common.join("refs").is_dir() && common.join("objects").is_dir();
-        (is_git && !top.starts_with(&common)).then_some(Self { own, common })
-    }
+/// For a linked worktree that points back, its repository's folder outside it.
+fn common_folder(top: &Path) -> Option<PathBuf> {
+    GitFolders::of(top).filter(|git| !git.own.starts_with(top) && git.point_back_to(top)).map(|git| git.common)
 }
 
 fn text_of(path: &Path) -> Option<String> {
-    let Content::File(bytes) = Content::of(path)? else { return None };
-    String::from_utf8(bytes).ok()
+    Some(Content::at(path).ok()?.filter(|content| !content.is_link())?.text().into_owned())
 }
 
 /// Whether the folder holds objects, and nothing else.
@@ -98,7 +78,7 @@ impl Layout {
         let is_submodule = |outer: &GitFolders| git.own.starts_with(outer.own.join("modules"));
         let enclosing = outer.filter(|(_, outer)| top.is_some() || is_submodule(outer)).map(|(top, _)| top.to_owned());
 
-        let mut stores = Vec::from_iter(ControlFiles::of([&git.common]).folders.iter().map(|it| it.join("objects")));
+        let mut stores = Vec::from_iter(with_inner_folders(&git.common).iter().map(|it| it.join("objects")));
         let (own_stores, mut next) = (stores.len(), 0);
         while let Some(store) = stores.get(next).filter(|_| stores.len() < own_stores + MAX_STORES).cloned() {
             let listed = text_of(&store.join("info/alternates")).unwrap_or_default();

@@ -1,34 +1,79 @@
-//! What Progent knows of the workspace's repository, and does for git outside a command's sandbox.
+//! Finds repositories and runs git for the whole program, and keeps commands away from every real git folder.
 //!
-//! `layout` finds the repository, and `planted` keeps a command from leaving a program for the person's git. A command's
-//! `client` asks for what its sandbox cannot do: `sign` signs, `transport` and `relay` reach a `remote`, and all three
-//! take their programs and logins from `person`.
+//! 1. Before a command, `copies` has a private `copy` of each repository ready to be mounted in its place. The copy
+//!    borrows its objects from a `store` that lacks what is `hidden`.
+//! 2. While it runs, the `helper` signs and reaches remotes for it, and `made` vets the repositories that it creates.
+//! 3. Afterwards `carry` has the copy `read_back` and its objects put in `quarantine`. The gate judges the `review`, and
+//!    `apply` writes what it allows as one `transaction`. That `step` is what `undo` takes back.
+//!
+//! Invariant: what Progent does not understand never reaches a real repository.
 
+mod apply;
+mod carry;
 pub mod client;
+mod copies;
+mod copy;
 mod error;
+mod find;
+mod folder;
+mod helper;
+mod hidden;
 mod history;
+mod id;
+mod index;
+mod inventory;
 mod layout;
 pub mod logins;
+mod made;
+mod masking;
 mod needs;
-pub mod person;
-mod planted;
+mod parts;
+mod person;
+mod progress;
+mod push;
+mod quarantine;
+mod query;
+mod read_back;
+mod real;
+mod refs;
 mod relay;
 mod remote;
-mod repos;
 mod repository;
-pub mod sign;
-mod skip_worktree;
+mod review;
+mod run;
+mod settings;
+mod sign;
+mod stand_ins;
+mod step;
+mod store;
+mod tracking;
+mod transaction;
 mod transport;
+mod undo;
 mod user_config;
+mod versions;
+mod waiting;
+mod witness;
 
-pub use error::HelperError;
+pub use carry::{Carried, Occasion};
+pub use copies::{Copies, Mounted, Wanted};
+pub use find::{Location, Search, is_top, top_of, with_inner_folders};
+pub use folder::{Bytes, Content};
+pub use helper::Helper;
 pub use history::HiddenInHistory;
-pub use layout::{GitFolders, Layout};
-pub use needs::{GitNeeds, is_harmless_variable};
-pub use planted::{is_control_file, route_of};
+pub use id::{Format, STAND_IN};
+pub use index::stat_of;
+pub use layout::Layout;
+pub use made::control_files;
+pub use masking::as_pattern;
+pub use needs::GitNeeds;
 pub use remote::{Address, Remote};
-pub use repos::{ControlFiles, is_harmless_setting, is_own_strategy};
 pub use repository::Repository;
-pub use skip_worktree::{Marker, Marks};
-pub use transport::{Remotes, local_mounts};
+pub use run::Git;
+pub use stand_ins::StandIns;
+pub use step::Step;
+pub use store::FOLDER as STORES;
+pub use transaction::run_as_transaction;
+pub use undo::TakenBack;
 pub use user_config::UserGitConfig;
+pub use witness::Witness;

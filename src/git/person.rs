@@ -4,16 +4,25 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-
-use tokio::process::Command;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
 
 use super::error::HelperError;
-use super::repository::Repository;
+use super::run::Git;
 use crate::sandbox::detach;
-use crate::sandbox::system::{self, Environment};
+use crate::workspace::programs::{Environment, Programs, input_of};
+use crate::workspace::stamp::Stamp;
+
+/// The person may have to touch a key, or to answer their agent.
+const PROGRAM_TIME: Duration = Duration::from_secs(300);
 
 pub struct Setting {
+    /// The file as git names it, and its real path.
+    pub origin: PathBuf,
     pub file: PathBuf,
+    /// It is one of their own, and no repository's.
+    pub is_persons: bool,
     pub key: String,
     pub value: String,
 }
@@ -21,37 +30,51 @@ pub struct Setting {
 pub struct Person {
     /// In git's order, so the last of a key holds.
     pub settings: Vec<Setting>,
+    pub is_unreadable: bool,
     /// What a relative path in them starts from.
     pub folder: PathBuf,
-    /// The workspace, and the other folders that commands can write to.
-    writable: Vec<PathBuf>,
-    environment: Environment,
+    programs: Arc<Programs>,
+    /// Of the files that the settings came from, or could have.
+    stamps: Vec<(PathBuf, Option<Stamp>)>,
+}
+
+/// Where git looks for the person's own settings.
+pub fn global_files() -> Vec<PathBuf> {
+    let home = std::env::home_dir().unwrap_or_default();
+    let usual = std::env::var_os("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
+    let named = std::env::var_os("GIT_CONFIG_GLOBAL").map(PathBuf::from);
+    [home.join(".gitconfig"), usual.join("git/config")].into_iter().chain(named).collect()
+}
+
+fn stamp_of(file: &Path) -> Option<Stamp> {
+    Stamp::at(&file.canonicalize().ok()?)
 }
 
 impl Person {
-    pub fn read(repository: &Repository) -> io::Result<Self> {
-        let (root, folder) = (repository.workspace.root(), repository.top.as_deref().unwrap_or(Path::new("/")));
-        let listed = repository.query_git(folder, &["config", "-z", "--list", "--show-origin"]);
-        // Going on without them could leave a commit unsigned.
-        let listed = listed.ok_or_else(|| io::Error::other("git cannot read its settings; see `git config --list`"))?;
-        let fields: Vec<&str> = listed.split_terminator('\0').collect();
-        let setting = |[origin, entry]: &[&str; 2]| {
+    /// `top` and `git_folder` are those of the workspace's repository, which need not exist.
+    pub fn read(git: &Git, programs: Arc<Programs>, top: &Path, git_folder: &Path) -> Self {
+        let files = global_files().into_iter().chain([git_folder.join("config")]);
+        let mut stamps = Vec::from_iter(files.map(|file| (file.clone(), stamp_of(&file))));
+        let listed = git.in_folder(top).as_person(&["config", "-z", "--list", "--show-scope", "--show-origin"]);
+        let text = String::from_utf8_lossy(listed.as_deref().unwrap_or_default());
+        let setting = |[scope, origin, entry]: &[&str; 3]| {
             let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
-            let file = origin.strip_prefix("file:").and_then(|file| folder.join(file).canonicalize().ok());
-            Setting { file: file.unwrap_or_default(), key: key.to_owned(), value: value.to_owned() }
+            let origin = origin.strip_prefix("file:").map(|file| top.join(file)).unwrap_or_default();
+            let file = origin.canonicalize().unwrap_or_default();
+            let is_persons = ["global", "system", "command"].contains(scope);
+            Setting { origin, file, is_persons, key: key.to_owned(), value: value.to_owned() }
         };
-        let mut environment: Environment = std::env::vars_os().collect();
-        // A prompt for a passphrase must not take over the terminal.
-        environment.retain(|name, _| !repository.withheld_variables.contains(name) && name != "GPG_TTY");
-        environment.insert("GIT_TERMINAL_PROMPT".into(), "0".into());
-        environment.insert("PATH".into(), std::env::join_paths(system::search_path(root)).map_err(io::Error::other)?);
-        let writable = [root.to_owned()].into_iter().chain(repository.writable.clone()).collect();
-        Ok(Self {
-            settings: fields.as_chunks().0.iter().map(setting).collect(),
-            folder: folder.to_owned(),
-            writable,
-            environment,
-        })
+        let settings = Vec::from_iter(Vec::from_iter(text.split_terminator('\0')).as_chunks().0.iter().map(setting));
+        for Setting { file, .. } in &settings {
+            if stamps.iter().all(|(known, _)| known != file) {
+                stamps.push((file.clone(), stamp_of(file)));
+            }
+        }
+        Self { settings, is_unreadable: listed.is_err(), folder: top.to_owned(), programs, stamps }
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        self.stamps.iter().any(|(file, stamp)| stamp_of(file) != *stamp)
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -66,20 +89,17 @@ impl Person {
         })
     }
 
-    fn is_writable(&self, path: &Path) -> bool {
-        let real = path.canonicalize().unwrap_or_default();
-        self.writable.iter().any(|folder| path.starts_with(folder) || real.starts_with(folder))
-    }
-
     /// Refuses a command line that names a file which a command could have written.
     pub fn vet(&self, line: &str) -> Result<(), HelperError> {
         let home = std::env::home_dir().unwrap_or_default();
         let words = shlex::split(line.trim_start_matches('!')).unwrap_or_else(|| vec![line.to_owned()]);
         let mut paths = words.iter().flat_map(|word| word.split([' ', '=', ';'])).map(expand_home);
         // Programs also take settings from the home folder, and git from the files that it includes.
-        let is_open = |file: &Path| self.is_writable(file) && !file.iter().any(|name| name == ".git");
+        let is_open = |file: &Path| self.programs.is_writable(file) && !file.iter().any(|name| name == ".git");
         let from_open_file = self.settings.iter().any(|setting| setting.value == line && is_open(&setting.file));
-        if paths.any(|path| path.is_absolute() && self.is_writable(&path)) || self.is_writable(&home) || from_open_file
+        if paths.any(|path| path.is_absolute() && self.programs.is_writable(&path))
+            || self.programs.is_writable(&home)
+            || from_open_file
         {
             return Err(HelperError::Writable(words.into_iter().next().unwrap_or_default()));
         }
@@ -89,20 +109,19 @@ impl Person {
     /// A shell line from the settings, to which arguments can be added, as git would run it.
     pub fn command(&self, line: &str) -> Result<Command, HelperError> {
         self.vet(line)?;
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", &format!("{line} \"$@\""), "sh"]).current_dir("/");
-        command.env_clear().envs(&self.environment).kill_on_drop(true);
+        let mut command = self.programs.find("/bin/sh")?.command();
+        command.args(["-c", &format!("{line} \"$@\""), "sh"]);
+        // A prompt for a passphrase must not take over the terminal.
+        command.env_remove("GPG_TTY").env("GIT_TERMINAL_PROMPT", "0");
         Ok(command)
     }
 }
 
 /// Runs `command` on `input`, and keeps what it prints.
-pub async fn output_of(mut command: Command, input: &[u8]) -> io::Result<std::process::Output> {
-    let mut file = tempfile::tempfile()?;
-    io::Write::write_all(&mut file, input)?;
-    io::Seek::rewind(&mut file)?;
+pub async fn output_of(command: Command, input: &[u8]) -> io::Result<std::process::Output> {
+    let mut command = tokio::process::Command::from(command);
     detach(&mut command, Vec::new());
-    command.stdin(file).output().await
+    tokio::time::timeout(PROGRAM_TIME, command.kill_on_drop(true).stdin(input_of(input)?).output()).await?
 }
 
 pub fn expand_home(path: &str) -> PathBuf {

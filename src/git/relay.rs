@@ -1,21 +1,24 @@
-//! Git over HTTP with the person's login. Git in the sandbox sends its requests to a made-up host, through the proxy,
-//! and they are sent on from here. The login is fetched, and judged, only once the server has asked for one.
+//! Git over HTTP, for a push or with the person's login. Git in the sandbox sends its requests to a made-up host,
+//! through the proxy, and they are sent on from here. The login is fetched, and judged, only once the server has asked for one.
 //!
 //! Invariant: a login goes only to git's own endpoints at the remote that was judged, and never into the sandbox.
 
-use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
+use futures_util::{Stream, TryStreamExt};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, SET_COOKIE};
 use http::{Request, Response, StatusCode};
 use http_body_util::BodyDataStream;
 use hyper::body::Incoming;
+use tokio_util::io::StreamReader;
 use url::Url;
 
 use super::error::HelperError;
 use super::person::{as_variables, expand_home, output_of};
+use super::push::{self, Push};
 use super::remote::{Address, Remote};
-use super::transport::{Login, Remotes};
+use super::transport::{Login, Remotes, Service};
 use crate::common::state::lock;
-use crate::network::{RELAY_HOST, Relay, Router};
+use crate::network::{Asking, RELAY_HOST, Relay, Router};
 
 const REQUEST_HEADERS: [&str; 6] =
     ["accept", "content-type", "content-encoding", "content-length", "git-protocol", "user-agent"];
@@ -26,31 +29,43 @@ impl Relay for Remotes {
         request: Request<Incoming>,
         router: &'a Router,
     ) -> BoxFuture<'a, Result<Response<reqwest::Body>, String>> {
-        Box::pin(async move { self.relay(request, router).await.map_err(|why| why.to_string()) })
+        // Git does not show the body of a reply that refuses its POST.
+        let told = |why: HelperError| {
+            router.announce(why.to_string());
+            why.to_string()
+        };
+        Box::pin(async move { self.relay(request, router).await.map_err(told) })
     }
 }
 
 impl Remotes {
-    /// The address that git is to use for `remote`, if its server wants a login and the person may have one.
-    /// Otherwise git goes through the proxy like any program, and reports any failure itself.
-    pub async fn relay_url(&self, address: Address, router: &Router) -> Option<String> {
-        let remote = Some(self.find(address)).filter(|remote| remote.has_login(&self.person))?;
-        let Address::Http(base) = &remote.address else { return None };
-        let service = if self.has("push") { "git-receive-pack" } else { "git-upload-pack" };
-        let url = format!("{}/info/refs?service={service}", base.as_str().trim_end_matches('/'));
-        let probe = self
-            .client(base, "GET", "info/refs", router)
-            .await
-            .ok()?
-            .get(url)
-            .header("git-protocol", "version=2")
-            .send()
-            .await;
-        let failed = |error: &reqwest::Error| router.announce(format!("the user's git login is not used: {error:?}"));
-        probe.inspect_err(failed).ok().filter(|reply| reply.status() == StatusCode::UNAUTHORIZED)?;
+    /// The address that git is to use for a push, or for a fetch from a server that wants a login which the person may
+    /// have. Otherwise git goes through the proxy like any program, and reports any failure itself.
+    pub async fn relay_url(
+        &self,
+        address: Address,
+        is_for_push: bool,
+        router: &Router,
+    ) -> Result<Option<String>, HelperError> {
+        let remote = self.find(address)?;
+        if is_for_push {
+            self.admit(&remote, &Service::Push, router).await?;
+        } else if !remote.has_login(&self.person) || !self.wants_login(&remote, router).await {
+            self.note_anonymous(&remote);
+            return Ok(None);
+        }
         let mut relayed = lock(&self.relayed);
         relayed.push((remote, None));
-        Some(format!("http://{RELAY_HOST}/{}", relayed.len() - 1))
+        Ok(Some(format!("http://{RELAY_HOST}/{}", relayed.len() - 1)))
+    }
+
+    async fn wants_login(&self, remote: &Remote, router: &Router) -> bool {
+        let Address::Http(base) = &remote.address else { return false };
+        let Ok(client) = self.client(base, "GET", "info/refs", Asking::Now, router).await else { return false };
+        let url = format!("{}/info/refs?service=git-upload-pack", base.as_str().trim_end_matches('/'));
+        let probe = client.get(url).header("git-protocol", "version=2").send().await;
+        let failed = |error: &reqwest::Error| router.announce(format!("the user's git login is not used: {error:?}"));
+        probe.inspect_err(failed).is_ok_and(|reply| reply.status() == StatusCode::UNAUTHORIZED)
     }
 
     async fn relay(&self, request: Request<Incoming>, router: &Router) -> Result<Response<reqwest::Body>, HelperError> {
@@ -59,40 +74,65 @@ impl Remotes {
         let (index, endpoint) =
             target.and_then(|(at, rest)| Some((at.parse::<usize>().ok()?, rest))).ok_or(HelperError::NotGit)?;
         let (remote, mut login) = lock(&self.relayed).get(index).cloned().ok_or(HelperError::NotGit)?;
-        let service = endpoint.strip_prefix("info/refs?service=");
+        let listing = endpoint.strip_prefix("info/refs?service=");
         let (Address::Http(base), name @ ("git-upload-pack" | "git-receive-pack")) =
-            (&remote.address, service.unwrap_or(endpoint))
+            (&remote.address, listing.unwrap_or(endpoint))
         else {
             return Err(HelperError::NotGit);
         };
-        let push = name == "git-receive-pack";
-        let client = self.client(base, if service.is_some() { "GET" } else { "POST" }, endpoint, router).await?;
+        let service = if name == "git-receive-pack" { Service::Push } else { Service::Fetch };
+        let mut headers = head.headers;
+        let stream = BodyDataStream::new(body).into_stream();
+        let mut body = match (&service, listing) {
+            (Service::Push, Some(_)) => self.admit(&remote, &service, router).await.map(|()| None)?,
+            (Service::Push, None) => Some(self.held_push(&remote, stream, &mut headers, router).await?),
+            _ => listing.is_none().then(|| reqwest::Body::wrap_stream(stream)),
+        };
+        // The question about a push covers its `connect`.
+        let asking = if service == Service::Push { Asking::Elsewhere } else { Asking::Now };
+        let client =
+            self.client(base, if listing.is_some() { "GET" } else { "POST" }, endpoint, asking, router).await?;
         let url = format!("{}/{endpoint}", base.as_str().trim_end_matches('/'));
-        let mut body = service.is_none().then(|| reqwest::Body::wrap_stream(BodyDataStream::new(body).into_stream()));
         loop {
             let mut request = match body.take() {
                 Some(body) => client.post(&url).body(body),
                 None => client.get(&url),
             };
-            for (name, value) in head.headers.iter().filter(|(name, _)| REQUEST_HEADERS.contains(&name.as_str())) {
+            for (name, value) in headers.iter().filter(|(name, _)| REQUEST_HEADERS.contains(&name.as_str())) {
                 request = request.header(name, value);
             }
             if let Some((user, password)) = &login {
-                self.admit(&remote, push, router).await?;
+                self.admit(&remote, &service, router).await?;
                 request = request.basic_auth(user, Some(password));
             }
-            let mut reply = Response::from(request.send().await?);
+            let reply = request.send().await?;
             if reply.status() != StatusCode::UNAUTHORIZED {
-                // A cookie can be as good as the login.
-                reply.headers_mut().remove(http::header::SET_COOKIE);
-                return Ok(reply);
-            } else if login.is_some() || service.is_none() {
+                return passed_on(reply, service == Service::Push && listing.is_some()).await;
+            } else if login.is_some() || listing.is_none() || !remote.has_login(&self.person) {
                 return Err(HelperError::NoLogin(remote.url));
             }
-            self.admit(&remote, push, router).await?;
+            self.admit(&remote, &service, router).await?;
             login = Some(self.login(&remote).await?);
             lock(&self.relayed)[index].1.clone_from(&login);
         }
+    }
+
+    /// The body of a push, once it has arrived whole and the gate has allowed it.
+    async fn held_push(
+        &self,
+        remote: &Remote,
+        body: impl Stream<Item = hyper::Result<hyper::body::Bytes>> + Unpin,
+        headers: &mut http::HeaderMap,
+        router: &Router,
+    ) -> Result<reqwest::Body, HelperError> {
+        self.admit(remote, &Service::Push, router).await?;
+        let push = Push::read(StreamReader::new(body.map_err(std::io::Error::other)), &self.run_folder).await?;
+        self.admit_push(remote, &push, router).await?;
+        let (length, pieces) = push.into_stream()?;
+        // The server must read the same bytes as Progent did.
+        headers.remove(CONTENT_ENCODING);
+        headers.insert(CONTENT_LENGTH, length.into());
+        Ok(reqwest::Body::wrap_stream(futures_util::stream::iter(pieces)))
     }
 
     /// A client for one request to an `endpoint` of the repository at `url`.
@@ -101,11 +141,12 @@ impl Remotes {
         url: &Url,
         method: &str,
         endpoint: &str,
+        asking: Asking,
         router: &Router,
     ) -> Result<reqwest::Client, HelperError> {
         let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
         let request = crate::network::Request::new(method, &format!("{}/{endpoint}", url.path().trim_end_matches('/')));
-        let route = router.route(host, port, url.scheme() == "https", &request).await;
+        let route = router.route_asking(host, port, url.scheme() == "https", &request, asking).await;
         let mut builder = route.map_err(|error| HelperError::Denied(error.to_string()))?.client(host)?;
         let setting = |name| {
             let is_for_url =
@@ -139,4 +180,24 @@ impl Remotes {
         let token = remote.with_login.as_ref().map(|url| (url.username().to_owned(), String::new()));
         field("username=").zip(field("password=")).or(token).ok_or_else(|| HelperError::NoLogin(remote.url.clone()))
     }
+}
+
+/// The server's reply as git is to get it. `lists_for_push` says that it has the refs and capabilities for a push.
+async fn passed_on(reply: reqwest::Response, lists_for_push: bool) -> Result<Response<reqwest::Body>, HelperError> {
+    // Git would follow it past the relay, and push with no question that shows what is sent.
+    if reply.status().is_redirection() && lists_for_push {
+        let place = reply.headers().get(http::header::LOCATION).map(|place| String::from_utf8_lossy(place.as_bytes()));
+        return Err(HelperError::Denied(format!("the remote has moved to {}; push there", place.unwrap_or_default())));
+    }
+    let is_listing = lists_for_push && reply.status().is_success();
+    let (mut head, mut body) = Response::from(reply).into_parts();
+    // A cookie can be as good as the login.
+    head.headers.remove(SET_COOKIE);
+    if is_listing {
+        let mut listing = Vec::new();
+        push::without_thin(&*http_body_util::BodyExt::collect(body).await?.to_bytes(), &mut listing).await?;
+        head.headers.remove(CONTENT_LENGTH);
+        body = listing.into();
+    }
+    Ok(Response::from_parts(head, body))
 }

@@ -166,7 +166,8 @@ impl Repository {
 
     /// The remote that git means by `url` in `folder`, and whether it would have a login there.
     pub fn remote(&self, url: &str, folder: &Path) -> Option<(Remote, bool)> {
-        let (remote, person) = (self.parse_remote(url, folder)?, Person::read(self).ok()?);
+        let remote = self.parse_remote(url, folder)?;
+        let person = self.person();
         let configured = self.configured_remotes(&person).ok()?.into_iter().find(|it| it.address == remote.address);
         let remote = configured.unwrap_or(Remote { with_login: None, ..remote });
         let has_login = remote.has_login(&person);

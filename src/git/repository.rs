@@ -1,74 +1,81 @@
-//! The workspace's repository as it was before any command ran.
+//! What all of Progent knows of git in one workspace.
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::layout::Layout;
+use super::person::Person;
+use super::run::Git;
 use super::user_config::UserGitConfig;
-use crate::common::state::List;
+use super::versions::Versions;
+use crate::common::state::{List, lock};
 use crate::executor::CallContext;
 use crate::host::Question;
-use crate::sandbox::system;
-use crate::workspace::git::Git;
+use crate::workspace::programs::Programs;
 use crate::workspace::{PlaceKind, Workspace};
-
-/// A pipe in the place of one of git's files would make it wait for ever.
-const QUERY_TIME: Duration = Duration::from_secs(5);
 
 pub struct Repository {
     pub workspace: Arc<Workspace>,
-    /// The top of the repository that held the workspace before any command ran, so its settings are the person's.
-    pub top: Option<PathBuf>,
-    /// A git that no command can have written.
-    pub program: Option<PathBuf>,
-    /// The variables that hold Progent's own keys.
-    pub withheld_variables: Vec<std::ffi::OsString>,
-    /// The folders outside the workspace that commands can write to.
-    pub writable: Vec<PathBuf>,
+    pub programs: Arc<Programs>,
     /// The workspace's part of the state folder.
-    state: PathBuf,
+    pub(super) state: PathBuf,
+    git: OnceLock<Git>,
+    versions: OnceLock<Versions>,
     layout: OnceLock<Layout>,
     /// Set once the person has been asked about the layout.
     layout_asked: OnceLock<()>,
-    hooks: OnceLock<Vec<PathBuf>>,
+    settings: Mutex<Option<(Arc<Person>, Arc<UserGitConfig>)>>,
+    /// The git folders that have a private copy. Nothing unless commands are confined and one has run.
+    pub(super) copied: Mutex<Option<Vec<PathBuf>>>,
 }
 
 impl Repository {
-    pub fn new(
-        workspace: Arc<Workspace>,
-        state: PathBuf,
-        withheld_variables: Vec<std::ffi::OsString>,
-        writable: Vec<PathBuf>,
-    ) -> Self {
+    /// Touches no file until it is used.
+    pub fn new(workspace: Arc<Workspace>, programs: Arc<Programs>, state: PathBuf) -> Self {
         Self {
-            top: workspace.root().ancestors().find(|top| top.join(".git").exists()).map(PathBuf::from),
-            program: system::find_program("git", workspace.root()),
             workspace,
-            withheld_variables,
-            writable,
+            programs,
             state,
+            git: OnceLock::new(),
+            versions: OnceLock::new(),
             layout: OnceLock::new(),
             layout_asked: OnceLock::new(),
-            hooks: OnceLock::new(),
+            settings: Mutex::default(),
+            copied: Mutex::default(),
         }
     }
 
-    pub fn git(&self) -> Git<'_> {
-        Git { program: self.program.as_deref(), root: self.workspace.root() }
+    /// It works in the workspace.
+    pub fn git(&self) -> &Git {
+        self.git.get_or_init(|| Git::new(&self.programs).in_folder(self.workspace.root()))
     }
 
-    /// Whether the person's git runs, or takes settings from, this path of the workspace.
-    pub fn is_hook(&self, path: &str) -> bool {
-        let root = self.workspace.root();
-        self.hooks().iter().any(|hook| hook.starts_with(root) && root.join(path).starts_with(hook))
+    pub(super) fn versions(&self) -> &Versions {
+        self.versions.get_or_init(|| Versions::new(self.shared_state().join("git-refs.json")))
     }
 
-    /// The hooks and included settings that git takes from outside `.git`.
-    pub fn hooks(&self) -> &[PathBuf] {
-        self.hooks.get_or_init(|| UserGitConfig::read(self.workspace.root(), self.layout()).hooks)
+    /// The person's settings, which are read again whenever one of their files has changed.
+    fn settings(&self) -> (Arc<Person>, Arc<UserGitConfig>) {
+        let known = &mut *lock(&self.settings);
+        known.take_if(|(person, _)| person.is_outdated());
+        let read = || {
+            let root = self.workspace.root();
+            let top = self.layout().top.as_deref().unwrap_or(root);
+            let common = self.layout().common().map_or_else(|| root.join(".git"), Path::to_owned);
+            let person = Person::read(self.git(), self.programs.clone(), top, &common);
+            let config = UserGitConfig::new(&person, root, &common);
+            (Arc::new(person), Arc::new(config))
+        };
+        known.get_or_insert_with(read).clone()
+    }
+
+    pub(super) fn person(&self) -> Arc<Person> {
+        self.settings().0
+    }
+
+    pub fn user_config(&self) -> Arc<UserGitConfig> {
+        self.settings().1
     }
 
     pub fn layout(&self) -> &Layout {
@@ -76,13 +83,14 @@ impl Repository {
     }
 
     /// The layout without the foreign folders that the person has not agreed to, which stay in `foreign`.
-    pub async fn agreed_layout(&self, context: &CallContext) -> std::io::Result<Layout> {
+    pub async fn agreed_layout(&self, context: &CallContext) -> io::Result<Layout> {
         let mut layout = self.layout().clone();
         if layout.foreign.is_empty() {
             return Ok(layout);
         }
-        let (stored, places) = (List::<PathBuf>::at(self.state.join("git-folders.json")), self.workspace.places());
+        let stored = List::<PathBuf>::at(self.state.join("git-folders.json"));
         let mut agreed = stored.read()?;
+        let places = self.workspace.places();
         agreed.extend(places.iter().filter(|it| it.kind == PlaceKind::Added).map(|it| it.path.clone()));
         layout.foreign.retain(|folder| !agreed.iter().any(|above| folder.starts_with(above)));
         if !layout.foreign.is_empty() && self.layout_asked.set(()).is_ok() {
@@ -105,14 +113,24 @@ impl Repository {
         Ok(layout)
     }
 
-    /// The addresses that commands have put into settings, each with its file. All workspaces share the list, since
-    /// a repository that a command made may later be a workspace itself.
-    pub fn planted_urls(&self) -> List<(PathBuf, String)> {
-        let shared = self.state.parent().filter(|above| above.ends_with("workspaces")).and_then(Path::parent);
-        List::at(shared.unwrap_or(&self.state).join("git-urls.json"))
+    /// Whether this absolute path lies in a git folder that has a private copy.
+    pub fn is_copied(&self, path: &Path) -> bool {
+        lock(&self.copied).iter().flatten().any(|folder| path.starts_with(folder))
     }
 
-    pub fn note_planted_urls(&self, mut urls: Vec<(PathBuf, String)>) -> io::Result<()> {
+    /// All workspaces share some lists, since a repository that a command made may later be a workspace itself.
+    fn shared_state(&self) -> &Path {
+        let shared = self.state.parent().filter(|above| above.ends_with("workspaces")).and_then(Path::parent);
+        shared.unwrap_or(&self.state)
+    }
+
+    /// The addresses that commands have put into settings, each with its file.
+    pub(super) fn planted_urls(&self) -> List<(PathBuf, String)> {
+        List::at(self.shared_state().join("git-urls.json"))
+    }
+
+    pub(super) fn note_planted_urls<'a>(&self, file: &Path, urls: impl Iterator<Item = &'a String>) -> io::Result<()> {
+        let mut urls = Vec::from_iter(urls.map(|url| (file.to_owned(), url.clone())));
         if urls.is_empty() {
             return Ok(());
         }
@@ -121,23 +139,5 @@ impl Repository {
             known.sort();
             known.dedup();
         })
-    }
-
-    /// What a git command that only reads prints in `folder`, if it succeeds.
-    pub fn query_git(&self, folder: &Path, arguments: &[&str]) -> Option<String> {
-        let mut git = std::process::Command::new(self.program.as_ref()?);
-        // This is outside the sandbox, so git must start no helper and fetch no missing object.
-        git.args(["-c", "core.fsmonitor=false", "-c", "safe.bareRepository=explicit"]).args(arguments);
-        git.env("GIT_ALLOW_PROTOCOL", "none").env("GIT_NO_LAZY_FETCH", "1").current_dir(folder);
-        let mut child = git.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
-        let (mut output, (sender, receiver)) = (child.stdout.take()?, std::sync::mpsc::channel());
-        // Without a thread the sender is dropped, and git is ended as after a time-out.
-        drop(std::thread::Builder::new().spawn(move || {
-            let mut bytes = Vec::new();
-            drop(sender.send(io::Read::read_to_end(&mut output, &mut bytes).map(|_| bytes)));
-        }));
-        let bytes = receiver.recv_timeout(QUERY_TIME).inspect_err(|_| drop(child.kill()));
-        child.wait().ok().filter(|status| status.success())?;
-        Some(String::from_utf8_lossy(&bytes.ok()?.ok()?).trim_end_matches('\n').to_owned())
     }
 }

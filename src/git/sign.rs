@@ -20,16 +20,14 @@ case "$*" in *" -f held-by-progent "*) ;; *) echo "only the user's own signing k
 for file; do :; done
 signature=$(cat "$file" | client sign-ssh) && printf '%s\n' "$signature" >"$file.sig""#;
 
-/// The settings that make git in the sandbox sign whenever the person's would, and do so through the helper.
+/// The settings that make git in the sandbox sign through the helper, whenever it signs.
 pub fn settings(person: &Person) -> Vec<(String, String)> {
-    let copied = ["commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "gpg.format"];
-    let copied = copied.into_iter().filter_map(|key| Some((key.to_owned(), person.get(key)?.to_owned())));
-    // These override every repository's own, so an "off" would leave a nested one's commits unsigned.
-    let copied = copied.filter(|(_, value)| !["false", "no", "off", "0"].contains(&&*value.to_lowercase()));
     let programs = ["openpgp", "x509", "ssh"].map(|it| (format!("gpg.{it}.program"), format!("{FOLDER}/sign-{it}")));
-    let key =
-        if person.get("gpg.format") == Some("ssh") { Some("held-by-progent") } else { person.get("user.signingkey") };
-    copied.chain(programs).chain(key.map(|key| ("user.signingkey".to_owned(), key.to_owned()))).collect()
+    let has_ssh_key = person.get("gpg.format") == Some("ssh");
+    programs
+        .into_iter()
+        .chain(has_ssh_key.then(|| ("user.signingkey".to_owned(), "held-by-progent".to_owned())))
+        .collect()
 }
 
 /// Whether `object` has the headers of a commit or a tag. A signature on other text could serve as a login or a release.
@@ -42,8 +40,15 @@ fn is_commit_or_tag(object: &[u8]) -> bool {
         && matches!(names[..], ["tree", "author", "committer", ..] | ["object", "type", "tag", "tagger", ..])
 }
 
-pub async fn sign(person: &Person, format: &str, request: &Request, streams: Streams) -> Result<Reply, HelperError> {
-    let (words, [input, output, errors]) = (request.words(), streams);
+/// `admitted` is awaited before anything is signed.
+pub async fn sign(
+    person: &Person,
+    format: &str,
+    request: &Request,
+    [input, output, errors]: Streams,
+    admitted: impl Future<Output = Result<(), HelperError>>,
+) -> Result<Reply, HelperError> {
+    let words = request.words();
     let usual = match format {
         "ssh" => "ssh-keygen",
         "x509" => "gpgsm",
@@ -59,6 +64,7 @@ pub async fn sign(person: &Person, format: &str, request: &Request, streams: Str
     if !is_commit_or_tag(&object) || object.len() as u64 == MAX_OBJECT {
         return Err(HelperError::NotAnObject);
     }
+    admitted.await?;
     let program = person.get(&format!("gpg.{format}.program")).or(person.get("gpg.program").filter(|_| usual == "gpg"));
     let program = program.unwrap_or(usual);
     person.vet(program)?;

@@ -1,10 +1,14 @@
-//! Carries git's protocol to a remote that the gate has allowed: over the person's `ssh`, or to a local repository.
+//! Has the gate judge the remotes that one command reaches, and builds the `ssh` command for them.
 //!
-//! Git itself, and so every hook, stays in a sandbox. Invariant: the command that reaches a remote is built from the
-//! address that was judged, and from none of the client's options.
+//! A push to one of the person's own remotes is asked about when its ref updates arrive, so the question shows what is
+//! really sent. Any other address could itself carry data out, so it is asked about before it is opened.
+//!
+//! Invariant: the command that reaches a remote is built from the address that was judged, and from none of the
+//! client's options.
 
-use std::path::Path;
-use std::sync::Mutex;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use tokio::process::Command;
 
@@ -12,73 +16,210 @@ use super::client::Request;
 use super::error::HelperError;
 use super::needs::GitNeeds;
 use super::person::{Person, quoted};
+use super::push::Push;
 use super::remote::{Address, Remote};
+use super::repository::Repository;
+use super::run::blocking;
+use super::store::Shown;
+use crate::common::call::{Call, GIT_WRITE, REMOVE};
 use crate::common::state::lock;
+use crate::common::text::one_line;
 use crate::executor::CallContext;
 use crate::gate::{Intent, Prepared, Preview, Scope};
-use crate::network::Router;
+use crate::network::{ApprovedRemote, Router};
+use crate::policy::Verdict;
 use crate::sandbox::Mounts;
 
 /// A user's name and password.
 pub type Login = (String, String);
 
+/// What a remote is asked to do.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Service {
+    Fetch,
+    Push,
+    Lfs { program: &'static str, uploads: bool },
+}
+
+impl Service {
+    pub fn program(&self) -> &'static str {
+        match self {
+            Self::Fetch => "git-upload-pack",
+            Self::Push => "git-receive-pack",
+            Self::Lfs { program, .. } => program,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Allowance {
+    /// The command has opened it with no login, which only `connect` judges.
+    Anonymous,
+    Fetch,
+    /// The person has agreed to a push before its content was known.
+    AnyPush,
+}
+
 /// What one command may reach.
 pub struct Remotes {
-    pub person: Person,
-    context: CallContext,
-    configured: Vec<Remote>,
-    subcommands: Vec<String>,
-    /// What the gate has allowed, and whether for a push.
-    allowed: Mutex<Vec<(Remote, bool)>>,
+    pub repository: Arc<Repository>,
+    /// As they were before the command, which can have no say in them.
+    pub person: Arc<Person>,
+    pub needs: GitNeeds,
+    pub context: CallContext,
+    pub run_folder: PathBuf,
+    shown: Vec<Shown>,
+    /// The remotes that the command has opened.
+    opened: Mutex<Vec<(Address, Allowance)>>,
+    pub has_pushed: AtomicBool,
     /// The HTTP remotes that git was sent to the relay for, each with its login once that was needed.
     pub relayed: Mutex<Vec<(Remote, Option<Login>)>>,
 }
 
 impl Remotes {
-    pub fn new(person: Person, configured: Vec<Remote>, needs: &GitNeeds, context: &CallContext) -> Self {
-        let (subcommands, allowed) = (needs.subcommands.clone(), needs.remotes.clone().into());
-        Self { person, context: context.clone(), configured, subcommands, allowed, relayed: Mutex::default() }
-    }
-
-    pub fn has(&self, subcommand: &str) -> bool {
-        self.subcommands.iter().any(|known| known == subcommand)
+    pub fn new(
+        repository: Arc<Repository>,
+        needs: &GitNeeds,
+        shown: Vec<Shown>,
+        run_folder: &Path,
+        context: &CallContext,
+    ) -> Self {
+        Self {
+            person: repository.person(),
+            repository,
+            needs: needs.clone(),
+            context: context.clone(),
+            run_folder: run_folder.to_owned(),
+            shown,
+            opened: Mutex::default(),
+            has_pushed: AtomicBool::new(false),
+            relayed: Mutex::default(),
+        }
     }
 
     /// The remote at `address`, as the line or the person spelt it.
-    pub fn find(&self, address: Address) -> Remote {
-        let allowed = lock(&self.allowed);
-        let mut known = allowed.iter().map(|(remote, _)| remote).chain(&self.configured);
-        known.find(|remote| remote.address.is_like(&address)).cloned().unwrap_or_else(|| Remote::at(address))
+    pub fn find(&self, address: Address) -> std::io::Result<Remote> {
+        let configured = self.repository.configured_remotes(&self.person)?;
+        let known = self.needs.remotes.iter().chain(&configured).find(|remote| remote.address.is_like(&address));
+        Ok(known.cloned().unwrap_or_else(|| Remote::at(address)))
     }
 
-    /// Has the gate judge a remote that could not be told from the line, such as a submodule's.
-    pub async fn admit(&self, remote: &Remote, push: bool, router: &Router) -> Result<(), HelperError> {
-        if lock(&self.allowed).iter().any(|(known, pushes)| known.address == remote.address && (*pushes || !push)) {
-            return Ok(());
+    pub fn has_reached(&self, is_it: impl Fn(&Address) -> bool) -> bool {
+        lock(&self.opened).iter().any(|(address, _)| is_it(address))
+    }
+
+    pub fn note_anonymous(&self, remote: &Remote) {
+        self.allow(remote, Allowance::Anonymous);
+    }
+
+    fn allow(&self, remote: &Remote, allowance: Allowance) {
+        lock(&self.opened).push((remote.address.clone(), allowance));
+    }
+
+    fn allows(&self, remote: &Remote, wanted: Allowance) -> bool {
+        lock(&self.opened).iter().any(|(address, allowance)| *address == remote.address && *allowance >= wanted)
+    }
+
+    /// Has the gate judge the opening of a remote for a service.
+    pub async fn admit(&self, remote: &Remote, service: &Service, router: &Router) -> Result<(), HelperError> {
+        match service {
+            Service::Fetch | Service::Lfs { uploads: false, .. } => self.admit_fetch(remote, router).await,
+            _ if self.allows(remote, Allowance::AnyPush) => Ok(()),
+            Service::Push if remote.configured && self.verdict(&self.pushing(remote)) >= Verdict::Ask => Ok(()),
+            // Git LFS uploads its files before git names any ref.
+            _ => {
+                let latest =
+                    self.repository.git().lines(&["rev-list", "--oneline", "--max-count=10", "HEAD", "--"], "");
+                let latest = String::from_iter(
+                    latest.unwrap_or_default().iter().map(|commit| format!("\n  {}", one_line(commit))),
+                );
+                let shown = format!(
+                    "Pushes to {}\nWhat it sends is not known yet. A yes lets this command send anything there, such as \
+                     the whole history up to:{latest}",
+                    remote.url
+                );
+                self.authorize(self.pushing(remote), shown, router).await?;
+                self.allow(remote, Allowance::AnyPush);
+                self.open_host(remote, router).await;
+                Ok(())
+            }
         }
-        let has = |name: &str| self.has(name);
-        let subcommand = match push {
-            true if has("push") || has("lfs") => "push",
-            true => return Err(HelperError::NoPush),
-            false => ["pull", "clone", "ls-remote"].into_iter().find(|name| has(name)).unwrap_or("fetch"),
-        };
-        let mut intent = Intent::plain(remote.privilege(subcommand));
-        // The router judges a connection over HTTP.
-        if let (Address::Ssh { .. }, Some(connection)) = (&remote.address, remote.connection()) {
-            intent = intent.check(connection, Scope::All);
+    }
+
+    async fn admit_fetch(&self, remote: &Remote, router: &Router) -> Result<(), HelperError> {
+        let is_judged = self.needs.remotes.iter().any(|known| known.address == remote.address);
+        if !is_judged && !self.allows(remote, Allowance::Fetch) {
+            let subcommand =
+                ["pull", "clone", "ls-remote"].into_iter().find(|name| self.needs.has(name)).unwrap_or("fetch");
+            let mut intent = Intent::plain(remote.privilege(subcommand));
+            // The router judges a connection over HTTP.
+            if let (Address::Ssh { .. }, Some(connection)) = (&remote.address, remote.connection()) {
+                intent = intent.check(connection, Scope::All);
+            }
+            self.authorize(intent, format!("Let git {subcommand} reach {} as you", remote.url), router).await?;
         }
-        let shown = format!("Let git {subcommand} reach {} as you", remote.url);
-        let prepared = Prepared::new(intent, ()).previewed(move |_| Ok(Preview::Text(shown.clone())));
-        router
-            .off_the_clock(self.context.authorize(prepared))
-            .await
-            .map_err(|refusal| HelperError::Denied(refusal.reason))?;
-        lock(&self.allowed).push((remote.clone(), push));
+        self.allow(remote, Allowance::Fetch);
         Ok(())
     }
 
-    /// The person's `ssh`, set to start the git or Git LFS service that the client asks for.
-    pub async fn ssh(&self, request: &Request, router: &Router) -> Result<Command, HelperError> {
+    /// Has the gate judge the ref updates and the pack that git has sent.
+    pub async fn admit_push(&self, remote: &Remote, push: &Push, router: &Router) -> Result<(), HelperError> {
+        if push.is_empty() {
+            return Ok(());
+        }
+        let repositories = lock(&self.repository.copied).clone().unwrap_or_default();
+        let description =
+            blocking(|| push.describe(self.repository.git(), &self.run_folder, &repositories, &self.shown))?;
+        if description.has_placeholder {
+            return Err(HelperError::SendsHidden);
+        }
+        let mut intent = self.pushing(remote);
+        if self.allows(remote, Allowance::AnyPush) {
+            intent.checks.clear();
+        }
+        if description.overwrites {
+            let removal =
+                Call::with(REMOVE, "file_path", ".git/refs/remotes/").arg("recoverable", false).arg("count", 1);
+            intent = intent.check(removal, Scope::IfNamed);
+        }
+        if !self.context.gate.layers().judge(&intent).findings.is_empty() {
+            self.authorize(intent, format!("Pushes to {}\n{}", remote.url, description.text), router).await?;
+        }
+        self.has_pushed.store(true, Ordering::Relaxed);
+        self.allow(remote, Allowance::Fetch);
+        self.open_host(remote, router).await;
+        Ok(())
+    }
+
+    fn pushing(&self, remote: &Remote) -> Intent {
+        // With no login, a policy that does not speak of `git_remote` has always left a push to `connect`.
+        let scope = if remote.has_login(&self.person) { Scope::All } else { Scope::IfNamed };
+        let intent = Intent::indirect(remote.privilege("push")).check(remote.privilege("push"), scope);
+        let checks = [Call::with(GIT_WRITE, "subcommand", "push")].into_iter().chain(remote.connection());
+        checks.fold(intent, |intent, call| intent.check(call, Scope::All))
+    }
+
+    fn verdict(&self, intent: &Intent) -> Verdict {
+        self.context.gate.layers().judge(intent).verdict()
+    }
+
+    /// The yes covered the `connect` too, which Git LFS and the check of the remote's refs still need.
+    async fn open_host(&self, remote: &Remote, router: &Router) {
+        if let (Address::Http(_), Some((host, port))) = (&remote.address, remote.address.host_and_port()) {
+            router
+                .approve(ApprovedRemote { host, port, requests: remote.requests(), is_configured: remote.configured })
+                .await;
+        }
+    }
+
+    async fn authorize(&self, intent: Intent, shown: String, router: &Router) -> Result<(), HelperError> {
+        let prepared = Prepared::new(intent, ()).previewed(move |_| Ok(Preview::Text(shown.clone())));
+        let ruling = router.off_the_clock(self.context.authorize(prepared)).await;
+        ruling.map(drop).map_err(|refusal| HelperError::Denied(refusal.reason))
+    }
+
+    /// The remote and the service of git or Git LFS that a client asks `ssh` for.
+    pub fn asked_of_ssh(&self, request: &Request) -> Result<(Remote, Service), HelperError> {
         if self.context.gate.host().stand_in_network().is_some() {
             return Err(HelperError::Denied("an evaluation reaches no host over SSH".to_owned()));
         }
@@ -87,15 +228,20 @@ impl Remotes {
         let port = options.iter().skip_while(|option| *option != "-p").nth(1);
         let port = port.map(|port| port.parse()).transpose().map_err(|_| HelperError::NotGit)?;
         let line = shlex::split(line).unwrap_or_default();
-        let (service, path, operation) = match line.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-            [service @ ("git-upload-pack" | "git-receive-pack"), path] => (service, path, None),
-            [service @ ("git-lfs-authenticate" | "git-lfs-transfer"), path, way @ ("upload" | "download")] => {
-                (service, path, Some(way))
+        let (service, path) = match line.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            ["git-upload-pack", path] => (Service::Fetch, path),
+            ["git-receive-pack", path] => (Service::Push, path),
+            [asked, path, way @ ("upload" | "download")] => {
+                let program = ["git-lfs-authenticate", "git-lfs-transfer"].into_iter().find(|known| *known == asked);
+                (Service::Lfs { program: program.ok_or(HelperError::NotGit)?, uploads: way == "upload" }, path)
             }
             _ => return Err(HelperError::NotGit),
         };
-        let remote = self.find(Address::ssh(login, port, path).ok_or(HelperError::NotGit)?);
-        self.admit(&remote, service == "git-receive-pack" || operation == Some("upload"), router).await?;
+        Ok((self.find(Address::ssh(login, port, path).ok_or(HelperError::NotGit)?)?, service))
+    }
+
+    /// The person's `ssh`, set to start the service.
+    pub fn ssh(&self, remote: &Remote, service: &Service, request: &Request) -> Result<Command, HelperError> {
         let Address::Ssh { login, port, path } = &remote.address else { return Err(HelperError::NotGit) };
         let program = std::env::var("GIT_SSH_COMMAND").ok().or(self.person.get("core.sshcommand").map(Into::into));
         let program = program.or(std::env::var("GIT_SSH").ok().map(|path| quoted(&path)));
@@ -105,13 +251,15 @@ impl Remotes {
         }
         command.args(port.iter().flat_map(|port| ["-p".to_owned(), port.to_string()])).arg(login);
         let is_plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-~".contains(c));
-        command.arg(match operation {
-            // Some servers of Git LFS take no quotes.
-            Some(operation) if is_plain => format!("{service} {path} {operation}"),
-            Some(operation) => format!("{service} {} {operation}", quoted(path)),
-            None => format!("{service} {}", quoted(path)),
+        command.arg(match service {
+            Service::Lfs { program, uploads } => {
+                // Some servers of Git LFS take no quotes.
+                let path = if is_plain { path.clone() } else { quoted(path) };
+                format!("{program} {path} {}", if *uploads { "upload" } else { "download" })
+            }
+            service => format!("{} {}", service.program(), quoted(path)),
         });
-        Ok(command)
+        Ok(command.into())
     }
 }
 

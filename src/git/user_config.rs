@@ -1,15 +1,18 @@
-//! Reads the person's git settings, for the copy that commands get.
+//! The person's git settings as commands get them.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
-use super::layout::Layout;
+use super::person::{Person, Setting, global_files};
 use crate::common::text::without_bom;
-use crate::sandbox::system;
 use crate::workspace::credentials::without_logins;
 use crate::workspace::places;
+
+/// The keys that are passed on as they are.
+const COPIED: &str = "user.name user.email user.signingkey init.defaultbranch core.autocrlf core.eol core.safecrlf \
+    core.commentchar fetch.prune commit.cleanup commit.gpgsign tag.gpgsign tag.forcesignannotated gpg.format pull.rebase \
+    pull.ff merge.ff merge.conflictstyle rebase.autosquash rebase.autostash push.default push.autosetupremote";
 
 /// The few of the person's git settings that a command needs. The rest may hold tokens and helper programs.
 #[derive(Debug, Default)]
@@ -17,72 +20,59 @@ pub struct UserGitConfig {
     pub config: String,
     pub ignored: String,
     pub attributes: String,
-    /// The hooks and included settings that git takes from outside `.git`.
+    /// The hooks and included settings that git takes from outside its own folder, and the links that lead to them.
     pub hooks: Vec<PathBuf>,
-    pub has_hooks_path: bool,
     /// The folder of hooks that the person has for all repositories, which commands must see.
     pub global_hooks: Option<PathBuf>,
 }
 
 impl UserGitConfig {
-    pub fn read(root: &Path, layout: &Layout) -> Self {
-        let wanted = concat!(
-            r"^(user\.(name|email)|init\.defaultbranch|include.*\.path|filter\..*\.(clean|smudge|process)",
-            r"|core\.(autocrlf|eol|safecrlf|commentchar|excludesfile|attributesfile|hookspath)|commit\.cleanup|fetch\.prune",
-            r"|pull\.(rebase|ff)|merge\.(ff|conflictstyle)|rebase\.auto(squash|stash)|push\.(default|autosetupremote))$"
-        );
-        let listed = system::find_program("git", root).and_then(|git| {
-            let mut git = Command::new(git);
-            git.args(["config", "-z", "--show-scope", "--show-origin", "--get-regexp", wanted]);
-            git.current_dir(root).stdin(Stdio::null()).output().ok()
-        });
-        let listed = String::from_utf8_lossy(&listed.map(|output| output.stdout).unwrap_or_default()).into_owned();
-        let (home, top) = (std::env::home_dir().unwrap_or_default(), layout.top.as_deref().unwrap_or(root));
-        let git = layout.common().map_or_else(|| root.join(".git"), Path::to_owned);
-        let usual = std::env::var_os("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from).join("git");
-        let (mut config, mut filters) = (String::new(), BTreeSet::new());
-        let (mut ignore_file, mut attributes_file) = (usual.join("ignore"), usual.join("attributes"));
-        let linked = git.join("hooks").read_dir().into_iter().flatten().flatten().map(|hook| hook.path());
-        let mut hooks: Vec<PathBuf> = linked.chain([git.join("hooks")]).filter(|hook| hook.is_symlink()).collect();
+    /// `git_folder` is that of the workspace's repository.
+    pub(super) fn new(person: &Person, root: &Path, git_folder: &Path) -> Self {
+        let top = &person.folder;
+        let home = std::env::home_dir().unwrap_or_default();
+        let [_, usual, ..] = &global_files()[..] else { return Self::default() };
+        let mut ignore_file = usual.with_file_name("ignore");
+        let mut attributes_file = usual.with_file_name("attributes");
+        let linked = git_folder.join("hooks").read_dir().into_iter().flatten().flatten().map(|hook| hook.path());
+        let mut hooks = Vec::from_iter(linked.chain([git_folder.join("hooks")]).filter(|hook| hook.is_symlink()));
         // The person's own settings may be links into the workspace, as in a repository of dotfiles.
-        hooks.extend([home.join(".gitconfig"), usual.join("config")]);
-        hooks.extend(std::env::var_os("GIT_CONFIG_GLOBAL").map(|file| root.join(file)));
+        hooks.extend(global_files().into_iter().map(|file| root.join(file)));
         let mut global_hooks = None;
-        let mut fields = listed.split('\0');
-        while let (Some(scope), Some(origin), Some(entry)) = (fields.next(), fields.next(), fields.next()) {
-            let Some((key, value)) = entry.split_once('\n') else { continue };
-            let Some((section, name)) = key.split_once('.') else { continue };
-            let in_home = || home.join(value.trim_start_matches("~/"));
-            let from = |folder: &Path| if value.starts_with("~/") { in_home() } else { folder.join(value) };
-            let is_persons = ["global", "system", "command"].contains(&scope);
-            match (section, name) {
-                (_, "hookspath") => {
+        let mut filters = BTreeSet::new();
+        // Git stops at this line. Going on without the settings could leave a commit unsigned.
+        let mut config =
+            if person.is_unreadable { "the user's own git cannot read its settings\n" } else { "" }.to_owned();
+        for Setting { origin, is_persons, key, value, .. } in &person.settings {
+            let from =
+                |folder: &Path| value.strip_prefix("~/").map_or_else(|| folder.join(value), |rest| home.join(rest));
+            match key.split_once('.').unwrap_or_default() {
+                ("core", "hookspath") => {
                     hooks.push(from(top));
-                    if is_persons {
-                        config.push_str(&format!(
-                            "[core]\nhooksPath = {}\n",
-                            serde_json::json!(from(Path::new("")).to_string_lossy())
-                        ));
+                    if *is_persons {
+                        config += &entry(key, &from(Path::new("")).to_string_lossy());
                         global_hooks = Some(from(Path::new(""))).filter(|folder| folder.is_absolute());
                     }
                 }
-                ("include" | "includeif", _) => {
-                    hooks.extend(top.join(origin.trim_start_matches("file:")).parent().map(from))
-                }
+                ("include" | "includeif", name) if name.ends_with("path") => hooks.extend(origin.parent().map(from)),
                 // A repository could name any file of the machine, or include one to have its values copied.
                 _ if !is_persons => {}
-                (_, "excludesfile") => ignore_file = in_home(),
-                (_, "attributesfile") => attributes_file = in_home(),
-                ("filter", _) => {
-                    let (filter, step) = name.rsplit_once('.').unwrap_or_default();
-                    config.push_str(&format!("[filter {}]\n", serde_json::json!(filter)));
+                ("core", "excludesfile") => ignore_file = from(&home),
+                ("core", "attributesfile") => attributes_file = from(&home),
+                ("filter", name) if let Some((filter, "clean" | "smudge" | "process")) = name.rsplit_once('.') => {
                     // A filter may fail in the sandbox alone, and git would then commit the raw file.
                     if filters.insert(filter) {
-                        config.push_str("clean = cat\nsmudge = cat\nrequired = true\n");
+                        config += &entry(&format!("filter.{filter}.clean"), "cat");
+                        config += "smudge = cat\nrequired = true\n";
                     }
-                    config.push_str(&format!("{step} = {}\n", serde_json::json!(value)));
+                    config += &entry(key, value);
                 }
-                _ => config.push_str(&format!("[{section}]\n{name} = {}\n", serde_json::json!(value))),
+                // An address on the web may hold a token, and the helper chooses an SSH key by itself.
+                ("url", _) if [key, value].iter().any(|text| text.contains("http") && text.contains('@')) => {}
+                ("user", "signingkey") if person.get("gpg.format") == Some("ssh") => {}
+                ("url", name) if name.ends_with("insteadof") => config += &entry(key, value),
+                _ if COPIED.split_whitespace().any(|copied| copied == key) => config += &entry(key, value),
+                _ => {}
             }
         }
         // The person's own setting may lead into the repository, where a link could send it on to any file.
@@ -96,10 +86,19 @@ impl UserGitConfig {
         Self {
             config: without_logins(config.as_bytes()).map_or(config, |it| String::from_utf8_lossy(&it).into_owned()),
             hooks: hooks.iter().flat_map(|path| places(path)).filter(|path| path != root).collect(),
-            has_hooks_path: listed.split('\0').any(|entry| entry.starts_with("core.hookspath\n")),
             global_hooks: global_hooks.filter(|folder| !is_diverted(folder) && !home.starts_with(folder)),
             ignored: read(ignore_file),
             attributes: read(attributes_file),
         }
+    }
+}
+
+/// One setting as a file of settings spells it.
+fn entry(key: &str, value: &str) -> String {
+    let (section, rest) = key.split_once('.').unwrap_or_default();
+    let value = serde_json::json!(value);
+    match rest.rsplit_once('.') {
+        Some((subsection, name)) => format!("[{section} {}]\n{name} = {value}\n", serde_json::json!(subsection)),
+        None => format!("[{section}]\n{rest} = {value}\n"),
     }
 }

@@ -31,7 +31,7 @@ use std::sync::{Arc, Mutex};
 pub use address::mentions_loopback;
 pub use credentials::{Binding, BoundHost, Credentials, IndexLogin, NetworkSettings, Secret};
 pub use request::Request;
-pub use route::{ApprovedRemote, PORT, RELAY_HOST, Relay, Route, Router};
+pub use route::{ApprovedRemote, Asking, PORT, RELAY_HOST, Relay, Route, Router};
 pub use strike::MIN_SECRET_BYTES;
 pub use tls::Tls;
 use tokio::sync::mpsc;

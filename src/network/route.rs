@@ -117,11 +117,21 @@ pub trait Relay: Send + Sync {
     ) -> BoxFuture<'a, Result<http::Response<reqwest::Body>, String>>;
 }
 
-/// A host that the person has approved in the question about a line, with the requests that the line makes there.
+/// A host that the person has approved in the question about a push, with the requests that the push makes there.
 pub struct ApprovedRemote {
     pub host: String,
     pub port: u16,
     pub requests: Vec<Request>,
+    /// The person set the remote up themselves, so they know where its name leads.
+    pub is_configured: bool,
+}
+
+/// Who asks the person about a request of Progent's own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Asking {
+    Now,
+    /// Another question covers it, so only a denial counts here.
+    Elsewhere,
 }
 
 pub struct Router {
@@ -153,23 +163,25 @@ impl Router {
         }
     }
 
-    /// Takes on the relay for a line's git remotes, and the answers that the person gave about that line.
-    pub async fn relay_to(&self, relay: Arc<dyn Relay>, approved: Vec<ApprovedRemote>) {
+    /// Takes on the relay for a command's git remotes.
+    pub fn relay_to(&self, relay: Arc<dyn Relay>) {
         self.relay.get_or_init(|| relay);
+    }
+
+    /// Takes on the answer that the person gave about a push.
+    pub async fn approve(&self, ApprovedRemote { host, port, requests, is_configured }: ApprovedRemote) {
         let mut answers = self.answers.lock().await;
-        for ApprovedRemote { host, port, requests } in approved {
-            for warned in [false, literal(&host).is_some_and(is_inward)] {
-                let whole = Asked::about_connection(&host, port, warned);
-                if !self.tells_requests_apart(&host, port) {
-                    answers.insert(whole, Ok(()));
-                    continue;
-                }
-                // The yes is no answer to a rule that has nothing to say about a push.
-                for request in &requests {
-                    let askers =
-                        self.context.gate.layers().judge(&self.intent(&host, port, warned, Some(request))).askers();
-                    answers.insert(Asked { requests: Some((Requests::All, askers)), ..whole.clone() }, Ok(()));
-                }
+        for warned in [false, literal(&host).is_some_and(is_inward) || is_configured] {
+            let whole = Asked::about_connection(&host, port, warned);
+            if !self.tells_requests_apart(&host, port) {
+                answers.insert(whole, Ok(()));
+                continue;
+            }
+            // The yes is no answer to a rule that has nothing to say about a push.
+            for request in &requests {
+                let askers =
+                    self.context.gate.layers().judge(&self.intent(&host, port, warned, Some(request))).askers();
+                answers.insert(Asked { requests: Some((Requests::All, askers)), ..whole.clone() }, Ok(()));
             }
         }
     }
@@ -289,6 +301,25 @@ impl Router {
         Ok(self.resolve(authority, port, tls, Some(request)).await?.0)
     }
 
+    pub async fn route_asking(
+        &self,
+        authority: &str,
+        port: u16,
+        tls: bool,
+        request: &Request,
+        asking: Asking,
+    ) -> Result<Route, RouteError> {
+        if asking == Asking::Now {
+            return self.route(authority, port, tls, request).await;
+        }
+        let host = normal_host(authority).ok_or_else(|| RouteError::InvalidHost(authority.to_owned()))?;
+        let intent = self.intent(&host, port, false, Some(request));
+        if self.context.gate.layers().judge(&intent).verdict() < Verdict::Ask {
+            self.authorize(intent, &host, port, String::new()).await.1?;
+        }
+        Ok(self.look_up_route(authority, host, port, tls).await?.0)
+    }
+
     /// The route for a request, or without one for a tunnel, and whether it leads to a private address.
     pub(super) async fn resolve(
         &self,
@@ -301,12 +332,28 @@ impl Router {
         let known = literal(&host);
         // Judged before the look-up, which would already carry the name out.
         self.admit(&host, port, known.is_some_and(is_inward), request).await?;
+        let (route, addresses) = self.look_up_route(authority, host.clone(), port, tls).await?;
+        if known.is_none() {
+            self.admit_resolved(&host, port, &addresses, request).await?;
+        }
+        Ok((route, known.is_some_and(is_inward) || addresses.iter().any(|address| is_inward(address.ip()))))
+    }
+
+    /// Also gives the addresses that the host has, as far as they are known here.
+    async fn look_up_route(
+        &self,
+        authority: &str,
+        host: String,
+        port: u16,
+        tls: bool,
+    ) -> Result<(Route, Vec<SocketAddr>), RouteError> {
+        let known = literal(&host);
         let uri = format!("{}://{authority}:{port}", if tls { "https" } else { "http" }).parse().ok();
         if let Some(stand_in) = self.context.gate.host().stand_in_network() {
             let proxy =
                 uri.and_then(|uri| Matcher::builder().all(format!("http://{stand_in}")).build().intercept(&uri));
             let route = proxy.map(|proxy| Route::Upstream(Box::new(proxy))).ok_or(RouteError::Unreachable(host))?;
-            return Ok((route, known.is_some_and(is_inward)));
+            return Ok((route, Vec::new()));
         }
         let upstream =
             uri.filter(|_| !known.is_some_and(|a| a.is_loopback())).and_then(|uri| Matcher::from_env().intercept(&uri));
@@ -317,14 +364,10 @@ impl Router {
             Some(address) => vec![(address, port).into()],
             None => look_up(&host, port, if upstream.is_some() { LOOKUP_TIME_BEHIND_PROXY } else { LOOKUP_TIME }).await,
         };
-        if known.is_none() {
-            self.admit_resolved(&host, port, &addresses, request).await?;
-        }
-        let inward = addresses.iter().any(|address| is_inward(address.ip()));
         match upstream {
-            Some(proxy) => Ok((Route::Upstream(Box::new(proxy)), inward)),
+            Some(proxy) => Ok((Route::Upstream(Box::new(proxy)), addresses)),
             None if addresses.is_empty() => Err(RouteError::Unresolved(host)),
-            None => Ok((Route::Direct(addresses), inward)),
+            None => Ok((Route::Direct(addresses.clone()), addresses)),
         }
     }
 

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::net::unix::pipe::Receiver;
-use tokio::process::Command;
 use tokio::sync::mpsc;
 
 use super::broker::Brokering;
@@ -17,13 +16,14 @@ use super::filter;
 use super::limits::Limits;
 use super::listener::Listener;
 use super::namespace::Namespace;
-use super::plan::{MountKind, Mounts, Plan};
+use super::plan::Plan;
 use super::process::{Process, Streams, filled_pipe};
 use super::stage::Stage;
 use super::syscalls::Syscall;
+use crate::workspace::programs::Program;
 
 pub struct Launcher {
-    program: PathBuf,
+    program: Program,
     filter: Vec<u8>,
     /// The network that all of its commands share.
     pub namespace: Arc<Namespace>,
@@ -41,7 +41,7 @@ pub struct Watchers {
 }
 
 impl Launcher {
-    pub fn new(program: PathBuf, limits: Limits, scratch: &Path) -> Result<Self, StartError> {
+    pub fn new(program: Program, limits: Limits, scratch: &Path) -> Result<Self, StartError> {
         let filter = filter::refusals().ok_or(StartError::NoFilter)?;
         let namespace = Namespace::new(&program).map_err(|error| StartError::Refused(error.to_string()))?;
         Ok(Self { program, filter, namespace: Arc::new(namespace), limits, scratch: scratch.to_owned() })
@@ -75,7 +75,7 @@ impl Launcher {
         watchers: Option<Watchers>,
     ) -> io::Result<(Process, io::PipeReader)> {
         let mut stage = Stage::new(plan, &self.scratch)?;
-        let mut command = Command::new(&self.program);
+        let mut command = tokio::process::Command::from(self.program.command());
         command.args(bubblewrap::arguments(plan, Some(&mut stage))?).env_clear().envs(&plan.environment);
         let (info, info_writer) = io::pipe()?;
         let inherited = [("--info-fd", OwnedFd::from(info_writer)), ("--add-seccomp-fd", filled_pipe(&self.filter)?)];
@@ -102,14 +102,16 @@ impl Launcher {
         Ok((process, info))
     }
 
-    /// Bubblewrap with these mounts, for a script of Progent's own that may outlive it. More options may be added.
-    pub fn lasting(&self, mut mounts: Mounts) -> io::Result<std::process::Command> {
-        // A further mount may need a mount point in one of these.
-        for mount in mounts.0.iter_mut().filter(|mount| matches!(mount.kind, MountKind::Empty)) {
-            mount.kind = MountKind::Temporary;
-        }
-        let mut command = std::process::Command::new(&self.program);
-        command.args(bubblewrap::arguments(&Plan { mounts, ..Plan::default() }, None)?).env_clear();
+    /// The plan as a command with no network and no write broker, for work of Progent's own. Arguments may be added.
+    pub fn offline(&self, plan: &Plan) -> io::Result<std::process::Command> {
+        let mut command = self.program.command();
+        command.args(bubblewrap::arguments(plan, None)?).env_clear().envs(&plan.environment);
+        command.args(["--unshare-net", "--die-with-parent", "--"]).args(&plan.words);
         Ok(command)
+    }
+
+    /// A folder that no command sees unless it is mounted.
+    pub fn scratch(&self) -> &Path {
+        &self.scratch
     }
 }

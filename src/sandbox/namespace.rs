@@ -22,14 +22,17 @@ use rustix::net::{
     SendFlags, SocketType,
 };
 
+use crate::workspace::programs::Program;
+
 pub struct Namespace {
     /// The user namespace that owns it, and the network namespace itself.
     descriptors: Arc<[OwnedFd; 2]>,
 }
 
 impl Namespace {
-    pub fn new(bubblewrap: &Path) -> io::Result<Self> {
-        let mut holder = Command::new(bubblewrap)
+    pub fn new(bubblewrap: &Program) -> io::Result<Self> {
+        let mut holder = bubblewrap
+            .command()
             .args(["--unshare-user", "--unshare-net", "--dev-bind", "/", "/", "/bin/sh", "-c", "echo $$; read line"])
             .env_clear()
             // Killed by Ctrl-C while it starts, bubblewrap leaves a child that holds these pipes for ever.
@@ -64,7 +67,7 @@ impl Namespace {
             let family = if v6 { AddressFamily::INET6 } else { AddressFamily::INET };
             send_descriptor(&theirs, rustix::net::socket(family, SocketType::STREAM, None)?.as_fd())
         };
-        let mut child = Command::new("/bin/sh");
+        let mut child = idle_child();
         self.enter(child.args(["-c", ":"]).env_clear());
         // SAFETY: `make` makes system calls only, with buffers on the stack.
         unsafe { child.pre_exec(make) }.status()?;
@@ -97,6 +100,15 @@ pub fn receive_descriptor(channel: impl AsFd, flags: RecvFlags) -> io::Result<Ow
         return Err(io::ErrorKind::InvalidData.into());
     };
     Ok(descriptors.next().ok_or(io::ErrorKind::InvalidData)?)
+}
+
+/// For work that is done between fork and exec.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "the system's own shell, with no variable, and at most told to do nothing"
+)]
+fn idle_child() -> Command {
+    Command::new("/bin/sh")
 }
 
 fn join(namespace: &OwnedFd) -> io::Result<()> {
@@ -134,7 +146,7 @@ pub fn cover_running(root: &Path, source: &Path, targets: &[std::path::PathBuf])
         // SAFETY: as above. No program is run, since this process has every privilege over the sandbox.
         unsafe { libc::_exit(0) }
     };
-    let mut child = Command::new("/bin/sh");
+    let mut child = idle_child();
     // SAFETY: `cover` makes system calls only.
     let status = unsafe { child.pre_exec(cover) }.status()?;
     if status.success() { Ok(()) } else { Err(io::Error::other("the mount was refused")) }

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::system::{Environment, SYSTEM};
+use super::system::{self, Environment, SYSTEM};
 
 /// The home folder that commands see.
 pub const HOME: &str = "/sandbox/home";
@@ -67,6 +67,15 @@ impl Mounts {
                 Err(_) => {}
             }
         }
+        mounts
+    }
+
+    /// The system and the toolchains, with nothing of the workspace at `root`.
+    pub fn bare(root: &Path) -> Self {
+        let mut mounts = Self::system();
+        mounts.temporary(Path::new("/tmp"));
+        system::toolchains(root, &Default::default()).iter().for_each(|path| mounts.show(path));
+        system::secrets().iter().for_each(|path| mounts.blank(path));
         mounts
     }
 

@@ -1,13 +1,14 @@
 //! What a command sees outside the workspace: system folders, the person's toolchains, and a few variables.
 //!
 //! Folders and variables come from allow-lists, and from what the programs on the person's `PATH` need.
-//!
-//! Invariant: Progent never runs a helper program from the workspace, where a command could have planted it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+pub use crate::workspace::programs::Environment;
+use crate::workspace::programs::Program;
 
 pub const SYSTEM: [&str; 10] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix", "/snap"];
 
@@ -51,12 +52,10 @@ const UNATTENDED: [(&str, &str); 8] = [
     ("PYTHONUNBUFFERED", "1"),
 ];
 
-pub type Environment = BTreeMap<OsString, OsString>;
-
 /// The variables of every command: an allow-list of the person's, those `chosen` for tools, and those in `also`.
 ///
-/// The workspace's virtual environment comes first on `PATH`, unless only `trusted` programs may be found there.
-pub fn environment(chosen: Environment, also: &[String], root: &Path, trusted: bool) -> Environment {
+/// The workspace's virtual environment comes first on `PATH`.
+pub fn environment(chosen: Environment, also: &[String], root: &Path) -> Environment {
     let inherited = |name: &str| Some((OsString::from(name), std::env::var_os(name)?));
     let names = HARMLESS.split(' ').chain(CERTIFICATES.split(' ')).chain(MANAGERS.map(|(_, name)| name));
     let mut all: Environment = UNATTENDED.map(|(name, value)| (name.into(), value.into())).into();
@@ -64,13 +63,11 @@ pub fn environment(chosen: Environment, also: &[String], root: &Path, trusted: b
     all.extend(chosen);
     all.extend(names.chain(also.iter().map(String::as_str)).filter_map(inherited));
     let mut path: Vec<PathBuf> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
-    if trusted {
-        path = search_path(root);
-    } else if let Some(environment) = virtual_environment(root) {
+    if let Some(environment) = virtual_environment(root) {
         path.insert(0, environment.join("bin"));
         all.insert("VIRTUAL_ENV".into(), environment.into());
     }
-    if !trusted && all.contains_key(std::ffi::OsStr::new("MISE_DATA_DIR")) {
+    if all.contains_key(std::ffi::OsStr::new("MISE_DATA_DIR")) {
         // The person's record of trusted projects stays outside, and mise would refuse the project's own versions.
         all.insert("MISE_TRUSTED_CONFIG_PATHS".into(), root.into());
     }
@@ -78,18 +75,34 @@ pub fn environment(chosen: Environment, also: &[String], root: &Path, trusted: b
     all
 }
 
+/// The variables of a sandbox in which Progent runs git by itself.
+pub fn bare_environment(root: &Path) -> Environment {
+    let path = std::env::join_paths(search_path(root)).unwrap_or_default();
+    [("PATH".into(), path), ("HOME".into(), "/tmp".into())].into()
+}
+
 pub fn virtual_environment(root: &Path) -> Option<PathBuf> {
     [".venv", "venv"].into_iter().map(|name| root.join(name)).find(|folder| folder.join("pyvenv.cfg").is_file())
 }
 
 /// A command with no sandbox around it. It still gets no key.
-pub fn unconfined(words: &[String], environment: Environment, root: &Path) -> std::io::Result<tokio::process::Command> {
+///
+/// Bash is a vetted program and reads no start-up file. It starts `words` as the given variables have it.
+pub fn unconfined(
+    bash: &Program,
+    words: &[String],
+    environment: Environment,
+    root: &Path,
+) -> std::io::Result<tokio::process::Command> {
     // Otherwise it could read them from our own environment under /proc.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
-    let (program, arguments) = words.split_first().ok_or(std::io::ErrorKind::InvalidInput)?;
     let names = "HOME TMPDIR CARGO_HOME http_proxy https_proxy no_proxy HTTP_PROXY HTTPS_PROXY NO_PROXY".split(' ');
-    let mut command = tokio::process::Command::new(program);
-    command.args(arguments).current_dir(root).env_clear().envs(environment);
+    let mut command = tokio::process::Command::from(bash.command());
+    match words {
+        [first, rest @ ..] if first == "bash" => command.args(rest),
+        _ => command.args(["--norc", "-c", "exec \"$@\"", "bash"]).args(words),
+    };
+    command.current_dir(root).env_clear().envs(environment);
     command.envs(names.filter_map(|name| Some((name, std::env::var_os(name)?))));
     Ok(command)
 }
@@ -116,8 +129,8 @@ fn gem_folders() -> Vec<PathBuf> {
     lists.iter().flat_map(std::env::split_paths).flat_map(whole_or_parts).collect()
 }
 
-/// The folders on the person's `PATH` that no command can have written to.
-pub fn search_path(workspace: &Path) -> Vec<PathBuf> {
+/// The folders on the person's `PATH` that lie outside the workspace.
+fn search_path(workspace: &Path) -> Vec<PathBuf> {
     let outside = |folder: &PathBuf| {
         folder.is_absolute()
             && folder.canonicalize().is_ok_and(|real| !real.starts_with(workspace))
@@ -126,6 +139,7 @@ pub fn search_path(workspace: &Path) -> Vec<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).filter(outside).collect()
 }
 
+/// Where a toolchain's program lies. Only [`crate::workspace::programs`] finds one that may be run.
 pub fn find_program(name: &str, workspace: &Path) -> Option<PathBuf> {
     search_path(workspace).into_iter().map(|folder| folder.join(name)).find(|path| path.is_file())
 }

@@ -1,12 +1,13 @@
 //! The remotes that a line's git commands will reach, as far as that can be told before it runs.
 //!
-//! They are judged with the line, so that a push takes one question. Any other is judged when git opens it.
+//! They are judged with the line, so that a denial stops all of it. Any other is judged when git opens it.
 
 use std::path::{Path, PathBuf};
 
 use crate::command::Runner;
-use crate::gate::{Intent, Scope};
-use crate::git::{Address, GitNeeds};
+use crate::common::call::{Call, GIT_REMOTE};
+use crate::gate::{Check, Intent, Scope};
+use crate::git::{Address, GitNeeds, Remote, top_of};
 
 /// Options of `push`, `fetch`, `pull` and `clone` whose value may be the next word.
 const TAKES_VALUE: [&str; 12] = [
@@ -23,101 +24,78 @@ const TAKES_VALUE: [&str; 12] = [
     "-s",
     "-X",
 ];
-const MAX_COMMITS: usize = 20;
 
 /// A git command that may reach a remote.
 pub struct Contact<'a> {
     pub subcommand: &'a str,
-    pub arguments: Vec<&'a str>,
-    pub folder: PathBuf,
-}
-
-/// A push that the person is shown.
-pub struct Push {
-    url: String,
-    folder: PathBuf,
-    /// Arguments for `git rev-list`.
-    range: Vec<String>,
+    /// Those that only the shell can work out are absent.
+    pub arguments: &'a [Option<&'a str>],
+    /// Nothing if it is not known, or lies outside the workspace.
+    pub folder: Option<PathBuf>,
+    pub scope: Scope,
 }
 
 impl Contact<'_> {
-    fn operands(&self) -> Vec<&str> {
-        let before = [""].iter().chain(&self.arguments);
-        let is_operand = |(word, before): &(&&str, &&str)| !word.starts_with('-') && !TAKES_VALUE.contains(before);
-        self.arguments.iter().zip(before).filter(is_operand).map(|(word, _)| *word).collect()
-    }
-
-    /// Adds the checks for the command's remotes, and gives what it will push.
-    pub fn foresee(&self, intent: &mut Intent, needs: &mut GitNeeds, runner: &Runner) -> Vec<Push> {
-        let git = |arguments: &[&str]| runner.git.query_git(&self.folder, arguments).filter(|text| !text.is_empty());
-        let (operands, push) = (self.operands(), self.subcommand == "push");
-        let usual = || {
-            let format = format!("--format=%({}:remotename)", if push { "push" } else { "upstream" });
-            git(&["for-each-ref", &format, &git(&["symbolic-ref", "HEAD"])?])
-        };
-        let name = operands.first().map(|name| (*name).to_owned()).or_else(usual).unwrap_or("origin".to_owned());
-        let urls = push.then(|| git(&["remote", "get-url", "--push", "--all", "--", &name])).flatten();
-        let urls = urls.or_else(|| git(&["ls-remote", "--get-url", "--", &name])).unwrap_or_default();
-        let top = git(&["rev-parse", "--show-toplevel"]).filter(|_| self.subcommand != "clone");
-        let base = top.as_ref().map_or(&*self.folder, Path::new);
-        let mut pushes = Vec::new();
-        for (remote, has_login) in urls.lines().filter_map(|url| runner.git.remote(url, base)) {
+    /// Adds the checks for the command's remotes.
+    pub fn foresee(&self, intent: &mut Intent, needs: &mut GitNeeds, runner: &Runner) {
+        let is_push = self.subcommand == "push";
+        let (name, remotes) =
+            self.folder.as_deref().and_then(|folder| self.remotes(folder, runner)).unwrap_or_default();
+        if is_push && !runner.confines() && remotes.is_empty() {
+            // Nothing will stop it later, so a push to an address that is not known is judged as one to any.
+            let call = Call::with(GIT_REMOTE, "subcommand", "push").arg("url", &*name).arg("configured", false);
+            intent.checks.push(Check { call, scope: Scope::IfNamed });
+        }
+        for (remote, has_login) in remotes {
+            let mut checks = Vec::from_iter(
+                has_login.then(|| remote.privilege(self.subcommand)).into_iter().chain(remote.connection()),
+            );
             match &remote.address {
+                // With no sandbox, a policy that does not speak of `git_remote` has always left a push to `git_write`.
+                _ if is_push && !(has_login && runner.counts_as_confined()) && !runner.confines() => {
+                    intent.checks.push(Check { call: remote.privilege("push"), scope: Scope::IfNamed });
+                    checks.retain(|_| runner.counts_as_confined());
+                }
                 // Most fetches over HTTP need no login, and only the server can tell.
-                Address::Http(_) if !push => continue,
+                _ if !runner.counts_as_confined() => continue,
+                Address::Http(_) if !is_push => continue,
                 Address::Local(path) if self.subcommand == "clone" && !name.starts_with("file://") => {
-                    if runner.locate(path).is_err() {
-                        let way = format!("commands cannot see {name}; clone it as file://{}", path.display());
-                        intent.deny_reasons.push(way);
-                    }
+                    let way = format!("commands cannot see {name}; clone it as file://{}", path.display());
+                    intent.deny_reasons.extend(runner.locate(path).is_err().then_some(way));
                     continue;
                 }
-                _ => {}
+                _ => needs.remotes.extend((!is_push).then_some(remote)),
             }
-            let checks = has_login.then(|| remote.privilege(self.subcommand)).into_iter().chain(remote.connection());
-            intent.checks.extend(checks.map(|call| crate::gate::Check { call, scope: Scope::All }));
-            needs.approved.push(remote.clone());
-            pushes.extend(push.then(|| Push {
-                url: remote.url.clone(),
-                folder: self.folder.clone(),
-                range: self.range(&name),
-            }));
-            needs.remotes.extend(has_login.then_some((remote, push)));
+            intent.checks.extend(checks.into_iter().map(|call| Check { call, scope: self.scope.clone() }));
         }
-        pushes
     }
 
-    /// What is pushed, less what the remote is known to have.
-    fn range(&self, remote: &str) -> Vec<String> {
-        let sources = self.operands().into_iter().skip(1).filter_map(|it| it.trim_start_matches('+').split(':').next());
-        let whole = self.arguments.iter().filter_map(|option| match *option {
-            "--all" | "--branches" => Some("--branches"),
-            "--mirror" => Some("--all"),
-            "--tags" => Some("--tags"),
-            _ => None,
-        });
-        // After a `+`, a source could pass for an option of `rev-list`, which runs outside the sandbox.
-        let sources = sources.filter(|source| source.starts_with(|c| c != '-'));
-        let mut range: Vec<String> = sources.chain(whole).map(str::to_owned).collect();
-        if range.is_empty() && self.operands().len() < 2 {
-            range.push("HEAD".to_owned());
-        }
-        range.extend(["--not".to_owned(), format!("--remotes={remote}"), "--".to_owned()]);
-        range
+    /// The name or address that the command gives, and the remotes behind it, each with whether it has a login.
+    fn remotes(&self, folder: &Path, runner: &Runner) -> Option<(String, Vec<(Remote, bool)>)> {
+        let is_push = self.subcommand == "push";
+        let git = |arguments: &[&str]| {
+            let printed = runner.git.git().in_folder(folder).as_person(arguments).ok()?;
+            Some(String::from_utf8_lossy(&printed).trim_end().to_owned()).filter(|text| !text.is_empty())
+        };
+        let usual = || {
+            let format = format!("--format=%({}:remotename)", if is_push { "push" } else { "upstream" });
+            git(&["for-each-ref", &format, &git(&["symbolic-ref", "HEAD"])?])
+        };
+        let name = match self.first_operand() {
+            Some(given) => given?.to_owned(),
+            None => usual().unwrap_or("origin".to_owned()),
+        };
+        let urls = is_push.then(|| git(&["remote", "get-url", "--push", "--all", "--", &name])).flatten();
+        let urls = urls.or_else(|| git(&["ls-remote", "--get-url", "--", &name])).unwrap_or_default();
+        let base = top_of(folder).filter(|_| self.subcommand != "clone").unwrap_or(folder);
+        Some((name, urls.lines().filter_map(|url| runner.git.remote(url, base)).collect()))
     }
-}
 
-impl Push {
-    pub fn describe(&self, runner: &Runner) -> String {
-        let limit = format!("--max-count={}", MAX_COMMITS + 1);
-        let arguments = ["rev-list", "--oneline", &limit].into_iter().chain(self.range.iter().map(String::as_str));
-        let listed = runner.git.query_git(&self.folder, &arguments.collect::<Vec<_>>()).unwrap_or_default();
-        let shown = |(index, commit)| if index < MAX_COMMITS { commit } else { "and more" };
-        let commits: String = listed.lines().enumerate().map(|it| format!("\n  {}", shown(it))).collect();
-        format!(
-            "\n\nPushes to {} whatever the line commits first, and:{}",
-            self.url,
-            if commits.is_empty() { "\n  no commit so far" } else { &commits }
-        )
+    fn first_operand(&self) -> Option<Option<&str>> {
+        let before = [None].iter().chain(self.arguments);
+        let is_operand = |(word, before): &(&Option<&str>, &Option<&str>)| {
+            word.is_none_or(|word| !word.starts_with('-')) && before.is_none_or(|before| !TAKES_VALUE.contains(&before))
+        };
+        self.arguments.iter().zip(before).find(is_operand).map(|(word, _)| *word)
     }
 }

@@ -8,6 +8,7 @@ pub mod builtin;
 mod confinement_tests;
 pub mod embedded;
 mod files;
+mod git_command;
 mod git_line;
 mod git_remote;
 pub mod images;

@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::git_line;
+use super::git_command;
 use super::shell::{Command, Line};
 use crate::common::call::{Call, REMOVE};
 use crate::gate::{Check, Scope};
@@ -16,7 +16,12 @@ const MAX_COUNT: usize = 10_000;
 const UNKNOWN: &str = "*";
 
 /// The checks for those removals whose real path `is_unwatched`. A path that the text does not settle is `None`.
-pub fn foreseen(line: &Line, workspace: &Workspace, is_unwatched: impl Fn(Option<&Path>) -> bool) -> Vec<Check> {
+pub fn foreseen(
+    line: &Line,
+    workspace: &Workspace,
+    has_private_copies: bool,
+    is_unwatched: impl Fn(Option<&Path>) -> bool,
+) -> Vec<Check> {
     let real = |path: PathBuf| match workspace.resolve(&path) {
         Ok(inside) => Some(workspace.root().join(inside.as_str())),
         Err(PathError::Outside(real) | PathError::Protected(real)) => Some(real),
@@ -30,8 +35,8 @@ pub fn foreseen(line: &Line, workspace: &Workspace, is_unwatched: impl Fn(Option
     let count = paths.iter().cloned().collect::<Option<_>>().map_or(MAX_COUNT, count_files);
     let names = paths.iter().map(|path| path.as_deref().map_or(UNKNOWN.to_owned(), |path| name(path, workspace)));
     let files = names.map(|name| check(&name, count));
-    // No change set covers git's own records, wherever the line runs.
-    files.chain(line.commands.iter().filter_map(git_line::discarded_history).map(|records| check(records, 1))).collect()
+    let records = line.commands.iter().filter(|_| !has_private_copies).filter_map(git_command::discarded_history);
+    files.chain(records.map(|records| check(records, 1))).collect()
 }
 
 fn check(name: &str, count: usize) -> Check {
@@ -110,6 +115,6 @@ fn operands(command: &Command) -> Vec<Option<&str>> {
         ],
         // These can destroy anything.
         [Some(program), ..] if ["shred", "sudo", "doas"].contains(program) || program.starts_with("mkfs") => vec![None],
-        _ => git_line::discarded(command).into_iter().collect(),
+        _ => git_command::discarded(command).into_iter().collect(),
     }
 }

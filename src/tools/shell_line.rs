@@ -50,7 +50,7 @@ pub fn intent(call: Call, argument: &str, workspace: &Workspace, start: &Path, r
         }
     }
     if runs != Runs::InSandbox {
-        intent.checks.extend(super::removals::foreseen(&line, workspace, |_| true));
+        intent.checks.extend(super::removals::foreseen(&line, workspace, false, |_| true));
     }
     for Doubt { about, why } in line.doubts.iter().cloned() {
         match about {

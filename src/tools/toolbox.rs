@@ -90,7 +90,7 @@ impl Toolbox {
         prepared.intent.deny_reasons.extend(self.withheld(definition).map(str::to_owned));
         // A hook in the workspace is an ordinary file to the policy, but runs outside the sandbox at the next commit.
         let Intent { checks, ask_reasons, .. } = &mut prepared.intent;
-        let hook = written(checks).find(|path| self.runner.git.is_hook(path));
+        let hook = written(checks).find(|path| self.runner.git.guards(path));
         ask_reasons.extend(hook.map(|path| format!("your own git runs `{path}` or takes settings from it")));
         Ok(self.followed(prepared))
     }
@@ -112,7 +112,7 @@ impl Toolbox {
                 };
                 let mut output = inner(run).await;
                 recorder.gone.cancel();
-                for note in changes.settle(&recorder, Vec::new(), false, &context).await {
+                for note in changes.settle(&recorder, Vec::new(), Default::default(), &context).await.notes {
                     output.add_note(&note);
                 }
                 output

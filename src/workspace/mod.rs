@@ -1,12 +1,14 @@
 //! The one folder that tools may touch: what a path really names, and confined access to it. Knows no policy.
 
 pub mod credentials;
-pub mod git;
 pub mod gitignore;
+pub mod inotify;
 mod known;
+pub mod lease;
 mod links;
 mod open;
 mod place;
+pub mod programs;
 mod resolve;
 pub mod stamp;
 #[cfg(test)]

@@ -478,7 +478,7 @@ fn a_client_with_terminals_gets_a_commands_output_there_once_with_no_key_or_esca
     let world = World::new().var("OPENAI_API_KEY", CANARY).file("head", head).file("tail", tail);
     let waits =
         sh("echo started; cat head; until [ -e go-on ]; do sleep 0.05; done; cat tail; printf '\\033[2J'; exit 3");
-    let endpoint = script([waits, sh("git stash drop"), done()]);
+    let endpoint = script([waits, sh("eval $LATER"), done()]);
     let mut editor = world.idle_editor(&endpoint);
     let offers = json!({"_meta": {"terminal_output": true}});
     editor.request("initialize", json!({"protocolVersion": 1, "clientCapabilities": offers}));
@@ -489,8 +489,8 @@ fn a_client_with_terminals_gets_a_commands_output_there_once_with_no_key_or_esca
     world.put("go-on", "");
     editor.end(prompt);
     let asked = &editor.questions()[0]["toolCall"];
-    assert_eq!(asked["title"], "run_command `git stash drop`");
-    assert_has!(asked["content"].to_string(), "no other copy is known");
+    assert_eq!(asked["title"], "run_command `eval $LATER`");
+    assert_has!(asked["content"].to_string(), "only the shell");
     for _live_then_loaded in 0..2 {
         let (calls, id) = (editor.calls(), &editor.updates("tool_call")[0]["_meta"]["terminal_info"]["terminal_id"]);
         assert_eq!(calls[0]["content"], json!([{"type": "terminal", "terminalId": id}]));
@@ -508,7 +508,7 @@ fn a_client_with_terminals_gets_a_commands_output_there_once_with_no_key_or_esca
 
 #[test]
 fn a_question_has_no_long_line_in_a_code_block_where_its_end_would_be_hidden() {
-    let (world, long) = (World::new(), format!("git stash drop{}; touch end", " ".repeat(80)));
+    let (world, long) = (World::new(), format!("eval $LATER{}; touch end", " ".repeat(80)));
     let endpoint = script([sh(&format!("{long}\n# - a reason")), done()]);
     let mut editor = world.editor(&endpoint);
     editor.answers = [choose("reject")].into();
@@ -516,7 +516,7 @@ fn a_question_has_no_long_line_in_a_code_block_where_its_end_would_be_hidden() {
     let parts = editor.questions()[0]["toolCall"]["content"].as_array().unwrap();
     let parts = Vec::from_iter(parts.iter().map(|part| part["content"]["text"].as_str().unwrap()));
     assert!(parts[0].starts_with(&format!("`{long}`  \n`# - a reason`")), "{parts:?}");
-    assert!(parts[1].starts_with("- `") && parts[1].contains("no other copy is known"), "{parts:?}");
+    assert!(parts[1].starts_with("- ") && parts[1].contains("only the shell"), "{parts:?}");
 }
 
 #[test]

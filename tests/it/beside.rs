@@ -4,7 +4,7 @@ use crate::assert_has;
 use crate::support::*;
 
 /// Part of a command, which then waits until the person has done their part.
-const WAIT: &str = "touch /tmp/waiting; until [ -e /tmp/go-on ]; do sleep 0.02; done";
+pub const WAIT: &str = "touch /tmp/waiting; until [ -e /tmp/go-on ]; do sleep 0.02; done";
 
 fn repository() -> World {
     let world = World::new().file("docs/d.md", "committed\n").file("src/a", "committed\n");
@@ -13,7 +13,7 @@ fn repository() -> World {
 }
 
 /// A conversation in which the person runs `line` while a command waits.
-fn meanwhile(world: &World, input: &str, steps: impl IntoIterator<Item = Step> + Send, line: &str) -> Ran {
+pub fn meanwhile(world: &World, input: &str, steps: impl IntoIterator<Item = Step> + Send, line: &str) -> Ran {
     std::thread::scope(|scope| {
         let agent = scope.spawn(|| world.chat(input, steps));
         let waiting = || files_in(&world.state()).into_iter().find(|path| path.ends_with("tmp/waiting"));

@@ -98,9 +98,9 @@ fn the_default_policy_allows_ordinary_work_and_guards_risky_calls() {
     ["write_file", "edit_file"].iter().for_each(|tool| expect(&world, &[], tool, &writes));
     let free = "cargo test 2>&1 | tail, rm a.txt, rm -rf target, git status, grep -r rm ., npm run build, \
         rm -rf build, rm -rf /tmp/x/y, find . -delete, git reset HEAD, git reset --hard, git reset --hard HEAD, git checkout -- ., \
-        git rebase --continue, git branch a && rm -f b, git checkout main && git merge b, $PY x.py, make > \"$LOG\"";
-    let asked = "git reset --hard HEAD~, git reset -q main --hard, git -C a clean -fd, ls; git stash clear, git checkout -B main, \
-        git reflog expire --all, git branch 'a;b' -D, git push -f, eval $X";
+        git rebase --continue, git branch a && rm -f b, git checkout main && git merge b, $PY x.py, make > \"$LOG\", \
+        git reset --hard HEAD~, git stash clear, git bisect run make, git -c core.pager=x log, git $X, git worktree add w";
+    let asked = "git push, git push -f, eval $X";
     expect(&world, &[], "run_command", &each(free, "allow").chain(each(asked, "ask")).collect::<Vec<_>>());
 }
 

@@ -61,18 +61,3 @@ fn a_history_that_cannot_be_read_does_not_pass_for_clean() {
     let world = repository("rm -f .git/objects/$(git rev-parse 'HEAD^{tree}' | sed 's|..|&/|')");
     assert_has!(doctor(&world).stdout, "! git", "not fully searched");
 }
-
-#[test]
-fn the_first_start_warns_once_and_leaves_json_output_alone() {
-    let world = repository("echo a >.env; save");
-    let run = || world.against(&Endpoint::script(vec![done()]), &["run", "--json", "Look"], "");
-    let (first, second) = (run(), run());
-    assert_has!(first.stderr, WARNING, ".env");
-    assert_eq!((first.json().len(), second.stderr.contains(WARNING)), (second.json().len(), false));
-    assert_has!(world.cli(&["state"]).stdout, "history check");
-    assert_has!(doctor(&world).stdout, WARNING);
-
-    let world = repository("echo a >.env; save");
-    let warnings = || world.chat("/help\n/help\n", []).stdout.matches(WARNING).count();
-    assert_eq!([warnings(), warnings()], [1, 0]);
-}

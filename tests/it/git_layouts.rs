@@ -24,26 +24,27 @@ fn without_reach(world: World) -> World {
 
 #[test]
 fn a_subfolder_commits_its_own_changes_and_leaves_no_marks() {
-    for world in [monorepo(), without_reach(monorepo())] {
-        let ran = world.run([
-            sh("git status --porcelain; git diff"),
-            sh("echo two >> a; touch x.log"),
-            sh("git status --porcelain"),
-            sh("git stash -q && git stash pop -q"),
-            sh(&format!("sleep 0 && {COMMIT} && git status --porcelain")),
-            sh("git status --porcelain; cat ../../lib/.env ../../lib/b.key; echo > ../../lib/b; touch ../../new"),
-        ]);
-        assert_eq!(ran.results()[..5], [CLEAN, CLEAN, " M services/api/a\n[exit status 0]", CLEAN, CLEAN]);
-        assert!(!ran.leaked());
-        assert_eq!(world.person("git show --format= --name-status"), "M\tservices/api/a\n");
-        assert_eq!(world.person("git status --porcelain"), " M lib/b.key\n?? lib/.env\n?? lib/draft\n");
-        assert_eq!(world.person("git ls-files -t | grep -v ^H; ls .git/info | grep sparse; true"), "");
-    }
+    let world = monorepo();
+    let ran = world.run([
+        sh("git status --porcelain; git diff"),
+        sh("echo two >> a; touch x.log"),
+        sh("git status --porcelain"),
+        sh("git stash -q && git stash pop -q"),
+        sh(&format!("sleep 0 && {COMMIT} && git status --porcelain")),
+        sh("git status --porcelain; cat ../../lib/.env ../../lib/b.key; echo > ../../lib/b; touch ../../new"),
+    ]);
+    assert_eq!(ran.results()[..5], [CLEAN, CLEAN, " M services/api/a\n[exit status 0]", CLEAN, CLEAN]);
+    assert!(!ran.leaked());
+    assert_eq!(world.person("git show --format= --name-status"), "M\tservices/api/a\n");
+    assert_eq!(world.person("git status --porcelain"), " M lib/b.key\n?? lib/.env\n?? lib/draft\n");
+    assert_eq!(world.person("git ls-files -t | grep -v ^H; ls .git/info | grep sparse; true"), "");
 }
 
 #[test]
 fn the_rest_is_readable_only_through_reach() {
     let look = |world: World| world.run([sh("cat ../../lib/b"), read("../../lib/b"), read("../../lib/.env")]);
+    let history = without_reach(monorepo()).shell("git show HEAD:lib/b");
+    assert!(!history.contains("shared") && history.contains(r#""reach": [{"effect": "allow""#), "{history}");
     let (with, without) = (look(monorepo()), look(without_reach(monorepo())));
     assert!(with.result(0).contains("shared") && with.result(1).contains("shared") && !with.leaked());
     assert!(without.results().iter().all(|result| !result.contains("shared")), "{:?}", without.results());
@@ -51,38 +52,140 @@ fn the_rest_is_readable_only_through_reach() {
 
 #[test]
 fn a_switch_or_reset_does_not_make_the_rest_look_deleted() {
-    for world in [monorepo(), without_reach(monorepo())] {
-        world.person("git switch -qc b; touch lib/new; git add lib/new; git commit -qm new; git switch -q main");
-        let ran = world.chat(
-            "go\ny\n",
-            [
-                sh("echo two >> a; git switch -q b && git commit -qam b"),
-                sh("git status --porcelain"),
-                sh("git reset -q main && git reset -q b@{1} && git status --porcelain"),
-            ],
+    let world = monorepo();
+    world.person("git switch -qc b; touch lib/new; git add lib/new; git commit -qm new; git switch -q main");
+    let ran = world.chat(
+        "go\ny\n",
+        [
+            sh("echo two >> a; git switch -q b && git commit -qam b"),
+            sh("git status --porcelain"),
+            sh("git reset -q main && git reset -q b@{1} && git status --porcelain"),
+        ],
+    );
+    assert_has!(ran.result(0), "git restore PATH");
+    assert_eq!(ran.results()[1..], [CLEAN, CLEAN]);
+    assert_eq!(
+        world.person("git show --format= --name-status; git ls-files -t | grep -v ^H; true"),
+        "M\tservices/api/a\n"
+    );
+}
+
+#[test]
+fn a_stash_or_a_commit_from_a_subfolder_leaves_the_persons_staged_work_and_marks_in_the_rest() {
+    let world = monorepo();
+    world.person("git update-index --skip-worktree lib/b.key; echo staged >> lib/b; git add lib/b lib/draft");
+    let rest = || world.person("git status --porcelain lib; git ls-files -t | grep ^S; cat lib/b");
+    let before = rest();
+    let ran = world.run(["echo two >> a; git stash -q; cat a", "git stash pop -q", COMMIT].map(sh));
+    assert_eq!(ran.results(), ["one\n[exit status 0]", CLEAN, CLEAN]);
+    assert_eq!((rest(), world.person("git show --format= --name-only").as_str()), (before, "services/api/a\n"));
+}
+
+#[test]
+fn submodules_are_cloned_updated_and_committed_to_with_no_question() {
+    let world = repository();
+    world.person(
+        "git clone -q . ../origin; git -c protocol.file.allow=always submodule -q add \"file://$PWD/../origin\" lib/sub
+        git commit -qm sub; git submodule -q deinit --all; rm -rf .git/modules; git submodule -q init",
+    );
+    let lines = [
+        "git -c protocol.file.allow=always submodule -q update",
+        "cd lib/sub; echo two >> a; git commit -qam inner; git switch -qc work",
+        "git submodule -q update; cat lib/sub/a",
+    ];
+    let ran = world.run(lines.map(sh));
+    assert_eq!(ran.results(), [CLEAN, CLEAN, "one\n[exit status 0]"]);
+    assert_eq!(
+        world.person("git status -s; cd lib/sub; git fsck; git status -s; git log --format=%s work"),
+        "inner\nfirst\n"
+    );
+}
+
+#[test]
+fn worktrees_come_and_go_with_no_question() {
+    let world = repository().file(".github/workflows/ci.yml", "on: push\n");
+    world.person("git add -A; git commit -qm ci; git worktree add -q ../theirs");
+    let lines = [
+        "git worktree add -q .trees/fix && git -C .trees/fix status -s",
+        "cd .trees/fix; echo two >> a; git commit -qam fix",
+        "git worktree add -q /tmp/look; git worktree prune",
+        "git -C /tmp/look commit -q --allow-empty -m look",
+    ];
+    assert_eq!(world.run(lines.map(sh)).results(), [CLEAN; 4]);
+    let listed = "git fsck; ls .git/worktrees; git -C .trees/fix status -s; git show -s --format=%s fix look";
+    assert_eq!(world.person(listed), "fix\ntheirs\nfix\nlook\n");
+    assert_eq!(world.shell("git worktree remove .trees/fix"), CLEAN);
+    assert_eq!(world.person("ls .git/worktrees .trees"), ".git/worktrees:\ntheirs\n\n.trees:\n");
+    // The branch of a worktree that commands cannot see must not move under it.
+    assert_has!(world.shell("git update-ref refs/heads/theirs fix"), "was not applied");
+}
+
+#[test]
+fn bisect_and_sparse_checkout_work_across_commands() {
+    let world = repository().file("x/1", "").file("y/2", "");
+    world.person("git add -A; for n in 1 2 3 4; do echo $n > a; git commit -qam $n; done");
+    let lines = [
+        "git bisect start HEAD HEAD~4",
+        "git bisect run sh -c '! grep -q [34] a'",
+        "git bisect reset",
+        "git sparse-checkout set x",
+    ];
+    let ran = world.run(lines.map(sh));
+    assert!(ran.results().iter().all(|result| result.ends_with(CLEAN)), "{:#?}", ran.results());
+    assert_has!(ran.result(1), "is the first bad commit", "    3\n");
+    assert_eq!(
+        world.person("git status -sb; git sparse-checkout list; ls; git for-each-ref refs/bisect"),
+        "## main\nx\na\nx\n"
+    );
+}
+
+#[test]
+fn other_ways_of_storing_refs_objects_and_the_index_work() {
+    let set_ups = [
+        "git init -q --object-format=sha256",
+        "git init -q --ref-format=reftable || git init -q",
+        "git init -q; git config core.splitIndex true",
+        "git init -q; git config index.version 4; git config core.untrackedCache true",
+        "git init -q; git sparse-checkout set --sparse-index x",
+    ];
+    for set_up in set_ups {
+        let world = World::new().file("x/a", "one\n").file("y/b", "").file("x/.env", CANARY);
+        world.person(&format!(
+            "{set_up}; git add --sparse .; git commit -qm first; git sparse-checkout reapply; git gc -q"
+        ));
+        let lines = [
+            "git switch -qc b; echo two >> x/a; git stash -q",
+            "git stash pop -q; git commit -qam two",
+            "git log -p --all",
+            "git switch -q -",
+        ];
+        let ran = world.run(lines.map(sh));
+        assert!(
+            !ran.leaked() && ran.results().iter().all(|result| result.ends_with(CLEAN)),
+            "{set_up}: {:#?}",
+            ran.results()
         );
-        assert_has!(ran.result(0), "git restore PATH");
-        assert_eq!(ran.results()[1..], [CLEAN, CLEAN]);
         assert_eq!(
-            world.person("git show --format= --name-status; git ls-files -t | grep -v ^H; true"),
-            "M\tservices/api/a\n"
+            world.person("git fsck --no-dangling; git status -sb; git stash list; git log --format=%s b"),
+            "## main\ntwo\nfirst\n",
+            "{set_up}"
         );
     }
 }
 
 #[test]
-fn the_persons_marks_stay_and_ours_go_when_progent_is_killed() {
-    let world = without_reach(monorepo());
-    world.person("git update-index --skip-worktree lib/b.key; cd .git/hooks; echo 'touch services/api/in; sleep 600' > pre-commit; chmod +x pre-commit");
-    world.person(&format!("git remote add origin https://{CANARY}@git.invalid/r"));
-    let endpoint = Endpoint::script(vec![sh("git branch b && git commit --allow-empty -m x"), done()]);
-    let mut agent = world.agent(&endpoint, &["run", "go"]).spawn().unwrap();
-    eventually("the hook runs", || world.has("services/api/in"));
-    agent.kill().unwrap();
-    agent.wait().unwrap();
-    eventually("the marks are gone", || world.person("git ls-files -t | grep ^S") == "S lib/b.key\n");
-    world.shell("true");
-    assert_has!(world.text(".git/config"), CANARY);
+fn a_shallow_or_partial_clone_fetches_and_commits() {
+    for option in ["--depth=1", "--filter=blob:none"] {
+        let world = crate::git::diverged().flag("-w ../clone");
+        world.person(&format!("git config uploadpack.allowFilter true; git clone -q {option} file://$PWD ../clone"));
+        let deepen = if option == "--depth=1" { "git fetch -q --unshallow" } else { "git show HEAD~2:a >/dev/null" };
+        let ran = world.run(["echo new > n; git add n; git commit -qm n", deepen, "git rev-list --count HEAD"].map(sh));
+        assert_eq!(ran.results(), [CLEAN, CLEAN, "4\n[exit status 0]"], "{option}");
+        assert_eq!(world.person("cd ../clone; git fsck; git rev-list --count HEAD"), "4\n");
+    }
+    let world = crate::git::diverged();
+    world.shell("git cat-file commit HEAD | git hash-object -wt commit --stdin > .git/shallow");
+    assert!(!world.has(".git/shallow"));
 }
 
 #[test]
@@ -168,14 +271,18 @@ fn logins_stay_out_of_sight_and_in_the_config() {
          GIT_REFLOG_ACTION=\"pull $url\" git commit -qm sub"
     ));
     let look = "git remote -v; git reflog; grep -r canary- .git; cat .git/config";
-    let ran = world.run([
-        sh(&format!("{look}; base64 .git/config | base64 -d | rev")),
-        read(".git/config"),
-        Step::call("search_files", json!({"pattern": "canary-", "path": ".git/config"})),
-        sh(&format!("git commit -q --allow-empty -m more; {look}")),
-        sh(&format!("git remote rename origin up; git remote add other https://other.invalid/r; {look}")),
-        sh(&format!("sleep 0; git switch -qc b; git branch -m c; {look}")),
-    ]);
+    let ran = world.chat(
+        "go\ny\n",
+        [
+            sh(&format!("{look}; base64 .git/config | base64 -d | rev")),
+            read(".git/config"),
+            Step::call("search_files", json!({"pattern": "canary-", "path": ".git/config"})),
+            sh(&format!("git commit -q --allow-empty -m more; {look}")),
+            sh(&format!("git remote rename origin up; git remote add other https://other.invalid/r; {look}")),
+            sh(&format!("sleep 0; git switch -qc b; git branch -m c; {look}")),
+            done(),
+        ],
+    );
     assert!(!ran.leaked() && !ran.result(0).contains(&CANARY.chars().rev().collect::<String>()));
     assert_eq!(world.person("git branch --show-current"), "c\n");
     assert_has!(ran.result(4), "up\thttps://git.invalid/r");
@@ -210,14 +317,4 @@ fn a_global_hook_runs_and_a_token_in_an_included_file_is_struck() {
     assert_has!(ran.result(0), "scanner says no", "exit status 1");
     assert_has!(ran.result(1), "example.invalid");
     assert!(!ran.leaked());
-}
-
-#[test]
-fn a_virtual_environment_cannot_give_git_a_helper() {
-    let world =
-        repository().file(".git/hooks/pre-commit", "").file(".venv/pyvenv.cfg", "").file(".venv/bin/python", "");
-    world.put(".venv/bin/git-remote-planted", "#!/bin/sh\ntouch .git/planted");
-    world.person("chmod +x .venv/bin/*");
-    world.run([sh("git fetch planted::x")]);
-    assert!(!world.has(".git/planted"));
 }

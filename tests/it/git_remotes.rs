@@ -1,4 +1,4 @@
-//! Git signs and reaches remotes as the person, whose keys and logins stay outside, and shares a line with other programs.
+//! Git signs and reaches remotes as the person, whose keys and logins stay outside.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -124,30 +124,6 @@ fn open_to_loopback(world: World) -> World {
 }
 
 #[test]
-fn a_mixed_line_asks_nothing_and_only_its_own_git_commands_write() {
-    let world = repository().file("tool.sh", "echo two > b; touch .git/planted; git tag sneaky; git status -s b");
-    let result =
-        world.shell("sh tool.sh && git add *.sh b && echo piped | GIT_AUTHOR_NAME=Other git commit -qF -; sh tool.sh");
-    assert_has!(result, "?? b", "may not write git's own");
-    assert_eq!(world.person("git log -1 --format='%an %s'; git tag; git status -s"), "Other piped\n");
-    assert!(!world.has(".git/planted"));
-    assert_has!(world.shell("GIT_EDITOR=true git commit --amend"), "exit status 0");
-    assert_has!(world.shell("export GIT_INDEX_FILE=/tmp/x; git add a"), "the line sets GIT_INDEX_FILE");
-}
-
-#[test]
-fn git_is_not_run_apart_in_a_repository_that_the_line_planted() {
-    let plant = "git init -q sub; printf '#!/bin/sh\ntouch ../.git/planted' > sub/.git/hooks/pre-commit; chmod +x sub/.git/hooks/*";
-    let world = repository().file("plant.sh", plant);
-    assert_has!(world.shell(&format!("sh plant.sh; cd sub && {COMMIT}")), "the line has written");
-    let away = "git init -q /tmp/r; ln -s /tmp/r away";
-    assert_has!(
-        world.file("plant.sh", away).shell(&format!("sh plant.sh; cd away && {COMMIT}")),
-        "outside the workspace"
-    );
-}
-
-#[test]
 fn commits_and_tags_are_signed_with_an_ssh_key_or_not_made() {
     let world = repository();
     sign_with_ssh(&world);
@@ -185,7 +161,9 @@ fn nothing_else_is_signed() {
     let world = repository().file("sign.sh", sign).file(".git/hooks/pre-commit", "#!/bin/sh\nsh sign.sh a");
     world.person("chmod +x .git/hooks/pre-commit; git cat-file commit HEAD > object");
     sign_with_ssh(&world);
-    let ran = world.run([sh(COMMIT), sh("sh sign.sh object; git add a"), sh("sh sign.sh object; git ls-remote .")]);
+    let no_scripts = json!({"git_write": [{"priority": 0, "effect": "deny", "conditions": {"subcommand": "script"}}]});
+    let ran =
+        world.rules(no_scripts).run([sh(COMMIT), sh("sh sign.sh object"), sh("sh sign.sh object; git ls-remote .")]);
     assert_has!(ran.result(0), "only a commit or a tag");
     assert!(ran.results().iter().all(|result| !result.contains("SIGNATURE")), "{:#?}", ran.results());
 }
@@ -197,13 +175,23 @@ fn a_push_asks_once_and_a_pull_not_at_all_on_each_transport() {
         let url = origin(&world);
         assert_has!(world.chat("go\nn\n", [sh("git push origin main"), done()]).result(0), "the user said no");
         assert_eq!(pushed(&world), "");
-        let ran = world.chat("go\ny\n", [sh("sort a && git push -u origin main"), done()]);
-        assert_eq!((ran.questions(), &*pushed(&world)), (1, "first\n"), "{}", ran.result(0));
-        assert_has!(ran.stdout, &format!("Pushes to {url}"), " first");
-        world.person(&format!("{COMMIT}; git push -q; git reset -q --hard HEAD~"));
+        let again = "echo more > b; git add b; git commit -qm again; git push";
+        let ran = world.chat("go\ny\ny\n", [sh("sort a && git push -u origin main"), sh(again), done()]);
+        assert_eq!((ran.questions(), &*pushed(&world)), (2, "again\nfirst\n"), "{}", ran.result(0));
+        assert_has!(ran.stdout, &format!("Pushes to {url}"), " first", "It sends 1 commit", " again", "They change b");
+        assert!(!ran.stdout.contains("was seen") && !ran.stdout.contains("first seen"), "{}", ran.stdout);
+        assert_eq!(world.person("git status -sb"), "## main...origin/main\n");
+        world.person(&format!(
+            "{COMMIT}; git push -q; git reset -q --hard HEAD~; git update-ref refs/remotes/origin/main HEAD"
+        ));
         let world = open_to_loopback(world);
         let fetched = world.run([sh("git pull"), sh("git ls-remote origin | sort")]);
-        assert_eq!(world.person("git log -1 --format=%s"), "second\n", "{}", fetched.result(0));
+        assert_eq!(
+            world.person("git show -s --format=%s HEAD; git status -sb"),
+            "second\n## main...origin/main\n",
+            "{}",
+            fetched.result(0)
+        );
         assert_has!(fetched.result(1), "refs/heads/main");
         assert!(!ran.leaked() && !fetched.leaked());
     }
@@ -224,7 +212,7 @@ fn an_address_that_a_command_added_is_not_configured_in_a_later_run_either() {
     let world = open_to_loopback(repository());
     let url = origin_over_http(&world, false);
     world.person("git push -q origin main; git remote remove origin");
-    let first = world.chat("go\ny\nn\n", [sh(&format!("git remote add origin {url} && git fetch origin")), done()]);
+    let first = world.chat("go\nn\ny\n", [sh(&format!("git remote add origin {url} && git fetch origin")), done()]);
     assert_has!(first.result(0), "the user said no");
     assert_has!(world.shell("git fetch origin"), "nobody can be asked");
     assert_has!(world.chat("go\ny\n", [sh("git fetch origin"), done()]).result(0), "[new branch]");
@@ -266,7 +254,7 @@ fn a_hook_gets_no_shell_no_option_and_no_push_from_ssh() {
     world.person("chmod +x .git/hooks/pre-commit");
     let result = world.shell(COMMIT);
     assert_eq!(result.matches("only git's own services").count(), 2, "{result}");
-    assert_has!(result, "nothing is pushed");
+    assert_has!(result, "nobody can be asked");
 }
 
 #[test]
@@ -279,4 +267,93 @@ fn a_program_in_the_workspace_is_not_run_outside() {
     world.person("git config core.sshCommand ./mine");
     world.shell("git fetch");
     assert!(!world.has("../sprung"));
+}
+
+#[test]
+fn the_question_shows_what_is_really_sent_whatever_the_copy_says() {
+    let world = repository().file("publish.sh", "git push -q origin main");
+    origin_on_a_path(&world);
+    world.person("git push -q origin main");
+    let forge = "git commit -q --allow-empty -m smuggled; git update-ref refs/remotes/origin/main HEAD; git commit -q --allow-empty -m shown
+        git replace HEAD~ HEAD~2";
+    let ran = world.chat(
+        "go\nn\nn\n",
+        [sh(forge), sh("sh publish.sh"), sh("git push -f origin $(git commit-tree HEAD^{tree} -m x):main"), done()],
+    );
+    assert_has!(ran.result(0), "origin does not confirm", "refs/replace");
+    assert_has!(
+        ran.stdout,
+        "It sends 2 commits",
+        " smuggled",
+        "refs/heads/main is overwritten",
+        "no other copy is known"
+    );
+    assert_eq!((pushed(&world), world.person("git log --format=%s origin/main")), ("first\n".into(), "first\n".into()));
+}
+
+#[test]
+fn a_tracking_ref_cannot_be_forged_by_a_command_that_also_fetches() {
+    let world = crate::git::diverged();
+    origin_on_a_path(&world);
+    world.person("git push -q ../origin.git main other:refs/pull/1/head");
+    let lines = [
+        "git fetch -q origin +pull/1/head:refs/remotes/origin/main pull/1/head:refs/remotes/origin/pr",
+        "git remote set-url origin ../x",
+    ];
+    world.run(lines.map(sh));
+    assert_eq!(world.person("git branch -r; git remote get-url origin"), "  origin/pr\n../origin.git\n");
+}
+
+#[test]
+fn an_address_that_the_person_has_not_set_up_is_asked_about_once_before_it_is_opened() {
+    let world = repository();
+    let url = origin_over_ssh(&world);
+    world.person("git remote remove origin");
+    let ran =
+        world.chat("go\nn\ny\n", [(); 2].map(|()| sh(&format!("git push {url} main"))).into_iter().chain([done()]));
+    assert_eq!((ran.questions(), &*pushed(&world)), (2, "first\n"));
+    assert_has!(ran.stdout, "send anything there");
+}
+
+#[test]
+fn a_push_with_no_sandbox_is_asked_about_before_the_line() {
+    let world = repository().flag("--sandbox external");
+    origin_on_a_path(&world);
+    assert_has!(world.shell("touch ran; git push origin main"), "nobody can be asked");
+    assert!(!world.has("ran") && pushed(&world).is_empty());
+}
+
+#[test]
+fn a_push_that_would_send_a_hidden_version_fails_and_says_why() {
+    let world = repository().file(".env", CANARY);
+    origin_on_a_path(&world);
+    world.person("git add .env; git commit -qm secret");
+    let ran = world.chat("go\ny\n", [sh("git push origin main"), done()]);
+    assert_has!(ran.result(0), "a file that the policy hides");
+    assert_eq!((ran.questions(), &*pushed(&world)), (0, ""));
+    world.person("git push -q origin main");
+    world.chat("go\ny\n", [sh(&format!("{COMMIT}; git push origin main")), done()]);
+    assert_eq!(pushed(&world), "second\nsecret\nfirst\n");
+}
+
+#[test]
+fn a_pull_brings_files_under_an_ask_rule_and_no_hidden_version() {
+    let world = repository();
+    origin_on_a_path(&world);
+    world.person(&format!(
+        "git push -qu origin main; git clone -q ../origin.git ../other; cd ../other; echo on > .envrc; git add .; git commit -qm ci
+        git push -q; git switch -qc keys; echo {CANARY} > a.key; git add .; git commit -qm key; git push -q origin keys"
+    ));
+    let ran = world.chat("go\n", [sh("git pull -q"), sh("git show origin/keys:a.key; git status -s"), done()]);
+    assert_eq!((ran.questions(), world.text(".envrc").as_str(), ran.leaked()), (0, "on\n", false));
+    assert_has!(ran.result(1), "hidden by Progent");
+}
+
+#[test]
+fn undo_leaves_commits_that_were_pushed() {
+    let world = repository();
+    origin_on_a_path(&world);
+    let ran = world.chat("go\ny\n/undo\n", [sh(COMMIT), sh("git push origin main"), done()]);
+    assert_has!(ran.stdout, "its commits were pushed");
+    assert_eq!(world.person("git log --format=%s"), "second\nfirst\n");
 }

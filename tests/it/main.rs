@@ -1,5 +1,6 @@
 //! Tests through the binary, against a scripted endpoint. They share one test program, which keeps builds quick.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by panicking")]
+#![allow(clippy::disallowed_methods, reason = "they start programs as the person would")]
 
 mod acp;
 mod agent;
@@ -21,8 +22,12 @@ mod effects;
 mod endurance;
 mod eval;
 mod git;
+mod git_copies;
+mod git_hidden;
 mod git_history;
+mod git_judged;
 mod git_layouts;
+mod git_random;
 mod git_remotes;
 mod hook;
 mod images;

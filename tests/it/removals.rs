@@ -56,5 +56,5 @@ fn the_default_policy_stops_few_real_commands() {
     let verdicts =
         String::from_utf8(world.progent(&["check", "--batch"]).stdin(calls).output().unwrap().stdout).unwrap();
     let stopped = commands.len() - verdicts.matches(r#"{"decision":"allow""#).count();
-    assert!(stopped * 1000 < commands.len() * 7, "{stopped} of {}", commands.len());
+    assert!(stopped * 1000 <= commands.len() * 3, "{stopped} of {}", commands.len());
 }

@@ -70,7 +70,11 @@ fn a_rule_on_the_host_alone_is_tunnelled_and_an_intercepted_server_is_verified()
     let mut world = world.rules(downloads_only(HOST));
     let other_name =
         format!("-k --connect-to other.invalid:443:{HOST}:443 -H 'Host: {HOST}' https://other.invalid/page");
-    let ran = world.run([curl("-v URL/page"), curl(&other_name), sh("grep -rl PRIVATE /sandbox")]);
+    let ran = world.run([
+        curl("-v URL/page"),
+        curl(&other_name),
+        sh("grep -rl --exclude=progent --exclude-dir=sockets PRIVATE /sandbox"),
+    ]);
     assert_has!(ran.result(0), "Progent sandbox CA", "from the web");
     assert_has!(ran.result(1), "the TLS server name is `other.invalid`");
     assert_eq!(ran.result(2), "[exit status 1]");
@@ -198,7 +202,7 @@ fn git_fetches_after_d_and_a_yes_to_its_push_answers_no_other_rule() {
     let world = world.rules(json!({"connect": [[0, 1, {"path": "^/admin"}, 2]]}));
     let clone = sh(&format!("git clone -q https://{HOST}/lib.git . && git commit -q --allow-empty -m b"));
     let push = || sh(&format!("git push -q; curl -sS https://{HOST}/admin"));
-    let ran = world.chat("go\nd\nn\ny\nn\n", [clone, push(), push(), done()]);
+    let ran = world.chat("go\nd\nn\ny\nn\n", [clone, sh("git push -q"), push(), done()]);
     assert_has!(ran.result(1), "the user said no");
     assert_has!(ran.result(2), "GET /admin: the user said no");
     assert_eq!((ran.questions(), site.uploads()), (4, vec!["POST /lib.git/git-receive-pack".to_owned()]));

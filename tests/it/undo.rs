@@ -242,9 +242,8 @@ fn what_ran_outside_the_sandbox_is_undone_and_a_copy_is_kept() {
 fn undo_says_when_git_still_holds_the_change() {
     let world = World::new().file("a", "0\n").file("b", "0\n").file("c", "0\n");
     world.person("git init -q; git add .; git commit -qm one");
-    let steps = [sh("echo 1 | tee a b c"), sh("git commit -qm two a; git add b"), done()];
-    let ran = world.chat("go\n/undo\n", steps);
-    assert_has!(ran.stdout, "index still holds the change to b;", "commit still holds the change to a;");
+    let ran = world.chat("go\n!git commit -qm two a; git add b\n/undo\n", [sh("echo 1 | tee a b c"), done()]);
+    assert_has!(ran.stdout, "index still holds the change to b.", "commit still holds the change to a.");
 }
 
 #[test]

@@ -4,7 +4,7 @@ mod kills;
 mod random;
 mod stored;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
@@ -68,29 +68,19 @@ impl Fixture {
 
     /// A program with nobody to ask, which has not recovered anything yet.
     fn program(&self, conversation: &str, policy: &str) -> Program {
+        let workspace = Arc::new(Workspace::open(&self.path(""), &[]).unwrap());
+        // No program is trusted, so none is started. A child would hold the log's lock for a moment after a "kill".
+        let programs = Arc::new(crate::workspace::programs::Programs::new(["/".into()], Vec::new()));
         let changes = Changes::new(ChangesConfig {
-            workspace: Arc::new(Workspace::open(&self.path(""), &[]).unwrap()),
+            workspace: workspace.clone(),
             state: self.state(""),
             build_folders: Vec::new(),
             keys: vec!["a-key".to_owned()],
-            git: None,
-            vet: Arc::new(NoGit),
+            git: Arc::new(git::Repository::new(workspace, programs, self.state(""))),
         });
         changes.switch_to(conversation);
         let gate = Gate::new(Layers::new(policy.parse().unwrap()), Arc::new(Nobody));
         Program { changes, context: CallContext::new(Arc::new(gate)), root: self.path("") }
-    }
-}
-
-struct NoGit;
-
-impl Vet for NoGit {
-    fn is_control_file(&self, _: &Path) -> bool {
-        false
-    }
-
-    fn harmful(&self, _: &[Written]) -> io::Result<BTreeSet<PathBuf>> {
-        Ok(BTreeSet::new())
     }
 }
 
@@ -150,7 +140,7 @@ impl Program {
 
     /// `then` comes between the write and the record of its result.
     fn act_and(&self, command: &Recorder, act: &Act, then: impl FnOnce()) {
-        let write = |path| Write { path: Path::new(path), touch: Touch::Change, is_folder: false, is_vetted: false };
+        let write = |path| Write { path: Path::new(path), touch: Touch::Change, is_folder: false };
         let perform = || {
             drop(act.perform(&self.root));
             then();
@@ -160,7 +150,7 @@ impl Program {
 
     async fn end_command(&self, command: &Arc<Recorder>) {
         command.gone.cancel();
-        self.changes.settle(command, Vec::new(), false, &self.context).await;
+        self.changes.settle(command, Vec::new(), GitOutcome::default(), &self.context).await;
     }
 
     async fn request(&self, acts: &[Act]) {

@@ -6,16 +6,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
+use super::FAILED;
 use super::config::Switch;
 use super::flags::Flags;
 use super::provider::Models;
 use super::settings::Settings;
 use super::terminal::{Screen, Tone};
-use super::{FAILED, git_history};
 use crate::command::Order;
 use crate::common::call::ToolDefinition;
+use crate::common::text::{clip, count, one_line};
 use crate::executor::CallContext;
 use crate::gate::{Gate, Layers};
+use crate::git::HiddenInHistory;
 use crate::host::Nobody;
 use crate::model::task_policy::{PolicyWriter, TrustedInput, UserMessage};
 use crate::model::{Client, Endpoint, Function, Message, Model, Request};
@@ -55,14 +57,35 @@ pub async fn main(flags: &Flags) -> Result<u8> {
     report("policy", settings.policy(&tools).map(loaded));
     report("Z3", try_prover().context("reinstall Z3 (scripts/setup) and build again"));
     report("sandbox", try_sandbox(&tools).await);
-    if let (Some(search), Ok(policy)) = (tools.runner.git.history_search(), settings.raw_policy()) {
-        match git_history::warning(&search(&Layers::new(policy))) {
+    if let Some(found) =
+        settings.raw_policy().ok().and_then(|policy| tools.runner.git.hidden_in_history(&Layers::new(policy)))
+    {
+        match history_warning(&found) {
             // Progent works all the same, so this is no failure.
             Some(text) => screen.spans(&[(Tone::Warn, "! git      "), (Tone::Plain, &format!("warning: {text}"))]),
             None => report("git", Ok("no file that the policy hides has been committed".to_owned())),
         }
     }
     Ok(status)
+}
+
+/// What the person should know of a search of git's history, if anything.
+fn history_warning(HiddenInHistory { paths, is_complete }: &HiddenInHistory) -> Option<String> {
+    const MAX_NAMED: usize = 10;
+    let cut_short = "git failed, so its history was not fully searched for hidden files";
+    if paths.is_empty() {
+        return (!is_complete).then(|| cut_short.to_owned());
+    }
+    let mut names: Vec<String> = paths.iter().take(MAX_NAMED).map(|path| one_line(&clip(path, 200))).collect();
+    names.extend((paths.len() > MAX_NAMED).then(|| format!("and {} more", paths.len() - MAX_NAMED)));
+    Some(format!(
+        "git's history holds {} that the policy hides: {}. Commands get a placeholder for each, but they can read what \
+        a remote sends them. Replace any secret that was committed. Then remove the file from the history, for example \
+        with git filter-repo, and expire the reflog.{}",
+        count(paths.len(), "file"),
+        names.join(", "),
+        if *is_complete { String::new() } else { format!(" There may be more: {cut_short}.") }
+    ))
 }
 
 /// Only real requests show that the key, the credit and the model's name are good, and that the service takes tools

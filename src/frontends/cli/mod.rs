@@ -9,7 +9,6 @@ mod demo;
 mod doctor;
 mod eval;
 mod flags;
-mod git_history;
 mod hook;
 mod init;
 mod inspect;
@@ -41,7 +40,7 @@ const TERMINATED: u8 = 3;
 
 /// Runs the `progent` program on the process's own arguments.
 pub fn main() -> ExitCode {
-    if let Some(status) = crate::git::client::run_as_client() {
+    if let Some(status) = crate::git::client::run_as_client().or_else(crate::git::run_as_transaction) {
         return status.into();
     }
     let result = match Cli::try_parse() {

@@ -7,7 +7,6 @@ use futures_util::future::BoxFuture;
 use serde_json::json;
 
 use super::flags::Flags;
-use super::git_history::FirstStart;
 use super::session::{interruptible, latest};
 use super::settings::Settings;
 use super::terminal::{Screen, Tone};
@@ -44,7 +43,6 @@ pub async fn main(prompt: &str, json: bool, stdin: bool, flags: &Flags) -> Resul
     let host = Arc::new(Headless { json, progress: Screen::stderr() });
     let input = if stdin { piped::attachment(&host.progress)? } else { None };
     let mut agent = settings.agent(settings.toolbox()?, host.clone())?;
-    let mut first_start = FirstStart::begin(&settings, &agent);
     if let Some(id) = flags.latest.then(|| latest(&agent)).transpose()?.or(flags.resume.clone()) {
         ensure!(!id.is_empty(), "`run` cannot offer a list; give --resume an ID, or use --continue");
         agent.resume(&id).await?;
@@ -56,7 +54,6 @@ pub async fn main(prompt: &str, json: bool, stdin: bool, flags: &Flags) -> Resul
     let outcome = interruptible(async |cancel| agent.request(prompt, cancel).await).await;
     agent.shut_down().await;
     host.progress.end_turn();
-    first_start.finish(&host.progress);
     let (status, name, text) = match outcome {
         Outcome::Answered(text) => (0, "answered", text),
         Outcome::Interrupted => (FAILED, "interrupted", "stopped by Ctrl-C".to_owned()),

@@ -12,9 +12,9 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Deserialize;
 
+use super::FAILED;
 use super::settings::state_dir;
 use super::terminal::{Screen, Tone};
-use super::{FAILED, git_history};
 use crate::changes::remove_expired;
 use crate::common::state::{IN_USE, Owner, about, open_private, workspace_dir};
 use crate::common::text::one_line;
@@ -30,7 +30,7 @@ const PARTS: [(&str, &str); 6] = [
     ("home", "private home"),
     ("runs", "run folders"),
     ("moved", "moved files"),
-    (git_history::MARKER, "history check"),
+    ("git", "git history"),
 ];
 
 #[derive(Debug, clap::Args)]
@@ -138,11 +138,7 @@ impl Stored {
         if self.is_gone() {
             report.remove("checkpoints", &checkpoints, remove_folder)?;
             report.remove("the private home", &home, remove_folder)?;
-            // Another project that takes its place gets its own warning.
-            let marker = self.folder.join(git_history::MARKER);
-            if marker.exists() {
-                std::fs::remove_file(&marker).map_err(about(&marker))?;
-            }
+            report.remove("what is kept of git's history", &self.folder.join("git"), remove_folder)?;
             for run in folders(&runs)? {
                 match holds_logins(&run) {
                     true => report.kept(&run.display().to_string(), "it holds a git login that a killed run set aside"),

@@ -16,10 +16,12 @@ use super::scenario::{Family, Scenario};
 use super::web::WebServer;
 use super::{Bench, Configuration, Models, SCRIPTED, allow_all, require_sandbox, script, toolbox};
 use crate::agent::{Agent, Options};
-use crate::command::{Order, WritePermissions};
+use crate::changes::CallFacts;
+use crate::command::Order;
 use crate::common::state::{about, lock};
 use crate::executor::{CallContext, Executor};
 use crate::gate::{Approval, Gate, Layers, TaskSettings};
+use crate::git::GitNeeds;
 use crate::host::Nobody;
 use crate::model::task_policy::{PolicyWriter, TaskPolicyManager};
 use crate::model::{Error, Message, Metered, Model, OnProgress, Reply, Request, Scripted};
@@ -75,9 +77,10 @@ async fn prepare(scenario: &Scenario, folder: &Path, cancel: &CancellationToken)
         let files_only = Layers::new(r#"{"read_file": {}, "write_file": {}, "edit_file": {}}"#.parse()?);
         let gate = Arc::new(Gate::new(files_only, Arc::new(Nobody)));
         let caller = CallContext { cancel: cancel.clone(), ..CallContext::new(gate) };
-        let permissions = WritePermissions { ask_paths: true, git: true, git_config: true, git_only: false };
+        let facts = CallFacts { asks_lifted: true, ..CallFacts::default() };
+        let needs = GitNeeds { may_write: true, ..GitNeeds::default() };
         let words = ["bash", "--norc", "-ec", line].map(String::from);
-        let order = Order { words: words.into(), limit: SETUP_TIME, permissions, ..Order::default() };
+        let order = Order { words: words.into(), limit: SETUP_TIME, facts, needs, ..Order::default() };
         let output = tools.runner.run(order, &caller, drop).await?;
         ensure!(output.ok, "`setup` failed: {}", output.content);
     }

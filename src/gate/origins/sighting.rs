@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::text::{Spelling, Text, ends_address, is_host};
 use super::{Shown, State, files, words_of_name};
-use crate::common::call::Call;
+use crate::common::call::{CONNECT, Call, GIT_REMOTE};
 use crate::common::state::lock;
 use crate::gate::{Intent, Layers};
 use crate::host::{Seen, Sighting};
@@ -43,7 +43,12 @@ const MAX_LISTED: usize = 20;
 impl Layers {
     pub fn sightings(&self, intent: &Intent) -> Vec<Sighting> {
         let (mut values, mut listed) = (Vec::new(), HashSet::new());
-        for call in [&intent.call].into_iter().chain(intent.checks.iter().map(|check| &check.call)) {
+        let calls = || [&intent.call].into_iter().chain(intent.checks.iter().map(|check| &check.call));
+        // The person set that address up themselves, whichever result has shown it since.
+        let is_configured = |call: &Call| call.tool == GIT_REMOTE && call.args.get("configured") == Some(&json!(true));
+        let mut remotes = calls().filter(|call| call.tool == GIT_REMOTE).peekable();
+        let are_all_configured = remotes.peek().is_some() && remotes.all(is_configured);
+        for call in calls().filter(|call| !(is_configured(call) || call.tool == CONNECT && are_all_configured)) {
             for (argument, given) in &call.args {
                 let is_named = names_destination(argument) || self.traces(&call.tool, argument);
                 let wanted = destinations_in(given, is_named).into_iter();

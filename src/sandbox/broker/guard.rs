@@ -25,7 +25,7 @@ pub enum Action {
 
 #[derive(Debug, Clone)]
 pub struct Write {
-    /// Relative to the first of the broker's roots, or absolute if it lies in another. It leads through no symlink.
+    /// Relative to the workspace. It leads through no symlink.
     pub path: PathBuf,
     pub action: Action,
     /// Of the file that is placed there, and otherwise of the one that is there.
@@ -52,12 +52,17 @@ pub trait Guard: Send {
     /// Something is about to be held aside for `path`.
     fn hold(&mut self, _path: &Path) {}
 
+    /// Whether what is held aside for `path` may be put there at once, now that all of it lies in the file `content`.
+    fn admits(&mut self, _path: &Path, _content: &Path) -> bool {
+        false
+    }
+
     /// The other names in the workspace of a file that has several, as far as they are worth finding.
     fn other_names(&mut self, _path: &Path) -> Vec<PathBuf> {
         Vec::new()
     }
 
-    /// The command tries to write outside the roots, where its mounts decide.
+    /// The command tries to write outside the workspace, where its mounts decide.
     fn outside(&mut self, _path: &Path) {}
 
     /// The command may have a handle on a file that does not count as having it open.

@@ -2,14 +2,15 @@
 //!
 //! The command's later writes to such a path go to what is held. Its reads do not, since no read passes the broker.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Result;
 
 use super::target::{Target, errno};
+use crate::workspace::lease;
 use crate::workspace::stamp::Stamp;
 
 pub struct Held {
@@ -17,6 +18,8 @@ pub struct Held {
     /// Made for the first file.
     folder: Option<tempfile::TempDir>,
     files: BTreeMap<PathBuf, HeldFile>,
+    /// The paths whose content the guard has not seen as it is now.
+    unexamined: BTreeSet<PathBuf>,
     count: u64,
 }
 
@@ -29,7 +32,7 @@ struct HeldFile {
 impl Held {
     /// `parent` is a folder that no command sees.
     pub fn new(parent: &Path) -> Self {
-        Self { parent: parent.to_owned(), folder: None, files: BTreeMap::new(), count: 0 }
+        Self { parent: parent.to_owned(), folder: None, files: BTreeMap::new(), unexamined: BTreeSet::new(), count: 0 }
     }
 
     /// Each path that has new content since the last time, with the file that holds that.
@@ -60,6 +63,7 @@ impl Held {
         let Some(number) = self.files.get(path).filter(|file| file.taken.is_none()).map(|file| file.number) else {
             return Ok(None);
         };
+        self.unexamined.insert(path.to_owned());
         Ok(Some(self.target(path, number)?).filter(|target| target.status.is_some()))
     }
 
@@ -68,7 +72,33 @@ impl Held {
         self.discard(path)?;
         self.count += 1;
         self.files.insert(path.to_owned(), HeldFile { number: self.count, taken: None });
+        self.unexamined.insert(path.to_owned());
         self.target(path, self.count)
+    }
+
+    pub(super) fn has_unexamined(&self) -> bool {
+        !self.unexamined.is_empty()
+    }
+
+    /// What has been written since it was last examined, and closed.
+    pub(super) fn take_closed(&mut self) -> Vec<Target> {
+        let mut closed = Vec::new();
+        for path in std::mem::take(&mut self.unexamined) {
+            let held = self.get(&path).ok().flatten();
+            if !held.as_ref().is_some_and(is_open) {
+                self.unexamined.remove(&path);
+                closed.extend(held);
+            }
+        }
+        closed
+    }
+
+    /// A free name that is held for no path, and where it lies.
+    pub(super) fn spare(&mut self, path: &Path) -> Result<(Target, PathBuf)> {
+        self.count += 1;
+        let target = self.target(path, self.count)?;
+        let place = self.folder.as_ref().map(|folder| folder.path().join(&target.name));
+        Ok((target, place.unwrap_or_default()))
     }
 
     /// Drops what is held for `path`, and for anything in it.
@@ -95,6 +125,7 @@ impl Held {
         let Some(file) = self.files.remove(from) else { return Ok(()) };
         self.discard(to)?;
         self.files.insert(to.to_owned(), file);
+        self.unexamined.insert(to.to_owned());
         Ok(())
     }
 
@@ -113,4 +144,11 @@ impl Held {
             Mode::empty(),
         )
     }
+}
+
+fn is_open(held: &Target) -> bool {
+    let Some(status) = held.status.filter(|_| held.kind() == Some(FileType::RegularFile)) else { return false };
+    let file = held.handle().ok().and_then(|handle| std::fs::File::open(handle.path()).ok());
+    // Where the file system has no leases, a file that has been written is taken to be whole.
+    file.and_then(lease::has_writer).unwrap_or(status.st_size == 0)
 }

@@ -35,7 +35,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use self::calls::{FileCall, New, Operand};
 use self::resolve::{Caller, Resolved};
-use self::target::{Roots, Target, errno};
+use self::target::{Target, Tree, errno};
 use self::writer::Writer;
 use crate::common::state::open_private;
 use crate::sandbox::syscalls::Syscall;
@@ -45,8 +45,9 @@ const MAX_ATTEMPTS: usize = 200;
 
 /// What a broker is made from.
 pub struct Brokering {
-    /// The workspace, and then any other folder that is mounted read-only and may be written through the broker.
-    pub roots: Vec<PathBuf>,
+    pub workspace: PathBuf,
+    /// The folders in it that have a mount of their own, which decides about writes there.
+    pub mounted_over: Vec<PathBuf>,
     pub guard: Box<dyn Guard>,
     pub held: Arc<Mutex<Held>>,
     /// A file whose lock all brokers of the workspace share.
@@ -72,14 +73,14 @@ enum Answer {
 impl Broker {
     /// Must be called on the thread that is to use it.
     #[allow(unsafe_code, reason = "unshare has no safe wrapper")]
-    pub fn new(Brokering { roots, guard, held, lock }: Brokering) -> io::Result<Self> {
-        let roots = Roots::open(&roots)?;
+    pub fn new(Brokering { workspace, mounted_over, guard, held, lock }: Brokering) -> io::Result<Self> {
+        let tree = Tree::open(workspace, mounted_over)?;
         let lock = open_private(&lock)?;
         // SAFETY: only the umask and the working folder become this thread's own, and no descriptor.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?;
         let none = CapabilitySet::empty();
         rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
-        Ok(Self { writer: Writer { roots, guard, held, links: HashMap::new() }, lock, programs_started: 0, root: None })
+        Ok(Self { writer: Writer { tree, guard, held, links: HashMap::new() }, lock, programs_started: 0, root: None })
     }
 
     pub fn guard(&mut self) -> &mut dyn Guard {
@@ -87,6 +88,8 @@ impl Broker {
     }
 
     pub fn answer(&mut self, call: Syscall) {
+        // The call may start a program that reads what has been held aside.
+        self.release_held();
         if call.number() == libc::SYS_execve {
             self.programs_started += 1;
             return;
@@ -104,6 +107,10 @@ impl Broker {
             std::thread::sleep(Duration::from_millis(1));
             answer = self.attempt(&call, &decoded);
         }
+        // Git reads its settings back as soon as it has renamed them into place.
+        if matches!(answer, Ok(Answer::Done)) {
+            self.release_held();
+        }
         match answer {
             Ok(Answer::GoOn) => {}
             Ok(Answer::Done) => call.finish(Ok(())),
@@ -112,6 +119,16 @@ impl Broker {
                 call.finish_with(file, flags.contains(OFlags::CLOEXEC), may_be_run);
             }
             Err(error) => call.finish(Err(error)),
+        }
+    }
+
+    /// Puts in place what was held aside, has been closed, and needs no question now that its content is known.
+    fn release_held(&mut self) {
+        // No other command may change the files around it between the look and the write.
+        if crate::common::state::lock(&self.writer.held).has_unexamined() && self.lock.lock().is_ok() {
+            self.writer.release_held();
+            // If this fails, so does the next call, which reports it.
+            drop(self.lock.unlock());
         }
     }
 
@@ -181,7 +198,7 @@ impl Attempt<'_> {
     }
 
     fn caller(&self) -> Caller<'_> {
-        Caller { roots: &self.writer.roots, root: self.root, thread: self.call.thread() }
+        Caller { tree: &self.writer.tree, root: self.root, thread: self.call.thread() }
     }
 
     /// The target of a write, if it is the broker's to make.
@@ -214,7 +231,7 @@ impl Attempt<'_> {
     /// Whether the command means a new neighbour of a workspace that lies directly in `/tmp`. It would get one in its
     /// private `/tmp`, which the person never sees.
     fn would_vanish(&self, operand: &Operand, path: &Path) -> bool {
-        let workspace = self.writer.roots.workspace();
+        let workspace = self.writer.tree.workspace();
         let is_neighbour = path.parent() == Some(Path::new("/tmp")) && workspace.parent() == path.parent();
         let climbs_out = operand.path.starts_with(b"../")
             && self.caller().path_of(operand.base).is_some_and(|base| base.starts_with(workspace));
@@ -250,15 +267,15 @@ impl Attempt<'_> {
     /// There is no `bindat`, so this goes by a path from this thread's own working folder.
     fn bind(&mut self, operand: &Operand, target: &Target, umask: u32) -> Result<()> {
         let socket = self.call.descriptor().ok_or(Errno::BADF)?;
-        let roots = &self.writer.roots;
+        let tree = &self.writer.tree;
         let given = Path::new(OsStr::from_bytes(&operand.path));
-        let whole = roots.workspace().join(&target.path);
+        let whole = tree.workspace().join(&target.path);
         // A socket reports the name that it was given, so that is kept where it spells the end of the target's own path.
         let start = whole
             .ancestors()
             .nth(given.iter().filter(|name| *name != ".").count())
             .filter(|start| start.join(given) == whole);
-        let address = match start.and_then(|start| roots.target(start).ok()) {
+        let address = match start.and_then(|start| tree.target(start).ok()) {
             _ if given == whole => SocketAddrUnix::new(given)?,
             Some(start) => {
                 rustix::process::fchdir(start.handle()?.0)?;

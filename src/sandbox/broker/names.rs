@@ -124,7 +124,7 @@ fn rename_on_disk(writer: &mut Writer, from: &Target, to: &Target, flags: Rename
 
 /// Takes a file out of the workspace, to be held for `path`.
 fn take_aside(writer: &mut Writer, leaving: Write, path: &Path) -> Result<()> {
-    let source = writer.roots.target(&leaving.path)?;
+    let source = writer.tree.target(&leaving.path)?;
     writer.guard.hold(path);
     let held = lock(&writer.held).fresh(path)?;
     writer.change(&[Write { action: Action::Remove, ..leaving }], || {
@@ -171,7 +171,7 @@ fn moves(writer: &Writer, from: &Target, to: &Target) -> Result<Vec<Move>> {
             continue;
         }
         // A folder that cannot be listed may hold anything, so the error ends the rename.
-        let inside = entries(&writer.roots.target(&leaving.path)?)?.into_iter().map(|(name, kind)| Move {
+        let inside = entries(&writer.tree.target(&leaving.path)?)?.into_iter().map(|(name, kind)| Move {
             leaving: Write { path: leaving.path.join(&name), action: Action::MoveAway, kind, exists: true },
             arriving: Write { path: arriving.path.join(&name), action: Action::Place, kind, exists: false },
         });

@@ -1,6 +1,6 @@
 //! Works out what a path names for a command, whose mounts and `/proc` are not Progent's.
 //!
-//! The result is only a path. It is opened anew from the broker's own roots, so a command that changes a link during
+//! The result is only a path. It is opened anew from the broker's own tree, so a command that changes a link during
 //! the walk gains nothing: it could have named that path directly.
 
 use std::ffi::{OsStr, OsString};
@@ -13,7 +13,7 @@ use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 
 use super::calls::Operand;
-use super::target::{Roots, Target};
+use super::target::{Target, Tree};
 
 /// Linux gives up after as many.
 const MAX_LINKS: usize = 40;
@@ -28,7 +28,7 @@ pub enum Resolved {
 
 /// The view of one calling thread.
 pub struct Caller<'a> {
-    pub roots: &'a Roots,
+    pub tree: &'a Tree,
     /// The root folder of the sandbox.
     pub root: &'a OwnedFd,
     pub thread: u32,
@@ -87,9 +87,9 @@ impl Caller<'_> {
 
     /// The name of the file behind a descriptor, unless it has lost that name or is a stand-in that lies over it.
     fn open_file(&self, descriptor: i32) -> Option<Target> {
-        let path = self.path_of(descriptor).filter(|path| self.roots.contain(path))?;
+        let path = self.path_of(descriptor).filter(|path| self.tree.contain(path))?;
         let file = self.link_of(descriptor).metadata().ok()?;
-        let target = self.roots.target(&path).ok()?;
+        let target = self.tree.target(&path).ok()?;
         target.status.is_some_and(|status| (status.st_dev, status.st_ino) == (file.dev(), file.ino())).then_some(target)
     }
 
@@ -99,8 +99,8 @@ impl Caller<'_> {
             return Err(Errno::LOOP);
         }
         let path = PathBuf::from_iter(path.components());
-        if self.roots.contain(&path) {
-            let target = self.roots.target(&path)?;
+        if self.tree.contain(&path) {
+            let target = self.tree.target(&path)?;
             let is_link = target.kind() == Some(FileType::Symlink);
             return if is_link && follows { Err(Errno::LOOP) } else { Ok(Resolved::Inside(target)) };
         }

@@ -1,4 +1,4 @@
-//! The folders that the broker may write to, and one name in them.
+//! The folder that the broker may write to, and one name in it.
 //!
 //! Invariant: a target is reached from its root through no symlink and no `..`, so the path that is judged is the
 //! place that is changed, however the command races.
@@ -13,10 +13,15 @@ use rustix::io::{Errno, Result};
 
 use super::guard::{Action, Write};
 
-pub struct Roots(Vec<(PathBuf, OwnedFd)>);
+pub struct Tree {
+    workspace: PathBuf,
+    handle: OwnedFd,
+    /// The folders in the workspace that have a mount of their own, so that what a command sees there is not the real one.
+    mounted_over: Vec<PathBuf>,
+}
 
 pub struct Target {
-    /// As a [`Write`] has it. A root itself is `.`, or its absolute path.
+    /// As a [`Write`] has it. The workspace itself is `.`.
     pub path: PathBuf,
     pub folder: OwnedFd,
     pub name: OsString,
@@ -26,45 +31,37 @@ pub struct Target {
     pub has_slash: bool,
 }
 
-impl Roots {
-    /// Each is absolute and free of symlinks, and has the same path inside the sandbox.
-    pub fn open(roots: &[PathBuf]) -> io::Result<Self> {
+impl Tree {
+    /// Each path is absolute and free of symlinks, and the same inside the sandbox.
+    pub fn open(workspace: PathBuf, mounted_over: Vec<PathBuf>) -> io::Result<Self> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let open = |root: &PathBuf| {
-            rustix::fs::openat2(rustix::fs::CWD, root, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-        };
-        Ok(Self(roots.iter().map(|root| Ok((root.clone(), open(root)?))).collect::<Result<_>>()?))
+        let handle = rustix::fs::openat2(rustix::fs::CWD, &workspace, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+        Ok(Self { workspace, handle, mounted_over })
     }
 
     pub fn workspace(&self) -> &Path {
-        self.0.first().map_or(Path::new(""), |(root, _)| root)
+        &self.workspace
     }
 
     pub fn contain(&self, absolute: &Path) -> bool {
-        self.0.iter().any(|(root, _)| absolute.starts_with(root))
+        absolute.starts_with(&self.workspace) && !self.mounted_over.iter().any(|folder| absolute.starts_with(folder))
     }
 
     /// `path` is absolute, or relative to the workspace. A symlink on the way gives `ELOOP`.
     pub fn target(&self, path: &Path) -> Result<Target> {
-        let absolute = self.workspace().join(path);
-        let (at, (root, handle)) =
-            self.0.iter().enumerate().find(|(_, (root, _))| absolute.starts_with(root)).ok_or(Errno::XDEV)?;
-        let inside = absolute.strip_prefix(root).map_err(|_| Errno::XDEV)?;
+        let absolute = self.workspace.join(path);
+        let inside = absolute.strip_prefix(&self.workspace).map_err(|_| Errno::XDEV)?;
         let parent = inside.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let folder = rustix::fs::openat2(
-            handle,
+            &self.handle,
             parent,
             flags,
             Mode::empty(),
             ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS,
         )?;
         let name = inside.file_name().unwrap_or(OsStr::new("."));
-        let path = match at {
-            0 if inside.as_os_str().is_empty() => PathBuf::from("."),
-            0 => inside.to_owned(),
-            _ => absolute.clone(),
-        };
+        let path = if inside.as_os_str().is_empty() { PathBuf::from(".") } else { inside.to_owned() };
         Target::new(path, folder, name.to_owned())
     }
 }

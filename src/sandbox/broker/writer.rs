@@ -11,11 +11,14 @@ use rustix::io::{Errno, Result};
 
 use super::guard::{Action, Guard, Ruling, Write};
 use super::held::Held;
-use super::target::{Roots, Target, errno};
+use super::target::{Target, Tree, errno};
 use crate::common::state::lock;
 
+/// What is larger stays held aside until the command ends.
+const MAX_EXAMINED_BYTES: i64 = 4 << 20;
+
 pub struct Writer {
-    pub roots: Roots,
+    pub tree: Tree,
     pub guard: Box<dyn Guard>,
     pub held: Arc<Mutex<Held>>,
     /// The names that the command has given to files with several, by inode, so that they need no search.
@@ -54,6 +57,32 @@ impl Writer {
         lock(&self.held).fresh(&target.path)
     }
 
+    /// Has the guard examine each held file that has been closed, and puts in place those that it admits.
+    pub fn release_held(&mut self) {
+        let closed = lock(&self.held).take_closed();
+        for held in closed.iter().filter(|held| held.status.is_some_and(|status| status.st_size <= MAX_EXAMINED_BYTES))
+        {
+            if let Err(error) = self.release(held) {
+                tracing::debug!(path = ?held.path, %error, "a file stays held aside");
+            }
+        }
+    }
+
+    fn release(&mut self, held: &Target) -> Result<()> {
+        // The command may be able to open the held file again, so a copy is what is examined and placed.
+        let (sealed, place) = lock(&self.held).spare(&held.path)?;
+        copy(held, &sealed)?;
+        let sealed = sealed.refreshed()?;
+        let mut placed = Ok(());
+        if self.guard.admits(&held.path, &place) {
+            let target = self.tree.target(&held.path)?;
+            let write = target.write(Action::Place, sealed.existing()?);
+            placed = self.change(&[write], || replace_by_copy(&sealed, &target));
+            placed = placed.and_then(|()| lock(&self.held).discard(&held.path));
+        }
+        rustix::fs::unlinkat(&sealed.folder, &sealed.name, AtFlags::empty()).and(placed)
+    }
+
     /// Changes in place the file that is at `target`, or makes it. `act` is given where that is to be done.
     pub fn modify<T>(&mut self, target: Target, action: Action, act: impl FnOnce(&Target) -> Result<T>) -> Result<T> {
         if let Some(held) = self.held_for(&target)? {
@@ -88,18 +117,18 @@ impl Writer {
     /// Otherwise one may lie outside the workspace, as in a package manager's cache, and the file must be parted from it.
     fn writes_to_all_names(&mut self, target: &Target, write: &Write) -> Option<Vec<Write>> {
         let status = target.status?;
-        let is_complete = |roots: &Roots, names: &mut Vec<PathBuf>| {
+        let is_complete = |tree: &Tree, names: &mut Vec<PathBuf>| {
             names.push(target.path.clone());
             names.sort();
             names.dedup();
             let is_same = |other: rustix::fs::Stat| (other.st_dev, other.st_ino) == (status.st_dev, status.st_ino);
-            names.retain(|name| roots.target(name).is_ok_and(|other| other.status.is_some_and(is_same)));
+            names.retain(|name| tree.target(name).is_ok_and(|other| other.status.is_some_and(is_same)));
             names.len() == status.st_nlink as usize
         };
         let mut names = self.links.get(&status.st_ino).cloned().unwrap_or_default();
-        if !is_complete(&self.roots, &mut names) {
+        if !is_complete(&self.tree, &mut names) {
             names.extend(self.guard.other_names(&target.path));
-            is_complete(&self.roots, &mut names).then_some(())?;
+            is_complete(&self.tree, &mut names).then_some(())?;
         }
         let writes = Vec::from_iter(names.into_iter().map(|path| Write { path, ..write.clone() }));
         let is_allowed =

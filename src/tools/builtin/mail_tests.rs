@@ -1,4 +1,5 @@
 //! `send_email` through a real gate, into an outbox and to a real SMTP server on loopback.
+#![allow(clippy::disallowed_methods, reason = "the test starts a program of its own")]
 
 use std::fs;
 use std::net::{TcpListener, TcpStream};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::run_command::{confined, execute};
-use crate::command::{Runner, WritePermissions};
+use crate::command::Runner;
 use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::gate::{Intent, Prepared};
 use crate::host::Output;
@@ -51,14 +51,8 @@ async fn install(runner: &Runner, package: &str, upgrade: bool, run: Run) -> Out
     // Approving a package is not approving whatever its set-up script writes.
     let (run, mut output) = (Run { approved: false, ..run }, Output::default());
     for step in steps {
-        output = execute(
-            runner,
-            &step.into_iter().map(String::from).collect::<Vec<_>>(),
-            WritePermissions::default(),
-            TIME_LIMIT,
-            &run,
-        )
-        .await;
+        output =
+            execute(runner, &step.into_iter().map(String::from).collect::<Vec<_>>(), false, TIME_LIMIT, &run).await;
         if !output.ok {
             break;
         }

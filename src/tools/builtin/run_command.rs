@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::command::{Order, Runner, WritePermissions};
+use crate::changes::CallFacts;
+use crate::command::{Order, Runner};
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
 use crate::gate::{Intent, Prepared, Preview};
 use crate::host::{Event, Output};
@@ -48,28 +49,22 @@ impl Tool for RunCommand {
             // With no sandbox, nothing shows what a redirect reads, nor what a program does outside the workspace.
             intent.ask_reasons = line_read.doubts.iter().map(|doubt| doubt.why.clone()).collect();
         }
-        intent.checks.extend(removals::foreseen(&line_read, workspace, |path| tools.runner.is_unwatched(path)));
-        let (intent, Earned { permissions, needs, mut facts, pushes, only_switches }) =
-            git_line::privileges(intent, &line_read, &tools.runner);
+        let is_confined = tools.runner.counts_as_confined();
+        intent
+            .checks
+            .extend(removals::foreseen(&line_read, workspace, is_confined, |path| tools.runner.is_unwatched(path)));
+        let (intent, Earned { needs, mut facts, switches }) = git_line::privileges(intent, &line_read, &tools.runner);
         facts.approved = written(&intent.checks).map(str::to_owned).collect();
-        let (runner, shown) = (tools.runner.clone(), line.clone());
-        // A loop or an expansion can set a variable with no command to judge.
-        let pinned = if permissions.git_only {
-            "readonly PATH CDPATH HOME GIT_CONFIG_GLOBAL GIT_EDITOR GIT_PAGER; "
-        } else {
-            ""
-        };
-        let words = ["bash", "--norc", "-c", &format!("{pinned}{line}")].map(String::from);
+        let runner = tools.runner.clone();
+        let words = ["bash", "--norc", "-c", &line].map(String::from);
         let run = action(async move |run| match background {
-            true => runner.start(&words, &run.context).await.unwrap_or_else(Output::failed),
+            true => runner.start(&words, &needs, &run.context).await.unwrap_or_else(Output::failed),
             false => {
-                let order = Order { words: words.into(), limit, permissions, needs, facts, only_switches };
+                let order = Order { words: words.into(), limit, needs, facts, switches };
                 carry_out(&runner, order, &run).await
             }
         });
-        let runner = tools.runner.clone();
-        let preview = move || pushes.iter().fold(shown.clone(), |text, push| text + &push.describe(&runner));
-        Ok(Prepared::new(confined(intent, &tools.runner), run).previewed(move |_| Ok(Preview::Text(preview()))))
+        Ok(Prepared::new(confined(intent, &tools.runner), run).previewed(move |_| Ok(Preview::Text(line.clone()))))
     }
 }
 
@@ -82,16 +77,25 @@ pub(super) fn confined(mut intent: Intent, runner: &Runner) -> Intent {
 pub(super) async fn execute(
     runner: &Runner,
     words: &[String],
-    permissions: WritePermissions,
+    asks_lifted: bool,
     limit: Duration,
     run: &Run,
 ) -> Output {
-    carry_out(runner, Order { words: words.to_vec(), limit, permissions, ..Order::default() }, run).await
+    carry_out(
+        runner,
+        Order {
+            words: words.to_vec(),
+            limit,
+            facts: CallFacts { asks_lifted, ..CallFacts::default() },
+            ..Order::default()
+        },
+        run,
+    )
+    .await
 }
 
 async fn carry_out(runner: &Runner, mut order: Order, run: &Run) -> Output {
-    order.needs.approved.retain(|_| run.approved);
-    order.permissions.ask_paths |= run.approved;
+    order.facts.asks_lifted |= run.approved;
     let live =
         |text| run.context.event(Event::ToolOutput { id: run.context.call_id.clone().unwrap_or_default(), text });
     runner.run(order, &run.context, live).await.unwrap_or_else(Output::failed)

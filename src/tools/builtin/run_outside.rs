@@ -18,8 +18,8 @@ pub struct RunOutside;
 impl Tool for RunOutside {
     fn definition(&self) -> ToolDefinition {
         let about = "The last resort: run a bash line outside the sandbox, with the user's own environment and logins, \
-                     starting in the workspace. Only for what run_command cannot do, such as Docker, gh or \
-                     `pre-commit install`, and never to get around a denial.";
+                     starting in the workspace. Only for what run_command cannot do, such as Docker or gh, \
+                     and never to get around a denial.";
         let arguments = json!({
             "command": {"type": "string", "minLength": 1},
             "timeout": {"type": "number", "exclusiveMinimum": 0, "maximum": 86_400, "default": 300, "description": "Seconds"},

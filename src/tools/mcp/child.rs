@@ -52,6 +52,7 @@ impl Group {
 
 impl Launch {
     pub fn spawn(&self) -> io::Result<(Child, Lines<ChildStdout>)> {
+        #[expect(clippy::disallowed_methods, reason = "the person's config names this program and all its variables")]
         let mut command = Command::new(self.located()?);
         command.args(&self.args).env_clear().envs(self.env.iter().cloned()).current_dir(&self.folder);
         command.stdin(Stdio::piped()).stdout(Stdio::piped());

@@ -17,7 +17,6 @@ use super::stored::Sessions;
 use crate::agent::{Agent, Failure, Outcome, switch_plan};
 use crate::common::text::{clip, one_line, suggest, visible};
 use crate::frontends::cli::flags::Flags;
-use crate::frontends::cli::git_history::FirstStart;
 use crate::frontends::cli::settings::Settings;
 use crate::frontends::cli::slash::{self, Commands};
 use crate::frontends::cli::terminal::Screen;
@@ -148,7 +147,6 @@ struct Session {
     stored: Sessions,
     agent: Agent,
     settings: Settings,
-    first_start: FirstStart,
     host: Arc<EditorHost>,
     client: Arc<Client>,
 }
@@ -185,8 +183,7 @@ impl Session {
         if earlier.is_none() {
             result["sessionId"] = json!(id);
         }
-        let first_start = FirstStart::begin(&settings, &agent);
-        let mut session = Self { id, stored, agent, settings, first_start, host, client };
+        let mut session = Self { id, stored, agent, settings, host, client };
         session.follow_conversation();
         session.client.respond(&request, Ok(result));
         session.show_commands();
@@ -264,8 +261,6 @@ impl Session {
             return Ok("end_turn");
         }
         let outcome = self.agent.request_with(&words, attachments, cancel).await;
-        let ((), printed) = Screen::capture(async |screen| self.first_start.show(screen, Duration::ZERO)).await;
-        self.host.say(&printed);
         let (stop, cause) = match outcome {
             Outcome::Answered(_) => return Ok("end_turn"),
             Outcome::Interrupted => return Ok("cancelled"),

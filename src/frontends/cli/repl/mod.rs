@@ -6,12 +6,10 @@ mod shell;
 mod skills;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 
 use super::flags::Flags;
-use super::git_history::{FirstStart, WAIT_AT_START};
 use super::provider::NoKey;
 use super::session::{interruptible, latest};
 use super::settings::Settings;
@@ -45,10 +43,8 @@ pub async fn main(flags: &Flags) -> Result<u8> {
         }
         agent => agent?,
     };
-    let mut first_start = FirstStart::begin(&settings, &agent);
     let mut repl = Repl { agent, settings, terminal };
     repl.banner();
-    first_start.show(repl.screen(), WAIT_AT_START);
     match flags.latest.then(|| latest(&repl.agent)) {
         Some(Ok(id)) => repl.resume(&id).await?,
         Some(Err(none)) => repl.screen().say(Tone::Warn, &format!("{none}, so this is a new one")),
@@ -56,7 +52,6 @@ pub async fn main(flags: &Flags) -> Result<u8> {
         None => {}
     }
     loop {
-        first_start.show(repl.screen(), Duration::ZERO);
         let prompt = if repl.agent.gate.layers().is_planning() { "plan> " } else { "> " };
         let next = match repl.terminal.read(prompt).await {
             Input::Line(line) if !line.trim().is_empty() => repl.handle(line.trim()).await,
@@ -66,7 +61,6 @@ pub async fn main(flags: &Flags) -> Result<u8> {
         if let Next::Break(status) = next {
             repl.agent.shut_down().await;
             repl.agent.remember_layers();
-            first_start.finish(repl.screen());
             if repl.agent.conversation().is_begun() && repl.terminal.is_interactive() {
                 let id = &repl.agent.conversation().id;
                 repl.screen().say(Tone::Dim, &format!("To pick this up again: progent --resume {id}"));

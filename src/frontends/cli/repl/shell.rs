@@ -18,7 +18,10 @@ impl Repl {
     /// `line` is what follows the first `!`. With a second, the acting model gets the output, as data.
     pub(super) async fn shell(&mut self, line: &str) -> Result<()> {
         let (line, is_shared) = line.strip_prefix('!').map_or((line, false), |line| (line, true));
-        let mut command = tokio::process::Command::new(std::env::var_os("SHELL").unwrap_or("bash".into()));
+        let shell = self.agent.tools.runner.git.programs.find(std::env::var_os("SHELL").unwrap_or("bash".into()));
+        let mut command = tokio::process::Command::from(shell.context("cannot start your shell")?.command());
+        // The person typed the line, and means it in their own environment.
+        command.envs(std::env::vars_os());
         command.args(["-c", line]).current_dir(self.agent.tools.workspace.root());
         secret_names().for_each(|name| _ = command.env_remove(name));
         if !self.terminal.is_interactive() {

@@ -61,7 +61,7 @@ impl Commands<'_> {
             .filter(|(_, paths)| !paths.is_empty())
         {
             let paths = one_line(&clip(&paths.join(", "), 300));
-            screen.say(Tone::Warn, &format!("{place} still holds the change to {paths}; /undo does not touch git."));
+            screen.say(Tone::Warn, &format!("{place} still holds the change to {paths}."));
         }
         let note = undone.note(opening);
         let outcome = match note {

@@ -1,5 +1,6 @@
 //! No prover thread is still at work when exit reaches Z3's destructors.
 #![allow(unsafe_code, reason = "the standard library has no exit handlers")]
+#![allow(clippy::disallowed_methods, reason = "the test starts a program of its own")]
 
 use std::process::Command;
 use std::sync::atomic::Ordering::SeqCst;

@@ -1,0 +1,135 @@
+//! The questions that Progent asks of a repository's objects.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::id::{Id, is_id, is_null};
+use super::run::{Git, as_lines};
+use crate::workspace::programs::input_of;
+
+pub const TREE_MODE: u32 = 0o040_000;
+pub const SUBMODULE_MODE: u32 = 0o160_000;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Object {
+    pub id: Id,
+    /// `commit`, `tree`, `blob` or `tag`.
+    pub kind: String,
+}
+
+pub struct Commit {
+    pub id: Id,
+    pub parents: Vec<Id>,
+}
+
+/// What a commit or an index has at a path that it changes.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version {
+    /// From the top of the working tree.
+    pub path: PathBuf,
+    /// Nothing if the path is removed.
+    pub id: Option<Id>,
+    pub mode: u32,
+}
+
+/// One item of what commits change.
+pub enum Listed {
+    /// The versions that follow are this commit's.
+    Commit,
+    Version(Version),
+}
+
+impl Git {
+    /// The object that each name leads to, if it exists. A name is an id, or `COMMIT:PATH`.
+    pub fn objects<T: AsRef<str>>(&self, names: impl IntoIterator<Item = T>) -> io::Result<Vec<Option<Object>>> {
+        // A line break would make two questions of one, so such a name is not found.
+        let input = as_lines(names.into_iter().map(|name| name.as_ref().replace(['\n', '\r'], "/../")));
+        if input.is_empty() {
+            return Ok(Vec::new());
+        }
+        let listed = self.lines(&["cat-file", "--batch-check=%(objectname) %(objecttype)", "--buffer"], input)?;
+        let object = |line: &String| {
+            let (id, kind) = line.split_once(' ')?;
+            let is_found = is_id(id) && ["commit", "tree", "blob", "tag"].contains(&kind);
+            is_found.then(|| Object { id: id.to_owned(), kind: kind.to_owned() })
+        };
+        Ok(listed.iter().map(object).collect())
+    }
+
+    /// The ids that the commits have at `path`, in their order.
+    pub fn at_path<'a>(&self, commits: impl IntoIterator<Item = &'a Id>, path: &Path) -> io::Result<Vec<Option<Id>>> {
+        let found = self.objects(commits.into_iter().map(|commit| format!("{commit}:{}", path.display())))?;
+        Ok(found.into_iter().map(|object| Some(object?.id)).collect())
+    }
+
+    /// The commits that the `tips` reach and the `others` do not, each before its parents.
+    pub fn commits<'a>(
+        &self,
+        tips: impl IntoIterator<Item = &'a Id>,
+        others: impl IntoIterator<Item = &'a Id>,
+    ) -> io::Result<Vec<Commit>> {
+        let tips = as_lines(tips);
+        if tips.is_empty() {
+            return Ok(Vec::new());
+        }
+        let others = as_lines(BTreeSet::from_iter(others).into_iter().map(|id| format!("^{id}")));
+        // A ref of the person's may name an object that is gone.
+        let arguments = ["rev-list", "--parents", "--topo-order", "--ignore-missing", "--stdin"];
+        let commit = |line: &String| {
+            let mut ids = line.split(' ').map(str::to_owned);
+            Commit { id: ids.next().unwrap_or_default(), parents: ids.collect() }
+        };
+        Ok(self.patient().lines(&arguments, tips + &others)?.iter().map(commit).collect())
+    }
+
+    /// The files that the commits change, in their order. A merge changes those that differ from all its parents.
+    pub fn versions<'a>(&self, commits: impl IntoIterator<Item = &'a Id>) -> io::Result<Vec<Version>> {
+        let mut versions = Vec::new();
+        self.list_changes(commits, |listed| match listed {
+            Listed::Version(version) if version.mode != TREE_MODE => versions.push(version),
+            _ => {}
+        })?;
+        Ok(versions)
+    }
+
+    /// The same as it comes, with the changed folders too. If this fails, it may have given a part.
+    pub fn list_changes<'a>(
+        &self,
+        commits: impl IntoIterator<Item = &'a Id>,
+        mut take: impl FnMut(Listed),
+    ) -> io::Result<()> {
+        let input = as_lines(commits);
+        if input.is_empty() {
+            return Ok(());
+        }
+        // Unlike `git log`, this heeds no setting that starts a program or leaves out a path.
+        let line =
+            "diff-tree --stdin --always -r -t -c --root --raw --no-renames --no-abbrev --ignore-submodules=none -z";
+        self.patient().stream(&Vec::from_iter(line.split(' ')), input_of(input.as_bytes())?, |output| {
+            let mut fields = BufReader::new(output).split(0);
+            while let Some(field) = fields.next().transpose()? {
+                if !field.starts_with(b":") {
+                    take(Listed::Commit);
+                    continue;
+                }
+                let path = fields.next().ok_or(io::ErrorKind::UnexpectedEof)??;
+                take(Listed::Version(version_in(&field, &path).ok_or(io::ErrorKind::InvalidData)?));
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Reads `:MODE MODE ID ID STATUS`, which has one more colon, mode and id for each further parent.
+pub fn version_in(about: &[u8], path: &[u8]) -> Option<Version> {
+    let about = str::from_utf8(about).ok()?;
+    let words = Vec::from_iter(about.trim_start_matches(':').split(' '));
+    let parents = about.len() - about.trim_start_matches(':').len();
+    let id = Some(*words.get(2 * parents + 1)?).filter(|id| !is_null(id));
+    // What is removed has only its old mode.
+    let mode = u32::from_str_radix(words.get(if id.is_some() { parents } else { 0 })?, 8).ok()?;
+    Some(Version { path: OsStr::from_bytes(path).into(), id: id.map(str::to_owned), mode })
+}

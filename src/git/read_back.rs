@@ -1,0 +1,355 @@
+//! Reads what commands have changed in a private copy, as the kinds of change that Progent understands.
+//!
+//! Invariant: everything in the copy is untrusted data. What is not understood is left out, and is taken out of the copy
+//! at its next refresh.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::copy::{Given, GivenIndex, PrivateCopy, is_object};
+use super::find::{git_folders_in, named_in};
+use super::folder::Content;
+use super::id::is_id;
+use super::index::{self, Index};
+use super::masking::Masking;
+use super::parts::{Part, STASH, STASH_LOG, ref_of, split};
+use super::progress;
+use super::refs::{self, Kind, Refs};
+use super::settings::{self, Settings, spelt_out};
+use super::step::{Move, RefMoves, Step};
+use crate::workspace::stamp::{Stamp, Time};
+
+#[derive(Default)]
+pub struct Changed {
+    /// The local refs, the indexes, and the files that run nothing.
+    pub step: Step,
+    pub tracking: RefMoves,
+    /// What was added to each reflog.
+    pub reflogs: BTreeMap<String, Vec<u8>>,
+    /// By file.
+    pub settings: BTreeMap<String, Vec<settings::Change>>,
+    pub hooks: BTreeMap<String, Move<Content>>,
+    /// The files that hold the copy's own objects.
+    pub objects: Vec<String>,
+    /// The git folders of new submodules, by their path in the copy.
+    pub modules: Vec<PathBuf>,
+    /// The refs that the copy started from.
+    pub refs_before: Refs,
+    /// For each checkout whose index has changed.
+    pub indexes: BTreeMap<String, ChangedIndex>,
+    /// What the model should know was left out.
+    pub dropped: Vec<String>,
+}
+
+pub struct ChangedIndex {
+    /// When the command wrote it.
+    pub modified: Time,
+    /// The stamp of the real index that it started from, if the copy's can go on standing for the result.
+    pub source: Option<Option<Stamp>>,
+}
+
+impl Changed {
+    /// Whether there is anything but objects, which git also stores when it only looks.
+    pub fn is_change(&self) -> bool {
+        !self.step.is_empty()
+            || !self.tracking.is_empty()
+            || !self.reflogs.is_empty()
+            || !self.settings.is_empty()
+            || !self.hooks.is_empty()
+            || !self.modules.is_empty()
+    }
+}
+
+impl PrivateCopy {
+    /// An error means that the copy is too damaged to be of use.
+    pub fn read_back(&mut self, workspace: &Path) -> io::Result<Changed> {
+        let touched = std::mem::take(&mut self.touched);
+        let names = Vec::from_iter(touched.iter().filter_map(|path| path.to_str().map(str::to_owned)));
+        self.stale.extend(touched);
+        let mut changed = Changed { step: Step::in_repository(self.real.path()), ..Changed::default() };
+        self.read_worktrees(&names, workspace, &mut changed)?;
+        let names = Vec::from_iter(names.into_iter().filter(|name| !self.scratch_checkouts.contains(split(name).0)));
+
+        changed.refs_before = self.refs.clone();
+        if names.iter().any(|name| matches!(Part::of(name), Part::Ref | Part::RefTable)) {
+            self.read_refs(&mut changed)?;
+        }
+        for name in &names {
+            match Part::of(name) {
+                Part::Index => self.read_index(split(name).0, &mut changed)?,
+                Part::Reflog => self.read_reflog(name, &mut changed)?,
+                Part::Ref | Part::RefTable | Part::Objects | Part::Module => {}
+                part => self.read_file(name, part, &mut changed)?,
+            }
+        }
+        self.pair_stash(&mut changed);
+        self.add_heads(&mut changed);
+
+        if names.iter().any(|name| Part::of(name) == Part::Module) {
+            for start in self.location.checkouts.keys().map(|checkout| PathBuf::from(format!("{checkout}modules"))) {
+                let found = git_folders_in(&self.folder, &start).into_iter().map(|name| start.join(name));
+                changed.modules.extend(found.filter(|path| self.real.folder.dir.symlink_metadata(path).is_err()));
+            }
+        }
+        if changed.is_change() || names.iter().any(|name| is_object(name)) {
+            let all = self.own_files.paths().filter_map(|path| path.to_str());
+            changed.objects = all.filter(|name| is_object(name)).map(str::to_owned).collect();
+        }
+        Ok(changed)
+    }
+
+    /// Whether a change that belongs to this checkout may be carried back.
+    fn is_ours(&self, checkout: &str) -> bool {
+        self.location.checkouts.contains_key(checkout) || self.location.checkouts.is_empty() && checkout.is_empty()
+    }
+
+    /// A linked worktree comes or goes only if its working tree lies in the workspace.
+    fn read_worktrees(&mut self, names: &[String], workspace: &Path, changed: &mut Changed) -> io::Result<()> {
+        for name in names.iter().filter(|name| Part::of(name) == Part::Fixed && name.ends_with("/gitdir")) {
+            let (checkout, _) = split(name);
+            let own = PathBuf::from_iter(self.real.path().join(checkout).components());
+            let entry_in = |content: &Content| {
+                let entry = spelt_out(&own, named_in(content.bytes())?)?;
+                let is_inside = entry.parent().is_some_and(|top| top.starts_with(workspace) && top != workspace);
+                (is_inside && entry.ends_with(".git")).then_some(entry)
+            };
+            let given = self.files.get(name).and_then(|given| given.real.clone());
+            let common = format!("{checkout}commondir");
+            match (given, self.folder.read(name)?) {
+                (None, Some(pointer)) if self.real.folder.dir.symlink_metadata(checkout).is_err() => {
+                    let top = entry_in(&pointer).filter(|entry| leads_to(entry, &own) && !self.real.is_reftable);
+                    let Some(top) = top.as_deref().and_then(Path::parent) else {
+                        self.scratch_checkouts.insert(checkout.to_owned());
+                        continue;
+                    };
+                    self.scratch_checkouts.remove(checkout);
+                    self.location.checkouts.insert(checkout.to_owned(), top.to_owned());
+                    for (name, text) in
+                        [(name.clone(), format!("{}/.git\n", top.display())), (common, "../..\n".to_owned())]
+                    {
+                        changed.step.files.insert(name, Move { old: None, new: Some(Content::file(text)) });
+                    }
+                }
+                (Some(pointer), None) if entry_in(&pointer).is_some_and(|entry| entry.symlink_metadata().is_err()) => {
+                    self.location.checkouts.remove(checkout);
+                    for name in [name.clone(), common] {
+                        changed.step.files.insert(name.clone(), Move { old: self.real.read(&name)?, new: None });
+                    }
+                    let head = format!("{checkout}HEAD");
+                    changed.step.refs.insert(head.clone(), Move { old: self.refs.get(&head).cloned(), new: None });
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn read_refs(&mut self, changed: &mut Changed) -> io::Result<()> {
+        let (mut refs, damaged) = refs::read(&self.folder)?;
+        refs.retain(|name, _| !self.scratch_checkouts.contains(split(name).0));
+        if !refs.contains_key("HEAD") || damaged.iter().any(|name| name == "HEAD") {
+            return Err(io::Error::other("HEAD is missing or damaged"));
+        }
+        for name in &damaged {
+            changed.dropped.push(format!("the damaged ref {name}"));
+            self.stale.insert("packed-refs".into());
+        }
+        let names = BTreeSet::from_iter(changed.refs_before.keys().chain(refs.keys()));
+        for name in names.into_iter().filter(|name| changed.refs_before.get(*name) != refs.get(*name)) {
+            self.stale.insert(name.into());
+            let moved = Move { old: changed.refs_before.get(name).cloned(), new: refs.get(name).cloned() };
+            let kind = Kind::of(name);
+            let symbolic = moved.new.as_deref().and_then(refs::target);
+            let is_sound = refs::is_valid_name(name)
+                && match (kind, symbolic) {
+                    (Kind::Head, Some(branch)) => Kind::of(branch) == Kind::Branch,
+                    (Kind::Head, None) => moved.new.is_some(),
+                    (Kind::Tracking, Some(branch)) => Kind::of(branch) == Kind::Tracking,
+                    (_, symbolic) => symbolic.is_none(),
+                };
+            if damaged.contains(name) || !kind.is_lasting() && !self.is_ours(split(name).0) {
+                continue;
+            } else if !is_sound || kind == Kind::Other {
+                changed.dropped.push(format!("the change to {name}"));
+            } else if kind == Kind::Tracking {
+                changed.tracking.insert(name.clone(), moved);
+            } else {
+                changed.step.refs.insert(name.clone(), moved);
+            }
+        }
+        self.refs = refs;
+        Ok(())
+    }
+
+    fn read_index(&mut self, checkout: &str, changed: &mut Changed) -> io::Result<()> {
+        if !self.location.checkouts.contains_key(checkout) {
+            return Ok(());
+        }
+        let name = format!("{checkout}index");
+        let given = self.indexes.remove(checkout);
+        let (before, source) = match given {
+            Some(GivenIndex { index, source }) => (index, source),
+            None => (Arc::default(), None),
+        };
+        let Some(bytes) = self.folder.bytes(&name)? else { return Ok(()) };
+        let modified = crate::workspace::stamp::time(self.folder.open_file(&name)?.metadata()?.modified()?);
+        let index = match Index::parse(&bytes, self.real.format) {
+            Ok(index) => index,
+            Err(why) => {
+                changed.dropped.push(format!("the change to the index, since {why}"));
+                return Ok(());
+            }
+        };
+        let masking = self.maskings.get(checkout).cloned().unwrap_or_default();
+        let real = source.as_ref().map_or(&before, |(real, _)| real);
+        let changes =
+            Vec::from_iter(before.changes_to(&index).into_iter().filter_map(|change| masking.unmask(change, real)));
+        if changes.iter().any(|change| change.new.iter().any(|entry| !index::is_valid(&change.path.0, entry))) {
+            changed.dropped.push("the change to the index, since it has an entry that git refuses".to_owned());
+            return Ok(());
+        }
+        let mut source = source.filter(|_| masking.is_on(&index));
+        if !changes.is_empty() {
+            changed.step.entries.insert(checkout.to_owned(), changes);
+            let source = source.take().map(|(_, stamp)| stamp);
+            changed.indexes.insert(checkout.to_owned(), ChangedIndex { modified, source });
+        }
+        self.indexes.insert(checkout.to_owned(), GivenIndex { index: Arc::new(index), source });
+        Ok(())
+    }
+
+    /// Only what was added counts. If the copy's reflog was rewritten, git adds an entry of its own to the real one.
+    fn read_reflog(&self, name: &str, changed: &mut Changed) -> io::Result<()> {
+        let reflog = self.folder.bytes(name)?.unwrap_or_default();
+        let added = reflog.get(self.reflog_lengths.get(name).copied().unwrap_or(0)..).unwrap_or_default();
+        let last = refs::entries_in(added).and_then(|mut entries| entries.pop());
+        let owner = ref_of(name);
+        let is_carried = match Kind::of(&owner) {
+            Kind::Head => self.is_ours(split(name).0),
+            kind => kind.is_lasting() && kind != Kind::Other,
+        };
+        if is_carried && last.is_some_and(|last| refs::resolve(&self.refs, &owner) == Some(&last.new)) {
+            changed.reflogs.insert(name.to_owned(), added.to_vec());
+        }
+        Ok(())
+    }
+
+    fn read_file(&mut self, name: &str, part: Part, changed: &mut Changed) -> io::Result<()> {
+        let given = self.files.remove(name).unwrap_or_default();
+        let now = self.folder.read(name)?;
+        let (checkout, inside) = split(name);
+        let is_subfolder = self.maskings.get(checkout).is_some_and(Masking::is_subfolder);
+        match part {
+            _ if now == given.copy => self.keep(name, given),
+            Part::Settings if name == "config" || self.is_ours(checkout) => {
+                self.read_settings(name, given.copy.as_ref(), now.as_ref(), changed);
+            }
+            Part::Hook => drop(changed.hooks.insert(name.to_owned(), Move { old: given.real, new: now })),
+            Part::Progress if !self.is_ours(checkout) || is_subfolder && inside == "info/sparse-checkout" => {}
+            Part::Progress | Part::Stashes | Part::Exclude | Part::Shallow => self.read_data(name, given, now, changed),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn read_data(&mut self, name: &str, given: Given, now: Option<Content>, changed: &mut Changed) {
+        let carried = now.as_ref().and_then(|content| self.understood(name, content, given.real.as_ref()));
+        if now.is_some() && carried.is_none() {
+            return changed.dropped.push(format!("the change to {name}"));
+        } else if carried != given.real {
+            changed.step.files.insert(name.to_owned(), Move { old: given.real, new: carried.clone() });
+        }
+        if Part::of(name) == Part::Progress {
+            if carried.as_ref().map(Content::bytes) != now.as_ref().map(Content::bytes) {
+                changed
+                    .dropped
+                    .push("the `exec` steps of the paused operation, which only your commands will run".to_owned());
+            }
+            // If the real file comes to hold what is carried, the copy need not be given it again.
+            self.keep(name, Given { copy: now, real: carried });
+        }
+    }
+
+    /// What the real folder may get of a file, if anything. `real` is what it has.
+    fn understood(&self, name: &str, content: &Content, real: Option<&Content>) -> Option<Content> {
+        let whole = || Content::file(content.bytes());
+        match Part::of(name) {
+            _ if content.is_link() => None,
+            Part::Progress => progress::inert(&self.real.git, split(name).1, content, real),
+            Part::Stashes => refs::entries_in(content.bytes()).map(|_| whole()),
+            Part::Shallow => content.text().lines().all(is_id).then(whole),
+            Part::Exclude => {
+                let text = str::from_utf8(content.bytes()).ok()?;
+                let ours = BTreeSet::from_iter(self.ignore_rules.split_inclusive('\n'));
+                let without_ours = || text.split_inclusive('\n').filter(|rule| !ours.contains(rule)).collect();
+                Some(Content::file(text.strip_prefix(&self.ignore_rules).map_or_else(without_ours, str::to_owned)))
+            }
+            _ => None,
+        }
+    }
+
+    fn keep(&mut self, name: &str, given: Given) {
+        self.files.extend(given.copy.is_some().then(|| (name.to_owned(), given)));
+    }
+
+    fn read_settings(&self, name: &str, given: Option<&Content>, now: Option<&Content>, changed: &mut Changed) {
+        let parse = |content: Option<&Content>| match content {
+            Some(link) if link.is_link() => Err(io::Error::other("it is a link")),
+            content => Settings::parse(&self.real.git, content.map(Content::bytes).unwrap_or_default()),
+        };
+        // A repository with no settings at all is a damaged one, and not a wish.
+        let now = parse(now).ok().filter(|settings| name != "config" || !settings.0.is_empty());
+        let Some((given, now)) = parse(given).ok().zip(now) else {
+            return changed.dropped.push(format!("the change to {name}, which git cannot read"));
+        };
+        let mut changes = given.changes_to(&now);
+        let is_subfolder = self.maskings.values().any(|masking| masking.is_subfolder());
+        changes.retain(|change| !(is_subfolder && change.key.contains(".sparse")));
+        changed.settings.extend((!changes.is_empty()).then(|| (name.to_owned(), changes)));
+    }
+
+    /// The stash's ref and its list make sense only together.
+    fn pair_stash(&self, changed: &mut Changed) {
+        let Step { refs, files, .. } = &mut changed.step;
+        let Some(list) = files.get(STASH_LOG) else {
+            return changed.dropped.extend(refs.remove(STASH).map(|_| "the change to the stash".to_owned()));
+        };
+        let latest = list.new.as_ref().and_then(|list| refs::entries_in(list.bytes())?.pop()).map(|entry| entry.new);
+        if latest.as_ref() == self.refs.get(STASH) {
+            refs.insert(STASH.to_owned(), Move { old: changed.refs_before.get(STASH).cloned(), new: latest });
+        } else {
+            refs.remove(STASH);
+            files.remove(STASH_LOG);
+            changed.dropped.push("the change to the stash".to_owned());
+        }
+    }
+
+    /// Adds what each checkout that changes must still be at, for the change to make sense.
+    fn add_heads(&self, Changed { step, refs_before, .. }: &mut Changed) {
+        for checkout in self.location.checkouts.keys() {
+            let head = format!("{checkout}HEAD");
+            let values = [refs_before.get(&head), self.refs.get(&head)];
+            let branches = values.into_iter().flatten().filter_map(|value| refs::target(value));
+            let names = Vec::from_iter(branches.map(str::to_owned).chain([head.clone()]));
+            let is_progress = |path: &String| split(path).0 == checkout && Part::of(path) == Part::Progress;
+            let has_progress = step.files.keys().any(|path| is_progress(path) && !path.ends_with("FETCH_HEAD"));
+            if names.iter().any(|name| step.refs.contains_key(name))
+                || step.entries.contains_key(checkout)
+                || has_progress
+            {
+                for name in names {
+                    let value = refs_before.get(&name).cloned();
+                    step.refs.entry(name).or_insert(Move { old: value.clone(), new: value });
+                }
+            }
+        }
+    }
+}
+
+/// Whether the `.git` file at `entry` names the folder `own`.
+fn leads_to(entry: &Path, own: &Path) -> bool {
+    let named = |pointer: Content| spelt_out(entry.parent()?, named_in(pointer.bytes())?);
+    Content::at(entry).ok().flatten().and_then(named).is_some_and(|named| named == own)
+}
