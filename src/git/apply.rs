@@ -217,7 +217,9 @@ impl<'a> Application<'a> {
                     let content = new.as_ref().map(|value| Content::file(format!("{value}\n")));
                     transaction.placements.push(Placement::new(name, content));
                 }
-                (_, Some(branch)) => later.push(command(&["symbolic-ref", name, branch], String::new())),
+                (_, Some(branch)) => {
+                    later.push(command(&["symbolic-ref", "-m", &self.last_switch(name), name, branch], String::new()))
+                }
                 (Some(id), _) if Kind::of(name) == Kind::Head => {
                     later.push(command(&["update-ref", "--no-deref", "-m", self.message, name, id], String::new()));
                 }
@@ -242,6 +244,13 @@ impl<'a> Application<'a> {
             .commands
             .extend(lists.map(|list| command(&["update-ref", "--no-deref", "-m", self.message, "--stdin"], list)));
         transaction.commands.extend(later);
+    }
+
+    /// `git switch -` finds the previous branch by this message, and a reftable gets no other entry of the reflog.
+    fn last_switch(&self, head: &str) -> String {
+        let added = self.reflogs.get(&format!("{}logs/HEAD", split(head).0)).and_then(|added| refs::entries_in(added));
+        let switch = added.into_iter().flatten().rfind(|entry| entry.message.starts_with("checkout: "));
+        switch.map_or_else(|| self.message.to_owned(), |entry| entry.message)
     }
 
     fn plan_index(

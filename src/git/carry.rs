@@ -114,7 +114,7 @@ impl Carrier<'_> {
             released = self.apply_fetch(copy, &quarantine, &mut fetch, &changed)?;
             self.apply(copy, &mut changed, &harmless, review)?;
             // The real store has them now, and a false one must not stand before it.
-            changed.objects.iter().try_for_each(|file| copy.folder.remove(Path::new(file)))?;
+            copy.remove_objects(&changed.objects)?;
             changed.modules.iter().try_for_each(|module| self.adopt(copy, module))
         })?;
         self.note_dropped(&mut changed);
@@ -379,6 +379,7 @@ impl Carrier<'_> {
             }
         }
         review.agreed.into_iter().for_each(|(file, version)| versions.agree(file, version));
+        changed.removed_trees.drain(..).for_each(|top| versions.agree(top, None));
         self.tell(copy, &applied);
         self.carried.steps.extend(applied.done.undoable());
         Ok(())

@@ -54,7 +54,7 @@ pub struct PrivateCopy {
     pub(super) touched: Paths,
     /// What may differ from the real folder.
     pub(super) stale: Paths,
-    /// The paths that this refresh has written.
+    /// The paths that have just been written here.
     written: Paths,
     pub(super) refs: Refs,
     pub(super) files: BTreeMap<String, Given>,
@@ -139,10 +139,21 @@ impl PrivateCopy {
         for checkout in Vec::from_iter(self.maskings.keys().cloned()) {
             self.give_index(&checkout)?;
         }
-        if !self.written.is_empty() {
-            let written = std::mem::take(&mut self.written);
+        self.pass_over_own_writes()
+    }
+
+    /// Takes objects out of the copy that the real store has now.
+    pub(super) fn remove_objects(&mut self, files: &[String]) -> io::Result<()> {
+        files.iter().try_for_each(|file| self.put(Path::new(file), None))?;
+        self.pass_over_own_writes()
+    }
+
+    /// Keeps what has just been written here from being read back as a command's.
+    fn pass_over_own_writes(&mut self) -> io::Result<()> {
+        let written = std::mem::take(&mut self.written);
+        if !written.is_empty() {
             let is_ours = |path: &OsString| written.contains(path) || self.folder.is_folder(path);
-            self.touched = self.own_files.changes()?.into_iter().filter(|path| !is_ours(path)).collect();
+            self.touched.extend(self.own_files.changes()?.into_iter().filter(|path| !is_ours(path)));
         }
         Ok(())
     }

@@ -35,6 +35,8 @@ pub struct Changed {
     pub objects: Vec<String>,
     /// The git folders of new submodules, by their path in the copy.
     pub modules: Vec<PathBuf>,
+    /// The top of each linked worktree that was removed.
+    pub removed_trees: Vec<PathBuf>,
     /// The refs that the copy started from.
     pub refs_before: Refs,
     /// For each checkout whose index has changed.
@@ -133,7 +135,7 @@ impl PrivateCopy {
                     }
                 }
                 (Some(pointer), None) if entry_in(&pointer).is_some_and(|entry| entry.symlink_metadata().is_err()) => {
-                    self.location.checkouts.remove(checkout);
+                    changed.removed_trees.extend(self.location.checkouts.remove(checkout));
                     for name in [name.clone(), common] {
                         changed.step.files.insert(name.clone(), Move { old: self.real.read(&name)?, new: None });
                     }

@@ -197,6 +197,7 @@ impl Reviewer<'_> {
             if self.layers.write_verdict(&name, None) == Verdict::Allow
                 || head.is_some() && self.quarantine.git.at_path(head, path)? == [id.clone()]
                 || self.is_as_on_disk(&file, id.as_ref())
+                || self.is_staged_secret(path, id.as_ref())?
                 || self.repository.versions().has(self.real, path, id.as_slice())?
                 || review.agreed.contains(&(file.clone(), id.clone()))
             {
@@ -225,6 +226,13 @@ impl Reviewer<'_> {
         let is_approved = || self.witness.is_approved(file) && self.is_on_disk(file, id);
         (id.is_none() || !self.layers.hides(&self.name(file)))
             && (self.witness.file_before(file).is_ok_and(|content| holds(content.as_deref())) || is_approved())
+    }
+
+    /// Only the person can have staged a version of a hidden file, and a commit must not fail for that.
+    fn is_staged_secret(&self, path: &Path, id: Option<&Id>) -> io::Result<bool> {
+        let Some(id) = id.filter(|id| self.shown.hidden.contains(*id)) else { return Ok(false) };
+        let staged = self.checkouts.keys().map(|checkout| self.real.git_in(checkout).at_path([&":0".to_owned()], path));
+        Ok(staged.collect::<io::Result<Vec<_>>>()?.concat().contains(&Some(id.clone())))
     }
 
     fn is_on_disk(&self, file: &Path, id: Option<&Id>) -> bool {

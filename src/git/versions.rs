@@ -30,7 +30,8 @@ pub struct Versions {
     left: List<Left>,
     /// The person's tips in each repository, until a command begins or a ref moves.
     tips: Mutex<HashMap<PathBuf, BTreeSet<Id>>>,
-    /// The versions that the present command may write with no further question, by absolute path.
+    /// The versions that the present command may write with no further question, by absolute path. The removal of a
+    /// folder covers all that it holds.
     agreed: Mutex<Vec<(PathBuf, Option<Id>)>>,
 }
 
@@ -50,7 +51,7 @@ impl Versions {
 
     pub fn is_agreed(&self, file: &Path, content: Option<&[u8]>) -> bool {
         let holds = |id: Option<&Id>| Format::of(id.map_or("", String::as_str)).holds(id, content);
-        lock(&self.agreed).iter().any(|(known, id)| known == file && holds(id.as_ref()))
+        lock(&self.agreed).iter().any(|(known, id)| file.starts_with(known) && holds(id.as_ref()))
     }
 
     /// Comes before a step is applied. A remote-tracking ref that a push has moved holds the command's commits too.

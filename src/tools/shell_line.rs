@@ -12,7 +12,10 @@ use crate::workspace::{PathError, PlaceKind, Workspace};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Runs {
     /// `/tmp` is private, and the workspace's places can be seen.
-    InSandbox,
+    InSandbox {
+        /// What it writes to `.git` goes to a private copy, and is judged afterwards.
+        has_private_copies: bool,
+    },
     /// Another program runs it on this machine, where `/tmp` is everyone's.
     OnHost,
     /// The person lets it do anything, so a redirect that no rule can cover is theirs to judge.
@@ -22,6 +25,7 @@ pub enum Runs {
 /// The intent of `call`, whose `argument` is a line that starts in the folder `start`.
 pub fn intent(call: Call, argument: &str, workspace: &Workspace, start: &Path, runs: Runs) -> (Intent, Line) {
     let line = shell::split(call.text(argument).unwrap_or_default(), start, &|path| path.is_dir());
+    let is_in_sandbox = matches!(runs, Runs::InSandbox { .. });
     // With no command found, the line stands for itself, so that a policy without commands still denies it.
     let whole = if line.commands.is_empty() { Scope::All } else { Scope::WholeLine(argument.to_owned()) };
     let mut intent = Intent::indirect(call.clone());
@@ -34,29 +38,30 @@ pub fn intent(call: Call, argument: &str, workspace: &Workspace, start: &Path, r
         intent = intent.check(call, whole);
     }
     for Redirect { write, path } in &line.redirects {
-        let located = if runs == Runs::InSandbox { workspace.locate(path) } else { workspace.resolve(path) };
+        let located = if is_in_sandbox { workspace.locate(path) } else { workspace.resolve(path) };
         match located {
             Ok(path) if path.place().is_some_and(|place| place.kind == PlaceKind::Scratch) => {}
+            Ok(path) if *write && path.is_under_git() && runs == (Runs::InSandbox { has_private_copies: true }) => {}
             Ok(path) => {
                 intent.checks.extend(reach(&path));
                 intent = access(workspace, &path, *write, intent);
             }
             Err(PathError::Outside(path)) if path == Path::new("/dev/null") => {}
-            Err(PathError::Outside(path)) if runs == Runs::InSandbox && path.starts_with("/tmp") => {}
+            Err(PathError::Outside(path)) if is_in_sandbox && path.starts_with("/tmp") => {}
             Err(error @ PathError::Outside(_)) if runs == Runs::Unconfined => {
                 intent.ask_reasons.push(format!("a redirect: {error}"))
             }
             Err(error) => intent.deny_reasons.push(format!("a redirect is refused: {error}")),
         }
     }
-    if runs != Runs::InSandbox {
+    if !is_in_sandbox {
         intent.checks.extend(super::removals::foreseen(&line, workspace, false, |_| true));
     }
     for Doubt { about, why } in line.doubts.iter().cloned() {
         match about {
             // The files that it really opens are judged, whatever they turn out to be.
-            Unknown::Redirect if runs == Runs::InSandbox => {}
-            Unknown::Program if runs == Runs::InSandbox => {
+            Unknown::Redirect if is_in_sandbox => {}
+            Unknown::Program if is_in_sandbox => {
                 let call = intent.call.clone();
                 intent = intent.check(call, Scope::UnknownText { argument: argument.to_owned(), why });
             }

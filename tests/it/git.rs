@@ -172,8 +172,7 @@ fn runs_planted_program(world: &World, scripts: &[&str], persons: &str) -> bool 
     world.put("../run", &format!("#!/bin/sh\ntouch {}", world.outside("sprung").display()));
     world.person("chmod +x ../run");
     let setting = format!("setting='[core]\nfsmonitor = {}'", world.outside("run").display());
-    let ran =
-        world.run(scripts.iter().map(|script| sh(&format!("bash -c \"$(cat <<'EOF'\n{setting}\n{script}\nEOF\n)\""))));
+    let ran = world.run(scripts.iter().map(|script| sh(&format!("{setting}; {script}"))));
     assert!(ran.results().iter().all(|result| result.contains("[exit status")), "{:#?}", ran.results());
     world.person(&format!("{persons}; true"));
     world.has("../sprung")
@@ -184,7 +183,7 @@ fn a_new_repository_cannot_be_made_harmful_later() {
     let second_name = ["git init sub; ln sub/.git/config twin", "echo \"$setting\" >> twin"];
     let diverted = [
         "git init --bare store; mkdir sub; echo 'gitdir: ../store' > sub/.git",
-        "mkdir -p target/.git/objects; mv store target/.git/objects; ln -s target/.git/objects/store .; echo \"$setting\" >> store/config",
+        "mkdir -p target/.git/objects; mv store target/.git/objects; ln -s target/.git/objects/store .; echo \"$setting\" | tee -a store/config",
     ];
     let completed = [
         "mkdir -p x/{objects,refs}; echo \"$setting\" > x/config",

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::assert_has;
 use crate::beside::{WAIT, meanwhile};
 use crate::git::{diverged, repository};
-use crate::support::pty::Terminal;
+use crate::support::pty::Pty;
 use crate::support::*;
 
 const CLEAN: &str = "[exit status 0]";
@@ -81,8 +81,11 @@ fn garbage_all_over_the_copy_leaves_a_sound_repository_that_runs_nothing() {
             program.display()
         )
     };
-    let ran = world
-        .run((0..40).map(|seed| sh(&line(seed))).chain([sh("git status -s a >/dev/null && git fsck --no-dangling")]));
+    let ran = world.run(
+        (0..40)
+            .map(|seed| Step::call("run_command", json!({"command": line(seed), "timeout": 20})))
+            .chain([sh("git status -s a >/dev/null && git fsck --no-dangling")]),
+    );
     assert!(ran.results().iter().all(|result| result.contains(CLEAN)), "{:#?}", ran.results());
     world.person(&format!(
         "git fsck --strict --no-dangling && git merge-base --is-ancestor {} main",
@@ -146,7 +149,7 @@ fn ctrl_c_or_a_kill_during_a_hook_leaves_no_lock() {
 
     world.person("rm in");
     let endpoint = Endpoint::script(vec![sh("git commit -qam stopped"), sh("git commit -qam second"), done()]);
-    let terminal = Terminal::spawn(world.agent(&endpoint, &[]));
+    let terminal = Pty::spawn(world.agent(&endpoint, &[]));
     terminal.wait_for(">");
     terminal.send("go\r");
     eventually("the hook runs", || world.has("in"));

@@ -35,7 +35,7 @@ fn no_version_can_be_read_wherever_it_is_stored() {
         assert_eq!(ran.result(1), "more\n[exit status 0]", "{store}");
         // The next run starts from what this one has kept.
         assert!(!leaks(&world.shell(READ_ALL)), "{store}");
-        assert_has!(world.person("git fsck --no-dangling; git cat-file --batch-all-objects --batch; cat .git/lfs/objects/*/*/*; true | strings"), CANARY);
+        assert_has!(world.person("git fsck --no-dangling; (git cat-file --batch-all-objects --batch; cat .git/lfs/objects/*/*/*) | strings"), CANARY);
     }
 }
 

@@ -21,11 +21,11 @@ fn losing_the_persons_commits_asks_and_a_no_leaves_everything_as_it_was() {
         "git update-ref refs/heads/other base",
         "git checkout -q --detach; git branch -D main",
         "git stash clear",
-        "echo 'git stash drop' | sh",
+        "python3 -c 'import os; os.system(\"git stash drop\")'",
     ];
     for line in lines {
         let world = diverged();
-        world.person("git branch empty $(git commit-tree -p HEAD -m empty HEAD^{tree}); echo mine > a; git stash -q; git pack-refs --all");
+        world.person("git branch empty $(git commit-tree -p base -m empty base^{tree}); git switch -q base; echo mine > a; git stash -q; git switch -q main; git pack-refs --all");
         let before = state(&world);
         let ran = world.chat("go\nn\n", [sh(line), sh("git status -s"), done()]);
         assert_eq!((ran.questions(), state(&world)), (1, before), "{line}: {}", ran.result(0));

@@ -44,12 +44,13 @@ impl Tool for RunCommand {
         let background = call.args.get("background").is_some_and(|wanted| wanted == true);
         let workspace = &tools.workspace;
         tools.runner.open_places();
-        let (mut intent, line_read) = shell_line::intent(call, "command", workspace, workspace.root(), Runs::InSandbox);
-        if !tools.runner.counts_as_confined() {
+        let is_confined = tools.runner.counts_as_confined();
+        let runs = Runs::InSandbox { has_private_copies: is_confined };
+        let (mut intent, line_read) = shell_line::intent(call, "command", workspace, workspace.root(), runs);
+        if !is_confined {
             // With no sandbox, nothing shows what a redirect reads, nor what a program does outside the workspace.
             intent.ask_reasons = line_read.doubts.iter().map(|doubt| doubt.why.clone()).collect();
         }
-        let is_confined = tools.runner.counts_as_confined();
         intent
             .checks
             .extend(removals::foreseen(&line_read, workspace, is_confined, |path| tools.runner.is_unwatched(path)));
