@@ -5,6 +5,7 @@
 mod broker;
 mod conversation;
 mod download;
+mod git;
 mod instant;
 mod mcp;
 mod origins;
@@ -26,6 +27,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("download", download::main),
     ("task-policy", task_policy::main),
     ("broker", broker::main),
+    ("git", git::main),
     ("mcp", mcp::main),
     ("origins", origins::main),
     ("scaling", scaling::main),

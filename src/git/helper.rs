@@ -37,6 +37,8 @@ use crate::sandbox::{Launcher, Mounts, Plan, Process, Streams};
 
 /// Further requests wait their turn.
 const MAX_REQUESTS: usize = 32;
+/// A copy's index is read back only in its plain form.
+const PLAIN_INDEX: [(&str, &str); 2] = [("core.splitIndex", "false"), ("index.sparse", "false")];
 
 pub struct Helper {
     stand_ins: Arc<StandIns>,
@@ -67,7 +69,7 @@ impl Helper {
     /// The variables that lead git to the stand-ins, whatever a repository's own settings say.
     pub fn variables(&self) -> Environment {
         let signing = sign::settings(&self.remotes.person);
-        let mut variables = as_variables(signing.iter().map(|(key, value)| (&**key, &**value)));
+        let mut variables = as_variables(signing.iter().map(|(key, value)| (&**key, &**value)).chain(PLAIN_INDEX));
         variables.insert("GIT_SSH_COMMAND".into(), format!("{FOLDER}/ssh").into());
         variables.insert("GIT_EXEC_PATH".into(), format!("{FOLDER}/bin").into());
         variables.insert(SOCKET_VARIABLE.into(), self.socket.address.clone().into());

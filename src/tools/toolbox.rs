@@ -90,7 +90,9 @@ impl Toolbox {
         prepared.intent.deny_reasons.extend(self.withheld(definition).map(str::to_owned));
         // A hook in the workspace is an ordinary file to the policy, but runs outside the sandbox at the next commit.
         let Intent { checks, ask_reasons, .. } = &mut prepared.intent;
-        let hook = written(checks).find(|path| self.runner.git.guards(path));
+        // What a command in the sandbox writes there is held aside, and shown whole.
+        let is_brokered = || definition.traits.effect == Effect::Confined && self.runner.counts_as_confined();
+        let hook = written(checks).find(|path| !is_brokered() && self.runner.git.guards(path));
         ask_reasons.extend(hook.map(|path| format!("your own git runs `{path}` or takes settings from it")));
         Ok(self.followed(prepared))
     }

@@ -490,7 +490,7 @@ fn a_client_with_terminals_gets_a_commands_output_there_once_with_no_key_or_esca
     editor.end(prompt);
     let asked = &editor.questions()[0]["toolCall"];
     assert_eq!(asked["title"], "run_command `eval $LATER`");
-    assert_has!(asked["content"].to_string(), "only the shell");
+    assert_has!(asked["content"].to_string(), "it is unclear what");
     for _live_then_loaded in 0..2 {
         let (calls, id) = (editor.calls(), &editor.updates("tool_call")[0]["_meta"]["terminal_info"]["terminal_id"]);
         assert_eq!(calls[0]["content"], json!([{"type": "terminal", "terminalId": id}]));
@@ -516,7 +516,7 @@ fn a_question_has_no_long_line_in_a_code_block_where_its_end_would_be_hidden() {
     let parts = editor.questions()[0]["toolCall"]["content"].as_array().unwrap();
     let parts = Vec::from_iter(parts.iter().map(|part| part["content"]["text"].as_str().unwrap()));
     assert!(parts[0].starts_with(&format!("`{long}`  \n`# - a reason`")), "{parts:?}");
-    assert!(parts[1].starts_with("- ") && parts[1].contains("only the shell"), "{parts:?}");
+    assert!(parts[1].starts_with("- `") && parts[1].contains("it is unclear what"), "{parts:?}");
 }
 
 #[test]

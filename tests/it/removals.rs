@@ -49,12 +49,14 @@ fn the_default_policy_stops_few_real_commands() {
     let world = World::new();
     let lines = world.person(&format!("gzip -dc '{corpus}'")).replace("/workspace", world.path("").to_str().unwrap());
     let commands = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["command"].take());
-    let commands = Vec::from_iter(commands.filter(|command| !command.as_str().unwrap().contains("git push")));
+    let commands = Vec::from_iter(commands);
     let call = |command| json!({"tool": "run_command", "args": {"command": command}}).to_string() + "\n";
     world.put("calls", &commands.iter().map(call).collect::<String>());
     let calls = std::fs::File::open(world.path("calls")).unwrap();
     let verdicts =
         String::from_utf8(world.progent(&["check", "--batch"]).stdin(calls).output().unwrap().stdout).unwrap();
-    let stopped = commands.len() - verdicts.matches(r#"{"decision":"allow""#).count();
+    let passes =
+        |verdict: &&str| verdict.starts_with(r#"{"decision":"allow""#) || verdict.contains(r#""`push`: git would"#);
+    let stopped = commands.len() - verdicts.lines().filter(passes).count();
     assert!(stopped * 1000 <= commands.len() * 3, "{stopped} of {}", commands.len());
 }
