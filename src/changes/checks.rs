@@ -87,7 +87,7 @@ impl Checks {
     }
 
     /// Adds to `refused` what must go back with it: the other end of a move, the other files of a database, and the
-    /// `.git` file of a submodule.
+    /// rest of a submodule or a worktree that was removed.
     pub fn widen(&self, refused: &mut BTreeSet<String>, changes: &ChangeSet) {
         for (from, to) in &self.moves {
             if refused.contains(from) || refused.contains(to) {
@@ -96,11 +96,12 @@ impl Checks {
         }
         let databases: HashSet<String> = refused.iter().map(|path| database_of(path).to_owned()).collect();
         refused.extend(changes.keys().filter(|path| databases.contains(database_of(path))).cloned());
-        let removed_pointers =
-            changes.iter().filter(|(path, change)| path.ends_with("/.git") && change.after.is_none());
-        let is_beside_refused =
-            |pointer: &&String| refused.iter().any(|path| path.starts_with(pointer.trim_end_matches(".git")));
-        refused.extend(Vec::from_iter(removed_pointers.map(|(path, _)| path).filter(is_beside_refused).cloned()));
+        let removed = || changes.iter().filter(|(_, change)| change.after.is_none()).map(|(path, _)| path);
+        for top in removed().filter(|path| path.ends_with("/.git")).map(|pointer| pointer.trim_end_matches(".git")) {
+            if refused.iter().any(|path| path.starts_with(top)) {
+                refused.extend(removed().filter(|path| path.starts_with(top)).cloned());
+            }
+        }
         // No rule is about a folder as such, so one stays for the sake of any file in it that may.
         let staying = self.files.keys().filter(|path| !refused.contains(*path));
         let needed: HashSet<&str> = staying.flat_map(|path| above(path)).collect();

@@ -12,15 +12,25 @@ use super::entry::{Entry, above, decode, encode_path, plain};
 use super::ledger::Ledger;
 use super::set::ChangeSet;
 use crate::common::state::hex;
-use crate::git::{Format, Git, is_top, top_of};
+use crate::git::{Format, Git, autostashes, is_top, top_of};
 use crate::workspace::MAX_FILE_BYTES;
 use crate::workspace::stamp::Time;
 
 /// A content, and the path at which it is or was.
 pub type Version<'a> = (&'a str, &'a Entry);
 
-/// The paths of which one of the `versions` is committed. With `before`, only in a commit that is older than that.
-pub fn committed<'a>(ledger: &Ledger, versions: Vec<Version<'a>>, before: Option<Time>) -> HashSet<&'a str> {
+/// Which commits count.
+#[derive(Clone, Copy)]
+pub enum Commits<'a> {
+    All,
+    /// Those from before a command, of which it is known that it added these objects and no others.
+    Without(&'a HashSet<String>),
+    /// Those from before a command that had no private copy, and that began at this time.
+    Before(Time),
+}
+
+/// The paths of which one of the `versions` is in one of the `commits`.
+pub fn committed<'a>(ledger: &Ledger, versions: Vec<Version<'a>>, commits: Commits<'_>) -> HashSet<&'a str> {
     let mut by_repository = BTreeMap::<&str, Vec<Version<'a>>>::new();
     for version in versions {
         let top = above(version.0).find(|folder| is_top(&ledger.root().join(decode(folder))));
@@ -30,7 +40,7 @@ pub fn committed<'a>(ledger: &Ledger, versions: Vec<Version<'a>>, before: Option
     for (top, versions) in by_repository {
         let root = ledger.root().join(decode(top));
         if top_of(&root).is_some() {
-            found.extend(in_repository(ledger, &ledger.git().in_folder(&root), top, versions, before));
+            found.extend(in_repository(ledger, &ledger.git().in_folder(&root), top, versions, commits));
         }
     }
     found
@@ -41,8 +51,9 @@ fn in_repository<'a>(
     git: &Git,
     top: &str,
     versions: Vec<Version<'a>>,
-    before: Option<Time>,
+    commits: Commits<'_>,
 ) -> HashSet<&'a str> {
+    let before = if let Commits::Before(time) = commits { Some(time) } else { None };
     // A name with a line break cannot be asked about, and is found by the later searches.
     let in_head = |(path, _): &Version<'_>| {
         format!("HEAD:./{}\n", plain(path[top.len()..].trim_start_matches('/')).replace('\n', ""))
@@ -53,7 +64,10 @@ fn in_repository<'a>(
     let mut wanted: HashMap<String, Vec<&'a str>> = HashMap::new();
     let mut found = HashSet::new();
     for (path, entry) in versions {
-        let ids = blob_ids(ledger, path, entry, format);
+        let mut ids = blob_ids(ledger, path, entry, format);
+        if let Commits::Without(added) = commits {
+            ids.retain(|id| !added.contains(id));
+        }
         if before.is_none() && ids.iter().any(|id| listed.contains(id)) {
             found.insert(path);
         } else if entry.1.size > 0 {
@@ -67,9 +81,11 @@ fn in_repository<'a>(
     }
     // An object may be known to git only because it was once staged, and git soon drops such a one.
     let until = before.map(|time| format!("--min-age={}", time / 1_000_000_000 - 1));
+    let autostashes = top_of(git.folder()).map(autostashes).unwrap_or_default();
     for reach in ["--no-walk", "--do-walk"] {
         let mut arguments = vec!["rev-list", "--objects", "--no-object-names", "--missing=allow-any", reach];
         arguments.extend(["--all", "--ignore-missing", "refs/stash^3"].into_iter().chain(until.as_deref()));
+        arguments.extend(autostashes.iter().map(String::as_str));
         arguments.extend((reach == "--do-walk").then_some("--reflog"));
         if wanted.is_empty() {
             break;

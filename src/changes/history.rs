@@ -2,7 +2,7 @@
 //!
 //! Invariant: a running program and the next start after a kill learn the state from the same records, by `apply`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -57,7 +57,7 @@ pub struct CallFacts {
     pub git_write: bool,
     /// It may discard uncommitted edits, which is then judged as their removal.
     pub discards: bool,
-    /// It has made commits, so a content that is committed afterwards need not have been before.
+    /// It may commit with no private copy, so a content that is committed afterwards need not have been before.
     pub may_commit: bool,
     /// The files that the gate has already allowed, as its redirects.
     pub approved: Vec<String>,
@@ -81,6 +81,9 @@ pub struct PendingCall {
     pub changes: ChangeSet,
     /// The paths that it may still be writing, each as it was before.
     pub unfinished: BTreeMap<String, Option<Entry>>,
+    /// The objects that were carried back for it from a private copy of a repository.
+    #[serde(skip)]
+    pub new_objects: HashSet<String>,
 }
 
 /// What one request changed.

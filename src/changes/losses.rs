@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::path::Path;
 
-use super::committed::{Version, committed};
+use super::committed::{Commits, Version, committed};
 use super::entry::{Entry, Mark, Node, encode_path, file, is_in_git, same};
 use super::history::PendingCall;
 use super::ledger::Ledger;
@@ -64,7 +64,7 @@ impl<'a> Losses<'a> {
         for (path, _) in versions(&lost).into_iter().filter(|(_, entry)| is_safe(entry)) {
             lost.remove(path);
         }
-        for path in committed(ledger, versions(&lost), None) {
+        for path in committed(ledger, versions(&lost), Commits::All) {
             lost.remove(path);
         }
         for path in still_in_workspace(ledger, versions(&lost)) {
@@ -121,7 +121,8 @@ fn discarded<'a>(ledger: &Ledger, call: &PendingCall, changes: &'a ChangeSet, re
     };
     let versions =
         replaced.into_iter().filter(is_rewritten).filter_map(|path| Some((path, changes[path].after.as_ref()?)));
-    committed(ledger, versions.collect(), call.facts.may_commit.then_some(call.began)).into_iter().collect()
+    let commits = if call.facts.may_commit { Commits::Before(call.began) } else { Commits::Without(&call.new_objects) };
+    committed(ledger, versions.collect(), commits).into_iter().collect()
 }
 
 /// The paths of which a version is in some other file. This walks the workspace, so it comes last, before a question.

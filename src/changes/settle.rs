@@ -2,7 +2,7 @@
 //!
 //! Invariant: the person is asked one question about a command's changes, and a yes puts in place a copy of what it showed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
@@ -23,6 +23,7 @@ use crate::common::state::hex_digest;
 use crate::common::text::count;
 use crate::executor::CallContext;
 use crate::gate::{Layers, Prepared, Preview};
+use crate::git::OBEYED_LATER;
 use crate::host::{Event, Question};
 use crate::policy::Verdict;
 
@@ -47,17 +48,14 @@ pub struct Session<'a> {
 pub struct GitOutcome {
     /// The command only moved between versions of the person's own.
     pub free_of_task: bool,
-    pub has_new_commits: bool,
+    /// The objects that the command has added to a repository.
+    pub new_objects: HashSet<String>,
     /// The person has said no to it, and is not asked again about the same command.
     pub was_declined: bool,
-    /// The files, by absolute path, that git checked out for a change that was refused. They go back with it.
+    /// The files and folders, by absolute path, that git wrote for a change that was refused. They go back with it.
     pub displaced: BTreeSet<PathBuf>,
     /// The settings and hooks that need a yes, as hunks. A question about files covers them too.
     pub question: Option<String>,
-}
-
-impl GitOutcome {
-    pub const REASON: &str = "your own git would obey this later, outside the sandbox";
 }
 
 #[derive(Default)]
@@ -85,8 +83,14 @@ impl Session<'_> {
     }
 
     /// Settles what the call has changed since it was last settled.
-    pub async fn settle(&self, recorder: &Arc<Recorder>, held: Vec<HeldFile>, git: GitOutcome) -> io::Result<Settled> {
-        let GitOutcome { free_of_task, has_new_commits, .. } = git;
+    pub async fn settle(
+        &self,
+        recorder: &Arc<Recorder>,
+        held: Vec<HeldFile>,
+        mut git: GitOutcome,
+    ) -> io::Result<Settled> {
+        let free_of_task = git.free_of_task;
+        let new_objects = std::mem::take(&mut git.new_objects);
         let call = recorder.clone();
         let layers = self.context.gate.layers();
         let prepare = move |ledger: &Ledger| {
@@ -94,7 +98,7 @@ impl Session<'_> {
             let held = held_changes(ledger, &call, &held)?;
             let mut earlier = ledger.with_log(|log| Earlier::of(&log.history, id));
             earlier.call.facts.free_of_task |= free_of_task;
-            earlier.call.facts.may_commit |= has_new_commits;
+            earlier.call.new_objects = new_objects;
             io::Result::Ok(Some((id, Review::new(ledger, &layers, id, earlier, &held), held)))
         };
         let Some((id, review, held)) = self.blocking(prepare).await?? else { return Ok(Settled::default()) };
@@ -112,8 +116,9 @@ impl Session<'_> {
         for (path, checks) in &review.checks.files {
             let objection = checks::objection(&layers, checks);
             let reason = why_asked(&layers, review, path, held.get(path).filter(|_| objection.is_none()));
+            let absolute = self.ledger.root().join(decode(path));
             let group = match objection {
-                _ if git.displaced.contains(&self.ledger.root().join(decode(path))) => None,
+                _ if absolute.ancestors().any(|above| git.displaced.contains(above)) => None,
                 Some(Verdict::Deny | Verdict::Terminate) => Some(&mut denied),
                 None if reason.is_none() => Some(&mut allowed),
                 _ => (!git.was_declined).then_some(&mut asked),
@@ -128,7 +133,7 @@ impl Session<'_> {
             (!refused.paths.is_empty()).then(|| "they belong to the change to git that was refused".to_owned()),
         );
         let about_git = git.question.filter(|_| !asked.is_empty());
-        ask_reasons.extend(about_git.iter().map(|_| GitOutcome::REASON.to_owned()));
+        ask_reasons.extend(about_git.iter().map(|_| OBEYED_LATER.to_owned()));
         // The allowed ones pass the gate too, so that they are logged and fire their rules' updates.
         let groups = [(denied, Vec::new(), None), (asked, ask_reasons, about_git), (allowed, Vec::new(), None)];
         for (group, ask_reasons, about_git) in groups {
@@ -327,7 +332,7 @@ impl Session<'_> {
 /// Why a file needs a yes whatever its own checks say, if it does. `held` is its change, if it was held aside.
 fn why_asked(layers: &Layers, review: &Review, path: &str, held: Option<&Change>) -> Option<String> {
     if review.obeyed.contains(path) {
-        return Some(GitOutcome::REASON.to_owned());
+        return Some(OBEYED_LATER.to_owned());
     }
     let change = held.filter(|_| !is_in_git(path) && !review.checks.persons_versions.contains(path))?;
     let path = &*plain(path);

@@ -19,7 +19,7 @@ use crate::changes::{GitOutcome, Settled};
 use crate::common::state::lock;
 use crate::common::text::one_line;
 use crate::executor::CallContext;
-use crate::git::{Carried, Helper, Occasion, Witness};
+use crate::git::{Carried, Helper, OBEYED_LATER, Occasion, Witness};
 use crate::host::{Event, Question};
 use crate::network::Router;
 use crate::sandbox::{Mounts, Plan, Watchers, piped_streams, system};
@@ -65,7 +65,7 @@ impl Runner {
         let question = carried.question(&self.git);
         let outcome = GitOutcome {
             free_of_task,
-            has_new_commits: carried.has_new_objects,
+            new_objects: std::mem::take(&mut carried.new_objects),
             was_declined: carried.was_declined,
             displaced: std::mem::take(&mut carried.displaced),
             question: question.clone(),
@@ -79,9 +79,9 @@ impl Runner {
             (answer, _) => answer == Some(true),
         };
         let unstaged = carried
-            .unstage(&self.git, &put_back)
+            .follow_files(&self.git, &put_back)
             .err()
-            .map(|error| format!("git's index could not be put back: {error}"));
+            .map(|error| format!("git's records could not be put back with the files: {error}"));
         for text in carried.answer(&self.git, is_agreed).into_iter().chain(unstaged) {
             context.event(Event::Warning { text: text.clone() });
             notes.push(text);
@@ -140,7 +140,7 @@ fn settings_question(detail: String) -> Question {
         title: "Keep the command's changes to git's settings and hooks?".to_owned(),
         detail,
         is_diff: true,
-        reasons: vec![GitOutcome::REASON.to_owned()],
+        reasons: vec![OBEYED_LATER.to_owned()],
         ..Question::default()
     }
 }

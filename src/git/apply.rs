@@ -123,13 +123,10 @@ impl<'a> Application<'a> {
         for (path, moved) in files.iter().filter(|(path, _)| Part::of(path) != Part::Progress) {
             let now = real.read(path)?;
             // A reftable's list of stashes is told anew each time, so there only the stashes themselves count.
-            let ids = |list: &Option<Content>| {
-                list.as_ref()
-                    .and_then(|list| refs::entries_in(list.bytes()))
-                    .map(|all| Vec::from_iter(all.into_iter().map(|it| it.new)))
+            let is_same = |side: &Option<Content>| match path == STASH_LOG {
+                true => refs::stashes(side.as_ref()) == refs::stashes(now.as_ref()),
+                false => *side == now,
             };
-            let is_same =
-                |side: &Option<Content>| if path == STASH_LOG { ids(side) == ids(&now) } else { *side == now };
             if !is_same(&moved.old) && !is_same(&moved.new) {
                 conflicts.insert(path.clone());
             }

@@ -2,44 +2,39 @@
 //!
 //! Invariant: without `git_write` nothing arrives. The local refs and the index of one command arrive together or not at all.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
 
+use super::adopt::Adopter;
 use super::apply::{Application, Applied, OnConflict};
+use super::carried::Carried;
 use super::copy::PrivateCopy;
-use super::find::Location;
-use super::folder::Content;
 use super::id::Id;
 use super::inventory::Watcher;
 use super::parts::ref_of;
-use super::quarantine::{Origin, Quarantine};
+use super::quarantine::{Origin, Packer, Quarantine};
+use super::query::SUBMODULE_MODE;
 use super::read_back::Changed;
-use super::real::Real;
 use super::refs::{self, Kind};
 use super::repository::Repository;
 use super::review::{Review, Reviewer, check_objects};
 use super::run::blocking;
-use super::settings::{Owner, Settings};
-use super::step::{Move, RefMoves, Step};
+use super::shallow::SHALLOW;
+use super::step::Step;
 use super::store::{Shown, as_judged};
-use super::tracking::{self, Advertised};
-use super::waiting::{SettingChanges, Waiting, add_settings};
+use super::tracking;
+use super::waiting::{SettingChanges, add_settings, sort_settings};
 use super::witness::Witness;
 use crate::common::call::{Call, GIT_WRITE};
 use crate::common::text::one_line;
 use crate::executor::CallContext;
 use crate::gate::{Intent, Prepared, Preview, Refusal, Scope};
 use crate::host::Event;
-use crate::sandbox::Mounts;
 
 const REST_CHANGED: &str = "git changed its record of files that it cannot change here, because they are hidden or lie \
     outside the workspace. The user's `git status` shows them as changed, and their `git restore PATH` brings up to date \
     those that they had not edited";
-/// Where git finds a copy while its objects are packed.
-const PACKED_FROM: &str = "/sandbox/repository";
 
 /// The command whose changes are carried back.
 pub struct Occasion<'a> {
@@ -53,27 +48,11 @@ pub struct Occasion<'a> {
     pub runs_on: bool,
 }
 
-/// What came of it. Paths are absolute.
-#[derive(Default)]
-pub struct Carried {
-    /// For the model.
-    pub notes: Vec<String>,
-    pub steps: Vec<Step>,
-    /// The person has said no to a change.
-    pub was_declined: bool,
-    /// The files that git checked out or removed for a change that was refused.
-    pub displaced: BTreeSet<PathBuf>,
-    pub has_new_objects: bool,
-    pub(super) waiting: Vec<Waiting>,
-}
-
 pub struct Carrier<'a> {
     pub repository: &'a Repository,
     pub occasion: &'a Occasion<'a>,
-    pub run_folder: &'a Path,
+    pub packer: Packer<'a>,
     pub watcher: &'a Watcher,
-    /// The stores of all copies.
-    pub stores: &'a Mounts,
     pub carried: &'a mut Carried,
 }
 
@@ -90,14 +69,15 @@ impl Carrier<'_> {
             self.note_dropped(&mut changed);
             return Ok(Vec::new());
         }
-        let (harmless, mut waiting) = blocking(|| self.sort_settings(copy, &mut changed, false))?;
+        let (harmless, mut waiting) = blocking(|| sort_settings(copy, &mut changed, root, false))?;
         let mut fetch = Step { has_pushed: self.occasion.has_pushed, ..Step::in_repository(copy.real.path()) };
-        self.confirm_tracking(copy, &mut changed, &mut fetch, &mut waiting).await?;
+        fetch.refs = tracking::confirm(copy, root, self.occasion.witness, &mut changed, &mut waiting).await?;
         let origin = if self.occasion.has_reached_remote { Origin::Fetched } else { Origin::Made };
-        let quarantine = blocking(|| self.receive(copy, &mut changed, &mut fetch, origin))?;
-        let fetched = fetch.refs.values().chain(waiting.tracking.values()).filter_map(|moved| moved.new.clone());
+        let mut quarantine = blocking(|| Quarantine::receive(self.packer, copy, &mut changed, origin))?;
+        fetch.files.extend(quarantine.shallow.take().map(|moved| (SHALLOW.to_owned(), moved)));
+        let fetched = changed.tracking.values().filter_map(|moved| moved.new.clone());
         let fetched = Vec::from_iter(fetched.filter(|id| !self.occasion.has_pushed && refs::target(id).is_none()));
-        self.carried.has_new_objects |= !quarantine.ids.is_empty();
+        self.carried.new_objects.extend(quarantine.ids.iter().cloned());
 
         // What was fetched comes first, since the versions on an upstream need no question.
         let mut released = Vec::new();
@@ -115,7 +95,8 @@ impl Carrier<'_> {
             self.apply(copy, &mut changed, &harmless, review)?;
             // The real store has them now, and a false one must not stand before it.
             copy.remove_objects(&changed.objects)?;
-            changed.modules.iter().try_for_each(|module| self.adopt(copy, module))
+            let adopter = Adopter { repository: self.repository, packer: self.packer, watcher: self.watcher };
+            changed.modules.iter().try_for_each(|module| adopter.adopt(copy, module, &mut changed.dropped))
         })?;
         self.note_dropped(&mut changed);
         self.carried.waiting.extend((!waiting.is_empty()).then_some(waiting));
@@ -130,125 +111,9 @@ impl Carrier<'_> {
         let mut dropped = std::mem::take(&mut changed.dropped);
         let more = dropped.drain(dropped.len().min(5)..).len();
         dropped.extend((more > 0).then(|| format!("{more} more")));
-        let note = || format!("the user's repository does not get {}", one_line(&dropped.join("; ")));
-        self.carried.notes.extend((!dropped.is_empty()).then(note));
-    }
-
-    /// Parts the changed settings into the harmless ones, and those that wait for a yes along with the hooks.
-    fn sort_settings(
-        &self,
-        copy: &PrivateCopy,
-        changed: &mut Changed,
-        is_new: bool,
-    ) -> io::Result<(SettingChanges, Waiting)> {
-        let hooks = std::mem::take(&mut changed.hooks);
-        let mut waiting = Waiting { repository: copy.real.path().to_owned(), hooks, ..Waiting::default() };
-        let mut harmless = SettingChanges::new();
-        for (file, changes) in std::mem::take(&mut changed.settings) {
-            let remotes = if is_new { settings_in(copy)? } else { copy.real.settings()? }.remotes();
-            let owner = Owner {
-                git_folder: &copy.location.folder,
-                workspace: self.repository.workspace.root(),
-                remotes,
-                is_new,
-            };
-            for change in changes {
-                let group = if owner.is_harmless(&change) { &mut harmless } else { &mut waiting.settings };
-                group.entry(file.clone()).or_default().push(change);
-            }
+        if !dropped.is_empty() {
+            self.carried.notes.push(format!("the user's repository does not get {}", one_line(&dropped.join("; "))));
         }
-        Ok((harmless, waiting))
-    }
-
-    /// Leaves in `changed.tracking` only what the remotes confirm, and gives each of those to `fetch` or `waiting`.
-    async fn confirm_tracking(
-        &self,
-        copy: &PrivateCopy,
-        changed: &mut Changed,
-        fetch: &mut Step,
-        waiting: &mut Waiting,
-    ) -> io::Result<()> {
-        let moves = std::mem::take(&mut changed.tracking);
-        let settings = waiting.settings.values().flatten().filter(|change| change.key.ends_with(".url"));
-        let edited =
-            BTreeMap::from_iter(settings.filter_map(|it| Some((it.subject("remote")?.to_owned(), it.new.clone()))));
-        let remotes = if moves.is_empty() { BTreeSet::new() } else { copy.real.settings()?.remotes() };
-        let mut advertised: BTreeMap<&String, Vec<Advertised>> = BTreeMap::new();
-        for (name, moved) in &moves {
-            let Some((remote, branch)) = tracking::owner(name, remotes.iter().chain(edited.keys())) else {
-                changed.dropped.push(format!("{name}, which belongs to no remote"));
-                continue;
-            };
-            let mut is_confirmed = edited.contains_key(remote) && tracking::follows_remote(branch, moved, &moves);
-            if !is_confirmed && !advertised.contains_key(remote) {
-                advertised.insert(remote, self.ask_remote(copy, remote, edited.get(remote)).await);
-            }
-            is_confirmed |= advertised.get(remote).into_iter().flatten().any(|it| it.confirms(remote, branch, moved));
-            if !is_confirmed {
-                changed.dropped.push(format!("the change to {name}, which {remote} does not confirm"));
-                continue;
-            }
-            let group: &mut RefMoves =
-                if edited.contains_key(remote) { &mut waiting.tracking } else { &mut fetch.refs };
-            group.insert(name.clone(), moved.clone());
-            changed.tracking.insert(name.clone(), moved.clone());
-        }
-        changed
-            .reflogs
-            .retain(|path, _| Kind::of(&ref_of(path)) != Kind::Tracking || fetch.refs.contains_key(&ref_of(path)));
-        Ok(())
-    }
-
-    /// The refs at each of the remote's addresses that the command has reached.
-    async fn ask_remote(&self, copy: &PrivateCopy, remote: &str, new_urls: Option<&Vec<String>>) -> Vec<Advertised> {
-        let listed =
-            |way: &str| copy.real.git.lines(&["remote", "get-url", "--all", way, "--", remote], "").unwrap_or_default();
-        let urls = new_urls.cloned().unwrap_or_else(|| [listed("--no-push"), listed("--push")].concat());
-        let root = self.repository.workspace.root();
-        let folder = copy.location.main_checkout(root).map_or(copy.real.path(), |(_, top)| top);
-        let mut advertised = Vec::new();
-        for url in BTreeSet::from_iter(urls) {
-            advertised
-                .extend(self.occasion.witness.refs_at(&url, folder).await.map(|listed| Advertised::parse(&listed)));
-        }
-        advertised
-    }
-
-    /// Also moves the change of `shallow` to `fetch`, since the objects make no sense without it.
-    fn receive(
-        &self,
-        copy: &PrivateCopy,
-        changed: &mut Changed,
-        fetch: &mut Step,
-        origin: Origin,
-    ) -> io::Result<Quarantine> {
-        let boundary = |list: &Option<Content>| {
-            BTreeSet::from_iter(list.iter().flat_map(|it| Vec::from_iter(it.text().lines().map(str::to_owned))))
-        };
-        let as_file = |ids: &BTreeSet<Id>| Content::file(super::run::as_lines(ids));
-        let shallow = changed.step.files.remove("shallow");
-        let [old, new] = shallow.as_ref().map(|moved| [&moved.old, &moved.new].map(boundary)).unwrap_or_default();
-        let mut quarantine =
-            Quarantine::new(copy, self.run_folder, shallow.as_ref().map(|_| as_file(&(&old | &new))).as_ref())?;
-        let confined = || {
-            let mut mounts = self.stores.clone();
-            mounts.show_as(&copy.folder.path, Path::new(PACKED_FROM));
-            let mut git = self.occasion.witness.confined_git(mounts)?;
-            git.env("GIT_DIR", PACKED_FROM).env("GIT_WORK_TREE", PACKED_FROM).env("GIT_NO_LAZY_FETCH", "1");
-            Ok(git)
-        };
-        quarantine.receive(copy, &changed.objects, origin, confined)?;
-        if let Some(shallow) = shallow {
-            // Cutting the history at a commit that the person has would let git prune all before it.
-            let is_due = |id: &Id| old.contains(id) || quarantine.ids.contains(id) || origin == Origin::Cloned;
-            let kept = BTreeSet::from_iter(new.into_iter().filter(is_due));
-            quarantine.set_shallow(&as_file(&kept))?;
-            // It fails if a commit that is to have parents again lacks them.
-            quarantine.git.commits(old.difference(&kept), [])?;
-            let new = (!kept.is_empty()).then(|| as_file(&kept));
-            fetch.files.extend((kept != old).then(|| ("shallow".to_owned(), Move { old: shallow.old, new })));
-        }
-        Ok(quarantine)
     }
 
     fn review(
@@ -268,6 +133,7 @@ impl Carrier<'_> {
             witness: self.occasion.witness,
             checkouts: &copy.location.checkouts,
             top: copy.location.main_checkout(self.repository.workspace.root()).map(|(_, top)| top.as_path()),
+            hooks: &self.repository.user_config().hooks,
             fetched,
         };
         check_objects(&copy.real, quarantine, changed)?;
@@ -285,6 +151,7 @@ impl Carrier<'_> {
         let context = self.occasion.context;
         let mut intent = Intent::indirect(Call::with("keep_changes", "files", self.name(copy)));
         intent.checks.clone_from(&review.checks);
+        intent.ask_reasons.clone_from(&review.ask_reasons);
         intent.deny_reasons.clone_from(&review.deny_reasons);
         let intent = privilege.into_iter().fold(intent, |intent, call| intent.check(call, Scope::All));
         let judgement = context.gate.layers().judge(&intent);
@@ -311,11 +178,17 @@ impl Carrier<'_> {
         self.carried.was_declined |= *asked;
         for (checkout, changes) in &changed.step.entries {
             let Some(top) = copy.location.checkouts.get(checkout) else { continue };
-            // A content that the repository has never had is the command's own work, and stays as a file.
-            let checked_out =
-                changes.iter().filter(|it| it.new.iter().all(|entry| !quarantine.ids.contains(&entry.id())));
-            self.carried.displaced.extend(checked_out.map(|change| top.join(OsStr::from_bytes(&change.path.0))));
+            for change in changes {
+                // A content that the repository has never had is the command's own work, and stays as a file.
+                let is_own = change.new.iter().any(|entry| quarantine.ids.contains(&entry.id()));
+                // A submodule's files go with its own repository.
+                let is_submodule = change.old.iter().any(|entry| entry.mode == SUBMODULE_MODE);
+                if !is_own && !is_submodule {
+                    self.carried.displaced.insert(top.join(OsStr::from_bytes(&change.path.0)));
+                }
+            }
         }
+        self.carried.displaced.extend(changed.removed_trees.iter().cloned());
         let text = format!(
             "The command's change to {} was not allowed, so git is as it was before: {reason}.",
             one_line(&summary(&changed.step))
@@ -386,12 +259,13 @@ impl Carrier<'_> {
     }
 
     fn tell(&mut self, copy: &PrivateCopy, Applied { done, conflicts, kept, .. }: &Applied) {
-        let is_masked = |(checkout, changes): (&String, &Vec<super::index::EntryChange>)| {
-            copy.maskings
-                .get(checkout)
-                .is_some_and(|masking| changes.iter().any(|change| masking.covers(&change.path.0)))
-        };
-        let mut warnings = Vec::from_iter(done.entries.iter().any(is_masked).then(|| REST_CHANGED.to_owned()));
+        let mut warnings = Vec::new();
+        for (checkout, masking) in &copy.maskings {
+            let mut changes = done.entries.get(checkout).into_iter().flatten();
+            if warnings.is_empty() && changes.any(|change| masking.covers(&change.path.0)) {
+                warnings.push(REST_CHANGED.to_owned());
+            }
+        }
         if !conflicts.is_empty() {
             let names = one_line(&Vec::from_iter(conflicts.iter().take(10).cloned()).join(", "));
             let mut text = format!(
@@ -407,56 +281,6 @@ impl Carrier<'_> {
             self.carried.notes.push(text);
         }
     }
-
-    /// Makes a real git folder for a submodule that a command has cloned into the copy of its superproject.
-    ///
-    /// Its history is a stranger's, and is judged only as the files that are checked out.
-    fn adopt(&mut self, parent: &PrivateCopy, module: &Path) -> io::Result<()> {
-        let folder = parent.real.path().join(module);
-        let above = folder.parent().unwrap_or(&folder);
-        std::fs::create_dir_all(above)?;
-        // It takes its name only when it is whole.
-        let draft = tempfile::Builder::new().prefix(".progent-").tempdir_in(above)?;
-        let source = parent.folder.dir.open_dir(module)?;
-        let settings =
-            Settings::parse(&parent.real.git, &parent.folder.bytes(module.join("config"))?.unwrap_or_default())?;
-        let top = settings.get("core.worktree").and_then(|top| super::settings::spelt_out(&folder, Path::new(top)));
-        let real = Real::create(self.repository.git(), draft.path(), settings.format())?;
-        let location = Location {
-            folder: folder.clone(),
-            checkouts: [(String::new(), top.unwrap_or_default())].into(),
-            is_writable: true,
-        };
-        let source = super::folder::Folder { path: parent.folder.path.join(module), dir: source };
-        let mut copy = PrivateCopy::new(location, real, source, self.watcher)?;
-        copy.refs = copy.real.refs()?;
-        copy.is_touched()?;
-
-        let mut changed = copy.read_back(self.repository.workspace.root())?;
-        let (harmless, waiting) = self.sort_settings(&copy, &mut changed, true)?;
-        changed.dropped.extend(waiting.names());
-        let mut step = Step::in_repository(&folder);
-        let quarantine = self.receive(&copy, &mut changed, &mut step, Origin::Cloned)?;
-        changed.step.refs.append(&mut changed.tracking);
-        changed.step.files.append(&mut step.files);
-        check_objects(&copy.real, &quarantine, &mut changed)?;
-        quarantine.release(draft.path())?;
-        changed.step.repository.clone_from(&folder);
-        add_settings(self.repository, &copy.real, &harmless, &mut changed.step)?;
-        self.repository.versions().note(&changed.step, [].into_iter())?;
-        Application { reflogs: &changed.reflogs, ..Application::of(&changed.step, OnConflict::Stop, "progent: clone") }
-            .run(&mut copy.real)?;
-        std::fs::set_permissions(draft.path(), above.metadata()?.permissions())?;
-        std::fs::rename(draft.path(), &folder)?;
-
-        copy.real = Real::open(self.repository.git(), &folder)?;
-        self.note_dropped(&mut changed);
-        changed.modules.iter().try_for_each(|inner| self.adopt(&copy, inner))
-    }
-}
-
-fn settings_in(copy: &PrivateCopy) -> io::Result<Settings> {
-    Settings::parse(&copy.real.git, &copy.folder.bytes("config")?.unwrap_or_default())
 }
 
 /// What a step changes, in a few words.

@@ -11,12 +11,14 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::carry::{Carried, Carrier, Occasion};
+use super::carried::Carried;
+use super::carry::{Carrier, Occasion};
 use super::copy::{Conditions, PrivateCopy};
 use super::find::Location;
 use super::folder::Folder;
 use super::index::Stat;
 use super::inventory::Watcher;
+use super::quarantine::Packer;
 use super::real::Real;
 use super::repository::Repository;
 use super::run::blocking;
@@ -131,12 +133,21 @@ impl Copies {
         kept.present = wanted.hidden.keys().cloned().collect();
         kept.begin_search(wanted.layers, rules)?;
 
-        let included = &self.repository.user_config().hooks;
-        let Wanted { layers, hidden, .. } = *wanted;
-        let conditions =
-            Conditions { workspace: root, layers, hidden, included, copied: &mounted.folders, merged: alternates };
+        mounted.hides_more |= kept.finish_search(wanted.layers, rules, wanted.uses_git, context).await?;
+
+        // A switch cannot create a hidden file, and git must not take that for its removal.
+        let absent = location.checkouts.values().flat_map(|top| kept.shown.paths.iter().map(|path| top.join(path)));
+        let mut hidden = BTreeMap::from_iter(absent.map(|file| (file, Stat::default())));
+        hidden.extend(wanted.hidden.clone());
+        let conditions = Conditions {
+            workspace: root,
+            layers: wanted.layers,
+            hidden: &hidden,
+            included: &self.repository.user_config().hooks,
+            copied: &mounted.folders,
+            merged: alternates,
+        };
         let folder = blocking(|| self.refresh(kept, location, rules, &conditions))?;
-        mounted.hides_more |= kept.finish_search(layers, rules, wanted.uses_git, context).await?;
         mounted.stores.append(kept.shown.mounts.clone());
         mounted.shown.push(kept.shown.clone());
         Ok(folder)
@@ -220,9 +231,8 @@ impl Copies {
             let mut carrier = Carrier {
                 repository: &self.repository,
                 occasion,
-                run_folder: &self.run_folder,
+                packer: Packer { witness: occasion.witness, run_folder: &self.run_folder, stores: &stores },
                 watcher: self.watcher(),
-                stores: &stores,
                 carried: &mut carried,
             };
             let result = match copy.is_touched() {

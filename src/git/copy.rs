@@ -18,7 +18,7 @@ use super::id::STAND_IN;
 use super::index::{Index, Stat};
 use super::inventory::{Inventory, Paths, Watcher};
 use super::masking::{Masking, SPARSE_SETTINGS};
-use super::parts::{Part, STASH_LOG, lfs_object, loose_object, split};
+use super::parts::{Part, STASH_LOG, is_mail, lfs_object, loose_object, split};
 use super::real::Real;
 use super::refs::{self, Refs};
 use super::store::{as_judged, place_of};
@@ -26,7 +26,7 @@ use crate::gate::Layers;
 use crate::workspace::credentials::without_logins;
 use crate::workspace::stamp::Stamp;
 
-const ALTERNATES: &str = "objects/info/alternates";
+pub const ALTERNATES: &str = "objects/info/alternates";
 /// Git expects these, and does not make them all by itself.
 const FOLDERS: [&str; 6] = ["refs/heads", "refs/tags", "objects/info", "objects/pack", "hooks", "info"];
 
@@ -89,8 +89,8 @@ impl PrivateCopy {
     pub fn new(location: Location, real: Real, folder: Folder, watcher: &Watcher) -> io::Result<Self> {
         let is_mirrored = |path: &str| !matches!(Part::of(path), Part::Objects | Part::Module);
         Ok(Self {
-            real_files: Inventory::new(watcher, real.path(), is_mirrored)?,
-            own_files: Inventory::new(watcher, &folder.path, |_| true)?,
+            real_files: Inventory::new(watcher, &real.folder.dir, is_mirrored)?,
+            own_files: Inventory::new(watcher, &folder.dir, |_| true)?,
             folder,
             location,
             real,
@@ -239,6 +239,7 @@ impl PrivateCopy {
             // It has not been carried back yet, or is not worth a privilege that the command lacked.
             Part::Objects if is_object(name) => return Ok(()),
             Part::Module if self.mount_points.iter().any(|inner| inner.starts_with(path)) => return Ok(()),
+            Part::Private => return Ok(()),
             Part::Objects | Part::Module | Part::Index => false,
             Part::Other => conditions.included.contains(&self.real.path().join(name)),
             // The state of another checkout is that checkout's business.
@@ -253,6 +254,11 @@ impl PrivateCopy {
             || conditions.layers.hides_in_git(&as_judged(conditions.workspace, &self.real.path().join(name)));
         let copy = match real.as_ref().filter(|_| !is_hidden()) {
             None if real.is_some() => Some(Content::file(STAND_IN)),
+            Some(mail) if is_mail(name) && self.quotes_hidden_file(checkout, mail, conditions) => {
+                // A rebase needs only the first line, which names the commit.
+                let first_line = mail.text().lines().next().filter(|line| line.starts_with("From ")).map(str::to_owned);
+                Some(Content::file(format!("{}\n\n{STAND_IN}", first_line.unwrap_or_default())))
+            }
             real => self.as_shown(name, part, real),
         };
         self.put(path, copy.clone())?;
@@ -264,6 +270,13 @@ impl PrivateCopy {
             self.files.remove(name);
         }
         Ok(())
+    }
+
+    /// A patch that git cannot read may be about any file.
+    fn quotes_hidden_file(&self, checkout: &str, mail: &Content, conditions: &Conditions<'_>) -> bool {
+        let top = self.location.checkouts.get(checkout).map_or(conditions.workspace, PathBuf::as_path);
+        let Ok(paths) = self.real.git.paths_in_mail(mail.bytes()) else { return true };
+        paths.iter().any(|path| conditions.layers.hides(&as_judged(conditions.workspace, &top.join(path))))
     }
 
     /// What the copy holds for a real file.

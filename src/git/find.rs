@@ -3,7 +3,7 @@
 //! A `.git` file is written by whoever made the repository, so what it names counts only if it really is a git folder.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::folder::{Content, Folder};
 use super::refs::checkouts;
@@ -53,6 +53,21 @@ fn is_git_folder(folder: &Path) -> bool {
 /// The path that a `.git`, `commondir` or `gitdir` file holds, as it is written.
 pub fn named_in(pointer: &[u8]) -> Option<&Path> {
     Some(Path::new(str::from_utf8(pointer).ok()?.trim_start_matches("gitdir: ").trim_end_matches(['\r', '\n'])))
+}
+
+/// Where `path` leads from `folder`, if it climbs only at its start. A later `..` could follow a link.
+pub fn spelt_out(folder: &Path, path: &Path) -> Option<PathBuf> {
+    let climbs = path.components().take_while(|part| *part == Component::ParentDir).count();
+    let rest = PathBuf::from_iter(path.components().skip(climbs));
+    let is_plain = rest.components().all(|part| part != Component::ParentDir);
+    Some(folder.ancestors().nth(climbs).filter(|_| is_plain)?.join(rest).components().collect())
+}
+
+/// Whether the working tree at `top` has a `.git` file that names the folder `own`, which need not exist yet.
+pub fn leads_to(top: &Path, own: &Path) -> bool {
+    let Ok(Some(pointer)) = Content::at(&top.join(".git")) else { return false };
+    let is_real = top.canonicalize().is_ok_and(|real| real == top);
+    is_real && named_in(pointer.bytes()).and_then(|named| spelt_out(top, named)).is_some_and(|named| named == own)
 }
 
 /// Where such a file leads at present, if anywhere.
@@ -107,7 +122,7 @@ impl Search<'_> {
                 let is_part = found.keys().any(|known: &PathBuf| entry.starts_with(known));
                 found.extend((!is_part && is_git_folder(entry)).then(|| (entry.clone(), self.location(entry))));
             } else if let Some(folders) = GitFolders::of(top).filter(|folders| self.can_see(&folders.common))
-                && (folders.own == folders.common || folders.point_back_to(top))
+                && (folders.own == folders.common || folders.point_back_to(top) || self.has_moved(&folders))
             {
                 self.add(&mut found, &folders, top);
             }
@@ -128,6 +143,13 @@ impl Search<'_> {
             location.checkouts.retain(|_, top| is_ours(top));
         }
         found.into_values().collect()
+    }
+
+    /// Whether these are a linked worktree's that was in the workspace, and has been moved without git.
+    fn has_moved(&self, folders: &GitFolders) -> bool {
+        let Ok(Some(pointer)) = Content::at(&folders.own.join("gitdir")) else { return false };
+        let entry = named_in(pointer.bytes()).and_then(|named| spelt_out(&folders.own, named));
+        entry.is_some_and(|entry| entry.starts_with(self.workspace) && entry.symlink_metadata().is_err())
     }
 
     fn can_see(&self, path: &Path) -> bool {

@@ -6,9 +6,13 @@
 //! Invariant: a blob that has been found hidden stays so for those rules, whatever a command commits later.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 
 use super::id::{Format, Id};
 use super::query::{Listed, SUBMODULE_MODE, TREE_MODE};
@@ -22,10 +26,11 @@ const MAX_UNREADABLE: usize = 200;
 const MAX_HASHED_BYTES: u64 = 16 << 20;
 
 pub struct Hidden {
-    /// Each line is `hidden ID`, or `seen` and the name of a pack or an object.
+    /// Each line is `hidden ID`, `path` and a path in Base64, or `seen` and the name of a pack or an object.
     file: PathBuf,
     seen: HashSet<String>,
     pub blobs: BTreeSet<Id>,
+    pub paths: BTreeSet<PathBuf>,
 }
 
 /// What a search needs to know.
@@ -55,12 +60,13 @@ impl Hidden {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
             text => text.map_err(about(&file))?,
         };
-        let mut hidden = Self { file, seen: HashSet::new(), blobs: BTreeSet::new() };
+        let mut hidden = Self { file, seen: HashSet::new(), blobs: BTreeSet::new(), paths: BTreeSet::new() };
         // A file of another version is searched anew, and a line that a kill has torn counts for nothing.
         let lines = text.strip_prefix(HEADER).unwrap_or_default().split_inclusive('\n');
         for (word, name) in lines.filter_map(|line| line.strip_suffix('\n')?.split_once(' ')) {
             match word {
                 "hidden" if super::id::is_id(name) => drop(hidden.blobs.insert(name.to_owned())),
+                "path" => hidden.paths.extend(STANDARD.decode(name).map(|path| OsStr::from_bytes(&path).into())),
                 "seen" => drop(hidden.seen.insert(name.to_owned())),
                 _ => {}
             }
@@ -92,17 +98,27 @@ impl Hidden {
         findings.examine_uncommitted(search, &nameless)?;
         findings.published.insert(search.format.blob(b""));
         let found = Vec::from_iter(findings.at_hidden_paths.difference(&findings.published).cloned());
-        self.note(found, examined.into_iter().chain(commits).chain(names))
+        let paths = findings.verdicts.into_iter().filter(|(_, is_hidden)| *is_hidden).map(|(path, _)| path);
+        self.note(found, paths.collect(), examined.into_iter().chain(commits).chain(names))
     }
 
     /// What is hidden is written first, so that a kill cannot leave its commit marked as seen without it.
-    pub fn note(&mut self, hidden: Vec<Id>, seen: impl IntoIterator<Item = String>) -> io::Result<()> {
+    pub fn note(
+        &mut self,
+        hidden: Vec<Id>,
+        paths: Vec<PathBuf>,
+        seen: impl IntoIterator<Item = String>,
+    ) -> io::Result<()> {
         let mut file = open_private(&self.file)?;
         file.lock()?;
         let mut text = if file.metadata()?.len() == 0 { HEADER } else { "\n" }.to_owned();
         for id in hidden {
             text += &format!("hidden {id}\n");
             self.blobs.insert(id);
+        }
+        for path in paths {
+            text += &format!("path {}\n", STANDARD.encode(path.as_os_str().as_bytes()));
+            self.paths.insert(path);
         }
         for name in seen {
             text.extend(["seen ", &name, "\n"]);
@@ -165,7 +181,7 @@ impl Findings {
             let Some(tab) = memchr::memchr(b'\t', entry) else { continue };
             let id = String::from_utf8_lossy(&entry[..tab]).split(' ').nth(1).unwrap_or_default().to_owned();
             if nameless.contains(&id) || self.at_hidden_paths.contains(&id) {
-                self.add(search, std::ffi::OsStr::from_bytes(&entry[tab + 1..]).into(), id, true);
+                self.add(search, OsStr::from_bytes(&entry[tab + 1..]).into(), id, true);
             }
         }
         Ok(())

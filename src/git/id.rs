@@ -21,6 +21,11 @@ pub fn is_id(text: &str) -> bool {
     [40, 64].contains(&text.len()) && text.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
 }
 
+/// The id that a ref holds, unless it is missing or symbolic.
+pub fn id_in(value: &Option<String>) -> Option<&Id> {
+    value.as_ref().filter(|value| is_id(value))
+}
+
 /// Git writes such an id for what does not exist.
 pub fn is_null(id: &str) -> bool {
     id.bytes().all(|digit| digit == b'0')

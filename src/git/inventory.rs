@@ -96,8 +96,8 @@ enum Seen {
 
 impl Inventory {
     /// Its first look reports everything.
-    pub fn new(watcher: &Watcher, root: &Path, enters: fn(&str) -> bool) -> io::Result<Self> {
-        let root = Dir::open_ambient_dir(root, cap_std::ambient_authority())?;
+    pub fn new(watcher: &Watcher, root: &Dir, enters: fn(&str) -> bool) -> io::Result<Self> {
+        let root = root.try_clone()?;
         Ok(Self { id: fastrand::u64(..), watcher: watcher.clone(), root, enters, entries: BTreeMap::new() })
     }
 
@@ -206,7 +206,8 @@ mod tests {
             fs::create_dir_all(root.path().join("a/b")).unwrap();
             ["a/b/c", "a-file", "same"].iter().for_each(|name| fs::write(root.path().join(name), "1").unwrap());
             std::thread::sleep(std::time::Duration::from_millis(40));
-            let mut inventory = Inventory::new(&watcher, root.path(), |path| path != "closed").unwrap();
+            let folder = Dir::open_ambient_dir(root.path(), cap_std::ambient_authority()).unwrap();
+            let mut inventory = Inventory::new(&watcher, &folder, |path| path != "closed").unwrap();
             assert_eq!(inventory.changes().unwrap().len(), 5);
 
             fs::rename(root.path().join("a"), root.path().join("z")).unwrap();

@@ -8,13 +8,13 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::find::{GitFolders, named_in, top_of};
+use super::find::{GitFolders, named_in, spelt_out, top_of};
 use super::folder::{Content, Folder};
 use super::parts::PROGRESS_FOLDERS;
 use super::progress;
 use super::real::Real;
 use super::repository::Repository;
-use super::settings::{Owner, Settings, spelt_out};
+use super::settings::{Owner, Settings};
 use super::step::{Move, Step};
 use super::store::place_of;
 use crate::common::state::lock;

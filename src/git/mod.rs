@@ -8,11 +8,14 @@
 //!
 //! Invariant: what Progent does not understand never reaches a real repository.
 
+mod adopt;
 mod apply;
+mod carried;
 mod carry;
 pub mod client;
 mod copies;
 mod copy;
+mod description;
 mod error;
 mod find;
 mod folder;
@@ -24,10 +27,12 @@ mod index;
 mod inventory;
 mod layout;
 pub mod logins;
+mod losses;
 mod made;
 mod masking;
 mod needs;
 mod parts;
+mod paused;
 mod person;
 mod progress;
 mod push;
@@ -42,6 +47,7 @@ mod repository;
 mod review;
 mod run;
 mod settings;
+mod shallow;
 mod sign;
 mod stand_ins;
 mod step;
@@ -54,8 +60,10 @@ mod user_config;
 mod versions;
 mod waiting;
 mod witness;
+mod worktrees;
 
-pub use carry::{Carried, Occasion};
+pub use carried::Carried;
+pub use carry::Occasion;
 pub use copies::{Copies, Mounted, Wanted};
 pub use find::{Location, Search, is_top, top_of, with_inner_folders};
 pub use folder::{Bytes, Content};
@@ -67,8 +75,10 @@ pub use layout::Layout;
 pub use made::control_files;
 pub use masking::as_pattern;
 pub use needs::GitNeeds;
+pub use paused::autostashes;
 pub use remote::{Address, Remote};
 pub use repository::Repository;
+pub use review::OBEYED_LATER;
 pub use run::Git;
 pub use stand_ins::StandIns;
 pub use step::Step;

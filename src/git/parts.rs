@@ -11,13 +11,12 @@ pub const PROGRESS_REFS: [&str; 8] = [
     "BISECT_HEAD",
     "BISECT_EXPECTED_REV",
 ];
-const PROGRESS_FILES: [&str; 13] = [
+const PROGRESS_FILES: [&str; 12] = [
     "FETCH_HEAD",
     "MERGE_HEAD",
     "MERGE_MODE",
     "MERGE_MSG",
     "SQUASH_MSG",
-    "COMMIT_EDITMSG",
     "BISECT_ANCESTORS_OK",
     "BISECT_FIRST_PARENT",
     "BISECT_LOG",
@@ -26,6 +25,8 @@ const PROGRESS_FILES: [&str; 13] = [
     "BISECT_TERMS",
     "info/sparse-checkout",
 ];
+const PRIVATE: [&str; 6] =
+    ["COMMIT_EDITMSG", "MERGE_RR", "rr-cache", "NOTES_MERGE_PARTIAL", "NOTES_MERGE_REF", "NOTES_MERGE_WORKTREE"];
 /// Git takes an operation for paused as long as one of these folders exists.
 pub const PROGRESS_FOLDERS: [&str; 3] = ["rebase-merge", "rebase-apply", "sequencer"];
 pub const STASH: &str = "refs/stash";
@@ -49,6 +50,8 @@ pub enum Part {
     Shallow,
     /// Commands see it, and no change to it is carried back.
     Fixed,
+    /// The copy and the real folder each have their own, since it may quote a hidden file and git needs none.
+    Private,
     /// Git's own or Git LFS's.
     Objects,
     /// It belongs to the git folder of a submodule.
@@ -75,6 +78,7 @@ impl Part {
             _ if path == STASH_LOG => Self::Stashes,
             _ if first == "logs" && !inside.is_empty() => Self::Reflog,
             "index" => Self::Index,
+            _ if PRIVATE.contains(&first) => Self::Private,
             // It only shows the change that conflicted, which may be that of a hidden file.
             "rebase-merge/patch" => Self::Other,
             _ if PROGRESS_FILES.contains(&name) => Self::Progress,
@@ -92,6 +96,12 @@ impl Part {
             _ => Self::Other,
         }
     }
+}
+
+/// Whether the file holds a mail or a patch that `git am` or `git rebase --apply` works through.
+pub fn is_mail(path: &str) -> bool {
+    let name = split(path).1.strip_prefix("rebase-apply/");
+    name.is_some_and(|name| name == "patch" || name.bytes().all(|digit| digit.is_ascii_digit()))
 }
 
 /// The ref whose reflog is at `path`.

@@ -1,47 +1,33 @@
 //! Reads what a push sends, before any of it leaves.
 //!
 //! The remote is made to say `no-thin`, so the pack holds each of its objects whole and can be read with no repository.
-//!
-//! Invariant: what is described is the very pack that is then sent, whatever the command's copy of the repository says.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Read, Seek, Write};
+use std::path::Path;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::id::{Format, Id, is_id, is_null};
-use super::real::Real;
-use super::run::{Git, as_lines};
-use super::store::Shown;
-use crate::common::text::{clip, count, one_line};
+use super::id::{Id, is_id, is_null};
+use super::run::Git;
 use crate::workspace::programs::{input_of, read_all};
 
 /// The largest pack that is held for the question. Hosted services take no larger one.
 const MAX_PACK_BYTES: u64 = 2 << 30;
 const MAX_COMMANDS_BYTES: usize = 16 << 20;
-const MAX_LISTED: usize = 20;
 
-struct Update {
-    old: Id,
-    new: Id,
-    name: String,
+pub struct Update {
+    pub old: Id,
+    pub new: Id,
+    pub name: String,
 }
 
 pub struct Push {
-    updates: Vec<Update>,
-    options: Vec<String>,
+    pub updates: Vec<Update>,
+    pub options: Vec<String>,
     /// All that the command sent, and where the pack starts in that.
     spool: File,
     pack_start: Option<u64>,
-}
-
-pub struct Description {
-    pub text: String,
-    /// It takes commits away from the remote, or may.
-    pub overwrites: bool,
-    pub has_placeholder: bool,
 }
 
 fn invalid() -> io::Error {
@@ -138,109 +124,16 @@ impl Push {
         Ok((length, std::iter::from_fn(next)))
     }
 
-    /// `repositories` are the real git folders, which may tell how the pushed commits join the history.
-    pub fn describe(
-        &self,
-        git: &Git,
-        folder: &Path,
-        repositories: &[PathBuf],
-        shown: &[Shown],
-    ) -> io::Result<Description> {
-        let draft = tempfile::tempdir_in(folder)?;
-        let format = Format::of(self.updates.first().map_or("", |update| &update.new));
-        let git = Real::create(git, draft.path(), format)?.git.patient();
-        if let Some(start) = self.pack_start {
-            let mut pack = self.spool.try_clone()?;
-            pack.seek(io::SeekFrom::Start(start))?;
-            let name = git.stream(&["index-pack", "--stdin"], pack, read_all)?;
-            let name = String::from_utf8_lossy(&name).split_whitespace().last().unwrap_or_default().to_owned();
-            // Bytes after the pack would be sent too, and shown nowhere.
-            if draft.path().join(format!("objects/pack/pack-{name}.pack")).metadata()?.len() + start
-                != self.spool.metadata()?.len()
-            {
-                return Err(invalid());
-            }
-        }
-        let listed = git.lines(
-            &["cat-file", "--batch-all-objects", "--unordered", "--batch-check=%(objecttype) %(objectname)"],
-            "",
-        )?;
-        let of_kind =
-            |kind: &str| Vec::from_iter(listed.iter().filter_map(|line| Some(line.strip_prefix(kind)?.to_owned())));
-        let ids = of_kind("commit ");
-        let blobs = of_kind("blob ");
-        let commits = read_commits(&git, &ids)?;
-        let stores = repositories.iter().map(|folder| folder.join("objects").to_string_lossy().into_owned());
-        std::fs::write(draft.path().join("objects/info/alternates"), as_lines(stores))?;
-
-        let mut description = Description { text: String::new(), overwrites: false, has_placeholder: false };
-        let placeholders = HashSet::<Id>::from_iter(shown.iter().flat_map(|shown| shown.placeholders(format)));
-        description.has_placeholder = blobs.iter().any(|id| placeholders.contains(id));
-        for Update { old, new, name } in &self.updates {
-            let overwrites = !is_null(old) && (is_null(new) || !descends(&git, &commits, new, old));
-            description.overwrites |= overwrites;
-            let what = match (is_null(old), is_null(new)) {
-                (_, true) => "is deleted".to_owned(),
-                (true, _) => format!("is made at {}", &new[..7]),
-                _ if overwrites => format!("is overwritten: {} takes the place of {}", &new[..7], &old[..7]),
-                _ => format!("goes from {} to {}", &old[..7], &new[..7]),
-            };
-            description.text += &format!("{} {what}\n", one_line(name));
-        }
-        description.text.extend(self.options.iter().map(|option| format!("with the option {}\n", one_line(option))));
-        description.text +=
-            &format!("It sends {} and {} of files:\n", count(ids.len(), "commit"), count(blobs.len(), "version"));
-        for id in ids.iter().take(MAX_LISTED) {
-            description.text += &format!("  {} {}\n", &id[..7], one_line(&clip(&commits[id].subject, 200)));
-        }
-        description.text.extend((ids.len() > MAX_LISTED).then(|| format!("  and {} more\n", ids.len() - MAX_LISTED)));
-        // The names need the parents, which only a repository that Progent knows can supply.
-        let paths = BTreeSet::from_iter(git.versions(&ids).unwrap_or_default().into_iter().map(|version| version.path));
-        let names = Vec::from_iter(paths.iter().take(MAX_LISTED).map(|path| one_line(&path.to_string_lossy())));
-        let more =
-            if paths.len() > names.len() { format!(" and {} more", paths.len() - names.len()) } else { String::new() };
-        description.text.extend((!names.is_empty()).then(|| format!("They change {}{more}\n", names.join(", "))));
-        Ok(description)
+    /// Has `git`, whose repository is empty, take in the pack.
+    pub fn unpack_into(&self, git: &Git) -> io::Result<()> {
+        let Some(start) = self.pack_start else { return Ok(()) };
+        let mut pack = self.spool.try_clone()?;
+        pack.seek(io::SeekFrom::Start(start))?;
+        let printed = git.stream(&["index-pack", "--stdin"], pack, read_all)?;
+        let printed = String::from_utf8_lossy(&printed);
+        let name = printed.split_whitespace().last().unwrap_or_default();
+        let unpacked = git.folder().join(format!("objects/pack/pack-{name}.pack")).metadata()?.len();
+        // Bytes after the pack would be sent too, and shown nowhere.
+        if start + unpacked == self.spool.metadata()?.len() { Ok(()) } else { Err(invalid()) }
     }
-}
-
-struct Commit {
-    parents: Vec<Id>,
-    subject: String,
-}
-
-fn read_commits(git: &Git, ids: &[Id]) -> io::Result<HashMap<Id, Commit>> {
-    git.stream(&["cat-file", "--batch=%(objectsize)"], input_of(as_lines(ids).as_bytes())?, |output| {
-        let mut output = BufReader::new(output);
-        let mut commits = HashMap::new();
-        for id in ids {
-            let mut size = String::new();
-            output.read_line(&mut size)?;
-            let mut object = Vec::new();
-            (&mut output).take(size.trim().parse::<u64>().map_err(io::Error::other)? + 1).read_to_end(&mut object)?;
-            let text = String::from_utf8_lossy(&object);
-            let (headers, message) = text.split_once("\n\n").unwrap_or((&text, ""));
-            // Git takes for parents only the lines that follow the tree's.
-            let parents =
-                headers.lines().skip(1).map_while(|line| Some(line.strip_prefix("parent ")?.to_owned())).collect();
-            commits
-                .insert(id.clone(), Commit { parents, subject: message.lines().next().unwrap_or_default().to_owned() });
-        }
-        Ok(commits)
-    })
-}
-
-/// Whether `new` is known to have `old` in its history.
-fn descends(git: &Git, sent: &HashMap<Id, Commit>, new: &Id, old: &Id) -> bool {
-    let mut waiting = vec![new];
-    let mut seen = HashSet::new();
-    while let Some(id) = waiting.pop() {
-        match sent.get(id) {
-            _ if id == old => return true,
-            Some(commit) => waiting.extend(commit.parents.iter().filter(|parent| seen.insert(*parent))),
-            None if is_id(id) && git.output(&["merge-base", "--is-ancestor", old, id], "").is_ok() => return true,
-            None => {}
-        }
-    }
-    false
 }

@@ -11,15 +11,24 @@ use std::io;
 use std::path::Path;
 use std::process::Command;
 
-use super::copy::PrivateCopy;
+use super::copy::{ALTERNATES, PrivateCopy, is_object};
 use super::folder::{Content, Folder};
-use super::id::{Format, Id};
+use super::id::{Format, Id, is_id};
 use super::parts::{lfs_object, loose_object, pack_index};
+use super::query::SUBMODULE_MODE;
+use super::read_back::Changed;
+use super::real::Real;
 use super::run::{BULK_TIME, Git, as_lines};
+use super::shallow::{Boundaries, SHALLOW};
+use super::step::Move;
 use super::store::{ids_in, link};
-use crate::common::state::hex;
+use super::witness::Witness;
+use crate::common::state::{about, hex};
+use crate::sandbox::Mounts;
 use crate::workspace::programs::{self, input_of, read_all};
 
+/// Where the git that packs a copy's objects finds them.
+const PACKED_FROM: &str = "/sandbox/repository";
 /// From this many objects on, they are kept as a pack. Git's own limit is the same.
 const UNPACK_LIMIT: usize = 100;
 /// The flaws that old, well-known histories have, and that git itself fetches without a word.
@@ -33,6 +42,17 @@ pub struct Quarantine {
     pub git: Git,
     /// The objects that the real repository does not have yet.
     pub ids: HashSet<Id>,
+    /// The change to the file `shallow`, without which the objects make no sense.
+    pub shallow: Option<Move<Content>>,
+}
+
+/// What it takes to have git read a copy's objects in a sandbox.
+#[derive(Clone, Copy)]
+pub struct Packer<'a> {
+    pub witness: &'a dyn Witness,
+    pub run_folder: &'a Path,
+    /// The stores of all copies.
+    pub stores: &'a Mounts,
 }
 
 /// Where a copy's objects come from.
@@ -45,64 +65,78 @@ pub enum Origin {
 }
 
 impl Quarantine {
-    /// `shallow` is the list of commits without parents that is to hold.
-    pub fn new(copy: &PrivateCopy, run_folder: &Path, shallow: Option<&Content>) -> io::Result<Self> {
-        let folder = tempfile::tempdir_in(run_folder)?;
-        let objects = folder.path().join("objects");
-        ["info", "pack"].iter().try_for_each(|inside| fs::create_dir_all(objects.join(inside)))?;
-        fs::write(objects.join("info/alternates"), copy.real.path().join("objects").as_os_str().as_encoded_bytes())?;
-        let git = copy.real.git.clone().with("GIT_OBJECT_DIRECTORY", objects);
-        let mut quarantine = Self { folder, git, ids: HashSet::new() };
-        shallow.map_or(Ok(()), |shallow| quarantine.set_shallow(shallow))?;
-        Ok(quarantine)
-    }
-
-    pub fn set_shallow(&mut self, shallow: &Content) -> io::Result<()> {
-        let file = self.folder.path().join("shallow");
-        self.git = self.git.clone().with("GIT_SHALLOW_FILE", &file);
-        fs::write(file, shallow.bytes())
-    }
-
-    /// Takes in the objects of the copy's `files`. `confined` is a git in a sandbox that holds the copy.
-    pub fn receive(
-        &mut self,
-        copy: &PrivateCopy,
-        files: &[String],
-        origin: Origin,
-        confined: impl FnOnce() -> io::Result<Command>,
-    ) -> io::Result<()> {
+    /// Takes in the objects of the copy, and takes the change to `shallow` out of `changed`.
+    pub fn receive(packer: Packer<'_>, copy: &PrivateCopy, changed: &mut Changed, origin: Origin) -> io::Result<Self> {
+        let mut quarantine = Self::new(&copy.real, packer.run_folder)?;
+        let boundaries = changed.step.files.remove(SHALLOW).map(Boundaries::new);
+        if let Some(boundaries) = &boundaries {
+            quarantine.set_shallow(&boundaries.claimed())?;
+        }
         let mut own = Vec::new();
-        for file in files {
+        for file in &changed.objects {
             let in_store = file.strip_prefix("objects/").unwrap_or_default();
             if loose_object(in_store).is_some() || pack_index(in_store).is_some() {
                 own.extend(ids_in(&copy.folder, file, copy.real.format)?.unwrap_or_default());
             } else if let Some(id) = file.strip_prefix("lfs/objects/").and_then(lfs_object) {
-                self.receive_lfs(&copy.folder, file, id)?;
+                quarantine.receive_lfs(&copy.folder, file, id)?;
             }
         }
-        if own.is_empty() && origin != Origin::Cloned {
-            return Ok(());
+        if !own.is_empty() || origin == Origin::Cloned {
+            let sealed = seal(copy, &changed.objects, packer.run_folder)?;
+            quarantine.transfer(packer.git_on(sealed.path())?, &copy.real, changed, &own, origin)?;
         }
-        // Git would wait for ever at a pipe.
-        if let Some(file) = files.iter().find(|file| !copy.folder.dir.is_file(file)) {
-            return Err(io::Error::other(format!("{file} is no regular file")));
+        if let Some(boundaries) = boundaries {
+            let kept = boundaries.kept(&quarantine.git, &quarantine.ids)?;
+            quarantine.set_shallow(&kept.as_file())?;
+            kept.check_history(&quarantine.git)?;
+            changed.dropped.extend(kept.left_out());
+            quarantine.shallow = kept.into_move();
         }
-        let mut confined = confined()?;
+        Ok(quarantine)
+    }
+
+    fn new(real: &Real, run_folder: &Path) -> io::Result<Self> {
+        let folder = tempfile::tempdir_in(run_folder)?;
+        let objects = folder.path().join("objects");
+        fs::create_dir_all(objects.join("info"))?;
+        fs::create_dir(objects.join("pack"))?;
+        fs::write(folder.path().join(ALTERNATES), real.path().join("objects").as_os_str().as_encoded_bytes())?;
+        let git = real.git.clone().with("GIT_OBJECT_DIRECTORY", objects);
+        Ok(Self { folder, git, ids: HashSet::new(), shallow: None })
+    }
+
+    fn set_shallow(&mut self, shallow: &Content) -> io::Result<()> {
+        let file = self.folder.path().join(SHALLOW);
+        self.git = self.git.clone().with("GIT_SHALLOW_FILE", &file);
+        fs::write(file, shallow.bytes())
+    }
+
+    /// Has the `confined` git pack the copy's `own` objects, and unpacks them here.
+    fn transfer(
+        &mut self,
+        mut confined: Command,
+        real: &Real,
+        changed: &Changed,
+        own: &[Id],
+        origin: Origin,
+    ) -> io::Result<()> {
+        let is_promised = changed.objects.iter().any(|file| file.ends_with(".promisor"));
         confined.args(["pack-objects", "--stdout", "--quiet", "--window=0", "--delta-base-offset"]);
         let wanted = if origin == Origin::Cloned {
-            confined.args(["--all", "--missing=allow-promisor"]);
-            String::new()
+            confined.arg("--revs").args(is_promised.then_some("--missing=allow-any"));
+            as_lines(roots(changed))
         } else {
             confined.arg("--local");
-            as_lines(&own)
+            as_lines(own)
         };
-        let allowances = OLD_FLAWS.split_whitespace().map(|flaw| format!("{flaw}=ignore"));
+
+        let allowances = Vec::from_iter(OLD_FLAWS.split_whitespace().map(|flaw| format!("{flaw}=ignore")));
         let strict = match origin {
             Origin::Made => "--strict".to_owned(),
-            _ => format!("--strict={}", Vec::from_iter(allowances).join(",")),
+            Origin::Fetched | Origin::Cloned => format!("--strict={}", allowances.join(",")),
         };
-        let is_promised = files.iter().any(|file| file.ends_with(".promisor"));
-        let arguments = match (copy.real.is_partial || origin == Origin::Cloned && is_promised, is_promised) {
+        let is_partial = real.is_partial || origin == Origin::Cloned && is_promised;
+        let arguments = match (is_partial, is_promised) {
             // A partial clone lacks objects by design, so its links are checked with its refs.
             (true, true) => vec!["index-pack", "--stdin", "--fsck-objects", "--promisor"],
             (true, false) => vec!["index-pack", "--stdin", "--fsck-objects"],
@@ -113,7 +147,7 @@ impl Quarantine {
         let mut unpacked = Ok(Vec::new());
         let packed = programs::run(confined, input_of(wanted.as_bytes())?, BULK_TIME, |pack| {
             // Git also writes objects that it has already, and a command could do so to pass them off as its own.
-            let known = copy.real.git.patient().objects(&own)?;
+            let known = real.git.patient().objects(own)?;
             self.ids = own.iter().zip(known).filter(|(_, known)| known.is_none()).map(|(id, _)| id.clone()).collect();
             unpacked = git.stream(&arguments, pack, read_all);
             Ok(())
@@ -140,7 +174,7 @@ impl Quarantine {
         let mut walk = ignore::WalkBuilder::new(self.folder.path());
         let files = walk.standard_filters(false).build().flatten().map(ignore::DirEntry::into_path);
         let names = files.filter_map(|file| Some(file.strip_prefix(self.folder.path()).ok()?.to_str()?.to_owned()));
-        let mut names = Vec::from_iter(names.filter(|name| super::copy::is_object(name)));
+        let mut names = Vec::from_iter(names.filter(|name| is_object(name)));
         // Git finds a pack by its index, so that comes last.
         names.sort_by_key(|name| name.ends_with(".idx"));
         for name in &names {
@@ -148,4 +182,44 @@ impl Quarantine {
         }
         Ok(names)
     }
+}
+
+impl Packer<'_> {
+    fn git_on(&self, repository: &Path) -> io::Result<Command> {
+        let mut mounts = self.stores.clone();
+        mounts.show_as(repository, Path::new(PACKED_FROM));
+        let mut git = self.witness.confined_git(mounts)?;
+        git.env("GIT_DIR", PACKED_FROM).env("GIT_WORK_TREE", PACKED_FROM);
+        Ok(git)
+    }
+}
+
+/// Makes a repository that holds nothing of the copy but its `objects` and what is needed to read them.
+///
+/// No command can reach it, so git finds neither a setting there nor a pipe at which it would wait for ever.
+fn seal(copy: &PrivateCopy, objects: &[String], run_folder: &Path) -> io::Result<tempfile::TempDir> {
+    let draft = tempfile::tempdir_in(run_folder)?;
+    let sealed = Real::create(&copy.real.git, draft.path(), copy.real.format)?.folder.dir;
+    for file in objects.iter().map(Path::new).filter(|file| file.starts_with("objects")) {
+        sealed.create_dir_all(file.parent().unwrap_or(file))?;
+        copy.folder.dir.hard_link(file, &sealed, file).map_err(about(file))?;
+        if !sealed.symlink_metadata(file)?.is_file() {
+            return Err(io::Error::other(format!("{} is no regular file", file.display())));
+        }
+    }
+    for file in [ALTERNATES, SHALLOW] {
+        if let Some(bytes) = copy.folder.bytes(file)? {
+            sealed.write(file, bytes)?;
+        }
+    }
+    Ok(draft)
+}
+
+/// The objects that the refs and the index of a new repository name.
+fn roots(changed: &Changed) -> Vec<Id> {
+    let refs = changed.step.refs.values().chain(changed.tracking.values());
+    let tips = refs.filter_map(|moved| moved.new.clone()).filter(|value| is_id(value));
+    let entries = changed.step.entries.values().flatten().flat_map(|change| &change.new);
+    let on_disk = entries.filter(|entry| entry.mode != SUBMODULE_MODE && !entry.skips_worktree());
+    tips.chain(on_disk.map(|entry| entry.id())).collect()
 }

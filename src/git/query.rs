@@ -1,8 +1,8 @@
 //! The questions that Progent asks of a repository's objects.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -23,6 +23,12 @@ pub struct Object {
 pub struct Commit {
     pub id: Id,
     pub parents: Vec<Id>,
+}
+
+/// A commit or a tag as it is stored, whatever `shallow` says.
+pub struct Stored {
+    pub parents: Vec<Id>,
+    pub message: String,
 }
 
 /// What a commit or an index has at a path that it changes.
@@ -83,6 +89,46 @@ impl Git {
             Commit { id: ids.next().unwrap_or_default(), parents: ids.collect() }
         };
         Ok(self.patient().lines(&arguments, tips + &others)?.iter().map(commit).collect())
+    }
+
+    /// Fails if one of them is missing. A tag is read as a commit with no parent.
+    pub fn read_commits(&self, ids: &[Id]) -> io::Result<HashMap<Id, Stored>> {
+        self.stream(&["cat-file", "--batch=%(objectsize)"], input_of(as_lines(ids).as_bytes())?, |output| {
+            let mut output = BufReader::new(output);
+            let mut commits = HashMap::new();
+            for id in ids {
+                let mut size = String::new();
+                output.read_line(&mut size)?;
+                let size: u64 = size.trim().parse().map_err(io::Error::other)?;
+                let mut object = Vec::new();
+                (&mut output).take(size + 1).read_to_end(&mut object)?;
+                let text = String::from_utf8_lossy(&object);
+                let (headers, message) = text.split_once("\n\n").unwrap_or((&text, ""));
+                // Git takes for parents only the lines that follow the tree's.
+                let parents = headers.lines().skip(1).map_while(|line| line.strip_prefix("parent "));
+                let parents = parents.map(str::to_owned).collect();
+                commits.insert(id.clone(), Stored { parents, message: message.trim_end().to_owned() });
+            }
+            Ok(commits)
+        })
+    }
+
+    /// The old and new paths in the patch of a mail, as `git am` would apply it.
+    pub fn paths_in_mail(&self, mail: &[u8]) -> io::Result<BTreeSet<PathBuf>> {
+        let draft = tempfile::tempdir()?;
+        let git = self.in_folder(draft.path()).with("GIT_DIR", "/nonexistent");
+        git.output(&["mailinfo", "message", "patch"], mail)?;
+        let mut paths = BTreeSet::new();
+        if draft.path().join("patch").metadata()?.len() == 0 {
+            return Ok(paths);
+        }
+        for direction in ["--no-reverse", "--reverse"] {
+            let listed = git.output(&["apply", "--numstat", "-z", direction, "patch"], "")?;
+            // An entry is `ADDED\tREMOVED\tPATH`.
+            let names = listed.split(|byte| *byte == 0).filter_map(|it| it.splitn(3, |byte| *byte == b'\t').nth(2));
+            paths.extend(names.map(|name| PathBuf::from(OsStr::from_bytes(name))));
+        }
+        Ok(paths)
     }
 
     /// The files that the commits change, in their order. A merge changes those that differ from all its parents.

@@ -9,15 +9,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::copy::{Given, GivenIndex, PrivateCopy, is_object};
-use super::find::{git_folders_in, named_in};
+use super::find::git_folders_in;
 use super::folder::Content;
-use super::id::is_id;
+use super::id::{Id, is_id};
 use super::index::{self, Index};
 use super::masking::Masking;
 use super::parts::{Part, STASH, STASH_LOG, ref_of, split};
 use super::progress;
 use super::refs::{self, Kind, Refs};
-use super::settings::{self, Settings, spelt_out};
+use super::settings::{self, Settings};
 use super::step::{Move, RefMoves, Step};
 use crate::workspace::stamp::{Stamp, Time};
 
@@ -62,6 +62,29 @@ impl Changed {
             || !self.hooks.is_empty()
             || !self.modules.is_empty()
     }
+
+    /// All refs, if the whole change is allowed.
+    pub fn refs_after(&self) -> Refs {
+        let mut refs = self.refs_before.clone();
+        for (name, moved) in self.step.moved_refs().chain(&self.tracking) {
+            refs.remove(name);
+            refs.extend(moved.new.clone().map(|value| (name.clone(), value)));
+        }
+        refs
+    }
+
+    pub fn pushed_stashes(&self) -> Vec<Id> {
+        self.step.files.get(STASH_LOG).map(|list| stashes_only_in(&list.new, &list.old)).unwrap_or_default()
+    }
+
+    pub fn dropped_stashes(&self) -> Vec<Id> {
+        self.step.files.get(STASH_LOG).map(|list| stashes_only_in(&list.old, &list.new)).unwrap_or_default()
+    }
+}
+
+fn stashes_only_in(list: &Option<Content>, other: &Option<Content>) -> Vec<Id> {
+    let others = refs::stashes(other.as_ref());
+    refs::stashes(list.as_ref()).into_iter().filter(|id| !others.contains(id)).collect()
 }
 
 impl PrivateCopy {
@@ -71,7 +94,7 @@ impl PrivateCopy {
         let names = Vec::from_iter(touched.iter().filter_map(|path| path.to_str().map(str::to_owned)));
         self.stale.extend(touched);
         let mut changed = Changed { step: Step::in_repository(self.real.path()), ..Changed::default() };
-        self.read_worktrees(&names, workspace, &mut changed)?;
+        changed.removed_trees = self.read_worktrees(&names, workspace, &mut changed.step, &mut changed.dropped)?;
         let names = Vec::from_iter(names.into_iter().filter(|name| !self.scratch_checkouts.contains(split(name).0)));
 
         changed.refs_before = self.refs.clone();
@@ -82,7 +105,7 @@ impl PrivateCopy {
             match Part::of(name) {
                 Part::Index => self.read_index(split(name).0, &mut changed)?,
                 Part::Reflog => self.read_reflog(name, &mut changed)?,
-                Part::Ref | Part::RefTable | Part::Objects | Part::Module => {}
+                Part::Ref | Part::RefTable | Part::Objects | Part::Module | Part::Private => {}
                 part => self.read_file(name, part, &mut changed)?,
             }
         }
@@ -105,47 +128,6 @@ impl PrivateCopy {
     /// Whether a change that belongs to this checkout may be carried back.
     fn is_ours(&self, checkout: &str) -> bool {
         self.location.checkouts.contains_key(checkout) || self.location.checkouts.is_empty() && checkout.is_empty()
-    }
-
-    /// A linked worktree comes or goes only if its working tree lies in the workspace.
-    fn read_worktrees(&mut self, names: &[String], workspace: &Path, changed: &mut Changed) -> io::Result<()> {
-        for name in names.iter().filter(|name| Part::of(name) == Part::Fixed && name.ends_with("/gitdir")) {
-            let (checkout, _) = split(name);
-            let own = PathBuf::from_iter(self.real.path().join(checkout).components());
-            let entry_in = |content: &Content| {
-                let entry = spelt_out(&own, named_in(content.bytes())?)?;
-                let is_inside = entry.parent().is_some_and(|top| top.starts_with(workspace) && top != workspace);
-                (is_inside && entry.ends_with(".git")).then_some(entry)
-            };
-            let given = self.files.get(name).and_then(|given| given.real.clone());
-            let common = format!("{checkout}commondir");
-            match (given, self.folder.read(name)?) {
-                (None, Some(pointer)) if self.real.folder.dir.symlink_metadata(checkout).is_err() => {
-                    let top = entry_in(&pointer).filter(|entry| leads_to(entry, &own) && !self.real.is_reftable);
-                    let Some(top) = top.as_deref().and_then(Path::parent) else {
-                        self.scratch_checkouts.insert(checkout.to_owned());
-                        continue;
-                    };
-                    self.scratch_checkouts.remove(checkout);
-                    self.location.checkouts.insert(checkout.to_owned(), top.to_owned());
-                    for (name, text) in
-                        [(name.clone(), format!("{}/.git\n", top.display())), (common, "../..\n".to_owned())]
-                    {
-                        changed.step.files.insert(name, Move { old: None, new: Some(Content::file(text)) });
-                    }
-                }
-                (Some(pointer), None) if entry_in(&pointer).is_some_and(|entry| entry.symlink_metadata().is_err()) => {
-                    changed.removed_trees.extend(self.location.checkouts.remove(checkout));
-                    for name in [name.clone(), common] {
-                        changed.step.files.insert(name.clone(), Move { old: self.real.read(&name)?, new: None });
-                    }
-                    let head = format!("{checkout}HEAD");
-                    changed.step.refs.insert(head.clone(), Move { old: self.refs.get(&head).cloned(), new: None });
-                }
-                _ => {}
-            }
-        }
-        Ok(())
     }
 
     fn read_refs(&mut self, changed: &mut Changed) -> io::Result<()> {
@@ -251,6 +233,8 @@ impl PrivateCopy {
             Part::Hook => drop(changed.hooks.insert(name.to_owned(), Move { old: given.real, new: now })),
             Part::Progress if !self.is_ours(checkout) || is_subfolder && inside == "info/sparse-checkout" => {}
             Part::Progress | Part::Stashes | Part::Exclude | Part::Shallow => self.read_data(name, given, now, changed),
+            Part::Fixed if inside == "locked" && self.is_ours(checkout) => self.read_data(name, given, now, changed),
+            Part::Fixed if name.starts_with("info/") => changed.dropped.push(format!("the change to {name}")),
             _ => {}
         }
         Ok(())
@@ -267,7 +251,7 @@ impl PrivateCopy {
             if carried.as_ref().map(Content::bytes) != now.as_ref().map(Content::bytes) {
                 changed
                     .dropped
-                    .push("the `exec` steps of the paused operation, which only your commands will run".to_owned());
+                    .push("the `exec` steps of the paused operation, nor those that name no commit by its id; only your commands will take them".to_owned());
             }
             // If the real file comes to hold what is carried, the copy need not be given it again.
             self.keep(name, Given { copy: now, real: carried });
@@ -280,6 +264,7 @@ impl PrivateCopy {
         match Part::of(name) {
             _ if content.is_link() => None,
             Part::Progress => progress::inert(&self.real.git, split(name).1, content, real),
+            Part::Fixed => Some(whole()),
             Part::Stashes => refs::entries_in(content.bytes()).map(|_| whole()),
             Part::Shallow => content.text().lines().all(is_id).then(whole),
             Part::Exclude => {
@@ -348,10 +333,4 @@ impl PrivateCopy {
             }
         }
     }
-}
-
-/// Whether the `.git` file at `entry` names the folder `own`.
-fn leads_to(entry: &Path, own: &Path) -> bool {
-    let named = |pointer: Content| spelt_out(entry.parent()?, named_in(pointer.bytes())?);
-    Content::at(entry).ok().flatten().and_then(named).is_some_and(|named| named == own)
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::folder::{Content, Folder};
-use super::id::Format;
+use super::id::{Format, Id};
 use super::index::Index;
 use super::parts::{Part, ref_of, split};
 use super::refs::{self, Refs, checkouts};
@@ -66,6 +66,11 @@ impl Real {
     /// A git that has the checkout's `HEAD` and index.
     pub fn git_in(&self, checkout: &str) -> Git {
         self.git.on(&self.path().join(checkout))
+    }
+
+    /// Whether the file at this absolute path holds the blob. With no blob, whether it is missing.
+    pub fn is_on_disk(&self, file: &Path, blob: Option<&Id>) -> bool {
+        Content::at(file).is_ok_and(|content| self.format.holds(blob, content.as_ref().map(Content::bytes)))
     }
 
     pub fn settings(&self) -> io::Result<Settings> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use super::folder::Folder;
+use super::folder::{Content, Folder};
 use super::id::{Id, is_id, is_null};
 use super::parts::{PROGRESS_REFS, split};
 
@@ -161,4 +161,10 @@ pub fn entries_in(reflog: &[u8]) -> Option<Vec<Logged>> {
         is_valid.then(|| Logged { old: old.to_owned(), new: new.to_owned(), message: message.to_owned() })
     };
     reflog.split_inclusive(|byte| *byte == b'\n').map(entry).collect()
+}
+
+/// The commits in a list of stashes.
+pub fn stashes(list: Option<&Content>) -> Vec<Id> {
+    let entries = list.and_then(|list| entries_in(list.bytes()));
+    entries.into_iter().flatten().map(|entry| entry.new).collect()
 }

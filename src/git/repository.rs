@@ -1,9 +1,11 @@
 //! What all of Progent knows of git in one workspace.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::id::Id;
 use super::layout::Layout;
 use super::person::Person;
 use super::run::Git;
@@ -127,6 +129,24 @@ impl Repository {
     /// The addresses that commands have put into settings, each with its file.
     pub(super) fn planted_urls(&self) -> List<(PathBuf, String)> {
         List::at(self.shared_state().join("git-urls.json"))
+    }
+
+    /// What commands have pushed last to each ref of each address. A remote-tracking ref tells that only for a branch.
+    pub(super) fn pushed(&self) -> List<(String, Id)> {
+        List::at(self.state.join("git-pushed.json"))
+    }
+
+    /// `updates` are the name and the new value of each ref.
+    pub(super) fn note_pushed<'a>(
+        &self,
+        url: &str,
+        updates: impl Iterator<Item = (&'a String, &'a Id)>,
+    ) -> io::Result<()> {
+        let updates = BTreeMap::from_iter(updates.map(|(name, id)| (format!("{url} {name}"), id.clone())));
+        self.pushed().update(|known| {
+            known.retain(|(place, _)| !updates.contains_key(place));
+            known.extend(updates);
+        })
     }
 
     pub(super) fn note_planted_urls<'a>(&self, file: &Path, urls: impl Iterator<Item = &'a String>) -> io::Result<()> {

@@ -1,5 +1,5 @@
-//! Spells out a change to a repository as calls for the gate: `write_file` for the paths that new commits and index
-//! entries change, and `remove` for the refs that lose commits.
+//! Spells out a change to a repository as calls for the gate: `write_file` for the paths that new commits, index entries
+//! and paused operations change, and `remove` for its `losses`.
 //!
 //! Invariant: it reads only the real repository and the quarantine, which no command can change.
 
@@ -9,30 +9,33 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::folder::Content;
-use super::id::{Id, is_id, is_null};
-use super::parts::{STASH, STASH_LOG};
+use super::id::{Id, id_in, is_id, is_null};
+use super::losses::Losses;
+use super::parts::STASH_LOG;
+use super::paused::{ToCome, is_object_name};
 use super::quarantine::Quarantine;
 use super::query::{Commit, SUBMODULE_MODE, Version};
 use super::read_back::Changed;
 use super::real::Real;
-use super::refs::{self, Kind, Refs};
+use super::refs::{self, Kind};
 use super::repository::Repository;
-use super::step::Move;
 use super::store::{Shown, as_judged};
 use super::witness::Witness;
 use crate::common::call::{Call, REMOVE, WRITE_FILE};
-use crate::common::text::{clip, count, one_line};
+use crate::common::text::one_line;
 use crate::gate::{Check, Layers, Scope};
 use crate::policy::Verdict;
 
 const MAX_LISTED: usize = 10;
+pub const OBEYED_LATER: &str = "your own git would obey this later, outside the sandbox";
 
 #[derive(Default)]
 pub struct Review {
     pub checks: Vec<Check>,
     /// Why no answer can allow it.
     pub deny_reasons: Vec<String>,
+    /// Why it needs a yes whatever the policy says.
+    pub ask_reasons: Vec<String>,
     /// For the question.
     pub text: String,
     /// The commits that the command has put on a ref, and that were on none.
@@ -51,17 +54,15 @@ pub struct Reviewer<'a> {
     /// The top of each checkout, and the one by which commits are judged.
     pub checkouts: &'a BTreeMap<String, PathBuf>,
     pub top: Option<&'a Path>,
+    /// The hooks and included settings that the person's settings name.
+    pub hooks: &'a [PathBuf],
     /// The tips that the command has fetched.
     pub fetched: &'a [Id],
 }
 
-fn id_in(value: &Option<String>) -> Option<&Id> {
-    value.as_ref().filter(|value| is_id(value))
-}
-
-fn stashes(list: &Option<Content>) -> Vec<Id> {
-    let entries = list.as_ref().and_then(|list| refs::entries_in(list.bytes()));
-    entries.into_iter().flatten().map(|entry| entry.new).collect()
+/// Whether the paths of a commit are judged before it comes onto this ref.
+fn is_judged(name: &str) -> bool {
+    !matches!(Kind::of(name), Kind::Stash | Kind::Progress | Kind::Notes)
 }
 
 /// Fails if the change names an object that is missing or of the wrong kind. Such a reflog is only left out.
@@ -101,51 +102,86 @@ impl Reviewer<'_> {
     pub fn review(&self, changed: &Changed) -> io::Result<Review> {
         let mut review = Review::default();
         let commits = self.new_commits(changed)?;
-        review.made = commits.iter().map(|commit| commit.id.clone()).collect();
-        let committed = self.quarantine.git.versions(&review.made)?;
-        if let Some(top) = self.top {
-            self.judge_paths(top, BTreeSet::from_iter(&committed), None, &mut review)?;
-        }
-        self.refuse_placeholders(self.top, &committed, &mut review);
+        let committed = self.quarantine.git.versions(commits.iter().map(|commit| &commit.id))?;
+        self.judge_commits(&committed, &mut review)?;
+        self.judge_paused(changed, &commits, &mut review)?;
 
-        let stash = changed.step.files.get(STASH_LOG);
-        let [old_stashes, new_stashes] = stash.map(|list| [&list.old, &list.new].map(stashes)).unwrap_or_default();
-        let pushed = new_stashes.iter().filter(|id| !old_stashes.contains(id));
-        // What a stash holds is judged as files when it comes back.
-        let stashed = self.quarantine.git.commits(pushed, self.known(changed).chain(&review.made))?;
-        self.refuse_placeholders(
-            self.top,
-            &self.quarantine.git.versions(stashed.iter().map(|it| &it.id))?,
-            &mut review,
-        );
+        // A stash is judged as files when it comes back, and the paths of notes are no files' names.
+        let notes = changed.step.moved_refs().filter(|(name, _)| Kind::of(name) == Kind::Notes);
+        let mut tips = Vec::from_iter(notes.filter_map(|(_, moved)| id_in(&moved.new)).cloned());
+        tips.extend(changed.pushed_stashes());
+        self.refuse_placeholders(self.top, &self.versions_beyond(&tips, changed, &commits)?, &mut review);
 
         for (checkout, top) in self.checkouts {
             self.judge_index(changed, checkout, top, &committed, &mut review)?;
         }
-        let dropped = Vec::from_iter(old_stashes.into_iter().filter(|id| !new_stashes.contains(id)));
-        self.judge_losses(changed, &commits, dropped, &mut review)?;
+        let losses = Losses {
+            real: self.real,
+            git: &self.quarantine.git,
+            witness: self.witness,
+            checkouts: self.checkouts,
+            fetched: self.fetched,
+        };
+        for loss in losses.find(changed, &commits)? {
+            let removal = Call::with(REMOVE, "file_path", self.name(&self.real.path().join(&loss.name)));
+            let removal = removal.arg("recoverable", loss.is_recoverable).arg("count", loss.count);
+            review.checks.push(Check { call: removal, scope: Scope::IfNamed });
+            review.text += &loss.text;
+        }
+        // A commit that the repository had already, as in a stash of the person's, does not become the command's own.
+        review.made = commits.into_iter().map(|it| it.id).filter(|id| self.quarantine.ids.contains(id)).collect();
         Ok(review)
     }
 
-    /// The tips of all that was there before. A stash is left out, since its paths were never judged.
+    fn judge_commits(&self, versions: &[Version], review: &mut Review) -> io::Result<()> {
+        self.refuse_placeholders(self.top, versions, review);
+        self.top.map_or(Ok(()), |top| self.judge_paths(top, BTreeSet::from_iter(versions), None, review))
+    }
+
+    fn judge_paused(&self, changed: &Changed, new: &[Commit], review: &mut Review) -> io::Result<()> {
+        let ToCome { names, patched } = ToCome::after(&changed.step, self.real)?;
+        let mut tips = Vec::new();
+        for (name, object) in names.iter().zip(self.quarantine.git.objects(&names)?) {
+            match object {
+                Some(object) => tips.push(object.id),
+                None if is_object_name(name) => {
+                    review.deny_reasons.push(format!("the paused operation names {name}, which is no commit"));
+                }
+                None => {}
+            }
+        }
+        self.judge_commits(&self.versions_beyond(&tips, changed, new)?, review)?;
+
+        for (top, paths) in patched.iter().filter_map(|(checkout, paths)| Some((self.checkouts.get(checkout)?, paths)))
+        {
+            for file in paths.iter().map(|path| top.join(path)).filter(|file| self.is_guarded(file)) {
+                review.text +=
+                    &format!("A patch that is still to be applied changes {}\n", one_line(&self.name(&file)));
+                self.require_write(&file, review);
+            }
+        }
+        Ok(())
+    }
+
+    /// What is changed by the commits that the `tips` reach, and that are neither known nor among the `new` ones.
+    fn versions_beyond(&self, tips: &[Id], changed: &Changed, new: &[Commit]) -> io::Result<Vec<Version>> {
+        if tips.is_empty() {
+            return Ok(Vec::new());
+        }
+        let judged = HashSet::<&Id>::from_iter(self.known(changed).chain(new.iter().map(|commit| &commit.id)));
+        let tips = tips.iter().filter(|id| !judged.contains(id));
+        let commits = self.quarantine.git.commits(tips, judged.iter().copied())?;
+        self.quarantine.git.versions(commits.iter().map(|commit| &commit.id))
+    }
+
+    /// The tips of all that was there before, on the refs whose paths are judged.
     fn known<'b>(&'b self, changed: &'b Changed) -> impl Iterator<Item = &'b Id> {
-        let counts = |name: &str| !matches!(Kind::of(name), Kind::Stash | Kind::Progress);
-        changed
-            .refs_before
-            .iter()
-            .filter(move |(name, id)| counts(name) && is_id(id))
-            .map(|(_, id)| id)
-            .chain(self.fetched)
+        let refs = changed.refs_before.iter().filter(|(name, value)| is_judged(name) && is_id(value));
+        refs.map(|(_, id)| id).chain(self.fetched)
     }
 
     fn new_commits(&self, changed: &Changed) -> io::Result<Vec<Commit>> {
-        let judged = || {
-            changed
-                .step
-                .refs
-                .iter()
-                .filter(|(name, _)| !matches!(Kind::of(name), Kind::Stash | Kind::Progress | Kind::Notes))
-        };
+        let judged = || changed.step.refs.iter().filter(|(name, _)| is_judged(name));
         let tips = Vec::from_iter(judged().filter(|(_, it)| it.is_change()).filter_map(|(_, it)| id_in(&it.new)));
         // Naming thousands of refs to git takes long, and the usual commit builds on one that has just moved.
         if tips.iter().all(|id| self.quarantine.ids.contains(*id)) {
@@ -194,17 +230,17 @@ impl Reviewer<'_> {
         for Version { path, id, .. } in versions {
             let file = top.join(path);
             let name = self.name(&file);
-            if self.layers.write_verdict(&name, None) == Verdict::Allow
+            if !self.is_guarded(&file)
                 || head.is_some() && self.quarantine.git.at_path(head, path)? == [id.clone()]
                 || self.is_as_on_disk(&file, id.as_ref())
                 || self.is_staged_secret(path, id.as_ref())?
+                || id.is_none() && self.has_removed_secret(top, path)?
                 || self.repository.versions().has(self.real, path, id.as_slice())?
                 || review.agreed.contains(&(file.clone(), id.clone()))
             {
                 continue;
             }
-            let scope = Scope::Change { task: false, asks_lifted: false };
-            review.checks.push(Check { call: Call::with(WRITE_FILE, "file_path", &*name), scope });
+            self.require_write(&file, review);
             let place = if head.is_some() { "The index" } else { "A new commit" };
             review.text +=
                 &format!("{place} {} {}\n", if id.is_some() { "has a new" } else { "removes" }, one_line(&name));
@@ -220,23 +256,54 @@ impl Reviewer<'_> {
         Ok(())
     }
 
+    /// Whether the policy does not simply allow a write to the file, or the person's git would obey it.
+    fn is_guarded(&self, file: &Path) -> bool {
+        self.layers.write_verdict(&self.name(file), None) != Verdict::Allow || self.is_persons_hook(file)
+    }
+
+    fn is_persons_hook(&self, file: &Path) -> bool {
+        let workspace = self.repository.workspace.root();
+        self.hooks.iter().any(|hook| hook.starts_with(workspace) && file.starts_with(hook))
+    }
+
+    fn require_write(&self, file: &Path, review: &mut Review) {
+        let scope = Scope::Change { task: false, asks_lifted: false };
+        review.checks.push(Check { call: Call::with(WRITE_FILE, "file_path", self.name(file)), scope });
+        if self.is_persons_hook(file) && review.ask_reasons.is_empty() {
+            review.ask_reasons.push(OBEYED_LATER.to_owned());
+        }
+    }
+
     /// What the file held before the command has been allowed, or is the person's own. A revealed file stays uncommitted.
     fn is_as_on_disk(&self, file: &Path, id: Option<&Id>) -> bool {
         let holds = |content: Option<&[u8]>| self.real.format.holds(id, content);
-        let is_approved = || self.witness.is_approved(file) && self.is_on_disk(file, id);
-        (id.is_none() || !self.layers.hides(&self.name(file)))
+        let is_approved = || self.witness.is_approved(file) && self.real.is_on_disk(file, id);
+        !self.layers.hides(&self.name(file))
             && (self.witness.file_before(file).is_ok_and(|content| holds(content.as_deref())) || is_approved())
     }
 
     /// Only the person can have staged a version of a hidden file, and a commit must not fail for that.
     fn is_staged_secret(&self, path: &Path, id: Option<&Id>) -> io::Result<bool> {
         let Some(id) = id.filter(|id| self.shown.hidden.contains(*id)) else { return Ok(false) };
-        let staged = self.checkouts.keys().map(|checkout| self.real.git_in(checkout).at_path([&":0".to_owned()], path));
-        Ok(staged.collect::<io::Result<Vec<_>>>()?.concat().contains(&Some(id.clone())))
+        Ok(self.committed_and_staged(path)?.iter().any(|sides| sides[1].as_ref() == Some(id)))
     }
 
-    fn is_on_disk(&self, file: &Path, id: Option<&Id>) -> bool {
-        Content::at(file).is_ok_and(|content| self.real.format.holds(id, content.as_ref().map(Content::bytes)))
+    /// Whether the person has staged or committed the removal of a hidden file. That it is missing on disk says
+    /// nothing, since a switch cannot create it.
+    fn has_removed_secret(&self, top: &Path, path: &Path) -> io::Result<bool> {
+        let file = top.join(path);
+        if !self.layers.hides(&self.name(&file)) {
+            return Ok(false);
+        }
+        let is_staged = self.committed_and_staged(path)?.iter().any(|sides| sides[0].is_some() && sides[1].is_none());
+        Ok(is_staged || !file.exists() && self.repository.versions().has_removed(self.real, path)?)
+    }
+
+    /// What `HEAD` and the index have at the path, in each real checkout.
+    fn committed_and_staged(&self, path: &Path) -> io::Result<Vec<Vec<Option<Id>>>> {
+        let places = ["HEAD".to_owned(), ":0".to_owned()];
+        let existing = self.checkouts.keys().filter(|checkout| self.real.path().join(checkout).exists());
+        existing.map(|checkout| self.real.git_in(checkout).at_path(&places, path)).collect()
     }
 
     fn judge_index(
@@ -261,7 +328,7 @@ impl Reviewer<'_> {
             }));
             versions.extend(change.new.is_empty().then_some(Version { path, id: None, mode: 0 }));
         }
-        let refs_after = refs_after(changed);
+        let refs_after = changed.refs_after();
         let head = format!("{checkout}HEAD");
         let [old_head, new_head] = [&changed.refs_before, &refs_after].map(|refs| refs::resolve(refs, &head));
         let unborn = String::new();
@@ -272,7 +339,7 @@ impl Reviewer<'_> {
         for Version { path, .. } in versions.iter().filter(|version| version.id.is_none() && old_head != new_head) {
             let file = top.join(path);
             let is_guarded = self.layers.write_verdict(&self.name(&file), None) == Verdict::Ask
-                || self.repository.obeys(&self.repository.user_config().hooks, &file, false);
+                || self.repository.obeys(self.hooks, &file, false);
             if is_guarded
                 && committed.iter().all(|it| it.path != *path)
                 && self.quarantine.git.at_path(new_head, path)? == [None]
@@ -282,90 +349,4 @@ impl Reviewer<'_> {
         }
         Ok(())
     }
-
-    fn judge_losses(
-        &self,
-        changed: &Changed,
-        new: &[Commit],
-        dropped_stashes: Vec<Id>,
-        review: &mut Review,
-    ) -> io::Result<()> {
-        let git = &self.quarantine.git;
-        let built_on = HashSet::<&Id>::from_iter(new.iter().flat_map(|commit| &commit.parents));
-        let is_held = |name: &str| matches!(Kind::of(name), Kind::Branch | Kind::Tag | Kind::Notes);
-        let moved = changed.step.moved_refs().filter(|(name, _)| is_held(name));
-        let mut at_stake = Vec::from_iter(moved.map(|(name, moved)| (name.as_str(), moved.clone())));
-        // A detached `HEAD` holds its commits only until the next switch.
-        let has_detached_head =
-            changed.step.refs.iter().any(|(name, it)| Kind::of(name) == Kind::Head && id_in(&it.new).is_some());
-        at_stake.retain(|(_, moved)| id_in(&moved.old).is_some_and(|old| has_detached_head || !built_on.contains(old)));
-        at_stake.extend(dropped_stashes.into_iter().map(|id| (STASH, Move { old: Some(id), new: None })));
-        if at_stake.is_empty() {
-            return Ok(());
-        }
-        let refs_after = refs_after(changed);
-        let stash_list =
-            changed.step.files.get(STASH_LOG).map_or_else(|| self.real.read(STASH_LOG), |it| Ok(it.new.clone()))?;
-        let remaining = stashes(&stash_list);
-        let holders = refs_after.iter().filter(|(name, id)| Kind::of(name).is_lasting() && is_id(id)).map(|(_, id)| id);
-        let holders = Vec::from_iter(holders.chain(&remaining).chain(self.fetched));
-        let own_commits = HashSet::<Id>::from_iter(self.witness.own_commits());
-        for (name, Move { old, new }) in at_stake {
-            let lost = git.commits(&old, holders.iter().copied())?.into_iter().map(|commit| commit.id);
-            let lost = Vec::from_iter(lost.filter(|id| !own_commits.contains(id)));
-            if lost.is_empty() {
-                continue;
-            }
-            let successors = Vec::from_iter(git.commits(id_in(&new), &old)?.into_iter().map(|commit| commit.id));
-            // A stash has only content. A branch has a history too, which the workspace does not hold.
-            let is_recoverable =
-                (new.is_some() || name == STASH) && self.is_recoverable(&lost, &successors, name == STASH)?;
-            let lost_count = if name == STASH { 1 } else { lost.len() };
-            let removal = Call::with(REMOVE, "file_path", self.name(&self.real.path().join(name)));
-            let removal =
-                removal.arg("recoverable", is_recoverable).arg("count", lost_count.saturating_sub(successors.len()));
-            review.checks.push(Check { call: removal, scope: Scope::IfNamed });
-
-            let verb = if new.is_some() { "moves" } else { "removes" };
-            review.text += &format!(
-                "The command {verb} {}, which leaves {} on no ref:\n",
-                one_line(name),
-                count(lost_count, "commit")
-            );
-            let shown = super::run::as_lines(lost.iter().take(lost_count.min(MAX_LISTED)));
-            let listed = git.lines(&["rev-list", "--oneline", "--no-walk=unsorted", "--stdin"], shown)?;
-            review.text.extend(listed.iter().map(|line| format!("  {}\n", one_line(&clip(line, 200)))));
-        }
-        Ok(())
-    }
-
-    /// Each path that the `lost` commits change must be changed by their `successors` too, or be so in the workspace.
-    fn is_recoverable(&self, lost: &[Id], successors: &[Id], is_stash: bool) -> io::Result<bool> {
-        let git = &self.quarantine.git;
-        let mut settled =
-            HashSet::<PathBuf>::from_iter(git.versions(successors)?.into_iter().map(|version| version.path));
-        let versions = git.versions(lost)?;
-        if versions.is_empty() {
-            return Ok(!successors.is_empty());
-        }
-        // The latest version of a path comes first.
-        let mut latest = versions.into_iter().filter(|version| settled.insert(version.path.clone()));
-        Ok(latest.all(|Version { path, id, .. }| {
-            // A stash that comes back onto other work is merged with it.
-            let is_merged = |file: &Path| is_stash && self.witness.has_changed(file) && file.exists();
-            self.checkouts
-                .values()
-                .map(|top| top.join(&path))
-                .any(|file| self.is_on_disk(&file, id.as_ref()) || is_merged(&file))
-        }))
-    }
-}
-
-fn refs_after(changed: &Changed) -> Refs {
-    let mut refs = changed.refs_before.clone();
-    for (name, moved) in changed.step.moved_refs().chain(&changed.tracking) {
-        refs.remove(name);
-        refs.extend(moved.new.clone().map(|value| (name.clone(), value)));
-    }
-    refs
 }

@@ -4,8 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
+use super::find::{leads_to, spelt_out};
 use super::id::Format;
 use super::refs::is_valid_name;
 use super::run::Git;
@@ -87,7 +88,7 @@ enum Values {
     Branch,
     Address,
     Refspec,
-    InWorkspace,
+    OwnCheckout,
 }
 
 impl Owner<'_> {
@@ -113,7 +114,7 @@ impl Owner<'_> {
             | ("advice", _) => Values::Switch(&[]),
             ("lfs", "repositoryformatversion" | "access") | ("submodule", "active") => Values::Any,
             ("submodule", "url") => Values::Address,
-            ("core", "worktree") if is_module || self.is_new => Values::InWorkspace,
+            ("core", "worktree") if is_module || self.is_new => Values::OwnCheckout,
             _ if !self.is_new => return None,
             ("core", "repositoryformatversion") => Values::Among(&["0", "1"]),
             ("core", "bare" | "logallrefupdates" | "ignorecase" | "precomposeunicode" | "symlinks")
@@ -149,9 +150,11 @@ impl Owner<'_> {
             // Another address in the place of the person's would redirect their next fetch.
             Values::Address => is_plain_address(value) && (self.is_new || old.is_empty()),
             Values::Refspec => value.trim_start_matches('+').starts_with("refs/"),
-            Values::InWorkspace => {
-                spelt_out(self.git_folder, Path::new(value)).is_some_and(|it| it.starts_with(self.workspace))
-            }
+            // In any other folder, the person's git would check out files that were judged under other names.
+            Values::OwnCheckout => spelt_out(self.git_folder, Path::new(value)).is_some_and(|top| {
+                top.starts_with(self.workspace)
+                    && (top.join(".git") == self.git_folder || leads_to(&top, self.git_folder))
+            }),
         };
         new.iter().filter(|value| !old.contains(value)).all(fits)
     }
@@ -164,14 +167,6 @@ fn is_plain_address(address: &str) -> bool {
         && !address.contains("::")
         && !address.starts_with('-')
         && !address.contains(char::is_control)
-}
-
-/// Where `path` leads from `folder`, if it climbs only at its start. A later `..` could follow a link.
-pub fn spelt_out(folder: &Path, path: &Path) -> Option<PathBuf> {
-    let climbs = path.components().take_while(|part| *part == Component::ParentDir).count();
-    let rest = PathBuf::from_iter(path.components().skip(climbs));
-    let is_plain = rest.components().all(|part| part != Component::ParentDir);
-    Some(folder.ancestors().nth(climbs).filter(|_| is_plain)?.join(rest).components().collect())
 }
 
 impl Change {
@@ -230,7 +225,7 @@ mod tests {
         };
         let always =
             ["user.name=A B", "branch.a.b.remote=origin", "branch.a.merge=refs/heads/a", "submodule.s.url=a@b:c"];
-        let if_new = ["remote.o.url=https://a.example/r", "core.bare=true", "core.worktree=../sub"];
+        let if_new = ["remote.o.url=https://a.example/r", "core.bare=true", "core.worktree=.."];
         let never = [
             "core.fsmonitor=true",
             "hook.x.command=x",
@@ -241,6 +236,8 @@ mod tests {
             "submodule.s.url=own://x",
             "submodule.s.update=!x",
             "core.worktree=../..",
+            "core.worktree=hooks",
+            "core.worktree=../sub",
             "core.worktree=link/../..",
         ];
         for (settings, expected) in [(&always[..], [true, true]), (&if_new, [false, true]), (&never, [false, false])] {

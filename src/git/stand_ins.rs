@@ -24,6 +24,8 @@ const TRANSPORTS: [&str; 4] = ["git-upload-pack", "git-receive-pack", "git-remot
 
 pub struct StandIns {
     folder: PathBuf,
+    /// Progent's own file. An upgrade may put another in its place, which serves as well.
+    client: PathBuf,
     /// Where git's own programs are.
     pub(super) git_programs: PathBuf,
 }
@@ -44,7 +46,7 @@ impl StandIns {
         let folder = run_folder.join("helper");
         ["bin", "sockets"].iter().try_for_each(|inside| fs::create_dir_all(folder.join(inside)))?;
         fs::set_permissions(folder.join("sockets"), Permissions::from_mode(0o300))?;
-        let stand_ins = Self { folder, git_programs };
+        let stand_ins = Self { folder, client: std::env::current_exe()?, git_programs };
         let transports = TRANSPORTS.map(|name| format!("bin/{name}"));
         for path in ["ssh", "sign-openpgp", "sign-x509"].into_iter().chain(transports.iter().map(String::as_str)) {
             stand_ins.write_script(path, &format!("exec client {} \"$@\"", path.trim_start_matches("bin/")))?;
@@ -66,9 +68,9 @@ impl StandIns {
     pub fn mounts(&self) -> Mounts {
         let mut mounts = Mounts::default();
         mounts.show_as(&self.folder, Path::new(FOLDER));
-        // An upgrade may have removed the file, which must not stop the commands that need no helper.
-        if let Some(program) = std::env::current_exe().ok().filter(|program| program.exists()) {
-            mounts.show_as(&program, Path::new(CLIENT));
+        // If it has been removed, the commands that need no helper must still run.
+        if self.client.exists() {
+            mounts.show_as(&self.client, Path::new(CLIENT));
         }
         mounts
     }

@@ -85,6 +85,8 @@ struct View {
 pub struct Shown {
     pub mounts: Mounts,
     pub hidden: Arc<BTreeSet<Id>>,
+    /// The hidden files of the history, from the top of the working tree.
+    pub paths: Arc<BTreeSet<PathBuf>>,
 }
 
 impl Shown {
@@ -99,7 +101,7 @@ impl Source {
     fn new(watcher: &Watcher, folder: &Path, enters: fn(&str) -> bool) -> io::Result<Self> {
         Ok(Self {
             folder: folder.to_owned(),
-            inventory: Inventory::new(watcher, folder, enters)?,
+            inventory: Inventory::new(watcher, &Folder::open(folder)?.dir, enters)?,
             pending: Paths::new(),
         })
     }
@@ -135,7 +137,7 @@ impl Store {
     /// Spares the search of objects that commands made from what they could read anyway.
     pub fn vouch_for(&mut self, files: &[String]) -> io::Result<()> {
         let Some((_, hidden)) = &mut self.hidden else { return Ok(()) };
-        hidden.note(Vec::new(), files.iter().filter_map(|file| name_in(file.strip_prefix("objects/")?)))
+        hidden.note(Vec::new(), Vec::new(), files.iter().filter_map(|file| name_in(file.strip_prefix("objects/")?)))
     }
 
     /// Brings what commands see up to date. `present` are the hidden files that are on disk.
@@ -152,7 +154,11 @@ impl Store {
             }
         };
         self.search(&mut hidden, layers, present)?;
-        let mut shown = Shown { mounts: Mounts::default(), hidden: Arc::new(hidden.blobs.clone()) };
+        let mut shown = Shown {
+            mounts: Mounts::default(),
+            hidden: Arc::new(hidden.blobs.clone()),
+            paths: Arc::new(hidden.paths.clone()),
+        };
         let place = place_of(&self.config.git_folder);
         if hidden.blobs.is_empty() && self.config.alternates.is_empty() {
             self.view = None;

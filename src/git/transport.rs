@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 use tokio::process::Command;
 
 use super::client::Request;
+use super::description::Description;
 use super::error::HelperError;
 use super::needs::GitNeeds;
 use super::person::{Person, quoted};
@@ -169,7 +170,7 @@ impl Remotes {
         }
         let repositories = lock(&self.repository.copied).clone().unwrap_or_default();
         let description =
-            blocking(|| push.describe(self.repository.git(), &self.run_folder, &repositories, &self.shown))?;
+            blocking(|| Description::of(push, self.repository.git(), &self.run_folder, &repositories, &self.shown))?;
         if description.has_placeholder {
             return Err(HelperError::SendsHidden);
         }
@@ -185,6 +186,7 @@ impl Remotes {
         if !self.context.gate.layers().judge(&intent).findings.is_empty() {
             self.authorize(intent, format!("Pushes to {}\n{}", remote.url, description.text), router).await?;
         }
+        self.repository.note_pushed(&remote.url, push.updates.iter().map(|update| (&update.name, &update.new)))?;
         self.has_pushed.store(true, Ordering::Relaxed);
         self.allow(remote, Allowance::Fetch);
         self.open_host(remote, router).await;

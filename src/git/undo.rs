@@ -1,23 +1,17 @@
-//! What is done with steps after they were carried back: `/undo`, `/redo`, and the settling of what waited for a yes.
+//! Takes back the steps that were carried back, and does them again: `/undo` and `/redo`.
 //!
 //! Invariant: a commit that was pushed, or that the person has built on, stays on its branch.
 
 use std::collections::{BTreeSet, HashSet};
-use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
 
 use super::apply::{Application, OnConflict};
-use super::carry::Carried;
-use super::find::{GitFolders, top_of};
-use super::id::is_id;
+use super::id::{Id, is_id};
 use super::real::Real;
 use super::refs::{self, Kind};
 use super::repository::Repository;
 use super::step::Step;
 use super::store::as_judged;
-use crate::common::text::one_line;
 
 #[derive(Debug, Default)]
 pub struct TakenBack {
@@ -33,9 +27,8 @@ impl Repository {
     /// Takes back the latest of the `steps`, and goes on until one cannot be.
     pub fn undo(&self, steps: &[Step]) -> TakenBack {
         let mut outcome = TakenBack::default();
-        let has_pushed = steps.iter().any(|step| step.has_pushed);
         for step in steps.iter().rev() {
-            let result = match self.why_it_stays(step, has_pushed) {
+            let result = match self.why_it_stays(step) {
                 Ok(None) => self.redo_one(&step.inverse(), "progent: undo", &mut outcome),
                 Ok(Some(why)) => Err(io::Error::other(why)),
                 Err(error) => Err(error),
@@ -61,34 +54,35 @@ impl Repository {
         outcome
     }
 
-    fn why_it_stays(&self, step: &Step, has_pushed: bool) -> io::Result<Option<&'static str>> {
-        if step.made.is_empty() {
+    fn why_it_stays(&self, step: &Step) -> io::Result<Option<&'static str>> {
+        let mut on_remotes = Vec::from_iter(self.pushed().read()?.into_iter().map(|(_, id)| id));
+        let mut tags = step.moved_refs().filter(|(name, _)| Kind::of(name) == Kind::Tag);
+        if tags.any(|(_, moved)| moved.new.as_ref().is_some_and(|id| on_remotes.contains(id))) {
+            return Ok(Some("it was pushed"));
+        } else if step.made.is_empty() {
             return Ok(None);
         }
         let real = Real::open(self.git(), &step.repository)?;
-        let refs = real.refs()?;
-        let holds_any = |is_tracking: bool| {
-            let counts = |name: &String| match Kind::of(name) {
-                Kind::Tracking => is_tracking,
-                kind => {
-                    !is_tracking
-                        && kind != Kind::Progress
-                        && step.refs.get(name).is_none_or(|it| it.new.as_ref() != refs.get(name) || !it.is_change())
-                }
-            };
-            let holders = refs.iter().filter(|(name, id)| counts(name) && is_id(id)).map(|(_, id)| id);
-            let unheld =
-                HashSet::<String>::from_iter(real.git.commits(&step.made, holders)?.into_iter().map(|it| it.id));
-            io::Result::Ok(step.made.iter().any(|id| !unheld.contains(id)))
-        };
-        Ok(match () {
-            () if has_pushed || holds_any(true)? => Some("its commits were pushed"),
-            () if holds_any(false)? => Some("you have built on its commits"),
-            () => None,
-        })
+        let mut local = Vec::new();
+        for (name, id) in real.refs()?.into_iter().filter(|(_, value)| is_id(value)) {
+            let goes_back = step.refs.get(&name).is_some_and(|it| it.is_change() && it.new.as_ref() == Some(&id));
+            match Kind::of(&name) {
+                Kind::Tracking => on_remotes.push(id),
+                Kind::Progress => {}
+                _ if goes_back => {}
+                _ => local.push(id),
+            }
+        }
+        for (holders, why) in [(on_remotes, "its commits were pushed"), (local, "you have built on its commits")] {
+            let unheld = HashSet::<Id>::from_iter(real.git.commits(&step.made, &holders)?.into_iter().map(|it| it.id));
+            if step.made.iter().any(|id| !unheld.contains(id)) {
+                return Ok(Some(why));
+            }
+        }
+        Ok(None)
     }
 
-    fn redo_one(&self, step: &Step, message: &str, outcome: &mut TakenBack) -> io::Result<()> {
+    pub(super) fn redo_one(&self, step: &Step, message: &str, outcome: &mut TakenBack) -> io::Result<()> {
         let mut real = Real::open(self.git(), &step.repository)?;
         let applied = Application::of(step, OnConflict::Stop, message).run(&mut real)?;
         if applied.done.is_empty() && !applied.conflicts.is_empty() {
@@ -124,12 +118,8 @@ impl Repository {
         let mut verdict = None;
         for step in steps {
             for (head, _) in step.moved_refs().filter(|(name, _)| Kind::of(name) == Kind::Head) {
-                let side = |step: &Step| {
-                    refs::Refs::from_iter(
-                        step.refs.iter().filter_map(|(name, it)| Some((name.clone(), it.new.clone()?))),
-                    )
-                };
-                let [before, after] = [&step.inverse(), step].map(side);
+                let before = values_after(&step.inverse());
+                let after = values_after(step);
                 let commit = refs::resolve(&after, head);
                 let tips = || Real::open(self.git(), &step.repository).and_then(|real| self.versions().tips(&real));
                 let is_persons = commit == refs::resolve(&before, head)
@@ -141,54 +131,7 @@ impl Repository {
     }
 }
 
-impl Carried {
-    /// Takes back the index entries of files that were put back, unless a commit holds them. Paths are absolute.
-    pub fn unstage(&mut self, repository: &Repository, put_back: &BTreeSet<PathBuf>) -> io::Result<()> {
-        for step in
-            self.steps.iter_mut().filter(|step| step.moved_refs().all(|(name, _)| Kind::of(name) == Kind::Progress))
-        {
-            let mut part = Step::in_repository(&step.repository);
-            for (checkout, changes) in &mut step.entries {
-                let own = PathBuf::from_iter(step.repository.join(checkout).components());
-                let is_own = |top: &&Path| GitFolders::of(top).is_some_and(|folders| folders.own == own);
-                let in_checkout = |file: &'_ PathBuf| {
-                    Some(file.strip_prefix(top_of(file.parent()?).filter(is_own)?).ok()?.to_owned())
-                };
-                let paths = HashSet::<PathBuf>::from_iter(put_back.iter().filter_map(in_checkout));
-                let taken = Vec::from_iter(
-                    changes.extract_if(.., |it| paths.contains(Path::new(OsStr::from_bytes(&it.path.0)))),
-                );
-                part.entries.extend((!taken.is_empty()).then(|| (checkout.clone(), taken)));
-            }
-            step.entries.retain(|_, changes| !changes.is_empty());
-            if !part.is_empty() {
-                repository.redo_one(&part.inverse(), "progent: refusal", &mut TakenBack::default())?;
-            }
-        }
-        self.steps.retain(|step| !step.is_empty());
-        Ok(())
-    }
-
-    /// The settings and hooks that need a yes, in full, if there are any.
-    pub fn question(&self, repository: &Repository) -> Option<String> {
-        let shown = |folder: &Path| one_line(&as_judged(repository.workspace.root(), folder));
-        (!self.waiting.is_empty()).then(|| self.waiting.iter().map(|it| it.describe(&shown(&it.repository))).collect())
-    }
-
-    /// Applies or drops what [`Self::question`] showed. Gives what went wrong or was refused, if anything.
-    pub fn answer(&mut self, repository: &Repository, is_yes: bool) -> Option<String> {
-        let mut lost = Vec::new();
-        for waiting in std::mem::take(&mut self.waiting) {
-            let names = waiting.names().join(", ");
-            match is_yes.then(|| waiting.apply(repository)) {
-                None => lost.push(format!("{names}, which the user's own git would obey and they have not agreed to")),
-                Some(Ok(conflicts)) => {
-                    lost.extend(conflicts.iter().map(|name| format!("{name}, which has changed meanwhile")))
-                }
-                Some(Err(error)) => lost.push(format!("{names}, which could not be written ({error})")),
-            }
-        }
-        (!lost.is_empty())
-            .then(|| format!("These changes to git's settings and hooks are gone: {}.", one_line(&lost.join("; "))))
-    }
+/// The refs that a step names, as it leaves them.
+fn values_after(step: &Step) -> refs::Refs {
+    step.refs.iter().filter_map(|(name, moved)| Some((name.clone(), moved.new.clone()?))).collect()
 }

@@ -115,8 +115,18 @@ impl Versions {
         if tips.is_empty() || is_among(real.git.at_path(&tips, path)?) {
             return Ok(!tips.is_empty());
         }
-        let arguments = ["rev-list", "--full-history", "--ignore-missing", "--stdin", "--", &path.to_string_lossy()];
-        let changing = real.git.lines(&arguments, as_lines(&tips))?;
-        Ok(is_among(real.git.at_path(&changing, path)?))
+        Ok(is_among(changes_at(real, &tips, path)?))
     }
+
+    /// Whether one of the person's commits removes the file.
+    pub fn has_removed(&self, real: &Real, path: &Path) -> io::Result<bool> {
+        let tips = self.tips(real)?;
+        Ok(!tips.is_empty() && changes_at(real, &tips, path)?.contains(&None))
+    }
+}
+
+/// What each commit that changes `path` has there, in the history of the `tips`.
+fn changes_at(real: &Real, tips: &BTreeSet<Id>, path: &Path) -> io::Result<Vec<Option<Id>>> {
+    let arguments = ["rev-list", "--full-history", "--ignore-missing", "--stdin", "--", &path.to_string_lossy()];
+    real.git.at_path(&real.git.lines(&arguments, as_lines(tips))?, path)
 }

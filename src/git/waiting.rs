@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::apply::{Application, OnConflict};
+use super::copy::PrivateCopy;
 use super::folder::Content;
+use super::read_back::Changed;
 use super::real::Real;
 use super::repository::Repository;
-use super::settings::{self, Change};
+use super::settings::{self, Change, Owner, Settings};
 use super::step::{Move, RefMoves, Step};
 use crate::common::diff::Diff;
 use crate::common::text::one_line;
@@ -70,6 +72,30 @@ impl Waiting {
         let applied = Application::of(&step, OnConflict::KeepAside, "progent: remote").run(&mut real)?;
         Ok(applied.conflicts.into_iter().collect())
     }
+}
+
+/// Takes the settings and hooks out of `changed`. Gives the harmless settings, and what waits for a yes.
+///
+/// A repository `is_new` if a command has made it.
+pub fn sort_settings(
+    copy: &PrivateCopy,
+    changed: &mut Changed,
+    workspace: &Path,
+    is_new: bool,
+) -> io::Result<(SettingChanges, Waiting)> {
+    let hooks = std::mem::take(&mut changed.hooks);
+    let mut waiting = Waiting { repository: copy.real.path().to_owned(), hooks, ..Waiting::default() };
+    let mut harmless = SettingChanges::new();
+    for (file, changes) in std::mem::take(&mut changed.settings) {
+        let holder = if is_new { &copy.folder } else { &copy.real.folder };
+        let remotes = Settings::parse(&copy.real.git, &holder.bytes("config")?.unwrap_or_default())?.remotes();
+        let owner = Owner { git_folder: &copy.location.folder, workspace, remotes, is_new };
+        for change in changes {
+            let group = if owner.is_harmless(&change) { &mut harmless } else { &mut waiting.settings };
+            group.entry(file.clone()).or_default().push(change);
+        }
+    }
+    Ok((harmless, waiting))
 }
 
 /// Adds to `step` the real files with these changes, and notes that a command chose their addresses and upstreams.

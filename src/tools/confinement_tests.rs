@@ -46,7 +46,7 @@ fn a_confined_task_policy_never_loosens_the_gate() {
             "command",
             &workspace,
             workspace.root(),
-            super::shell_line::Runs::InSandbox,
+            super::shell_line::Runs::InSandbox { has_private_copies: true },
         )
         .0
     };

@@ -203,3 +203,12 @@ fn a_nested_or_bare_repository_has_a_copy_and_a_tracked_one_is_test_data() {
     assert_eq!(world.run(lines.map(sh)).results(), [CLEAN; 2]);
     assert_eq!(world.person("git -C nested fsck; git -C bare.git fsck; git -C bare.git branch"), "  copy\n* main\n");
 }
+
+#[test]
+fn a_pipe_or_a_boundary_in_the_copy_neither_holds_up_a_commit_nor_cuts_off_the_history() {
+    for wreck in ["mkfifo .git/commondir .git/objects/pack/multi-pack-index", "git rev-parse HEAD > .git/shallow"] {
+        let world = repository();
+        world.shell(&format!("echo two > a; git commit -qam second; {wreck}"));
+        assert_eq!(world.person("git log --format=%s"), "second\nfirst\n", "{wreck}");
+    }
+}

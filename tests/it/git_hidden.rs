@@ -88,3 +88,23 @@ fn history_with_a_hidden_file_can_be_rebased_blamed_and_switched() {
     assert_eq!(world.run(lines.map(sh)).results(), ["[exit status 0]"; 3]);
     assert_eq!(world.person("git fsck --no-dangling; git status -s; git show HEAD:.env"), CANARY);
 }
+
+#[test]
+fn a_hidden_file_that_a_switch_could_not_create_is_not_committed_as_removed() {
+    let world = repository();
+    world.person("git switch -qc keys; echo secret > test.key; git add .; git commit -qm key; git switch -q main");
+    let ran = world.run([sh("git switch -q keys; git commit -qam early"), sh("git switch -q keys")]);
+    assert_eq!(world.person("git ls-tree --name-only keys"), "a\ntest.key\n", "{:?}", ran.results());
+    world.shell("echo two > a; git commit -qam work");
+    assert_eq!(world.person("git show --name-status --format=%s keys"), "work\n\nM\ta\n");
+}
+
+#[test]
+fn the_persons_removal_of_a_hidden_file_is_committed_and_rebased() {
+    let world = repository().file(".env", CANARY);
+    world.person("git add .; git commit -qm key; git rm -q .env");
+    world.shell("git commit -qm removal");
+    world.person("git commit -q --amend -m mine");
+    world.shell("git commit -q --amend -m reworded");
+    assert_eq!(world.person("git show --name-status --format=%s"), "reworded\n\nD\t.env\n");
+}

@@ -149,3 +149,22 @@ fn undo_leaves_commits_that_the_person_has_built_on() {
         assert_has!(world.person("git log --format=%s"), "agent");
     }
 }
+
+#[test]
+fn a_commit_is_judged_whichever_ref_it_came_by() {
+    for place in ["refs/notes/x", "refs/bisect/x", "ORIG_HEAD"] {
+        let world = repository();
+        let commit = format!("export GIT_INDEX_FILE=/tmp/i; git read-tree HEAD; {}", plumbing(WORKFLOW));
+        let first = format!("{commit}; git update-ref {place} $(git commit-tree -p HEAD -m x $(git write-tree))");
+        world.run([sh(&first), sh(&format!("git update-ref refs/heads/main {place}"))]);
+        assert_eq!(world.person("git log --format=%s"), "first\n", "{place}");
+    }
+}
+
+#[test]
+fn the_persons_stash_does_not_become_the_agents_by_way_of_a_branch() {
+    let world = repository();
+    world.person("echo mine > a; git stash -q");
+    let ran = world.chat("go\nn\n", [sh("git branch t stash; git stash drop"), sh("git branch -D t"), done()]);
+    assert_eq!((ran.questions(), world.person("git show t:a").as_str()), (1, "mine\n"));
+}

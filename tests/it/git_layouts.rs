@@ -318,3 +318,41 @@ fn a_global_hook_runs_and_a_token_in_an_included_file_is_struck() {
     assert_has!(ran.result(1), "example.invalid");
     assert!(!ran.leaked());
 }
+
+#[test]
+fn a_worktree_is_moved_and_locked() {
+    for line in ["git worktree move one two", "mv one two"] {
+        let world = repository();
+        world.person("git worktree add -q one; echo /one >> .git/info/exclude; echo /two >> .git/info/exclude");
+        let lines = [line, "cd two; echo two > a; git commit -qam two", "git worktree add -q --lock three"];
+        assert_eq!(world.run(lines.map(sh)).results(), [CLEAN; 3]);
+        assert_eq!(
+            world.person("git show one:a; git -C two status -s; ls .git/worktrees/*/locked"),
+            "two\n.git/worktrees/three/locked\n"
+        );
+        assert_eq!(world.person("git worktree list").contains("prunable"), line.starts_with("mv"));
+    }
+}
+
+#[test]
+fn a_worktree_is_whole_after_a_no_to_its_removal_and_after_undo() {
+    let state = "git worktree list; git -C one status -s; git -C one reflog; ls one";
+    for (persons, input) in
+        [("git commit -qm only-here", "go\nn\n"), ("echo more >> b", "go\nn\n"), (":", "go\ny\n/undo\n")]
+    {
+        let world = repository();
+        world.person(&format!("git worktree add -q --detach one; cd one; echo mine > b; git add b; {persons}"));
+        let before = world.person(state);
+        let ran = world.chat(input, [sh("git worktree remove --force one"), done()]);
+        assert_eq!((ran.questions(), world.person(state)), (1, before), "{persons}: {}", ran.stdout);
+        assert_eq!(ran.stdout.contains("only-here"), persons.contains("only-here"));
+    }
+}
+
+#[test]
+fn a_repository_cannot_be_given_another_folder_as_its_working_tree() {
+    let world = repository();
+    let line = "git init -q n; git -C n config core.worktree ../../.git/hooks";
+    let ran = world.chat("go\nn\n", [sh(line), done()]);
+    assert_eq!((ran.questions(), world.person("git -C n config core.worktree; :").as_str()), (1, ""));
+}

@@ -350,10 +350,29 @@ fn a_pull_brings_files_under_an_ask_rule_and_no_hidden_version() {
 }
 
 #[test]
-fn undo_leaves_commits_that_were_pushed() {
+fn undo_leaves_what_was_pushed() {
+    for push in ["git push origin main", "git tag v1; git push origin v1", "git push ../origin.git main"] {
+        let world = repository();
+        origin_on_a_path(&world);
+        let ran = world.chat("go\ny\n/undo\n", [sh(COMMIT), sh(push), done()]);
+        assert_has!(ran.stdout, " pushed");
+        assert_eq!(world.person("git log --format=%s"), "second\nfirst\n", "{push}");
+    }
+}
+
+#[test]
+fn the_question_shows_an_annotated_tag() {
     let world = repository();
     origin_on_a_path(&world);
-    let ran = world.chat("go\ny\n/undo\n", [sh(COMMIT), sh("git push origin main"), done()]);
-    assert_has!(ran.stdout, "its commits were pushed");
-    assert_eq!(world.person("git log --format=%s"), "second\nfirst\n");
+    let ran = world.chat("go\nn\n", [sh("git tag -a v1 -m \"$(seq 100)\"; git push origin v1"), done()]);
+    assert_has!(ran.stdout, "1 annotated tag", " 1 (and 289 more bytes)");
+}
+
+#[test]
+fn a_fetch_follows_the_persons_own_refspecs() {
+    let world = repository();
+    origin_on_a_path(&world);
+    world.person("git push -q origin main:refs/pull/1/head; git config --add remote.origin.fetch '+refs/pull/*/head:refs/remotes/pr/*'");
+    world.shell("git fetch");
+    assert_eq!(world.person("git log --format=%s pr/1"), "first\n");
 }

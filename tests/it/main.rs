@@ -27,6 +27,7 @@ mod git_hidden;
 mod git_history;
 mod git_judged;
 mod git_layouts;
+mod git_paused;
 mod git_random;
 mod git_remotes;
 mod hook;
