@@ -30,7 +30,13 @@ pub enum Commits<'a> {
 }
 
 /// The paths of which one of the `versions` is in one of the `commits`.
-pub fn committed<'a>(ledger: &Ledger, versions: Vec<Version<'a>>, commits: Commits<'_>) -> HashSet<&'a str> {
+pub fn committed<'a>(ledger: &Ledger, mut versions: Vec<Version<'a>>, commits: Commits<'_>) -> HashSet<&'a str> {
+    if let Commits::Without(added) = commits
+        && let Some(format) = added.iter().next().map(|id| Format::of(id))
+    {
+        versions.retain(|(path, entry)| blob_ids(ledger, path, entry, format).iter().all(|id| !added.contains(id)));
+    }
+    let before = if let Commits::Before(time) = commits { Some(time) } else { None };
     let mut by_repository = BTreeMap::<&str, Vec<Version<'a>>>::new();
     for version in versions {
         let top = above(version.0).find(|folder| is_top(&ledger.root().join(decode(folder))));
@@ -40,7 +46,7 @@ pub fn committed<'a>(ledger: &Ledger, versions: Vec<Version<'a>>, commits: Commi
     for (top, versions) in by_repository {
         let root = ledger.root().join(decode(top));
         if top_of(&root).is_some() {
-            found.extend(in_repository(ledger, &ledger.git().in_folder(&root), top, versions, commits));
+            found.extend(in_repository(ledger, &ledger.git().in_folder(&root), top, versions, before));
         }
     }
     found
@@ -51,9 +57,8 @@ fn in_repository<'a>(
     git: &Git,
     top: &str,
     versions: Vec<Version<'a>>,
-    commits: Commits<'_>,
+    before: Option<Time>,
 ) -> HashSet<&'a str> {
-    let before = if let Commits::Before(time) = commits { Some(time) } else { None };
     // A name with a line break cannot be asked about, and is found by the later searches.
     let in_head = |(path, _): &Version<'_>| {
         format!("HEAD:./{}\n", plain(path[top.len()..].trim_start_matches('/')).replace('\n', ""))
@@ -64,10 +69,7 @@ fn in_repository<'a>(
     let mut wanted: HashMap<String, Vec<&'a str>> = HashMap::new();
     let mut found = HashSet::new();
     for (path, entry) in versions {
-        let mut ids = blob_ids(ledger, path, entry, format);
-        if let Commits::Without(added) = commits {
-            ids.retain(|id| !added.contains(id));
-        }
+        let ids = blob_ids(ledger, path, entry, format);
         if before.is_none() && ids.iter().any(|id| listed.contains(id)) {
             found.insert(path);
         } else if entry.1.size > 0 {

@@ -154,7 +154,9 @@ impl Git {
         // Unlike `git log`, this heeds no setting that starts a program or leaves out a path.
         let line =
             "diff-tree --stdin --always -r -t -c --root --raw --no-renames --no-abbrev --ignore-submodules=none -z";
-        self.patient().stream(&Vec::from_iter(line.split(' ')), input_of(input.as_bytes())?, |output| {
+        // Git would read the whole index first, and needs nothing of it.
+        let git = self.patient().with("GIT_INDEX_FILE", "/nonexistent");
+        git.stream(&Vec::from_iter(line.split(' ')), input_of(input.as_bytes())?, |output| {
             let mut fields = BufReader::new(output).split(0);
             while let Some(field) = fields.next().transpose()? {
                 if !field.starts_with(b":") {

@@ -39,34 +39,41 @@ impl Contact<'_> {
     /// Adds the checks for the command's remotes.
     pub fn foresee(&self, intent: &mut Intent, needs: &mut GitNeeds, runner: &Runner) {
         let is_push = self.subcommand == "push";
-        let (name, remotes) =
-            self.folder.as_deref().and_then(|folder| self.remotes(folder, runner)).unwrap_or_default();
+        let found = self.folder.as_deref().and_then(|folder| self.remotes(folder, runner));
+        let (name, remotes) = found.unwrap_or_default();
         if is_push && !runner.confines() && remotes.is_empty() {
             // Nothing will stop it later, so a push to an address that is not known is judged as one to any.
             let call = Call::with(GIT_REMOTE, "subcommand", "push").arg("url", &*name).arg("configured", false);
             intent.checks.push(Check { call, scope: Scope::IfNamed });
         }
         for (remote, has_login) in remotes {
-            let mut checks = Vec::from_iter(
-                has_login.then(|| remote.privilege(self.subcommand)).into_iter().chain(remote.connection()),
-            );
+            let needs_privilege = has_login && runner.counts_as_confined();
+            if is_push && !needs_privilege && !runner.confines() {
+                // With no sandbox, a policy that does not speak of `git_remote` leaves a push to `git_write`.
+                intent.checks.push(Check { call: remote.privilege("push"), scope: Scope::IfNamed });
+            }
+            if !runner.counts_as_confined() {
+                continue;
+            }
             match &remote.address {
-                // With no sandbox, a policy that does not speak of `git_remote` has always left a push to `git_write`.
-                _ if is_push && !(has_login && runner.counts_as_confined()) && !runner.confines() => {
-                    intent.checks.push(Check { call: remote.privilege("push"), scope: Scope::IfNamed });
-                    checks.retain(|_| runner.counts_as_confined());
-                }
                 // Most fetches over HTTP need no login, and only the server can tell.
-                _ if !runner.counts_as_confined() => continue,
                 Address::Http(_) if !is_push => continue,
                 Address::Local(path) if self.subcommand == "clone" && !name.starts_with("file://") => {
-                    let way = format!("commands cannot see {name}; clone it as file://{}", path.display());
-                    intent.deny_reasons.extend(runner.locate(path).is_err().then_some(way));
+                    if runner.locate(path).is_err() {
+                        let address = path.display();
+                        intent.deny_reasons.push(format!("commands cannot see {name}; clone it as file://{address}"));
+                    }
                     continue;
                 }
-                _ => needs.remotes.extend((!is_push).then_some(remote)),
+                _ => {}
             }
-            intent.checks.extend(checks.into_iter().map(|call| Check { call, scope: self.scope.clone() }));
+            let privilege = has_login.then(|| remote.privilege(self.subcommand));
+            for call in privilege.into_iter().chain(remote.connection()) {
+                intent.checks.push(Check { call, scope: self.scope.clone() });
+            }
+            if !is_push {
+                needs.remotes.push(remote);
+            }
         }
     }
 
