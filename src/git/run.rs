@@ -18,8 +18,16 @@ const QUERY_TIME: Duration = Duration::from_secs(60);
 /// For work whose time grows with a repository's history.
 pub const BULK_TIME: Duration = Duration::from_secs(3600);
 
-const INERT: [&str; 5] =
-    ["core.fsmonitor=false", "core.hooksPath=/dev/null", "protocol.allow=never", "gc.auto=0", "core.splitIndex=false"];
+const INERT: [&str; 7] = [
+    "core.fsmonitor=false",
+    "core.hooksPath=/dev/null",
+    // Newer versions of git take hooks from settings too. These are the events that our commands cause.
+    "hook.reference-transaction.enabled=false",
+    "hook.post-index-change.enabled=false",
+    "protocol.allow=never",
+    "gc.auto=0",
+    "core.splitIndex=false",
+];
 
 #[derive(Clone)]
 pub struct Git {
