@@ -146,6 +146,7 @@ impl Copies {
             included: &self.repository.user_config().hooks,
             copied: &mounted.folders,
             merged: alternates,
+            lfs: &kept.shown.lfs.clone(),
         };
         let folder = blocking(|| self.refresh(kept, location, rules, &conditions))?;
         mounted.stores.append(kept.shown.mounts.clone());

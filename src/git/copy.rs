@@ -42,6 +42,8 @@ pub struct Conditions<'a> {
     pub copied: &'a [PathBuf],
     /// The stores whose objects a view holds, so that no copy need name them.
     pub merged: &'a [PathBuf],
+    /// The files of Git LFS's objects in the store.
+    pub lfs: &'a Arc<BTreeSet<String>>,
 }
 
 pub struct PrivateCopy {
@@ -68,6 +70,8 @@ pub struct PrivateCopy {
     pub(super) sparse: Option<(String, String)>,
     /// Worktrees that commands have added in their own `/tmp`. They exist only in the copy.
     pub(super) scratch_checkouts: BTreeSet<String>,
+    /// Git LFS uploads only what it finds in its own folder, so the copy has a link to each of the store's files.
+    pub(super) linked_lfs: Arc<BTreeSet<String>>,
     mount_points: Vec<PathBuf>,
 }
 
@@ -105,6 +109,7 @@ impl PrivateCopy {
             ignore_rules: String::new(),
             sparse: None,
             scratch_checkouts: BTreeSet::new(),
+            linked_lfs: Arc::default(),
             mount_points: Vec::new(),
         })
     }
@@ -129,6 +134,7 @@ impl PrivateCopy {
         }
         self.stale.extend(self.real_files.changes()?);
         self.update_maskings(conditions)?;
+        self.update_lfs(conditions.lfs)?;
         let inner = conditions.copied.iter().filter_map(|other| other.strip_prefix(self.real.path()).ok());
         let mount_points = Vec::from_iter(inner.filter(|path| *path != Path::new("")).map(Path::to_owned));
         let is_current = self.stale.is_empty() && self.mount_points == mount_points;
@@ -156,6 +162,15 @@ impl PrivateCopy {
             self.touched.extend(self.own_files.changes()?.into_iter().filter(|path| !is_ours(path)));
         }
         Ok(())
+    }
+
+    fn update_lfs(&mut self, in_store: &Arc<BTreeSet<String>>) -> io::Result<()> {
+        let before = std::mem::replace(&mut self.linked_lfs, in_store.clone());
+        if Arc::ptr_eq(&before, in_store) {
+            return Ok(());
+        }
+        self.stale.extend(in_store.difference(&before).map(OsString::from));
+        before.difference(in_store).try_for_each(|gone| self.put(Path::new(gone), None))
     }
 
     fn update_maskings(&mut self, conditions: &Conditions<'_>) -> io::Result<()> {
@@ -236,6 +251,10 @@ impl PrivateCopy {
         let (checkout, _) = split(name);
         let is_shown = match part {
             Part::Objects if name == ALTERNATES => return self.put(path, Some(self.alternates(conditions)?)),
+            Part::Objects if self.linked_lfs.contains(name) => {
+                let target = place_of(self.real.path()).join(name).into_os_string();
+                return self.put(path, Some(Content::Link(Bytes(target.into_encoded_bytes()))));
+            }
             // It has not been carried back yet, or is not worth a privilege that the command lacked.
             Part::Objects if is_object(name) => return Ok(()),
             Part::Module if self.mount_points.iter().any(|inner| inner.starts_with(path)) => return Ok(()),

@@ -120,7 +120,8 @@ impl PrivateCopy {
         }
         if changed.is_change() || names.iter().any(|name| is_object(name)) {
             let all = self.own_files.paths().filter_map(|path| path.to_str());
-            changed.objects = all.filter(|name| is_object(name)).map(str::to_owned).collect();
+            changed.objects =
+                all.filter(|name| is_object(name) && !self.linked_lfs.contains(*name)).map(str::to_owned).collect();
         }
         Ok(changed)
     }

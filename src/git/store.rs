@@ -60,6 +60,8 @@ pub struct Store {
     /// Its own objects, and then each alternate's.
     sources: Vec<Source>,
     lfs: Source,
+    /// Those of its files that commands are shown.
+    shown_lfs: Arc<BTreeSet<String>>,
     /// With the rules that it was found by.
     hidden: Option<(String, Hidden)>,
     view: Option<View>,
@@ -87,6 +89,8 @@ pub struct Shown {
     pub hidden: Arc<BTreeSet<Id>>,
     /// The hidden files of the history, from the top of the working tree.
     pub paths: Arc<BTreeSet<PathBuf>>,
+    /// The files of Git LFS's objects, by their path in the git folder.
+    pub lfs: Arc<BTreeSet<String>>,
 }
 
 impl Shown {
@@ -122,7 +126,7 @@ impl Store {
         let sources = [&own].into_iter().chain(&config.alternates).map(|it| Source::new(watcher, it, holds_objects));
         let sources = sources.collect::<io::Result<_>>()?;
         let lfs = Source::new(watcher, &config.git_folder, |path| path == "lfs" || path.starts_with("lfs/objects"))?;
-        Ok(Self { config, sources, lfs, hidden: None, view: None })
+        Ok(Self { config, sources, lfs, shown_lfs: Arc::default(), hidden: None, view: None })
     }
 
     /// Whether [`Self::update`] would be quick, because there is nothing new to search.
@@ -158,6 +162,7 @@ impl Store {
             mounts: Mounts::default(),
             hidden: Arc::new(hidden.blobs.clone()),
             paths: Arc::new(hidden.paths.clone()),
+            lfs: Arc::default(),
         };
         let place = place_of(&self.config.git_folder);
         if hidden.blobs.is_empty() && self.config.alternates.is_empty() {
@@ -172,6 +177,11 @@ impl Store {
         } else {
             shown.mounts.show_as(&self.update_view(&hidden.blobs)?, &place);
         }
+        if self.lfs.pending().any(|path| path.starts_with(LFS)) {
+            let is_shown = |path: &&str| is_shown_lfs(path, self.view.as_ref());
+            self.shown_lfs = Arc::new(self.lfs.all().filter(is_shown).map(str::to_owned).collect());
+        }
+        shown.lfs = self.shown_lfs.clone();
         self.sources.iter_mut().chain([&mut self.lfs]).for_each(|source| source.pending.clear());
         self.hidden = Some((rules.to_owned(), hidden));
         Ok(shown)
@@ -224,7 +234,7 @@ impl Store {
             }
         }
         for path in self.lfs.pending() {
-            if path.strip_prefix(LFS).and_then(lfs_object).is_some_and(|id| !view.hidden_lfs.contains(id)) {
+            if is_shown_lfs(path, Some(&view)) {
                 link(&self.lfs.folder.join(path), &view.folder.join(path))?;
             }
         }
@@ -316,6 +326,12 @@ impl Store {
             .iter()
             .try_for_each(|end| fs::rename(format!("{start}-{name}.{end}"), shown.with_extension(end)))
     }
+}
+
+/// Whether the path is that of an object of Git LFS which no hidden pointer names.
+fn is_shown_lfs(path: &str, view: Option<&View>) -> bool {
+    let id = path.strip_prefix(LFS).and_then(lfs_object);
+    id.is_some_and(|id| view.is_none_or(|view| !view.hidden_lfs.contains(id)))
 }
 
 /// The name under which a file of a store is remembered as searched, if it holds objects.
