@@ -3,8 +3,9 @@
 //! 1. Before a command, `copies` has a private `copy` of each repository ready to be mounted in its place. The copy
 //!    borrows its objects from a `store` that lacks what is `hidden`.
 //! 2. While it runs, the `helper` signs and reaches remotes for it, and `made` vets the repositories that it creates.
-//! 3. Afterwards `carry` has the copy `read_back` and its objects put in `quarantine`. The gate judges the `review`, and
-//!    `apply` writes what it allows as one `transaction`. That `step` is what `undo` takes back.
+//! 3. Afterwards `carry` has the copy `read_back` and its objects put in `quarantine`. The gate judges the `review` of its
+//!    paths, its `losses` and what is `paused`. Then `apply` writes what the gate allows as one `transaction`. That `step`
+//!    is what `undo` takes back.
 //!
 //! Invariant: what Progent does not understand never reaches a real repository.
 

@@ -13,7 +13,9 @@ const CLEAN: &str = "[exit status 0]";
 
 /// Every file of the real git folder.
 pub fn contents(world: &World) -> BTreeMap<PathBuf, Vec<u8>> {
-    files_in(&world.path(".git")).into_iter().map(|file| (file.clone(), std::fs::read(file).unwrap())).collect()
+    // The person's last commit may still be looking, in the background, whether there is anything to tidy.
+    let files = files_in(&world.path(".git")).into_iter().filter(|file| !file.ends_with("maintenance.lock"));
+    files.map(|file| (file.clone(), std::fs::read(file).unwrap())).collect()
 }
 
 #[test]

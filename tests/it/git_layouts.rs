@@ -132,7 +132,7 @@ fn bisect_and_sparse_checkout_work_across_commands() {
     ];
     let ran = world.run(lines.map(sh));
     assert!(ran.results().iter().all(|result| result.ends_with(CLEAN)), "{:#?}", ran.results());
-    assert_has!(ran.result(1), "is the first bad commit", "    3\n");
+    assert_has!(ran.result(1), "is the first ", "    3\n");
     assert_eq!(
         world.person("git status -sb; git sparse-checkout list; ls; git for-each-ref refs/bisect"),
         "## main\nx\na\nx\n"

@@ -53,7 +53,8 @@ const FORMS: [&str; 44] = [
     "git stash pop -q",
     "git stash drop -q",
     "git clean -fdq",
-    "git gc -q",
+    // The fixed dates are old, and Progent never shortens a real reflog.
+    "git -c gc.reflogExpire=never -c gc.reflogExpireUnreachable=never gc -q",
     "git pack-refs --all",
     "git status",
 ];
