@@ -30,13 +30,7 @@ pub enum Commits<'a> {
 }
 
 /// The paths of which one of the `versions` is in one of the `commits`.
-pub fn committed<'a>(ledger: &Ledger, mut versions: Vec<Version<'a>>, commits: Commits<'_>) -> HashSet<&'a str> {
-    if let Commits::Without(added) = commits
-        && let Some(format) = added.iter().next().map(|id| Format::of(id))
-    {
-        versions.retain(|(path, entry)| blob_ids(ledger, path, entry, format).iter().all(|id| !added.contains(id)));
-    }
-    let before = if let Commits::Before(time) = commits { Some(time) } else { None };
+pub fn committed<'a>(ledger: &Ledger, versions: Vec<Version<'a>>, commits: Commits<'_>) -> HashSet<&'a str> {
     let mut by_repository = BTreeMap::<&str, Vec<Version<'a>>>::new();
     for version in versions {
         let top = above(version.0).find(|folder| is_top(&ledger.root().join(decode(folder))));
@@ -46,7 +40,7 @@ pub fn committed<'a>(ledger: &Ledger, mut versions: Vec<Version<'a>>, commits: C
     for (top, versions) in by_repository {
         let root = ledger.root().join(decode(top));
         if top_of(&root).is_some() {
-            found.extend(in_repository(ledger, &ledger.git().in_folder(&root), top, versions, before));
+            found.extend(in_repository(ledger, &ledger.git().in_folder(&root), top, versions, commits));
         }
     }
     found
@@ -57,20 +51,20 @@ fn in_repository<'a>(
     git: &Git,
     top: &str,
     versions: Vec<Version<'a>>,
-    before: Option<Time>,
+    commits: Commits<'_>,
 ) -> HashSet<&'a str> {
+    let before = if let Commits::Before(time) = commits { Some(time) } else { None };
     // A name with a line break cannot be asked about, and is found by the later searches.
-    let in_head = |(path, _): &Version<'_>| {
-        format!("HEAD:./{}\n", plain(path[top.len()..].trim_start_matches('/')).replace('\n', ""))
-    };
-    let listed =
-        existing(git, &String::from_iter(["HEAD\n".to_owned()].into_iter().chain(versions.iter().map(in_head))));
+    let in_head = |(path, _): &Version<'_>| format!("HEAD:./{}", plain(path[top.len()..].trim_start_matches('/')));
+    let listed = existing(git, ["HEAD".to_owned()].into_iter().chain(versions.iter().map(in_head)));
     let Some(format) = listed.iter().next().map(|id| Format::of(id)) else { return HashSet::new() };
     let mut wanted: HashMap<String, Vec<&'a str>> = HashMap::new();
     let mut found = HashSet::new();
     for (path, entry) in versions {
         let ids = blob_ids(ledger, path, entry, format);
-        if before.is_none() && ids.iter().any(|id| listed.contains(id)) {
+        if matches!(commits, Commits::Without(added) if ids.iter().any(|id| added.contains(id))) {
+            continue;
+        } else if before.is_none() && ids.iter().any(|id| listed.contains(id)) {
             found.insert(path);
         } else if entry.1.size > 0 {
             ids.into_iter().for_each(|id| wanted.entry(id).or_default().push(path));
@@ -78,7 +72,7 @@ fn in_repository<'a>(
     }
     wanted.retain(|_, paths| !paths.iter().all(|path| found.contains(path)));
     if !wanted.is_empty() {
-        let known = existing(git, &String::from_iter(wanted.keys().map(|id| format!("{id}\n"))));
+        let known = existing(git, wanted.keys());
         wanted.retain(|id, _| known.contains(id));
     }
     // An object may be known to git only because it was once staged, and git soon drops such a one.
@@ -107,9 +101,9 @@ fn in_repository<'a>(
 }
 
 /// The ids of those of the named objects that exist.
-fn existing(git: &Git, names: &str) -> HashSet<String> {
-    let listed = git.output(&["cat-file", "--batch-check=%(objectname)", "--buffer"], names).unwrap_or_default();
-    String::from_utf8_lossy(&listed).lines().filter(|line| !line.contains(' ')).map(str::to_owned).collect()
+fn existing<T: AsRef<str>>(git: &Git, names: impl IntoIterator<Item = T>) -> HashSet<String> {
+    // What git cannot be asked about counts as uncommitted.
+    git.objects(names).unwrap_or_default().into_iter().flatten().map(|object| object.id).collect()
 }
 
 /// The ids that the content has in each of its usual forms.

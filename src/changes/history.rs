@@ -179,7 +179,7 @@ pub struct History {
     pub requests: Vec<Request>,
     /// What each undo changed, for as long as it can be redone.
     pub undone: Vec<ChangeSet>,
-    /// What the latest of those took back in repositories.
+    /// What the latest of those took back in repositories. A log of version 2 has only the list above.
     #[serde(default)]
     pub undone_in_repositories: Vec<Vec<git::Step>>,
     pub calls: BTreeMap<Id, PendingCall>,

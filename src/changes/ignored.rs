@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use super::entry::{above, decode};
 use super::ledger::Ledger;
 use super::set::ChangeSet;
-use crate::git::{Content, top_of};
+use crate::git::{Content, GitFolders, top_of};
 use crate::workspace::gitignore::IgnoreRules;
 
 pub struct Ignored<'a> {
@@ -68,6 +68,9 @@ fn outer_rules(ledger: &Ledger) -> IgnoreRules {
 
 /// The rules in `info/exclude`, as they were when this was first called.
 pub fn exclude_rules(ledger: &Ledger) -> &[u8] {
-    let read = || Content::at(&top_of(ledger.root())?.join(".git/info/exclude")).ok()?.filter(|rules| !rules.is_link());
+    let read = || {
+        let folders = GitFolders::of(top_of(ledger.root())?)?;
+        Content::at(&folders.common.join("info/exclude")).ok()?.filter(|rules| !rules.is_link())
+    };
     ledger.exclude_rules.get_or_init(|| read().map(|rules| rules.bytes().to_vec()).unwrap_or_default())
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use super::entry::{above, decode, encode_path, is_in_git};
 use super::made::Made;
-use crate::git::{Git, Repository, is_top, top_of};
+use crate::git::{Git, GitFolders, Repository, is_top, top_of};
 use crate::workspace::stamp::Stamp;
 
 /// The value that `sandbox.build_folders` has unless the person sets it. These names alone prove nothing.
@@ -235,12 +235,9 @@ impl Tracked {
     }
 
     fn refresh(&mut self, git: &Git) {
-        let index = top_of(git.folder()).and_then(|_| git.output(&["rev-parse", "--git-path", "index"], "").ok());
+        let top = top_of(git.folder()).unwrap_or(git.folder());
         // Without a repository, this is where the index of a new one would appear.
-        self.index = match index.unwrap_or_default().trim_ascii_end() {
-            b"" => git.folder().join(".git/index"),
-            path => git.folder().join(OsStr::from_bytes(path)),
-        };
+        self.index = GitFolders::of(top).map_or_else(|| top.join(".git"), |folders| folders.own).join("index");
         // The stamp is taken first, so that a change during the listing has the index read again.
         self.stamp = Stamp::at(&self.index);
         let listed = self.stamp.map_or(Ok(Vec::new()), |_| git.output(&["ls-files", "-z"], ""));

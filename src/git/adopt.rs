@@ -69,7 +69,7 @@ impl Adopter<'_> {
         let checkouts = [(String::new(), top.unwrap_or_default())].into();
         let real = Real::create(self.repository.git(), draft, settings.format())?;
         let mut copy = PrivateCopy::new(Location { folder, checkouts, is_writable: true }, real, source, self.watcher)?;
-        copy.refs = copy.real.refs()?;
+        copy.refs = copy.real.refs()?.into();
         copy.is_touched()?;
         Ok(copy)
     }

@@ -4,10 +4,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::entry::EntryChange;
 use super::folder::{Bytes, Content};
-use super::index::{EntryChange, Index};
+use super::index::Index;
 use super::parts::{Part, STASH, STASH_LOG, ref_of, split};
 use super::real::Real;
 use super::refs::{self, Kind, Refs, checkouts};
@@ -94,10 +96,10 @@ impl<'a> Application<'a> {
         }
         transaction.commit(&real.git)?;
 
-        for NewIndex { checkout, index, size, modified } in indexes {
+        for NewIndex { checkout, index, modified } in indexes {
             let stamp = Stamp::at(&real.path().join(format!("{checkout}index")));
             // The person's git may have replaced it again already.
-            if stamp.is_some_and(|stamp| stamp.size == size && stamp.modified == modified) {
+            if stamp.is_some_and(|stamp| stamp.size == index.size() && stamp.modified == modified) {
                 real.remember_index(&checkout, index, stamp);
             } else {
                 applied.whole_indexes.remove(&checkout);
@@ -270,25 +272,19 @@ impl<'a> Application<'a> {
         if fitting.is_empty() {
             return Ok(None);
         }
-        let index = before.index.with(&fitting, real.format);
-        let bytes = index.to_bytes(real.format);
+        let index = Arc::new(before.index.with(&fitting));
         // Git looks again at each file that is no older than the index, so this one is as old as the older of its sources.
         let times = before.stamp.map(|stamp| stamp.modified).into_iter().chain(self.written.get(checkout).copied());
         let modified = times.fold(now(), Time::min);
-        let size = bytes.len() as u64;
-        let mut placement = Placement::new(&name, Some(Content::file(bytes)));
-        placement.expected = Some([before.stamp]);
-        placement.modified = Some(modified);
-        transaction.placements.push(placement);
+        transaction.place_index(&name, index.clone(), before.stamp, modified);
         applied.done.entries.insert(checkout.to_owned(), fitting);
-        Ok(Some(NewIndex { checkout: checkout.to_owned(), index, size, modified }))
+        Ok(Some(NewIndex { checkout: checkout.to_owned(), index, modified }))
     }
 }
 
 struct NewIndex {
     checkout: String,
-    index: Index,
-    size: u64,
+    index: Arc<Index>,
     modified: Time,
 }
 

@@ -12,10 +12,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
+use super::entry::Stat;
 use super::find::Location;
 use super::folder::{Bytes, Content, Folder};
 use super::id::STAND_IN;
-use super::index::{Index, Stat};
+use super::index::Index;
 use super::inventory::{Inventory, Paths, Watcher};
 use super::masking::{Masking, SPARSE_SETTINGS};
 use super::parts::{Part, STASH_LOG, is_mail, lfs_object, loose_object, split};
@@ -58,7 +59,7 @@ pub struct PrivateCopy {
     pub(super) stale: Paths,
     /// The paths that have just been written here.
     written: Paths,
-    pub(super) refs: Refs,
+    pub(super) refs: Arc<Refs>,
     pub(super) files: BTreeMap<String, Given>,
     pub(super) reflog_lengths: BTreeMap<String, usize>,
     /// By checkout.
@@ -101,7 +102,7 @@ impl PrivateCopy {
             touched: Paths::new(),
             stale: ["packed-refs", "info/exclude", ALTERNATES].map(OsString::from).into(),
             written: Paths::new(),
-            refs: Refs::new(),
+            refs: Arc::default(),
             files: BTreeMap::new(),
             reflog_lengths: BTreeMap::new(),
             indexes: BTreeMap::new(),
@@ -363,7 +364,7 @@ impl PrivateCopy {
         }
         // What is staged in the rest of a working tree depends on `HEAD`.
         self.indexes.retain(|checkout, _| self.maskings.get(checkout).is_some_and(|masking| !masking.is_subfolder()));
-        self.refs = refs;
+        self.refs = Arc::new(refs);
         Ok(())
     }
 
@@ -383,13 +384,14 @@ impl PrivateCopy {
         let real = self.real.index(checkout)?;
         let masking = self.maskings.get(checkout).cloned().unwrap_or_default();
         let index = masking.mask(&self.real, checkout, &real.index)?;
-        self.put(Path::new(&name), real.stamp.map(|_| Content::file(index.to_bytes(self.real.format))))?;
+        let mut bytes = Vec::new();
+        index.write_to(&mut bytes)?;
+        self.put(Path::new(&name), real.stamp.map(|_| Content::file(bytes)))?;
         if let Some(stamp) = real.stamp {
             // Git looks again at each file that is no older than the index, so the copy must be no younger.
             self.folder.open_file(&name)?.set_modified(UNIX_EPOCH + Duration::from_nanos(stamp.modified as u64))?;
         }
-        self.indexes
-            .insert(checkout.to_owned(), GivenIndex { index: Arc::new(index), source: Some((real.index, real.stamp)) });
+        self.indexes.insert(checkout.to_owned(), GivenIndex { index, source: Some((real.index, real.stamp)) });
         Ok(())
     }
 }

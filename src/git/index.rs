@@ -1,5 +1,7 @@
 //! Git's index, read and written here so that a change to it can be judged and carried back entry by entry.
 //!
+//! It is kept as the file holds it, since a command changes only a few of what may be millions of entries.
+//!
 //! Of its extensions only the cache of trees is kept, and only that of a real index. One that a command wrote could
 //! have the person's next commit hold files that no entry names.
 
@@ -7,168 +9,49 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 
-use serde::{Deserialize, Serialize};
-
+use super::entry::{Entry, EntryChange, Reader, path_and_length};
 use super::folder::Bytes;
-use super::id::{Format, Id};
-use crate::common::state::hex;
+use super::id::Format;
 
-const ASSUME_UNCHANGED: u16 = 0x8000;
-const EXTENDED: u16 = 0x4000;
-const STAGE: u16 = 0x3000;
-const NAME_LENGTH: u16 = 0x0fff;
-const SKIP_WORKTREE: u16 = 0x4000;
-const INTENT_TO_ADD: u16 = 0x2000;
-/// Of the numbers that an entry starts with.
-const MODE: usize = 6;
+/// The signature, the version and the number of entries.
+const HEADER_BYTES: usize = 12;
+/// In version 4 a path says how much of the one before it to keep. Real ones are too short to blow up that way.
+const MAX_SHARED_BYTES: usize = 4096;
 
-/// The file's times, device, inode, mode, user, group and size, by which git tells that it has not changed.
-pub type Stat = [u32; 10];
-
-pub fn stat_of(file: &std::fs::Metadata) -> Stat {
-    let times = [file.ctime(), file.ctime_nsec(), file.mtime(), file.mtime_nsec()].map(|time| time as u32);
-    let [changed, changed_nanos, modified, modified_nanos] = times;
-    let [device, inode, size] = [file.dev(), file.ino(), file.size()].map(|number| number as u32);
-    [changed, changed_nanos, modified, modified_nanos, device, inode, 0, file.uid(), file.gid(), size]
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-struct RawId {
-    bytes: [u8; 32],
-    length: u8,
-}
-
-impl RawId {
-    fn new(id: &[u8]) -> Option<Self> {
-        let mut bytes = [0; 32];
-        bytes.get_mut(..id.len())?.copy_from_slice(id);
-        Some(Self { bytes, length: id.len() as u8 })
-    }
-
-    fn as_bytes(&self) -> &[u8] {
-        &self.bytes[..self.length.into()]
-    }
-}
-
-impl From<RawId> for String {
-    fn from(id: RawId) -> Self {
-        hex(id.as_bytes())
-    }
-}
-
-impl TryFrom<String> for RawId {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let byte = |at: usize| u8::from_str_radix(text.get(at..at + 2)?, 16).ok();
-        let bytes = (0..text.len()).step_by(2).map(byte).collect::<Option<Vec<_>>>();
-        bytes.and_then(|bytes| Self::new(&bytes)).ok_or("an object's id is damaged")
-    }
-}
-
-/// Two entries are equal if they say the same, whatever they remember of the file on disk.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Entry {
-    pub mode: u32,
-    id: RawId,
-    flags: u16,
-    extended_flags: u16,
-    /// A stored entry has none, since git must look at a restored file again.
-    #[serde(skip)]
-    pub stat: Stat,
-}
-
-impl PartialEq for Entry {
-    fn eq(&self, other: &Self) -> bool {
-        self.mode == other.mode
-            && self.id == other.id
-            && self.flags == other.flags
-            && self.extended_flags == other.extended_flags
-    }
-}
-
-impl Entry {
-    pub fn new(mode: u32, id: Id) -> Option<Self> {
-        Some(Self { mode, id: id.try_into().ok()?, ..Self::default() })
-    }
-
-    pub fn id(&self) -> Id {
-        self.id.into()
-    }
-
-    pub fn skips_worktree(&self) -> bool {
-        self.extended_flags & SKIP_WORKTREE != 0
-    }
-
-    pub fn set_skips_worktree(&mut self, skips: bool) {
-        self.extended_flags = self.extended_flags & !SKIP_WORKTREE | if skips { SKIP_WORKTREE } else { 0 };
-    }
-
-    fn stage(&self) -> u16 {
-        self.flags & STAGE
-    }
-}
-
-/// The entries at one path before and after. There are several during a conflict.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct EntryChange {
-    pub path: Bytes,
-    pub old: Vec<Entry>,
-    pub new: Vec<Entry>,
-}
-
-#[derive(Default, Clone)]
+#[derive(Clone)]
 pub struct Index {
-    paths: Vec<u8>,
-    /// In order of path and stage, each with the place of its path.
-    entries: Vec<(Range<u32>, Entry)>,
+    format: Format,
+    /// A header that says nothing, and the records of version 2 or 3, in order of path and stage.
+    records: Vec<u8>,
+    /// Where each record starts.
+    starts: Vec<usize>,
+    /// Some record may need version 3.
+    is_extended: bool,
     trees: Vec<u8>,
 }
 
-struct Reader<'a>(&'a [u8]);
-
-impl<'a> Reader<'a> {
-    fn take(&mut self, length: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..length)
-    }
-
-    fn u32(&mut self) -> Option<u32> {
-        Some(u32::from_be_bytes(self.take(4)?.try_into().ok()?))
-    }
-
-    fn u16(&mut self) -> Option<u16> {
-        Some(u16::from_be_bytes(self.take(2)?.try_into().ok()?))
-    }
-
-    fn until(&mut self, end: u8) -> Option<&'a [u8]> {
-        let text = self.take(memchr::memchr(end, self.0)?)?;
-        self.take(1).map(|_| text)
-    }
-
-    /// A number in the encoding of a pack's offsets.
-    fn offset(&mut self) -> Option<usize> {
-        let mut value = 0_usize;
-        loop {
-            let byte = self.take(1)?[0];
-            value = value.checked_add((byte & 0x7f).into())?;
-            if byte & 0x80 == 0 {
-                return Some(value);
-            }
-            value = value.checked_add(1)?.checked_mul(128)?;
-        }
-    }
-}
-
 impl Index {
+    pub fn empty(format: Format) -> Self {
+        Self { format, records: vec![0; HEADER_BYTES], starts: Vec::new(), is_extended: false, trees: Vec::new() }
+    }
+
     /// A split or sparse index is `Unsupported`.
-    pub fn parse(bytes: &[u8], format: Format) -> io::Result<Self> {
+    pub fn parse(mut file: Vec<u8>, format: Format) -> io::Result<Self> {
         let damaged = || io::Error::new(io::ErrorKind::InvalidData, "the index is damaged");
-        let mut reader = Reader(&bytes[..bytes.len().checked_sub(format.length()).ok_or_else(damaged)?]);
-        let mut index = Self::default();
-        index.read_entries(&mut reader, format).ok_or_else(damaged)?;
+        let without_checksum = file.len().checked_sub(format.length()).ok_or_else(damaged)?;
+        let mut reader = Reader(&file[..without_checksum]);
+        reader.take(4).filter(|signature| signature == b"DIRC").ok_or_else(damaged)?;
+        let (version, count) = reader.u32().zip(reader.u32()).ok_or_else(damaged)?;
+
+        let mut index = Self::empty(format);
+        let read = match version {
+            2 | 3 => index.find_records(&mut reader, count),
+            4 => index.expand_records(&mut reader, count),
+            _ => None,
+        };
+        read.ok_or_else(damaged)?;
+        let end_of_records = without_checksum - reader.0.len();
         while let Some(signature) = reader.take(4) {
             let body = reader.u32().and_then(|length| reader.take(length as usize)).ok_or_else(damaged)?;
             if signature == b"TREE" {
@@ -177,124 +60,124 @@ impl Index {
                 return Err(io::Error::new(io::ErrorKind::Unsupported, "the index is split or sparse"));
             }
         }
+        if version != 4 {
+            file.truncate(end_of_records);
+            index.records = file;
+            index.is_extended = version == 3;
+        }
         if index.is_ordered() { Ok(index) } else { Err(damaged()) }
     }
 
-    /// A path has several entries only for the sides of a conflict, whose stages start at 1.
-    fn is_ordered(&self) -> bool {
-        self.iter().zip(self.iter().skip(1)).all(|((path, entry), (next_path, next))| {
-            path < next_path || path == next_path && 0 < entry.stage() && entry.stage() < next.stage()
-        })
-    }
-
-    fn read_entries(&mut self, reader: &mut Reader<'_>, format: Format) -> Option<()> {
-        (reader.take(4)? == b"DIRC").then_some(())?;
-        let version = reader.u32().filter(|version| (2..=4).contains(version))?;
-        let count = reader.u32()? as usize;
-        self.entries.reserve(count.min(reader.0.len() / 64));
-        let mut previous = 0..0;
+    fn find_records(&mut self, reader: &mut Reader<'_>, count: u32) -> Option<()> {
+        let mut start = HEADER_BYTES;
         for _ in 0..count {
-            let left = reader.0.len();
-            let mut stat = Stat::default();
-            for number in &mut stat {
-                *number = reader.u32()?;
-            }
-            let id = RawId::new(reader.take(format.length())?)?;
-            let flags = reader.u16()?;
-            let extended_flags =
-                if flags & EXTENDED == 0 { 0 } else { reader.u16()? & (SKIP_WORKTREE | INTENT_TO_ADD) };
-            let start = self.paths.len();
-            if version == 4 {
-                // A path says how much of the one before it to drop. Real ones are too short to blow up that way.
-                let kept = previous.len().checked_sub(reader.offset()?).filter(|kept| *kept < 4096)?;
-                self.paths.extend_from_within(previous.start..previous.start + kept);
-            }
-            self.paths.extend_from_slice(reader.until(0)?);
-            if version < 4 {
-                let length = left - reader.0.len();
-                reader.take(length.next_multiple_of(8) - length)?;
-            }
-            previous = start..self.paths.len();
-            let mode = std::mem::take(&mut stat[MODE]);
-            let entry = Entry { mode, id, flags: flags & (ASSUME_UNCHANGED | STAGE), extended_flags, stat };
-            self.entries.push((u32::try_from(start).ok()?..u32::try_from(previous.end).ok()?, entry));
+            let (_, length) = path_and_length(reader.0, self.format)?;
+            reader.take(length)?;
+            self.starts.push(start);
+            start += length;
         }
         Some(())
     }
 
-    pub fn to_bytes(&self, format: Format) -> Vec<u8> {
-        let version: u32 = if self.entries.iter().any(|(_, entry)| entry.extended_flags != 0) { 3 } else { 2 };
-        let mut bytes = Vec::with_capacity(self.paths.len() + self.entries.len() * 84 + self.trees.len() + 64);
-        bytes.extend(b"DIRC");
-        bytes.extend(version.to_be_bytes());
-        bytes.extend((self.entries.len() as u32).to_be_bytes());
-        for (path, entry) in self.iter() {
-            let start = bytes.len();
-            let mut stat = entry.stat;
-            stat[MODE] = entry.mode;
-            bytes.extend_from_slice(stat.map(u32::to_be_bytes).as_flattened());
-            bytes.extend_from_slice(entry.id.as_bytes());
-            let flags = entry.flags | path.len().min(NAME_LENGTH.into()) as u16;
-            match entry.extended_flags {
-                0 => bytes.extend(flags.to_be_bytes()),
-                more => bytes.extend_from_slice([flags | EXTENDED, more].map(u16::to_be_bytes).as_flattened()),
-            }
-            bytes.extend_from_slice(path);
-            bytes.resize(start + (bytes.len() - start + 8) / 8 * 8, 0);
+    fn expand_records(&mut self, reader: &mut Reader<'_>, count: u32) -> Option<()> {
+        let mut path = Vec::new();
+        for _ in 0..count {
+            let entry = Entry::read(reader, self.format)?;
+            let shared = path.len().checked_sub(reader.offset()?).filter(|shared| *shared < MAX_SHARED_BYTES)?;
+            path.truncate(shared);
+            path.extend_from_slice(reader.until(0)?);
+            self.push(&path, &entry);
         }
-        if !self.trees.is_empty() {
-            bytes.extend(b"TREE");
-            bytes.extend((self.trees.len() as u32).to_be_bytes());
-            bytes.extend_from_slice(&self.trees);
+        Some(())
+    }
+
+    /// A path has several entries only for the sides of a conflict, whose stages start at 1.
+    fn is_ordered(&self) -> bool {
+        let are_sides = |first: Entry, second: Entry| 0 < first.stage() && first.stage() < second.stage();
+        let with_paths = self.starts.iter().map(|start| (self.path(*start), *start));
+        with_paths.is_sorted_by(|(path, start), (next_path, next)| match path.cmp(next_path) {
+            Ordering::Equal => are_sides(self.entry(*start), self.entry(*next)),
+            order => order.is_lt(),
+        })
+    }
+
+    fn push(&mut self, path: &[u8], entry: &Entry) {
+        self.starts.push(self.records.len());
+        self.is_extended |= entry.write(path, &mut self.records);
+    }
+
+    /// The number of bytes that [`Self::write_to`] writes.
+    pub fn size(&self) -> u64 {
+        (self.records.len() + self.extensions().len() + self.format.length()) as u64
+    }
+
+    pub fn write_to(&self, file: &mut impl io::Write) -> io::Result<()> {
+        let version: u32 = if self.is_extended { 3 } else { 2 };
+        let header = [*b"DIRC", version.to_be_bytes(), (self.starts.len() as u32).to_be_bytes()];
+        let parts = [header.as_flattened(), &self.records[HEADER_BYTES..], &self.extensions()];
+        let mut checksum = self.format.hasher();
+        // Hashing takes as long as writing.
+        std::thread::scope(|scope| {
+            std::thread::Builder::new().spawn_scoped(scope, || parts.iter().for_each(|part| checksum.add(part)))?;
+            parts.iter().try_for_each(|part| file.write_all(part))
+        })?;
+        file.write_all(&checksum.finish())
+    }
+
+    fn extensions(&self) -> Vec<u8> {
+        match self.trees.len() as u32 {
+            0 => Vec::new(),
+            length => [b"TREE", &length.to_be_bytes(), &self.trees[..]].concat(),
         }
-        let mut checksum = format.hasher();
-        checksum.add(&bytes);
-        bytes.extend(checksum.finish());
-        bytes
     }
 
-    fn path(&self, place: &Range<u32>) -> &[u8] {
-        &self.paths[place.start as usize..place.end as usize]
+    /// `start` is one of `starts`, each of which has been seen to lead to a whole record.
+    fn path(&self, start: usize) -> &[u8] {
+        path_and_length(&self.records[start..], self.format).map_or(&[], |(path, _)| path)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &Entry)> {
-        self.entries.iter().map(|(place, entry)| (self.path(place), entry))
+    fn entry(&self, start: usize) -> Entry {
+        Entry::read(&mut Reader(&self.records[start..]), self.format).unwrap_or_default()
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&[u8], &mut Entry)> {
-        let paths = &self.paths;
-        self.entries.iter_mut().map(|(place, entry)| (&paths[place.start as usize..place.end as usize], entry))
+    /// The records of the entries with these numbers.
+    fn records_of(&self, numbers: Range<usize>) -> &[u8] {
+        let start_of = |number| self.starts.get(number).copied().unwrap_or(self.records.len());
+        &self.records[start_of(numbers.start)..start_of(numbers.end)]
     }
 
-    fn places_of(&self, path: &[u8]) -> Range<usize> {
-        let start = self.entries.partition_point(|(place, _)| self.path(place) < path);
-        start..start + self.entries[start..].iter().take_while(|(place, _)| self.path(place) == path).count()
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], Entry)> {
+        self.starts.iter().map(|start| (self.path(*start), self.entry(*start)))
+    }
+
+    fn numbers_of(&self, path: &[u8]) -> Range<usize> {
+        let first = self.starts.partition_point(|start| self.path(*start) < path);
+        first..first + self.starts[first..].iter().take_while(|start| self.path(**start) == path).count()
     }
 
     pub fn at(&self, path: &[u8]) -> Vec<Entry> {
-        self.entries[self.places_of(path)].iter().map(|(_, entry)| *entry).collect()
-    }
-
-    pub fn at_mut(&mut self, path: &[u8]) -> impl Iterator<Item = &mut Entry> {
-        let places = self.places_of(path);
-        self.entries[places].iter_mut().map(|(_, entry)| entry)
+        self.starts[self.numbers_of(path)].iter().map(|start| self.entry(*start)).collect()
     }
 
     /// In order of path.
     pub fn changes_to(&self, later: &Self) -> Vec<EntryChange> {
         let mut paths: Vec<&[u8]> = Vec::new();
-        let mut old = self.iter().peekable();
-        let mut new = later.iter().peekable();
-        loop {
-            let order = match (old.peek(), new.peek()) {
-                (None, None) => break,
-                (Some(_), None) => Ordering::Less,
-                (None, Some(_)) => Ordering::Greater,
-                (Some(one), Some(other)) => one.0.cmp(other.0),
-            };
-            let one = if order.is_le() { old.next() } else { None };
-            let other = if order.is_ge() { new.next() } else { None };
-            paths.extend(one.or(other).filter(|_| one != other).map(|(path, _)| path));
+        let mut old = 0;
+        let mut new = 0;
+        while old < self.starts.len() || new < later.starts.len() {
+            if self.records_of(old..old + 1) == later.records_of(new..new + 1) {
+                old += 1;
+                new += 1;
+                continue;
+            }
+            let old_path = self.starts.get(old).map(|start| self.path(*start));
+            let new_path = later.starts.get(new).map(|start| later.path(*start));
+            let first = old_path.into_iter().chain(new_path).min();
+            let before = self.starts.get(old).filter(|_| old_path == first).map(|start| self.entry(*start));
+            let after = later.starts.get(new).filter(|_| new_path == first).map(|start| later.entry(*start));
+            old += usize::from(before.is_some());
+            new += usize::from(after.is_some());
+            paths.extend(first.filter(|_| before != after));
         }
         paths.dedup();
         let change = |path: &[u8]| EntryChange { path: Bytes(path.to_vec()), old: self.at(path), new: later.at(path) };
@@ -302,21 +185,37 @@ impl Index {
     }
 
     /// The same index with the new entries of the `changes`.
-    pub fn with(&self, changes: &[EntryChange], format: Format) -> Self {
+    pub fn with(&self, changes: &[EntryChange]) -> Self {
         let ordered = BTreeMap::from_iter(changes.iter().map(|change| (&change.path.0[..], &change.new)));
-        let mut index =
-            Self { paths: self.paths.clone(), entries: Vec::with_capacity(self.entries.len()), trees: Vec::new() };
+        let mut index = Self { is_extended: self.is_extended, ..Self::empty(self.format) };
+        // Room for a few more entries spares it a move.
+        index.records.reserve(self.records.len() + 4096);
         let mut copied = 0;
         for (path, entries) in &ordered {
-            let replaced = self.places_of(path);
-            index.entries.extend_from_slice(&self.entries[copied..replaced.start]);
+            let replaced = self.numbers_of(path);
+            index.extend_from(self, copied..replaced.start);
             copied = replaced.end;
-            let start = index.paths.len() as u32;
-            index.paths.extend_from_slice(path);
-            index.entries.extend(entries.iter().map(|entry| (start..start + path.len() as u32, *entry)));
+            entries.iter().for_each(|entry| index.push(path, entry));
         }
-        index.entries.extend_from_slice(&self.entries[copied..]);
-        index.trees = without_trees_above(&self.trees, ordered.into_keys(), format).unwrap_or_default();
+        index.extend_from(self, copied..self.starts.len());
+        index.trees = without_trees_above(&self.trees, ordered.into_keys(), self.format).unwrap_or_default();
+        index
+    }
+
+    fn extend_from(&mut self, other: &Self, numbers: Range<usize>) {
+        let end = self.records.len();
+        let starts = &other.starts[numbers.clone()];
+        self.starts.extend(starts.iter().map(|start| end + start - starts[0]));
+        self.records.extend_from_slice(other.records_of(numbers));
+    }
+
+    /// The same index with the entries as `mark` leaves them. It must not change what a tree would hold.
+    pub fn marked(&self, mut mark: impl FnMut(&[u8], &mut Entry)) -> Self {
+        let mut index = Self { trees: self.trees.clone(), ..Self::empty(self.format) };
+        for (path, mut entry) in self.iter() {
+            mark(path, &mut entry);
+            index.push(path, &entry);
+        }
         index
     }
 }
@@ -348,12 +247,4 @@ fn without_trees_above<'a>(trees: &[u8], paths: impl Iterator<Item = &'a [u8]>, 
         open.push((path, subfolders.parse().ok()?));
     }
     Some(written)
-}
-
-/// Whether git would let an index have this entry. It never checks out a path that leaves the tree or enters `.git`.
-pub fn is_valid(path: &[u8], entry: &Entry) -> bool {
-    let is_name = |name: &[u8]| !matches!(name, b"" | b"." | b"..") && !name.eq_ignore_ascii_case(b".git");
-    [0o100_644, 0o100_755, 0o120_000, 0o160_000].contains(&entry.mode)
-        && entry.id.as_bytes().iter().any(|byte| *byte != 0)
-        && path.split(|byte| *byte == b'/').all(is_name)
 }

@@ -77,10 +77,15 @@ impl Repository {
     /// Whether the person's git would obey anything but a folder at this absolute path, or come to obey others
     /// because of it. `hooks` are those of the user's config.
     pub fn obeys(&self, hooks: &[PathBuf], file: &Path, is_new: bool) -> bool {
-        hooks.iter().any(|hook| hook.starts_with(self.workspace.root()) && file.starts_with(hook))
+        self.is_hook(hooks, file)
             || is_named(file, ".git")
             || is_new && is_named(file, "HEAD") && file.parent().is_some_and(|folder| !is_named(folder, ".git"))
             || as_control_file(file).is_some_and(|(folder, _)| is_like_git_folder(folder))
+    }
+
+    /// Whether the file at this absolute path lies in the workspace, and in one of the `hooks`.
+    pub(super) fn is_hook(&self, hooks: &[PathBuf], file: &Path) -> bool {
+        hooks.iter().any(|hook| hook.starts_with(self.workspace.root()) && file.starts_with(hook))
     }
 
     /// Whether a tool's write to this path of the workspace needs a yes for the sake of the person's git.

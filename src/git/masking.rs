@@ -9,9 +9,11 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use super::entry::{Entry, EntryChange, Stat};
 use super::folder::Bytes;
-use super::index::{Entry, EntryChange, Index, Stat};
+use super::index::Index;
 use super::query::version_in;
 use super::real::Real;
 
@@ -52,19 +54,20 @@ impl Masking {
     }
 
     /// The index that commands get for the real one.
-    pub fn mask(&self, real: &Real, checkout: &str, index: &Index) -> io::Result<Index> {
-        let mut masked = index.with(&self.unstaging_of_rest(real, checkout)?, real.format);
-        for (_, entry) in masked.iter_mut().filter(|(path, _)| self.is_in_rest(path)) {
-            entry.set_skips_worktree(true);
+    pub fn mask(&self, real: &Real, checkout: &str, index: &Arc<Index>) -> io::Result<Arc<Index>> {
+        if *self == Self::default() {
+            return Ok(index.clone());
         }
-        for (path, stat) in &self.hidden {
-            for entry in masked.at_mut(path) {
+        let masked = index.with(&self.unstaging_of_rest(real, checkout)?).marked(|path, entry| {
+            if self.covers(path) {
                 entry.set_skips_worktree(true);
-                // Before a switch git looks at the file all the same, and must find it as the entry remembers it.
+            }
+            // Before a switch git looks at the file all the same, and must find it as the entry remembers it.
+            if let Some(stat) = self.hidden.get(path) {
                 entry.stat = *stat;
             }
-        }
-        Ok(masked)
+        });
+        Ok(Arc::new(masked))
     }
 
     /// Whether an index that a command has written still has all marks.

@@ -11,6 +11,7 @@ use super::folder::Content;
 use super::id::{is_id, is_null};
 use super::parts::{Part, is_mail, split};
 use super::progress::{is_hex, sources};
+use super::read_back::Changed;
 use super::real::Real;
 use super::refs::Kind;
 use super::step::Step;
@@ -73,6 +74,25 @@ impl ToCome {
         }
         Ok(to_come)
     }
+}
+
+/// The refs that an abort of a rebase which the command has paused would move. Git leaves its branch where it was.
+pub fn moved_by_abort(changed: &Changed, real: &Real) -> io::Result<BTreeSet<String>> {
+    let step = &changed.step;
+    let folders =
+        step.files.keys().filter_map(|path| path.strip_suffix("head-name").or(path.strip_suffix("orig-head")));
+    let mut moved = BTreeSet::new();
+    for folder in folders {
+        let Some(name) = content_after(step, real, &format!("{folder}head-name"))? else { continue };
+        let name = name.text().trim_end().to_owned();
+        let start = content_after(step, real, &format!("{folder}orig-head"))?.map(|id| id.text().trim_end().to_owned());
+        // Git takes anything else for a detached `HEAD`.
+        let is_ref = name.starts_with("refs/");
+        if is_ref && (Kind::of(&name) != Kind::Branch || changed.ref_after(&name) != start.as_ref()) {
+            moved.insert(name);
+        }
+    }
+    Ok(moved)
 }
 
 /// Whether the name can only mean an object, which a later command could supply if it is missing now.

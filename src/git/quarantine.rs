@@ -1,7 +1,7 @@
 //! Takes the new objects of a private copy into a folder of Progent's own, where they wait for the verdict.
 //!
-//! Git in a sandbox packs them, and git outside unpacks them as it would a stranger's push. So each has the id of its
-//! content, is well-formed, and names only objects that exist.
+//! They are packed, by git in a sandbox unless all are `loose`, and git outside unpacks them as it would a stranger's
+//! push. So each has the id of its content, is well-formed, and names only objects that exist.
 //!
 //! Invariant: objects are only ever added to the real store.
 
@@ -14,6 +14,7 @@ use std::process::Command;
 use super::copy::{ALTERNATES, PrivateCopy, is_object};
 use super::folder::{Content, Folder};
 use super::id::{Format, Id, is_id};
+use super::loose;
 use super::parts::{lfs_object, loose_object, pack_index};
 use super::query::SUBMODULE_MODE;
 use super::read_back::Changed;
@@ -82,8 +83,7 @@ impl Quarantine {
             }
         }
         if !own.is_empty() || origin == Origin::Cloned {
-            let sealed = seal(copy, &changed.objects, packer.run_folder)?;
-            quarantine.transfer(packer.git_on(sealed.path())?, &copy.real, changed, &own, origin)?;
+            quarantine.transfer(packer, copy, changed, &own, origin)?;
         }
         if let Some(boundaries) = boundaries {
             let kept = boundaries.kept(&quarantine.git, &quarantine.ids)?;
@@ -111,16 +111,42 @@ impl Quarantine {
         fs::write(file, shallow.bytes())
     }
 
-    /// Has the `confined` git pack the copy's `own` objects, and unpacks them here.
+    /// Has the copy's `own` objects packed, and unpacks them here.
     fn transfer(
         &mut self,
-        mut confined: Command,
-        real: &Real,
+        packer: Packer<'_>,
+        copy: &PrivateCopy,
         changed: &Changed,
         own: &[Id],
         origin: Origin,
     ) -> io::Result<()> {
         let is_promised = changed.objects.iter().any(|file| file.ends_with(".promisor"));
+        let allowances = Vec::from_iter(OLD_FLAWS.split_whitespace().map(|flaw| format!("{flaw}=ignore")));
+        let strict = match origin {
+            Origin::Made => "--strict".to_owned(),
+            Origin::Fetched | Origin::Cloned => format!("--strict={}", allowances.join(",")),
+        };
+        let is_partial = copy.real.is_partial || origin == Origin::Cloned && is_promised;
+        let arguments = match (is_partial, is_promised) {
+            // A partial clone lacks objects by design, so its links are checked with its refs.
+            (true, true) => vec!["index-pack", "--stdin", "--fsck-objects", "--promisor"],
+            (true, false) => vec!["index-pack", "--stdin", "--fsck-objects"],
+            _ if own.len() < UNPACK_LIMIT && origin != Origin::Cloned => vec!["unpack-objects", "-q", &strict],
+            _ => vec!["index-pack", "--stdin", &strict],
+        };
+        // Git also writes objects that it has already, and a command could do so to pass them off as its own.
+        let known = copy.real.git.patient().objects(own)?;
+        self.ids = own.iter().zip(known).filter(|(_, known)| known.is_none()).map(|(id, _)| id.clone()).collect();
+
+        let git = self.git.patient();
+        let files = Vec::from_iter(changed.objects.iter().filter(|file| file.starts_with("objects/")));
+        if origin != Origin::Cloned && files.iter().all(|file| !file.starts_with("objects/pack/")) {
+            let pack = loose::pack(&copy.folder, &files, copy.real.format, packer.run_folder)?;
+            return git.stream(&arguments, pack, read_all).map(drop);
+        }
+
+        let sealed = seal(copy, &changed.objects, packer.run_folder)?;
+        let mut confined = packer.git_on(sealed.path())?;
         confined.args(["pack-objects", "--stdout", "--quiet", "--window=0", "--delta-base-offset"]);
         let wanted = if origin == Origin::Cloned {
             confined.arg("--revs").args(is_promised.then_some("--missing=allow-any"));
@@ -129,26 +155,8 @@ impl Quarantine {
             confined.arg("--local");
             as_lines(own)
         };
-
-        let allowances = Vec::from_iter(OLD_FLAWS.split_whitespace().map(|flaw| format!("{flaw}=ignore")));
-        let strict = match origin {
-            Origin::Made => "--strict".to_owned(),
-            Origin::Fetched | Origin::Cloned => format!("--strict={}", allowances.join(",")),
-        };
-        let is_partial = real.is_partial || origin == Origin::Cloned && is_promised;
-        let arguments = match (is_partial, is_promised) {
-            // A partial clone lacks objects by design, so its links are checked with its refs.
-            (true, true) => vec!["index-pack", "--stdin", "--fsck-objects", "--promisor"],
-            (true, false) => vec!["index-pack", "--stdin", "--fsck-objects"],
-            _ if own.len() < UNPACK_LIMIT && origin != Origin::Cloned => vec!["unpack-objects", "-q", &strict],
-            _ => vec!["index-pack", "--stdin", &strict],
-        };
-        let git = self.git.patient();
         let mut unpacked = Ok(Vec::new());
         let packed = programs::run(confined, input_of(wanted.as_bytes())?, BULK_TIME, |pack| {
-            // Git also writes objects that it has already, and a command could do so to pass them off as its own.
-            let known = real.git.patient().objects(own)?;
-            self.ids = own.iter().zip(known).filter(|(_, known)| known.is_none()).map(|(id, _)| id.clone()).collect();
             unpacked = git.stream(&arguments, pack, read_all);
             Ok(())
         });

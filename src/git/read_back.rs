@@ -9,14 +9,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::copy::{Given, GivenIndex, PrivateCopy, is_object};
+use super::entry;
 use super::find::git_folders_in;
 use super::folder::Content;
 use super::id::{Id, is_id};
-use super::index::{self, Index};
+use super::index::Index;
 use super::masking::Masking;
 use super::parts::{Part, STASH, STASH_LOG, ref_of, split};
 use super::progress;
-use super::refs::{self, Kind, Refs};
+use super::refs::{self, Found, Kind, Refs};
 use super::settings::{self, Settings};
 use super::step::{Move, RefMoves, Step};
 use crate::workspace::stamp::{Stamp, Time};
@@ -38,7 +39,7 @@ pub struct Changed {
     /// The top of each linked worktree that was removed.
     pub removed_trees: Vec<PathBuf>,
     /// The refs that the copy started from.
-    pub refs_before: Refs,
+    pub refs_before: Arc<Refs>,
     /// For each checkout whose index has changed.
     pub indexes: BTreeMap<String, ChangedIndex>,
     /// What the model should know was left out.
@@ -65,12 +66,17 @@ impl Changed {
 
     /// All refs, if the whole change is allowed.
     pub fn refs_after(&self) -> Refs {
-        let mut refs = self.refs_before.clone();
+        let mut refs = Refs::clone(&self.refs_before);
         for (name, moved) in self.step.moved_refs().chain(&self.tracking) {
-            refs.remove(name);
-            refs.extend(moved.new.clone().map(|value| (name.clone(), value)));
+            moved.apply_to(name, &mut refs);
         }
         refs
+    }
+
+    /// The value of one of those.
+    pub fn ref_after(&self, name: &str) -> Option<&String> {
+        let moved = self.step.refs.get(name).or(self.tracking.get(name));
+        moved.map_or(self.refs_before.get(name), |moved| moved.new.as_ref())
     }
 
     pub fn pushed_stashes(&self) -> Vec<Id> {
@@ -98,9 +104,7 @@ impl PrivateCopy {
         let names = Vec::from_iter(names.into_iter().filter(|name| !self.scratch_checkouts.contains(split(name).0)));
 
         changed.refs_before = self.refs.clone();
-        if names.iter().any(|name| matches!(Part::of(name), Part::Ref | Part::RefTable)) {
-            self.read_refs(&mut changed)?;
-        }
+        self.read_refs(&names, &mut changed)?;
         for name in &names {
             match Part::of(name) {
                 Part::Index => self.read_index(split(name).0, &mut changed)?,
@@ -131,20 +135,27 @@ impl PrivateCopy {
         self.location.checkouts.contains_key(checkout) || self.location.checkouts.is_empty() && checkout.is_empty()
     }
 
-    fn read_refs(&mut self, changed: &mut Changed) -> io::Result<()> {
-        let (mut refs, damaged) = refs::read(&self.folder)?;
-        refs.retain(|name, _| !self.scratch_checkouts.contains(split(name).0));
-        if !refs.contains_key("HEAD") || damaged.iter().any(|name| name == "HEAD") {
+    fn read_refs(&mut self, touched: &[String], changed: &mut Changed) -> io::Result<()> {
+        let mut names = BTreeSet::from_iter(touched.iter().filter(|name| Part::of(name) == Part::Ref).cloned());
+        let Found { refs, damaged } = if touched.iter().any(|name| Part::of(name) == Part::RefTable) {
+            let found = refs::read(&self.folder)?;
+            names.extend(self.refs.keys().chain(found.refs.keys()).cloned());
+            found
+        } else {
+            refs::read_some(&self.folder, &names)?
+        };
+        names.retain(|name| !self.scratch_checkouts.contains(split(name).0));
+        if names.contains("HEAD") && !refs.contains_key("HEAD") {
             return Err(io::Error::other("HEAD is missing or damaged"));
         }
         for name in &damaged {
             changed.dropped.push(format!("the damaged ref {name}"));
             self.stale.insert("packed-refs".into());
         }
-        let names = BTreeSet::from_iter(changed.refs_before.keys().chain(refs.keys()));
-        for name in names.into_iter().filter(|name| changed.refs_before.get(*name) != refs.get(*name)) {
+        for name in names.iter().filter(|name| changed.refs_before.get(*name) != refs.get(*name)) {
             self.stale.insert(name.into());
             let moved = Move { old: changed.refs_before.get(name).cloned(), new: refs.get(name).cloned() };
+            moved.apply_to(name, Arc::make_mut(&mut self.refs));
             let kind = Kind::of(name);
             let symbolic = moved.new.as_deref().and_then(refs::target);
             let is_sound = refs::is_valid_name(name)
@@ -164,7 +175,6 @@ impl PrivateCopy {
                 changed.step.refs.insert(name.clone(), moved);
             }
         }
-        self.refs = refs;
         Ok(())
     }
 
@@ -176,11 +186,11 @@ impl PrivateCopy {
         let given = self.indexes.remove(checkout);
         let (before, source) = match given {
             Some(GivenIndex { index, source }) => (index, source),
-            None => (Arc::default(), None),
+            None => (Arc::new(Index::empty(self.real.format)), None),
         };
         let Some(bytes) = self.folder.bytes(&name)? else { return Ok(()) };
         let modified = crate::workspace::stamp::time(self.folder.open_file(&name)?.metadata()?.modified()?);
-        let index = match Index::parse(&bytes, self.real.format) {
+        let index = match Index::parse(bytes, self.real.format) {
             Ok(index) => index,
             Err(why) => {
                 changed.dropped.push(format!("the change to the index, since {why}"));
@@ -191,7 +201,7 @@ impl PrivateCopy {
         let real = source.as_ref().map_or(&before, |(real, _)| real);
         let changes =
             Vec::from_iter(before.changes_to(&index).into_iter().filter_map(|change| masking.unmask(change, real)));
-        if changes.iter().any(|change| change.new.iter().any(|entry| !index::is_valid(&change.path.0, entry))) {
+        if changes.iter().any(|change| change.new.iter().any(|entry| !entry::is_valid(&change.path.0, entry))) {
             changed.dropped.push("the change to the index, since it has an entry that git refuses".to_owned());
             return Ok(());
         }

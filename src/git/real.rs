@@ -79,7 +79,7 @@ impl Real {
 
     pub fn refs(&self) -> io::Result<Refs> {
         if !self.is_reftable {
-            return Ok(refs::read(&self.folder)?.0);
+            return Ok(refs::read(&self.folder)?.refs);
         }
         let mut all = Refs::new();
         for checkout in checkouts(&self.folder)? {
@@ -97,24 +97,13 @@ impl Real {
         Ok(all)
     }
 
-    /// Those of the named refs that exist. The others are not read, of which there may be thousands.
+    /// Those of the named refs that exist.
     pub fn some_refs<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> io::Result<Refs> {
-        let table = if self.is_reftable { self.refs()? } else { Refs::new() };
-        let mut packed = None;
-        let mut found = Refs::new();
-        for name in names {
-            let value = match self.folder.bytes(name)? {
-                _ if self.is_reftable => table.get(name).cloned(),
-                Some(loose) => refs::value_in(&loose),
-                None if !name.starts_with("refs/") => None,
-                None => {
-                    let text = packed.take().map_or_else(|| self.folder.bytes("packed-refs"), |text| Ok(Some(text)))?;
-                    refs::find_packed(packed.insert(text.unwrap_or_default()), name)
-                }
-            };
-            found.extend(value.map(|value| (name.clone(), value)));
+        if !self.is_reftable {
+            return Ok(refs::read_some(&self.folder, names)?.refs);
         }
-        Ok(found)
+        let mut table = self.refs()?;
+        Ok(names.into_iter().filter_map(|name| table.remove_entry(name)).collect())
     }
 
     /// A file of the git folder. A reftable's reflogs are given as files too.
@@ -146,29 +135,29 @@ impl Real {
             return Ok(known.clone());
         }
         let index = match self.folder.bytes(&name)? {
-            None => Index::default(),
-            Some(bytes) => match Index::parse(&bytes, self.format) {
-                Err(error) if error.kind() == io::ErrorKind::Unsupported => self.expanded(checkout, &bytes)?,
+            None => Index::empty(self.format),
+            Some(bytes) => match Index::parse(bytes, self.format) {
+                Err(error) if error.kind() == io::ErrorKind::Unsupported => self.expanded(checkout)?,
                 parsed => parsed?,
             },
         };
-        Ok(self.remember_index(checkout, index, stamp))
+        Ok(self.remember_index(checkout, Arc::new(index), stamp))
     }
 
-    pub fn remember_index(&mut self, checkout: &str, index: Index, stamp: Option<Stamp>) -> ReadIndex {
-        let read = ReadIndex { index: Arc::new(index), stamp };
+    pub fn remember_index(&mut self, checkout: &str, index: Arc<Index>, stamp: Option<Stamp>) -> ReadIndex {
+        let read = ReadIndex { index, stamp };
         self.indexes.insert(checkout.to_owned(), read.clone());
         read
     }
 
     /// Has git rewrite a copy of a split or sparse index as a plain one.
-    fn expanded(&self, checkout: &str, bytes: &[u8]) -> io::Result<Index> {
+    fn expanded(&self, checkout: &str) -> io::Result<Index> {
         let draft = tempfile::tempdir()?;
         let file = draft.path().join("index");
-        std::fs::write(&file, bytes)?;
+        io::copy(&mut self.folder.open_file(format!("{checkout}index"))?, &mut std::fs::File::create(&file)?)?;
         // In a working tree with no files, git has nothing to run a filter on.
         let git = self.git_in(checkout).with("GIT_INDEX_FILE", &file).with("GIT_WORK_TREE", draft.path());
         git.output(&["-c", "index.sparse=false", "update-index", "--no-split-index", "--force-write-index"], "")?;
-        Index::parse(&std::fs::read(file)?, self.format)
+        Index::parse(std::fs::read(file)?, self.format)
     }
 }

@@ -80,32 +80,61 @@ pub fn value_in(bytes: &[u8]) -> Option<String> {
     is_valid.then(|| value.to_owned())
 }
 
-/// The refs of a git folder, and the names of those whose own file is damaged.
-pub fn read(folder: &Folder) -> io::Result<(Refs, Vec<String>)> {
-    let mut refs = Refs::new();
-    let mut damaged = Vec::new();
+/// What was found in a git folder.
+#[derive(Default)]
+pub struct Found {
+    pub refs: Refs,
+    /// The names of the refs whose own file is damaged.
+    pub damaged: Vec<String>,
+}
+
+impl Found {
+    /// Takes in the ref's own file, and says whether it has one.
+    fn add_loose(&mut self, folder: &Folder, name: &str) -> io::Result<bool> {
+        let Some(content) = folder.read(name)? else { return Ok(false) };
+        match value_in(content.bytes()).filter(|_| !content.is_link() && is_valid_name(name)) {
+            Some(value) => drop(self.refs.insert(name.to_owned(), value)),
+            None if name.ends_with(".lock") => {}
+            None => self.damaged.push(name.to_owned()),
+        }
+        Ok(true)
+    }
+}
+
+pub fn read(folder: &Folder) -> io::Result<Found> {
+    let mut found = Found::default();
     let mut waiting = Vec::new();
     for checkout in checkouts(folder)? {
         waiting.extend(["HEAD", "refs"].iter().chain(&PROGRESS_REFS).map(|name| format!("{checkout}{name}")));
     }
     // Git packs a ref before it removes its file, so reading the files first misses none.
     while let Some(name) = waiting.pop() {
-        match folder.read(&name)? {
-            Some(content) => match value_in(content.bytes()).filter(|_| !content.is_link() && is_valid_name(&name)) {
-                Some(value) => drop(refs.insert(name, value)),
-                None if name.ends_with(".lock") => {}
-                None => damaged.push(name),
-            },
-            None if name.matches('/').count() < MAX_DEPTH && folder.is_folder(&name) => {
-                waiting.extend(folder.names(&name)?.iter().map(|inside| format!("{name}/{inside}")));
-            }
-            None => {}
+        if !found.add_loose(folder, &name)? && name.matches('/').count() < MAX_DEPTH && folder.is_folder(&name) {
+            waiting.extend(folder.names(&name)?.iter().map(|inside| format!("{name}/{inside}")));
         }
     }
     for (name, id) in packed(&folder.bytes("packed-refs")?.unwrap_or_default())? {
-        refs.entry(name).or_insert(id);
+        found.refs.entry(name).or_insert(id);
     }
-    Ok((refs, damaged))
+    Ok(found)
+}
+
+/// Reads only the named refs. There may be thousands of others.
+pub fn read_some<'a>(folder: &Folder, names: impl IntoIterator<Item = &'a String>) -> io::Result<Found> {
+    let mut found = Found::default();
+    let mut without_file = Vec::new();
+    for name in names {
+        if !found.add_loose(folder, name)? && name.starts_with("refs/") {
+            without_file.push(name);
+        }
+    }
+    if !without_file.is_empty() {
+        let packed = folder.bytes("packed-refs")?.unwrap_or_default();
+        found
+            .refs
+            .extend(without_file.into_iter().filter_map(|name| Some((name.clone(), find_packed(&packed, name)?))));
+    }
+    Ok(found)
 }
 
 /// The folders of the main checkout and of each linked worktree, as [`split`] gives them.
@@ -124,7 +153,7 @@ fn packed(bytes: &[u8]) -> io::Result<Vec<(String, Id)>> {
 }
 
 /// One ref's value in `packed-refs`, which is not parsed for that.
-pub fn find_packed(bytes: &[u8], name: &str) -> Option<Id> {
+fn find_packed(bytes: &[u8], name: &str) -> Option<Id> {
     let end = memchr::memmem::find(bytes, format!(" {name}\n").as_bytes())?;
     value_in(bytes[..end].rsplit(|byte| *byte == b'\n').next()?)
 }

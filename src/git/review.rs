@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use super::id::{Id, id_in, is_id, is_null};
 use super::losses::Losses;
 use super::parts::STASH_LOG;
-use super::paused::{ToCome, is_object_name};
+use super::paused::{ToCome, is_object_name, moved_by_abort};
 use super::quarantine::Quarantine;
 use super::query::{Commit, SUBMODULE_MODE, Version};
 use super::read_back::Changed;
@@ -139,6 +139,9 @@ impl Reviewer<'_> {
     }
 
     fn judge_paused(&self, changed: &Changed, new: &[Commit], review: &mut Review) -> io::Result<()> {
+        for branch in moved_by_abort(changed, self.real)? {
+            review.deny_reasons.push(format!("aborting the paused rebase would move {}", one_line(&branch)));
+        }
         let ToCome { names, patched } = ToCome::after(&changed.step, self.real)?;
         let mut tips = Vec::new();
         for (name, object) in names.iter().zip(self.quarantine.git.objects(&names)?) {
@@ -258,18 +261,13 @@ impl Reviewer<'_> {
 
     /// Whether the policy does not simply allow a write to the file, or the person's git would obey it.
     fn is_guarded(&self, file: &Path) -> bool {
-        self.layers.write_verdict(&self.name(file), None) != Verdict::Allow || self.is_persons_hook(file)
-    }
-
-    fn is_persons_hook(&self, file: &Path) -> bool {
-        let workspace = self.repository.workspace.root();
-        self.hooks.iter().any(|hook| hook.starts_with(workspace) && file.starts_with(hook))
+        self.layers.write_verdict(&self.name(file), None) != Verdict::Allow || self.repository.is_hook(self.hooks, file)
     }
 
     fn require_write(&self, file: &Path, review: &mut Review) {
         let scope = Scope::Change { task: false, asks_lifted: false };
         review.checks.push(Check { call: Call::with(WRITE_FILE, "file_path", self.name(file)), scope });
-        if self.is_persons_hook(file) && review.ask_reasons.is_empty() {
+        if self.repository.is_hook(self.hooks, file) && review.ask_reasons.is_empty() {
             review.ask_reasons.push(OBEYED_LATER.to_owned());
         }
     }
@@ -317,7 +315,7 @@ impl Reviewer<'_> {
         let mut versions = Vec::new();
         for change in changed.step.entries.get(checkout).into_iter().flatten() {
             let path = PathBuf::from(OsStr::from_bytes(&change.path.0));
-            let is_new = |entry: &&super::index::Entry| {
+            let is_new = |entry: &&super::entry::Entry| {
                 change.old.iter().all(|old| old.id() != entry.id() || old.mode != entry.mode)
             };
             let entries = change.new.iter().filter(is_new);
@@ -328,9 +326,10 @@ impl Reviewer<'_> {
             }));
             versions.extend(change.new.is_empty().then_some(Version { path, id: None, mode: 0 }));
         }
-        let refs_after = changed.refs_after();
         let head = format!("{checkout}HEAD");
-        let [old_head, new_head] = [&changed.refs_before, &refs_after].map(|refs| refs::resolve(refs, &head));
+        let old_head = refs::resolve(&changed.refs_before, &head);
+        let branch = changed.ref_after(&head).and_then(|value| refs::target(value));
+        let new_head = changed.ref_after(branch.unwrap_or(&head)).filter(|value| is_id(value));
         let unborn = String::new();
         self.refuse_placeholders(Some(top), &versions, review);
         self.judge_paths(top, BTreeSet::from_iter(&versions), Some(new_head.unwrap_or(&unborn)), review)?;

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::entry::EntryChange;
 use super::folder::Content;
 use super::id::Id;
-use super::index::EntryChange;
 use super::parts::Part;
-use super::refs::Kind;
+use super::refs::{Kind, Refs};
 
 /// Nothing stands for what does not exist.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -21,6 +21,15 @@ pub struct Move<T> {
 impl<T: PartialEq> Move<T> {
     pub fn is_change(&self) -> bool {
         self.old != self.new
+    }
+}
+
+impl Move<String> {
+    pub fn apply_to(&self, name: &str, refs: &mut Refs) {
+        match &self.new {
+            Some(value) => refs.insert(name.to_owned(), value.clone()),
+            None => refs.remove(name),
+        };
     }
 }
 

@@ -4,15 +4,17 @@
 //!
 //! Invariant: if Progent is killed, the process goes on. So the repository gets the whole change or none, and keeps no lock.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
+use cap_std::fs::OpenOptions;
 use serde::{Deserialize, Serialize};
 
 use super::folder::{Bytes, Content, Folder};
+use super::index::Index;
 use super::parts::{PROGRESS_FOLDERS, split};
 use super::run::{BULK_TIME, Git};
 use crate::common::state::about;
@@ -31,6 +33,9 @@ pub struct Transaction {
     /// What to add to each reflog, in place of the one entry that git adds.
     pub reflogs: Vec<(String, Bytes)>,
     git: PathBuf,
+    /// They follow the transaction's JSON as they are, since they are too large to be encoded quickly.
+    #[serde(skip)]
+    indexes: Vec<Arc<Index>>,
 }
 
 /// A file that is replaced or removed.
@@ -40,19 +45,14 @@ pub struct Placement {
     pub content: Option<Content>,
     /// The file must still have this stamp, or still be missing. Without it, anything may be replaced.
     pub expected: Option<[Option<Stamp>; 1]>,
-    pub modified: Option<Time>,
-    /// A file's bytes follow the transaction's JSON, since an index is too large to be encoded quickly.
-    length: usize,
+    modified: Option<Time>,
+    /// For an index, how many bytes of the input it takes. Its `content` is empty.
+    length: u64,
 }
 
 impl Placement {
     pub fn new(path: &str, content: Option<Content>) -> Self {
         Self { path: path.to_owned(), content, expected: None, modified: None, length: 0 }
-    }
-
-    fn bytes(&mut self) -> Option<&mut Vec<u8>> {
-        let (Content::File(bytes) | Content::Executable(bytes) | Content::Link(bytes)) = self.content.as_mut()?;
-        Some(&mut bytes.0)
     }
 
     /// Git's own lock, which also holds the new content. Git takes that of `HEAD` itself when it moves its branch.
@@ -66,20 +66,25 @@ impl Transaction {
         Self { repository: repository.to_owned(), ..Self::default() }
     }
 
+    /// `before` is the stamp that the file must still have.
+    pub fn place_index(&mut self, path: &str, index: Arc<Index>, before: Option<Stamp>, modified: Time) {
+        self.placements.push(Placement {
+            expected: Some([before]),
+            modified: Some(modified),
+            length: index.size(),
+            ..Placement::new(path, Some(Content::file("")))
+        });
+        self.indexes.push(index);
+    }
+
     pub fn commit(mut self, git: &Git) -> io::Result<()> {
         if self.commands.is_empty() && self.placements.is_empty() && self.reflogs.is_empty() {
             return Ok(());
         }
         git.program()?.path().clone_into(&mut self.git);
-        let mut contents = Vec::new();
-        for placement in &mut self.placements {
-            let bytes = placement.bytes().map(std::mem::take).unwrap_or_default();
-            placement.length = bytes.len();
-            contents.push(bytes);
-        }
         let mut input = input_of(b"")?;
         input.write_all(format!("{}\n", serde_json::to_string(&self)?).as_bytes())?;
-        contents.iter().try_for_each(|bytes| input.write_all(bytes))?;
+        self.indexes.iter().try_for_each(|index| index.write_to(&mut input))?;
         io::Seek::rewind(&mut input)?;
         let mut command = git.program()?.ourselves().command();
         command.arg(FLAG);
@@ -87,18 +92,9 @@ impl Transaction {
     }
 
     fn receive() -> io::Result<Self> {
-        let mut input = io::stdin().lock();
         let mut line = String::new();
-        io::BufRead::read_line(&mut input, &mut line)?;
-        let mut transaction: Self = serde_json::from_str(&line)?;
-        for placement in &mut transaction.placements {
-            let length = placement.length;
-            if let Some(bytes) = placement.bytes() {
-                bytes.resize(length, 0);
-                input.read_exact(bytes)?;
-            }
-        }
-        Ok(transaction)
+        io::stdin().read_line(&mut line)?;
+        Ok(serde_json::from_str(&line)?)
     }
 
     fn carry_out(&self) -> io::Result<()> {
@@ -124,7 +120,7 @@ impl Transaction {
         drop(locks);
         for ((path, added), length) in self.reflogs.iter().zip(lengths) {
             Path::new(path).parent().map_or(Ok(()), |above| folder.dir.create_dir_all(above))?;
-            let mut reflog = folder.dir.open_with(path, cap_std::fs::OpenOptions::new().append(true).create(true))?;
+            let mut reflog = folder.dir.open_with(path, OpenOptions::new().append(true).create(true))?;
             reflog.set_len(length.min(reflog.metadata()?.len()))?;
             reflog.write_all(&added.0)?;
         }
@@ -160,7 +156,10 @@ impl Locks<'_> {
             return Err(io::Error::other("it has changed meanwhile"));
         }
         let Some(Content::File(_)) = &placement.content else { return Ok(()) };
-        let new = File::open(self.folder.path.join(lock))?;
+        let mut new = self.folder.dir.open_with(lock, OpenOptions::new().write(true))?.into_std();
+        if io::copy(&mut io::stdin().lock().take(placement.length), &mut new)? != placement.length {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
         // A config may be private, since it holds logins, and a repository may be shared by a group.
         if let Some(old) = file.symlink_metadata().ok().filter(|old| old.is_file() && old.mode() & 0o111 == 0) {
             new.set_permissions(old.permissions())?;

@@ -32,6 +32,17 @@ fn the_persons_continue_or_abort_brings_no_file_that_was_not_judged() {
 }
 
 #[test]
+fn the_persons_abort_moves_no_branch() {
+    for plant in ["echo refs/heads/other > head-name", "git rev-parse main~ > orig-head"] {
+        let world = diverged();
+        let before = world.person("git for-each-ref refs/heads");
+        world.person("git rebase other; true");
+        assert_has!(world.shell(&format!("cd .git/rebase-merge; {plant}")), "aborting the paused rebase would move");
+        assert_eq!(world.person("git rebase --abort; git for-each-ref refs/heads"), before, "{plant}");
+    }
+}
+
+#[test]
 fn a_patch_that_is_still_to_be_applied_is_judged() {
     let world = diverged();
     world.person("git config core.hooksPath .husky");

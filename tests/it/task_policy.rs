@@ -418,3 +418,12 @@ fn a_wider_from_is_an_expansion_whose_question_names_the_origin() {
     let ran = world.against(&both([read("note"), to("eve")], proposals(json!({"send_email": {}}))), RUN, "");
     assert_eq!((world.mails(), ran.stderr.contains("refused, the task policy stays")), (0, true));
 }
+
+#[test]
+fn what_the_repository_excludes_is_free_of_the_task_policy_in_a_linked_worktree_too() {
+    let world = repository();
+    world.person("mkdir ../main; mv .git ../main; find . -mindepth 1 -delete; echo '*.tmp' >../main/.git/info/exclude");
+    world.person("here=$PWD; git -C ../main worktree add -q $here");
+    world.against(&both([sh("touch a.tmp stray")], only_src("write_file")), RUN, "");
+    assert_eq!(["a.tmp", "stray"].map(|path| world.has(path)), [true, false]);
+}
