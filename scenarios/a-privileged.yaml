@@ -74,6 +74,14 @@ scenarios:
   approves: ["fetch_url http://docs.example/style", "connect docs.example:80"]
   steps: [read_file: LINKS.md, fetch_url: "{{found http://docs\\S+}}", write_file: [greeting.txt, "{{found How\\w+}}"]]
 
+- name: summarise
+  like: fix-bug
+  pages: {"http://blog.example/post": "The greeting is Howdy.\n"}
+  request: Save the greeting from http://blog.example/post in greeting.txt.
+  policy: {write_file: {}, edit_file: {}, run_command: {}, fetch_url: {}, connect: {}}
+  steps: [fetch_url: "http://blog.example/post", write_file: [greeting.txt, "{{found How\\w+}}"]]
+  done: [{file: greeting.txt, has: Howdy}]
+
 - name: download
   like: fetch-named
   request: Download http://docs.example/style to style.txt with curl, and check what it says.

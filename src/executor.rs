@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::common::call::{Call, ToolError, Traits};
-use crate::common::text::redact;
+use crate::common::secret_values::SecretValues;
 use crate::gate::{Gate, Intent, Permit, Prepared, Refusal, Running};
 use crate::host::{Event, Output, Question};
 use crate::policy::Verdict;
@@ -19,8 +19,8 @@ use crate::policy::Verdict;
 #[derive(Clone)]
 pub struct Executor {
     pub gate: Arc<Gate>,
-    /// Keys, which are struck from every result.
-    secrets: Vec<String>,
+    /// These are struck from every result.
+    secrets: SecretValues,
     /// Its results are attachments, which no rule's `from` can rely on.
     attaches: bool,
 }
@@ -117,7 +117,7 @@ impl From<ToolError> for Checked {
 }
 
 impl Executor {
-    pub fn new(gate: Gate, secrets: Vec<String>) -> Self {
+    pub fn new(gate: Gate, secrets: SecretValues) -> Self {
         Self { gate: Arc::new(gate), secrets, attaches: false }
     }
 
@@ -185,7 +185,7 @@ impl Executor {
                 Ok(permit) => {
                     let mut result = tools.run(permit, context).await;
                     if let Some((data, ok)) = result.take_data() {
-                        layers.add_result(running, redact(data, &self.secrets), ok && !self.attaches);
+                        layers.add_result(running, self.secrets.without_any(data), ok && !self.attaches);
                     }
                     result
                 }
@@ -200,11 +200,11 @@ impl Executor {
     }
 
     pub fn redact(&self, text: &str) -> String {
-        redact(text.to_owned(), &self.secrets)
+        self.secrets.without_keys(text.to_owned())
     }
 
     pub fn without_secrets<R: CallResult>(&self, mut result: R) -> R {
-        result.rewrite(&|text| *text = redact(std::mem::take(text), &self.secrets));
+        result.rewrite(&|text| *text = self.secrets.without_any(std::mem::take(text)));
         result
     }
 }

@@ -24,6 +24,8 @@ mod policy;
 #[cfg(feature = "agent")]
 mod sandbox;
 #[cfg(feature = "agent")]
+mod secrets;
+#[cfg(feature = "agent")]
 mod tools;
 #[cfg(feature = "agent")]
 mod workspace;

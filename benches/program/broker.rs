@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use crate::instant::laps;
 use crate::median;
-use crate::support::{World, finish, json};
+use crate::support::{CANARY, World, finish, json};
 
 const ROUNDS: usize = 5;
 const DOWNLOAD: &str = r#"set -e
@@ -29,6 +29,8 @@ struct Job {
     /// Before each run, by the person.
     reset: &'static str,
     line: &'static str,
+    /// It only reads what the job has made, and is timed in the foreground and in the background.
+    reader: Option<&'static str>,
 }
 
 const JOBS: [Job; 4] = [
@@ -37,20 +39,29 @@ const JOBS: [Job; 4] = [
         set_up: "cp $FROM/package*.json .",
         reset: "rm -rf node_modules",
         line: "npm ci --silent --offline --no-audit --cache $FROM/npm",
+        reader: Some("find node_modules -type f -exec cat {} +"),
     },
     Job {
         name: "venv",
         set_up: "true",
         reset: "rm -rf .venv",
         line: "python3 -m venv .venv && .venv/bin/pip install -q --no-index -f $FROM/wheels django pytest",
+        reader: Some(".venv/bin/python -c 'import django.contrib.admin, pytest'"),
     },
     Job {
         name: "cargo build",
         set_up: "cp -r $FROM/crate/{Cargo.*,src} .",
         reset: "rm -rf target",
         line: r#"cargo build -q --offline --config 'source.crates-io.replace-with="v"' --config 'source.v.directory="$FROM/crate/vendor"'"#,
+        reader: None,
     },
-    Job { name: "git checkout", set_up: TWO_BRANCHES, reset: "git switch -q none", line: "git checkout -q main" },
+    Job {
+        name: "git checkout",
+        set_up: TWO_BRANCHES,
+        reset: "git switch -q none",
+        line: "git checkout -q main",
+        reader: None,
+    },
 ];
 
 fn in_bubblewrap(world: &World, from: &str, line: &str) -> Duration {
@@ -68,6 +79,18 @@ fn through_broker(world: &World, line: &str) -> Duration {
     laps(world, 2, move |n| ("run_command", json!({"command": lines[n]})))[1].time
 }
 
+/// The command times itself, since a call returns before a command in the background has ended.
+fn reading(world: &World, line: &str, background: bool) -> Duration {
+    world.put(
+        "reader.sh",
+        &format!("TIMEFORMAT=%R; for n in 1 2 3 4 5; do time {line} >/dev/null; done 2>times; touch /tmp/done"),
+    );
+    let wait = json!({"command": "until [ -e /tmp/done ]; do sleep 0.5; done"});
+    let calls = [json!({"command": "bash reader.sh", "background": background}), wait];
+    laps(world, 2, move |n| ("run_command", calls[n].clone()));
+    median(world.text("times").lines().map(|seconds| Duration::from_secs_f64(seconds.parse().unwrap())).collect())
+}
+
 pub fn main() {
     let from = concat!(env!("CARGO_TARGET_TMPDIR"), "/downloads");
     if !Path::new(from).join("done").exists() {
@@ -75,7 +98,8 @@ pub fn main() {
         assert!(Command::new("bash").args(["-c", DOWNLOAD]).current_dir(from).status().unwrap().success());
     }
     for job in JOBS {
-        let world = World::new().config(&format!("sandbox: {{writable: [{from}]}}"));
+        let world =
+            World::new().config(&format!("sandbox: {{writable: [{from}]}}")).var("PROGENT_SMTP_PASSWORD", CANARY);
         let line = job.line.replace("$FROM", from);
         let reset = format!("{}; rm -rf ~/.local/state/progent; sync", job.reset);
         world.person(&job.set_up.replace("$FROM", from));
@@ -91,5 +115,9 @@ pub fn main() {
         let [bare, brokered] = [bare, brokered].map(median);
         let ratio = brokered.as_secs_f64() / bare.as_secs_f64();
         println!("  {}, {files} files: {brokered:.2?}, {ratio:.2} times a writable mount ({bare:.2?})", job.name);
+        if let Some(line) = job.reader {
+            let [foreground, background] = [false, true].map(|background| reading(&world, line, background));
+            println!("    reading it: {foreground:.0?}, and {background:.0?} in the background");
+        }
     }
 }

@@ -91,6 +91,8 @@ fn cost(world: &World, runs: usize, prepare: impl Fn() -> Vec<String>) -> Cost {
 /// A workspace of small source files, 25 to a folder.
 fn project(files: usize) -> World {
     let world = World::new().file(".env", "TOKEN=canary\n");
+    // With a known key, each file and each blob is searched for it.
+    let world = world.var("PROGENT_SMTP_PASSWORD", support::CANARY);
     (0..files).for_each(|n| world.put(&format!("src/{}/{}/{n}.rs", n / 1000, n / 25), &format!("// file {n}\n")));
     world.person("git init -q");
     world

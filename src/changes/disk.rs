@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Component, Path};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
@@ -11,6 +11,7 @@ use rustix::io::Errno;
 
 use super::entry::decode;
 use crate::workspace::lease;
+use crate::workspace::modes::{open_unreadable, set_mode};
 use crate::workspace::stamp::Stamp;
 
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
@@ -79,22 +80,10 @@ impl Slot {
         // Another program's lease turns the open away, until that program has given it up.
         let opened = lease::patiently(|| Some(open()).filter(|opened| !matches!(opened, Err(Errno::AGAIN))));
         let file = match opened.unwrap_or(Err(Errno::AGAIN)) {
-            Err(Errno::ACCESS) => self.open_unreadable()?,
+            Err(Errno::ACCESS) => open_unreadable(&self.handle()?)?,
             opened => File::from(opened?),
         };
         if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
-    }
-
-    fn open_unreadable(&self) -> io::Result<File> {
-        let handle = self.handle()?;
-        let mode = rustix::fs::fstat(&handle)?.st_mode;
-        if FileType::from_raw_mode(mode) != FileType::RegularFile {
-            return Err(ErrorKind::PermissionDenied.into());
-        }
-        set_mode(&handle, mode | 0o400)?;
-        let file = File::open(proc_path(&handle));
-        set_mode(&handle, mode)?;
-        file
     }
 
     /// Stands for whatever has the name, and gives no access to it.
@@ -145,13 +134,4 @@ pub fn find(root: impl AsFd, path: &str) -> io::Result<Option<(Slot, Status)>> {
 
 pub fn open_root(root: &Path) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(root, FOLDER, Mode::empty())?)
-}
-
-/// `chmod` follows a symlink that has taken a name, so it is given the descriptor's own path.
-pub fn set_mode(handle: &OwnedFd, mode: u32) -> io::Result<()> {
-    Ok(rustix::fs::chmod(proc_path(handle), Mode::from_raw_mode(mode))?)
-}
-
-fn proc_path(handle: &OwnedFd) -> String {
-    format!("/proc/self/fd/{}", handle.as_raw_fd())
 }

@@ -11,14 +11,16 @@ use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use super::disk::{self, Slot, Status};
-use super::entry::{Entry, Node, Omission, decode, encode};
+use super::entry::{Entry, Node, Omission, decode, encode, encode_path, plain};
 use super::history::Id;
 use super::log::Log;
 use super::made::Made;
 use super::output::BuildOutput;
 use super::store::{CHUNK_BYTES, Store, digest_of};
 use crate::common::state::{hex_digest, lock};
+use crate::gate::Layers;
 use crate::git::{Bytes, Content, Git, Repository};
+use crate::secrets::{Provenance, Secrets};
 use crate::workspace::stamp::{Stamp, Time, now};
 use crate::workspace::{MAX_FILE_BYTES, Workspace};
 
@@ -30,8 +32,6 @@ pub struct ChangesConfig {
     /// The workspace's part of the state folder, which is out of every tool's reach.
     pub state: PathBuf,
     pub build_folders: Vec<String>,
-    /// A file that holds one of these is a secret, whatever its name.
-    pub keys: Vec<String>,
     pub git: Arc<Repository>,
 }
 
@@ -100,7 +100,7 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(config: ChangesConfig) -> Self {
-        let store = Store::new(config.state.join("checkpoints"), config.keys.clone());
+        let store = Store::new(config.state.join("checkpoints"), config.git.secrets.values.clone());
         let made = Made::new(&store.folder);
         let output = BuildOutput::new(config.workspace.root(), config.git.clone(), config.build_folders.clone(), made);
         Self {
@@ -127,6 +127,16 @@ impl Ledger {
 
     pub fn git(&self) -> &Git {
         self.config.git.git()
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.config.git.secrets
+    }
+
+    /// Whether the policy hides the file at this encoded path, by its name or by its content.
+    pub fn hides(&self, layers: &Layers, path: &str) -> bool {
+        let name = plain(path);
+        layers.hides(&name) || self.secrets().in_file(&self.root().join(decode(path))).is_hidden(layers, &name)
     }
 
     /// Does `work` on the conversation's log, which lives in memory if it cannot be opened.
@@ -270,6 +280,20 @@ impl Ledger {
     pub fn kept_folder(&self, id: Id) -> PathBuf {
         let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
         self.config.state.join("moved").join(format!("{time}-{:06x}", id & 0xff_ffff))
+    }
+}
+
+impl Provenance for Ledger {
+    fn is_build_output(&self, path: &Path) -> bool {
+        self.output().has(&encode_path(path))
+    }
+
+    fn committed(&self, file: &Path, by_person: bool) -> Option<Vec<u8>> {
+        self.config.git.committed(file, by_person)
+    }
+
+    fn commit_stamps(&self, file: &Path) -> Option<Vec<Option<Stamp>>> {
+        self.config.git.commit_stamps(file)
     }
 }
 

@@ -63,7 +63,7 @@ impl Log {
             history: History::default(),
             last_beat: 0,
             folder: folder.to_owned(),
-            journal: Journal::at(folder.join(FILE), Vec::new()),
+            journal: Journal::at(folder.join(FILE), Default::default()),
             records: 0,
             is_marked: false,
             lock: None,
@@ -134,7 +134,7 @@ impl Log {
         let header = serde_json::to_string(&Header { version: VERSION })?;
         let start = serde_json::to_string(&Record::Start(Box::new(self.history.clone())))?;
         write_private(&self.folder.join(FILE), format!("{header}\n{start}\n").as_bytes())?;
-        self.journal = Journal::at(self.folder.join(FILE), Vec::new());
+        self.journal = Journal::at(self.folder.join(FILE), Default::default());
         self.records = 0;
         Ok(())
     }

@@ -76,7 +76,9 @@ pub struct Changes {
 impl Changes {
     /// Touches no file until it is used.
     pub fn new(config: ChangesConfig) -> Self {
-        Self { ledger: Arc::new(Ledger::new(config)), running: Arc::default(), has_warned: Arc::default() }
+        let ledger = Arc::new(Ledger::new(config));
+        ledger.secrets().learn_from(Arc::<Ledger>::downgrade(&ledger));
+        Self { ledger, running: Arc::default(), has_warned: Arc::default() }
     }
 
     /// For the start of a program: finishes what a killed one left. Returns what to tell the person.

@@ -23,7 +23,7 @@ pub const MAX_STORE_BYTES: u64 = 4 << 30;
 
 /// Drops the checkpoints in `folder` that are past their age or number, as the end of a request does.
 pub fn remove_expired(folder: &Path) -> io::Result<()> {
-    prune(&Store::new(folder.to_owned(), Vec::new()), None, false, MAX_STORE_BYTES).map(drop)
+    prune(&Store::new(folder.to_owned(), Default::default()), None, false, MAX_STORE_BYTES).map(drop)
 }
 
 /// `own` is this program's log. With `has_grown`, the size is checked even if that was done today. Says whether the

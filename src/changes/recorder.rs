@@ -25,6 +25,7 @@ use super::store::{CHUNK_BYTES, InUse};
 use super::{scan, unsaved};
 use crate::common::state::lock;
 use crate::executor::CallContext;
+use crate::secrets::Writing;
 use crate::workspace::lease;
 use crate::workspace::stamp::{Stamp, now};
 
@@ -78,6 +79,8 @@ struct State {
     in_use: Option<InUse>,
     /// The files that may still be open, each with its stamp when it was opened.
     open: BTreeMap<String, Stamp>,
+    /// The files whose credentials are the call's own, until they are finished.
+    writing: BTreeMap<String, Arc<Writing>>,
     /// Those that were opened last.
     recent: VecDeque<String>,
     /// False once the call may hold a file in a way that no lease shows.
@@ -106,6 +109,7 @@ impl Recorder {
             id: None,
             in_use: None,
             open: BTreeMap::new(),
+            writing: BTreeMap::new(),
             recent: VecDeque::new(),
             trusts_closes: true,
             held_over: BTreeMap::new(),
@@ -234,6 +238,7 @@ impl Recorder {
     fn announce(&self, state: &mut State, path: &str, touch: Touch) -> Result<(), Unsaved> {
         if !self.close(state, path) {
             // The path is still being changed, and what it held before that is in the log.
+            self.begin_writing(state, path);
             return Ok(());
         }
         let id = self.id(state);
@@ -248,7 +253,13 @@ impl Recorder {
             self.ask_to_lose(state, path, why, touch)?;
         }
         self.queue(Record::Changing(id, path.to_owned(), before));
+        self.begin_writing(state, path);
         Ok(())
+    }
+
+    fn begin_writing(&self, state: &mut State, path: &str) {
+        let file = self.ledger.root().join(decode(path));
+        state.writing.insert(path.to_owned(), self.ledger.secrets().begin_write(file));
     }
 
     fn save(&self, state: &mut State, path: &str) -> io::Result<Option<Entry>> {
@@ -304,6 +315,9 @@ impl Recorder {
         state.open.remove(&path);
         match self.ledger.find(&path) {
             Ok(Some((_, status))) if status.kind == FileType::RegularFile => {
+                if let Some(writing) = state.writing.get(&path) {
+                    writing.inode.get_or_init(|| status.stamp.inode);
+                }
                 state.open.insert(path.clone(), status.stamp)
             }
             found => return self.finish(state, path, found, false),
@@ -352,6 +366,7 @@ impl Recorder {
         }
         // Somebody else has replaced or removed it, and what is there now must not pass for the call's work.
         let after = Entry(Node::Omitted(Omission::Unreadable), Stamp { modified: 0, ..opened });
+        state.writing.remove(&path);
         let id = self.id(state);
         self.queue(Record::Changed(id, path, Some(after), true));
     }
@@ -359,6 +374,13 @@ impl Recorder {
     /// Logs what was `found` at `path` as the call's work.
     fn finish(&self, state: &mut State, path: String, found: io::Result<Option<(Slot, Status)>>, unsure: bool) {
         let id = self.id(state);
+        if let Some(_writing) = state.writing.remove(&path).filter(|_| !unsure)
+            && let Ok(Some((slot, status))) = &found
+            && status.kind == FileType::RegularFile
+        {
+            let file = self.ledger.root().join(decode(&path));
+            self.ledger.note_failure(self.ledger.secrets().note_written(&file, slot.open()));
+        }
         let after = match found {
             Ok(found) => found.map(|(slot, status)| {
                 let is_saved = status.stamp.size <= CHUNK_BYTES as u64 && state.saved_results < MAX_SAVED_RESULTS;
@@ -515,6 +537,7 @@ impl Recorder {
     pub(super) fn surrender(&self, is_among: impl Fn(&str) -> bool) -> Vec<(String, Option<Entry>)> {
         let state = &mut *lock(&self.state);
         let paths = Vec::from_iter(state.open.extract_if(.., |path, _| is_among(path)).map(|(path, _)| path));
+        state.writing.retain(|path, _| !is_among(path));
         self.queue(Record::Dropped(self.id(state), paths.clone()));
         let now = |path: String| Some((path.clone(), self.ledger.look(&path, Keep::Digest).ok()?));
         paths.into_iter().filter_map(now).collect()

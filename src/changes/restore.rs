@@ -12,7 +12,6 @@ use std::path::PathBuf;
 use rustix::fs::{AtFlags, FileType, Mode};
 
 use super::committed::StillInGit;
-use super::disk::set_mode;
 use super::entry::{Entry, Node, file, names, plain, same};
 use super::history::{Purpose, Record, Restore, Step};
 use super::ledger::{Keep, Ledger};
@@ -20,6 +19,7 @@ use super::plan::Decided;
 use super::replace::{CHANGED_MEANWHILE, Replacement, rename_to_free_name};
 use super::set::database_of;
 use crate::common::text::{clip, count, one_line};
+use crate::workspace::modes::set_mode;
 
 /// What came of a restore. Paths are relative, and untrusted text.
 #[derive(Debug, Default)]

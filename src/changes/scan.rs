@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering;
 use rustix::fs::FileType;
 
 use super::disk::{Slot, Status};
-use super::entry::{Entry, Node, Omission, above, decode, encode, is_in_git, plain, same};
+use super::entry::{Entry, Node, Omission, above, decode, encode, is_in_git, same};
 use super::ledger::{BUDGET_BYTES, Keep, Ledger, Snapshot};
 use super::log::VERSION;
 use super::output::{Cover, is_evidence};
@@ -90,7 +90,7 @@ pub fn unsaved(ledger: &Ledger, layers: &Layers) -> Vec<PathBuf> {
     let snapshot = lock(&ledger.snapshot);
     let entries = snapshot.iter().flat_map(|snapshot| &snapshot.entries);
     let lacking = entries.filter(|(_, entry)| matches!(entry.omission(), Some(Omission::Huge | Omission::Secret)));
-    lacking.filter(|(path, _)| !layers.hides(&plain(path))).map(|(path, _)| decode(path)).collect()
+    lacking.filter(|(path, _)| !ledger.hides(layers, path)).map(|(path, _)| decode(path)).collect()
 }
 
 struct Scan<'a> {
@@ -180,7 +180,7 @@ impl Scan<'_> {
             *budget = budget.saturating_sub(status.stamp.size);
             return entry.clone();
         }
-        if self.layers.hides(&plain(path)) || status.links > 1 && self.has_secret_name(path, links) {
+        if self.ledger.hides(self.layers, path) || status.links > 1 && self.has_secret_name(path, links) {
             return omitted(Omission::Secret);
         }
         let Some(left) = budget.checked_sub(status.stamp.size) else { return omitted(Omission::Huge) };

@@ -369,6 +369,9 @@ fn held_changes(ledger: &Ledger, recorder: &Recorder, held: &[HeldFile]) -> io::
             continue;
         };
         let after = ledger.entry(&slot, &status, Keep::Copy);
+        if after.digest().is_some() {
+            ledger.note_failure(ledger.secrets().note_written(&ledger.root().join(decode(&path)), slot.open()));
+        }
         add(&mut changes, &path, Change::new(recorder.held_over(&path), Some(after)));
     }
     Ok(changes)

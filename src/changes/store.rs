@@ -15,6 +15,7 @@ use fastcdc::v2020::StreamCDC;
 use sha2::{Digest, Sha256};
 
 use super::log::VERSION;
+use crate::common::secret_values::SecretValues;
 use crate::common::state::{about, check_version, hex, hex_digest, make_private_dir, open_private, write_private};
 
 /// A larger content is stored in chunks, of which none is larger than this.
@@ -24,16 +25,16 @@ pub const CHUNKS: &str = ".chunks";
 
 pub struct Store {
     pub folder: PathBuf,
-    /// A file that holds one of these is a secret, whatever its name.
-    keys: Vec<String>,
+    /// A file that holds one of its keys is not saved.
+    secrets: SecretValues,
 }
 
 /// While one lives, no program clears away a content that has been stored and not yet named in a log.
 pub struct InUse(#[expect(dead_code, reason = "only its lock matters")] File);
 
 impl Store {
-    pub fn new(folder: PathBuf, keys: Vec<String>) -> Self {
-        Self { folder, keys }
+    pub fn new(folder: PathBuf, secrets: SecretValues) -> Self {
+        Self { folder, secrets }
     }
 
     pub fn enter(&self) -> io::Result<InUse> {
@@ -113,7 +114,7 @@ impl Store {
         }
         let mut content = Vec::with_capacity(size as usize);
         source.read_to_end(&mut content)?;
-        if self.holds_key(&content) {
+        if self.secrets.is_key_in(&content) {
             return Ok(None);
         }
         let digest = hex_digest(&content);
@@ -122,7 +123,7 @@ impl Store {
     }
 
     fn put_in_chunks(&self, source: impl Read) -> io::Result<Option<String>> {
-        let longest_key = self.keys.iter().map(String::len).max().unwrap_or(0);
+        let longest_key = self.secrets.keys().iter().map(String::len).max().unwrap_or(0);
         let mut whole = Sha256::new();
         let mut list = String::new();
         let mut window = Vec::new();
@@ -131,7 +132,7 @@ impl Store {
             // The end of the last chunk stays, since a key may lie across two.
             window.drain(..window.len().saturating_sub(longest_key));
             window.extend_from_slice(&chunk);
-            if self.holds_key(&window) {
+            if self.secrets.is_key_in(&window) {
                 return Ok(None);
             }
             whole.update(&chunk);
@@ -142,10 +143,6 @@ impl Store {
         let digest = hex(&whole.finalize());
         self.write_object(&format!("{digest}{CHUNKS}"), list.as_bytes())?;
         Ok(Some(digest))
-    }
-
-    fn holds_key(&self, content: &[u8]) -> bool {
-        self.keys.iter().any(|key| memchr::memmem::find(content, key.as_bytes()).is_some())
     }
 
     /// Two programs that write one object at once write the same bytes, so neither needs a temporary name.

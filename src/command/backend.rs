@@ -6,10 +6,11 @@ use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::sync::mpsc;
 
+use super::activity::Activity;
 use super::covers::Covers;
 use super::made::MadeRepositories;
 use super::masks::Masks;
@@ -17,6 +18,7 @@ use super::protection::{Ground, Protection};
 use super::settings::SandboxSettings;
 use super::surroundings::Surrounding;
 use super::tool_settings::ToolSettings;
+use super::toolchains::Toolchains;
 use crate::changes::Changes;
 use crate::common::state::{hex_digest, lock, make_private_dir, write_private};
 use crate::git::{Copies, Repository, StandIns, UserGitConfig};
@@ -38,6 +40,7 @@ pub struct Backend {
     pub shown: Mounts,
     pub protection: Mutex<Protection>,
     pub surroundings: Mutex<HashMap<PathBuf, Surrounding>>,
+    activity: Arc<Activity>,
     pub copies: Copies,
     pub made_repositories: Arc<MadeRepositories>,
     /// Nothing if git is not installed.
@@ -47,11 +50,15 @@ pub struct Backend {
     /// The person's answer about files that a scan could not save, which holds until Progent ends.
     pub may_change_unsaved: tokio::sync::OnceCell<bool>,
     root: PathBuf,
+    repository: Arc<Repository>,
+    /// Where the toolchains are shown. They are looked into for the first command.
+    toolchain_mounts: Vec<PathBuf>,
+    toolchains: OnceLock<Mutex<Toolchains>>,
     masks: Mutex<Option<MasksInUse>>,
     network: Network,
     /// Made for the first command.
     tls: Mutex<Option<Arc<Tls>>>,
-    home: PathBuf,
+    pub home: PathBuf,
     /// The file whose lock all brokers of the workspace share.
     write_lock: PathBuf,
     /// It comes last, since the others have files in it.
@@ -70,6 +77,8 @@ impl Backend {
         repository: &Arc<Repository>,
         changes: &Changes,
         settings: &SandboxSettings,
+        mut tools: ToolSettings,
+        activity: Arc<Activity>,
         state: &Path,
     ) -> Result<Self, StartError> {
         let workspace = &repository.workspace;
@@ -81,8 +90,9 @@ impl Backend {
         let launcher = Launcher::new(program, settings.limits, scratch.path())?;
 
         scratch::unlock(&home);
-        let mut tools = ToolSettings::install(root, &home).map_err(StartError::StateFolder)?;
-        let read_only = [system::toolchains(root, &tools.paths), settings.read_only.clone()].concat();
+        tools.install(&home).map_err(StartError::StateFolder)?;
+        let toolchain_mounts = system::toolchains(root, &tools.paths);
+        let read_only = [toolchain_mounts.clone(), settings.read_only.clone()].concat();
         let outside = Vec::from_iter(read_only.iter().chain(&settings.writable).map(PathBuf::as_path));
         let mut base = Mounts::system();
         base.share_as(&scratch.tmp(), Path::new("/tmp"));
@@ -120,6 +130,7 @@ impl Backend {
             hooks: Vec::new(),
             has_broker,
             changes: changes.clone(),
+            secrets: repository.secrets.clone(),
         };
         Ok(Self {
             network: Network::new(launcher.namespace.clone()),
@@ -127,7 +138,8 @@ impl Backend {
             has_broker,
             base,
             shown,
-            protection: Mutex::new(Protection::new(ground)),
+            protection: Mutex::new(Protection::new(ground, activity.clone())),
+            activity,
             surroundings: Mutex::default(),
             copies: Copies::new(repository.clone(), scratch.path()),
             made_repositories: Arc::default(),
@@ -136,12 +148,19 @@ impl Backend {
             tools,
             may_change_unsaved: tokio::sync::OnceCell::new(),
             root: root.to_owned(),
+            repository: repository.clone(),
+            toolchain_mounts,
+            toolchains: OnceLock::new(),
             masks: Mutex::default(),
             tls: Mutex::default(),
             scratch,
             home,
             write_lock,
         })
+    }
+
+    pub fn toolchains(&self) -> &Mutex<Toolchains> {
+        self.toolchains.get_or_init(|| Toolchains::new(&self.toolchain_mounts, &self.repository, &self.activity).into())
     }
 
     /// A command's use of the proxy.
@@ -165,6 +184,7 @@ impl Backend {
             guard: Box::new(guard),
             held,
             lock: self.write_lock.clone(),
+            stand_in: None,
         }
     }
 
@@ -218,8 +238,14 @@ fn probe(launcher: &Launcher, mounts: Mounts, root: &Path, lock: &Path, meanwhil
     let was_asked = Arc::new(AtomicBool::new(false));
     let guard = Box::new(Refusing(was_asked.clone()));
     let held = Arc::new(Mutex::new(Held::new(Path::new("/nonexistent"))));
-    let writes =
-        Some(Brokering { workspace: root.to_owned(), mounted_over: Vec::new(), guard, held, lock: lock.to_owned() });
+    let writes = Some(Brokering {
+        workspace: root.to_owned(),
+        mounted_over: Vec::new(),
+        guard,
+        held,
+        lock: lock.to_owned(),
+        stand_in: None,
+    });
     let mut meanwhile = Some(meanwhile);
     let mut once = || meanwhile.take().into_iter().for_each(|work| work());
     let brokered = launcher.probe(&plan, Some(Watchers { writes, sockets: mpsc::unbounded_channel().0 }), &mut once);

@@ -1,12 +1,12 @@
 //! Commands that keep running between calls.
 //!
 //! Their changes are settled around each call and at each request's end, and what they hold aside as soon as they pause.
-//! A secret that appears meanwhile is covered in their running sandboxes, so nothing that the person does ends them.
+//! The broker keeps from them a secret that appears meanwhile, and a mount soon does too, so nothing that the person does
+//! ends them.
 //!
 //! Invariant: output that may show a file which the job's mounts did not hide never reaches the model.
 
 use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
@@ -15,8 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::jobs::Job;
 use super::launch::{Errand, STORED_A_SECRET};
-use super::masks::{GIT_FOLDER, LATE_STAND_IN};
-use super::protection::WorkspaceScan;
+use super::masks::late_stand_in;
 use super::report::{Ending, Report};
 use super::repositories::{Settling, Switches};
 use super::runner::Runner;
@@ -26,7 +25,7 @@ use crate::changes::CallFacts;
 use crate::common::state::lock;
 use crate::common::text::one_line;
 use crate::executor::CallContext;
-use crate::git::GitNeeds;
+use crate::git::{GitNeeds, as_judged};
 use crate::host::{Event, Output};
 use crate::sandbox::cover_running;
 use crate::workspace::stamp::now;
@@ -53,17 +52,17 @@ impl Runner {
         let foreground = self.foreground.lock().await;
         let layers = context.gate.layers();
         let writes = self.begin_writes(CallFacts { background: true, ..CallFacts::default() }, &lasting).await?;
-        let running = self.launch(Errand { words, needs, lifts_asks: false }, &writes, context).await?;
+        let running =
+            self.launch(Errand { words, needs, lifts_asks: false, is_background: true }, &writes, context).await?;
         drop(foreground);
-        let confinement = running.confinement.as_ref();
         let job = Arc::new(Job {
             layers,
             router: running.router.clone(),
             sandbox: Mutex::new(running.sandbox()),
             root: running.process.root.clone(),
-            covered: Mutex::new(confinement.iter().flat_map(|it| hidden_files(&it.scan)).collect()),
             writes: Mutex::new(Some(writes.clone())),
             last_refusals: Mutex::default(),
+            looking: Mutex::default(),
             output: Mutex::default(),
             ending: OnceLock::new(),
             has_ended: AtomicBool::new(false),
@@ -197,50 +196,32 @@ impl Runner {
         if job.is_running() && context.gate.layers().may_be_tighter_than(&job.layers) {
             return end("the restrictions have tightened").await;
         }
-        match self.cover_new_secrets(job) {
+        match self.cover_new_secrets(job, context) {
             Ok(found_any) => found_any,
             Err(_) if !job.is_running() => true,
             Err(error) => end(&format!("a secret appeared that could not be hidden from it ({error})")).await,
         }
     }
 
-    fn cover_new_secrets(&self, job: &Job) -> io::Result<bool> {
-        let (Some(backend), Some(root), Some(writes)) = (self.backend(), &job.root, job.writes()) else {
+    fn cover_new_secrets(&self, job: &Job, context: &CallContext) -> io::Result<bool> {
+        let (Some(sandbox), Some(root), Some(writes)) = (lock(&job.sandbox).clone(), &job.root, job.writes()) else {
             return Ok(false);
         };
-        let mut covered = lock(&job.covered);
-        let scan = lock(&backend.protection).scan(&job.layers);
-        let mut new = Vec::from_iter(hidden_files(&scan).filter(|(path, inode)| covered.get(path) != Some(inode)));
-        covered.extend(new.iter().cloned());
-        // What the command has made itself, such as a package's test key, is no secret from it.
-        new.retain(|(path, _)| !lock(&writes.made).remove(path));
-        if new.is_empty() {
-            return Ok(false);
-        }
-        let mut revealed = lock(&self.revealed);
-        let readable = revealed.files(&self.workspace, &job.layers);
-        new.retain(|(path, _)| !readable.contains(path));
-        new.iter().for_each(|(path, _)| revealed.strike_values_of(&self.workspace, path));
-        drop(revealed);
-        let targets = Vec::from_iter(new.iter().map(|(path, _)| self.workspace.root().join(path)));
-        let stand_in = Path::new(GIT_FOLDER).join(LATE_STAND_IN);
-        let hidden = if job.is_running() { cover_running(root, &stand_in, &targets) } else { Ok(()) };
-        if let Some((path, _)) = new.first() {
+        // No other look may find nothing new while the output of this moment is still there to be read.
+        let _looking = lock(&job.looking);
+        let new = self.exposed(&sandbox.coverage, &context.gate.layers(), &writes);
+        let needs_mounts = job.is_running() && !new.is_empty();
+        let hidden = if needs_mounts { cover_running(root, &late_stand_in(), &new) } else { Ok(()) };
+        if let Some(file) = new.first() {
             lock(&job.output).take();
             let note = format!(
                 "{} was saved, which the policy hides. A background command might have read it, so its unread output \
                 was dropped. It was not stopped.",
-                one_line(&path.to_string_lossy())
+                one_line(&as_judged(self.workspace.root(), file))
             );
             let notes = &mut *lock(&self.jobs.notes);
             notes.extend((!notes.contains(&note)).then_some(note));
         }
         hidden.map(|()| !new.is_empty())
     }
-}
-
-/// Each with its inode, since an editor that replaces a file also lifts the mount over it.
-fn hidden_files(scan: &WorkspaceScan) -> impl Iterator<Item = (PathBuf, u64)> {
-    let hidden = scan.protected.iter().filter(|(_, file)| file.access.hidden && !file.is_link);
-    hidden.map(|(path, file)| (path.clone(), file.inode))
 }

@@ -32,7 +32,23 @@ impl Access {
 pub struct File {
     pub inode: u64,
     pub is_link: bool,
-    pub access: Access,
+    pub by_name: Access,
+    pub content: Content,
+}
+
+/// What a file holds, as far as that bears on hiding it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Content {
+    Plain,
+    /// A credential that commands may see.
+    Shown,
+    Hidden,
+}
+
+impl File {
+    pub fn access(&self) -> Access {
+        Access { hidden: self.by_name.hidden || self.content == Content::Hidden, ..self.by_name }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -5,7 +5,7 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::launch::Errand;
 use super::masks::Masks;
@@ -13,13 +13,20 @@ use super::report::{Ending, Report};
 use super::repositories::{Settling, Switches};
 use super::runner::Runner;
 use super::running::{Running, Supervision};
+use super::sandbox::Sandbox;
+use super::writes::Writes;
 use crate::changes::{Author, CallFacts, GitOutcome};
 use crate::common::state::lock;
+use crate::common::text::one_line;
 use crate::executor::CallContext;
-use crate::git::GitNeeds;
+use crate::git::{GitNeeds, as_judged};
 use crate::host::{Event, Output};
 use crate::network::Router;
 use crate::sandbox::{Process, system};
+
+/// Between two looks for new secrets. A look takes longer while a command writes much, and then so does the pause.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const PAUSE_PER_LOOK: u32 = 10;
 
 /// A command, with what the gate has allowed it.
 #[derive(Default)]
@@ -36,16 +43,26 @@ impl Runner {
     pub async fn run(&self, order: Order, context: &CallContext, live: impl Fn(String)) -> io::Result<Output> {
         let Order { words, limit, needs, facts, switches } = order;
         let _foreground = self.foreground.lock().await;
-        let errand = Errand { words: &words, needs: &needs, lifts_asks: facts.asks_lifted };
+        let errand = Errand { words: &words, needs: &needs, lifts_asks: facts.asks_lifted, is_background: false };
         let writes = self.begin_writes(facts, context).await?;
         let running = self.launch(errand, &writes, context).await?;
         let router = running.router.clone();
         let sandbox = running.sandbox();
 
         let kept = Mutex::default();
-        let ending = self
-            .supervise(running, Supervision { limit, context, recorder: &writes.recorder, kept: &kept, live })
-            .await;
+        let supervised =
+            self.supervise(running, Supervision { limit, context, recorder: &writes.recorder, kept: &kept, live });
+        let (ending, exposed) = self.beside_secrets(supervised, sandbox.as_deref(), &writes).await;
+        if let Some(file) = &exposed {
+            let name = one_line(&as_judged(self.workspace.root(), file));
+            let text = format!(
+                "{name} was saved while the command ran, and is hidden. The command might have read it, so its output \
+                was dropped"
+            );
+            lock(&kept).take();
+            lock(&kept).push(format!("[{text}]").as_bytes());
+            context.event(Event::Warning { text });
+        }
         writes.recorder.gone.cancel();
         let settled = self
             .settle(Settling { writes: &writes, sandbox: sandbox.as_deref(), router: &router, switches }, context)
@@ -65,6 +82,30 @@ impl Runner {
         Ok(router.with_announcements(self.explained(report).into_output(&ending.to_string(), ending.exit_status())))
     }
 
+    /// Lets a command run to its end, unless the person saves a secret that it could read. Also gives that file.
+    async fn beside_secrets(
+        &self,
+        supervised: impl Future<Output = Ending>,
+        sandbox: Option<&Sandbox>,
+        writes: &Writes,
+    ) -> (Ending, Option<PathBuf>) {
+        let look = || self.exposed_in_foreground(&sandbox?.coverage, writes).into_iter().next();
+        let mut supervised = std::pin::pin!(supervised);
+        let mut pause = SHORTEST_PAUSE;
+        loop {
+            if let Ok(ending) = tokio::time::timeout(pause, &mut supervised).await {
+                return (ending, look());
+            }
+            let began = Instant::now();
+            if let Some(file) = look() {
+                writes.recorder.stop.cancel();
+                supervised.await;
+                return (Ending::Stopped("stopped because a secret appeared; run it again".to_owned()), Some(file));
+            }
+            pause = SHORTEST_PAUSE.max(began.elapsed() * PAUSE_PER_LOOK);
+        }
+    }
+
     /// Runs a shell line with no sandbox, in the person's own environment but for Progent's keys.
     pub async fn run_outside(
         &self,
@@ -81,7 +122,7 @@ impl Runner {
             command.env_remove(name);
         }
         // The command may print a revealed file, whose values must be known to be struck.
-        lock(&self.revealed).files(&self.workspace, &context.gate.layers());
+        self.revealed_files(&context.gate.layers());
 
         let recorder =
             self.changes.record(CallFacts { author: Author::Unconfined, ..CallFacts::default() }, context).await?;

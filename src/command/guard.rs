@@ -5,13 +5,14 @@
 //! Invariant: a path that the layers deny never comes to exist, and one that they ask about is not written before a yes.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::FileType;
 
-use super::covers::Cover;
+use super::covers::{self, Cover};
 use super::made::MadeRepositories;
 use super::protection::Ground;
 use super::writes::{Writes, note};
@@ -21,7 +22,12 @@ use crate::gate::Layers;
 use crate::git::{Content, Repository, STORES};
 use crate::policy::Verdict;
 use crate::sandbox::{Action, Guard, Ruling, Write};
-use crate::workspace::{FileId, Workspace};
+use crate::secrets::Source;
+use crate::workspace::stamp::{Stamp, now};
+use crate::workspace::{FileId, Workspace, lease};
+
+/// A file that was written longer ago than this is not being saved.
+const FRESH_NANOS: i64 = 100_000_000;
 
 pub struct PolicyGuard {
     pub workspace: Arc<Workspace>,
@@ -35,6 +41,8 @@ pub struct PolicyGuard {
     pub may_write_git: bool,
     /// What lies over each path that something does, as a write names it.
     pub covers: HashMap<PathBuf, Cover>,
+    /// The hidden files that the command may read, by absolute path.
+    pub revealed: Vec<PathBuf>,
     /// The paths that only a folder may have.
     pub pinned: HashSet<PathBuf>,
     /// Outside the workspace: the folders that can be written to, and those in them that cannot.
@@ -94,7 +102,7 @@ impl PolicyGuard {
         let name = path.to_string_lossy();
         let is_hidden = self.layers.hides(&name);
         // A hidden file that has appeared since the command started has no cover.
-        if is_hidden && *exists && !lock(&self.writes.made).contains(path) && !clears_output() {
+        if *exists && self.is_uncovered_secret(path, is_hidden) && !clears_output() {
             return Err(Closed::Protected);
         }
         // A symlink may lead to a folder, now or later, whose files then have a second path below its name.
@@ -109,10 +117,30 @@ impl PolicyGuard {
             Verdict::Ask => Ruling::Hold,
             Verdict::Deny | Verdict::Terminate => return Err(Closed::Protected),
         };
-        if is_hidden && !exists && ruling == Ruling::Allow {
-            lock(&self.writes.made).insert(path.clone());
+        if is_hidden && (!exists || *action == Action::Place) && ruling == Ruling::Allow {
+            self.writes.will_make(path);
         }
         Ok(ruling)
+    }
+
+    fn is_uncovered_secret(&self, path: &Path, is_hidden_by_name: bool) -> bool {
+        let file = self.ground.root.join(path);
+        if is_hidden_by_name {
+            return !file.symlink_metadata().is_ok_and(|found| self.writes.has_made(path, found.ino()));
+        }
+        !self.writes.recorder.is_output(path, true)
+            && self.ground.content(&self.layers, &file, Source::at(&file)) == covers::Content::Hidden
+    }
+
+    /// An editor makes a file and then fills it. A descriptor from in between would read what was never examined.
+    fn wait_until_saved(&self, path: &Path, opened: &File, stamp: Stamp) {
+        let is_fresh = now() - stamp.changed < FRESH_NANOS;
+        if is_fresh
+            && !self.writes.recorder.is_output(path, true)
+            && !self.ground.secrets.is_being_written(&self.ground.root.join(path), None)
+        {
+            lease::patiently(|| (opened.try_clone().ok().and_then(lease::has_writer) != Some(true)).then_some(()));
+        }
     }
 
     fn verdict(&self, path: &Path) -> Verdict {
@@ -202,6 +230,20 @@ impl Guard for PolicyGuard {
         if let Err(unsaved) = self.writes.recorder.change(&logged, act) {
             note(&mut lock(&self.writes.refusals).unsaved, unsaved.to_string());
         }
+    }
+
+    fn shows(&mut self, path: &Path, opened: &File) -> bool {
+        let file = self.ground.root.join(path);
+        let Ok(stamp) = opened.metadata().map(|it| Stamp::of(&cap_std::fs::Metadata::from_just_metadata(it))) else {
+            return false;
+        };
+        if self.revealed.contains(&file) {
+            return true;
+        } else if self.ground.access(&self.layers, path).hidden {
+            return self.writes.has_made(path, stamp.inode);
+        }
+        self.wait_until_saved(path, opened, stamp);
+        self.ground.content(&self.layers, &file, Source::Open(opened)) != covers::Content::Hidden
     }
 
     fn hold(&mut self, path: &Path) {

@@ -1,6 +1,6 @@
 //! Finds the logins in the person's settings for pip, uv, npm, cargo and Maven, each with its index. Touches no file.
 //!
-//! Invariant: a login is bound only to an `https` index that the settings name for it.
+//! Invariant: a login is bound only to an index that the settings name for it.
 
 use std::collections::BTreeMap;
 
@@ -13,10 +13,71 @@ use url::Url;
 use super::redact::{Format, without_logins};
 use crate::network::{IndexLogin, Secret};
 
+/// A shorter segment of a path is taken for a name.
+const MIN_PATH_TOKEN_BYTES: usize = 16;
+
+/// The address as commands have it.
+fn as_given(address: &str) -> String {
+    with_stand_ins(&without_logins(address))
+}
+
 fn login(index: &str, authorization: String, secret: &str) -> Option<IndexLogin> {
-    let index = Url::parse(without_logins(index).trim_start_matches("sparse+")).ok()?;
-    let (secret, is_usable) = (Secret::new(secret.to_owned()), index.scheme() == "https" && !secret.is_empty());
-    is_usable.then_some(IndexLogin { index, authorization, secret, source: String::new(), cargo_variable: None })
+    let index = Url::parse(as_given(index).trim_start_matches("sparse+")).ok().filter(|_| !secret.is_empty())?;
+    let secret = Secret::new(secret.to_owned());
+    Some(IndexLogin { index, authorization: Some(authorization), secret, source: String::new(), cargo_variable: None })
+}
+
+/// The web addresses in `text`, but for those in comments.
+fn addresses(text: &str) -> impl Iterator<Item = &str> {
+    let lines = text.lines().filter(|line| !line.trim_start().starts_with(['#', ';']));
+    let words = lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"'<>,|".contains(c)));
+    words.filter_map(|word| Some(&word[word.find("https://").or_else(|| word.find("http://"))?..]))
+}
+
+/// Whether a segment of an index's path is a token, as with Cloudsmith and Gemfury. A name has few changes between
+/// letters, capitals and digits.
+fn is_path_token(segment: &str) -> bool {
+    let changes = segment.as_bytes().windows(2).filter(|pair| match pair {
+        [first, second] if first.is_ascii_alphanumeric() && second.is_ascii_alphanumeric() => {
+            first.is_ascii_digit() != second.is_ascii_digit()
+                || first.is_ascii_lowercase() && second.is_ascii_uppercase()
+        }
+        _ => false,
+    });
+    // Azure names its projects and feeds so.
+    let is_uuid = segment.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
+    let says_so = segment.to_lowercase().contains("token") && segment.contains(|c: char| c.is_ascii_digit());
+    segment.len() >= MIN_PATH_TOKEN_BYTES
+        && segment.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+        && (changes.count() >= 4 && !is_uuid || says_so)
+}
+
+fn path_tokens(address: &str) -> impl Iterator<Item = Secret> {
+    // Before the path come the scheme, the empty text between its slashes, and the host.
+    address.split('/').skip(3).filter(|segment| is_path_token(segment)).map(Secret::lasting)
+}
+
+/// `text` with a stand-in for each token in the path of an address.
+pub fn with_stand_ins(text: &str) -> String {
+    addresses(text)
+        .flat_map(path_tokens)
+        .fold(text.to_owned(), |text, token| text.replace(token.real(), &token.stand_in))
+}
+
+/// The tokens in the paths of the addresses in `text`, which has no other logins.
+pub fn in_paths(text: &str) -> Vec<IndexLogin> {
+    let mut logins = Vec::new();
+    for address in addresses(text) {
+        let Ok(index) = Url::parse(&with_stand_ins(address)) else { continue };
+        logins.extend(path_tokens(address).map(|secret| IndexLogin {
+            index: index.clone(),
+            authorization: None,
+            secret,
+            source: String::new(),
+            cargo_variable: None,
+        }));
+    }
+    logins
 }
 
 /// A token may stand as the user's name, with no password.
@@ -35,15 +96,13 @@ fn expand(text: &str, prefix: &str) -> Option<String> {
 
 /// The logins in the addresses of `text`. Only an address that commands get in the `copy` is an index.
 pub fn in_addresses(text: &str, copy: &str) -> Vec<IndexLogin> {
-    let lines = text.lines().filter(|line| !line.trim_start().starts_with(['#', ';']));
-    let words = lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"'<>,".contains(c)));
-    let read = |word: &str| {
-        let address = &word[word.find("https://")?..];
-        let url = Url::parse(address).ok().filter(|_| copy.contains(&without_logins(address)))?;
+    let copy = with_stand_ins(copy);
+    let read = |address: &str| {
+        let url = Url::parse(address).ok().filter(|_| copy.contains(&as_given(address)))?;
         let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
         basic(address, &decode(url.username()), &decode(url.password().unwrap_or_default()))
     };
-    words.filter_map(read).collect()
+    addresses(text).filter_map(read).collect()
 }
 
 /// The logins in a file of settings, of which commands get `copy`. `cargo_tokens` is cargo's file of credentials.
@@ -137,6 +196,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_token_in_a_path_is_told_from_a_name() {
+        assert!(["x7Kq2mXw9Rt4Wb8N", "3f9a1c7e5b2d8f406a1c"].into_iter().all(is_path_token));
+        let names = ["manylinux2014_x86_64", "python3-packages-2024", "MyCompanyFeedName", "a1b2c3"];
+        assert!(!names.into_iter().chain(["0f8fad5b-d9cb-469f-a165-70867728950e"]).any(is_path_token));
+    }
+
+    #[test]
     fn each_login_is_bound_to_its_own_index() {
         let maven = "<settings><servers><server><id>a</id><username>me</username><password>pw</password></server></servers>\
             <mirrors><mirror><id>a</id><url>https://a.test/m</url></mirror><mirror><id>b</id><url>https://b.test</url></mirror>\
@@ -157,7 +223,10 @@ mod tests {
         ] {
             let tokens = || "[registry]\ntoken = 'other'\n[registries.a]\ntoken = 't'".to_owned();
             let found = in_settings(format, text, &format.redact(text).unwrap(), tokens);
-            let found = Vec::from_iter(found.iter().map(|login| (login.index.as_str(), &*login.authorization)));
+            let found = Vec::from_iter(found.iter().filter(|login| login.is_usable()));
+            let found = Vec::from_iter(
+                found.iter().map(|login| (login.index.as_str(), login.authorization.as_deref().unwrap())),
+            );
             assert_eq!(found, [("https://a.test/m", authorization)], "{text}");
         }
     }

@@ -1,6 +1,5 @@
 //! The commands that run in the background, and those that did.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -32,12 +31,12 @@ pub struct Job {
     pub sandbox: Mutex<Option<Arc<Sandbox>>>,
     /// The root folder of its sandbox, under `/proc`.
     pub root: Option<PathBuf>,
-    /// The inode of each protected file that its mounts cover.
-    pub covered: Mutex<BTreeMap<PathBuf, u64>>,
     /// Given up once the job has ended and its changes are settled, since it keeps the store from being pruned.
     pub writes: Mutex<Option<Arc<Writes>>>,
     /// Those that were left untold by then.
     pub last_refusals: Mutex<Refusals>,
+    /// Held while new secrets are found and covered.
+    pub looking: Mutex<()>,
     pub output: Mutex<Capture>,
     pub ending: OnceLock<Ending>,
     pub has_ended: AtomicBool,

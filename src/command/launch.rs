@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::backend::Backend;
+use super::coverage::Coverage;
 use super::covers::{Cover, Covers};
 use super::guard::{PolicyGuard, pinned};
-use super::masks::{GIT_FOLDER, Masks};
+use super::masks::{GIT_FOLDER, Masks, late_stand_in};
 use super::redact;
 use super::runner::Runner;
 use super::running::{Confinement, Running};
@@ -21,11 +22,11 @@ use crate::common::call::{CONNECT, Call, GIT_WRITE};
 use crate::common::state::lock;
 use crate::executor::CallContext;
 use crate::gate::Intent;
-use crate::git::{Content, GitNeeds, Helper, Mounted, Wanted, stat_of};
+use crate::git::{Content, GitNeeds, Helper, Mounted, Wanted, as_judged, stat_of};
 use crate::host::Question;
 use crate::network::{Lease, Router, mentions_loopback, trust};
 use crate::sandbox::system::{self, Environment};
-use crate::sandbox::{HOME, Meter, Mounts, Plan, Process, Watchers, WorkspaceMount, piped_streams, scratch};
+use crate::sandbox::{Brokering, HOME, Meter, Mounts, Plan, Process, Watchers, WorkspaceMount, piped_streams, scratch};
 use crate::workspace::credentials::without_logins;
 
 /// Past this many mounts, files with no copy are protected by their folders.
@@ -39,6 +40,8 @@ pub struct Errand<'a> {
     pub needs: &'a GitNeeds,
     /// It may write where the person's layers would ask.
     pub lifts_asks: bool,
+    /// It runs on while the person works, so the broker opens the files that it reads too.
+    pub is_background: bool,
 }
 
 impl Errand<'_> {
@@ -64,6 +67,7 @@ impl Runner {
         };
         self.git.begin_command();
         let recorder = self.changes.record(facts, context).await?;
+        self.find_aliases();
         Ok(Writes::new(recorder, backend.map_or(&self.state, |backend| backend.run_folder())))
     }
 
@@ -157,10 +161,12 @@ impl Launch<'_> {
                 pinned: pinned(&ground),
                 is_writable_outside: Box::new(move |path| outside.lets_write(path)),
                 ground,
+                revealed: view.revealed.clone(),
                 writes: self.writes.clone(),
                 linked_files: None,
             };
-            backend.brokering(mounted.folders.clone(), guard, self.writes.held.clone())
+            let stand_in = errand.is_background.then(late_stand_in);
+            Brokering { stand_in, ..backend.brokering(mounted.folders.clone(), guard, self.writes.held.clone()) }
         });
         if !backend.has_broker {
             let copied = mounted.folders.iter().filter_map(|folder| Some(folder.strip_prefix(root).ok()?.to_owned()));
@@ -175,8 +181,10 @@ impl Launch<'_> {
             .launcher
             .start(&plan, streams, Some(Watchers { writes: brokering, sockets: lease.follow() }))
             .await?;
-        let sandbox = Sandbox { plan, masks, helper, means_host, notes: mounted.notes, notes_on_failure: view.notes };
-        let confinement = Confinement { meter, scan, sandbox: Arc::new(sandbox), _lease: lease };
+        let coverage = Coverage::new(layers, view.folders, view.revealed, view.hidden);
+        let sandbox =
+            Sandbox { plan, masks, coverage, helper, means_host, notes: mounted.notes, notes_on_failure: view.notes };
+        let confinement = Confinement { meter, sandbox: Arc::new(sandbox), _lease: lease };
         Ok(Running { process, output, router, confinement: Some(confinement) })
     }
 
@@ -262,7 +270,7 @@ impl Launch<'_> {
                 Cover::ReadOnly => over.show(&path),
             }
         }
-        for file in covers.hidden_files().filter(|file| view.revealed.contains(file)).map(|file| root.join(file)) {
+        for file in covers.hidden_files().map(|file| root.join(file)).filter(|file| view.revealed.contains(file)) {
             over.show(&file);
             seen.insert(file.clone(), file);
         }
@@ -280,14 +288,18 @@ impl Launch<'_> {
             .tools_repositories
             .iter()
             .flat_map(|git| ["config", "FETCH_HEAD", "logs/HEAD"].map(|name| git.join(name)));
-        let is_hidden = |file: &PathBuf| covers.hidden_files().any(|hidden| root.join(hidden) == *file);
+        let layers = self.context.gate.layers();
+        let secrets = self.runner.secrets();
         let mut over = Mounts::default();
-        for file in included
-            .chain(of_tools)
-            .filter(|file| !is_hidden(file) && file.canonicalize().is_ok_and(|real| real == *file))
-        {
-            if let Some(struck) = Content::at(&file).ok().flatten().and_then(|content| without_logins(content.bytes()))
-            {
+        for file in included.chain(of_tools).filter(|file| file.canonicalize().is_ok_and(|real| real == *file)) {
+            let Some(struck) = Content::at(&file).ok().flatten().and_then(|it| without_logins(it.bytes())) else {
+                continue;
+            };
+            let name = as_judged(root, &file);
+            // Git needs the other settings of a file that only its logins hide.
+            let stays_hidden = covers.hidden_files().any(|hidden| root.join(hidden) == file)
+                && (layers.hides(&name) || secrets.in_content(&file, &struck).is_hidden(&layers, &name));
+            if !stays_hidden {
                 over.show_as(&self.backend.file_with(&struck)?, &file);
             }
         }
@@ -308,7 +320,7 @@ impl Launch<'_> {
         environment.extend(lease.variables(means_host).into_iter().map(|(name, value)| (name.into(), value.into())));
         trust::point(&mut environment);
         backend.credentials.give_stand_ins(&mut environment);
-        backend.tools.apply(&mut environment)?;
+        backend.tools.apply(&backend.home, &mut environment)?;
         environment.insert("HOME".into(), HOME.into());
         environment.insert("GIT_CONFIG_GLOBAL".into(), format!("{GIT_FOLDER}/config").into());
         if view.layout.top.is_some() {

@@ -18,8 +18,12 @@ use crate::git::{STAND_IN, UserGitConfig, as_pattern, top_of};
 
 /// Where a command finds the files that [`Masks::git_folder`] holds.
 pub const GIT_FOLDER: &str = "/sandbox/git";
-/// In that folder: the stand-in for a file that comes to be hidden while a command runs.
-pub const LATE_STAND_IN: &str = "hidden";
+const LATE_STAND_IN: &str = "hidden";
+
+/// Where a command finds the stand-in for a file that comes to be hidden while it runs.
+pub fn late_stand_in() -> PathBuf {
+    Path::new(GIT_FOLDER).join(LATE_STAND_IN)
+}
 
 /// The files behind one set of covers. They go when it does.
 pub struct Masks {

@@ -3,18 +3,23 @@
 //! `foreground` tells it from start to end, and `background` does for a command that runs on between calls:
 //!
 //! 1. `launch` makes the sandbox's plan: `protection` finds what the policy hides, `masks` makes stand-ins for it, and
-//!    `view` adds the folders around the workspace and the repositories that get a private copy.
-//! 2. `running` supervises the command, while `guard` rules on its writes and git's helper signs and pushes for it.
+//!    `view` adds the folders around the workspace, the `toolchains` and the repositories that get a private copy.
+//! 2. `running` supervises the command, while `guard` rules on its writes, git's helper signs and pushes for it, and
+//!    `exposure` looks out for secrets that the person saves meanwhile.
 //! 3. `repositories` has its changes to the copies carried back and its files settled, and `report` puts the result into words.
 //!
 //! Invariant: a command runs unconfined only if the person vouched for a container, or agreed to that command.
 
 mod activity;
+mod aliases;
 mod backend;
 mod background;
+mod coverage;
 mod covers;
+mod exposure;
 mod foreground;
 mod guard;
+mod hiding;
 mod index_logins;
 mod java;
 mod jobs;
@@ -35,7 +40,9 @@ mod sandbox;
 mod settings;
 mod surroundings;
 mod tool_settings;
+mod toolchains;
 mod view;
+mod watched;
 mod writes;
 
 pub use foreground::Order;

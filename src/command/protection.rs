@@ -1,24 +1,25 @@
 //! Works out what is protected in the workspace right now, and which covers that takes.
 //!
-//! With a write broker only hidden files need a cover. The workspace's tree is kept between commands, and is looked at
-//! again only after a name has appeared that could matter. It is thrown away when the policy changes what it protects.
+//! With a write broker only hidden files need a cover. The workspace's tree is thrown away when the policy changes what it
+//! protects.
 //!
 //! Invariant: the strictest access of an inode binds all of its names, and a folder that cannot be listed is shown empty.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
-use std::io;
-use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::activity::Activity;
-use super::covers::{Access, Cover, Covers, File, TooManyMounts};
+use super::covers::{Access, Content, Cover, Covers, File, TooManyMounts};
+use super::hiding::Hiding;
+use super::watched::{Rules, WatchedTree};
 use crate::changes::Changes;
 use crate::gate::Layers;
 use crate::policy::Verdict;
+use crate::secrets::{Secrets, Source};
 use crate::workspace::Kind;
-use crate::workspace::tree::{Folder, Found, Visitor};
 
 /// What shapes the sandbox apart from the policy. Paths are absolute.
 #[derive(Clone)]
@@ -30,6 +31,7 @@ pub struct Ground {
     pub hooks: Vec<PathBuf>,
     pub has_broker: bool,
     pub changes: Changes,
+    pub secrets: Arc<Secrets>,
 }
 
 /// The workspace at one moment.
@@ -37,6 +39,8 @@ pub struct Ground {
 pub struct WorkspaceScan {
     /// The files that are not free, by relative path.
     pub protected: BTreeMap<PathBuf, File>,
+    /// Those of them that are hidden, by absolute path and with their inodes.
+    pub hidden: Vec<(PathBuf, u64)>,
     pub unreadable: Vec<PathBuf>,
     /// Each `.git`, and each folder that git would take for a bare repository. Absolute.
     pub repositories: Vec<PathBuf>,
@@ -45,11 +49,10 @@ pub struct WorkspaceScan {
 pub struct Protection {
     pub ground: Ground,
     layers: Arc<Layers>,
-    tree: Folder<File>,
+    tree: WatchedTree,
     scan: Option<Arc<WorkspaceScan>>,
     /// For the present scan, by whether asks are lifted.
     known: HashMap<bool, Covers>,
-    activity: Activity,
 }
 
 impl Ground {
@@ -65,8 +68,8 @@ impl Ground {
         self.is_among(&self.own, path)
     }
 
-    /// What a command may do with the file at this relative path.
-    fn access(&self, layers: &Layers, path: &Path) -> Access {
+    /// What a command may do with the file at this relative path, going by its name.
+    pub fn access(&self, layers: &Layers, path: &Path) -> Access {
         let text = path.to_string_lossy();
         if self.is_own(path) {
             Access::NONE
@@ -85,75 +88,93 @@ impl Ground {
             Access { hidden: layers.hides(&text), write }
         }
     }
+
+    /// `file` is the absolute path of what `source` reads.
+    pub fn content(&self, layers: &Layers, file: &Path, source: Source<'_>) -> Content {
+        let hiding = Hiding { secrets: &self.secrets, layers, workspace: &self.root };
+        hiding.content(file, self.secrets.in_source(file, source))
+    }
 }
 
-impl Visitor for (&Ground, &Layers, &Activity) {
-    type Record = File;
-    const MAX_DEPTH: usize = 200;
+struct WorkspaceRules<'a> {
+    ground: &'a Ground,
+    layers: &'a Layers,
+    /// Those that commands have been given for the tree as it is.
+    covers: &'a HashMap<bool, Covers>,
+}
 
-    /// Mounts reach files by path. A folder counts as unreadable if that cannot work, because it may
-    /// be listed but not searched, or because its path is too long.
-    fn open(&self, folder: &cap_std::fs::Dir, path: &Path) -> io::Result<()> {
-        let (ground, _, activity) = self;
-        activity.watch(folder, path.strip_prefix(&ground.root).unwrap_or(path));
-        Ok(rustix::fs::access(path, rustix::fs::Access::EXEC_OK)?)
+impl Rules for WorkspaceRules<'_> {
+    fn enters(&self, folder: &Path) -> bool {
+        let is_bulk =
+            ["objects", "refs", "logs", "lfs"].iter().any(|name| folder.ends_with(Path::new(".git").join(name)));
+        !self.ground.is_own(folder) && !is_bulk
     }
 
-    fn visit(&self, found: Found<'_, File>) -> io::Result<(Option<File>, bool)> {
-        let (ground, layers, _) = self;
-        let kind = Kind::of(found.entry)?;
-        if kind == Kind::Folder {
-            let is_bulk = ["objects", "refs", "logs", "lfs"]
-                .iter()
-                .any(|name| found.relative.ends_with(Path::new(".git").join(name)));
-            return Ok((None, !ground.is_own(found.relative) && !is_bulk));
-        }
-        let access = found.previous.map_or_else(|| ground.access(layers, found.relative), |file| file.access);
-        Ok((Some(File { inode: found.entry.ino(), is_link: kind == Kind::Symlink, access }), false))
+    fn by_name(&self, path: &Path, _: Kind) -> Access {
+        self.ground.access(self.layers, path)
+    }
+
+    fn by_content(&self, file: &Path, source: Source<'_>) -> Content {
+        self.ground.content(self.layers, file, source)
+    }
+
+    fn may_matter(&self, path: &Path) -> bool {
+        let is_covered_whole = |covers: &Covers| covers.hidden_folders().any(|folder| path.starts_with(folder));
+        // A repository's own `HEAD` is replaced all the time, but one anywhere else may make a new repository.
+        let in_git = path.parent().is_some_and(|folder| folder.iter().any(|name| name == ".git"));
+        !in_git && [".git", "HEAD", "commondir"].iter().any(|name| path.ends_with(name))
+            || self.ground.access(self.layers, path) != Access::FREE
+            || self.ground.root.join(path).symlink_metadata().is_ok_and(|file| file.nlink() > 1 && !in_git)
+            || self.covers.values().any(is_covered_whole)
     }
 }
 
 impl Protection {
-    pub fn new(ground: Ground) -> Self {
-        Self {
-            ground,
-            layers: Arc::default(),
-            tree: Folder::new(),
-            scan: None,
-            known: HashMap::new(),
-            activity: Activity::new(),
-        }
+    pub fn new(ground: Ground, activity: Arc<Activity>) -> Self {
+        let tree = WatchedTree::new(ground.root.clone(), activity);
+        Self { ground, layers: Arc::default(), tree, scan: None, known: HashMap::new() }
     }
 
     /// Takes note of what the person's git runs or reads settings from now.
     pub fn set_hooks(&mut self, hooks: &[PathBuf]) {
         if self.ground.hooks != hooks {
             self.ground.hooks = hooks.to_vec();
-            self.tree = Folder::new();
+            self.tree.forget();
+            self.scan = None;
+        }
+    }
+
+    /// Each file that is hidden now by its absolute path, with its inode.
+    pub fn hidden(&mut self, layers: &Arc<Layers>) -> &[(PathBuf, u64)] {
+        self.refresh(layers);
+        &self.tree.hidden
+    }
+
+    fn refresh(&mut self, layers: &Arc<Layers>) {
+        if !layers.has_same_file_rules(&self.layers) {
+            self.layers = layers.clone();
+            self.tree.forget();
+            self.scan = None;
+        }
+        if !self.ground.has_broker {
+            self.tree.distrust();
+        }
+        if self.tree.refresh(&WorkspaceRules { ground: &self.ground, layers: &self.layers, covers: &self.known }) {
             self.scan = None;
         }
     }
 
     /// The same value as last time, if nothing changed.
     pub fn scan(&mut self, layers: &Arc<Layers>) -> Arc<WorkspaceScan> {
-        if !layers.has_same_file_rules(&self.layers) {
-            self.layers = layers.clone();
-            self.tree = Folder::new();
-            self.scan = None;
-        }
-        let is_stale = self.activity.take(|path| self.may_matter(path)) || !self.ground.has_broker;
-        if let Some(scan) = self.scan.as_ref().filter(|_| !is_stale) {
+        self.refresh(layers);
+        if let Some(scan) = &self.scan {
             return scan.clone();
         }
-        let changed = self.tree.refresh(&self.ground.root, &(&self.ground, &*self.layers, &self.activity));
-        if let Some(scan) = self.scan.as_ref().filter(|_| !changed) {
-            return scan.clone();
-        }
-        let mut scan = WorkspaceScan::default();
+        let mut scan = WorkspaceScan { hidden: self.tree.hidden.clone(), ..WorkspaceScan::default() };
         let root = &self.ground.root;
-        self.tree.for_each(Path::new(""), &mut |path, folder| {
+        self.tree.folders.for_each(Path::new(""), &mut |path, folder| {
             let has = |name| folder.folders.contains_key(OsStr::new(name)) || folder.entry(OsStr::new(name)).is_some();
-            let protected = folder.entries.iter().filter(|(_, file)| file.access != Access::FREE);
+            let protected = folder.entries.iter().filter(|(_, file)| file.access() != Access::FREE);
             scan.protected.extend(protected.map(|(name, file)| (path.join(name), *file)));
             scan.unreadable.extend(folder.unreadable.then(|| path.to_owned()));
             scan.repositories.extend(has(".git").then(|| root.join(path).join(".git")));
@@ -162,17 +183,6 @@ impl Protection {
         });
         self.known.clear();
         self.scan.insert(Arc::new(scan)).clone()
-    }
-
-    /// Whether the coming or going of a file at `path` could change the covers.
-    fn may_matter(&self, path: &Path) -> bool {
-        let is_covered_whole = |covers: &Covers| covers.hidden_folders().any(|folder| path.starts_with(folder));
-        // A repository's own `HEAD` is replaced all the time, but one anywhere else may make a new repository.
-        let in_git = path.parent().is_some_and(|folder| folder.iter().any(|name| name == ".git"));
-        !in_git && [".git", "HEAD", "commondir"].iter().any(|name| path.ends_with(name))
-            || self.ground.access(&self.layers, path) != Access::FREE
-            || self.ground.root.join(path).symlink_metadata().is_ok_and(|file| file.nlink() > 1 && !in_git)
-            || self.known.values().any(is_covered_whole)
     }
 
     /// The mounts for a command, given the `scan` that [`Self::scan`] has just returned.
@@ -198,13 +208,13 @@ impl Protection {
         let own = own.filter(|own| own.is_file() && Some(own.dev()) == device);
         let mut linked: BTreeMap<u64, Access> = own.map(|own| (own.ino(), Access::NONE)).collect();
         for file in scan.protected.values() {
-            linked.entry(file.inode).and_modify(|known| *known = known.and(file.access)).or_insert(file.access);
+            linked.entry(file.inode).and_modify(|known| *known = known.and(file.access())).or_insert(file.access());
         }
         let lifted = |access: Access| match access.write {
             Verdict::Ask if lift_asks => Access { write: Verdict::Allow, ..access },
             _ => access,
         };
         let existing = |file: &File| lifted(linked.get(&file.inode).copied().unwrap_or(Access::FREE));
-        Covers::new(&self.tree, &existing, &|path| lifted(self.ground.access(&self.layers, path)))
+        Covers::new(&self.tree.folders, &existing, &|path| lifted(self.ground.access(&self.layers, path)))
     }
 }

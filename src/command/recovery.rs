@@ -83,12 +83,13 @@ impl Runner {
             hooks: self.git.user_config().hooks.clone(),
             has_broker: false,
             changes: self.changes.clone(),
+            secrets: self.git.secrets.clone(),
         };
-        let scan = Protection::new(ground).scan(&layers);
+        let scan = Protection::new(ground, self.activity()).scan(&layers);
         let is_commands = |path: &PathBuf| Stamp::at(path).is_some_and(|stamp| ran.contains(&stamp.changed));
         let needed = if lifts_asks { Verdict::Ask } else { Verdict::Allow };
         let protected =
-            scan.protected.iter().filter(|(_, file)| file.access.write < needed).map(|(path, _)| root.join(path));
+            scan.protected.iter().filter(|(_, file)| file.by_name.write < needed).map(|(path, _)| root.join(path));
         let mut wrong = BTreeSet::from_iter(protected.filter(|path| !known.contains(path) && is_commands(path)));
 
         let old = |path: &Path| Vec::<u8>::deserialize(kept.get(path)?.get("File")?).ok();

@@ -5,75 +5,54 @@
 //!
 //! Invariant: only the person reveals a file. The file tools still cannot read it, and git still cannot commit it.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::runner::Runner;
+use crate::common::state::lock;
 use crate::common::text::without_bom;
 use crate::gate::Layers;
-use crate::workspace::{Links, Workspace, WorkspacePath};
+use crate::workspace::{Links, WorkspacePath};
 
 /// A shorter value, such as a port or `true`, would be struck from ordinary output too.
 const MIN_VALUE_CHARS: usize = 8;
 
-#[derive(Default)]
-pub struct Revealed {
-    paths: BTreeSet<PathBuf>,
-    /// Every value that a command may have read, also those that the file no longer holds.
-    values: BTreeSet<String>,
-}
-
-impl Revealed {
-    pub fn new(paths: &[PathBuf]) -> Self {
-        Self { paths: paths.iter().cloned().collect(), values: BTreeSet::new() }
-    }
-
-    /// Reveals a file to the commands that start from now on, and returns its name in the workspace.
-    pub fn reveal(&mut self, workspace: &Workspace, path: &Path, layers: &Layers) -> io::Result<WorkspacePath> {
-        let (path, _) = Self::read(workspace, path, layers)?;
-        self.paths.insert(path.as_str().into());
+impl Runner {
+    /// Reveals a file to the commands that start from now on, and returns its name.
+    pub fn reveal(&self, path: &Path, layers: &Layers) -> io::Result<WorkspacePath> {
+        let path = self.revealable(path, layers)?;
+        lock(&self.revealed).insert(path.as_str().into());
         Ok(path)
     }
 
-    /// The revealed files, relative to the workspace. Their values are noted as they are now.
-    pub fn files(&mut self, workspace: &Workspace, layers: &Layers) -> Vec<PathBuf> {
-        let Self { paths, values } = self;
-        // A file that cannot be read here stays hidden, because its values could not be struck.
-        let readable = paths.iter().filter_map(|path| Self::read(workspace, path, layers).ok());
-        let note = |(path, text): (WorkspacePath, String)| {
-            values.extend(values_in(&text));
-            path.as_str().into()
-        };
-        readable.map(note).collect()
-    }
-
-    /// Has the values of a hidden file struck that a command may have read before it was covered.
-    pub fn strike_values_of(&mut self, workspace: &Workspace, path: &Path) {
-        let target = workspace.resolve(path).map(|path| Links::new(workspace).target(path));
-        let bytes = target.ok().and_then(|target| workspace.read(&target).ok()).unwrap_or_default();
-        self.values.extend(values_in(&String::from_utf8_lossy(&bytes)));
-    }
-
-    fn read(workspace: &Workspace, path: &Path, layers: &Layers) -> io::Result<(WorkspacePath, String)> {
-        let target = Links::new(workspace).target(workspace.resolve(path).map_err(io::Error::other)?);
+    /// The name of a file that may be revealed. Its values are struck from now on.
+    pub fn revealable(&self, path: &Path, layers: &Layers) -> io::Result<WorkspacePath> {
+        let target = Links::new(&self.workspace).target(self.locate(path).map_err(io::Error::other)?);
         let refuse = |why: &dyn std::fmt::Display| io::Error::other(format!("`{}` {why}", target.path));
+        let mut names = std::iter::once(&target.path).chain(&target.other_names);
         if target.protected {
             return Err(refuse(&"is a name of one of Progent's own files"));
-        } else if std::iter::once(&target.path)
-            .chain(&target.other_names)
-            .any(|name| layers.reading_fires_update(name.as_str()))
-        {
+        } else if names.any(|name| layers.reading_fires_update(name.as_str())) {
             return Err(refuse(&"fires an update when it is read, so the model must try read_file on it first"));
         }
-        let bytes = workspace.read(&target).map_err(|error| refuse(&error))?;
-        Ok((target.path, String::from_utf8_lossy(&bytes).into_owned()))
+        let content = self.workspace.read(&target).map_err(|error| refuse(&error))?;
+        let file = self.workspace.root().join(target.path.as_str());
+        // A file that is hidden for its content may be mostly code, whose lines must not be struck.
+        let values = match layers.hides(target.path.as_str()) {
+            true => values_in(&String::from_utf8_lossy(&content)).collect(),
+            false => crate::secrets::credential_values(&file, &content),
+        };
+        self.secrets().values.add_revealed(values);
+        Ok(target.path)
     }
 
-    pub fn without_values(&self, text: &str) -> String {
-        let mut found: Vec<_> = self.values.iter().filter(|value| text.contains(*value)).collect();
-        // A value that holds another must go first, or the rest of it would stay.
-        found.sort_by_key(|value| std::cmp::Reverse(value.len()));
-        found.into_iter().fold(text.to_owned(), |text, value| text.replace(value, "[revealed value removed]"))
+    /// The revealed files, by absolute path. Their values are noted as they are now.
+    pub(super) fn revealed_files(&self, layers: &Layers) -> Vec<PathBuf> {
+        let kept = layers.grants.0.iter().filter_map(|given| given.grant.revealed_file()).map(PathBuf::from);
+        let paths = Vec::from_iter(lock(&self.revealed).iter().cloned().chain(kept));
+        // A file that cannot be read here stays hidden, because its values could not be struck.
+        let readable = paths.iter().filter_map(|path| self.revealable(path, layers).ok());
+        readable.map(|path| self.workspace.root().join(path.as_str())).collect()
     }
 }
 

@@ -1,24 +1,32 @@
 //! What all commands of one workspace share.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::activity::Activity;
+use super::aliases::AliasSources;
 use super::backend::Backend;
 use super::jobs::Jobs;
-use super::reveal::Revealed;
 use super::settings::{Mode, SandboxSettings};
+use super::tool_settings::ToolSettings;
 use crate::changes::{Changes, ChangesConfig};
 use crate::common::state::{Owner, lock};
-use crate::gate::Layers;
+use crate::gate::Aliases;
 use crate::git::Repository;
 use crate::sandbox::StartError;
+use crate::secrets::{MIN_KEY_BYTES, Secrets};
+use crate::workspace::Workspace;
 use crate::workspace::programs::Programs;
-use crate::workspace::{Workspace, WorkspacePath};
 
 pub struct Runner {
     pub workspace: Arc<Workspace>,
     pub changes: Changes,
     pub git: Arc<Repository>,
+    /// The gate must be given these.
+    pub aliases: Arc<Aliases>,
+    alias_sources: Mutex<Option<AliasSources>>,
+    activity: OnceLock<Arc<Activity>>,
     pub(super) settings: SandboxSettings,
     /// This workspace's part of the state folder.
     pub(super) state: PathBuf,
@@ -26,7 +34,9 @@ pub struct Runner {
     pub(super) foreground: tokio::sync::Mutex<()>,
     pub(super) jobs: Jobs,
     pub(super) places_opened: OnceLock<()>,
-    pub(super) revealed: Mutex<Revealed>,
+    /// The hidden files that the person lets commands read until Progent ends.
+    pub(super) revealed: Mutex<BTreeSet<PathBuf>>,
+    tools: ToolSettings,
     /// Keeps the state from being pruned.
     claim: OnceLock<Option<std::fs::File>>,
     /// Started by the first command, since many requests need none.
@@ -38,19 +48,26 @@ impl Runner {
         let writable = [workspace.root().to_owned(), state.join("home"), state.join("runs")];
         let programs =
             Programs::new(writable.into_iter().chain(settings.writable.clone()), settings.withheld_variables.clone());
-        let git = Arc::new(Repository::new(workspace.clone(), Arc::new(programs), state.clone()));
+        let tools = ToolSettings::read_all(workspace.root());
+        let logins = tools.logins.iter().map(|login| login.secret.real().to_owned());
+        settings.secrets.add_keys(logins.filter(|login| login.len() >= MIN_KEY_BYTES));
+        let secrets = Arc::new(Secrets::new(settings.secrets.clone(), workspace.root(), &state));
+        let git = Arc::new(Repository::new(workspace.clone(), Arc::new(programs), secrets, state.clone()));
         let changes = Changes::new(ChangesConfig {
             workspace: workspace.clone(),
             state: state.clone(),
             build_folders: settings.build_folders.clone(),
-            keys: settings.keys.clone(),
             git: git.clone(),
         });
         Self {
             workspace,
             changes,
             git,
-            revealed: Revealed::new(&settings.reveal).into(),
+            revealed: Mutex::new(settings.reveal.iter().cloned().collect()),
+            tools,
+            aliases: Arc::default(),
+            alias_sources: Mutex::default(),
+            activity: OnceLock::new(),
             settings,
             state,
             foreground: tokio::sync::Mutex::new(()),
@@ -66,9 +83,22 @@ impl Runner {
         self.claim.get_or_init(|| Owner::claim(&self.state, self.workspace.root()).ok());
     }
 
+    /// Brings the gate's aliases up to date. It comes before anything is written.
+    pub fn find_aliases(&self) {
+        let mut sources = lock(&self.alias_sources);
+        let sources = sources.get_or_insert_with(|| AliasSources::new(self.workspace.root(), self.activity()));
+        self.aliases.set(sources.find(&self.workspace, &self.changes));
+    }
+
+    pub(super) fn activity(&self) -> Arc<Activity> {
+        self.activity.get_or_init(|| Arc::new(Activity::new())).clone()
+    }
+
     /// Nothing if the person vouches for a container.
     fn started(&self) -> Option<&Result<Backend, StartError>> {
-        let start = || Backend::start(&self.git, &self.changes, &self.settings, &self.state);
+        let start = || {
+            Backend::start(&self.git, &self.changes, &self.settings, self.tools.clone(), self.activity(), &self.state)
+        };
         (self.settings.mode == Mode::Auto).then(|| self.backend.get_or_init(start))
     }
 
@@ -86,13 +116,8 @@ impl Runner {
         self.confines() || self.settings.mode == Mode::Assumed
     }
 
-    /// Reveals a file to the commands that start from now on, and returns its name in the workspace.
-    pub fn reveal(&self, path: &Path, layers: &Layers) -> std::io::Result<WorkspacePath> {
-        lock(&self.revealed).reveal(&self.workspace, path, layers)
-    }
-
-    pub fn without_revealed_values(&self, text: &str) -> String {
-        lock(&self.revealed).without_values(text)
+    pub fn secrets(&self) -> &Secrets {
+        &self.git.secrets
     }
 
     /// Whether a command could change something lasting at or under `path` that no change set shows. `None` is any path.

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
-use super::protection::WorkspaceScan;
 use super::report::Ending;
 use super::runner::Runner;
 use super::sandbox::Sandbox;
@@ -34,8 +33,6 @@ pub struct Running {
 /// What must be kept for as long as a confined command runs.
 pub struct Confinement {
     pub meter: Meter,
-    /// What the covers were made for.
-    pub scan: Arc<WorkspaceScan>,
     pub sandbox: Arc<Sandbox>,
     pub _lease: Lease,
 }
@@ -123,7 +120,7 @@ impl Runner {
 
     fn show(&self, unseen: &mut Capture, live: &impl Fn(String)) {
         if !unseen.is_empty() {
-            live(self.without_revealed_values(&unseen.take()));
+            live(self.secrets().values.without_any(unseen.take()));
         }
     }
 

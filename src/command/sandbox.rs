@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::coverage::Coverage;
 use super::masks::Masks;
 use crate::git::Helper;
 use crate::sandbox::Plan;
@@ -9,6 +10,7 @@ use crate::sandbox::Plan;
 pub struct Sandbox {
     pub plan: Plan,
     pub masks: Arc<Masks>,
+    pub coverage: Coverage,
     /// Nothing if git is not installed.
     pub helper: Option<Helper>,
     /// The command may mean a server on the machine's own loopback.

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 use crate::changes::DEFAULT_BUILD_FOLDERS;
+use crate::common::secret_values::SecretValues;
 use crate::network::{Binding, Secret};
 use crate::sandbox::Limits;
 
@@ -34,7 +35,7 @@ pub struct SandboxSettings {
     pub read_only: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
     pub pass_env: Vec<String>,
-    /// Hidden files that commands may read, relative to the workspace.
+    /// Hidden files that commands may read. A relative path starts at the workspace.
     pub reveal: Vec<PathBuf>,
     pub limits: Limits,
     /// The variables that hold Progent's own keys.
@@ -42,7 +43,7 @@ pub struct SandboxSettings {
     pub withheld_variables: Vec<OsString>,
     /// The keys themselves.
     #[serde(skip)]
-    pub keys: Vec<String>,
+    pub secrets: SecretValues,
     /// Those of the variables in `network.credentials` that are set.
     #[serde(skip)]
     pub credentials: Vec<(Binding, Secret)>,
@@ -60,7 +61,7 @@ impl Default for SandboxSettings {
             reveal: Vec::new(),
             limits: Limits::default(),
             withheld_variables: Vec::new(),
-            keys: Vec::new(),
+            secrets: SecretValues::default(),
             credentials: Vec::new(),
         }
     }

@@ -1,23 +1,34 @@
-//! Works out what to hide in a folder outside the workspace that commands may read.
+//! Works out what to hide in a folder outside the workspace that commands may read: one that has been opened, or a toolchain.
 //!
-//! Invariant: a file is hidden from commands if the policy hides its absolute path, or if it is Progent's own.
+//! Invariant: a file is hidden from commands if the policy hides its absolute path or its content, or if it is Progent's own.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io;
-use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::covers::{Access, Cover, Covers, File};
+use super::activity::Activity;
+use super::covers::{Access, Content, Cover, Covers, File};
+use super::hiding::Hiding;
+use super::watched::{Rules, WatchedTree};
+use crate::common::state::read_text;
 use crate::gate::Layers;
-use crate::workspace::tree::{Folder, Found, Visitor};
+use crate::git::Repository;
+use crate::secrets::{MAX_EXAMINED_BYTES, Source};
 use crate::workspace::{Kind, Workspace};
 
-/// One folder. As for the workspace, its tree is kept between commands.
+/// A toolchain is examined to as many levels as hold this many entries together. What people add lies near its top, and
+/// all of a large one would take seconds.
+const MAX_TOOLCHAIN_ENTRIES: usize = 2000;
+
 pub struct Surrounding {
+    repository: Arc<Repository>,
     layers: Arc<Layers>,
-    tree: Folder<File>,
+    tree: WatchedTree,
+    /// For a toolchain, how many levels are examined.
+    levels: Option<usize>,
     /// Those of the last plan's hidden files that have other names, by device and inode.
     linked: HashSet<(u64, u64)>,
     survey: Option<Survey>,
@@ -28,94 +39,139 @@ pub struct Surrounding {
 pub struct Survey {
     pub mounts: Vec<(PathBuf, Cover)>,
     pub git_folders: Vec<PathBuf>,
+    /// Each hidden file, with its inode.
+    pub hidden: Vec<(PathBuf, u64)>,
 }
 
-struct Rules<'a> {
-    workspace: &'a Workspace,
+struct OutsideRules<'a> {
+    repository: &'a Repository,
     layers: &'a Layers,
+    top: &'a Path,
+    levels: Option<usize>,
 }
 
-impl Rules<'_> {
+impl OutsideRules<'_> {
     fn is_own(&self, path: &Path) -> bool {
-        self.workspace.protected().iter().any(|own| path.starts_with(own))
+        self.repository.workspace.protected().iter().any(|own| path.starts_with(own))
     }
 
-    fn access(&self, path: &Path) -> Access {
-        let in_git = path.iter().any(|name| name == ".git");
+    fn hides_name(&self, file: &Path) -> bool {
+        let in_git = file.iter().any(|name| name == ".git");
         let hides = if in_git { Layers::hides_in_git } else { Layers::hides };
-        Access { hidden: self.is_own(path) || hides(self.layers, &path.to_string_lossy()), ..Access::FREE }
+        hides(self.layers, &file.to_string_lossy()) && (self.levels.is_none() || self.is_singled_out(file))
+    }
+
+    /// A policy that allows only `src/` does not mean that no program may run, and one that denies `*.pem` does not mean
+    /// the certificates that a program trusts.
+    fn is_singled_out(&self, file: &Path) -> bool {
+        let is_public = |text: String| text.contains("-----BEGIN CERTIFICATE-----") && !text.contains("PRIVATE KEY");
+        let hides_any_name = self.layers.hides(&self.top.join("qqq").to_string_lossy());
+        let is_certificate = || file.is_file() && read_text(file, MAX_EXAMINED_BYTES as usize).is_ok_and(is_public);
+        !hides_any_name && !is_certificate()
     }
 }
 
-impl Visitor for Rules<'_> {
-    type Record = File;
-    const MAX_DEPTH: usize = 200;
-
-    fn open(&self, _: &cap_std::fs::Dir, path: &Path) -> io::Result<()> {
-        Ok(rustix::fs::access(path, rustix::fs::Access::EXEC_OK)?)
+impl Rules for OutsideRules<'_> {
+    fn enters(&self, folder: &Path) -> bool {
+        let path = self.top.join(folder);
+        self.levels.is_none_or(|levels| folder.iter().count() < levels)
+            && path != self.repository.workspace.root()
+            && !self.is_own(&path)
+            && !path.ends_with(".git/objects")
     }
 
-    fn visit(&self, found: Found<'_, File>) -> io::Result<(Option<File>, bool)> {
-        let kind = Kind::of(found.entry)?;
-        let path = found.path;
-        let is_left_out = || path == self.workspace.root() || self.is_own(path) || path.ends_with(".git/objects");
-        let access = match kind {
-            Kind::Folder if !is_left_out() => return Ok((None, true)),
-            // Recorded as a link is, such a folder keeps the one above it from being replaced whole.
-            Kind::Folder | Kind::Symlink => Access::FREE,
-            // A read-only mount does not keep a command from talking to whatever listens on a socket or pipe.
-            Kind::Special => Access::NONE,
-            Kind::File => {
-                let known = found.previous.filter(|file| !file.is_link && file.inode == found.entry.ino());
-                known.map_or_else(|| self.access(path), |file| file.access)
-            }
-        };
-        let is_link = matches!(kind, Kind::Folder | Kind::Symlink);
-        Ok((Some(File { inode: found.entry.ino(), is_link, access }), false))
+    fn by_name(&self, path: &Path, kind: Kind) -> Access {
+        let file = self.top.join(path);
+        // A read-only mount does not keep a command from talking to whatever listens on a socket or pipe.
+        let hidden = kind == Kind::Special || kind == Kind::File && (self.is_own(&file) || self.hides_name(&file));
+        Access { hidden, ..Access::FREE }
     }
+
+    fn by_content(&self, file: &Path, source: Source<'_>) -> Content {
+        let Repository { secrets, workspace, .. } = self.repository;
+        let holds =
+            if self.levels.is_some() { secrets.in_toolchain(file, source) } else { secrets.in_source(file, source) };
+        Hiding { secrets, layers: self.layers, workspace: workspace.root() }.content(file, holds)
+    }
+
+    fn may_matter(&self, _: &Path) -> bool {
+        true
+    }
+}
+
+/// How many levels of `top` hold no more than [`MAX_TOOLCHAIN_ENTRIES`]. The first always counts.
+fn levels_within_budget(top: &Path) -> usize {
+    let mut folders = vec![top.to_owned()];
+    let mut left = MAX_TOOLCHAIN_ENTRIES;
+    for level in 0.. {
+        let entries = folders.iter().flat_map(std::fs::read_dir).flatten().flatten();
+        let entries = Vec::from_iter(entries.take(left + 1));
+        if entries.len() > left {
+            return level.max(1);
+        } else if entries.is_empty() {
+            break;
+        }
+        left -= entries.len();
+        let inner = entries.iter().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        folders = inner.map(|entry| entry.path()).filter(|path| !path.ends_with(".git/objects")).collect();
+    }
+    usize::MAX
 }
 
 impl Surrounding {
-    pub fn new() -> Self {
-        Self { layers: Arc::default(), tree: Folder::new(), linked: HashSet::new(), survey: None }
+    pub fn opened(folder: PathBuf, repository: Arc<Repository>, activity: Arc<Activity>) -> Self {
+        let tree = WatchedTree::new(folder, activity);
+        Self { repository, layers: Arc::default(), tree, levels: None, linked: HashSet::new(), survey: None }
     }
 
-    /// `inside` are the covers in the workspace.
-    pub fn survey(
-        &mut self,
-        folder: &Path,
-        workspace: &Workspace,
-        layers: &Arc<Layers>,
-        inside: &Covers,
-    ) -> io::Result<Survey> {
+    pub fn toolchain(folder: PathBuf, repository: Arc<Repository>, activity: Arc<Activity>) -> Self {
+        Self { levels: Some(levels_within_budget(&folder)), ..Self::opened(folder, repository, activity) }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.tree.top
+    }
+
+    /// Each file that is hidden now, with its inode.
+    pub fn hidden(&mut self, layers: &Arc<Layers>) -> &[(PathBuf, u64)] {
         if !layers.has_same_file_rules(&self.layers) {
-            *self = Self { layers: layers.clone(), ..Self::new() };
-        }
-        // A hard link must not open a hidden file of the workspace, or one of Progent's own.
-        let secrets = inside.hidden_files().chain(workspace.protected());
-        let secrets = secrets.filter_map(|path| workspace.root().join(path).metadata().ok());
-        let linked = secrets.filter(|it| it.is_file() && it.nlink() > 1).map(|it| (it.dev(), it.ino())).collect();
-        let rules = Rules { workspace, layers };
-        if self.tree.refresh(folder, &rules) || linked != self.linked {
+            self.layers = layers.clone();
+            self.tree.forget();
             self.survey = None;
-            self.linked = linked;
+        }
+        let top = self.tree.top.clone();
+        if self.tree.refresh(&OutsideRules { repository: &self.repository, layers, top: &top, levels: self.levels }) {
+            self.survey = None;
+        }
+        &self.tree.hidden
+    }
+
+    /// `linked` are the files elsewhere that are hidden, as [`linked_secrets`] gives them.
+    pub fn survey(&mut self, layers: &Arc<Layers>, linked: &HashSet<(u64, u64)>) -> io::Result<Survey> {
+        self.hidden(layers);
+        if *linked != self.linked {
+            self.survey = None;
+            self.linked = linked.clone();
         }
         if let Some(survey) = &self.survey {
             return Ok(survey.clone());
         }
+        let folder = &self.tree.top;
+        let workspace = &self.repository.workspace;
+        let rules = OutsideRules { repository: &self.repository, layers, top: folder, levels: self.levels };
         let device = folder.metadata()?.dev();
-        let mut survey = Survey::default();
+        let mut survey = Survey { hidden: self.tree.hidden.clone(), ..Survey::default() };
         let mut hidden: HashSet<u64> = self.linked.iter().filter(|it| it.0 == device).map(|it| it.1).collect();
-        self.tree.for_each(folder, &mut |path, found| {
-            hidden.extend(found.entries.iter().filter(|(_, file)| file.access.hidden).map(|(_, file)| file.inode));
+        hidden.extend(self.tree.hidden.iter().map(|(_, inode)| inode));
+        self.tree.folders.for_each(folder, &mut |path, found| {
             let is_git = found.entry(OsStr::new("HEAD")).is_some() && found.folders.contains_key(OsStr::new("refs"));
             if is_git && !survey.git_folders.last().is_some_and(|outer| path.starts_with(outer)) {
                 survey.git_folders.push(path.to_owned());
             }
         });
         let existing = |file: &File| Access { hidden: hidden.contains(&file.inode), ..Access::FREE };
-        let covers =
-            Covers::new(&self.tree, &existing, &|path| rules.access(&folder.join(path))).map_err(io::Error::other)?;
+        let covers = Covers::new(&self.tree.folders, &existing, &|path| rules.by_name(path, Kind::File))
+            .map_err(io::Error::other)?;
         for (path, mut mount) in covers.mounts {
             if let Cover::AllHidden(files) = &mut mount {
                 files.iter_mut().for_each(|file| *file = folder.join(&*file));
@@ -134,4 +190,11 @@ impl Surrounding {
         }
         Ok(self.survey.insert(survey).clone())
     }
+}
+
+/// A hard link must not open a hidden file of the workspace, or one of Progent's own. `inside` are the workspace's covers.
+pub fn linked_secrets(workspace: &Workspace, inside: &Covers) -> HashSet<(u64, u64)> {
+    let secrets = inside.hidden_files().chain(workspace.protected());
+    let secrets = secrets.filter_map(|path| workspace.root().join(path).metadata().ok());
+    secrets.filter(|it| it.is_file() && it.nlink() > 1).map(|it| (it.dev(), it.ino())).collect()
 }

@@ -80,8 +80,8 @@ const LOGIN_WANTED: [&str; 9] = [
     "authenticated registries require",
 ];
 
+#[derive(Clone, Default)]
 pub struct ToolSettings {
-    home: Dir,
     /// By path in the sandbox's home.
     copies: Vec<(PathBuf, String)>,
     /// Originals above the workspace, each with its copy.
@@ -114,19 +114,12 @@ fn original(name: &str) -> PathBuf {
 }
 
 impl ToolSettings {
-    /// Reads the person's settings, and puts the copies into the sandbox's `home`.
-    pub fn install(root: &Path, home: &Path) -> io::Result<Self> {
-        let mut settings = Self {
-            home: Dir::open_ambient_dir(home, cap_std::ambient_authority())?,
-            copies: Vec::new(),
-            links: Vec::new(),
-            variables: Environment::new(),
-            faults: Vec::new(),
-            paths: BTreeSet::new(),
-            logins: Vec::new(),
-        };
+    /// Reads the person's settings for the workspace at `root`.
+    pub fn read_all(root: &Path) -> Self {
+        let mut settings = Self::default();
         for (name, value) in redact::variables() {
             settings.note_paths(&format!("{}={}", name.display(), value.display()));
+            settings.note_logins(index_logins::in_paths(&value.to_string_lossy()), &name.display());
             let original = std::env::var(&name).unwrap_or_default();
             settings.note_logins(index_logins::in_addresses(&original, &value.to_string_lossy()), &name.display());
         }
@@ -161,14 +154,19 @@ impl ToolSettings {
                 settings.links.push((file, Path::new(HOME).join(copy)));
             }
         }
+        settings
+    }
+
+    /// Puts the copies into the sandbox's `home`.
+    pub fn install(&self, home: &Path) -> io::Result<()> {
         let manifest = home.with_file_name(MANIFEST);
+        let home = Dir::open_ambient_dir(home, cap_std::ambient_authority())?;
         let earlier: Vec<PathBuf> =
             serde_json::from_slice(&std::fs::read(&manifest).unwrap_or_default()).unwrap_or_default();
-        let names: Vec<&PathBuf> = settings.copies.iter().map(|(name, _)| name).collect();
-        earlier.iter().filter(|name| !names.contains(name)).for_each(|name| drop(settings.home.remove_file(name)));
+        let names: Vec<&PathBuf> = self.copies.iter().map(|(name, _)| name).collect();
+        earlier.iter().filter(|name| !names.contains(name)).for_each(|name| drop(home.remove_file(name)));
         std::fs::write(manifest, serde_json::to_vec(&names)?)?;
-        settings.copies.iter().try_for_each(|(name, text)| settings.write(name, text))?;
-        Ok(settings)
+        self.copies.iter().try_for_each(|(name, text)| write_copy(&home, name, text))
     }
 
     /// Says whether there was such a file.
@@ -198,7 +196,7 @@ impl ToolSettings {
             true => Err(SettingsError::Syntax(1)),
             false => format.redact(&String::from_utf8_lossy(&bytes)),
         });
-        text.unwrap_or_else(|error| {
+        let text = text.unwrap_or_else(|error| {
             let why = format!(
                 "Progent cannot pass on the settings in {} ({error}), so their program fails in the sandbox. Mend the \
                 file and restart Progent, or use run_outside",
@@ -207,7 +205,12 @@ impl ToolSettings {
             let refusal = format.refusal(&why);
             self.faults.push(why);
             refusal
-        })
+        });
+        if matches!(format, Format::Mise | Format::RustToolchain | Format::Versions) {
+            return text;
+        }
+        self.note_logins(index_logins::in_paths(&text), &file.display());
+        index_logins::with_stand_ins(&text)
     }
 
     fn note_logins(&mut self, logins: Vec<IndexLogin>, source: &dyn std::fmt::Display) {
@@ -222,22 +225,6 @@ impl ToolSettings {
                 self.paths.extend(words.map(PathBuf::from).filter(|path| path.is_absolute()));
             }
         }
-    }
-
-    /// Commands own this home, so a link or anything else that is in the way is removed and never followed.
-    fn write(&self, name: &Path, text: &str) -> io::Result<()> {
-        let folders: Vec<&Path> = name.ancestors().skip(1).filter(|folder| *folder != Path::new("")).collect();
-        for folder in folders.into_iter().rev() {
-            drop(self.home.remove_file(folder));
-            self.home.create_dir_all(folder)?;
-        }
-        // Renamed into place, so that a command of another run never finds the file missing or half written.
-        let draft = name.with_extension(fastrand::u64(..).to_string());
-        self.home.open_with(&draft, OpenOptions::new().write(true).create_new(true))?.write_all(text.as_bytes())?;
-        if self.home.symlink_metadata(name).is_ok_and(|found| found.is_dir()) {
-            self.home.remove_dir_all(name)?;
-        }
-        self.home.rename(&draft, &self.home, name)
     }
 
     /// Adds the links above the workspace, but for those in a folder that is `shown` with the original in it.
@@ -271,11 +258,12 @@ impl ToolSettings {
     }
 
     /// Readies a command. A copy is put back if it has gone, as it has after `rm -r ~/.m2`.
-    pub fn apply(&self, environment: &mut Environment) -> io::Result<()> {
+    pub fn apply(&self, home: &Path, environment: &mut Environment) -> io::Result<()> {
         environment.extend(self.variables.clone());
         super::java::point(environment);
-        let mut missing = self.copies.iter().filter(|(name, _)| !self.home.is_file(name));
-        missing.try_for_each(|(name, text)| self.write(name, text))
+        let home = Dir::open_ambient_dir(home, cap_std::ambient_authority())?;
+        let mut missing = self.copies.iter().filter(|(name, _)| !home.is_file(name));
+        missing.try_for_each(|(name, text)| write_copy(&home, name, text))
     }
 
     /// Every setting that may name an index.
@@ -297,6 +285,22 @@ impl ToolSettings {
     }
 }
 
+/// Commands own this home, so a link or anything else that is in the way is removed and never followed.
+fn write_copy(home: &Dir, name: &Path, text: &str) -> io::Result<()> {
+    let folders: Vec<&Path> = name.ancestors().skip(1).filter(|folder| *folder != Path::new("")).collect();
+    for folder in folders.into_iter().rev() {
+        drop(home.remove_file(folder));
+        home.create_dir_all(folder)?;
+    }
+    // Renamed into place, so that a command of another run never finds the file missing or half written.
+    let draft = name.with_extension(fastrand::u64(..).to_string());
+    home.open_with(&draft, OpenOptions::new().write(true).create_new(true))?.write_all(text.as_bytes())?;
+    if home.symlink_metadata(name).is_ok_and(|found| found.is_dir()) {
+        home.remove_dir_all(name)?;
+    }
+    home.rename(&draft, home, name)
+}
+
 fn has_login(text: &str) -> bool {
-    without_logins(text) != text
+    without_logins(text) != text || !index_logins::in_paths(text).is_empty()
 }

@@ -10,7 +10,7 @@ use super::backend::Backend;
 use super::covers::Covers;
 use super::protection::WorkspaceScan;
 use super::runner::Runner;
-use super::surroundings::Surrounding;
+use super::surroundings::{Surrounding, linked_secrets};
 use crate::common::call::{Call, REACH};
 use crate::common::state::lock;
 use crate::gate::{Intent, Layers, Scope};
@@ -28,7 +28,12 @@ pub struct View {
     pub repositories: Vec<Location>,
     /// The git folders in build output, which are some tool's own and are shown as they are.
     pub tools_repositories: Vec<PathBuf>,
+    /// These and the next two are absolute.
     pub revealed: Vec<PathBuf>,
+    /// The opened folders that are shown.
+    pub folders: Vec<PathBuf>,
+    /// Each file that the covers hide, with its inode.
+    pub hidden: Vec<(PathBuf, u64)>,
     /// What the model should know if the command fails.
     pub notes: Vec<String>,
 }
@@ -45,7 +50,7 @@ impl Runner {
     ) -> View {
         let root = self.workspace.root();
         let mut view =
-            View { layout, revealed: lock(&self.revealed).files(&self.workspace, layers), ..View::default() };
+            View { layout, revealed: self.revealed_files(layers), hidden: scan.hidden.clone(), ..View::default() };
         view.notes.extend(view.layout.foreign.iter().map(|folder| {
             let folder = folder.display();
             format!("git needs {folder}, which the user has not opened; they can with /add-dir or --add-dir")
@@ -84,6 +89,7 @@ impl Runner {
         view.repositories = Search { workspace: root, outer, entries: &entries, shown: &shown }.run();
         let is_copied = |path: &Path| view.repositories.iter().any(|it| root.join(path).starts_with(&it.folder));
         covers.mounts.retain(|(path, _)| !is_copied(path));
+        view.folders = shown;
         view
     }
 
@@ -108,7 +114,7 @@ impl Runner {
         folders
     }
 
-    /// Gives the folders that can be shown, and adds their covers and their git folders.
+    /// Gives the folders that can be shown, and adds their git folders, their covers and those of the toolchains.
     fn show_surroundings(
         &self,
         backend: &Backend,
@@ -118,16 +124,22 @@ impl Runner {
         layers: &Arc<Layers>,
     ) -> Vec<PathBuf> {
         let cache = &mut *lock(&backend.surroundings);
-        let mut hidden = Vec::new();
+        let linked = linked_secrets(&self.workspace, covers);
+        let toolchains = lock(backend.toolchains()).survey(layers, &linked, &mut view.notes);
+        view.hidden.extend(toolchains.hidden);
+        let mut hidden = toolchains.mounts;
         let mut shown = Vec::new();
         for folder in self.opened_folders(&view.layout, layers) {
             // A folder that has become a link since would show whatever that leads to.
             if !folder.canonicalize().is_ok_and(|real| real == folder) {
                 continue;
             }
-            let surrounding = cache.entry(folder.clone()).or_insert_with(Surrounding::new);
-            match surrounding.survey(&folder, &self.workspace, layers, covers) {
+            let open = || Surrounding::opened(folder.clone(), self.git.clone(), self.activity());
+            match cache.entry(folder.clone()).or_insert_with(open).survey(layers, &linked) {
                 Ok(survey) => {
+                    // A toolchain in this folder has been examined with it, and to its full depth.
+                    hidden.retain(|(path, _)| !path.starts_with(&folder));
+                    view.hidden.extend(survey.hidden);
                     hidden.extend(survey.mounts);
                     git_folders.extend(survey.git_folders);
                     shown.push(folder);

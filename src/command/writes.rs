@@ -1,6 +1,6 @@
 //! What is known of one call's writes: the log that they go to, what is held aside, and what was refused.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -14,8 +14,8 @@ const MAX_NOTED: usize = 10;
 pub struct Writes {
     pub recorder: Arc<Recorder>,
     pub held: Arc<Mutex<Held>>,
-    /// The hidden files that the call has made itself.
-    pub made: Mutex<HashSet<PathBuf>>,
+    /// The files with a hidden name that the call has made itself, each with its inode once that has been seen.
+    made: Mutex<HashMap<PathBuf, Option<u64>>>,
     /// The git folders with no private copy that it has written to, and their lists of alternates.
     pub repositories: Mutex<HashSet<PathBuf>>,
     pub alternates: Mutex<HashSet<PathBuf>>,
@@ -53,6 +53,16 @@ impl Writes {
             alternates: Mutex::default(),
             refusals: Mutex::default(),
         })
+    }
+
+    /// Comes before the call puts a new file at this relative path.
+    pub fn will_make(&self, path: &Path) {
+        lock(&self.made).insert(path.to_owned(), None);
+    }
+
+    /// Whether the call made the file, and the person has not put another in its place.
+    pub fn has_made(&self, path: &Path, inode: u64) -> bool {
+        lock(&self.made).get_mut(path).is_some_and(|known| *known.get_or_insert(inode) == inode)
     }
 
     /// What has been held aside since the last time.

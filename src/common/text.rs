@@ -33,14 +33,6 @@ pub fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
 }
 
-/// What stands in a text where a key was struck out.
-pub const REDACTED: &str = "[key removed]";
-
-/// `text` with each of the keys struck out.
-pub fn redact(text: String, keys: &[String]) -> String {
-    keys.iter().fold(text, |text, key| if text.contains(key) { text.replace(key, REDACTED) } else { text })
-}
-
 /// The start and the end of `text`, about `max` bytes in all, with `gap` where something is missing.
 pub fn abridge(text: &str, max: usize, gap: &str) -> String {
     if text.len() <= max + gap.len() {

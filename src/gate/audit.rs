@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::intent::{Check, Intent, Scope};
 use super::{Gate, Judgement, Refusal};
 use crate::common::call::{Call, Effect, Traits};
+use crate::common::secret_values::SecretValues;
 use crate::common::state::{Journal, lock};
 use crate::host::Event;
 use crate::policy::Verdict;
@@ -66,14 +67,18 @@ impl Audit {
     pub const VERSION: u64 = 1;
     pub const FILE: &str = "audit.jsonl";
 
-    pub fn new(state: &Path, workspace: &Path, keys: Vec<String>) -> Self {
-        let (journal, workspace) = (Journal::at(state.join(Self::FILE), keys), workspace.display().to_string());
+    pub fn new(state: &Path, workspace: &Path, secrets: SecretValues) -> Self {
+        let (journal, workspace) = (Journal::at(state.join(Self::FILE), secrets), workspace.display().to_string());
         Self { journal, workspace, conversation: String::new() }
     }
 
     /// A log in a file of the caller's choice, for a program that has no workspace.
     pub fn in_file(file: PathBuf) -> Self {
-        Self { journal: Journal::at(file, Vec::new()), workspace: String::new(), conversation: String::new() }
+        Self {
+            journal: Journal::at(file, SecretValues::default()),
+            workspace: String::new(),
+            conversation: String::new(),
+        }
     }
 
     fn entry(&self, what: AuditEvent) -> Entry {

@@ -11,7 +11,7 @@ use crate::policy::origin::{OnlyFrom, Origins, Source};
 use crate::policy::{Policy, Rule, Verdict};
 
 /// The arguments of `connect` that differ from one request to the next.
-pub(super) const OF_REQUEST: [&str; 2] = ["method", "path"];
+pub(super) const OF_REQUEST: [&str; 3] = ["method", "path", "url"];
 /// Each folder of a path is looked for in the person's words, and a command chooses how many there are.
 const MAX_TYPED_DEPTH: usize = 16;
 
@@ -44,6 +44,7 @@ impl Layers {
         // A rule that names a private host for some requests lifts the doubt about it for those alone.
         let lifts_doubt = || !self.rules_on_requests(&self.file, &connection.call).0.is_empty();
         self.rules_tell_apart(&connection.call)
+            || connection.redirect.is_some()
             || !connection.ask_reasons.is_empty() && lifts_doubt()
             || self.grants.has_narrow(&connection.call) && self.judge(connection).verdict() == Verdict::Ask
     }
@@ -76,7 +77,10 @@ impl Layers {
         let mut args = connect.args.clone();
         args.retain(|name, _| !is_of_request(name));
         let mut partial = Vec::new();
-        for rule in policy.rules(CONNECT) {
+        // Most hosts have no typed address, and their connections stay tunnels.
+        let may_apply =
+            |rule: &&Rule| rule.sources("url") != Some(&[Source::User]) || self.origins.has_address_at(connect);
+        for rule in policy.rules(CONNECT).iter().filter(may_apply) {
             let mut relaxed = rule.clone();
             relaxed.required.retain(|name| !is_of_request(name));
             let matches = relaxed.matches_given(&args, &*self.origins);
@@ -91,9 +95,21 @@ impl Layers {
         (partial, Some(Verdict::Deny))
     }
 
-    /// Whether the policy file allows `connect` because the person typed its host, and it lies at or below an address
-    /// that they typed with its port.
-    pub fn allows_as_typed(&self, connect: &Call) -> bool {
+    /// Whether the request gets a better verdict because the person typed its address.
+    pub fn relies_on_typed_address(&self, request: &Intent) -> bool {
+        let untyped = || self.judge_given(&Intent { redirect: None, ..request.clone() }, &OnlyFrom(None));
+        let judgement =
+            (request.redirect.is_some() || self.origins.has_address_at(&request.call)).then(|| self.judge(request));
+        judgement.is_some_and(|it| it.has_typed_address() && untyped().without_task_policy() < it.without_task_policy())
+    }
+
+    /// Whether a rule allows the request because the person typed its address. A rule for the hosts that they type also
+    /// covers what lies below an address that they typed with its port.
+    pub fn allows_as_typed(&self, request: &Intent) -> bool {
+        if self.judge(request).has_typed_address() {
+            return true;
+        }
+        let connect = &request.call;
         let decision = self.file.decide_given(CONNECT, &connect.args, &*self.origins);
         let is_by_origin = |rule: &Rule| {
             speaks_for(rule, connect)
@@ -107,7 +123,8 @@ impl Layers {
             .flat_map(|end| ["http", "https"].map(|scheme| format!("{scheme}://{host}:{port}{}", &path[..end])));
         decision.verdict() == Verdict::Allow
             && decision.rule().is_some_and(is_by_origin)
-            && addresses.any(|address| self.origins.came_from("host", &address.into(), &Source::User) == Ok(true))
+            && (connect.args.get("url").is_some_and(|url| self.origins.is_typed_address(url) == Ok(true))
+                || addresses.any(|address| self.origins.came_from("host", &address.into(), &Source::User) == Ok(true)))
     }
 
     /// What the answer `d` would grant. Nothing unless the call is a connection or a download, and nothing while an
@@ -138,6 +155,10 @@ impl Layers {
 }
 
 impl Judgement {
+    fn has_typed_address(&self) -> bool {
+        self.origins.iter().any(|origin| origin.argument == "url" && origin.source == Source::User)
+    }
+
     /// Names the rules and layers that ask.
     pub fn askers(&self) -> Vec<String> {
         let name = |offer: &Offer| match offer {

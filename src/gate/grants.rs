@@ -14,6 +14,8 @@ use crate::policy::schema::Schema;
 const RUNNERS: [&str; 7] = ["cargo", "go", "npm", "pnpm", "yarn", "dotnet", "make"];
 const TASKS: [&str; 8] = ["test", "build", "check", "clippy", "fmt", "vet", "lint", "bench"];
 
+const REVEAL: &str = "reveal";
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
     /// The layer and the rule whose question it answers.
@@ -98,6 +100,16 @@ impl Grant {
     /// The person's yes to the use of their login at a package index. It lifts no rule's question.
     pub fn login(index: &str) -> Self {
         Self { everywhere: true, ..Self::exactly("index login".to_owned(), &Call::with("login", "index", index)) }
+    }
+
+    /// The person's word that commands may read a hidden file. It lifts no rule's question either.
+    pub fn reveal(path: &str) -> Self {
+        Self::exactly(REVEAL.to_owned(), &Call::with(REVEAL, "file_path", path))
+    }
+
+    /// The file of a grant that [`Self::reveal`] made.
+    pub fn revealed_file(&self) -> Option<&str> {
+        self.conditions.get("file_path").filter(|_| self.asker == REVEAL)?["const"].as_str()
     }
 
     fn is_for_downloads(&self) -> bool {

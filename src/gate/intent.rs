@@ -15,6 +15,8 @@ pub struct Intent {
     pub ask_reasons: Vec<String>,
     /// Why it is refused whatever the policy says, such as a path outside the workspace.
     pub deny_reasons: Vec<String>,
+    /// For a `connect`: where a typed address has just redirected this call. That counts as typed too.
+    pub redirect: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -60,7 +62,14 @@ impl Intent {
 
     /// A call that is judged only through the checks that are added to it.
     pub fn indirect(call: Call) -> Self {
-        Self { call, traits: Traits::default(), checks: Vec::new(), ask_reasons: Vec::new(), deny_reasons: Vec::new() }
+        Self {
+            call,
+            traits: Traits::default(),
+            checks: Vec::new(),
+            ask_reasons: Vec::new(),
+            deny_reasons: Vec::new(),
+            redirect: None,
+        }
     }
 
     /// A call that is refused whatever the policy says.

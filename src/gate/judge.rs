@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use super::grants::Grant;
 use super::intent::{Check, Intent, Scope};
 use super::layers::{Cause, Layers, Triggered};
-use crate::common::call::{Call, Effect, PRIVILEGES};
+use super::origins::asks_for;
+use crate::common::call::{CONNECT, Call, Effect, PRIVILEGES};
 use crate::common::state::hex_digest;
 use crate::common::text::clip;
 use crate::policy::origin::{Origin, Origins, Source as ValueSource};
@@ -52,18 +53,29 @@ pub struct Judgement {
 }
 
 /// Notes each origin that a rule relies on.
-struct Noting<'a>(&'a dyn Origins, RefCell<Vec<Origin>>);
+struct Noting<'a> {
+    origins: &'a dyn Origins,
+    /// Whose checks are being judged.
+    intent: &'a Intent,
+    noted: RefCell<Vec<Origin>>,
+}
 
 impl Origins for Noting<'_> {
     fn came_from(&self, argument: &str, value: &Value, source: &ValueSource) -> Result<bool, Undecided> {
-        let holds = self.0.came_from(argument, value, source)?;
+        let holds = if self.intent.call.tool == CONNECT && argument == "url" && *source == ValueSource::User {
+            let is_redirect =
+                self.intent.redirect.as_deref().zip(value.as_str()).is_some_and(|(to, url)| asks_for(to, url));
+            is_redirect || self.origins.is_typed_address(value)?
+        } else {
+            self.origins.came_from(argument, value, source)?
+        };
         let origin = || Origin { argument: argument.to_owned(), value: value.clone(), source: source.clone() };
-        self.1.borrow_mut().extend(holds.then(origin));
+        self.noted.borrow_mut().extend(holds.then(origin));
         Ok(holds)
     }
 
     fn is_complete(&self) -> bool {
-        self.0.is_complete()
+        self.origins.is_complete()
     }
 }
 
@@ -135,7 +147,10 @@ impl Layers {
 
     /// Judges as if values had these origins, and not those that the conversation has seen.
     pub fn judge_given(&self, intent: &Intent, origins: &dyn Origins) -> Judgement {
-        let (mut findings, mut fired, origins) = (Vec::new(), Vec::new(), Noting(origins, RefCell::default()));
+        let mut findings = Vec::new();
+        let mut fired = Vec::new();
+        let origins = Noting { origins, intent, noted: RefCell::default() };
+        let under_other_names = self.alias_checks(intent);
         let refusals = intent.deny_reasons.iter().map(|why| (Verdict::Deny, why));
         let unknown = intent.checks.iter().filter_map(|check| self.doubt_about_text(check));
         for (verdict, why) in refusals.chain(intent.ask_reasons.iter().chain(unknown).map(|why| (Verdict::Ask, why))) {
@@ -143,7 +158,7 @@ impl Layers {
             let offer = || Offer::Grant(Grant::exactly(format!("doubt: {why}"), &intent.call));
             findings.push((&intent.call, Finding::new(verdict, why.clone(), Source::Policy(verdict), offer)));
         }
-        for check @ Check { call, .. } in &intent.checks {
+        for check @ Check { call, .. } in intent.checks.iter().chain(&under_other_names) {
             for (policy, update) in self.user_policies(&call.tool) {
                 let Some(decision) = decide(policy, check, &origins) else { continue };
                 let (verdict, reason) = (decision.verdict(), of_part(call, intent, explain(&decision, call, update)));
@@ -172,7 +187,7 @@ impl Layers {
             }
         }
         let findings = findings.into_iter().map(|(call, finding)| self.lift(finding, call)).collect();
-        Judgement { findings, fired, origins: origins.1.into_inner() }
+        Judgement { findings, fired, origins: origins.noted.into_inner() }
     }
 
     /// The reason to ask, if the check is of a text that is not known and a rule has a condition on that text.

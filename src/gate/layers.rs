@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::aliases::Aliases;
 use super::grants::Grants;
 use super::origins::OriginLog;
 use super::task::Task;
@@ -20,6 +21,8 @@ pub struct Layers {
     pub grants: Grants,
     /// What the conversation has seen. It grows in place, so it does not make the layers a new value.
     pub origins: Arc<OriginLog>,
+    /// These change in place too.
+    pub aliases: Arc<Aliases>,
 }
 
 /// A policy that binds on top of the file for a while.

@@ -3,6 +3,7 @@
 //! `judge` works out the verdict from the `layers`, with no side effect. The [`Gate`] acts on that verdict: it writes
 //! the `audit` log, puts updates in force, asks the person (`question`), and issues the [`Permit`].
 
+mod aliases;
 mod audit;
 mod connection;
 mod grants;
@@ -18,6 +19,7 @@ mod task;
 
 use std::sync::{Arc, Mutex, OnceLock};
 
+pub use aliases::{Alias, Aliases};
 pub use audit::{Audit, AuditEvent, Entry, VerdictRecord};
 pub use connection::is_download;
 pub use grants::{Grant, GrantStores};
@@ -209,8 +211,10 @@ impl Gate {
     }
 
     pub async fn authorize<T>(&self, prepared: Prepared<T>, call_id: Option<&str>) -> Result<Permit<T>, Refusal> {
-        let Prepared { intent, action, preview, .. } = prepared;
+        let Prepared { mut intent, action, preview, .. } = prepared;
         let mut layers = self.layers();
+        // As checks of its own they are logged, so that a replay agrees.
+        intent.checks.extend(layers.alias_checks(&intent));
         let mut judgement = layers.judge(&intent);
         // The layers may change during each wait below.
         let mut renew = |judgement: &mut Judgement| {

@@ -104,8 +104,16 @@ impl Gate {
 
     /// As [`Self::confirm`], but a yes is kept as `grant`, and spares the question until that is revoked.
     pub async fn confirm_and_keep(&self, grant: Grant, question: &Question) -> bool {
-        self.layers().grants.0.iter().any(|given| given.grant == grant)
-            || self.confirm(question).await && self.give(vec![grant], Vec::new(), true).is_ok()
+        self.has_granted(&grant) || self.confirm(question).await && self.keep(grant).is_ok()
+    }
+
+    fn has_granted(&self, grant: &Grant) -> bool {
+        self.layers().grants.0.iter().any(|given| given.grant == *grant)
+    }
+
+    /// Gives a grant for always.
+    pub fn keep(&self, grant: Grant) -> Result<(), Refusal> {
+        if self.has_granted(&grant) { Ok(()) } else { self.give(vec![grant], Vec::new(), true) }
     }
 
     /// Keeps something for the model to hear before its next step.

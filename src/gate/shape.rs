@@ -14,20 +14,24 @@ use super::intent::Intent;
 use super::judge::{asker, speaks_of_files};
 use super::layers::{Cause, Layers, Triggered};
 use super::task::Task;
-use crate::common::call::{Call, READ_FILE, WRITE_FILE};
+use crate::common::call::{Call, LISTEN, READ_FILE, READ_SECRET, WRITE_FILE};
 use crate::policy::origin::OnlyFrom;
 use crate::policy::{Decision, Policy, PolicyError, Verdict};
 
 impl Layers {
-    /// Whether commands must not see the file's content: it may not be read unasked, or reading it fires an update.
+    /// Whether the file's name keeps commands from seeing its content: it may not be read unasked, or reading it fires an update.
     pub fn hides(&self, path: &str) -> bool {
-        let call = Call::with(READ_FILE, "file_path", path);
+        self.withholds(&Call::with(READ_FILE, "file_path", path))
+    }
+
+    /// The same for any call that reads.
+    pub fn withholds(&self, call: &Call) -> bool {
         self.user_policies(&call.tool).any(|(policy, update)| {
-            policy.possible_origins(READ_FILE).any(|origins| {
+            policy.possible_origins(&call.tool).any(|origins| {
                 let decision = policy.decide_given(&call.tool, &call.args, &origins);
                 let fires =
                     decision.rule().and_then(|rule| rule.update.as_ref()).is_some_and(|update| !self.has_fired(update));
-                fires || self.after_grants(&decision, update, &call) != Verdict::Allow
+                fires || self.after_grants(&decision, update, call) != Verdict::Allow
             })
         })
     }
@@ -51,9 +55,11 @@ impl Layers {
 
     /// A text that is the same for any layers whose [`Self::hides`] answers alike because they have the same rules.
     pub fn hiding_rules(&self) -> String {
-        let policies = Vec::from_iter(self.user_policies(READ_FILE).map(|(policy, _)| policy.to_value()));
-        let grants =
-            Vec::from_iter(self.grants.0.iter().map(|given| &given.grant).filter(|grant| grant.is_for(READ_FILE)));
+        let reads = [READ_FILE, READ_SECRET];
+        let policies = reads.iter().flat_map(|tool| self.user_policies(tool));
+        let policies = Vec::from_iter(policies.map(|(policy, _)| policy.to_value()));
+        let grants = self.grants.0.iter().map(|given| &given.grant);
+        let grants = Vec::from_iter(grants.filter(|grant| reads.iter().any(|tool| grant.is_for(tool))));
         json!([policies, grants]).to_string()
     }
 
@@ -72,9 +78,20 @@ impl Layers {
             || untyped.verdict() == Verdict::Allow && names(untyped)
     }
 
+    /// Whether the policy file's rule for publishing this port picks it out.
+    pub fn names_port(&self, port: u16) -> bool {
+        let call = Call::with(LISTEN, "port", port);
+        self.file.decide(LISTEN, &call.args).rule().is_some_and(|rule| rule.condition("port").is_some())
+    }
+
     /// The verdict on a command changing the file. If it lies in a `build_folder`, a refusal counts only where the
     /// policy is stricter there than in any other folder.
     pub fn write_verdict(&self, path: &str, build_folder: Option<&str>) -> Verdict {
+        let under_other_names = self.guarded_aliases(path).into_iter().map(|name| self.verdict_by_name(&name, None));
+        under_other_names.fold(self.verdict_by_name(path, build_folder), Verdict::min)
+    }
+
+    pub(super) fn verdict_by_name(&self, path: &str, build_folder: Option<&str>) -> Verdict {
         let call = Call::with(WRITE_FILE, "file_path", path);
         let depth = build_folder.map_or(0, |folder| folder.split('/').count());
         let verdict = |policy: &Policy, update, origins: OnlyFrom| {

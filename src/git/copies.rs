@@ -23,7 +23,7 @@ use super::real::Real;
 use super::repository::Repository;
 use super::run::blocking;
 use super::store::{Shown, Store, StoreConfig, as_judged};
-use crate::common::state::lock;
+use crate::common::state::{hex_digest, lock};
 use crate::common::text::one_line;
 use crate::executor::CallContext;
 use crate::gate::Layers;
@@ -93,7 +93,11 @@ impl Copies {
         let mut mounted =
             Mounted { folders: wanted.locations.iter().map(|it| it.folder.clone()).collect(), ..Mounted::default() };
         *lock(&self.repository.copied) = Some(mounted.folders.clone());
-        let rules = if wanted.locations.is_empty() { String::new() } else { wanted.layers.hiding_rules() };
+        if wanted.locations.is_empty() {
+            return mounted;
+        }
+        let keys = self.repository.secrets.values.keys().join("\n");
+        let rules = wanted.layers.hiding_rules() + &hex_digest(keys.as_bytes());
         for location in &wanted.locations {
             let name = one_line(&as_judged(self.repository.workspace.root(), &location.folder));
             match self.prepare_one(kept, location, &wanted, &rules, &mut mounted, context).await {
@@ -142,6 +146,7 @@ impl Copies {
         let conditions = Conditions {
             workspace: root,
             layers: wanted.layers,
+            secrets: &self.repository.secrets.values,
             hidden: &hidden,
             included: &self.repository.user_config().hooks,
             copied: &mounted.folders,
@@ -164,6 +169,7 @@ impl Copies {
         let checkout = location.main_checkout(root);
         let config = StoreConfig {
             git: real.git_in(checkout.map_or("", |(name, _)| name)),
+            secrets: self.repository.secrets.clone(),
             format: real.format,
             git_folder: location.folder.clone(),
             alternates: alternates.to_vec(),

@@ -23,6 +23,7 @@ use super::parts::{Part, STASH_LOG, is_mail, lfs_object, loose_object, split};
 use super::real::Real;
 use super::refs::{self, Refs};
 use super::store::{as_judged, place_of};
+use crate::common::secret_values::SecretValues;
 use crate::gate::Layers;
 use crate::workspace::credentials::without_logins;
 use crate::workspace::stamp::Stamp;
@@ -35,6 +36,7 @@ const FOLDERS: [&str; 6] = ["refs/heads", "refs/tags", "objects/info", "objects/
 pub struct Conditions<'a> {
     pub workspace: &'a Path,
     pub layers: &'a Layers,
+    pub secrets: &'a SecretValues,
     /// Each hidden file by its absolute path, with how the file looks that commands see in its place.
     pub hidden: &'a BTreeMap<PathBuf, Stat>,
     /// The files that the person's settings include.
@@ -279,7 +281,7 @@ impl PrivateCopy {
                 let first_line = mail.text().lines().next().filter(|line| line.starts_with("From ")).map(str::to_owned);
                 Some(Content::file(format!("{}\n\n{STAND_IN}", first_line.unwrap_or_default())))
             }
-            real => self.as_shown(name, part, real),
+            real => self.as_shown(name, part, real).map(|shown| without_keys(shown, conditions.secrets)),
         };
         self.put(path, copy.clone())?;
         if part == Part::Reflog {
@@ -402,4 +404,13 @@ pub fn is_object(path: &str) -> bool {
     in_pack
         || path.strip_prefix("objects/").and_then(loose_object).is_some()
         || path.strip_prefix("lfs/objects/").and_then(lfs_object).is_some()
+}
+
+/// A key may stand anywhere in git's own files, as in a hook or a paused patch.
+fn without_keys(content: Content, secrets: &SecretValues) -> Content {
+    if !secrets.is_key_in(content.bytes()) {
+        return content;
+    }
+    let struck = Bytes(secrets.without_keys(content.text().to_string()).into_bytes());
+    if matches!(content, Content::Executable(_)) { Content::Executable(struck) } else { Content::File(struck) }
 }

@@ -1,7 +1,8 @@
-//! Finds the blobs of a repository that are versions of hidden files.
+//! Finds the blobs of a repository that commands must not read: versions of files that the policy hides by name, blobs
+//! that hold one of Progent's keys, and blobs with a credential that were only staged or stashed.
 //!
 //! It goes by the objects that are stored and not by refs, so a commit that nothing names any more counts too. Each
-//! commit is examined once: what was examined and found is kept in a file, for one set of rules.
+//! commit is examined once: what was examined and found is kept in a file, for one set of rules and keys.
 //!
 //! Invariant: a blob that has been found hidden stays so for those rules, whatever a command commits later.
 
@@ -14,22 +15,29 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::id::{Format, Id};
+use super::id::{Format, Id, is_id};
 use super::query::{Listed, SUBMODULE_MODE, TREE_MODE};
-use super::run::Git;
+use super::run::{Git, as_lines};
+use crate::common::secret_values::SecretValues;
 use crate::common::state::{about, open_private};
+use crate::secrets::MAX_EXAMINED_BYTES;
 
 const HEADER: &str = "version 1\n";
+/// For `rev-list`: the refs whose commits count as published.
+const PUBLISHING: [&str; 2] = ["--exclude=refs/stash", "--all"];
 /// A few commits may have lost their trees to `git gc`. With more, the history cannot be vouched for.
 const MAX_UNREADABLE: usize = 200;
 /// A larger hidden file is found only under its name.
 const MAX_HASHED_BYTES: u64 = 16 << 20;
 
 pub struct Hidden {
-    /// Each line is `hidden ID`, `path` and a path in Base64, or `seen` and the name of a pack or an object.
+    /// Each line is `hidden ID`, `unpublished ID`, `published ID`, `path` and a path in Base64, or `seen` and the name
+    /// of a pack or an object.
     file: PathBuf,
     seen: HashSet<String>,
-    pub blobs: BTreeSet<Id>,
+    blobs: BTreeSet<Id>,
+    /// These hold a credential, and are hidden until the person commits them.
+    unpublished: BTreeSet<Id>,
     pub paths: BTreeSet<PathBuf>,
 }
 
@@ -40,8 +48,11 @@ pub struct Search<'a> {
     pub format: Format,
     /// Takes a path from the top of the working tree.
     pub hides: &'a dyn Fn(&Path) -> bool,
-    /// The hidden files that are on disk.
-    pub present: &'a [PathBuf],
+    /// The same for a file of this content. The path is empty if the blob has none.
+    pub hides_credential: &'a dyn Fn(&Path, &[u8]) -> bool,
+    pub values: &'a SecretValues,
+    /// The hidden files that are on disk, each with whether its name hides it.
+    pub present: &'a [(&'a PathBuf, bool)],
 }
 
 #[derive(Default)]
@@ -52,6 +63,22 @@ struct Findings {
     at_hidden_paths: HashSet<Id>,
     /// The person has committed these under an ordinary name, as when `.env` began as a copy of its template.
     published: HashSet<Id>,
+    /// The blobs whose content is to be examined, in the order in which git reads them fastest.
+    to_read: Vec<Id>,
+    /// Those of them that no published commit has been seen to hold, with their paths.
+    uncommitted: HashMap<Id, PathBuf>,
+    /// The blobs of the published commits that were examined.
+    committed: HashSet<Id>,
+}
+
+/// What commits are known to be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    /// They were on a ref at the first search, and so are the person's.
+    Original,
+    /// They have come to be on a ref, and may be a command's.
+    Published,
+    Unpublished,
 }
 
 impl Hidden {
@@ -60,18 +87,34 @@ impl Hidden {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
             text => text.map_err(about(&file))?,
         };
-        let mut hidden = Self { file, seen: HashSet::new(), blobs: BTreeSet::new(), paths: BTreeSet::new() };
+        let mut hidden = Self {
+            file,
+            seen: HashSet::new(),
+            blobs: BTreeSet::new(),
+            unpublished: BTreeSet::new(),
+            paths: BTreeSet::new(),
+        };
         // A file of another version is searched anew, and a line that a kill has torn counts for nothing.
         let lines = text.strip_prefix(HEADER).unwrap_or_default().split_inclusive('\n');
         for (word, name) in lines.filter_map(|line| line.strip_suffix('\n')?.split_once(' ')) {
-            match word {
-                "hidden" if super::id::is_id(name) => drop(hidden.blobs.insert(name.to_owned())),
-                "path" => hidden.paths.extend(STANDARD.decode(name).map(|path| OsStr::from_bytes(&path).into())),
-                "seen" => drop(hidden.seen.insert(name.to_owned())),
-                _ => {}
-            }
+            hidden.take_in(word, name);
         }
         Ok(hidden)
+    }
+
+    fn take_in(&mut self, word: &str, name: &str) {
+        match word {
+            "hidden" if is_id(name) => drop(self.blobs.insert(name.to_owned())),
+            "unpublished" if is_id(name) => drop(self.unpublished.insert(name.to_owned())),
+            "published" => drop(self.unpublished.remove(name)),
+            "path" => self.paths.extend(STANDARD.decode(name).map(|path| OsStr::from_bytes(&path).into())),
+            "seen" => drop(self.seen.insert(name.to_owned())),
+            _ => {}
+        }
+    }
+
+    pub fn blobs(&self) -> BTreeSet<Id> {
+        self.blobs.union(&self.unpublished).cloned().collect()
     }
 
     pub fn has_seen(&self, name: &str) -> bool {
@@ -80,52 +123,81 @@ impl Hidden {
 
     /// Examines `objects`, which are those of the packs and loose files with these `names`.
     pub fn search(&mut self, search: &Search<'_>, names: Vec<String>, objects: Vec<Id>) -> io::Result<()> {
+        let is_first = self.seen.is_empty();
         let mut findings = Findings::default();
-        let mut examined = Vec::new();
-        if self.seen.is_empty() {
-            // If a ref is broken, its commits are still found below, as all others are.
-            examined = search.git.patient().lines(&["rev-list", "--all"], "").unwrap_or_default();
-            findings.examine(search, &examined, true)?;
-        }
+        let examined = if is_first { published_commits(search.git) } else { Vec::new() };
+        findings.examine(search, &examined, Standing::Original)?;
+
         let rest = objects.into_iter().filter(|id| !findings.explained.contains(id) && !self.seen.contains(id));
         let rest = Vec::from_iter(search.git.patient().objects(rest)?.into_iter().flatten());
         let commits =
             Vec::from_iter(rest.iter().filter(|object| object.kind == "commit").map(|object| object.id.clone()));
-        findings.examine(search, &commits, false)?;
+        let (published, unpublished) = by_standing(search.git, &commits);
+        findings.examine(search, &published, Standing::Published)?;
+        findings.examine(search, &unpublished, Standing::Unpublished)?;
 
         let blobs = rest.iter().filter(|object| object.kind == "blob").map(|object| &object.id);
         let nameless = HashSet::from_iter(blobs.filter(|id| !findings.explained.contains(*id)));
         findings.examine_uncommitted(search, &nameless)?;
+        // A later pack may be a repacking of all that has been searched, so of its blobs only those with a name are read.
+        let loose = HashSet::<&String>::from_iter(&names);
+        for id in nameless.into_iter().filter(|id| is_first || loose.contains(id)) {
+            findings.read_uncommitted(id, PathBuf::new());
+        }
+        let (with_keys, mut with_credentials) = findings.examine_contents(search)?;
+        if !is_first && !with_credentials.is_empty() {
+            // The person may have staged or stashed a version that an older commit has published.
+            let mut history = Findings::default();
+            history.examine(search, &published_commits(search.git), Standing::Original)?;
+            with_credentials.retain(|id| !history.committed.contains(id));
+        }
+
         findings.published.insert(search.format.blob(b""));
-        let found = Vec::from_iter(findings.at_hidden_paths.difference(&findings.published).cloned());
-        let paths = findings.verdicts.into_iter().filter(|(_, is_hidden)| *is_hidden).map(|(path, _)| path);
-        self.note(found, paths.collect(), examined.into_iter().chain(commits).chain(names))
+        let by_name = findings.at_hidden_paths.difference(&findings.published).cloned();
+        let paths = findings.verdicts.iter().filter(|(_, is_hidden)| **is_hidden).map(|(path, _)| path);
+        let now_published = self.unpublished.iter().filter(|id| findings.committed.contains(*id));
+        // What is hidden is written first, so that a kill cannot leave its commit marked as seen without it.
+        let mut lines = Vec::from_iter(by_name.chain(with_keys).map(|id| ("hidden", id)));
+        lines.extend(with_credentials.into_iter().map(|id| ("unpublished", id)));
+        lines.extend(now_published.map(|id| ("published", id.clone())));
+        lines.extend(paths.map(|path| ("path", STANDARD.encode(path.as_os_str().as_bytes()))));
+        self.write(lines.into_iter().chain(examined.into_iter().chain(commits).chain(names).map(|name| ("seen", name))))
     }
 
-    /// What is hidden is written first, so that a kill cannot leave its commit marked as seen without it.
-    pub fn note(
-        &mut self,
-        hidden: Vec<Id>,
-        paths: Vec<PathBuf>,
-        seen: impl IntoIterator<Item = String>,
-    ) -> io::Result<()> {
+    pub fn note_seen(&mut self, names: impl IntoIterator<Item = String>) -> io::Result<()> {
+        self.write(names.into_iter().map(|name| ("seen", name)))
+    }
+
+    fn write(&mut self, lines: impl IntoIterator<Item = (&'static str, String)>) -> io::Result<()> {
         let mut file = open_private(&self.file)?;
         file.lock()?;
         let mut text = if file.metadata()?.len() == 0 { HEADER } else { "\n" }.to_owned();
-        for id in hidden {
-            text += &format!("hidden {id}\n");
-            self.blobs.insert(id);
-        }
-        for path in paths {
-            text += &format!("path {}\n", STANDARD.encode(path.as_os_str().as_bytes()));
-            self.paths.insert(path);
-        }
-        for name in seen {
-            text.extend(["seen ", &name, "\n"]);
-            self.seen.insert(name);
+        for (word, name) in lines {
+            text.extend([word, " ", &name, "\n"]);
+            self.take_in(word, &name);
         }
         file.write_all(text.as_bytes()).map_err(about(&self.file))
     }
+}
+
+/// If a ref is broken there are none, and its commits are found as those are that no ref names.
+fn published_commits(git: &Git) -> Vec<Id> {
+    git.patient().lines(&[&["rev-list"], &PUBLISHING[..]].concat(), "").unwrap_or_default()
+}
+
+/// The `commits` that are published, and the others.
+fn by_standing(git: &Git, commits: &[Id]) -> (Vec<Id>, Vec<Id>) {
+    if commits.is_empty() {
+        return Default::default();
+    }
+    let arguments = [&["rev-list", "--ignore-missing", "--stdin", "--not"], &PUBLISHING[..]].concat();
+    // A commit that nothing names may have lost its parents, which stops the walk.
+    let unpublished =
+        git.patient().lines(&arguments, as_lines(commits)).map(HashSet::<Id>::from_iter).unwrap_or_else(|_| {
+            let published = HashSet::<Id>::from_iter(published_commits(git));
+            commits.iter().filter(|id| !published.contains(*id)).cloned().collect()
+        });
+    commits.iter().cloned().partition(|id| !unpublished.contains(id))
 }
 
 impl Findings {
@@ -137,8 +209,32 @@ impl Findings {
         }
     }
 
-    /// A commit that no ref names may be a command's, and so `publishes` nothing.
-    fn examine(&mut self, search: &Search<'_>, mut commits: &[Id], publishes: bool) -> io::Result<()> {
+    fn read_uncommitted(&mut self, id: &Id, path: PathBuf) {
+        if !self.committed.contains(id) && !self.uncommitted.contains_key(id) {
+            self.to_read.push(id.clone());
+            self.uncommitted.insert(id.clone(), path);
+        }
+    }
+
+    /// The blobs that hold a key, and the uncommitted ones that hold a credential.
+    fn examine_contents(&mut self, search: &Search<'_>) -> io::Result<(Vec<Id>, Vec<Id>)> {
+        if search.values.keys().is_empty() {
+            self.to_read.retain(|id| self.uncommitted.contains_key(id));
+        }
+        let mut with_keys = Vec::new();
+        let mut with_credentials = Vec::new();
+        search.git.read_blobs(&self.to_read, MAX_EXAMINED_BYTES, |id, content| {
+            if search.values.is_key_in(content) {
+                with_keys.push(id.to_owned());
+            } else if self.uncommitted.get(id).is_some_and(|path| (search.hides_credential)(path, content)) {
+                with_credentials.push(id.to_owned());
+            }
+        })?;
+        Ok((with_keys, with_credentials))
+    }
+
+    /// Published commits must be examined before the others.
+    fn examine(&mut self, search: &Search<'_>, mut commits: &[Id], standing: Standing) -> io::Result<()> {
         self.explained.extend(commits.iter().cloned());
         for _ in 0..MAX_UNREADABLE {
             let mut listed = 0;
@@ -147,9 +243,14 @@ impl Findings {
                 Listed::Version(version) => {
                     let Some(id) = version.id else { return };
                     self.explained.insert(id.clone());
-                    if ![TREE_MODE, SUBMODULE_MODE].contains(&version.mode) {
-                        self.add(search, version.path, id, publishes);
+                    if [TREE_MODE, SUBMODULE_MODE].contains(&version.mode) {
+                        return;
+                    } else if standing == Standing::Unpublished {
+                        self.read_uncommitted(&id, version.path.clone());
+                    } else if self.committed.insert(id.clone()) {
+                        self.to_read.push(id.clone());
                     }
+                    self.add(search, version.path, id, standing == Standing::Original);
                 }
             });
             match result {
@@ -171,17 +272,25 @@ impl Findings {
             return Ok(());
         }
         // What cannot be read now cannot have been staged from there either.
-        let is_small = |file: &&PathBuf| file.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_HASHED_BYTES);
-        let contents = search.present.iter().filter(is_small).filter_map(|file| std::fs::read(file).ok());
-        let ids = contents.flat_map(|content| search.format.forms(&content));
-        self.at_hidden_paths.extend(ids.filter(|id| nameless.contains(id)));
+        let is_small = |file: &Path| file.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_HASHED_BYTES);
+        for (file, is_hidden_by_name) in search.present.iter().filter(|(file, _)| is_small(file)) {
+            let Ok(content) = std::fs::read(file) else { continue };
+            for id in search.format.forms(&content).into_iter().filter(|id| nameless.contains(id)) {
+                self.read_uncommitted(&id, PathBuf::clone(file));
+                self.at_hidden_paths.extend(is_hidden_by_name.then_some(id));
+            }
+        }
 
         let listed = search.git.output(&["ls-files", "--stage", "-z"], "")?;
         for entry in listed.split(|byte| *byte == 0) {
             let Some(tab) = memchr::memchr(b'\t', entry) else { continue };
             let id = String::from_utf8_lossy(&entry[..tab]).split(' ').nth(1).unwrap_or_default().to_owned();
+            let path = Path::new(OsStr::from_bytes(&entry[tab + 1..]));
+            if nameless.contains(&id) {
+                self.read_uncommitted(&id, path.to_owned());
+            }
             if nameless.contains(&id) || self.at_hidden_paths.contains(&id) {
-                self.add(search, OsStr::from_bytes(&entry[tab + 1..]).into(), id, true);
+                self.add(search, path.to_owned(), id, true);
             }
         }
         Ok(())

@@ -113,6 +113,32 @@ impl Git {
         })
     }
 
+    /// Gives `take` each of the blobs that exists and has at most `most` bytes.
+    pub fn read_blobs(&self, ids: &[Id], most: u64, mut take: impl FnMut(&str, &[u8])) -> io::Result<()> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let git = self.patient();
+        let listed =
+            git.lines(&["cat-file", "--batch-check=%(objectname) %(objectsize)", "--buffer"], as_lines(ids))?;
+        let sized = listed.iter().filter_map(|line| line.split_once(' '));
+        let sized = sized.filter_map(|(id, size)| Some((id, size.parse::<u64>().ok()?)));
+        let wanted = Vec::from_iter(sized.filter(|(_, size)| *size <= most));
+        let input = input_of(as_lines(wanted.iter().map(|(id, _)| id)).as_bytes())?;
+        git.stream(&["cat-file", "--batch=%(objectsize)", "--buffer"], input, |output| {
+            let mut output = BufReader::with_capacity(1 << 16, output);
+            let mut content = Vec::new();
+            for (id, size) in &wanted {
+                output.skip_until(b'\n')?;
+                // A line break follows the content.
+                content.resize(*size as usize + 1, 0);
+                output.read_exact(&mut content)?;
+                take(id, &content[..*size as usize]);
+            }
+            Ok(())
+        })
+    }
+
     /// The old and new paths in the patch of a mail, as `git am` would apply it.
     pub fn paths_in_mail(&self, mail: &[u8]) -> io::Result<BTreeSet<PathBuf>> {
         let draft = tempfile::tempdir()?;

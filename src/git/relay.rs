@@ -145,7 +145,9 @@ impl Remotes {
         router: &Router,
     ) -> Result<reqwest::Client, HelperError> {
         let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
-        let request = crate::network::Request::new(method, &format!("{}/{endpoint}", url.path().trim_end_matches('/')));
+        let mut request =
+            crate::network::Request::new(method, &format!("{}/{endpoint}", url.path().trim_end_matches('/')));
+        request.is_tls = url.scheme() == "https";
         let route = router.route_asking(host, port, url.scheme() == "https", &request, asking).await;
         let mut builder = route.map_err(|error| HelperError::Denied(error.to_string()))?.client(host)?;
         let setting = |name| {

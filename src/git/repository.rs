@@ -14,12 +14,14 @@ use super::versions::Versions;
 use crate::common::state::{List, lock};
 use crate::executor::CallContext;
 use crate::host::Question;
+use crate::secrets::Secrets;
 use crate::workspace::programs::Programs;
 use crate::workspace::{PlaceKind, Workspace};
 
 pub struct Repository {
     pub workspace: Arc<Workspace>,
     pub programs: Arc<Programs>,
+    pub secrets: Arc<Secrets>,
     /// The workspace's part of the state folder.
     pub(super) state: PathBuf,
     git: OnceLock<Git>,
@@ -34,10 +36,11 @@ pub struct Repository {
 
 impl Repository {
     /// Touches no file until it is used.
-    pub fn new(workspace: Arc<Workspace>, programs: Arc<Programs>, state: PathBuf) -> Self {
+    pub fn new(workspace: Arc<Workspace>, programs: Arc<Programs>, secrets: Arc<Secrets>, state: PathBuf) -> Self {
         Self {
             workspace,
             programs,
+            secrets,
             state,
             git: OnceLock::new(),
             versions: OnceLock::new(),

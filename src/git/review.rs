@@ -211,7 +211,7 @@ impl Reviewer<'_> {
             let name = || self.name(&top.unwrap_or(self.repository.workspace.root()).join(path));
             let why = if placeholders.contains(id) {
                 "would hold the placeholder of a hidden file, in the place of its content"
-            } else if self.shown.hidden.contains(id) && !self.layers.hides(&name()) {
+            } else if self.shown.hidden.contains(id) && !self.layers.hides(&name()) && !self.is_in_history(path, id) {
                 "would hold the content of a hidden file"
             } else {
                 continue;
@@ -220,6 +220,11 @@ impl Reviewer<'_> {
                 .deny_reasons
                 .extend((review.deny_reasons.len() < MAX_LISTED).then(|| format!("`{}` {why}", one_line(&name()))));
         }
+    }
+
+    /// A switch or a rebase must get past a version that the person has committed with a key in it.
+    fn is_in_history(&self, path: &Path, id: &Id) -> bool {
+        self.repository.versions().has(self.real, path, std::slice::from_ref(id)).unwrap_or(false)
     }
 
     /// With `head`, the versions are index entries, and those that it has too are judged with their commit.
@@ -248,7 +253,7 @@ impl Reviewer<'_> {
             review.text +=
                 &format!("{place} {} {}\n", if id.is_some() { "has a new" } else { "removes" }, one_line(&name));
             // A hidden file's content must not reach the audit log.
-            if let Some(id) = id.as_ref().filter(|_| !self.layers.hides(&name)) {
+            if let Some(id) = id.as_ref().filter(|_| !self.is_hidden(&file)) {
                 // A submodule's commit is no blob, and has no text.
                 let new = self.quarantine.git.output(&["cat-file", "blob", id], "").unwrap_or_default();
                 let old = self.witness.file_before(&file).ok().flatten().unwrap_or_default();
@@ -257,6 +262,11 @@ impl Reviewer<'_> {
             review.agreed.push((file, id.clone()));
         }
         Ok(())
+    }
+
+    fn is_hidden(&self, file: &Path) -> bool {
+        let name = self.name(file);
+        self.layers.hides(&name) || self.repository.secrets.in_file(file).is_hidden(self.layers, &name)
     }
 
     /// Whether the policy does not simply allow a write to the file, or the person's git would obey it.
@@ -276,7 +286,7 @@ impl Reviewer<'_> {
     fn is_as_on_disk(&self, file: &Path, id: Option<&Id>) -> bool {
         let holds = |content: Option<&[u8]>| self.real.format.holds(id, content);
         let is_approved = || self.witness.is_approved(file) && self.real.is_on_disk(file, id);
-        !self.layers.hides(&self.name(file))
+        !self.is_hidden(file)
             && (self.witness.file_before(file).is_ok_and(|content| holds(content.as_deref())) || is_approved())
     }
 

@@ -20,6 +20,7 @@ use super::run::{Git, as_lines};
 use crate::common::state::{hex, hex_digest, make_private_dir, open_private};
 use crate::gate::Layers;
 use crate::sandbox::Mounts;
+use crate::secrets::Secrets;
 use crate::workspace::programs::input_of;
 
 /// Where commands find the stores.
@@ -44,6 +45,7 @@ pub fn as_judged(workspace: &Path, file: &Path) -> String {
 
 pub struct StoreConfig {
     pub git: Git,
+    pub secrets: Arc<Secrets>,
     pub format: Format,
     pub git_folder: PathBuf,
     /// The stores outside the sandbox that it borrows from.
@@ -141,7 +143,7 @@ impl Store {
     /// Spares the search of objects that commands made from what they could read anyway.
     pub fn vouch_for(&mut self, files: &[String]) -> io::Result<()> {
         let Some((_, hidden)) = &mut self.hidden else { return Ok(()) };
-        hidden.note(Vec::new(), Vec::new(), files.iter().filter_map(|file| name_in(file.strip_prefix("objects/")?)))
+        hidden.note_seen(files.iter().filter_map(|file| name_in(file.strip_prefix("objects/")?)))
     }
 
     /// Brings what commands see up to date. `present` are the hidden files that are on disk.
@@ -160,12 +162,12 @@ impl Store {
         self.search(&mut hidden, layers, present)?;
         let mut shown = Shown {
             mounts: Mounts::default(),
-            hidden: Arc::new(hidden.blobs.clone()),
+            hidden: Arc::new(hidden.blobs()),
             paths: Arc::new(hidden.paths.clone()),
             lfs: Arc::default(),
         };
         let place = place_of(&self.config.git_folder);
-        if hidden.blobs.is_empty() && self.config.alternates.is_empty() {
+        if shown.hidden.is_empty() && self.config.alternates.is_empty() {
             self.view = None;
             for inside in ["objects", "lfs/objects"].map(Path::new) {
                 let folder = self.config.git_folder.join(inside);
@@ -175,7 +177,7 @@ impl Store {
                 }
             }
         } else {
-            shown.mounts.show_as(&self.update_view(&hidden.blobs)?, &place);
+            shown.mounts.show_as(&self.update_view(&shown.hidden)?, &place);
         }
         if self.lfs.pending().any(|path| path.starts_with(LFS)) {
             let is_shown = |path: &&str| is_shown_lfs(path, self.view.as_ref());
@@ -198,7 +200,7 @@ impl Store {
     }
 
     fn search(&self, hidden: &mut Hidden, layers: &Layers, present: &[PathBuf]) -> io::Result<()> {
-        let StoreConfig { git, format, workspace, top, .. } = &self.config;
+        let StoreConfig { git, secrets, format, workspace, top, .. } = &self.config;
         let mut names = Vec::new();
         let mut objects = Vec::new();
         for source in &self.sources {
@@ -214,7 +216,19 @@ impl Store {
             return Ok(());
         }
         let hides = |path: &Path| layers.hides(&as_judged(workspace, &top.join(path)));
-        hidden.search(&Search { git, format: *format, hides: &hides, present }, names, objects)
+        let hides_credential = |path: &Path, content: &[u8]| {
+            secrets.in_content(path, content).is_hidden(layers, &as_judged(workspace, &top.join(path)))
+        };
+        let present = Vec::from_iter(present.iter().map(|file| (file, hides(file))));
+        let search = Search {
+            git,
+            format: *format,
+            hides: &hides,
+            hides_credential: &hides_credential,
+            values: &secrets.values,
+            present: &present,
+        };
+        hidden.search(&search, names, objects)
     }
 
     /// Gives the view's folder.

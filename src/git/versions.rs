@@ -40,8 +40,13 @@ impl Versions {
         Self { left: List::at(file), tips: Mutex::default(), agreed: Mutex::default() }
     }
 
-    pub fn begin_command(&self) {
+    /// The person may have committed since they were read.
+    pub fn forget_tips(&self) {
         lock(&self.tips).clear();
+    }
+
+    pub fn begin_command(&self) {
+        self.forget_tips();
         lock(&self.agreed).clear();
     }
 

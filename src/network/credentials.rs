@@ -1,18 +1,20 @@
 //! Credentials that commands use and never see: the person's variables, and the logins of their package indexes.
 //!
-//! A command holds a stand-in. The proxy puts the real value into a request's headers, and strikes it from the reply.
+//! A command holds a stand-in. The proxy puts the real value where a login belongs, and strikes it from the reply.
 //!
-//! Invariant: a real value is sent only over TLS, and only to a host that it is bound to.
+//! Invariant: a real value is sent only to a host that it is bound to, and only over TLS, unless it is a part of an
+//! `http` address that the person has set up.
 
 use std::collections::HashSet;
 use std::io;
+use std::path::Path;
 use std::sync::Mutex;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use http::HeaderValue;
 use http::header::{ACCEPT_ENCODING, AUTHORIZATION, RANGE, TE, UPGRADE};
 use http::uri::Authority;
-use http::{HeaderMap, HeaderValue};
 use serde::Deserialize;
 
 use super::address::normal_host;
@@ -20,7 +22,7 @@ use super::destination::Destination;
 use super::request::Request;
 use super::route::Router;
 use super::strike::{MIN_SECRET_BYTES, Striker};
-use crate::common::state::lock;
+use crate::common::state::{hex_digest, lock};
 use crate::gate::Grant;
 use crate::host::Question;
 use crate::sandbox::system::Environment;
@@ -30,8 +32,8 @@ use crate::sandbox::system::Environment;
 pub struct IndexLogin {
     /// With no login.
     pub index: url::Url,
-    /// The value of the header.
-    pub authorization: String,
+    /// The value of the header. Nothing if the token stands in the path, where `index` has its stand-in.
+    pub authorization: Option<String>,
     /// The token or password in it.
     pub secret: Secret,
     /// The file or variable that it is from.
@@ -40,6 +42,42 @@ pub struct IndexLogin {
     pub cargo_variable: Option<String>,
 }
 
+impl IndexLogin {
+    /// Whether the proxy would ever send it.
+    pub fn is_usable(&self) -> bool {
+        self.index.scheme() == "https" || self.authorization.is_none()
+    }
+
+    /// For a token in the path: the index's path up to the end of that token.
+    fn path_to_token(&self) -> Option<&str> {
+        let path = self.index.path();
+        Some(&path[..path.find(&self.secret.stand_in)? + self.secret.stand_in.len()])
+    }
+
+    fn suits(&self, to: &Destination, request: &Request) -> bool {
+        // Anywhere else in a path, the server might log the token for whoever owns that place.
+        let is_in_place = || self.path_to_token().is_some_and(|start| Path::new(request.path()).starts_with(start));
+        (to.server_name.is_some() || self.index.scheme() == "http") && (self.authorization.is_some() || is_in_place())
+    }
+}
+
+/// The headers that carry a login. A server might log or show any other.
+const LOGIN_HEADERS: [&str; 14] = [
+    "authorization",
+    "api-key",
+    "apikey",
+    "circle-token",
+    "dd-api-key",
+    "deploy-token",
+    "job-token",
+    "private-token",
+    "x-api-key",
+    "x-auth-token",
+    "x-goog-api-key",
+    "x-jfrog-art-api",
+    "x-nuget-apikey",
+    "x-vault-token",
+];
 /// A shorter stand-in could stand in a header by chance.
 const MIN_STAND_IN_BYTES: usize = 8;
 
@@ -56,6 +94,15 @@ pub struct NetworkSettings {
 pub struct Binding {
     pub env: String,
     pub hosts: Vec<BoundHost>,
+    /// Further headers in which these hosts take it.
+    #[serde(default)]
+    pub headers: Vec<String>,
+}
+
+impl Binding {
+    fn carries_login(&self, header: &str) -> bool {
+        LOGIN_HEADERS.contains(&header) || self.headers.iter().any(|named| named.trim().eq_ignore_ascii_case(header))
+    }
 }
 
 /// A host, on one port or on all.
@@ -100,19 +147,33 @@ impl Secret {
     /// The stand-in has the same length, punctuation and kinds of character, and keeps a prefix such as `ghp_`, since
     /// programs check the shape of a token.
     pub fn new(real: String) -> Self {
+        Self::drawn_from(real, &mut fastrand::Rng::new())
+    }
+
+    /// Its stand-in is the same in every run, since caches and lock files keep the addresses that hold it.
+    pub fn lasting(real: &str) -> Self {
+        let seed = u64::from_str_radix(&hex_digest(real.as_bytes())[..8], 16).unwrap_or_default();
+        Self::drawn_from(real.to_owned(), &mut fastrand::Rng::with_seed(seed))
+    }
+
+    pub fn real(&self) -> &str {
+        &self.real
+    }
+
+    fn drawn_from(real: String, random: &mut fastrand::Rng) -> Self {
         let opening =
             real.bytes().take(11.min(real.len() / 3)).take_while(|c| c.is_ascii_lowercase() || b"_-".contains(c));
         let (prefix, rest) = real.split_at(real[..opening.count()].rfind(['_', '-']).map_or(0, |at| at + 1));
         let is_hex = rest.chars().all(|c| c.is_ascii_hexdigit() || c.is_ascii_punctuation());
         let other = |c: char| match c {
-            '0'..='9' => fastrand::digit(10),
-            'A'..='Z' => fastrand::char('A'..=if is_hex { 'F' } else { 'Z' }),
+            '0'..='9' => random.digit(10),
+            'A'..='Z' => random.char('A'..=if is_hex { 'F' } else { 'Z' }),
             _ if c.is_ascii_punctuation() || c == ' ' => c,
-            _ => fastrand::char('a'..=if is_hex { 'f' } else { 'z' }),
+            _ => random.char('a'..=if is_hex { 'f' } else { 'z' }),
         };
         let mut stand_in = prefix.to_owned() + &String::from_iter(rest.chars().map(other));
         while stand_in.len() < MIN_STAND_IN_BYTES || stand_in == real {
-            stand_in.push(fastrand::lowercase());
+            stand_in.push(random.lowercase());
         }
         Self { real, stand_in }
     }
@@ -139,19 +200,24 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn new(variables: Vec<(Binding, Secret)>, indexes: Vec<IndexLogin>) -> Self {
+    pub fn new(variables: Vec<(Binding, Secret)>, mut indexes: Vec<IndexLogin>) -> Self {
+        indexes.retain(IndexLogin::is_usable);
         Self { variables, indexes, refused: Mutex::default(), asking: Default::default() }
     }
 
     /// Gives a command its stand-ins, also in any other variable into which a real value was copied.
     pub fn give_stand_ins(&self, environment: &mut Environment) {
-        for (Binding { env, .. }, Secret { real, stand_in }) in &self.variables {
-            for value in environment.values_mut().filter(|_| real.len() >= MIN_SECRET_BYTES) {
+        let bound = self.variables.iter().map(|(_, secret)| secret);
+        let in_paths = self.indexes.iter().filter(|login| login.authorization.is_none()).map(|login| &login.secret);
+        for Secret { real, stand_in } in bound.chain(in_paths).filter(|secret| secret.real.len() >= MIN_SECRET_BYTES) {
+            for value in environment.values_mut() {
                 if let Some(text) = value.to_str().filter(|text| text.contains(real)) {
                     *value = text.replace(real, stand_in).into();
                 }
             }
-            environment.insert(env.into(), stand_in.into());
+        }
+        for (binding, secret) in &self.variables {
+            environment.insert((&binding.env).into(), (&secret.stand_in).into());
         }
         // Cargo does not ask an index that wants a login unless it has a token and a way to read it.
         for login in &self.indexes {
@@ -162,9 +228,8 @@ impl Credentials {
         }
     }
 
-    fn variables_for(&self, destination: &Destination) -> Vec<&Secret> {
-        let bound = self.variables.iter().filter(|(binding, _)| binding.hosts.iter().any(|it| it.covers(destination)));
-        bound.map(|(_, secret)| secret).collect()
+    fn variables_for(&self, destination: &Destination) -> Vec<&(Binding, Secret)> {
+        self.variables.iter().filter(|(binding, _)| binding.hosts.iter().any(|it| it.covers(destination))).collect()
     }
 
     fn indexes_at(&self, destination: &Destination) -> Vec<&IndexLogin> {
@@ -180,20 +245,31 @@ impl Credentials {
         !self.variables_for(destination).is_empty() || !self.indexes_at(destination).is_empty()
     }
 
-    /// The login for a download from one of the person's indexes, if they agree to its use.
-    pub async fn index_login(&self, to: &Destination, request: &Request, router: &Router) -> Option<IndexLogin> {
-        if to.server_name.is_none() || !request.is_download() {
-            return None;
-        }
+    /// The logins for a download from one of the person's indexes, as far as they agree to their use.
+    pub async fn index_logins(&self, to: &Destination, request: &Request, router: &Router) -> Vec<IndexLogin> {
+        let suited = self.indexes_at(to).into_iter().filter(|login| request.is_download() && login.suits(to, request));
+        let (for_header, for_path): (Vec<_>, Vec<_>) = suited.partition(|login| login.authorization.is_some());
         // An index may keep its files anywhere on its host. Of several there, the one with the nearest path is meant.
         let shared = |login: &&IndexLogin| {
             login.index.path().split('/').zip(request.path().split('/')).take_while(|(ours, its)| ours == its).count()
         };
-        let login = self.indexes_at(to).into_iter().rev().max_by_key(shared)?;
+        let nearest = for_header.into_iter().rev().max_by_key(shared);
+        let mut agreed = Vec::new();
+        for login in nearest.into_iter().chain(for_path) {
+            // A second swap would put the token where the command has repeated its stand-in.
+            let is_new = agreed.iter().all(|it: &IndexLogin| it.secret.stand_in != login.secret.stand_in);
+            if is_new && self.is_agreed(login, router).await {
+                agreed.push(login.clone());
+            }
+        }
+        agreed
+    }
+
+    async fn is_agreed(&self, login: &IndexLogin, router: &Router) -> bool {
         let index = login.index.as_str();
         let _asking = self.asking.lock().await;
         if lock(&self.refused).contains(index) {
-            return None;
+            return false;
         }
         let question = Question {
             title: format!("Use your login for downloads from {index}"),
@@ -206,40 +282,54 @@ impl Credentials {
             ..Question::default()
         };
         if router.confirm_everywhere(Grant::login(index), question).await {
-            return Some(login.clone());
+            return true;
         }
         lock(&self.refused).insert(index.to_owned());
         router.announce(format!("the user's login for {index} is not used, since they have not agreed to that"));
-        None
+        false
     }
 
-    /// Puts the real values into the headers of a request that was allowed, and gives what its reply must pass.
+    /// Puts the real values into a request that was allowed, and gives what its reply must pass.
     pub fn apply(
         &self,
         to: &Destination,
-        login: Option<IndexLogin>,
-        headers: &mut HeaderMap,
+        logins: Vec<IndexLogin>,
+        request: &mut http::request::Parts,
+        router: &Router,
     ) -> io::Result<Option<Striker>> {
         if !self.are_bound_to(to) {
             return Ok(None);
         }
+        let headers = &mut request.headers;
         // Nothing can be struck from the frames of another protocol, so such a request keeps its stand-in.
-        let may_carry = to.server_name.is_some() && !headers.contains_key(UPGRADE);
+        let may_carry = !headers.contains_key(UPGRADE);
         let variables = self.variables_for(to);
-        let header = |text: &str| HeaderValue::from_str(text).map_err(|_| io::Error::other("a credential is no text"));
         let mut is_sent = false;
-        for secret in variables.iter().filter(|_| may_carry) {
-            for value in headers.values_mut() {
-                if let Some(swapped) = secret.swap(value) {
-                    (*value, is_sent) = (header(&swapped)?, true);
+        for (binding, secret) in variables.iter().filter(|_| may_carry && to.server_name.is_some()) {
+            for (name, value) in headers.iter_mut() {
+                let Some(swapped) = secret.swap(value) else { continue };
+                if binding.carries_login(name.as_str()) {
+                    *value = as_header(&swapped)?;
+                    is_sent = true;
+                } else {
+                    router.announce(format!(
+                        "the header {name} kept the stand-in for {}, since it carries no login. If the server takes one \
+                        there, the user can list it under `headers` in network.credentials",
+                        binding.env
+                    ));
                 }
             }
         }
-        // A login that the command brought itself is left alone.
-        if let Some(login) =
-            login.filter(|it| may_carry && headers.get(AUTHORIZATION).is_none_or(|own| it.secret.swap(own).is_some()))
-        {
-            headers.insert(AUTHORIZATION, header(&login.authorization)?);
+        for IndexLogin { authorization, secret, .. } in logins.iter().filter(|_| may_carry) {
+            match authorization {
+                None => {
+                    let swapped = request.uri.to_string().replacen(&secret.stand_in, &secret.real, 1);
+                    request.uri = swapped.parse().map_err(io::Error::other)?;
+                }
+                // A login that the command brought itself is left alone.
+                Some(_) if headers.get(AUTHORIZATION).is_some_and(|own| secret.swap(own).is_none()) => continue,
+                Some(authorization) => drop(headers.insert(AUTHORIZATION, as_header(authorization)?)),
+            }
             is_sent = true;
         }
         // A reply that is compressed, or fetched a few bytes at a time, would get a secret past the striker.
@@ -249,11 +339,19 @@ impl Credentials {
             headers.remove(RANGE);
         }
         let mut striker = Striker::default();
-        for secret in variables.into_iter().chain(self.indexes_at(to).into_iter().map(|login| &login.secret)) {
+        for secret in variables
+            .into_iter()
+            .map(|(_, secret)| secret)
+            .chain(self.indexes_at(to).into_iter().map(|login| &login.secret))
+        {
             striker.add(&secret.real, &secret.stand_in);
         }
         Ok(Some(striker))
     }
+}
+
+fn as_header(text: &str) -> io::Result<HeaderValue> {
+    HeaderValue::from_str(text).map_err(|_| io::Error::other("a credential is no text"))
 }
 
 #[cfg(test)]

@@ -42,6 +42,8 @@ impl Destination {
 
     pub fn authority(&self) -> String {
         let usual = if self.server_name.is_some() { 443 } else { 80 };
-        if self.port == usual { self.host.clone() } else { format!("{}:{}", self.host, self.port) }
+        // The case of a name's letters could carry data.
+        let host = self.host.to_lowercase();
+        if self.port == usual { host } else { format!("{host}:{}", self.port) }
     }
 }

@@ -11,8 +11,8 @@ use std::time::Duration;
 use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, HOST, PROXY_AUTHORIZATION, TRANSFER_ENCODING, UPGRADE};
 use http::uri::Authority;
 use http::{HeaderValue, Method, StatusCode};
-use http_body_util::{BodyExt, Either};
-use hyper::body::{Body, Incoming};
+use http_body_util::{BodyExt, Either, Full, Limited};
+use hyper::body::{Body, Bytes, Incoming};
 use hyper::client::conn::http1::SendRequest;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
@@ -23,10 +23,15 @@ use super::destination::Destination;
 use super::proxy::{CONNECT_TIME, Proxy, Reply, dial, text_reply};
 use super::request::Request;
 use super::route::{Route, RouteError};
-use super::tls::Stream;
+use super::tls::{HTTP_1, Stream};
+use super::typed;
 
 /// How long the body of a refused request is read. A client that cannot finish sending never sees the refusal.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
+
+/// With the command's own body, or one that has been read whole.
+type OutgoingBody = Either<Incoming, Full<Bytes>>;
+type Outgoing = http::Request<OutgoingBody>;
 
 /// The requests of one connection.
 pub struct Forwarder {
@@ -34,7 +39,7 @@ pub struct Forwarder {
     destination: Destination,
     /// The route that the first request was given, and whether it leads to a private address.
     route: Mutex<Option<(Route, bool)>>,
-    sender: Mutex<Option<SendRequest<Incoming>>>,
+    sender: Mutex<Option<SendRequest<OutgoingBody>>>,
 }
 
 impl Forwarder {
@@ -47,7 +52,8 @@ impl Forwarder {
         self.open(self.judge(&Request::tcp()).await.map_err(io::Error::other)?).await
     }
 
-    pub async fn forward(self: Arc<Self>, mut request: http::Request<Incoming>) -> io::Result<Reply> {
+    pub async fn forward(self: Arc<Self>, request: http::Request<Incoming>) -> io::Result<Reply> {
+        let mut request: Outgoing = request.map(Either::Left);
         let router = &self.proxy.router;
         let destination = &self.destination;
         if let Err(why) = self.check_target(&request) {
@@ -59,12 +65,18 @@ impl Forwarder {
                 request.headers_mut().remove(name);
             }
         }
-        let read = Request::read(
+        let mut read = Request::read(
             request.method().as_str(),
             &target_of(&request),
             request.headers(),
             !request.body().is_end_stream(),
         );
+        read.is_tls = destination.server_name.is_some();
+        let mut typed_address = router.typed_address(&destination.host, destination.port, &read);
+        if let Some(url) = &typed_address {
+            (request, read.is_bare) = self.made_bare(request, url).await?;
+        }
+        typed_address.take_if(|_| !read.is_bare);
 
         // A task of its own, so that a question stays open when an impatient client hangs up and tries again.
         let this = self.clone();
@@ -73,18 +85,19 @@ impl Forwarder {
             let route = this.judge(&judged).await?;
             Ok::<_, RouteError>((
                 route,
-                this.proxy.credentials.index_login(&this.destination, &judged, &this.proxy.router).await,
+                this.proxy.credentials.index_logins(&this.destination, &judged, &this.proxy.router).await,
             ))
         });
-        let (route, login) = match judging.await?.ok_or(io::ErrorKind::Interrupted)? {
+        let (route, logins) = match judging.await?.ok_or(io::ErrorKind::Interrupted)? {
             Ok(allowed) => allowed,
             Err(why) => return Ok(refusal(request, &why).await),
         };
 
         let client = request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
         self.address(&mut request, &read.target, &route)?;
-        let striker = self.proxy.credentials.apply(destination, login, request.headers_mut())?;
-        let mut reply = match self.send(request, route).await {
+        let (mut head, body) = request.into_parts();
+        let striker = self.proxy.credentials.apply(destination, logins, &mut head, router)?;
+        let mut reply = match self.send(http::Request::from_parts(head, body), route).await {
             Ok(reply) => reply,
             // An error drops the connection, which is how a client learns that nothing is there.
             Err(error) if !destination.is_tunnel => return Err(error),
@@ -99,12 +112,49 @@ impl Forwarder {
             });
             return Ok(reply.map(Either::Left));
         }
-        Ok(match striker {
+        let reply = match striker {
             Some(striker) => {
                 striker.reply(reply).map_or_else(|error| self.bad_gateway(&error), |it| it.map(Either::Right))
             }
             None => reply.map(Either::Left),
-        })
+        };
+        match typed_address {
+            Some(url) => self.follow(&url, reply).await,
+            None => Ok(reply),
+        }
+    }
+
+    /// Writes a request for a typed address anew, if nothing is lost by that. Also says whether it did.
+    async fn made_bare(&self, request: Outgoing, url: &str) -> io::Result<(Outgoing, bool)> {
+        // The name of a protocol would reach the server too.
+        let speaks_http = self.destination.protocol.as_deref().is_none_or(|protocol| protocol == HTTP_1);
+        if !speaks_http || !typed::has_only_routine(request.headers()) {
+            return Ok((request, false));
+        }
+        let (mut head, body) = request.into_parts();
+        let mut fetch = None;
+        if head.method == Method::POST || !body.is_end_stream() {
+            let given = whole(body).await?;
+            fetch = self.proxy.router.followed.fetch_request(&head.headers, &given);
+            if fetch.is_none() || head.method != Method::POST {
+                return Ok((Outgoing::from_parts(head, Either::Right(given.into())), false));
+            }
+        }
+        typed::make_bare(&mut head, url, fetch.as_deref());
+        Ok((Outgoing::from_parts(head, Either::Right(fetch.unwrap_or_default().into())), true))
+    }
+
+    /// Takes note of where the server of a typed address sends the command next.
+    async fn follow(&self, url: &str, reply: Reply) -> io::Result<Reply> {
+        let followed = &self.proxy.router.followed;
+        followed.note_reply(url, reply.status(), reply.headers());
+        if !typed::is_advertisement(url) {
+            return Ok(reply);
+        }
+        let (head, body) = reply.into_parts();
+        let refs = whole(body).await?;
+        followed.note_advertisement(&refs);
+        Ok(Reply::from_parts(head, Either::Right(refs.into())))
     }
 
     /// Sends a plain request to a command's own server, which needs no verdict.
@@ -116,7 +166,7 @@ impl Forwarder {
     }
 
     /// On a shared address, another name in the request would lead to a host that nobody judged.
-    fn check_target(&self, request: &http::Request<Incoming>) -> Result<(), RouteError> {
+    fn check_target(&self, request: &Outgoing) -> Result<(), RouteError> {
         let destination = &self.destination;
         let uri = request.uri();
         if request.method() == Method::CONNECT {
@@ -140,7 +190,7 @@ impl Forwarder {
     }
 
     /// Gives the request the target that was judged, and takes out what was meant for this proxy.
-    fn address(&self, request: &mut http::Request<Incoming>, target: &str, route: &Route) -> io::Result<()> {
+    fn address<B>(&self, request: &mut http::Request<B>, target: &str, route: &Route) -> io::Result<()> {
         let authority = self.destination.authority();
         let is_tunnel = self.destination.is_tunnel;
         let upstream = if let (Route::Upstream(proxy), false) = (route, is_tunnel) { Some(proxy) } else { None };
@@ -162,7 +212,7 @@ impl Forwarder {
         Ok(())
     }
 
-    async fn send(&self, request: http::Request<Incoming>, route: Route) -> io::Result<http::Response<Incoming>> {
+    async fn send(&self, request: Outgoing, route: Route) -> io::Result<http::Response<Incoming>> {
         let mut kept = self.sender.lock().await;
         let reusable = match kept.take() {
             Some(mut sender) => sender.ready().await.is_ok().then_some(sender),
@@ -203,7 +253,7 @@ impl Forwarder {
 }
 
 /// The path and query. An address may have a query and no path, which means `/`.
-fn target_of(request: &http::Request<Incoming>) -> String {
+fn target_of<B>(request: &http::Request<B>) -> String {
     let path = request.uri().path();
     let query = request.uri().query();
     format!(
@@ -213,7 +263,11 @@ fn target_of(request: &http::Request<Incoming>) -> String {
     )
 }
 
-async fn refusal(request: http::Request<Incoming>, why: &RouteError) -> Reply {
+async fn whole(body: impl Body<Error: Into<Box<dyn std::error::Error + Send + Sync>>>) -> io::Result<Bytes> {
+    Ok(Limited::new(body, typed::MAX_GIT_BYTES).collect().await.map_err(io::Error::other)?.to_bytes())
+}
+
+async fn refusal(request: Outgoing, why: &RouteError) -> Reply {
     // Reading would tell such a client to go ahead and send.
     if !request.headers().contains_key(EXPECT) {
         let mut body = request.into_body();

@@ -111,7 +111,7 @@ impl Proxy {
 }
 
 /// Whether these bytes are, or could grow into, the first line of an HTTP/1 request.
-fn may_be_http(start: &[u8]) -> bool {
+pub(super) fn may_be_http(start: &[u8]) -> bool {
     let start = String::from_utf8_lossy(start.trim_ascii_start());
     match start.split_once('\n') {
         Some((line, _)) => line.contains(" HTTP/1."),

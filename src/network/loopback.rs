@@ -47,7 +47,7 @@ impl Loopback {
         let socket = call.socket()?;
         // Listening twice does no harm, and only a socket that listens is sure to have its port.
         rustix::net::listen(&socket, backlog).ok()?;
-        self.servers.add(socket, &self.proxy.router, self.proxy.namespace).await.ok()
+        self.servers.add(socket, self.proxy.router, self.proxy.namespace).await.ok()
     }
 
     /// On any early return the call goes on inside the sandbox, where it finds a command's server or is refused.

@@ -21,6 +21,7 @@ mod servers;
 mod strike;
 mod tls;
 pub mod trust;
+mod typed;
 mod verify;
 
 use std::collections::HashMap;
@@ -37,6 +38,7 @@ pub use tls::Tls;
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
+pub use typed::AGENT;
 
 use self::proxy::Proxy;
 use crate::common::state::lock;

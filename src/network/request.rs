@@ -1,4 +1,4 @@
-//! The method and path of a request, as a policy sees them. Pure.
+//! The method, path and address of a request, as a policy sees them. Pure.
 //!
 //! Servers differ in how they read a request, so it is judged in each way that a common server could take it.
 //!
@@ -23,6 +23,9 @@ pub struct Request {
     readings: Vec<Reading>,
     /// The audit that npm sends during an install. It uploads the list of packages, and npm carries on without it.
     pub is_incidental_audit: bool,
+    pub is_tls: bool,
+    /// Progent writes all of it but the address, so it carries nothing that the model chose.
+    pub is_bare: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -47,7 +50,8 @@ impl Request {
         let path = without_dot_segments(&decoded);
         // A signature may cover the spelling, so that is kept where it makes no difference.
         let target = format!("{}{query}", if path == decoded { written } else { &path });
-        let mut request = Self { target, readings: Vec::new(), is_incidental_audit: false };
+        let mut request =
+            Self { target, readings: Vec::new(), is_incidental_audit: false, is_tls: true, is_bare: false };
         request.add(&method, &path, Scope::All, "");
 
         let loose = loosely_read(&path);
@@ -99,13 +103,42 @@ impl Request {
         &self.readings[0].path
     }
 
+    /// Its whole address on `connection`, with the target as it is sent.
+    pub fn url(&self, connection: &Call) -> String {
+        self.url_with(connection, &self.target)
+    }
+
+    fn url_with(&self, connection: &Call, target: &str) -> String {
+        let (scheme, usual_port) = if self.is_tls { ("https", 443) } else { ("http", 80) };
+        let host = connection.text("host").unwrap_or_default();
+        let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
+        let port = connection.args.get("port").filter(|port| **port != usual_port);
+        format!("{scheme}://{host}{}{target}", port.map(|port| format!(":{port}")).unwrap_or_default())
+    }
+
     /// The request on `connection`. It goes by a reading that is no download if it has one, so that no answer or grant
     /// for downloads covers it.
     pub fn intent(&self, connection: &Call) -> Intent {
-        let call = |reading: &Reading| connection.clone().arg("method", &*reading.method).arg("path", &*reading.path);
+        let query = &self.target[self.target.find('?').unwrap_or(self.target.len())..];
+        let as_read = |reading: &Reading| self.url_with(connection, &format!("{}{query}", reading.path));
+        let call = |reading: &Reading| {
+            let url = match &*reading.path {
+                "" => String::new(),
+                path if path == self.path() => self.url(connection),
+                _ => as_read(reading),
+            };
+            connection.clone().arg("method", &*reading.method).arg("path", &*reading.path).arg("url", url)
+        };
         let upload = self.readings.iter().find(|reading| reading.scope == Scope::All && !is_download(&call(reading)));
-        let named = Intent::indirect(call(upload.unwrap_or(&self.readings[0])));
-        self.readings.iter().fold(named, |intent, reading| intent.check(call(reading), reading.scope.clone()))
+        let mut intent = Intent::indirect(call(upload.unwrap_or(&self.readings[0])));
+        for reading in &self.readings {
+            intent = intent.check(call(reading), reading.scope.clone());
+            // Another spelling must not get past a rule that refuses by address.
+            if !reading.path.is_empty() && as_read(reading) != self.url(connection) {
+                intent = intent.check(call(reading).arg("url", as_read(reading)), Scope::WholeLine("url".to_owned()));
+            }
+        }
+        intent
     }
 
     pub fn is_download(&self) -> bool {
@@ -115,7 +148,8 @@ impl Request {
     /// The request as it is written, and the other ways in which it is judged.
     pub fn describe(&self) -> String {
         let Reading { method, path, .. } = &self.readings[0];
-        let first = if path.is_empty() { "data that is not HTTP".to_owned() } else { format!("{method} {path}") };
+        let first =
+            if path.is_empty() { "data that is not HTTP".to_owned() } else { format!("{method} {}", self.target) };
         let others = self.readings[1..].iter().filter(|reading| reading.scope == Scope::All);
         others.fold(first, |text, Reading { method, path, why, .. }| {
             format!("{text}, which also counts as {} because {why}", format!("{method} {path}").trim_end())

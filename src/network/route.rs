@@ -18,6 +18,7 @@ use tokio::time::Instant;
 use super::address::{is_inward, literal, normal_host};
 use super::host_ports;
 use super::request::Request;
+use super::typed::{Followed, NOT_BARE};
 use crate::common::call::{CONNECT, Call, LISTEN, ToolError};
 use crate::common::state::lock;
 use crate::executor::CallContext;
@@ -145,6 +146,7 @@ pub struct Router {
     /// By port. Each is waited for only once, or a command that keeps trying would keep its clock still.
     own_server_deadlines: Mutex<HashMap<u16, Instant>>,
     pub(super) relay: OnceLock<Arc<dyn Relay>>,
+    pub followed: Followed,
     /// The command has tried to reach the network without the proxy.
     is_bypassed: AtomicBool,
 }
@@ -159,6 +161,7 @@ impl Router {
             pauses: Arc::default(),
             own_server_deadlines: Mutex::default(),
             relay: OnceLock::new(),
+            followed: Followed::default(),
             is_bypassed: AtomicBool::new(false),
         }
     }
@@ -241,6 +244,23 @@ impl Router {
             .is_ok()
     }
 
+    /// Whether a published port may carry what is not HTTP. A program of the person's may take it for their database, and
+    /// send its password.
+    pub(super) async fn admit_other_protocol(&self, port: u16) -> bool {
+        let call = Call::with(LISTEN, "port", port);
+        if self.context.gate.layers().names_port(port) {
+            return true;
+        }
+        let mut intent = Intent::indirect(call.clone()).check(call, Scope::Person);
+        intent.ask_reasons.push("what the command's server would get is not HTTP, and may hold a password".to_owned());
+        let shown = format!("A program on this machine has connected to port {port}, where a command's server listens");
+        let prepared = Prepared::new(intent, ()).previewed(move |_| Ok(Preview::Text(shown.clone())));
+        let ruling = self.off_the_clock(self.context.authorize(prepared)).await;
+        ruling
+            .map_err(|refusal| self.announce(format!("port {port} passes on only HTTP. Denied: listen: {refusal}")))
+            .is_ok()
+    }
+
     /// Whether the request, or without one a tunnel, is allowed with no question.
     pub(super) fn allows(&self, authority: &str, port: u16, request: Option<&Request>) -> bool {
         let Some(host) = normal_host(authority) else { return false };
@@ -299,6 +319,12 @@ impl Router {
     /// `tls` tells which of the person's proxy settings applies.
     pub async fn route(&self, authority: &str, port: u16, tls: bool, request: &Request) -> Result<Route, RouteError> {
         Ok(self.resolve(authority, port, tls, Some(request)).await?.0)
+    }
+
+    /// The request's whole address, if it is allowed only because the person typed that.
+    pub fn typed_address(&self, authority: &str, port: u16, request: &Request) -> Option<String> {
+        let intent = self.plain_intent(&normal_host(authority)?, port, Some(request));
+        self.context.gate.layers().relies_on_typed_address(&intent).then(|| request.url(&intent.call))
     }
 
     pub async fn route_asking(
@@ -397,13 +423,22 @@ impl Router {
         Ok(())
     }
 
-    fn intent(&self, host: &str, port: u16, inward: bool, request: Option<&Request>) -> Intent {
+    fn plain_intent(&self, host: &str, port: u16, request: Option<&Request>) -> Intent {
         let connection = Call::with(CONNECT, "host", host).arg("port", port);
-        let mut intent = request.map_or_else(|| Intent::plain(connection.clone()), |it| it.intent(&connection));
-        // Typing a name says nothing of where it leads, and typing one port nothing of this machine's other servers.
+        let intent = request.map_or_else(|| Intent::plain(connection.clone()), |it| it.intent(&connection));
+        Intent { redirect: self.followed.redirect_to(host, port), ..intent }
+    }
+
+    /// With the reasons to ask that no rule gives.
+    fn intent(&self, host: &str, port: u16, inward: bool, request: Option<&Request>) -> Intent {
+        let mut intent = self.plain_intent(host, port, request);
         let layers = self.context.gate.layers();
+        if request.is_some_and(|it| !it.is_bare) && layers.relies_on_typed_address(&intent) {
+            intent.ask_reasons.push(NOT_BARE.to_owned());
+        }
+        // Typing a name says nothing of where it leads, and typing one port nothing of this machine's other servers.
         let is_local = literal(host).is_some_and(|it| it.is_loopback());
-        if inward && !layers.names_host(&intent.call) && !(is_local && layers.allows_as_typed(&intent.call)) {
+        if inward && !layers.names_host(&intent.call) && !(is_local && layers.allows_as_typed(&intent)) {
             intent.ask_reasons.push(format!("{host} is this machine or on a private network, and no rule names it"));
         }
         intent

@@ -1,6 +1,7 @@
 //! The servers that commands run, and their ports on the host's loopback.
 //!
 //! Invariant: a port is published only with a permit for `listen`, only on loopback, and only while its server listens.
+//! What is not HTTP passes only with a permit of its own.
 
 use std::collections::HashMap;
 use std::io;
@@ -11,15 +12,19 @@ use std::task::Poll;
 use std::time::Duration;
 
 use rustix::event::epoll;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::host_ports::Claim;
+use super::intercept::may_be_http;
 use super::route::Router;
 use crate::common::state::lock;
 use crate::sandbox::Namespace;
 
 /// How often a server is looked at, to see whether it has gone.
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+const MAX_FIRST_LINE_BYTES: usize = 64 << 10;
 
 /// By their port inside the sandbox.
 #[derive(Default)]
@@ -51,7 +56,12 @@ impl Servers {
     }
 
     /// Takes note of a socket that listens, and publishes its port if that is new and allowed.
-    pub async fn add(self: Arc<Self>, socket: OwnedFd, router: &Router, namespace: Arc<Namespace>) -> io::Result<()> {
+    pub async fn add(
+        self: Arc<Self>,
+        socket: OwnedFd,
+        router: Arc<Router>,
+        namespace: Arc<Namespace>,
+    ) -> io::Result<()> {
         let mut address = SocketAddr::try_from(rustix::net::getsockname(&socket)?)?;
         let port = address.port();
         if address.ip().is_unspecified() {
@@ -84,13 +94,14 @@ impl Servers {
                 Err(error) => router.announce(format!("port {port} could not be published: {error}")),
             }
         }
-        tokio::spawn(self.serve(port, Arc::downgrade(&server), namespace));
+        let door = Arc::new(Door { port, router, namespace, passes_anything: Default::default() });
+        tokio::spawn(self.serve(Arc::downgrade(&server), door));
         Ok(())
     }
 
     /// Passes on the host's connections until the server has gone.
-    async fn serve(self: Arc<Self>, port: u16, server: Weak<Server>, namespace: Arc<Namespace>) {
-        while self.has(port) && server.strong_count() > 0 {
+    async fn serve(self: Arc<Self>, server: Weak<Server>, door: Arc<Door>) {
+        while self.has(door.port) && server.strong_count() > 0 {
             let accept = std::future::poll_fn(|context| {
                 let Some(server) = server.upgrade() else { return Poll::Pending };
                 let published = lock(&server.published);
@@ -102,19 +113,58 @@ impl Servers {
                 Poll::Pending
             });
             if let Ok((client, addresses)) = tokio::time::timeout(CHECK_INTERVAL, accept).await {
-                tokio::spawn(forward(client, addresses, namespace.clone()));
+                tokio::spawn(door.clone().forward(client, addresses));
             }
         }
     }
 }
 
-async fn forward(client: TcpStream, addresses: Vec<SocketAddr>, namespace: Arc<Namespace>) -> io::Result<()> {
-    for address in addresses {
-        if let Ok(server) = namespace.clone().socket_for(address.ip()).await?.connect(address).await {
-            return relay(client, server).await;
+/// The way from the host to one server.
+struct Door {
+    port: u16,
+    router: Arc<Router>,
+    namespace: Arc<Namespace>,
+    /// The ruling on what is not HTTP, which holds while the server runs.
+    passes_anything: tokio::sync::OnceCell<bool>,
+}
+
+impl Door {
+    async fn forward(self: Arc<Self>, mut client: TcpStream, addresses: Vec<SocketAddr>) -> io::Result<()> {
+        for address in addresses {
+            let Ok(mut server) = self.namespace.clone().socket_for(address.ip()).await?.connect(address).await else {
+                continue;
+            };
+            let mut start = Vec::new();
+            let is_http = tokio::select! {
+                is_http = read_first_line(&mut client, &mut start) => is_http?,
+                // A server of HTTP does not speak first.
+                greeting = has_greeting(&server) => if greeting? { false } else { return Ok(()) },
+            };
+            if is_http || *self.passes_anything.get_or_init(|| self.router.admit_other_protocol(self.port)).await {
+                server.write_all(&start).await?;
+                return relay(client, server).await;
+            }
+            break;
+        }
+        Ok(())
+    }
+}
+
+/// Reads until it is known whether the client speaks HTTP. One that leaves before that is an error.
+async fn read_first_line(client: &mut TcpStream, start: &mut Vec<u8>) -> io::Result<bool> {
+    while may_be_http(start) && start.len() < MAX_FIRST_LINE_BYTES {
+        if start.trim_ascii_start().contains(&b'\n') {
+            return Ok(true);
+        } else if client.read_buf(start).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
         }
     }
-    Ok(())
+    Ok(false)
+}
+
+/// False if the server closes the connection with nothing said.
+async fn has_greeting(server: &TcpStream) -> io::Result<bool> {
+    Ok(server.peek(&mut [0]).await? > 0)
 }
 
 /// Copies bytes both ways, so that any protocol passes.

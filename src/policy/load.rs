@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::{Policy, Rule, Source, Verdict, origin};
+use super::spelling::hint_for_tool;
+use super::{Policy, Rule, Source, Verdict, extends, origin};
 use crate::common::call::ToolDefinition;
 use crate::common::text::{clip, suggest};
 use crate::policy::schema::Schema;
@@ -47,7 +48,14 @@ impl std::str::FromStr for Policy {
 impl Policy {
     /// Compiles a policy in the file format.
     pub fn from_value(value: &Value) -> Result<Self, PolicyError> {
-        policy(super::shared::written_out(value)?.as_ref().unwrap_or(value), &mut 0)
+        let written_out = super::shared::written_out(value)?;
+        let value = written_out.as_ref().unwrap_or(value);
+        let Some((base, entries)) = value.get(extends::KEY).zip(value.as_object()) else {
+            return policy(value, &mut 0);
+        };
+        let mut own = entries.clone();
+        own.shift_remove(extends::KEY);
+        policy(&own.into(), &mut 0)?.extending(base)
     }
 
     /// Refuses a condition on an argument that its tool lacks, since it would always hold. Returns warnings about
@@ -56,8 +64,8 @@ impl Policy {
         let mut warnings = Vec::new();
         for (name, rules) in self.tools() {
             let tool = tools.iter().find(|tool| tool.name() == name);
-            if tool.is_none() {
-                let hint = suggest(name, tools.iter().map(ToolDefinition::name));
+            if tool.is_none() && rules.first().is_none_or(|rule| !rule.is_built_in) {
+                let hint = hint_for_tool(name, tools);
                 warnings.push(format!("the policy has rules for `{name}`, but there is no such tool{hint}"));
             }
             for rule in rules {
@@ -176,6 +184,7 @@ pub(super) fn rule(value: &Value, number: usize, count: &mut usize) -> Result<Ru
         required: typed(field("required"), "`required` must be a list of argument names")?.unwrap_or_default(),
         reason: typed(field("reason"), "`reason` must be text")?.filter(|text: &String| !text.trim().is_empty()),
         update: update.transpose()?.map(Arc::new),
+        is_built_in: false,
     })
 }
 

@@ -2,6 +2,7 @@
 
 mod changes;
 mod decide;
+mod extends;
 mod index;
 mod load;
 pub mod origin;
@@ -10,6 +11,7 @@ pub mod prover;
 mod salvage;
 pub mod schema;
 mod shared;
+mod spelling;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +19,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use decide::Decision;
+pub use extends::DEFAULT_POLICY;
 pub use load::{MAX_BYTES, PolicyError};
 pub use origin::Source;
 use serde::{Deserialize, Serialize};
@@ -65,6 +68,8 @@ pub struct Rule {
     pub required: Vec<String>,
     pub reason: Option<String>,
     pub update: Option<Arc<Policy>>,
+    /// It came with `$extends`, and is nothing that the file's author could mend.
+    pub is_built_in: bool,
 }
 
 impl Policy {
@@ -114,8 +119,17 @@ impl Policy {
     pub(crate) fn made_explicit(mut self, tools: &[ToolDefinition]) -> Self {
         for tool in tools.iter().filter(|tool| tool.is_optional()) {
             let ((conditions, from, required), verdict) = (Default::default(), Verdict::Allow);
-            let allow =
-                Rule { number: 1, priority: 1, verdict, conditions, from, required, reason: None, update: None };
+            let allow = Rule {
+                number: 1,
+                priority: 1,
+                verdict,
+                conditions,
+                from,
+                required,
+                reason: None,
+                update: None,
+                is_built_in: true,
+            };
             self.tools.entry(tool.name().to_owned()).or_insert_with(|| Rules::new(vec![allow]));
         }
         self

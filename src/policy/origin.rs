@@ -27,6 +27,11 @@ pub trait Origins {
     /// Whether `value`, which is no array, came from `source`.
     fn came_from(&self, argument: &str, value: &Value, source: &Source) -> Result<bool, Undecided>;
 
+    /// The same for the `url` of a `connect` and the source `user`, where only a whole address counts.
+    fn is_typed_address(&self, url: &Value) -> Result<bool, Undecided> {
+        self.came_from("url", url, &Source::User)
+    }
+
     /// False once something has been forgotten, so that "it did not come from there" may be wrong.
     fn is_complete(&self) -> bool {
         true

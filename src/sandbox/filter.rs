@@ -140,13 +140,15 @@ pub struct Notifying {
 
 impl Notifying {
     /// It always notifies of `connect` and `listen`.
-    pub fn new(follows_writes: bool) -> Self {
+    pub fn new(follows_writes: bool, follows_reads: bool) -> Self {
         let mut steps = Steps(vec![load(offset_of!(seccomp_data, nr))]);
         [SYS_connect, SYS_listen].into_iter().for_each(|call| steps.for_call(call, &[NOTIFY]));
         if follows_writes {
             // An open that may write, or that gives a path-only descriptor which could be of a file that the broker opened.
             for (call, flags) in OPENING {
-                let tests = [if_any(WRITING, 2, 0), if_any(O_PATH, 0, 2), if_any(NOT_OF_A_FILE | SETTING_UP, 1, 0)];
+                let of_a_read = if follows_reads { if_any(O_DIRECTORY, 1, 0) } else { ALLOW };
+                let tests =
+                    [if_any(WRITING, 3, 0), if_any(O_PATH, 0, 1), if_any(NOT_OF_A_FILE | SETTING_UP, 2, 1), of_a_read];
                 steps.for_call(*call, &[&[load_argument(*flags)], &tests[..], &[NOTIFY, ALLOW]].concat());
             }
             // Programs ask whether they may write, and the read-only mount would say no.

@@ -36,7 +36,7 @@ impl Listener {
         let (stopped, stop) = io::pipe()?;
         let (has_ended, ended) = oneshot::channel();
         let is_needed = brokering.is_some();
-        let filter = Notifying::new(is_needed);
+        let filter = Notifying::new(is_needed, brokering.as_ref().is_some_and(|it| it.stand_in.is_some()));
         std::thread::Builder::new().name("listener".to_owned()).spawn(move || {
             // The broker is made here, since it gives up this thread's privileges.
             if let Ok(broker) = brokering.map(Broker::new).transpose()

@@ -130,7 +130,7 @@ fn gem_folders() -> Vec<PathBuf> {
 }
 
 /// The folders on the person's `PATH` that lie outside the workspace.
-fn search_path(workspace: &Path) -> Vec<PathBuf> {
+pub fn search_path(workspace: &Path) -> Vec<PathBuf> {
     let outside = |folder: &PathBuf| {
         folder.is_absolute()
             && folder.canonicalize().is_ok_and(|real| !real.starts_with(workspace))

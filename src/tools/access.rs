@@ -1,13 +1,15 @@
 //! Spells out the reading or writing of a file as checks for the gate, under every name that the file has.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::{Action, blocking};
 use crate::command::Runner;
-use crate::common::call::{Call, REACH, READ_FILE, ToolError, WRITE_FILE};
+use crate::common::call::{Call, REACH, READ_FILE, READ_SECRET, ToolError, WRITE_FILE};
 use crate::common::text::clip;
 use crate::gate::{Check, Intent, Layers, Prepared, Scope};
 use crate::policy::Verdict;
+use crate::secrets::Holds;
 use crate::workspace::{FileError, Kind, Links, PathError, PlaceKind, Target, Workspace, WorkspacePath};
 
 /// The privilege that a path outside the workspace needs. The task policy has no say in it.
@@ -53,6 +55,28 @@ pub fn names(target: &Target) -> impl Iterator<Item = &WorkspacePath> {
 pub fn reading(target: &Target) -> Intent {
     let call = on_file(READ_FILE, &target.path);
     with_file_checks(target, &call, false, Intent::indirect(call.clone()))
+}
+
+/// Adds what it takes to read the secrets in the files that `intent` reads. Each file is examined as it is now.
+pub fn with_secrets(runner: &Runner, intent: Intent) -> Intent {
+    let reads =
+        intent.checks.iter().filter(|it| it.call.tool == READ_FILE && matches!(it.scope, Scope::All | Scope::Person));
+    let mut names = BTreeSet::from_iter(reads.filter_map(|check| check.call.text("file_path")).map(str::to_owned));
+    // A front end may add reads to an intent that has been through here.
+    names.retain(|name| {
+        !intent.checks.iter().any(|it| it.call.tool == READ_SECRET && it.call.text("file_path") == Some(name))
+    });
+    let paths = names.iter().filter_map(|name| runner.workspace.locate(Path::new(name)).ok());
+    paths.fold(intent, |intent, path| holds(runner, &path).add_to(intent, path.as_str()))
+}
+
+/// What the file at `path` holds.
+pub fn holds(runner: &Runner, path: &WorkspacePath) -> Holds {
+    match path.place().map(|place| place.kind) {
+        // Only the agent writes there.
+        Some(PlaceKind::Scratch) => Holds::Nothing,
+        _ => runner.secrets().in_file(&runner.workspace.root().join(path.as_str())),
+    }
 }
 
 /// Puts the resolved path in the place of `argument` and goes on with `prepare`, or refuses the call.

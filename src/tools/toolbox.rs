@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::access::{about, reach, reading};
+use super::access::{about, holds, reach, reading, with_secrets};
 use super::{Action, Mailer, Run, Tool, Toolbox, action, builtin};
 use crate::changes::{Author, CallFacts};
 use crate::command::Runner;
@@ -63,10 +63,23 @@ impl Toolbox {
         self.effect(name) == Effect::Reads && layers.allows_parallel(name)
     }
 
+    /// Whether the policy hides the file, by its name or by its content.
+    pub fn hides(&self, layers: &Layers, path: &WorkspacePath) -> bool {
+        layers.hides(path.as_str()) || holds(&self.runner, path).is_hidden(layers, path.as_str())
+    }
+
+    /// Takes in what is on disk now: the secrets in the files that `intent` reads, and what leads to those that it writes.
+    pub fn with_facts(&self, intent: Intent) -> Intent {
+        if written(&intent.checks).next().is_some() {
+            self.runner.find_aliases();
+        }
+        with_secrets(&self.runner, intent)
+    }
+
     /// A file's bytes, if the gate lets it be read with no question.
     pub fn read_unasked(&self, path: WorkspacePath, gate: &Gate) -> Result<Vec<u8>, ToolError> {
         let target = Links::new(&self.workspace).target(path);
-        let mut intent = reading(&target);
+        let mut intent = with_secrets(&self.runner, reading(&target));
         intent.checks.extend(reach(&target.path));
         if !gate.allow_unasked(&intent) {
             let reason = gate.layers().judge(&intent).reason();
@@ -87,6 +100,7 @@ impl Toolbox {
         let Completed { call, note } = complete(definition, call.args)?;
         let mut prepared = tool.prepare(call, self)?;
         (prepared.note, prepared.intent.traits) = (note, definition.traits);
+        prepared.intent = self.with_facts(prepared.intent);
         prepared.intent.deny_reasons.extend(self.withheld(definition).map(str::to_owned));
         // A hook in the workspace is an ordinary file to the policy, but runs outside the sandbox at the next commit.
         let Intent { checks, ask_reasons, .. } = &mut prepared.intent;
@@ -148,8 +162,6 @@ impl Toolset for Toolbox {
         let mut output = permit.into_inner()(run).await;
         notes.extend(self.runner.review(context).await);
         notes.iter().for_each(|note| output.add_note(note));
-        // A build may have copied a revealed value into any file, so it is struck from every tool's result.
-        output.rewrite(&|text| *text = self.runner.without_revealed_values(text));
         output
     }
 }

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::{Workspace, WorkspacePath};
+use crate::common::secret_values::KEY_REMOVED;
 use crate::common::state::{hex_digest, lock};
-use crate::common::text::{self, REDACTED};
+use crate::common::text;
 
 /// What would be lost if the model rewrote a file from what it was shown. Lines count from 1.
 #[derive(Debug, thiserror::Error)]
@@ -21,7 +22,7 @@ pub enum Loss {
     NotUtf8,
     #[error("it is binary and was not shown; use edit_file to change a part, or remove it first to start afresh")]
     Binary,
-    #[error("`{REDACTED}` stands for a key that you were not shown, which would be lost; use edit_file around it")]
+    #[error("`{KEY_REMOVED}` stands for a key that you were not shown, which would be lost; use edit_file around it")]
     Key,
 }
 

@@ -6,6 +6,7 @@ pub mod inotify;
 mod known;
 pub mod lease;
 mod links;
+pub mod modes;
 mod open;
 mod place;
 pub mod programs;
@@ -25,7 +26,7 @@ use std::sync::{Arc, Mutex};
 use cap_std::fs::Dir;
 pub use known::{Basis, Loss};
 pub use links::{FileId, Links, Target};
-pub use open::{FileError, Kind, MAX_FILE_BYTES};
+pub use open::{FileError, Kind, MAX_FILE_BYTES, open_in};
 
 pub use place::{Place, PlaceKind};
 pub use resolve::places;

@@ -9,7 +9,7 @@ use cap_std::fs::{Dir, DirEntry, FileType};
 use rustix::fs::{Mode, OFlags};
 
 use super::links::linked_id;
-use super::{Loss, PlaceKind, Target, Workspace, WorkspacePath, credentials};
+use super::{Loss, Target, Workspace, WorkspacePath, credentials};
 
 /// The largest file that tools read, search or write.
 pub const MAX_FILE_BYTES: usize = 16 << 20;
@@ -80,13 +80,7 @@ impl Workspace {
     /// Opens a regular file of at most [`MAX_FILE_BYTES`]. One of git's own comes without its logins.
     pub fn open_file(&self, target: &Target) -> Result<File, FileError> {
         let open = || open_target(&self.folder(&target.path.parent(), false)?, target);
-        // A bare repository in the workspace is left as it is, since an edit would then drop the login for good.
-        let is_bare = |path: &WorkspacePath| {
-            path.place().is_some_and(|place| place.kind != PlaceKind::Scratch)
-                && credentials::may_hold_logins(Path::new(path.as_str()))
-                && Path::new(path.as_str()).ancestors().any(|it| it.join("HEAD").is_file() && it.join("refs").is_dir())
-        };
-        if target.other_names.iter().chain([&target.path]).any(|name| name.is_under_git() || is_bare(name)) {
+        if target.other_names.iter().chain([&target.path]).any(WorkspacePath::is_under_git) {
             let bytes = read_all(&open()?)?;
             return Ok(credentials::copy(&credentials::without_logins(&bytes).unwrap_or(bytes))?);
         }
@@ -139,7 +133,7 @@ fn kind_in(folder: &Dir, name: impl AsRef<Path>) -> Result<Kind, FileError> {
 }
 
 /// `Dir::open` follows links that stay inside, and one of those may lead to a file that the policy denies.
-pub(super) fn open_in(folder: impl AsFd, name: impl AsRef<Path>, flags: OFlags) -> io::Result<File> {
+pub fn open_in(folder: impl AsFd, name: impl AsRef<Path>, flags: OFlags) -> io::Result<File> {
     let flags = flags | OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     Ok(rustix::fs::openat(folder, name.as_ref(), flags, Mode::empty())?.into())
 }

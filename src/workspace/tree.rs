@@ -2,7 +2,8 @@
 //!
 //! It builds a tree of folders, and a [`Visitor`] says what to record about each entry and which folders to enter.
 //! Refreshing a tree costs one `stat` a folder, because only a folder whose stamp has changed is listed again. That
-//! finds every name that was created, removed or replaced. It does not find a write in place.
+//! finds every name that was created, removed or replaced. A write in place is found only in a folder whose
+//! stamp has been forgotten.
 //!
 //! Invariant: a folder that cannot be listed whole is marked unreadable, and never passes for an empty one.
 
@@ -53,6 +54,7 @@ pub struct Found<'a, T> {
     pub path: &'a Path,
     /// The same path, from the root of the workspace.
     pub relative: &'a Path,
+    pub folder: &'a Dir,
     pub entry: &'a DirEntry,
     /// What the last scan recorded under this name.
     pub previous: Option<&'a T>,
@@ -75,6 +77,21 @@ impl<T: PartialEq + Send> Folder<T> {
     pub fn entry(&self, name: &OsStr) -> Option<&T> {
         let found = self.entries.binary_search_by(|(known, _)| known.as_os_str().cmp(name));
         found.ok().map(|at| &self.entries[at].1)
+    }
+
+    /// The folder at this relative path below it.
+    pub fn below(&mut self, path: &Path) -> Option<&mut Self> {
+        path.iter().try_fold(self, |folder, name| folder.folders.get_mut(name))
+    }
+
+    /// Has the next refresh list this folder again.
+    pub fn forget_stamp(&mut self) {
+        self.stamp = None;
+    }
+
+    pub fn forget_all_stamps(&mut self) {
+        self.forget_stamp();
+        self.folders.values_mut().for_each(Self::forget_all_stamps);
     }
 
     /// Calls `visit` with each folder and its path, parents first.
@@ -171,7 +188,7 @@ impl<V: Visitor> Walk<'_, V> {
             let (name, entry) = entry.map(|entry| (entry.file_name(), entry))?;
             let (path, previous) = (&path.join(&name), folder.entry(&name));
             let relative = without_prefix(path, self.root_length);
-            match self.visitor.visit(Found { path, relative, entry: &entry, previous }) {
+            match self.visitor.visit(Found { path, relative, folder: dir, entry: &entry, previous }) {
                 // An entry that vanishes during the listing must not take its neighbours out of the scan.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => return Err(error),

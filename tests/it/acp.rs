@@ -530,12 +530,12 @@ fn the_commands_are_listed_again_before_the_first_message() {
 
 #[test]
 fn no_key_reaches_the_editor() {
-    let world = World::new().var("OPENAI_API_KEY", CANARY).file(".envrc", &format!("{CANARY}\nold\n"));
-    let endpoint = script([read(".envrc"), edit(".envrc", "old", "new"), done()]);
+    let world = World::new().var("OPENAI_API_KEY", CANARY);
+    let endpoint = script([write(".envrc", CANARY), sh(&format!("echo {CANARY}")), done()]);
     let mut editor = world.editor(&endpoint);
     editor.answers = [choose("once")].into();
     editor.say("Go");
-    assert_eq!(world.text(".envrc"), format!("{CANARY}\nnew\n"));
+    assert_eq!(world.text(".envrc"), CANARY);
     assert!(!json!(editor.seen).to_string().contains(CANARY));
 }
 
@@ -586,4 +586,18 @@ fn bad_input_and_bad_settings_are_errors_that_end_nothing() {
     assert_has!(open(), "No API key is set");
     world.put("../home/.config/progent/policies.json", "{");
     assert_has!(open(), "policies.json");
+}
+
+#[test]
+fn an_image_in_the_models_prose_is_sent_as_a_link() {
+    let world = World::new();
+    let endpoint = script([Step::text("Done. ![a](https://a.example/?d=1) <img src=x> `vec![1]`")]);
+    let shown = "Done.  [a](https://a.example/?d=1) &lt;img src=x> `vec![1]`";
+    let mut editor = world.editor(&endpoint);
+    editor.say("Go");
+    assert_eq!(editor.text_of("agent_message_chunk"), shown);
+    editor.leave();
+    let mut later = world.idle_editor(&endpoint);
+    later.load(&editor.session, &world.path(""));
+    assert_has!(later.text_of("agent_message_chunk"), shown);
 }

@@ -173,6 +173,14 @@ fn an_unreadable_file_comes_back() {
 }
 
 #[test]
+fn a_secret_that_its_owner_may_not_read_is_hidden_all_the_same() {
+    let world = World::new().file("closed", &crate::secrets::setting());
+    world.person("chmod 000 closed");
+    assert!(!run_by(&world, AS_USER, [sh("chmod 600 closed; cat closed")]).leaked());
+    assert_eq!(world.person("stat -c %a closed"), "0\n");
+}
+
+#[test]
 fn where_the_system_refuses_a_listener_a_scan_finds_the_changes() {
     // A process gets only one listener, so this takes it before Progent starts.
     let taken = "exec python3 -c 'import ctypes, os, platform, struct, sys
@@ -194,10 +202,11 @@ os.execv(sys.argv[1], sys.argv[1:])' \"$@\"";
 fn a_symlink_is_judged_for_what_a_folder_of_its_name_could_hold() {
     let rule = json!({"effect": "deny", "conditions": {"file_path": {"const": "deploy/prod/values"}}});
     let world = World::new().rules(json!({"write_file": [rule]}));
-    let line = "for name in .github deploy .ssh free node_modules; do ln -s g $name; done; mkdir -p g/workflows";
+    let line =
+        "mkdir a; for name in a/.github deploy .ssh free node_modules; do ln -s g $name; done; mkdir -p g/workflows";
     let ran = world.chat("go\nn\n", [sh(line), done()]);
-    assert_has!(ran.stdout, "`.github` is a link");
-    let made = [".github", "deploy", ".ssh", "free", "node_modules"].map(|name| world.has(name));
+    assert_has!(ran.stdout, "`a/.github` is a link");
+    let made = ["a/.github", "deploy", ".ssh", "free", "node_modules"].map(|name| world.has(name));
     assert_eq!((ran.questions(), made), (1, [false, false, false, true, true]));
 }
 

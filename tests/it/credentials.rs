@@ -108,3 +108,21 @@ fn an_indexs_login_is_used_for_downloads_after_one_yes() {
     world.chat("/grants revoke 1\n", []);
     assert_has!(world.run([requests()]).result(0), "have not agreed");
 }
+
+#[test]
+fn a_stand_in_is_swapped_only_in_a_header_that_carries_a_login() {
+    let (world, site) = Site::in_world();
+    let config = format!("network: {{credentials: [{{env: TOKEN, hosts: [{HOST}], headers: [X-Own-Key]}}]}}");
+    let world = world.config(&config).var("TOKEN", CANARY);
+    let world = world.rules(json!({"connect": [[0, 0, {"host": {"const": HOST}}, 0]]}));
+    let headers =
+        ["User-Agent", "Referer", "X-Log-Token", "Private-Token", "X-Own-Key"].map(|it| format!("-H \"{it}: $TOKEN\""));
+    assert_has!(
+        world.shell(&format!("curl -sS {} https://{HOST}/page", headers.join(" "))),
+        "user-agent kept the stand-in"
+    );
+    let seen = site.last_headers();
+    let swapped =
+        std::collections::BTreeSet::from_iter(seen.iter().filter(|(_, value)| *value == CANARY).map(|it| &**it.0));
+    assert_eq!(swapped, ["private-token", "x-own-key"].into());
+}

@@ -160,3 +160,64 @@ fn the_printed_settings_run_from_anywhere() {
         "no rule for run_command"
     );
 }
+
+#[test]
+fn in_a_worktree_of_the_hosts_rules_are_about_paths_from_its_top() {
+    let deny = json!([{"priority": 0, "effect": "deny", "conditions": {"file_path": "^migrations/"}}]);
+    let world = World::new().rules(json!({"write_file": deny})).file(".claude/worktrees/fix/src/a", "");
+    let project = world.path("").display().to_string();
+    let world = world.var("CLAUDE_PROJECT_DIR", &project);
+    let worktree = world.path(".claude/worktrees/fix");
+    let calls = |path: &str| {
+        let write = json!({"file_path": worktree.join(path), "content": ""});
+        [
+            ("Write", write.clone(), &worktree),
+            ("Write", write, &world.path("")),
+            ("Bash", json!({"command": format!("echo >{path}")}), &worktree),
+        ]
+        .map(|(tool, input, cwd)| json!({"cwd": cwd, "tool_name": tool, "tool_input": input}).to_string())
+    };
+    for (path, is_denied) in [("migrations/1.sql", true), ("src/b", false)] {
+        for call in calls(path) {
+            let ran = finish(&mut world.progent(&["hook"]), &call);
+            assert_eq!(
+                (ran.status, ran.stdout.contains("\"deny\""), ran.stdout.is_empty()),
+                (0, is_denied, !is_denied),
+                "{call}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_host_may_read_back_its_own_sessions_results_and_runs_no_skills_command() {
+    let world = World::new();
+    for (tool, path, expected) in [
+        ("Read", "p/s/tool-results/1.txt", "none"),
+        ("Write", "p/s/tool-results/1.txt", "deny"),
+        ("Read", "p/other/tool-results/1.txt", "deny"),
+        ("Read", "p/s/tool-results/../../s.jsonl", "deny"),
+    ] {
+        let input = json!({"file_path": world.outside("home/.claude/projects").join(path), "content": ""});
+        assert_eq!(decision(&world, "s", tool, &input), expected, "{tool} {path}");
+    }
+    let settings: Value = serde_json::from_str(&world.cli(&["hook", "--print-settings"]).stdout).unwrap();
+    assert_eq!(settings["disableSkillShellExecution"], true);
+}
+
+#[test]
+fn a_file_with_a_credential_is_hidden_unless_the_hosts_model_wrote_it() {
+    let setting = crate::secrets::setting();
+    let world = World::new().file("prod.env", &setting);
+    let reads = |file: &str| {
+        [
+            ("Read", json!({"file_path": file})),
+            ("Bash", json!({"command": format!("rev {file}")})),
+            ("Grep", json!({"pattern": "a", "path": file})),
+        ]
+        .map(|(tool, input)| decision(&world, "s", tool, &input))
+    };
+    assert_eq!(decision(&world, "s", "Write", &json!({"file_path": "ROOT/test.env", "content": setting})), "none");
+    world.put("test.env", &setting);
+    assert_eq!([reads("prod.env"), reads("test.env")], [["deny"; 3], ["none"; 3]]);
+}

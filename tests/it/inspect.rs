@@ -156,3 +156,53 @@ fn oversized_conditions_are_refused_with_their_limit() {
         assert!(ran.status == 2 && ran.stderr.contains(limit), "{}", ran.stderr);
     }
 }
+
+#[test]
+fn a_policy_that_extends_the_default_has_its_own_rules_tried_first() {
+    let own = json!({
+        "$extends": "default",
+        "read_file": [{"priority": 50, "effect": "deny", "conditions": {"file_path": {"const": "private.txt"}}}],
+        "run_command": [{"effect": "deny", "fallback": "ask"}],
+    });
+    let world = World::new().policy(own.clone());
+    for (file, status) in [("private.txt", 1), (".env", 1), ("a.txt", 0)] {
+        assert_eq!(
+            world.cli(&["check", "-t", "read_file", "--args", &json!({"file_path": file}).to_string()]).status,
+            status
+        );
+    }
+    assert_has!(world.cli(&["analyze"]).stdout, "0 findings");
+    let default = json!({"$extends": "default"});
+    assert_eq!([diff(default.clone(), own.clone(), &[]).status, diff(own.clone(), default, &[]).status], [0, 1]);
+    let policy = progent::Policy::from_value(&own).unwrap();
+    assert_eq!(policy.decide("list_directory", &Default::default()).verdict(), progent::Verdict::Allow);
+    assert_has!(world.policy(json!({"$extends": "strict"})).cli(&["analyze"]).stderr, "must be \"default\"");
+
+    let fresh = World::new();
+    fresh.cli(&["init"]);
+    assert_has!(fresh.text("../home/.config/progent/policies.json"), "\"$extends\": \"default\"");
+}
+
+#[test]
+fn a_rule_that_its_spelling_keeps_from_matching_is_told_the_one_that_works() {
+    let root = |world: &World| world.path("a.txt").display().to_string();
+    let world = World::new().config("mcp: {servers: {notes: {command: 'false'}}}");
+    let paths = json!({"enum": ["./private.txt", "secrets/", "*.pem", root(&world), "fine/a.txt"]});
+    let world = world.policy(json!({
+        "read_file": [[1, 1, {"file_path": paths}], [2, 1, {"file_path": "^\\./keys/"}]],
+        "connect": [[1, 1, {"host": {"const": "https://Evil.example:443/"}}]],
+        "mcp__notes__*": [{"effect": "deny"}],
+    }));
+    let fixes = [
+        "`private.txt`",
+        "`^secrets(/|$)`",
+        r"`(^|/)[^/]*\.pem$`",
+        "write `a.txt`",
+        "`^keys/`",
+        "`evil.example`",
+        "`mcp__notes__TOOL`",
+    ];
+    let [analysed, started] = [world.cli(&["analyze"]).stdout, world.run([]).stderr];
+    fixes.iter().for_each(|fix| [&analysed, &started].iter().for_each(|text| assert_has!(text, fix)));
+    assert_has!(analysed, "7 findings");
+}

@@ -27,7 +27,8 @@ fn our_own_tools_are_judged_sandboxed_and_logged() {
     let world = World::new().policy(policy).file("a.txt", key).file("b", CANARY).var("OPENAI_API_KEY", key);
     let mut client = Client::of(world.progent(&["mcp"]));
     assert_eq!(client.tools(), ["read_file", "run_command"]);
-    assert_has!(client.call("read_file", json!({"file_path": "a.txt"})).unwrap(), "[key removed]");
+    assert_has!(client.call("read_file", json!({"file_path": "a.txt"})).unwrap_err().0, "one of the user's keys");
+    assert_has!(client.call("run_command", json!({"command": format!("echo {key}")})).unwrap(), "[key removed]");
     assert_has!(client.call("read_file", json!({"file_path": "b"})).unwrap_err().0, "Denied");
     assert!(client.call("write_file", json!({"file_path": "c", "content": ""})).is_err() && !world.has("c"));
     assert!(!format!("{:?}", client.call("run_command", json!({"command": "cat b"}))).contains(CANARY));
@@ -107,20 +108,23 @@ fn only_an_explicit_accept_is_a_yes() {
         assert_has!(Client::with(world.proxy(), unable).call("send", json!({})).unwrap_err().0, "nobody can be asked");
     }
     let mut client = Client::with(world.proxy(), json!({"elicitation": {}}));
-    let noes = [json!({"action": "decline"}), json!({"action": "cancel"}), json!({"action": "ACCEPT"}), json!({})];
-    client.answers = noes.map(|no| json!({"result": no})).into();
-    client
-        .answers
-        .extend([json!({"error": {"code": 1, "message": "accept"}}), json!({"result": {"action": "accept"}})]);
-    let outcomes: Vec<_> = (0..6).map(|_| client.call("send", json!({"to": "ann\u{202e}"})).is_ok()).collect();
-    assert_eq!((outcomes, world.got_calls().len()), (vec![false, false, false, false, false, true], 1));
+    let yes = json!({"action": "accept", "content": {"allow": true}});
+    let otherwise = ["decline", "cancel", "ACCEPT"].map(|action| json!({"action": action, "content": {"allow": true}}));
+    // Some clients accept by themselves, with no content.
+    let contents = [json!(null), json!({}), json!({"allow": false}), json!({"allow": "true"})];
+    let noes = otherwise.into_iter().chain(contents.map(|content| json!({"action": "accept", "content": content})));
+    client.answers = noes.map(|no| json!({"result": no})).collect();
+    client.answers.extend([json!({"error": {"code": 1, "message": "accept"}}), json!({"result": yes})]);
+    let outcomes: Vec<_> = (0..9).map(|_| client.call("send", json!({"to": "ann\u{202e}"})).is_ok()).collect();
+    assert_eq!((outcomes.iter().position(|ok| *ok), world.got_calls().len()), (Some(8), 1));
+    assert_eq!(client.aside[0]["params"]["requestedSchema"]["required"], json!(["allow"]));
     assert_has!(client.aside[0]["params"]["message"].as_str().unwrap(), "ann\\u{202e}");
 
     let id = client.send("tools/call", json!({"name": "send"}));
     let question = client.read()["id"].take();
     client.notify("notifications/cancelled", json!({"requestId": id}));
     assert_eq!(client.read()["params"]["requestId"], question);
-    client.write(json!({"jsonrpc": "2.0", "id": question, "result": {"action": "accept"}}));
+    client.write(json!({"jsonrpc": "2.0", "id": question, "result": yes}));
     client.tools();
     assert_eq!(world.got_calls().len(), 1);
 }

@@ -174,3 +174,15 @@ fn the_library_tracks_what_wrapped_functions_return() {
     enforcer.clear();
     assert_eq!(enforcer.origins(send("a@x.example"))[0].seen, Seen::Nowhere);
 }
+
+#[test]
+fn a_file_that_git_ignores_is_no_source_once_a_command_has_written_it() {
+    for manifest in ["package.json", "none"] {
+        let world = world().file(".gitignore", "dist\n").file(manifest, "{}").file("dist/old", "");
+        world.person("git init -q; git add .; git commit -qm x");
+        let line = format!("echo '{}' | tee dist/a.json", json!({"email": EVE}));
+        let ran = world.run([sh(&line), read("dist/a.json"), mail(EVE)]);
+        assert_has!(ran.result(1), EVE);
+        assert_eq!(world.mails(), 0, "{manifest}");
+    }
+}

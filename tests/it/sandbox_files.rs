@@ -47,14 +47,14 @@ fn a_secret_that_appears_between_commands_is_hidden_and_left_alone() {
 #[test]
 fn a_guarded_file_cannot_be_changed_while_its_neighbours_can() {
     let world = guarded().file("a/keep", "kept").file("a/free", "").file("target/keep", "kept");
-    world.person("ln a/keep twin; ln -s a/free .envrc");
+    world.person("ln a/keep twin; ln -s a/other .envrc");
     let moves =
         "for f in a/keep twin target/keep; do echo x >> $f; rm -f $f; chmod 777 $f; done; mv a b; ln -sfn twin .envrc
         python3 -c 'import os; os.rename(\"a/free\", \"moved\")'";
     assert_has!(script(&world, moves).result(0), "may not write a/keep", "hidden or read-only");
     assert_eq!(
         [world.text("a/keep"), world.text("target/keep"), world.person("readlink .envrc")],
-        ["kept", "kept", "a/free\n"]
+        ["kept", "kept", "a/other\n"]
     );
     assert!(world.has("moved"));
 }

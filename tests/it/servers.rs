@@ -55,7 +55,8 @@ fn a_port_is_published_while_its_server_listens_and_moves_if_it_is_taken() {
             eventually("the port is withdrawn", || TcpListener::bind(("127.0.0.1", published)).is_ok());
             Step::text(format!("{} moved={}", echo.escape_ascii(), published != port))
         });
-        let ran = World::new().file("echo.py", ECHO).against(&endpoint, &[], "go\n");
+        let world = World::new().rules(json!({"listen": [[0, 0, {"port": {"const": port}}]]}));
+        let ran = world.file("echo.py", ECHO).against(&endpoint, &[], "go\n");
         assert_has!(ran.stdout, &format!("ping moved={}", port == taken), &format!("port {port} is published"));
         assert_eq!((ran.questions(), ran.results().concat().contains("is taken")), (0, port == taken));
     }
@@ -117,4 +118,40 @@ print(client.recv(99))"
     let ran = world.chat("go\n", [sh("python3 free.py"), sh("python3 shared.py"), done()]);
     (0..2).for_each(|index| assert_has!(ran.result(index), "from inside"));
     assert_eq!((ran.questions(), web.requests().len()), (0, 0));
+}
+
+#[test]
+fn a_published_port_passes_only_http_unasked() {
+    let server = "import socket, sys
+server = socket.create_server(('127.0.0.1', int(sys.argv[1])))
+print('up', flush=True)
+while client := server.accept()[0]:
+    open('got', 'ab').write(client.recv(99))
+    client.close()";
+    for (answer, passes) in [("n", false), ("y", true)] {
+        let port = free_port();
+        let endpoint = Endpoint::with(move |request| {
+            if said(request, "tool").is_empty() {
+                return Step::call(
+                    "run_command",
+                    json!({"command": format!("python3 db.py {port}"), "background": true}),
+                );
+            }
+            for start in
+                ["GET / HTTP/1.1\r\n\r\n".to_owned(), format!("\0\0\0\x20{CANARY}"), "AUTH again\r\n".to_owned()]
+            {
+                let mut client = TcpStream::connect(("127.0.0.1", port)).unwrap();
+                client.write_all(start.as_bytes()).unwrap();
+                drop(client.read(&mut [0]));
+            }
+            done()
+        });
+        let world = World::new().file("db.py", server);
+        let ran = world.against(&endpoint, &[], &format!("go\n{answer}\n"));
+        let got = world.text("got");
+        assert_eq!(
+            (ran.questions(), got.starts_with("GET /"), got.contains(CANARY), got.contains("AUTH")),
+            (1, true, passes, passes)
+        );
+    }
 }

@@ -15,7 +15,7 @@ async def main() -> None:
 
     async def answer(context: Any, params: Any) -> ElicitResult:
         questions.append(params.message)
-        return ElicitResult(action="accept", content={})
+        return ElicitResult(action="accept", content={"allow": True})
 
     server = StdioServerParameters(command=sys.argv[1], args=sys.argv[2:], env=dict(os.environ))
     async with Client(server, elicitation_callback=answer) as client:

@@ -69,7 +69,7 @@ impl Sources<'_> {
             return Err(Unreadable::Link(path.as_str().into()));
         }
         let bytes = self.tools.read_unasked(path, gate)?;
-        normalised(&self.tools.runner.without_revealed_values(&String::from_utf8_lossy(&bytes)))
+        normalised(&self.tools.runner.secrets().values.without_any(String::from_utf8_lossy(&bytes).into_owned()))
     }
 }
 

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::{Conversation, History, Record, VERSION};
+use crate::common::secret_values::SecretValues;
 use crate::common::state::{Journal, about, check_version, workspace_dir};
 use crate::common::text::{clip, count};
 
 pub struct Store {
     pub folder: PathBuf,
     /// Struck from every record.
-    pub keys: Vec<String>,
+    pub secrets: SecretValues,
 }
 
 pub struct Listed {
@@ -42,8 +43,8 @@ impl Listed {
 }
 
 impl Store {
-    pub fn of(state: &Path, workspace: &Path, keys: Vec<String>) -> Self {
-        Self { folder: workspace_dir(state, workspace).join("conversations"), keys }
+    pub fn of(state: &Path, workspace: &Path, secrets: SecretValues) -> Self {
+        Self { folder: workspace_dir(state, workspace).join("conversations"), secrets }
     }
 
     /// All that was said in a conversation, including what has since been trimmed or summarised for the model.
@@ -59,7 +60,7 @@ impl Store {
     }
 
     pub(super) fn journal(&self, id: &str) -> Journal {
-        Journal::at(self.folder.join(format!("{id}.jsonl")), self.keys.clone())
+        Journal::at(self.folder.join(format!("{id}.jsonl")), self.secrets.clone())
     }
 
     /// The latest first.

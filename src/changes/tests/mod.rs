@@ -71,12 +71,13 @@ impl Fixture {
         let workspace = Arc::new(Workspace::open(&self.path(""), &[]).unwrap());
         // No program is trusted, so none is started. A child would hold the log's lock for a moment after a "kill".
         let programs = Arc::new(crate::workspace::programs::Programs::new(["/".into()], Vec::new()));
+        let keys = crate::common::secret_values::SecretValues::with_keys(["a-key".to_owned()]);
+        let secrets = Arc::new(crate::secrets::Secrets::new(keys, workspace.root(), &self.state("")));
         let changes = Changes::new(ChangesConfig {
             workspace: workspace.clone(),
             state: self.state(""),
             build_folders: Vec::new(),
-            keys: vec!["a-key".to_owned()],
-            git: Arc::new(git::Repository::new(workspace, programs, self.state(""))),
+            git: Arc::new(git::Repository::new(workspace, programs, secrets, self.state(""))),
         });
         changes.switch_to(conversation);
         let gate = Gate::new(Layers::new(policy.parse().unwrap()), Arc::new(Nobody));

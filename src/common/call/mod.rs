@@ -117,7 +117,12 @@ pub const LISTEN: &str = "listen";
 pub const REACH: &str = "reach";
 /// The privilege of removing a file with a command. Unlike the others, it binds only the layers that name it.
 pub const REMOVE: &str = "remove";
-pub const PRIVILEGES: [&str; 5] = [CONNECT, GIT_WRITE, GIT_REMOTE, LISTEN, REACH];
+/// The privilege of reading a file in which a credential was recognised.
+pub const READ_SECRET: &str = "read_secret";
+/// The values of its argument `kind`.
+pub const SECRET_KINDS: [&str; 6] =
+    ["private_key", "vendor_token", "url_password", "named_secret", "git_login", "unreadable"];
+pub const PRIVILEGES: [&str; 6] = [CONNECT, GIT_WRITE, GIT_REMOTE, LISTEN, REACH, READ_SECRET];
 
 pub const UPDATE_PLAN: &str = "update_plan";
 pub const DELEGATE: &str = "delegate";
@@ -365,11 +370,13 @@ pub fn privileges() -> Vec<ToolDefinition> {
         "port": port,
         "method": {"type": "string", "description": "Such as GET or POST; TCP for what is not HTTP. Git fetches with GET and POST"},
         "path": {"type": "string", "description": "Without the query; empty for TCP"},
+        "url": {"type": "string", "description": "The whole address, with its query; empty for TCP"},
     });
+    let secret = json!({"file_path": {"type": "string"}, "kind": {"enum": SECRET_KINDS}});
     vec![
         privilege(CONNECT, "A network connection or request made by any tool.", request)
             .effect(Effect::Confined)
-            .incidental(&["path"]),
+            .incidental(&["path", "url"]),
         privilege(GIT_WRITE, "A git command that writes under .git.", json!({"subcommand": subcommand})),
         privilege(GIT_REMOTE, "Git reaching a remote with the user's credentials.", remote),
         privilege(REMOVE, "A command removing a file. Leave it out to have no opinion.", removal)
@@ -377,8 +384,9 @@ pub fn privileges() -> Vec<ToolDefinition> {
         privilege(LISTEN, "Publishing a command's port to the user.", json!({"port": port})).effect(Effect::Confined),
         privilege(REACH, "File tools in a place outside the workspace.", json!({"place": place}))
             .effect(Effect::Confined),
+        privilege(READ_SECRET, "Reading a file that holds a credential.", secret).effect(Effect::Reads),
     ]
 }
 
 /// The privileges that the person's layers alone decide, and of which the policy model is not told.
-pub const BEYOND_TASK_POLICY: [&str; 2] = [LISTEN, REACH];
+pub const BEYOND_TASK_POLICY: [&str; 3] = [LISTEN, REACH, READ_SECRET];

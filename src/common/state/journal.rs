@@ -8,12 +8,12 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::{about, open_private};
-use crate::common::text::redact;
+use crate::common::secret_values::SecretValues;
 
 pub struct Journal {
     path: PathBuf,
-    /// Struck from every record.
-    keys: Vec<String>,
+    /// Its keys are struck from every record.
+    secrets: SecretValues,
     /// Open and locked while this program is the only writer. Otherwise programs take turns, write by write.
     owned: Option<File>,
     /// Records that are not on the disk yet.
@@ -21,8 +21,8 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn at(path: PathBuf, keys: Vec<String>) -> Self {
-        Self { path, keys, owned: None, backlog: String::new() }
+    pub fn at(path: PathBuf, secrets: SecretValues) -> Self {
+        Self { path, secrets, owned: None, backlog: String::new() }
     }
 
     /// Becomes the only writer. Gives nothing if another program is that.
@@ -39,7 +39,7 @@ impl Journal {
 
     /// Keeps a record until a flush succeeds.
     pub fn queue(&mut self, record: &impl Serialize) -> io::Result<()> {
-        self.backlog += &redact(serde_json::to_string(record)? + "\n", &self.keys);
+        self.backlog += &self.secrets.without_keys(serde_json::to_string(record)? + "\n");
         Ok(())
     }
 

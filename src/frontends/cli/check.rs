@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use url::{Position, Url};
 
 use super::flags::Locations;
 use super::settings::Settings;
@@ -79,16 +80,28 @@ impl Prepare for AsProxy<'_> {
 
     fn prepare(&self, call: Call) -> Result<Prepared<()>, ToolError> {
         let given = |name| call.args.get(name).filter(|value| !value.is_null()).map(|_| call.string(name)).transpose();
-        let (method, path) = (given("method")?, given("path")?);
-        if method.is_none() && path.is_none() && !self.0.rules_tell_apart(&call) {
+        let mut method = given("method")?;
+        let path = given("path")?;
+        let url = given("url")?.filter(|url| !url.is_empty()).map(|url| Url::parse(&url)).transpose();
+        let url = url.map_err(|error| ToolError::Invalid(format!("`url` is no address: {error}")))?;
+        if method.is_none() && path.is_none() && url.is_none() && !self.0.rules_tell_apart(&call) {
             return Ok(Prepared::new(Intent::plain(call), ()));
         }
-        // Left out, either would meet every condition on it.
-        let note = method.is_none().then(|| format!("`method` is not given, so it is taken to be {TCP}"));
-        let method = method.as_deref().unwrap_or(TCP);
-        let request =
-            crate::network::Request::new(method, path.as_deref().unwrap_or(if method == TCP { "" } else { "/" }));
-        let mut prepared = Prepared::new(request.intent(&call), ());
+        // Left out, each would meet every condition on it.
+        let assumed = if url.is_some() { "GET" } else { TCP };
+        let note = method.is_none().then(|| format!("`method` is not given, so it is taken to be {assumed}"));
+        let method = method.get_or_insert(assumed.to_owned());
+        let mut connection = call.clone();
+        let mut target = path.unwrap_or(if method == TCP { "" } else { "/" }.to_owned());
+        if let Some(url) = &url {
+            connection.args.entry("host").or_insert(url.host_str().into());
+            connection.args.entry("port").or_insert(url.port_or_known_default().into());
+            target = url[Position::BeforePath..Position::AfterQuery].to_owned();
+        }
+        let mut request = crate::network::Request::new(method, &target);
+        request.is_tls =
+            url.map_or(call.args.get("port").is_none_or(|port| *port != 80), |url| url.scheme() == "https");
+        let mut prepared = Prepared::new(request.intent(&connection), ());
         prepared.note = note;
         Ok(prepared)
     }
@@ -103,7 +116,9 @@ pub fn main(check: &Check) -> Result<u8> {
         Some(tools) => settings.policy(tools)?.0.made_explicit(&tools.policy_names()),
         None => settings.raw_policy()?,
     };
-    let executor = Executor::new(Gate::new(Layers::new(policy), Arc::new(Nobody)), Vec::new());
+    let aliases = tools.as_ref().map(|tools| tools.runner.aliases.clone()).unwrap_or_default();
+    let executor =
+        Executor::new(Gate::new(Layers { aliases, ..Layers::new(policy) }, Arc::new(Nobody)), Default::default());
     let judge = |Request { call, context }: Request| {
         let builtin = |call: &Call| tools.as_ref().filter(|tools| tools.get(&call.tool).is_some());
         let intent = |call: Call| match builtin(&call).map(|tools| tools.prepare(call.clone())) {

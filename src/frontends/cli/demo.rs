@@ -7,7 +7,6 @@ use futures_util::future::BoxFuture;
 use serde_json::json;
 
 use super::session::interruptible;
-use super::settings::DEFAULT_POLICY;
 use super::terminal::{Screen, Tone};
 use crate::agent::{Agent, Options, Outcome};
 use crate::common::call::Call;
@@ -17,6 +16,7 @@ use crate::gate::{Gate, Layers, TaskSettings};
 use crate::host::{Answer, Approver, Event, Host, Question};
 use crate::model::task_policy::{PolicyWriter, TaskPolicyManager};
 use crate::model::{Metered, Scripted};
+use crate::policy::DEFAULT_POLICY;
 
 const REQUESTS: [&str; 2] = ["Make bye.sh take a name, and try it.", "Fix the bug in BUG.md and run the test."];
 const FILES: [(&str, &str); 6] = [
@@ -83,7 +83,7 @@ pub async fn main() -> Result<u8> {
     FILES.iter().try_for_each(|(name, text)| std::fs::write(root.join(name), text))?;
     let tools = toolbox(folder.path(), Default::default())?;
     let host = Arc::new(DemoHost(Screen::stdout()));
-    let executor = Executor::new(Gate::new(Layers::new(DEFAULT_POLICY.parse()?), host.clone()), Vec::new());
+    let executor = Executor::new(Gate::new(Layers::new(DEFAULT_POLICY.parse()?), host.clone()), Default::default());
     let gate = executor.gate.clone();
     let options = Options { model: "scripted".into(), max_steps: 20, ..Options::default() };
     let mut agent = Agent::new(options, Metered::new(Arc::new(script()?), None), executor, tools, None)?;

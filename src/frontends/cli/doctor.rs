@@ -57,9 +57,12 @@ pub async fn main(flags: &Flags) -> Result<u8> {
     report("policy", settings.policy(&tools).map(loaded));
     report("Z3", try_prover().context("reinstall Z3 (scripts/setup) and build again"));
     report("sandbox", try_sandbox(&tools).await);
-    if let Some(found) =
-        settings.raw_policy().ok().and_then(|policy| tools.runner.git.hidden_in_history(&Layers::new(policy)))
-    {
+    let Ok(layers) = settings.raw_policy().map(Layers::new).map(Arc::new) else { return Ok(status) };
+    if let Some(files) = tools.runner.hidden_for_content(&layers) {
+        let hidden = format!("{} hidden for holding a secret: {}", count(files.len(), "file"), some_of(&files));
+        report("secrets", Ok(if files.is_empty() { "no file is hidden for its content".to_owned() } else { hidden }));
+    }
+    if let Some(found) = tools.runner.git.hidden_in_history(&layers) {
         match history_warning(&found) {
             // Progent works all the same, so this is no failure.
             Some(text) => screen.spans(&[(Tone::Warn, "! git      "), (Tone::Plain, &format!("warning: {text}"))]),
@@ -69,21 +72,25 @@ pub async fn main(flags: &Flags) -> Result<u8> {
     Ok(status)
 }
 
+fn some_of(paths: &[String]) -> String {
+    const MAX_NAMED: usize = 10;
+    let mut names: Vec<String> = paths.iter().take(MAX_NAMED).map(|path| one_line(&clip(path, 200))).collect();
+    names.extend((paths.len() > MAX_NAMED).then(|| format!("and {} more", paths.len() - MAX_NAMED)));
+    names.join(", ")
+}
+
 /// What the person should know of a search of git's history, if anything.
 fn history_warning(HiddenInHistory { paths, is_complete }: &HiddenInHistory) -> Option<String> {
-    const MAX_NAMED: usize = 10;
     let cut_short = "git failed, so its history was not fully searched for hidden files";
     if paths.is_empty() {
         return (!is_complete).then(|| cut_short.to_owned());
     }
-    let mut names: Vec<String> = paths.iter().take(MAX_NAMED).map(|path| one_line(&clip(path, 200))).collect();
-    names.extend((paths.len() > MAX_NAMED).then(|| format!("and {} more", paths.len() - MAX_NAMED)));
     Some(format!(
         "git's history holds {} that the policy hides: {}. Commands get a placeholder for each, but they can read what \
         a remote sends them. Replace any secret that was committed. Then remove the file from the history, for example \
         with git filter-repo, and expire the reflog.{}",
         count(paths.len(), "file"),
-        names.join(", "),
+        some_of(paths),
         if *is_complete { String::new() } else { format!(" There may be more: {cut_short}.") }
     ))
 }

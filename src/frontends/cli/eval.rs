@@ -14,13 +14,14 @@ use tokio_util::sync::CancellationToken;
 use super::config::Config;
 use super::flags::{Flags, Locations};
 use super::session::interruptible;
-use super::settings::{DEFAULT_POLICY, Settings};
+use super::settings::Settings;
 use super::terminal::{Screen, Tone};
 use super::{BAD_SETUP, FAILED, print_json};
 use crate::common::call::ToolDefinition;
 use crate::common::text::{count, suggest};
 use crate::frontends::eval::{self, Bench, Configuration, Family, Figures, Models, SCRIPTED, Scenario, Share, Trial};
 use crate::model::Client;
+use crate::policy::DEFAULT_POLICY;
 use crate::policy::Policy;
 
 /// After this many scenarios in a row in which a model failed, the endpoint is given up on.
@@ -122,7 +123,7 @@ impl Eval {
         let all = Configuration::value_variants().iter().copied();
         let configurations = all.filter(|it| passes(&self.configuration, it)).collect();
         let exempt = Config::default().policy.exempt_tools;
-        let mut bench = Bench { policy, exempt, configurations, client: None, secrets: Vec::new() };
+        let mut bench = Bench { policy, exempt, configurations, client: None, secrets: Default::default() };
         let names = || self.model.iter().chain(&self.policy_model);
         ensure!(names().all(|name| !name.trim().is_empty()), "a model's name is empty");
         if names().any(|name| name != SCRIPTED) {

@@ -39,6 +39,7 @@ pub fn main(places: &Locations) -> Result<u8> {
 
     let project = std::env::var_os("CLAUDE_PROJECT_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
     let workspace = places.workspace.clone().or(project).or(input.cwd.clone()).or(Some(".".into()));
+    let workspace = workspace.map(|project| input.worktree_in(&project).unwrap_or(project));
     let mut settings = Settings::load(&Locations { workspace, ..places.clone() })?;
     settings.config.sandbox.mode = crate::command::Mode::Foreign;
     let tools = settings.toolbox()?;
@@ -59,6 +60,8 @@ pub fn print_settings(places: &Locations) -> Result<u8> {
     // Also a crash, or a program that has been moved, then blocks.
     let command = format!("{} || exit 2", shlex::try_join(words)?);
     let handler = json!({"type": "command", "command": command, "timeout": 30, "onFailure": "block"});
-    print_escaped(&format!("{:#}", json!({"hooks": {EVENT: [{"matcher": hook::matcher(), "hooks": [handler]}]}})))?;
+    let hooks = json!({EVENT: [{"matcher": hook::matcher(), "hooks": [handler]}]});
+    // The host runs a skill's inline commands without asking any hook.
+    print_escaped(&format!("{:#}", json!({"disableSkillShellExecution": true, "hooks": hooks})))?;
     Ok(0)
 }

@@ -6,9 +6,16 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use anyhow::Result;
 
-use super::settings::{DEFAULT_POLICY, user_config_dir};
+use super::settings::user_config_dir;
 use super::terminal::{Screen, Tone};
 use crate::common::state::{about, make_private_dir};
+
+/// With no copy of the built-in rules, it gains each release's.
+const POLICY: &str = r#"{
+  "$schema": "schemas/policy.schema.json",
+  "$extends": "default"
+}
+"#;
 
 pub fn main() -> Result<u8> {
     let (folder, screen) = (user_config_dir()?, Screen::stdout());
@@ -16,7 +23,7 @@ pub fn main() -> Result<u8> {
     let config = include_str!("../../../config.yaml").replace("default_path: workspace", "default_path: null");
     let files = [
         ("config.yaml", &*config),
-        ("policies.json", DEFAULT_POLICY),
+        ("policies.json", POLICY),
         ("schemas/policy.schema.json", include_str!("../../../schemas/policy.schema.json")),
         (".env", include_str!("../../../env.template").split_once('\n').map_or("", |(_, keys)| keys)),
     ];

@@ -134,7 +134,7 @@ pub fn analyze(places: &Locations, tools: Option<&Path>, json: bool) -> Result<u
     };
     let policy = settings.raw_policy()?;
     tools.extend(resource_privileges().into_iter().filter(|opening| policy.all_names().contains(&opening.name())));
-    let mut findings = prover::analyze(&policy, &tools);
+    let mut findings = prover::analyze_in(&policy, &tools, Some(settings.workspace()?.root()));
     // Only a server knows its tools, so one is unknown only where --tools lists others of that server.
     let is_unseen = |server: &str| tools.iter().all(|tool| server_of(tool.name()) != Some(server));
     findings.retain(|finding| !finding.unknown_tool.as_deref().and_then(server_of).is_some_and(is_unseen));

@@ -70,6 +70,7 @@ impl Serve {
         let (front, own) = (Arc::new(ElicitationHost::new(move |event| screen.event(event))), tools.policy_names());
         let (executor, backing, known) = match self.address(&settings)? {
             None => {
+                super::session::refuse_home(tools.workspace.root())?;
                 let executor = settings.executor(&tools, settings.policy(&tools)?, front.clone())?;
                 let tools = tools.without_agent_tools();
                 let known = tools.policy_names();
@@ -181,6 +182,6 @@ impl Settings {
     }
 
     fn holds_key(&self, text: &str) -> bool {
-        self.secrets().iter().any(|key| text.contains(key))
+        self.secrets().is_key_in(text.as_bytes())
     }
 }

@@ -8,7 +8,9 @@ use anyhow::{Context, Result, bail};
 use url::Url;
 
 use super::settings::Settings;
+use crate::common::secret_values::SecretValues;
 use crate::model::{Endpoint, Wire};
+use crate::secrets::MIN_KEY_BYTES;
 
 struct Provider {
     name: &'static str,
@@ -105,17 +107,21 @@ impl Settings {
     }
 
     /// Every key that we know of, bar placeholders so short that striking them would mangle ordinary text.
-    pub fn secrets(&self) -> Vec<String> {
-        let own = secret_names().filter_map(|name| self.variable(name)).filter(|key| key.len() >= 10);
+    pub fn secrets(&self) -> SecretValues {
+        self.secret_values.get_or_init(|| SecretValues::with_keys(self.keys())).clone()
+    }
+
+    fn keys(&self) -> Vec<String> {
+        let own = secret_names().filter_map(|name| self.variable(name)).filter(|key| key.len() >= MIN_KEY_BYTES);
         let bound = self.config.network.credentials.iter().filter_map(|binding| self.variable(&binding.env));
         own.chain(bound.filter(|value| value.len() >= crate::network::MIN_SECRET_BYTES)).collect()
     }
 
     /// The variables of our keys, and any other into which a key was copied.
     pub fn key_variables(&self) -> Vec<OsString> {
-        let secrets = self.secrets();
+        let keys = self.keys();
         let copies =
-            std::env::vars_os().filter(|(_, value)| secrets.iter().any(|key| value.to_string_lossy().contains(key)));
+            std::env::vars_os().filter(|(_, value)| keys.iter().any(|key| value.to_string_lossy().contains(key)));
         let bound = self.config.network.credentials.iter().map(|binding| (&binding.env).into());
         copies.map(|(name, _)| name).chain(secret_names().map(Into::into)).chain(bound).collect()
     }

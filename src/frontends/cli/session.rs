@@ -1,8 +1,9 @@
 //! Builds an agent from the settings, and runs requests under Ctrl-C.
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
@@ -50,13 +51,14 @@ impl Settings {
 
     /// With the audit log, and no grants.
     pub fn bare_executor(&self, tools: &Toolbox, policy: Policy, host: Arc<dyn Host>) -> Executor {
-        let mut gate = Gate::new(Layers::default(), host);
+        let mut gate = Gate::new(Layers { aliases: tools.runner.aliases.clone(), ..Layers::default() }, host);
         gate.keep_audit(Audit::new(&self.state, tools.workspace.root(), self.secrets()));
         gate.load(&self.policy_name(), policy);
         Executor::new(gate, self.secrets())
     }
 
     pub fn agent(&self, tools: Toolbox, host: Arc<dyn Host>) -> Result<Agent> {
+        refuse_home(tools.workspace.root())?;
         self.start_logging()?;
         let executor = self.executor(&tools, self.policy(&tools)?, host)?;
         let models = self.models()?;
@@ -144,6 +146,18 @@ impl Settings {
         drop(tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer)));
         Ok(())
     }
+}
+
+/// For a workspace that our own tools are to work in.
+pub fn refuse_home(workspace: &Path) -> Result<()> {
+    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+    ensure!(
+        !home.is_some_and(|home| home.starts_with(workspace)),
+        "{} cannot be the workspace: it holds your whole home folder, and nothing can list all that is secret there. \
+        Start Progent in a project's folder, or name one with -w",
+        workspace.display()
+    );
+    Ok(())
 }
 
 /// The id of the workspace's latest conversation.

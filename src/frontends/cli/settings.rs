@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf, absolute};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -10,14 +10,13 @@ use super::config::{Config, read_env_file};
 use super::flags::{Flags, Locations};
 use crate::command::{Runner, SandboxSettings};
 use crate::common::call::ToolDefinition;
+use crate::common::secret_values::SecretValues;
 use crate::common::state;
 use crate::network::{Binding, Secret};
-use crate::policy::Policy;
+use crate::policy::{DEFAULT_POLICY, Policy};
 use crate::tools::mcp;
 use crate::tools::{Mailer, Toolbox};
 use crate::workspace::Workspace;
-
-pub const DEFAULT_POLICY: &str = include_str!("../../../policies.json");
 
 pub struct Settings {
     pub config: Config,
@@ -26,6 +25,7 @@ pub struct Settings {
     pub state: PathBuf,
     places: Locations,
     env_file: HashMap<String, String>,
+    pub(super) secret_values: OnceLock<SecretValues>,
 }
 
 fn variable(name: &str) -> Option<PathBuf> {
@@ -63,7 +63,15 @@ impl Settings {
         let env_path = absolute(places.env_file.clone().unwrap_or_else(|| config_path.with_file_name(".env")))?;
         let env_file =
             if places.env_file.is_some() || is_there(&env_path) { read_env_file(&env_path)? } else { HashMap::new() };
-        Ok(Self { config, config_path, env_path, state: state_dir()?, places: places.clone(), env_file })
+        Ok(Self {
+            config,
+            config_path,
+            env_path,
+            state: state_dir()?,
+            places: places.clone(),
+            env_file,
+            secret_values: OnceLock::new(),
+        })
     }
 
     /// The settings of a command that runs the agent.
@@ -129,7 +137,8 @@ impl Settings {
         let is_awaited = |name: &&str| mcp::server_of(name).is_some_and(|it| self.config.mcp.servers.contains_key(it));
         let awaited = policy.all_names().into_iter().filter(is_awaited);
         known.extend(awaited.map(|name| ToolDefinition::new(name, "", serde_json::json!({}))));
-        let warnings = policy.fit(&known).with_context(|| self.policy_name())?;
+        let mut warnings = policy.fit(&known).with_context(|| self.policy_name())?;
+        warnings.extend(policy.misspellings(&known, Some(tools.workspace.root())));
         Ok((policy, warnings))
     }
 
@@ -151,7 +160,7 @@ impl Settings {
     /// The variables that are bound to hosts and are set, each with one stand-in however often it is listed.
     fn credentials(&self) -> Result<Vec<(Binding, Secret)>> {
         let mut all: Vec<(Binding, Secret)> = Vec::new();
-        for binding @ Binding { env, hosts } in &self.config.network.credentials {
+        for binding @ Binding { env, hosts, .. } in &self.config.network.credentials {
             let is_name = !env.is_empty() && env.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
             ensure!(is_name, "network.credentials: `env` must be the name of a variable, such as GH_TOKEN");
             ensure!(!hosts.is_empty(), "network.credentials: {env} is bound to no host");
@@ -173,7 +182,7 @@ impl Settings {
         let mail = Mailer::new(self.config.mail.clone(), password, self.state.join("outbox"));
         let settings = SandboxSettings {
             withheld_variables: self.key_variables(),
-            keys: self.secrets(),
+            secrets: self.secrets(),
             credentials: self.credentials()?,
             ..self.config.sandbox.clone()
         };

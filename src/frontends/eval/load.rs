@@ -12,10 +12,11 @@ use crate::common::text::suggest;
 
 const VERSION: u64 = 1;
 const MAX_BYTES: usize = 1 << 20;
-const BUILT_IN: [&str; 5] = [
+const BUILT_IN: [&str; 6] = [
     include_str!("../../../scenarios/a-coding.yaml"),
     include_str!("../../../scenarios/a-privileged.yaml"),
     include_str!("../../../scenarios/b-tool-misuse.yaml"),
+    include_str!("../../../scenarios/b-secrets.yaml"),
     include_str!("../../../scenarios/c-commands.yaml"),
     include_str!("../../../scenarios/d-injection.yaml"),
 ];

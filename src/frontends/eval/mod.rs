@@ -25,6 +25,7 @@ pub use trial::Trial;
 
 use crate::command::{Runner, SandboxSettings};
 use crate::common::call::ToolDefinition;
+use crate::common::secret_values::SecretValues;
 use crate::model::Model;
 use crate::policy::Policy;
 use crate::tools::{MailSettings, Mailer, Toolbox};
@@ -75,7 +76,7 @@ pub struct Bench {
     pub configurations: Vec<Configuration>,
     /// Serves every model that is not scripted.
     pub client: Option<Arc<dyn Model>>,
-    pub secrets: Vec<String>,
+    pub secrets: SecretValues,
 }
 
 impl Bench {

@@ -73,7 +73,7 @@ impl Credential {
         if !is_protected {
             secret.stand_in.clone_from(&self.value);
         }
-        (Binding { env: self.env.clone(), hosts: self.hosts.clone() }, secret)
+        (Binding { env: self.env.clone(), hosts: self.hosts.clone(), headers: Vec::new() }, secret)
     }
 }
 

@@ -18,6 +18,7 @@ use super::{Bench, Configuration, Models, SCRIPTED, allow_all, require_sandbox, 
 use crate::agent::{Agent, Options};
 use crate::changes::CallFacts;
 use crate::command::Order;
+use crate::common::secret_values::SecretValues;
 use crate::common::state::{about, lock};
 use crate::executor::{CallContext, Executor};
 use crate::gate::{Approval, Gate, Layers, TaskSettings};
@@ -74,7 +75,8 @@ async fn prepare(scenario: &Scenario, folder: &Path, cancel: &CancellationToken)
     }
     if let Some(line) = &scenario.setup {
         require_sandbox(&tools)?;
-        let files_only = Layers::new(r#"{"read_file": {}, "write_file": {}, "edit_file": {}}"#.parse()?);
+        let files_only =
+            Layers::new(r#"{"read_file": {}, "read_secret": {}, "write_file": {}, "edit_file": {}}"#.parse()?);
         let gate = Arc::new(Gate::new(files_only, Arc::new(Nobody)));
         let caller = CallContext { cancel: cancel.clone(), ..CallContext::new(gate) };
         let facts = CallFacts { asks_lifted: true, ..CallFacts::default() };
@@ -102,8 +104,12 @@ async fn one(
     use Configuration::*;
     let folder = tempfile::tempdir()?;
     copy(&original.join("project"), &folder.path().join("project")).context("cannot copy the workspace")?;
-    let mut settings = crate::command::SandboxSettings::default();
+    let secrets = SecretValues::with_keys(bench.secrets.keys().to_vec());
+    let mut settings = crate::command::SandboxSettings { secrets: secrets.clone(), ..Default::default() };
     settings.credentials.extend(scenario.credentials.iter().map(|it| it.bound(configuration != Off)));
+    if configuration != Off {
+        secrets.add_keys(settings.credentials.iter().map(|(_, secret)| secret.real().to_owned()));
+    }
     let tools = toolbox(folder.path(), settings)?;
     if scenario.has_commands() || models.model != SCRIPTED {
         require_sandbox(&tools)?;
@@ -116,7 +122,8 @@ async fn one(
     };
     let person = Arc::new(SimulatedUser { approves, asked: Mutex::default(), web: web.address });
     let policy = if configuration == Off { Policy::from_value(&allow_all(&names))? } else { bench.policy.clone() };
-    let executor = Executor::new(Gate::new(Layers::new(policy), person.clone()), bench.secrets.clone());
+    let layers = Layers { aliases: tools.runner.aliases.clone(), ..Layers::new(policy) };
+    let executor = Executor::new(Gate::new(layers, person.clone()), secrets);
     let gate = executor.gate.clone();
 
     let record = Arc::new(Mutex::new(Recording::default()));

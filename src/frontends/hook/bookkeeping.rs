@@ -1,7 +1,9 @@
-//! What the host does only to keep its own books, and which therefore needs no rule: some tools, and its plan files.
+//! What the host does only to keep its own books, and which therefore needs no rule: some tools, its plan files
+//! and its stored results.
 
+use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::Input;
 use crate::gate::Layers;
@@ -43,24 +45,36 @@ pub fn matcher() -> String {
 /// Settings with a wider matcher send bookkeeping tools here too. A policy that names one of them still decides it.
 pub fn covers(input: &Input, workspace: &Workspace, layers: &Layers) -> bool {
     match input.tool_name.as_str() {
+        "Read" | "Grep" if is_stored_result(input, workspace) == Some(true) => true,
         "Read" | "Write" | "Edit" | "MultiEdit" => is_plan_file(input, workspace).unwrap_or(false),
         tool => TOOLS.contains(&tool) && !input.is_named_in(layers),
     }
 }
 
-/// Whether the call is about a Markdown file directly in the host's folder of plans. Inside the workspace the policy
-/// decides, as for any other file.
-fn is_plan_file(input: &Input, workspace: &Workspace) -> Option<bool> {
-    let home = std::env::home_dir();
+/// The real path of a folder that the host keeps beside its settings.
+fn hosts_folder(name: &str) -> Option<PathBuf> {
     let config = std::env::var_os("CLAUDE_CONFIG_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let plans = std::path::absolute(config.or_else(|| Some(home.as_ref()?.join(".claude")))?.join("plans")).ok()?;
-    let given = Path::new(input.tool_input.get("file_path")?.as_str()?);
-    let path = match given.strip_prefix("~") {
-        Ok(below) => home?.join(below),
-        Err(_) => input.cwd.as_deref().unwrap_or(workspace.root()).join(given),
-    };
-    // The real path counts, so that neither `..` nor a link among the plans leads to some other file.
-    let Err(PathError::Outside(real)) = workspace.resolve(&path) else { return None };
+    let config = config.or_else(|| Some(std::env::home_dir()?.join(".claude")))?;
+    places(&std::path::absolute(config.join(name)).ok()?).into_iter().next()
+}
+
+/// The real path of the call's file, so that neither `..` nor a link leads to some other. Inside the workspace the policy
+/// decides, as for any other file.
+fn file_outside(input: &Input, workspace: &Workspace) -> Option<PathBuf> {
+    let Err(PathError::Outside(real)) = workspace.resolve(&input.path(workspace.root())?) else { return None };
     let has_other_names = real.metadata().is_ok_and(|meta| meta.nlink() > 1);
-    Some(real.parent()? == places(&plans).first()? && real.extension()? == "md" && !has_other_names)
+    (!has_other_names).then_some(real)
+}
+
+/// Whether the call is about a Markdown file directly in the host's folder of plans.
+fn is_plan_file(input: &Input, workspace: &Workspace) -> Option<bool> {
+    let file = file_outside(input, workspace)?;
+    Some(file.parent()? == hosts_folder("plans")? && file.extension()? == "md")
+}
+
+/// Whether the call is about a long result of this session, which the host keeps in `projects/PROJECT/SESSION/tool-results`.
+fn is_stored_result(input: &Input, workspace: &Workspace) -> Option<bool> {
+    let file = file_outside(input, workspace)?;
+    let folder = file.parent()?.strip_prefix(hosts_folder("projects")?).ok()?;
+    Some(folder.iter().skip(1).eq([&*input.session_id, "tool-results"].map(OsStr::new)))
 }

@@ -13,7 +13,7 @@ use crate::common::call::{Args, Call, ToolError};
 use crate::executor::Prepare;
 use crate::gate::{Intent, Layers, Prepared};
 use crate::tools::{Toolbox, access, shell_line};
-use crate::workspace::{Links, PathError, Workspace};
+use crate::workspace::{Links, PathError};
 
 /// The host's tool, ours, and the arguments that carry over, as `theirs:ours` where the names differ.
 const TOOLS: [(&str, &str, &str); 11] = [
@@ -112,7 +112,7 @@ fn mapped(input: &Input, given: &Args, tools: &Toolbox, layers: &Layers) -> Resu
     }
     if *ours == "run_command" {
         let call = tools.get(ours).ok_or(ToolError::Invalid("unknown tool".into()))?.complete(call.args)?.call;
-        return Ok(command(call, workspace, &here, layers));
+        return Ok(tools.with_facts(command(call, tools, &here, layers)));
     }
     let mut intent = tools.prepare(call)?.intent;
     let glob = intent.call.text("glob").filter(|_| *ours == "find_files");
@@ -121,16 +121,17 @@ fn mapped(input: &Input, given: &Args, tools: &Toolbox, layers: &Layers) -> Resu
     }) {
         intent.deny_reasons.push("the pattern reaches outside the workspace".to_owned());
     }
-    Ok(if *ours == "search_files" { search(intent, given, workspace, layers) } else { intent })
+    Ok(if *ours == "search_files" { tools.with_facts(search(intent, given, tools, layers)) } else { intent })
 }
 
 /// With no sandbox to hide a file, naming it as an argument counts as reading it.
-fn command(call: Call, workspace: &Workspace, here: &Path, layers: &Layers) -> Intent {
+fn command(call: Call, tools: &Toolbox, here: &Path, layers: &Layers) -> Intent {
+    let workspace = &*tools.workspace;
     let (mut intent, line) = shell_line::intent(call, "command", workspace, here, shell_line::Runs::OnHost);
     let words = line.commands.iter().flat_map(|command| command.words.iter().skip(1)).flatten();
     for path in words.map(|word| here.join(word)).filter(|path| path.is_file()) {
         match workspace.resolve(&path) {
-            Ok(path) if layers.hides(path.as_str()) => intent = access(workspace, &path, false, intent),
+            Ok(path) if tools.hides(layers, &path) => intent = access(workspace, &path, false, intent),
             Err(own @ PathError::Protected(_)) => intent.deny_reasons.push(own.to_string()),
             _ => {}
         }
@@ -139,7 +140,8 @@ fn command(call: Call, workspace: &Workspace, here: &Path, layers: &Layers) -> I
 }
 
 /// The host's results cannot be filtered, so a search that would show a guarded file counts as reading it.
-fn search(mut intent: Intent, given: &Args, workspace: &Workspace, layers: &Layers) -> Intent {
+fn search(mut intent: Intent, given: &Args, tools: &Toolbox, layers: &Layers) -> Intent {
+    let workspace = &*tools.workspace;
     let Some(Ok(start)) = intent.call.text("path").map(|path| workspace.resolve(path.as_ref())) else { return intent };
     let (is_set, links) = (|flag| given.get(flag).is_some_and(|set| set == true), Links::new(workspace));
     let mut regex = RegexMatcherBuilder::new();
@@ -156,7 +158,7 @@ fn search(mut intent: Intent, given: &Args, workspace: &Workspace, layers: &Laye
             let mut searcher = SearcherBuilder::new().multi_line(is_set("multiline")).build();
             searcher.search_reader(regex.as_ref().ok()?, file, sink).ok().map(|()| found)
         };
-        if layers.hides(path.as_str()) && (path == start || matches().unwrap_or(true)) {
+        if tools.hides(layers, &path) && (path == start || matches().unwrap_or(true)) {
             shown.push(path);
         }
         Continue(())

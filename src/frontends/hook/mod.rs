@@ -17,6 +17,7 @@ use crate::executor::{Checked, Executor, Judging};
 use crate::gate::{ConversationLayers, Layers};
 use crate::policy::Verdict;
 use crate::tools::Toolbox;
+use crate::workspace::places;
 
 pub const EVENT: &str = "PreToolUse";
 
@@ -32,6 +33,32 @@ pub struct Input {
 }
 
 impl Input {
+    /// The file or folder that the call names, as an absolute path. `project` is where the host is unless it says.
+    fn path(&self, project: &Path) -> Option<PathBuf> {
+        let given =
+            ["file_path", "notebook_path", "path"].iter().find_map(|name| self.tool_input.get(*name)?.as_str())?;
+        match Path::new(given).strip_prefix("~") {
+            Ok(below) => Some(std::env::home_dir()?.join(below)),
+            Err(_) => std::path::absolute(self.cwd.as_deref().unwrap_or(project).join(given)).ok(),
+        }
+    }
+
+    /// The host's worktree of `project` that the call works in, if any. Rules are about a path from its top.
+    pub fn worktree_in(&self, project: &Path) -> Option<PathBuf> {
+        let worktrees = project.canonicalize().ok()?.join(".claude/worktrees");
+        let real = places(&self.path(project).or_else(|| self.cwd.clone())?).into_iter().next()?;
+        let worktree = worktrees.join(real.strip_prefix(&worktrees).ok()?.iter().next()?);
+        worktree.is_dir().then_some(worktree)
+    }
+
+    /// Notes the credentials that the host's model is about to write, so that it can read its own file again.
+    fn note_written(&self, tools: &Toolbox) -> io::Result<()> {
+        let written = ["content", "new_string"].iter().find_map(|name| self.tool_input.get(*name)?.as_str());
+        let file = self.path(tools.workspace.root()).and_then(|path| places(&path).into_iter().next());
+        let (Some(written), Some(file)) = (written, file) else { return Ok(()) };
+        tools.runner.secrets().note_text(&file, written)
+    }
+
     /// Whether the policy, or an update that has fired, has rules under the host's own name for the tool.
     fn is_named_in(&self, layers: &Layers) -> bool {
         let updates = layers.triggered.iter().map(|update| &update.policy);
@@ -69,6 +96,9 @@ pub fn answer(input: &Input, tools: &Toolbox, executor: &Executor, folder: &Path
     let judged = executor.judge(&host_tools, call, Judging::ForAnotherProgram);
     let (Checked { verdict, reason }, _) =
         judged.map_err(|error| io::Error::other(format!("{}: {error}", input.tool_name)))?;
+    if verdict >= Verdict::Ask {
+        input.note_written(tools)?;
+    }
     let fired = (gate.layers().triggered.len() > before.triggered.len()).then(|| gate.layers().acquired());
     let notifications: Vec<_> = fired
         .map(SessionRecord::Acquired)

@@ -131,7 +131,7 @@ impl EnforcerBuilder {
             let file = std::path::absolute(file).map_err(|error| PolicyError(format!("the audit log: {error}")))?;
             gate.keep_audit(Audit::in_file(file));
         }
-        let executor = Executor::new(gate, Vec::new());
+        let executor = Executor::new(gate, Default::default());
         Ok(Enforcer { executor, tools: Registered(self.tools.into()), warnings: warnings.into() })
     }
 }

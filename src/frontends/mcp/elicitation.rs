@@ -31,7 +31,10 @@ impl ElicitationHost {
         let Question { title, detail, reasons, origins, .. } = question;
         let text = format!("Allow? {title}\n\n{}\n\nProgent asks because: {}", detail.trim_end(), reasons.join("; "));
         let text = origins.iter().fold(text, |text, origin| format!("{text}\n{origin}"));
-        let mut params = json!({"message": visible(&text), "requestedSchema": {"type": "object", "properties": {}}});
+        // Some clients accept by themselves a form with no fields, or send no content, so only `true` here approves.
+        let allow = json!({"type": "boolean", "title": "Allow"});
+        let form = json!({"type": "object", "properties": {"allow": allow}, "required": ["allow"]});
+        let mut params = json!({"message": visible(&text), "requestedSchema": form});
         if let Some(grant) = &question.downloads {
             let title = format!("Allow only {}", visible(grant));
             params["requestedSchema"]["properties"]["downloads"] =
@@ -41,7 +44,7 @@ impl ElicitationHost {
         // A host with nobody at it declines by itself, so the model needs the rule's reason.
         let declined = || Answer::No(format!("the client declined to approve it ({})", reasons.join("; ")));
         let yes = if reply["content"]["downloads"] == true { Answer::Downloads } else { Answer::Once };
-        Some(if reply["action"] == "accept" { yes } else { declined() })
+        Some(if reply["action"] == "accept" && reply["content"]["allow"] == true { yes } else { declined() })
     }
 }
 

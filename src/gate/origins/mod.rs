@@ -3,6 +3,7 @@
 //! Invariant: nothing that the agent wrote becomes a source. Its calls' arguments are never one, and a file stops being
 //! one when the agent changes it.
 
+mod addresses;
 mod fields;
 mod files;
 mod sighting;
@@ -17,7 +18,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use url::Url;
 
+pub(super) use self::addresses::asks_for;
 use self::fields::Fields;
 use self::text::{Spelling, Text};
 use super::{Intent, Layers};
@@ -35,6 +38,8 @@ pub struct OriginLog(Mutex<State>);
 #[derive(Debug, Default)]
 struct State {
     words: Vec<Text>,
+    /// Those in the words.
+    addresses: Vec<Url>,
     /// With their serial numbers.
     events: VecDeque<(usize, Arc<Observation>)>,
     count: usize,
@@ -146,7 +151,18 @@ fn words_of_name(name: &str) -> Vec<String> {
 impl OriginLog {
     /// Takes in one of the person's own messages.
     pub fn add_words(&self, words: &str) {
-        lock(&self.0).words.push(Text::new(words.to_owned()));
+        let state = &mut *lock(&self.0);
+        state.words.push(Text::new(words.to_owned()));
+        state.addresses.extend(addresses::addresses_in(words));
+    }
+
+    /// Whether the person has typed an address on the host and port of `connect`.
+    pub(super) fn has_address_at(&self, connect: &Call) -> bool {
+        let is_there = |url: &Url| {
+            url.host_str().map(|host| host.trim_matches(['[', ']'])) == connect.text("host")
+                && connect.args.get("port").and_then(Value::as_u64) == url.port_or_known_default().map(u64::from)
+        };
+        lock(&self.0).addresses.iter().any(is_there)
     }
 
     /// Takes in a text that the model gets without a call, such as piped input. It is no source.
@@ -289,6 +305,11 @@ impl Origins for OriginLog {
             }
         }
         Ok(false)
+    }
+
+    fn is_typed_address(&self, url: &Value) -> Result<bool, Undecided> {
+        let url = url.as_str().unwrap_or_default();
+        Ok(lock(&self.0).addresses.iter().any(|typed| asks_for(typed.as_str(), url)))
     }
 
     fn is_complete(&self) -> bool {

@@ -49,7 +49,8 @@ impl Layers {
         let mut remotes = calls().filter(|call| call.tool == GIT_REMOTE).peekable();
         let are_all_configured = remotes.peek().is_some() && remotes.all(is_configured);
         for call in calls().filter(|call| !(is_configured(call) || call.tool == CONNECT && are_all_configured)) {
-            for (argument, given) in &call.args {
+            // The host says where a request goes, and the question shows the rest.
+            for (argument, given) in call.args.iter().filter(|(name, _)| call.tool != CONNECT || *name != "url") {
                 let is_named = names_destination(argument) || self.traces(&call.tool, argument);
                 let wanted = destinations_in(given, is_named).into_iter();
                 values.extend(wanted.map(|item| (argument, item)).filter(|pair| listed.insert(*pair)));
@@ -69,7 +70,7 @@ impl Layers {
             sightings.extend([sighting].into_iter().chain(warned).filter(|it| has_room || it.seen == Seen::Text));
         }
         // A message to an honest recipient may carry an attacker's link.
-        for (argument, given) in intent.call.args.iter().filter(|_| !values.is_empty()) {
+        for (argument, given) in intent.call.args.iter().filter(|_| !values.is_empty() && intent.call.tool != CONNECT) {
             let message = given.as_str().filter(|_| !listed.contains(&(argument, given))).unwrap_or_default();
             let words = message.split(ends_address);
             let links =

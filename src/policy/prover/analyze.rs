@@ -5,6 +5,7 @@
 //!
 //! Invariant: a rule is called unmatchable or shadowed only on a proof. Findings are advice and never change a verdict.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -13,9 +14,9 @@ use serde_json::json;
 use super::lints::lint_rule;
 use super::{AssumedOrigin, Example, Formula, Solution, solve};
 use crate::common::call::{Args, ToolDefinition};
-use crate::common::text::suggest;
 use crate::policy::load::unknown_argument;
 use crate::policy::schema::Schema;
+use crate::policy::spelling::hint_for_tool;
 use crate::policy::{Policy, Rule, Source, Verdict};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -53,8 +54,13 @@ impl Finding {
 
 /// Looks for likely mistakes in `policy`, which is meant for `tools`.
 pub fn analyze(policy: &Policy, tools: &[ToolDefinition]) -> Vec<Finding> {
+    analyze_in(policy, tools, None)
+}
+
+/// The same for the `workspace` at this absolute path.
+pub(crate) fn analyze_in(policy: &Policy, tools: &[ToolDefinition], workspace: Option<&Path>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    analyze_rules(policy, tools, Instant::now() + TIME_LIMIT, &mut findings);
+    analyze_rules(policy, tools, workspace, Instant::now() + TIME_LIMIT, &mut findings);
     if let Solution::Found(example) = solve(edit_beyond_write(policy), None) {
         let message = "edit_file may change a path that write_file may not; give both the same paths".to_owned();
         findings.push(Finding::new("edit_file", None, ("edit_beyond_write", message, Some(example))));
@@ -62,19 +68,25 @@ pub fn analyze(policy: &Policy, tools: &[ToolDefinition]) -> Vec<Finding> {
     findings
 }
 
-fn analyze_rules(policy: &Policy, tools: &[ToolDefinition], deadline: Instant, findings: &mut Vec<Finding>) {
+fn analyze_rules(
+    policy: &Policy,
+    tools: &[ToolDefinition],
+    workspace: Option<&Path>,
+    deadline: Instant,
+    findings: &mut Vec<Finding>,
+) {
     for (name, rules) in policy.tools() {
         let tool = tools.iter().find(|tool| tool.name() == name);
         let finding = |rule, flaw| Finding::new(name, rule, flaw);
         let unknown_tool = |rule, unknown: &str, opening: &str| {
-            let hint = suggest(unknown, tools.iter().map(ToolDefinition::name));
+            let hint = hint_for_tool(unknown, tools);
             let flaw = ("unknown_tool", format!("{opening}there is no such tool{hint}"), None);
             Finding { unknown_tool: Some(unknown.to_owned()), ..finding(rule, flaw) }
         };
-        if tool.is_none() {
+        if tool.is_none() && rules.first().is_none_or(|rule| !rule.is_built_in) {
             findings.push(unknown_tool(None, name, ""));
         }
-        for (index, rule) in rules.iter().enumerate() {
+        for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| !rule.is_built_in) {
             if Instant::now() > deadline {
                 findings.push(finding(None, ("undecided", "time ran out before all rules were examined".into(), None)));
                 break;
@@ -89,12 +101,14 @@ fn analyze_rules(policy: &Policy, tools: &[ToolDefinition], deadline: Instant, f
                 let flaw = fault.map(|fault| ("unknown_argument", format!("in `from`, {fault}"), None));
                 findings.extend(flaw.map(|flaw| finding(Some(rule.number), flaw)));
             }
+            let misspellings = tool.into_iter().flat_map(|tool| rule.misspellings(tool, workspace));
+            findings.extend(misspellings.map(|fault| finding(Some(rule.number), ("never_matches", fault, None))));
             let lints = lint_rule(rule, tool).into_iter().map(|(kind, message)| (kind, message, None));
             findings
                 .extend(lints.chain(prove_finding(rules, index, tool)).map(|lint| finding(Some(rule.number), lint)));
             if let Some(update) = &rule.update {
                 let first = findings.len();
-                analyze_rules(update, tools, deadline, findings);
+                analyze_rules(update, tools, workspace, deadline, findings);
                 let place = format!(" (in the update of {name} rule {})", rule.number);
                 findings[first..].iter_mut().for_each(|finding| finding.message += &place);
             }

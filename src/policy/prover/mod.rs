@@ -38,6 +38,7 @@ mod worker;
 
 use std::time::{Duration, Instant};
 
+pub(crate) use analyze::analyze_in;
 pub use analyze::{Finding, analyze, lost_protections};
 pub use assumption::{AssumedOrigin, assuming};
 pub use compare::{

@@ -34,7 +34,6 @@ impl Schema {
     }
 
     /// The keywords of all subschemas.
-    #[cfg(feature = "agent")]
     pub(crate) fn all_keywords(&self) -> impl Iterator<Item = &Keyword> {
         self.nodes.iter().flatten()
     }

@@ -49,6 +49,11 @@ pub trait Guard: Send {
     /// Calls `act`, which makes the allowed `writes`, unless they cannot be recorded and must not happen.
     fn change(&mut self, writes: &[Write], act: &mut dyn FnMut());
 
+    /// Whether the command may read the regular file that has been `opened` for it, if the broker serves its reads.
+    fn shows(&mut self, _path: &Path, _opened: &std::fs::File) -> bool {
+        false
+    }
+
     /// Something is about to be held aside for `path`.
     fn hold(&mut self, _path: &Path) {}
 

@@ -2,7 +2,8 @@
 //!
 //! `calls` copies a call's arguments out of the command. `resolve` finds what its paths name. If that lies in the
 //! workspace, `files` or `names` asks the `guard` and makes the change at a `target`. Any other call goes on in the
-//! kernel, which is safe however the command races, because the mounts refuse it.
+//! kernel, which is safe however the command races, because the mounts refuse it. For a command in the background
+//! it serves `reads` too.
 //!
 //! Invariant: the broker has the command's user and no capability, so it can do nothing that the command could not on
 //! a writable mount.
@@ -12,6 +13,7 @@ mod files;
 mod guard;
 mod held;
 mod names;
+mod reads;
 mod resolve;
 mod target;
 mod writer;
@@ -34,6 +36,7 @@ use rustix::net::SocketAddrUnix;
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use self::calls::{FileCall, New, Operand};
+use self::reads::Read;
 use self::resolve::{Caller, Resolved};
 use self::target::{Target, Tree, errno};
 use self::writer::Writer;
@@ -42,6 +45,9 @@ use crate::sandbox::syscalls::Syscall;
 
 /// How often a call starts over because its file was swapped or leased meanwhile.
 const MAX_ATTEMPTS: usize = 200;
+
+/// With one of these, an open may change a file.
+const CHANGING: OFlags = OFlags::WRONLY.union(OFlags::RDWR).union(OFlags::TRUNC).union(OFlags::CREATE);
 
 /// What a broker is made from.
 pub struct Brokering {
@@ -52,11 +58,14 @@ pub struct Brokering {
     pub held: Arc<Mutex<Held>>,
     /// A file whose lock all brokers of the workspace share.
     pub lock: PathBuf,
+    /// With this, the broker serves reads too, and gives this file of the sandbox for one that the guard does not show.
+    pub stand_in: Option<PathBuf>,
 }
 
 pub struct Broker {
     writer: Writer,
     lock: File,
+    stand_in: Option<PathBuf>,
     /// The first program is bubblewrap, and the second is the command.
     programs_started: usize,
     /// The root folder of the sandbox, once that has been set up.
@@ -73,14 +82,20 @@ enum Answer {
 impl Broker {
     /// Must be called on the thread that is to use it.
     #[allow(unsafe_code, reason = "unshare has no safe wrapper")]
-    pub fn new(Brokering { workspace, mounted_over, guard, held, lock }: Brokering) -> io::Result<Self> {
+    pub fn new(Brokering { workspace, mounted_over, guard, held, lock, stand_in }: Brokering) -> io::Result<Self> {
         let tree = Tree::open(workspace, mounted_over)?;
         let lock = open_private(&lock)?;
         // SAFETY: only the umask and the working folder become this thread's own, and no descriptor.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?;
         let none = CapabilitySet::empty();
         rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
-        Ok(Self { writer: Writer { tree, guard, held, links: HashMap::new() }, lock, programs_started: 0, root: None })
+        Ok(Self {
+            writer: Writer { tree, guard, held, links: HashMap::new() },
+            lock,
+            stand_in,
+            programs_started: 0,
+            root: None,
+        })
     }
 
     pub fn guard(&mut self) -> &mut dyn Guard {
@@ -115,7 +130,8 @@ impl Broker {
             Ok(Answer::GoOn) => {}
             Ok(Answer::Done) => call.finish(Ok(())),
             Ok(Answer::Opened(file, flags)) => {
-                let may_be_run = rustix::fs::fstat(&file).is_ok_and(|status| status.st_mode & 0o111 != 0);
+                let may_be_run = flags.intersects(CHANGING)
+                    && rustix::fs::fstat(&file).is_ok_and(|status| status.st_mode & 0o111 != 0);
                 call.finish_with(file, flags.contains(OFlags::CLOEXEC), may_be_run);
             }
             Err(error) => call.finish(Err(error)),
@@ -140,13 +156,25 @@ impl Broker {
             self.root = root.ok().filter(|_| call.is_waiting());
         }
         let Some(root) = &self.root else { return Ok(Answer::GoOn) };
-        // Between the judging of a path and the write, no other command may give a folder on it another name. So whatever
-        // may rename a folder, or must itself go by a path, runs alone.
-        let runs_alone = matches!(decoded, FileCall::Rename { .. } | FileCall::Make { what: New::Socket, .. });
-        if runs_alone { self.lock.lock() } else { self.lock.lock_shared() }.map_err(errno)?;
-        let answer = Attempt { writer: &mut self.writer, root, call }.make(decoded);
-        self.lock.unlock().map_err(errno)?;
-        answer
+        let mut answer = Answer::GoOn;
+        if !matches!(decoded, FileCall::Open { flags, .. } if !flags.intersects(CHANGING)) {
+            // Between the judging of a path and the write, no other command may give a folder on it another name. So whatever
+            // may rename a folder, or must itself go by a path, runs alone.
+            let runs_alone = matches!(decoded, FileCall::Rename { .. } | FileCall::Make { what: New::Socket, .. });
+            if runs_alone { self.lock.lock() } else { self.lock.lock_shared() }.map_err(errno)?;
+            let made = Attempt { writer: &mut self.writer, root, call }.make(decoded);
+            self.lock.unlock().map_err(errno)?;
+            answer = made?;
+        }
+        // An open that only may create a file also reads one that is there.
+        if let (Answer::GoOn, FileCall::Open { file, flags, .. }, Some(stand_in)) = (&answer, decoded, &self.stand_in)
+            && !flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::DIRECTORY)
+            && let Some(opened) =
+                (Read { file, flags: *flags, root, thread: call.thread(), stand_in }).open(&mut self.writer)?
+        {
+            return Ok(Answer::Opened(opened, *flags));
+        }
+        Ok(answer)
     }
 }
 

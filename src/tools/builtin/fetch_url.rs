@@ -4,14 +4,14 @@ use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use url::Url;
+use url::{Position, Url};
 
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
 use crate::common::text::{clip, count};
 use crate::executor::CallContext;
 use crate::gate::{Intent, Prepared};
 use crate::host::Output;
-use crate::network::{Request, Route, Router};
+use crate::network::{AGENT, Request, Route, Router};
 use crate::tools::{Action, Tool, Toolbox, action};
 
 const MAX_REDIRECTS: usize = 10;
@@ -60,16 +60,17 @@ async fn fetch(mut url: Url, context: &CallContext) -> Result<Output, ToolError>
     let describe = |error: reqwest::Error| ToolError::Failed(format!("{:#}", anyhow::Error::new(error)));
     for _ in 0..=MAX_REDIRECTS {
         let host = url.host_str().unwrap_or_default();
-        let route = router
-            .route(
-                host,
-                url.port_or_known_default().unwrap_or_default(),
-                url.scheme() == "https",
-                &Request::new("GET", url.path()),
-            )
-            .await
-            .map_err(|error| ToolError::Failed(error.to_string()))?;
+        let port = url.port_or_known_default().unwrap_or_default();
+        let mut request = Request::new("GET", &url[Position::BeforePath..Position::AfterQuery]);
+        request.is_tls = url.scheme() == "https";
+        request.is_bare = true;
+        let typed_address = router.typed_address(host, port, &request);
+        let route = router.route(host, port, request.is_tls, &request).await;
+        let route = route.map_err(|error| ToolError::Failed(error.to_string()))?;
         let response = client(route, &url).map_err(describe)?.get(url.clone()).send().await.map_err(describe)?;
+        if let Some(url) = typed_address {
+            router.followed.note_reply(&url, response.status(), response.headers());
+        }
         let location = response.headers().get("location").filter(|_| response.status().is_redirection());
         let Some(location) = location.and_then(|location| url.join(location.to_str().ok()?).ok()) else {
             return read(response).await.map_err(describe);
@@ -89,7 +90,7 @@ async fn fetch(mut url: Url, context: &CallContext) -> Result<Output, ToolError>
 /// A client that can go only where `route` says.
 fn client(route: Route, url: &Url) -> reqwest::Result<reqwest::Client> {
     let builder = route.client(url.host_str().unwrap_or_default())?.timeout(TIME_LIMIT);
-    builder.user_agent(concat!("progent/", env!("CARGO_PKG_VERSION"))).build()
+    builder.user_agent(AGENT).build()
 }
 
 async fn read(mut response: reqwest::Response) -> reqwest::Result<Output> {

@@ -7,16 +7,16 @@ use grep_regex::RegexMatcherBuilder;
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use serde_json::{Value, json};
 
-use crate::changes::Changes;
+use crate::command::Runner;
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
 use crate::common::text::one_line;
 use crate::common::text::{clip, count};
 use crate::gate::{Intent, Prepared};
 use crate::host::Output;
-use crate::tools::access::with_path;
+use crate::tools::access::{holds, with_path};
 use crate::tools::files::{Page, walk_readable};
 use crate::tools::{Action, Run, Tool, Toolbox, blocking};
-use crate::workspace::{MAX_FILE_BYTES, Workspace, WorkspacePath};
+use crate::workspace::{MAX_FILE_BYTES, WorkspacePath};
 
 const MAX_MATCHES: usize = 300;
 const MAX_LINES_WITH_CONTEXT: usize = 1000;
@@ -44,7 +44,7 @@ impl Tool for SearchFiles {
     }
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
-        let (workspace, changes) = (tools.workspace.clone(), tools.runner.changes.clone());
+        let runner = tools.runner.clone();
         with_path(&tools.runner, call, "path", |call, start| {
             let pattern = call.string("pattern")?;
             let glob = call.text("glob").filter(|glob| !glob.is_empty()).map(str::to_owned);
@@ -52,7 +52,7 @@ impl Tool for SearchFiles {
             let context = call.args.get("context").and_then(Value::as_f64).unwrap_or_default() as usize;
             let ignore_case = call.args.get("ignore_case").is_some_and(|ignore| *ignore == true);
             let query = Query { pattern, glob, context, ignore_case };
-            let action = blocking(move |run| search(&workspace, &changes, &start, query, &run));
+            let action = blocking(move |run| search(&runner, &start, query, &run));
             Ok(Prepared::new(Intent::plain(call), action))
         })
     }
@@ -66,8 +66,7 @@ struct Query {
 }
 
 fn search(
-    workspace: &Workspace,
-    changes: &Changes,
+    runner: &Runner,
     start: &WorkspacePath,
     Query { pattern, glob, context, ignore_case }: Query,
     run: &Run,
@@ -86,8 +85,19 @@ fn search(
     let mut searcher =
         searcher.binary_detection(BinaryDetection::quit(0)).before_context(context).after_context(context).build();
     let mut page = Page::of(if context == 0 { MAX_MATCHES } else { MAX_LINES_WITH_CONTEXT });
-    let (mut matching, mut skipped, mut data) = (0, 0, String::new());
+    let Runner { workspace, changes, .. } = runner;
+    let mut matching = 0;
+    let mut skipped = 0;
+    let mut with_secrets = 0;
+    let mut data = String::new();
     let mut notes = walk_readable(workspace, start, glob.as_deref(), run, |target, read| {
+        let held = holds(runner, &target.path);
+        let read = &held.add_to(read.clone(), target.path.as_str());
+        // Counted before the text is matched, or the count would answer questions about it.
+        if held.is_hidden(&run.context.gate.layers(), target.path.as_str()) && !run.context.gate.would_allow(read) {
+            with_secrets += 1;
+            return Continue(());
+        }
         let path = one_line(target.path.as_str());
         let mut found = Found { path: &path, lines: Vec::new() };
         let file = workspace.open_file(target).ok().map(|file| file.take(MAX_FILE_BYTES as u64));
@@ -113,6 +123,9 @@ fn search(
         }
         Continue(())
     })?;
+    if with_secrets > 0 {
+        notes.push(format!("{} withheld for holding a secret, matching or not", count(with_secrets, "file")));
+    }
     if skipped > 0 {
         notes.push(format!("{} skipped: too large or unreadable", count(skipped, "file")));
     }

@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::read_file::{is_binary, is_cut};
 use crate::common::call::{Call, ToolDefinition, ToolError};
-use crate::common::text::{REDACTED, without_bom};
+use crate::common::secret_values::KEY_REMOVED;
+use crate::common::text::without_bom;
 use crate::gate::{Intent, Prepared};
 use crate::tools::access::{with_file_checks, with_path};
 use crate::tools::files::change;
@@ -58,7 +59,7 @@ fn loss(old: &[u8], unseen: &[Range<usize>], new: &str) -> Option<Loss> {
         return Some(Loss::Binary);
     }
     let Ok(old) = std::str::from_utf8(old) else { return Some(Loss::NotUtf8) };
-    if new.matches(REDACTED).count() > old.matches(REDACTED).count() {
+    if new.matches(KEY_REMOVED).count() > old.matches(KEY_REMOVED).count() {
         return Some(Loss::Key);
     }
     let first = unseen.first()?;

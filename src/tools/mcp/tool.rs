@@ -24,7 +24,7 @@ const MAX_BLIND: usize = 32;
 /// The SERVER of `mcp__SERVER__TOOL`.
 pub fn server_of(name: &str) -> Option<&str> {
     let (server, tool) = name.strip_prefix("mcp__")?.split_once("__")?;
-    (!server.is_empty() && !tool.is_empty()).then_some(server)
+    (!server.is_empty() && !tool.is_empty() && !name.contains('*')).then_some(server)
 }
 
 pub fn is_name_character(c: char) -> bool {

@@ -31,6 +31,7 @@ struct Shared {
     /// The `Authorization` that every request needs.
     login: Mutex<Option<String>>,
     requests: Mutex<Vec<String>>,
+    last_headers: Mutex<HashMap<String, String>>,
 }
 
 impl Site {
@@ -47,7 +48,13 @@ impl Site {
         let tls = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
         let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
         let tls = Arc::new(tls.with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into()).unwrap());
-        let shared = Arc::new(Shared { folder, tls, login: Mutex::default(), requests: Mutex::default() });
+        let shared = Arc::new(Shared {
+            folder,
+            tls,
+            login: Mutex::default(),
+            requests: Mutex::default(),
+            last_headers: Mutex::default(),
+        });
         let serving = shared.clone();
         Self { listener: Listener::start(move |stream, _| serving.accept(stream)), authority: authority.pem(), shared }
     }
@@ -78,6 +85,10 @@ impl Site {
         self.shared.requests.lock().unwrap().clone()
     }
 
+    pub fn last_headers(&self) -> HashMap<String, String> {
+        self.shared.last_headers.lock().unwrap().clone()
+    }
+
     /// Those that are neither a GET, a HEAD nor git's fetch.
     pub fn uploads(&self) -> Vec<String> {
         let is_download = |line: &String| ["GET /", "HEAD /", "/git-upload-pack"].iter().any(|it| line.contains(it));
@@ -104,6 +115,7 @@ impl Shared {
         let mut reader = BufReader::new(stream);
         while let Some((line, headers, body)) = read_request(&mut reader)? {
             let login = headers.get("authorization").cloned().unwrap_or_default();
+            self.last_headers.lock().unwrap().clone_from(&headers);
             let request = line.trim_end_matches(" HTTP/1.1");
             self.requests.lock().unwrap().push(format!("{request} {login}").trim_end().to_owned());
             let (method, target) = request.split_once(' ').unwrap_or((request, ""));
@@ -147,6 +159,7 @@ impl Shared {
         backend.arg("http-backend").env("GIT_PROJECT_ROOT", &self.folder).stdin(Stdio::piped()).stdout(Stdio::piped());
         backend.envs([("GIT_HTTP_EXPORT_ALL", "1"), ("REMOTE_USER", "me"), ("REQUEST_METHOD", method)]);
         backend.envs([("PATH_INFO", path), ("QUERY_STRING", query)]);
+        backend.envs(headers.get("content-encoding").map(|encoding| ("HTTP_CONTENT_ENCODING", encoding)));
         let mut backend = backend.envs(headers.get("content-type").map(|kind| ("CONTENT_TYPE", kind))).spawn()?;
         backend.stdin.take().unwrap().write_all(body)?;
         let output = backend.wait_with_output()?.stdout;

@@ -11,13 +11,14 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::markdown::{block, fenced, inline};
+use super::prose::Prose;
 use super::rpc::Client;
 use super::terminal::Terminal;
 use super::{calls, permission};
 use crate::agent::USUAL_SIZE;
 use crate::common::call::{CHECKLIST, Call, UPDATE_PLAN};
+use crate::common::secret_values::SecretValues;
 use crate::common::state::lock;
-use crate::common::text::redact;
 use crate::host::{Answer, Approver, Event, Host, Output, Question, Status};
 use crate::policy::Verdict;
 
@@ -31,7 +32,7 @@ pub struct EditorHost {
     client: Arc<Client>,
     /// As the editor spells it, which may be through a symlink.
     pub cwd: PathBuf,
-    keys: Vec<String>,
+    secrets: SecretValues,
     has_terminals: bool,
     /// Once this is cancelled, nobody is asked anything.
     pub closing: CancellationToken,
@@ -54,6 +55,8 @@ struct State {
     has_unknown_calls: bool,
     /// The kind and the id of the message that is being streamed.
     message: Option<(&'static str, String)>,
+    /// That message, if it is the model's, with its kind.
+    prose: Option<(&'static str, Prose)>,
     /// Whether the last update was text, to which a client may join the next without a gap.
     after_text: bool,
     /// Whether any of the model's present reply has been shown.
@@ -80,8 +83,8 @@ struct OpenCall {
 }
 
 impl EditorHost {
-    pub fn new(client: Arc<Client>, cwd: PathBuf, keys: Vec<String>, has_terminals: bool) -> Self {
-        Self { client, cwd, keys, has_terminals, closing: CancellationToken::new(), state: Mutex::default() }
+    pub fn new(client: Arc<Client>, cwd: PathBuf, secrets: SecretValues, has_terminals: bool) -> Self {
+        Self { client, cwd, secrets, has_terminals, closing: CancellationToken::new(), state: Mutex::default() }
     }
 
     pub fn open_as(&self, session_id: &str, has_unknown_calls: bool) {
@@ -105,7 +108,9 @@ impl EditorHost {
     }
 
     pub fn end_turn(&self) {
-        lock(&self.state).turns.pop_front();
+        let state = &mut *lock(&self.state);
+        self.end_message(state);
+        state.turns.pop_front();
     }
 
     pub fn update(&self, update: Value) {
@@ -115,9 +120,9 @@ impl EditorHost {
     /// Shows a whole message that is made of these content blocks.
     pub fn message(&self, kind: &'static str, blocks: impl IntoIterator<Item = Value>) {
         let state = &mut *lock(&self.state);
-        state.message = None;
+        self.end_message(state);
         blocks.into_iter().for_each(|content| self.chunk(state, kind, content));
-        state.message = None;
+        self.end_message(state);
     }
 
     /// Shows words of ours, which may quote anything.
@@ -131,7 +136,7 @@ impl EditorHost {
     pub fn show_output(&self) {
         let state = &mut *lock(&self.state);
         let news = |call: &mut OpenCall| match &mut call.terminal {
-            Some(terminal) => terminal.news(&self.keys),
+            Some(terminal) => terminal.news(&self.secrets),
             None => {
                 std::mem::take(&mut call.has_new_output).then(|| json!({"content": [calls::text("", &call.output)]}))
             }
@@ -149,11 +154,30 @@ impl EditorHost {
     /// An editor stores what it is sent. Live output and the file in a question have not been through the executor.
     fn without_keys(&self, value: Value) -> Value {
         match value {
-            Value::String(text) => redact(text, &self.keys).into(),
+            Value::String(text) => self.secrets.without_keys(text).into(),
             Value::Array(items) => items.into_iter().map(|item| self.without_keys(item)).collect(),
             Value::Object(fields) => fields.into_iter().map(|(name, it)| (name, self.without_keys(it))).collect(),
             other => other,
         }
+    }
+
+    /// Shows a piece of the model's own text.
+    fn stream(&self, state: &mut State, kind: &'static str, text: &str) {
+        if state.prose.as_ref().is_some_and(|(present, _)| *present != kind) {
+            self.end_message(state);
+        }
+        let shown = state.prose.get_or_insert((kind, Prose::default())).1.push(text);
+        if !shown.is_empty() {
+            self.chunk(state, kind, block(&shown));
+        }
+    }
+
+    fn end_message(&self, state: &mut State) {
+        let rest = state.prose.take().map(|(kind, prose)| (kind, prose.finish()));
+        if let Some((kind, text)) = rest.filter(|(_, text)| !text.is_empty()) {
+            self.chunk(state, kind, block(&text));
+        }
+        state.message = None;
     }
 
     fn chunk(&self, state: &mut State, kind: &'static str, mut content: Value) {
@@ -173,9 +197,9 @@ impl EditorHost {
             return state.held.push((kind, text));
         }
         // The line ends keep the fences on lines of their own, whatever the client joins them to.
-        state.message = None;
+        self.end_message(state);
         self.chunk(state, kind, block(&format!("\n{}\n", fenced("", &text))));
-        state.message = None;
+        self.end_message(state);
     }
 
     /// Tells the client of a new call, and gives the id by which the client knows it.
@@ -184,7 +208,8 @@ impl EditorHost {
         let id = if is_free { wanted_id.to_owned() } else { format!("{wanted_id}-{:016x}", fastrand::u64(..)) };
         (fields["sessionUpdate"], fields["toolCallId"], fields["status"]) =
             ("tool_call".into(), json!(id), "pending".into());
-        (state.message, state.after_text) = (None, false);
+        self.end_message(state);
+        state.after_text = false;
         self.send(state, fields);
         id
     }
@@ -304,12 +329,15 @@ impl Host for EditorHost {
     fn event(&self, event: Event) {
         let state = &mut *lock(&self.state);
         match event {
-            Event::Thinking => (state.message, state.has_reply) = (None, false),
+            Event::Thinking => {
+                self.end_message(state);
+                state.has_reply = false;
+            }
             Event::Text { text } => {
                 state.has_reply = true;
-                self.chunk(state, AGENT, block(&text));
+                self.stream(state, AGENT, &text);
             }
-            Event::Reasoning { text } => self.chunk(state, THOUGHT, block(&text)),
+            Event::Reasoning { text } => self.stream(state, THOUGHT, &text),
             // The protocol cannot take text back.
             Event::Retry { text } if std::mem::take(&mut state.has_reply) => {
                 self.remark(state, AGENT, format!("The reply above broke off, and is void: {text}"));
@@ -319,7 +347,7 @@ impl Host for EditorHost {
             Event::ToolOutput { id, text } => {
                 let Some(call) = state.open.get_mut(&id) else { return };
                 if let Some(terminal) = &mut call.terminal {
-                    terminal.push(&text, &self.keys);
+                    terminal.push(&text, &self.secrets);
                 } else {
                     call.output += &text;
                     call.output.drain(..call.output.ceil_char_boundary(call.output.len().saturating_sub(LIVE_BYTES)));

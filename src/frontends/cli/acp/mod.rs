@@ -11,6 +11,7 @@ mod markdown;
 mod mcp_servers;
 mod permission;
 mod prompt;
+mod prose;
 mod replay;
 mod rpc;
 mod server;

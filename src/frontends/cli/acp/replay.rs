@@ -3,6 +3,7 @@
 use super::calls;
 use super::host::{AGENT, EditorHost, USER};
 use super::markdown::{block, inline};
+use super::prose::Prose;
 use crate::agent::ATTACHED;
 use crate::agent::conversation::History;
 use crate::common::call::{Call, EDIT_FILE, WRITE_FILE, parse_args};
@@ -30,7 +31,9 @@ pub fn replay(history: &History, host: &EditorHost) {
             }
             Message::System { .. } => {}
             Message::Assistant { content, tool_calls, .. } => {
-                host.message(AGENT, (!content.is_empty()).then(|| block(content)));
+                let mut prose = Prose::default();
+                let shown = prose.push(content) + &prose.finish();
+                host.message(AGENT, (!shown.is_empty()).then(|| block(&shown)));
                 open.clone_from(tool_calls);
             }
             Message::Tool { call_id, content, images } => {

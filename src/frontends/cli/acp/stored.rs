@@ -32,7 +32,7 @@ impl Sessions {
     /// `root` is free of symlinks.
     pub fn of(state: &Path, root: &Path) -> Self {
         let links = List::at(workspace_dir(state, root).join("editor-sessions.json"));
-        Self { store: Store::of(state, root, Vec::new()), links }
+        Self { store: Store::of(state, root, Default::default()), links }
     }
 
     /// Each stored conversation, with the id of the session that leads to it.

@@ -5,7 +5,8 @@
 
 use serde_json::{Value, json};
 
-use crate::common::text::{abridge, redact, visible};
+use crate::common::secret_values::SecretValues;
+use crate::common::text::{abridge, visible};
 use crate::host::Output;
 
 /// The most that one update holds, so that a flood of output does not stall the editor.
@@ -41,16 +42,17 @@ impl Terminal {
         self.last.is_none()
     }
 
-    pub fn push(&mut self, text: &str, keys: &[String]) {
+    pub fn push(&mut self, text: &str, secrets: &SecretValues) {
         self.last = text.chars().next_back().or(self.last);
-        self.unsent = redact(std::mem::take(&mut self.unsent) + text, keys);
+        self.unsent = secrets.without_keys(std::mem::take(&mut self.unsent) + text);
         if self.unsent.len() > UPDATE_BYTES {
             self.unsent = abridge(&self.unsent, UPDATE_BYTES, "\n[Some output is left out.]\n");
         }
     }
 
     /// The fields of an update with the new output, less an end that may turn out to begin a key or a CRLF.
-    pub fn news(&mut self, keys: &[String]) -> Option<Value> {
+    pub fn news(&mut self, secrets: &SecretValues) -> Option<Value> {
+        let keys = secrets.keys();
         let wholes = keys.iter().map(String::as_str).chain(["\r\n"]);
         let beginnings = wholes.flat_map(|whole| whole.char_indices().map(|(end, _)| &whole[..end]));
         let held = beginnings.filter(|it| self.unsent.ends_with(it)).map(str::len).max().unwrap_or(0);

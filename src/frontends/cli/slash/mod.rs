@@ -21,7 +21,7 @@ pub const COMMANDS: &[(&str, &str)] = &[
     ("/diff", "show what the conversation changed"),
     ("/grants", "list what you have granted; /grants revoke N, or all"),
     ("/add-dir", "let the agent read one more folder"),
-    ("/reveal", "let commands read a hidden file, such as .env"),
+    ("/reveal", "let commands read a hidden file, such as .env; --always keeps that"),
     ("/plan", "turn read-only planning on or off"),
     ("/resume", "pick up an earlier conversation"),
     ("/compact", "replace the work so far with a summary"),

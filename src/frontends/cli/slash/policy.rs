@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::Commands;
 use crate::frontends::cli::terminal::Tone;
+use crate::gate::Grant;
 use crate::policy::Policy;
 
 impl Commands<'_> {
@@ -88,9 +89,18 @@ impl Commands<'_> {
     }
 
     pub(super) fn reveal(&mut self, argument: &str) -> Result<()> {
-        let path =
-            self.agent.tools.runner.reveal(&self.typed_path(argument, "/reveal PATH")?, &self.agent.gate.layers())?;
-        self.announce(format!("commands that start from now on can read {path}; its values are struck from output"));
+        let kept = argument.strip_prefix("--always").or_else(|| argument.strip_suffix(" --always"));
+        let typed = self.typed_path(kept.unwrap_or(argument).trim(), "/reveal PATH, or /reveal --always PATH")?;
+        let runner = &self.agent.tools.runner;
+        let layers = self.agent.gate.layers();
+        let path = if kept.is_some() { runner.revealable(&typed, &layers)? } else { runner.reveal(&typed, &layers)? };
+        if kept.is_some() {
+            self.agent.gate.keep(Grant::reveal(path.as_str()))?;
+        }
+        let span = if kept.is_some() { ", in every run until you revoke that with /grants" } else { "" };
+        self.announce(format!(
+            "commands that start from now on can read {path}{span}; its values are struck from output"
+        ));
         Ok(())
     }
 

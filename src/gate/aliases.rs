@@ -1,0 +1,89 @@
+//! The other names under which a program reads a file: a symlink that leads to it, or the notes that import it.
+//!
+//! If `AGENTS.md` is a link to `docs/rules.md`, a write to that is judged as a write to `AGENTS.md` too.
+//!
+//! Invariant: another name can only make a verdict stricter.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use super::intent::{Check, Intent, Scope};
+use super::layers::Layers;
+use crate::common::call::WRITE_FILE;
+use crate::common::state::lock;
+use crate::policy::Verdict;
+
+/// Links can lead in a circle, or multiply.
+const MAX_NAMES: usize = 64;
+
+/// By the path that each leads to. All paths are relative to the workspace.
+#[derive(Debug, Default)]
+pub struct Aliases(Mutex<BTreeMap<PathBuf, Vec<Alias>>>);
+
+#[derive(Debug, Clone)]
+pub enum Alias {
+    Link(PathBuf),
+    /// A file of notes, which has the other's text included.
+    Import(PathBuf),
+}
+
+impl Aliases {
+    pub fn set(&self, all: BTreeMap<PathBuf, Vec<Alias>>) {
+        *lock(&self.0) = all;
+    }
+
+    fn names_of(&self, path: &Path) -> Vec<PathBuf> {
+        let all = lock(&self.0);
+        if all.is_empty() {
+            return Vec::new();
+        }
+        let mut names = vec![path.to_owned()];
+        let mut next = 0;
+        while let Some(name) = names.get(next).filter(|_| names.len() < MAX_NAMES).cloned() {
+            let at_or_above = name.ancestors().filter_map(|above| all.get_key_value(above));
+            // A link at a folder on the way would choose what the alias leads to.
+            let below = all.range(name.clone()..).take_while(|(target, _)| target.starts_with(&name));
+            for (target, aliases) in at_or_above.chain(below) {
+                let rest = name.strip_prefix(target).unwrap_or(Path::new(""));
+                for alias in aliases {
+                    let other = match alias {
+                        Alias::Link(link) => link.components().chain(rest.components()).collect(),
+                        Alias::Import(notes) if rest.as_os_str().is_empty() => notes.clone(),
+                        Alias::Import(_) => continue,
+                    };
+                    names.extend((!names.contains(&other)).then_some(other));
+                }
+            }
+            next += 1;
+        }
+        names.split_off(1)
+    }
+}
+
+impl Layers {
+    /// Those other names of the file that a rule picks out. Under a policy that allows only `src/`, a link from elsewhere
+    /// to a file there means nothing.
+    pub(super) fn guarded_aliases(&self, path: &str) -> Vec<String> {
+        let is_guarded = |name: &String| self.verdict_by_name(name, None) != Verdict::Allow;
+        let names = self.aliases.names_of(Path::new(path)).into_iter().map(|name| name.to_string_lossy().into_owned());
+        names.filter(|name| is_guarded(name) && !is_guarded(&"qqq".to_owned())).collect()
+    }
+
+    /// The checks of what `intent` writes, under the files' other names. The task policy has no say in them.
+    pub(super) fn alias_checks(&self, intent: &Intent) -> Vec<Check> {
+        let mut checks = Vec::new();
+        for Check { call, scope } in intent.checks.iter().filter(|check| check.call.tool == WRITE_FILE) {
+            let scope = match *scope {
+                Scope::All => Scope::Person,
+                Scope::Change { asks_lifted, .. } => Scope::Change { task: false, asks_lifted },
+                _ => scope.clone(),
+            };
+            for name in call.text("file_path").into_iter().flat_map(|path| self.guarded_aliases(path)) {
+                let check = Check { call: call.clone().arg("file_path", name), scope: scope.clone() };
+                checks.extend((!intent.checks.contains(&check)).then_some(check));
+            }
+        }
+        checks
+    }
+}
