@@ -130,7 +130,7 @@ fn the_sandbox_works_for_an_ordinary_user() {
 #[test]
 fn doctor_gives_a_remedy_for_each_failure() {
     let healthy = World::new().against(&Endpoint::script(vec![Step::call("ping", json!({})), done()]), &["doctor"], "");
-    assert_eq!((healthy.status, healthy.stdout.matches('✓').count()), (0, 5), "{}", healthy.stdout);
+    assert_eq!((healthy.status, healthy.stdout.matches('✓').count()), (0, 6), "{}", healthy.stdout);
     let sick = World::new().policy(json!({"a": 1})).var("PATH", "/nowhere");
     let ran = sick.against(&Endpoint::script(vec![Step::status(401, "{}")]), &["doctor"], "");
     assert_has!(ran.stdout, "✗ endpoint", "✗ policy", "install the package `bubblewrap`");

@@ -215,3 +215,12 @@ fn doctor_names_the_files_that_their_content_hides() {
     let world = World::new().file("prod.env", &setting()).file(".env", &setting());
     assert_has!(world.cli(&["doctor"]).stdout, "1 file hidden for holding a secret: prod.env\n");
 }
+
+#[test]
+fn a_key_among_the_tests_is_shown_once_it_is_committed() {
+    let key = format!("-----BEGIN PRIVATE KEY-----\n{CANARY}AAAA\n-----END PRIVATE KEY-----\n");
+    let world = repository().file("tests/server.key", &key);
+    assert!(!is_shown(&world, "tests/server.key"));
+    world.person("git add .; git commit -qm x");
+    assert!(is_shown(&world, "tests/server.key"));
+}
