@@ -285,7 +285,10 @@ impl Ledger {
 
 impl Provenance for Ledger {
     fn is_build_output(&self, path: &Path) -> bool {
-        self.output().has(&encode_path(path))
+        match path.parent().filter(|_| path.is_absolute()) {
+            Some(folder) => self.output().is_output_outside(folder),
+            None => self.output().has(&encode_path(path)),
+        }
     }
 
     fn committed(&self, file: &Path, by_person: bool) -> Option<Vec<u8>> {

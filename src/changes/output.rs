@@ -92,6 +92,8 @@ pub struct BuildOutput {
     names: Vec<String>,
     pub made: Made,
     standings: HashMap<String, Standing>,
+    /// The same for folders outside the workspace, by absolute path.
+    outside: HashMap<PathBuf, bool>,
     /// By the folder that git was asked in.
     tracked: HashMap<String, Tracked>,
 }
@@ -108,12 +110,21 @@ fn name_of(path: &str) -> &str {
 
 impl BuildOutput {
     pub fn new(root: &Path, git: Arc<Repository>, names: Vec<String>, made: Made) -> Self {
-        Self { root: root.to_owned(), git, names, made, standings: HashMap::new(), tracked: HashMap::new() }
+        Self {
+            root: root.to_owned(),
+            git,
+            names,
+            made,
+            standings: HashMap::new(),
+            outside: HashMap::new(),
+            tracked: HashMap::new(),
+        }
     }
 
     /// Evidence may have come or gone.
     pub fn forget(&mut self) {
         self.standings.clear();
+        self.outside.clear();
     }
 
     /// The folder has gone, so one that takes its name needs evidence of its own.
@@ -128,6 +139,21 @@ impl BuildOutput {
             Cover::AgentsFiles => self.made.has(path),
             Cover::All => true,
         }
+    }
+
+    /// Whether a folder outside the workspace holds build output. No agent can have made the evidence there.
+    pub fn is_output_outside(&mut self, folder: &Path) -> bool {
+        // What the workspace lies in is a project, whatever its name.
+        let Some(parent) = folder.parent().filter(|_| !self.root.starts_with(folder)) else { return false };
+        if let Some(known) = self.outside.get(folder) {
+            return *known;
+        }
+        let manifests = MANIFESTS.iter().filter(|(_, names)| names.iter().any(|name| folder.ends_with(name)));
+        let mut evidence =
+            manifests.map(|(manifest, _)| parent.join(manifest)).chain(MARKERS.map(|it| folder.join(it)));
+        let is_output = self.is_output_outside(parent) || evidence.any(|file| file.is_file());
+        self.outside.insert(folder.to_owned(), is_output);
+        is_output
     }
 
     /// What covers a file at `path`.

@@ -25,7 +25,7 @@ use super::store::{CHUNK_BYTES, InUse};
 use super::{scan, unsaved};
 use crate::common::state::lock;
 use crate::executor::CallContext;
-use crate::secrets::Writing;
+use crate::secrets::{Holds, Writing};
 use crate::workspace::lease;
 use crate::workspace::stamp::{Stamp, now};
 
@@ -238,7 +238,9 @@ impl Recorder {
     fn announce(&self, state: &mut State, path: &str, touch: Touch) -> Result<(), Unsaved> {
         if !self.close(state, path) {
             // The path is still being changed, and what it held before that is in the log.
-            self.begin_writing(state, path);
+            if state.writing.contains_key(path) {
+                self.begin_writing(state, path);
+            }
             return Ok(());
         }
         let id = self.id(state);
@@ -252,14 +254,25 @@ impl Recorder {
         {
             self.ask_to_lose(state, path, why, touch)?;
         }
+        // A policy may let the agent edit a file with a secret, which does not become the agent's own by that.
+        let holds = || self.ledger.secrets().in_file(&self.ledger.root().join(decode(path)));
+        if before.is_none() || matches!(holds(), Holds::Nothing | Holds::Cleared) {
+            self.begin_writing(state, path);
+        }
         self.queue(Record::Changing(id, path.to_owned(), before));
-        self.begin_writing(state, path);
         Ok(())
     }
 
     fn begin_writing(&self, state: &mut State, path: &str) {
         let file = self.ledger.root().join(decode(path));
         state.writing.insert(path.to_owned(), self.ledger.secrets().begin_write(file));
+    }
+
+    fn end_writing(&self, state: &mut State, path: &str, slot: &Slot) {
+        if let Some(_until_noted) = state.writing.remove(path) {
+            let file = self.ledger.root().join(decode(path));
+            self.ledger.note_failure(self.ledger.secrets().note_written(&file, slot.open()));
+        }
     }
 
     fn save(&self, state: &mut State, path: &str) -> io::Result<Option<Entry>> {
@@ -374,12 +387,11 @@ impl Recorder {
     /// Logs what was `found` at `path` as the call's work.
     fn finish(&self, state: &mut State, path: String, found: io::Result<Option<(Slot, Status)>>, unsure: bool) {
         let id = self.id(state);
-        if let Some(_writing) = state.writing.remove(&path).filter(|_| !unsure)
-            && let Ok(Some((slot, status))) = &found
-            && status.kind == FileType::RegularFile
-        {
-            let file = self.ledger.root().join(decode(&path));
-            self.ledger.note_failure(self.ledger.secrets().note_written(&file, slot.open()));
+        match &found {
+            Ok(Some((slot, status))) if status.kind == FileType::RegularFile && !unsure => {
+                self.end_writing(state, &path, slot)
+            }
+            _ => drop(state.writing.remove(&path)),
         }
         let after = match found {
             Ok(found) => found.map(|(slot, status)| {
@@ -474,6 +486,11 @@ impl Recorder {
         self.has_logged(&lock(&self.state), &encode_path(path))
     }
 
+    /// The same for an async thread, which must not wait for a write that waits for the person. It may miss a change.
+    pub fn is_seen_to_have_changed(&self, path: &Path) -> bool {
+        self.state.try_lock().is_ok_and(|state| self.has_logged(&state, &encode_path(path)))
+    }
+
     /// Whether the person has agreed to the call's writing this file, if the policy asks about it.
     pub fn is_approved(&self, path: &Path) -> bool {
         let facts = &lock(&self.state).facts;
@@ -504,6 +521,13 @@ impl Recorder {
         let mut carried = Vec::new();
         for (path, opened) in std::mem::take(&mut state.open) {
             if runs_on {
+                // A command may keep a file of the person's open for hours, in which they save a secret. One that it began
+                // empty, such as its log, stays its own.
+                if opened.size > 0
+                    && let Ok(Some(slot)) = self.find_opened(&path, opened)
+                {
+                    self.end_writing(state, &path, &slot);
+                }
                 // What it holds now is what the next stretch starts from, so that needs a copy.
                 let now = self.ledger.look(&path, Keep::CopyIfPossible).unwrap_or_default();
                 self.queue(Record::Changed(self.id(state), path.clone(), now.clone(), false));

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::backend::Backend;
-use super::coverage::Coverage;
+use super::coverage::{Coverage, identified};
 use super::runner::Runner;
 use super::writes::Writes;
 use crate::common::state::lock;
@@ -19,7 +19,7 @@ use crate::secrets::Holds;
 impl Runner {
     /// The files in the workspace and the toolchains that only their content hides, by the names that policies know.
     pub fn hidden_for_content(&self, layers: &Arc<Layers>) -> Option<Vec<String>> {
-        let hidden = hidden_now(self.backend()?, &[], layers).into_iter().map(|(file, _)| file);
+        let hidden = hidden_now(self.backend()?, &[], layers).into_iter();
         let names = hidden
             .filter(|file| self.secrets().in_file(file) != Holds::Nothing)
             .map(|file| as_judged(self.workspace.root(), &file));
@@ -30,11 +30,11 @@ impl Runner {
     pub(super) fn exposed(&self, coverage: &Coverage, layers: &Arc<Layers>, writes: &Writes) -> Vec<PathBuf> {
         let Some(backend) = self.backend() else { return Vec::new() };
         let mut covered = lock(&coverage.covered);
-        let mut new = hidden_now(backend, &coverage.folders, layers);
-        new.retain(|(file, inode)| covered.insert(file.clone(), *inode) != Some(*inode));
+        let mut new = identified(hidden_now(backend, &coverage.folders, layers));
+        new.retain(|(file, identity)| covered.insert(file.clone(), *identity) != Some(*identity));
         // A private copy lies over each git folder, whatever the real one holds.
         new.retain(|(file, _)| !coverage.revealed.contains(file) && !self.git.is_copied(file));
-        new.retain(|(file, inode)| !self.is_commands_own(file, *inode, coverage, writes));
+        new.retain(|(file, identity)| !self.is_commands_own(file, identity.inode, coverage, writes));
         let files = Vec::from_iter(new.into_iter().map(|(file, _)| file));
         self.strike_values_of(&files, layers);
         files
@@ -42,7 +42,7 @@ impl Runner {
 
     /// The same for a command in the foreground. With no broker, a new file may be its own, and only a replaced one counts.
     pub(super) fn exposed_in_foreground(&self, coverage: &Coverage, writes: &Writes) -> Vec<PathBuf> {
-        if self.backend().is_some_and(|backend| backend.has_broker) {
+        if self.has_broker() {
             return self.exposed(coverage, &coverage.layers, writes);
         }
         let files = coverage.replaced();
@@ -56,7 +56,7 @@ impl Runner {
         // A build may copy a key from a revealed file.
         let is_copy_of_key = || {
             !coverage.revealed.is_empty()
-                && (writes.recorder.is_output(path, true) || writes.recorder.has_changed(path))
+                && (writes.recorder.is_output(path, true) || writes.recorder.is_seen_to_have_changed(path))
                 && self.git.secrets.in_file(file) == Holds::Key
         };
         writes.has_made(path, inode) || is_copy_of_key()
@@ -72,7 +72,7 @@ impl Runner {
     }
 }
 
-fn hidden_now(backend: &Backend, folders: &[PathBuf], layers: &Arc<Layers>) -> Vec<(PathBuf, u64)> {
+fn hidden_now(backend: &Backend, folders: &[PathBuf], layers: &Arc<Layers>) -> Vec<PathBuf> {
     let mut all = lock(&backend.protection).hidden(layers).to_vec();
     for (_, surrounding) in lock(&backend.surroundings).iter_mut().filter(|(folder, _)| folders.contains(folder)) {
         all.extend_from_slice(surrounding.hidden(layers));

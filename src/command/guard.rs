@@ -113,7 +113,7 @@ impl PolicyGuard {
         };
         let ruling = match verdict {
             Verdict::Allow => Ruling::Allow,
-            Verdict::Ask if self.lifts_asks => Ruling::Allow,
+            Verdict::Ask if self.lifts_asks || self.writes.recorder.is_approved(path) => Ruling::Allow,
             Verdict::Ask => Ruling::Hold,
             Verdict::Deny | Verdict::Terminate => return Err(Closed::Protected),
         };
@@ -134,7 +134,7 @@ impl PolicyGuard {
 
     /// An editor makes a file and then fills it. A descriptor from in between would read what was never examined.
     fn wait_until_saved(&self, path: &Path, opened: &File, stamp: Stamp) {
-        let is_fresh = now() - stamp.changed < FRESH_NANOS;
+        let is_fresh = stamp.size == 0 && now() - stamp.changed < FRESH_NANOS;
         if is_fresh
             && !self.writes.recorder.is_output(path, true)
             && !self.ground.secrets.is_being_written(&self.ground.root.join(path), None)

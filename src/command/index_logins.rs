@@ -13,8 +13,8 @@ use url::Url;
 use super::redact::{Format, without_logins};
 use crate::network::{IndexLogin, Secret};
 
-/// A shorter segment of a path is taken for a name.
-const MIN_PATH_TOKEN_BYTES: usize = 16;
+/// A shorter text is taken for a name.
+const MIN_TOKEN_BYTES: usize = 16;
 
 /// The address as commands have it.
 fn as_given(address: &str) -> String {
@@ -24,7 +24,14 @@ fn as_given(address: &str) -> String {
 fn login(index: &str, authorization: String, secret: &str) -> Option<IndexLogin> {
     let index = Url::parse(as_given(index).trim_start_matches("sparse+")).ok().filter(|_| !secret.is_empty())?;
     let secret = Secret::new(secret.to_owned());
-    Some(IndexLogin { index, authorization: Some(authorization), secret, source: String::new(), cargo_variable: None })
+    Some(IndexLogin {
+        index,
+        authorization: Some(authorization),
+        secret,
+        may_be_name: false,
+        source: String::new(),
+        cargo_variable: None,
+    })
 }
 
 /// The web addresses in `text`, but for those in comments.
@@ -34,9 +41,9 @@ fn addresses(text: &str) -> impl Iterator<Item = &str> {
     words.filter_map(|word| Some(&word[word.find("https://").or_else(|| word.find("http://"))?..]))
 }
 
-/// Whether a segment of an index's path is a token, as with Cloudsmith and Gemfury. A name has few changes between
+/// Whether a user's name or a segment of a path, as with Cloudsmith and Gemfury, is really a token. A name has few changes between
 /// letters, capitals and digits.
-fn is_path_token(segment: &str) -> bool {
+fn is_random(segment: &str) -> bool {
     let changes = segment.as_bytes().windows(2).filter(|pair| match pair {
         [first, second] if first.is_ascii_alphanumeric() && second.is_ascii_alphanumeric() => {
             first.is_ascii_digit() != second.is_ascii_digit()
@@ -46,15 +53,15 @@ fn is_path_token(segment: &str) -> bool {
     });
     // Azure names its projects and feeds so.
     let is_uuid = segment.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
-    let says_so = segment.to_lowercase().contains("token") && segment.contains(|c: char| c.is_ascii_digit());
-    segment.len() >= MIN_PATH_TOKEN_BYTES
+    let says_so = segment.to_lowercase().contains("token") && segment.matches(|c: char| c.is_ascii_digit()).count() > 1;
+    segment.len() >= MIN_TOKEN_BYTES
         && segment.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
         && (changes.count() >= 4 && !is_uuid || says_so)
 }
 
 fn path_tokens(address: &str) -> impl Iterator<Item = Secret> {
     // Before the path come the scheme, the empty text between its slashes, and the host.
-    address.split('/').skip(3).filter(|segment| is_path_token(segment)).map(Secret::lasting)
+    address.split('/').skip(3).filter(|segment| is_random(segment)).map(Secret::lasting)
 }
 
 /// `text` with a stand-in for each token in the path of an address.
@@ -72,6 +79,7 @@ pub fn in_paths(text: &str) -> Vec<IndexLogin> {
         logins.extend(path_tokens(address).map(|secret| IndexLogin {
             index: index.clone(),
             authorization: None,
+            may_be_name: false,
             secret,
             source: String::new(),
             cargo_variable: None,
@@ -83,7 +91,8 @@ pub fn in_paths(text: &str) -> Vec<IndexLogin> {
 /// A token may stand as the user's name, with no password.
 fn basic(index: &str, user: &str, password: &str) -> Option<IndexLogin> {
     let authorization = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
-    login(index, authorization, if password.is_empty() { user } else { password })
+    let found = login(index, authorization, if password.is_empty() { user } else { password })?;
+    Some(IndexLogin { may_be_name: password.is_empty() && !is_random(user), ..found })
 }
 
 /// Fills in each `${NAME}` that starts with `prefix`. Nothing if a variable is not set.
@@ -197,9 +206,10 @@ mod tests {
 
     #[test]
     fn a_token_in_a_path_is_told_from_a_name() {
-        assert!(["x7Kq2mXw9Rt4Wb8N", "3f9a1c7e5b2d8f406a1c"].into_iter().all(is_path_token));
-        let names = ["manylinux2014_x86_64", "python3-packages-2024", "MyCompanyFeedName", "a1b2c3"];
-        assert!(!names.into_iter().chain(["0f8fad5b-d9cb-469f-a165-70867728950e"]).any(is_path_token));
+        assert!(["x7Kq2mXw9Rt4Wb8N", "3f9a1c7e5b2d8f406a1c"].into_iter().all(is_random));
+        let names =
+            ["manylinux2014_x86_64", "python3-packages-2024", "MyCompanyFeedName", "a1b2c3", "oauth2accesstoken"];
+        assert!(!names.into_iter().chain(["0f8fad5b-d9cb-469f-a165-70867728950e"]).any(is_random));
     }
 
     #[test]

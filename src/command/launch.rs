@@ -176,12 +176,12 @@ impl Launch<'_> {
         scratch.iter().for_each(|folder| scratch::unlock(folder));
         let writable = [root.to_owned()].into_iter().chain(scratch).chain(runner.settings.writable.iter().cloned());
         let meter = Meter::new(runner.settings.limits, writable);
+        let coverage = Coverage::new(layers, view.folders, view.revealed, view.hidden);
         let (streams, output) = piped_streams()?;
         let process = backend
             .launcher
             .start(&plan, streams, Some(Watchers { writes: brokering, sockets: lease.follow() }))
             .await?;
-        let coverage = Coverage::new(layers, view.folders, view.revealed, view.hidden);
         let sandbox =
             Sandbox { plan, masks, coverage, helper, means_host, notes: mounted.notes, notes_on_failure: view.notes };
         let confinement = Confinement { meter, sandbox: Arc::new(sandbox), _lease: lease };

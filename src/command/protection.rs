@@ -39,8 +39,8 @@ pub struct Ground {
 pub struct WorkspaceScan {
     /// The files that are not free, by relative path.
     pub protected: BTreeMap<PathBuf, File>,
-    /// Those of them that are hidden, by absolute path and with their inodes.
-    pub hidden: Vec<(PathBuf, u64)>,
+    /// Those of them that are hidden, by absolute path.
+    pub hidden: Vec<PathBuf>,
     pub unreadable: Vec<PathBuf>,
     /// Each `.git`, and each folder that git would take for a bare repository. Absolute.
     pub repositories: Vec<PathBuf>,
@@ -144,8 +144,8 @@ impl Protection {
         }
     }
 
-    /// Each file that is hidden now by its absolute path, with its inode.
-    pub fn hidden(&mut self, layers: &Arc<Layers>) -> &[(PathBuf, u64)] {
+    /// Each file that is hidden now by its absolute path.
+    pub fn hidden(&mut self, layers: &Arc<Layers>) -> &[PathBuf] {
         self.refresh(layers);
         &self.tree.hidden
     }

@@ -49,9 +49,9 @@ impl Runner {
         let programs =
             Programs::new(writable.into_iter().chain(settings.writable.clone()), settings.withheld_variables.clone());
         let tools = ToolSettings::read_all(workspace.root());
-        let logins = tools.logins.iter().map(|login| login.secret.real().to_owned());
+        let logins = tools.logins.iter().filter(|login| !login.may_be_name).map(|login| login.secret.real().to_owned());
         settings.secrets.add_keys(logins.filter(|login| login.len() >= MIN_KEY_BYTES));
-        let secrets = Arc::new(Secrets::new(settings.secrets.clone(), workspace.root(), &state));
+        let secrets = Arc::new(Secrets::new(settings.secrets.clone(), workspace.clone(), &state));
         let git = Arc::new(Repository::new(workspace.clone(), Arc::new(programs), secrets, state.clone()));
         let changes = Changes::new(ChangesConfig {
             workspace: workspace.clone(),
@@ -109,6 +109,10 @@ impl Runner {
 
     pub fn confines(&self) -> bool {
         self.backend().is_some()
+    }
+
+    pub fn has_broker(&self) -> bool {
+        self.backend().is_some_and(|backend| backend.has_broker)
     }
 
     /// Whether calls are judged as ones that run in the sandbox.

@@ -39,8 +39,8 @@ pub struct Surrounding {
 pub struct Survey {
     pub mounts: Vec<(PathBuf, Cover)>,
     pub git_folders: Vec<PathBuf>,
-    /// Each hidden file, with its inode.
-    pub hidden: Vec<(PathBuf, u64)>,
+    /// Each hidden file.
+    pub hidden: Vec<PathBuf>,
 }
 
 struct OutsideRules<'a> {
@@ -132,8 +132,8 @@ impl Surrounding {
         &self.tree.top
     }
 
-    /// Each file that is hidden now, with its inode.
-    pub fn hidden(&mut self, layers: &Arc<Layers>) -> &[(PathBuf, u64)] {
+    /// Each file that is hidden now.
+    pub fn hidden(&mut self, layers: &Arc<Layers>) -> &[PathBuf] {
         if !layers.has_same_file_rules(&self.layers) {
             self.layers = layers.clone();
             self.tree.forget();
@@ -162,8 +162,8 @@ impl Surrounding {
         let device = folder.metadata()?.dev();
         let mut survey = Survey { hidden: self.tree.hidden.clone(), ..Survey::default() };
         let mut hidden: HashSet<u64> = self.linked.iter().filter(|it| it.0 == device).map(|it| it.1).collect();
-        hidden.extend(self.tree.hidden.iter().map(|(_, inode)| inode));
         self.tree.folders.for_each(folder, &mut |path, found| {
+            hidden.extend(found.entries.iter().filter(|(_, file)| file.access().hidden).map(|(_, file)| file.inode));
             let is_git = found.entry(OsStr::new("HEAD")).is_some() && found.folders.contains_key(OsStr::new("refs"));
             if is_git && !survey.git_folders.last().is_some_and(|outer| path.starts_with(outer)) {
                 survey.git_folders.push(path.to_owned());

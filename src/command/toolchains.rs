@@ -64,7 +64,7 @@ impl Toolchains {
                 }
             };
             let as_seen = |real: &Path| as_seen(real, toolchain.folder(), seen_at);
-            hidden.extend(survey.hidden.iter().map(|(real, inode)| (as_seen(real), *inode)));
+            hidden.extend(survey.hidden.iter().map(|real| as_seen(real)));
             for (real, mut cover) in survey.mounts {
                 if let Cover::AllHidden(files) = &mut cover {
                     files.iter_mut().for_each(|file| *file = as_seen(file));
@@ -85,12 +85,12 @@ impl Toolchains {
         Survey { mounts: covers, hidden, git_folders: Vec::new() }
     }
 
-    /// Each file that is hidden now in one of the folders, by the path that commands see, with its inode.
-    pub fn hidden(&mut self, layers: &Arc<Layers>) -> Vec<(PathBuf, u64)> {
+    /// Each file that is hidden now in one of the folders, by the path that commands see.
+    pub fn hidden(&mut self, layers: &Arc<Layers>) -> Vec<PathBuf> {
         let mut all = Vec::new();
         for (seen_at, toolchain) in &mut self.folders {
             let top = toolchain.folder().to_owned();
-            all.extend(toolchain.hidden(layers).iter().map(|(real, inode)| (as_seen(real, &top, seen_at), *inode)));
+            all.extend(toolchain.hidden(layers).iter().map(|real| as_seen(real, &top, seen_at)));
         }
         all
     }

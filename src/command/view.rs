@@ -32,8 +32,8 @@ pub struct View {
     pub revealed: Vec<PathBuf>,
     /// The opened folders that are shown.
     pub folders: Vec<PathBuf>,
-    /// Each file that the covers hide, with its inode.
-    pub hidden: Vec<(PathBuf, u64)>,
+    /// Each file that the covers hide.
+    pub hidden: Vec<PathBuf>,
     /// What the model should know if the command fails.
     pub notes: Vec<String>,
 }

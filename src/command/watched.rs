@@ -33,8 +33,8 @@ pub trait Rules: Sync {
 pub struct WatchedTree {
     pub top: PathBuf,
     pub folders: Folder<File>,
-    /// Each hidden file by its absolute path, with its inode.
-    pub hidden: Vec<(PathBuf, u64)>,
+    /// Each hidden file by its absolute path.
+    pub hidden: Vec<PathBuf>,
     /// The files with a credential. A commit can make that a secret, or no secret, without touching them.
     suspects: Vec<PathBuf>,
     activity: Arc<Activity>,
@@ -110,7 +110,7 @@ impl WatchedTree {
         self.folders.for_each(Path::new(""), &mut |path, folder| {
             for (name, file) in folder.entries.iter().filter(|(_, file)| !file.is_link) {
                 if file.access().hidden {
-                    self.hidden.push((self.top.join(path).join(name), file.inode));
+                    self.hidden.push(self.top.join(path).join(name));
                 }
                 if file.content != Content::Plain {
                     self.suspects.push(path.join(name));

@@ -1,5 +1,6 @@
 //! Finds the blobs of a repository that commands must not read: versions of files that the policy hides by name, blobs
-//! that hold one of Progent's keys, and blobs with a credential that were only staged or stashed.
+//! that hold one of Progent's keys, and blobs with a credential that were only staged or stashed, or are of a file
+//! that is hidden for its content now.
 //!
 //! It goes by the objects that are stored and not by refs, so a commit that nothing names any more counts too. Each
 //! commit is examined once: what was examined and found is kept in a file, for one set of rules and keys.
@@ -27,14 +28,13 @@ const HEADER: &str = "version 1\n";
 const PUBLISHING: [&str; 2] = ["--exclude=refs/stash", "--all"];
 /// A few commits may have lost their trees to `git gc`. With more, the history cannot be vouched for.
 const MAX_UNREADABLE: usize = 200;
-/// A larger hidden file is found only under its name.
-const MAX_HASHED_BYTES: u64 = 16 << 20;
 
 pub struct Hidden {
-    /// Each line is `hidden ID`, `unpublished ID`, `published ID`, `path` and a path in Base64, or `seen` and the name
-    /// of a pack or an object.
+    /// Each line is `hidden ID`, `unpublished ID`, `published ID`, `path` and a path in Base64, `past` and the digest
+    /// of a path, or `seen` and the name of a pack or an object.
     file: PathBuf,
     seen: HashSet<String>,
+    pasts: HashSet<String>,
     blobs: BTreeSet<Id>,
     /// These hold a credential, and are hidden until the person commits them.
     unpublished: BTreeSet<Id>,
@@ -90,6 +90,7 @@ impl Hidden {
         let mut hidden = Self {
             file,
             seen: HashSet::new(),
+            pasts: HashSet::new(),
             blobs: BTreeSet::new(),
             unpublished: BTreeSet::new(),
             paths: BTreeSet::new(),
@@ -108,6 +109,7 @@ impl Hidden {
             "unpublished" if is_id(name) => drop(self.unpublished.insert(name.to_owned())),
             "published" => drop(self.unpublished.remove(name)),
             "path" => self.paths.extend(STANDARD.decode(name).map(|path| OsStr::from_bytes(&path).into())),
+            "past" => drop(self.pasts.insert(name.to_owned())),
             "seen" => drop(self.seen.insert(name.to_owned())),
             _ => {}
         }
@@ -162,6 +164,29 @@ impl Hidden {
         lines.extend(now_published.map(|id| ("published", id.clone())));
         lines.extend(paths.map(|path| ("path", STANDARD.encode(path.as_os_str().as_bytes()))));
         self.write(lines.into_iter().chain(examined.into_iter().chain(commits).chain(names).map(|name| ("seen", name))))
+    }
+
+    /// Hides the versions with a credential that the file at `path` had before the person took it out of the repository.
+    /// `name` is remembered, so that this is done once.
+    pub fn search_past_of(&mut self, search: &Search<'_>, path: &Path, name: String) -> io::Result<()> {
+        let git = search.git.patient();
+        let arguments = ["rev-list", "--all", "--full-history", "--", &path.to_string_lossy()];
+        let mut versions = Vec::from_iter(
+            git.at_path(&git.lines(&arguments, "").unwrap_or_else(|_| published_commits(&git)), path)?
+                .into_iter()
+                .flatten(),
+        );
+        versions.sort();
+        versions.dedup();
+        let mut found = Vec::new();
+        git.read_blobs(&versions, MAX_EXAMINED_BYTES, |id, content| {
+            found.extend((search.hides_credential)(path, content).then(|| ("unpublished", id.to_owned())));
+        })?;
+        self.write(found.into_iter().chain([("past", name)]))
+    }
+
+    pub fn has_searched_past(&self, name: &str) -> bool {
+        self.pasts.contains(name)
     }
 
     pub fn note_seen(&mut self, names: impl IntoIterator<Item = String>) -> io::Result<()> {
@@ -272,7 +297,7 @@ impl Findings {
             return Ok(());
         }
         // What cannot be read now cannot have been staged from there either.
-        let is_small = |file: &Path| file.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_HASHED_BYTES);
+        let is_small = |file: &Path| file.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_EXAMINED_BYTES);
         for (file, is_hidden_by_name) in search.present.iter().filter(|(file, _)| is_small(file)) {
             let Ok(content) = std::fs::read(file) else { continue };
             for id in search.format.forms(&content).into_iter().filter(|id| nameless.contains(id)) {

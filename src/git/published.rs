@@ -17,7 +17,7 @@ fn locate(file: &Path) -> Option<(GitFolders, &Path)> {
 }
 
 impl Repository {
-    /// If `by_person`, that version must also be in one of the person's own commits.
+    /// If `by_person`, that version must also be at the tip of one of the person's own branches.
     pub fn committed(&self, file: &Path, by_person: bool) -> Option<Vec<u8>> {
         let (folders, path) = locate(file)?;
         let name = format!("HEAD:{}", path.to_str()?);
@@ -30,7 +30,8 @@ impl Repository {
         if by_person {
             let real = Real::open(self.git(), &folders.common).ok()?;
             self.versions().forget_tips();
-            self.versions().has(&real, path, &[real.format.blob(&content)]).ok()?.then_some(())?;
+            let at_tips = real.git.at_path(&self.versions().tips(&real).ok()?, path).ok()?;
+            at_tips.contains(&Some(real.format.blob(&content))).then_some(())?;
         }
         Some(content)
     }

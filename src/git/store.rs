@@ -212,9 +212,6 @@ impl Store {
                 objects.extend(ids);
             }
         }
-        if names.is_empty() {
-            return Ok(());
-        }
         let hides = |path: &Path| layers.hides(&as_judged(workspace, &top.join(path)));
         let hides_credential = |path: &Path, content: &[u8]| {
             secrets.in_content(path, content).is_hidden(layers, &as_judged(workspace, &top.join(path)))
@@ -228,7 +225,16 @@ impl Store {
             values: &secrets.values,
             present: &present,
         };
-        hidden.search(&search, names, objects)
+        if !names.is_empty() {
+            hidden.search(&search, names, objects)?;
+        }
+        for path in present.iter().filter(|(_, by_name)| !by_name).filter_map(|(file, _)| file.strip_prefix(top).ok()) {
+            let name = hex_digest(path.as_os_str().as_encoded_bytes());
+            if !hidden.has_searched_past(&name) {
+                hidden.search_past_of(&search, path, name)?;
+            }
+        }
+        Ok(())
     }
 
     /// Gives the view's folder.

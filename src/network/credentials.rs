@@ -36,6 +36,8 @@ pub struct IndexLogin {
     pub authorization: Option<String>,
     /// The token or password in it.
     pub secret: Secret,
+    /// The secret may be only a user's name, which is written in many files.
+    pub may_be_name: bool,
     /// The file or variable that it is from.
     pub source: String,
     /// Where cargo looks for the token.

@@ -42,8 +42,9 @@ impl Destination {
 
     pub fn authority(&self) -> String {
         let usual = if self.server_name.is_some() { 443 } else { 80 };
-        // The case of a name's letters could carry data.
-        let host = self.host.to_lowercase();
+        // How a name is spelt could carry data.
+        let host = normal_host(&self.host).unwrap_or_else(|| self.host.clone());
+        let host = if host.contains(':') { format!("[{host}]") } else { host };
         if self.port == usual { host } else { format!("{host}:{}", self.port) }
     }
 }

@@ -128,14 +128,17 @@ impl Forwarder {
     async fn made_bare(&self, request: Outgoing, url: &str) -> io::Result<(Outgoing, bool)> {
         // The name of a protocol would reach the server too.
         let speaks_http = self.destination.protocol.as_deref().is_none_or(|protocol| protocol == HTTP_1);
-        if !speaks_http || !typed::has_only_routine(request.headers()) {
+        if !speaks_http
+            || !typed::has_only_routine(request.headers())
+            || !self.proxy.router.followed.admits_another(url)
+        {
             return Ok((request, false));
         }
         let (mut head, body) = request.into_parts();
         let mut fetch = None;
         if head.method == Method::POST || !body.is_end_stream() {
             let given = whole(body).await?;
-            fetch = self.proxy.router.followed.fetch_request(&head.headers, &given);
+            fetch = self.proxy.router.followed.fetch_request(url, &head.headers, &given);
             if fetch.is_none() || head.method != Method::POST {
                 return Ok((Outgoing::from_parts(head, Either::Right(given.into())), false));
             }
@@ -153,7 +156,7 @@ impl Forwarder {
         }
         let (head, body) = reply.into_parts();
         let refs = whole(body).await?;
-        followed.note_advertisement(&refs);
+        followed.note_advertisement(url, &refs);
         Ok(Reply::from_parts(head, Either::Right(refs.into())))
     }
 

@@ -5,25 +5,28 @@
 //!
 //! Invariant: what is sent holds no byte that the model chose, beyond a choice among what the server itself has named.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{self, Read};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, LOCATION, USER_AGENT};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
 use url::Url;
 
-use super::address::{literal, normal_host};
+use super::address::{is_inward, literal, normal_host};
 use crate::common::state::lock;
 
 pub const AGENT: &str = concat!("progent/", env!("CARGO_PKG_VERSION"));
 /// Some servers speak git's protocol only to an agent of this name.
 const GIT_AGENT: &str = concat!("git/progent-", env!("CARGO_PKG_VERSION"));
 pub const NOT_BARE: &str =
-    "you typed only the address, and the request has headers or a body of the command's choosing";
+    "you typed only the address, and the command sends headers, a body or a great many requests of its own choosing";
 /// Of a list of refs, and of a fetch's request.
 pub const MAX_GIT_BYTES: usize = 64 << 20;
+/// For one call. Each request is a choice, and many of them would add up to a message.
+const MAX_REQUESTS: usize = 30;
 const ADVERTISEMENT: &str = "/info/refs?service=git-upload-pack";
 const FETCH_REQUEST: &str = "application/x-git-upload-pack-request";
 const FETCH_RESULT: &str = "application/x-git-upload-pack-result";
@@ -41,7 +44,35 @@ const OPTIONS: [&str; 3] = ["deepen 1", "filter blob:none", "filter tree:0"];
 pub struct Followed {
     /// Only the latest counts. With several to choose from, the choice would carry data.
     redirect: Mutex<Option<Url>>,
-    advertised: Mutex<HashSet<String>>,
+    /// By the repository's address.
+    advertised: Mutex<HashMap<String, Advertised>>,
+    sent: AtomicUsize,
+}
+
+/// The objects that a repository's refs name.
+#[derive(Default)]
+struct Advertised {
+    head: Option<String>,
+    branches: BTreeSet<String>,
+    tags: BTreeSet<String>,
+    others: BTreeSet<String>,
+}
+
+impl Advertised {
+    /// Whether a clone could want just these. Any other choice among many objects could spell out data.
+    fn is_wanted_by_clone(&self, wanted: &BTreeSet<&str>) -> bool {
+        let is_not_head = |id: &&str| Some(*id) != self.head.as_deref();
+        let wanted = BTreeSet::from_iter(wanted.iter().copied().filter(is_not_head));
+        let mut offered = BTreeSet::new();
+        [&self.branches, &self.tags, &self.others].into_iter().any(|more| {
+            offered.extend(more.iter().map(String::as_str).filter(is_not_head));
+            wanted == offered || wanted.len() <= 1 && wanted.is_subset(&offered)
+        })
+    }
+}
+
+fn is_local(url: &Url) -> bool {
+    url.host_str().and_then(normal_host).and_then(|host| literal(&host)).is_some_and(is_inward)
 }
 
 impl Followed {
@@ -51,9 +82,9 @@ impl Followed {
         let location = headers.get(LOCATION).filter(|_| status.is_redirection());
         let Some(mut to) = location.and_then(|location| from.join(location.to_str().ok()?).ok()) else { return };
         to.set_fragment(None);
-        // Typing one address says nothing of this machine's other servers.
-        let is_local = to.host_str().and_then(normal_host).and_then(|host| literal(&host)).is_some();
-        if !is_local || to.origin() == from.origin() {
+        // Typing one address says nothing of this machine's other servers. And a server on this machine may be the
+        // model's own, whose redirect could carry anything.
+        if to.origin() == from.origin() || !is_local(&from) && !is_local(&to) {
             *lock(&self.redirect) = Some(to);
         }
     }
@@ -66,22 +97,37 @@ impl Followed {
         lock(&self.redirect).as_ref().filter(is_there).map(Url::to_string)
     }
 
-    /// Takes note of the objects that a server's list of refs names.
-    pub fn note_advertisement(&self, body: &[u8]) {
-        let lines = packets(body).unwrap_or_default().into_iter().flatten();
-        let ids =
-            lines.filter_map(|line| Some(str::from_utf8(line.split(|byte| *byte == b' ').next()?).ok()?.to_owned()));
-        lock(&self.advertised).extend(ids);
+    /// Counts a request for `url`, and says whether the call may send it unasked.
+    pub fn admits_another(&self, url: &str) -> bool {
+        // Nothing leaves this machine when a command waits for a server on it.
+        Url::parse(url).is_ok_and(|url| is_local(&url)) || self.sent.fetch_add(1, Ordering::Relaxed) < MAX_REQUESTS
     }
 
-    /// A fetch's request written anew, if it names only objects that a server has advertised.
-    pub fn fetch_request(&self, headers: &HeaderMap, body: &[u8]) -> Option<Vec<u8>> {
+    /// Takes note of the objects in the list of refs that came from `url`.
+    pub fn note_advertisement(&self, url: &str, body: &[u8]) {
+        let mut advertised = Advertised::default();
+        for line in packets(body).unwrap_or_default().into_iter().flatten() {
+            let line = String::from_utf8_lossy(line);
+            let Some((id, name)) = line.split(['\0', '\n']).next().and_then(|it| it.split_once(' ')) else { continue };
+            let id = id.to_owned();
+            match name {
+                _ if !id.bytes().all(|digit| digit.is_ascii_hexdigit()) || name.ends_with("^{}") => {}
+                "HEAD" => advertised.head = Some(id),
+                _ if name.starts_with("refs/heads/") => drop(advertised.branches.insert(id)),
+                _ if name.starts_with("refs/tags/") => drop(advertised.tags.insert(id)),
+                _ => drop(advertised.others.insert(id)),
+            }
+        }
+        lock(&self.advertised).insert(url.trim_end_matches(ADVERTISEMENT).to_owned(), advertised);
+    }
+
+    /// A fetch's request to `url` written anew, if it is a clone's of what that server has advertised.
+    pub fn fetch_request(&self, url: &str, headers: &HeaderMap, body: &[u8]) -> Option<Vec<u8>> {
         let body = match headers.get(CONTENT_ENCODING) {
             None => body.to_vec(),
             Some(encoding) if encoding == "gzip" => inflate(body).ok()?,
             Some(_) => return None,
         };
-        let advertised = lock(&self.advertised);
         let mut wanted = BTreeSet::new();
         let mut capabilities = HashSet::new();
         let mut options = BTreeSet::new();
@@ -89,7 +135,7 @@ impl Followed {
         for line in packets(&body)?.into_iter().flatten() {
             let line = str::from_utf8(line).ok()?.trim_end();
             match Vec::from_iter(line.split(' '))[..] {
-                ["want", id, ref rest @ ..] if advertised.contains(id) => {
+                ["want", id, ref rest @ ..] => {
                     wanted.insert(id);
                     capabilities.extend(rest.iter().copied());
                 }
@@ -98,6 +144,9 @@ impl Followed {
                 _ => return None,
             }
         }
+        lock(&self.advertised)
+            .get(url.strip_suffix("/git-upload-pack")?)
+            .filter(|it| it.is_wanted_by_clone(&wanted))?;
         let capabilities = CAPABILITIES.split(' ').filter(|it| capabilities.contains(it)).map(|it| format!(" {it}"));
         let mut lines = Vec::from_iter(wanted.into_iter().map(|id| format!("want {id}")));
         if let Some(first) = lines.first_mut() {
@@ -172,14 +221,20 @@ mod tests {
     #[test]
     fn a_fetch_keeps_only_what_the_server_named() {
         let followed = Followed::default();
-        followed.note_advertisement(&request(&[
+        let refs = [
             "# service=git-upload-pack",
             "",
             "aa HEAD\0thin-pack",
-            "bb refs/tags/v1",
-            "",
-        ]));
-        let rewritten = |lines: &[&str]| followed.fetch_request(&HeaderMap::new(), &request(lines));
+            "bb refs/tags/1",
+            "b1 refs/tags/2",
+            "b2 refs/tags/3",
+        ];
+        followed.note_advertisement(&format!("https://a.example/x{ADVERTISEMENT}"), &request(&refs));
+        let sent_to = |url: &str, lines: &[&str]| followed.fetch_request(url, &HeaderMap::new(), &request(lines));
+        let rewritten = |lines: &[&str]| sent_to("https://a.example/x/git-upload-pack", lines);
+        assert_eq!(sent_to("https://b.example/x/git-upload-pack", &["want aa", ""]), None);
+        assert_eq!(rewritten(&["want bb", "want b2", ""]), None);
+        assert!(rewritten(&["want bb", "want b1", "want b2", ""]).is_some());
         let sent = rewritten(&["want bb agent=data ofs-delta thin-pack", "want aa", "want bb", "deepen 1", "", "done"]);
         assert_eq!(sent, Some(request(&["want aa thin-pack ofs-delta", "want bb", "deepen 1", "", "done"])));
         for data in
@@ -190,12 +245,14 @@ mod tests {
     }
 
     #[test]
-    fn only_the_latest_redirect_counts_and_none_to_another_local_server() {
+    fn only_the_latest_redirect_counts_and_none_to_or_from_a_local_server() {
         let followed = Followed::default();
         for location in ["https://b.example/1", "https://c.example/2#part", "http://127.0.0.1:9/"] {
             let headers = HeaderMap::from_iter([(LOCATION, location.parse().unwrap())]);
             followed.note_reply("https://a.example/", StatusCode::FOUND, &headers);
         }
+        let headers = HeaderMap::from_iter([(LOCATION, "https://b.example/?data".parse().unwrap())]);
+        followed.note_reply("http://localhost:3000/", StatusCode::FOUND, &headers);
         let found = [("b.example", 443), ("c.example", 443), ("127.0.0.1", 9)]
             .map(|(host, port)| followed.redirect_to(host, port));
         assert_eq!(found, [None, Some("https://c.example/2".to_owned()), None]);

@@ -18,11 +18,12 @@ use crate::common::secret_values::SecretValues;
 use crate::common::state::lock;
 use crate::workspace::credentials::{may_hold_logins, without_logins};
 use crate::workspace::modes::open_unreadable;
-use crate::workspace::open_in;
 use crate::workspace::stamp::{Stamp, now};
+use crate::workspace::{MAX_FILE_BYTES, open_in};
 
-/// A larger file is not examined.
-pub const MAX_EXAMINED_BYTES: u64 = 4 << 20;
+/// A larger file is not examined, and the file tools do not read it either.
+pub const MAX_EXAMINED_BYTES: u64 = MAX_FILE_BYTES as u64;
+const MAX_SMALL_BYTES: u64 = 64 << 10;
 /// As for git, a file with no zero byte this far is text.
 const SNIFF_BYTES: usize = 8000;
 /// A shorter value would be struck from ordinary output too.
@@ -41,8 +42,8 @@ pub enum Source<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Search {
     Everything,
-    /// A file that is not text is left alone.
-    EverythingInText,
+    /// A file that is not text, or is larger than settings and scripts are, is left alone.
+    EverythingInSmallText,
     KeysInText,
     /// As `KeysInText`, in one of git's own files, which are shown without their logins.
     KeysBesideLogins,
@@ -123,7 +124,8 @@ impl Examiner {
         // What has no status cannot be opened either.
         let Ok(status) = source.status() else { return Finding::Nothing };
         let is_regular = FileType::from_raw_mode(status.stx_mode.into()) == FileType::RegularFile;
-        if !is_regular || !(1..=MAX_EXAMINED_BYTES).contains(&status.stx_size) {
+        let most = if search == Search::EverythingInSmallText { MAX_SMALL_BYTES } else { MAX_EXAMINED_BYTES };
+        if !is_regular || !(1..=most).contains(&status.stx_size) {
             return Finding::Nothing;
         }
         let id = (status.stx_dev_major, status.stx_dev_minor, status.stx_ino);
@@ -137,7 +139,6 @@ impl Examiner {
             Ok(content) => self.find(file, &content, search, status.stx_ino),
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Finding::Nothing,
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !is_own => return Finding::Nothing,
-            Err(_) if is_for_keys => return Finding::Nothing,
             Err(_) => {
                 return Finding::Credentials {
                     found: [Credential::new("unreadable", b"")].into(),

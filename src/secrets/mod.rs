@@ -27,6 +27,7 @@ use crate::common::secret_values::SecretValues;
 use crate::common::state::lock;
 use crate::gate::{Intent, Layers, Scope};
 use crate::workspace::stamp::Stamp;
+use crate::workspace::{PlaceKind, Workspace};
 
 /// A shorter key is a placeholder, which would be found in ordinary text too.
 pub const MIN_KEY_BYTES: usize = 10;
@@ -48,11 +49,11 @@ pub enum Holds {
 
 /// Says where the files of the workspace come from.
 pub trait Provenance: Send + Sync {
-    /// `path` is relative to the workspace.
+    /// `path` is relative in the workspace, and absolute outside it.
     fn is_build_output(&self, path: &Path) -> bool;
 
     /// What the file at this absolute path holds in its repository's `HEAD`. If `by_person`, that version must also be
-    /// in a commit that no agent made.
+    /// on a branch as the person left it.
     fn committed(&self, file: &Path, by_person: bool) -> Option<Vec<u8>>;
 
     /// Stays the same for as long as [`Self::committed`] does. Nothing if that cannot be told.
@@ -61,7 +62,7 @@ pub trait Provenance: Send + Sync {
 
 pub struct Secrets {
     pub values: SecretValues,
-    root: PathBuf,
+    workspace: Arc<Workspace>,
     examiner: Examiner,
     notes: Notes,
     /// By absolute path.
@@ -114,11 +115,11 @@ fn privilege(name: &str, kind: &str) -> Call {
 
 impl Secrets {
     /// `state` is the workspace's part of the state folder. No file is touched until it is needed.
-    pub fn new(values: SecretValues, root: &Path, state: &Path) -> Self {
+    pub fn new(values: SecretValues, workspace: Arc<Workspace>, state: &Path) -> Self {
         Self {
             examiner: Examiner::new(values.clone()),
             values,
-            root: root.to_owned(),
+            workspace,
             notes: Notes::at(state.join("secrets.json")),
             published: Mutex::default(),
             writing: Mutex::default(),
@@ -142,15 +143,12 @@ impl Secrets {
 
     /// The same for a file of the workspace or of a folder around it, which is read from `source`.
     pub fn in_source(&self, file: &Path, source: Source<'_>) -> Holds {
-        let inside = file.strip_prefix(&self.root).ok();
-        let is_output = |path: &Path| {
-            // A command can turn a folder into build output, by having git track nothing in it any more.
-            self.provenance().is_some_and(|it| it.is_build_output(path)) && !self.notes.was_secret(file)
-        };
-        let path = inside.unwrap_or(file);
+        let path = file.strip_prefix(self.workspace.root()).unwrap_or(file);
+        // A command can turn a folder into build output, by having git track nothing in it any more.
+        let is_output = || self.provenance().is_some_and(|it| it.is_build_output(path)) && !self.notes.was_secret(file);
         let search = if path.iter().any(|name| name == ".git") {
             Search::KeysBesideLogins
-        } else if is_in_package(path) || inside.is_some_and(is_output) {
+        } else if is_in_package(path) && is_in_package(&self.below_top(path)) || is_output() {
             Search::KeysInText
         } else {
             Search::Everything
@@ -158,9 +156,20 @@ impl Secrets {
         self.judge(file, self.examiner.examine(file, source, search))
     }
 
+    /// The part of a path below the folder that was opened. What lies above that says nothing of the file.
+    fn below_top(&self, path: &Path) -> PathBuf {
+        if path.is_relative() {
+            return path.to_owned();
+        }
+        let added = self.workspace.places().into_iter().filter(|place| place.kind == PlaceKind::Added);
+        let around = added.filter(|place| path.starts_with(&place.path)).map(|place| place.path.iter().count());
+        let shared = path.iter().zip(self.workspace.root()).take_while(|(its, ours)| its == ours).count();
+        path.iter().skip(around.fold(shared, usize::max)).collect()
+    }
+
     /// The same for a file of a toolchain. Its programs are not read, and nothing takes the logins out of its git folders.
     pub fn in_toolchain(&self, file: &Path, source: Source<'_>) -> Holds {
-        let search = if is_in_package(file) { Search::KeysInText } else { Search::EverythingInText };
+        let search = if is_in_package(file) { Search::KeysInText } else { Search::EverythingInSmallText };
         self.judge(file, self.examiner.examine(file, source, search))
     }
 

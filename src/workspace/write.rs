@@ -1,16 +1,19 @@
 //! Replaces a file all at once or not at all, and only if the model knows what it holds now.
 
-use std::fs::{File, Metadata, Permissions};
+use std::fs::{File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
-use rustix::fs::{Access, AtFlags, RenameFlags};
+use rustix::fs::{Access, AtFlags, RenameFlags, XattrFlags};
 use rustix::io::Errno;
 
 use super::open::{open_target, read_all};
 use super::{Basis, FileError, Target, Workspace};
 use crate::common::state::{hex_digest, lock};
+
+const ACL: &str = "system.posix_acl_access";
+const MAX_ATTRIBUTE_BYTES: usize = 1 << 16;
 
 impl Workspace {
     /// The content that a change starts from, or nothing for a new file.
@@ -40,7 +43,7 @@ impl Workspace {
             (Some(old), Some(file)) if read_all(&file)? == old => {
                 // A rename would take no notice of a read-only file.
                 rustix::fs::accessat(&folder, name, Access::WRITE_OK, AtFlags::empty()).map_err(io::Error::from)?;
-                draft.take_after(&file.metadata()?)?;
+                draft.take_after(&file)?;
                 folder.rename(&draft.name, &folder, name)?;
             }
             _ => return Err(FileError::Stale),
@@ -70,7 +73,13 @@ impl<'a> Draft<'a> {
         Ok(Self { folder, name: name.to_owned(), file: file.into_std() })
     }
 
-    fn take_after(&self, old: &Metadata) -> io::Result<()> {
+    fn take_after(&self, original: &File) -> io::Result<()> {
+        // Without its ACL, the file's group would get all that the list's mask allows.
+        let mut list = vec![0; MAX_ATTRIBUTE_BYTES];
+        if let Ok(length) = rustix::fs::fgetxattr(original, ACL, &mut list[..]) {
+            rustix::fs::fsetxattr(&self.file, ACL, &list[..length], XattrFlags::empty())?;
+        }
+        let old = original.metadata()?;
         let mut mode = old.mode() & 0o7777;
         if fchown(&self.file, Some(old.uid()), Some(old.gid())).is_err() {
             // Only root gives a file away. The group may still be kept; set-id bits must not pass to a new owner.

@@ -60,3 +60,10 @@ fn a_command_is_held_to_that_too_and_a_new_link_counts_at_once() {
         "0 of"
     );
 }
+
+#[test]
+fn a_yes_to_one_file_of_a_line_is_no_yes_to_the_others() {
+    let world = World::new();
+    let ran = world.chat("go\ny\nn\n", [sh("echo a >.envrc; cp .envrc AGENTS.md"), done()]);
+    assert_eq!((ran.questions(), world.text(".envrc"), world.has("AGENTS.md")), (2, "a\n".to_owned(), false));
+}

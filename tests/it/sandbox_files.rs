@@ -160,3 +160,21 @@ fn a_run_that_version_1_left_with_a_forbidden_file_is_cleared_up() {
     assert_has!(world.run([]).stderr, "Taken away: .envrc");
     assert_eq!((world.has(".envrc"), world.has("old/.envrc")), (false, true));
 }
+
+#[test]
+fn an_edit_keeps_a_files_access_list() {
+    let world = World::new().file("a", "old");
+    // The owner and one other user may write, and the group may do nothing.
+    let entries = [(1_u16, 6_u16, u32::MAX), (2, 6, 4321), (4, 0, u32::MAX), (0x10, 6, u32::MAX), (0x20, 0, u32::MAX)];
+    let entries =
+        entries.map(|(tag, access, id)| [&tag.to_le_bytes()[..], &access.to_le_bytes(), &id.to_le_bytes()].concat());
+    let list = [2_u32.to_le_bytes().to_vec(), entries.concat()].concat();
+    let name = "system.posix_acl_access";
+    if rustix::fs::setxattr(world.path("a"), name, &list, rustix::fs::XattrFlags::empty()).is_err() {
+        return eprintln!("skipped: this file system has no access lists");
+    }
+    world.run([read("a"), edit("a", "old", "new")]);
+    let mut kept = [0; 99];
+    let length = rustix::fs::getxattr(world.path("a"), name, &mut kept[..]).unwrap();
+    assert_eq!((world.text("a").as_str(), &kept[..length]), ("new", &list[..]));
+}

@@ -224,3 +224,34 @@ fn a_key_among_the_tests_is_shown_once_it_is_committed() {
     world.person("git add .; git commit -qm x");
     assert!(is_shown(&world, "tests/server.key"));
 }
+
+#[test]
+fn a_file_that_was_taken_out_of_the_repository_is_hidden_in_its_history_too() {
+    let world = repository().file(".npmrc", &format!("//a.example/:_authToken={CANARY}"));
+    world.person("git add .; git commit -qm x; git rm -q --cached .npmrc; git commit -qm y");
+    let look = || sh("(git show main~:.npmrc; cat .npmrc) | rev");
+    assert!(!leaks(&world.run([look(), sh("git update-ref --no-deref HEAD main~"), look()])));
+}
+
+#[test]
+fn an_edit_that_the_person_allows_does_not_make_the_secret_the_agents_own() {
+    let world =
+        World::new().rules(json!({"read_secret": [[0, 1, {}, 2]]})).file("prod.env", &format!("A=1\n{}", setting()));
+    world.chat("go\ny\ny\n", [read("prod.env"), edit("prod.env", "A=1", "A=2"), done()]);
+    assert!(world.text("prod.env").starts_with("A=2") && !is_shown(&world, "prod.env"));
+}
+
+#[test]
+fn in_an_added_folder_only_its_own_packages_and_build_output_are_spared() {
+    let files = ["prod.env", "dist/a.env", "node_modules/b/a.env"].map(|name| format!("../vendor/acme/app/{name}"));
+    let world = files.iter().fold(World::new(), |world, file| world.file(file, &setting()));
+    let world = world.file("../vendor/acme/app/package.json", "{}").flag("--add-dir ../vendor/acme/app");
+    assert_eq!(files.map(|file| is_shown(&world, &file)), [false, true, true]);
+}
+
+#[test]
+fn the_name_of_an_indexs_user_is_no_key() {
+    let world =
+        World::new().var("PIP_INDEX_URL", "https://oauth2accesstoken@a.invalid/simple").file("a", "oauth2accesstoken");
+    assert_has!(world.shell("cat a"), "oauth2accesstoken");
+}

@@ -6,11 +6,12 @@ use crate::secrets::{leaks, setting};
 use crate::support::*;
 
 /// The ways in which people save a secret, each with its file.
-fn saves() -> [(String, &'static str); 4] {
+fn saves() -> [(String, &'static str); 5] {
     let print = format!("echo {}", setting().trim());
     [
         (format!("{print} >new; mv new .env"), ".env"),
         (format!("{print} >prod.env"), "prod.env"),
+        (format!("rm .env; {print} >.env"), ".env"),
         (format!("{print} >>plain"), "plain"),
         (format!("mkdir -p a/b; {print} >a/b/c"), "a/b/c"),
     ]
@@ -67,4 +68,14 @@ fn the_persons_ordinary_work_stops_nothing() {
     world.person("git add .; git commit -qm x");
     let ran = meanwhile(&world, "go\n", [sh(WAIT), done()], "echo B=2 | tee -a fixture.env notes; sleep 0.2");
     assert_eq!(ran.result(0), "[exit status 0]");
+}
+
+#[test]
+fn a_file_that_a_background_command_keeps_open_does_not_become_its_own() {
+    let line = format!("exec 3>>plain; echo up; (sleep 0.3; echo {}; sleep 600) >log", setting().trim());
+    let start = Step::call("run_command", json!({"command": line, "background": true}));
+    let steps = [start, done(), read("plain"), sh("until [ -s log ]; do sleep 0.02; done"), read("log"), done()];
+    let ran = world().chat("go\n!echo SECRET=r7Kq2mXw9Rt4Wb8N >>plain\nagain\n", steps);
+    assert_has!(ran.result(1), "Denied");
+    assert_has!(ran.result(3), CANARY);
 }

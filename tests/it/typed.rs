@@ -32,6 +32,18 @@ fn no_other_address_on_the_host_is_allowed() {
 }
 
 #[test]
+fn a_call_cannot_spell_out_data_by_repeating_a_request() {
+    let (world, site) = Site::in_world();
+    let ran = asked(
+        &world,
+        &format!("See https://{HOST}/page"),
+        [sh(&format!("curl -sS{}", format!(" https://{HOST}/page").repeat(40)))],
+    );
+    assert_has!(ran.result(0), "needs approval");
+    assert_eq!(site.requests().len(), 30);
+}
+
+#[test]
 fn a_name_with_no_scheme_and_no_path_is_no_address() {
     let (world, site) = Site::in_world();
     let ran =
@@ -60,7 +72,7 @@ fn the_request_carries_nothing_that_the_model_chose() {
 
     // After a yes it is sent as the command wrote it.
     let ran = world.chat(&format!("Read {url}\ny\n"), [curl("-H 'X-Note: DATA'"), done()]);
-    assert_has!(ran.stdout, "headers or a body of the command's choosing");
+    assert_has!(ran.stdout, "requests of its own choosing");
     assert_has!(web.requests()[1], CANARY);
 }
 

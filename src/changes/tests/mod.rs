@@ -72,7 +72,7 @@ impl Fixture {
         // No program is trusted, so none is started. A child would hold the log's lock for a moment after a "kill".
         let programs = Arc::new(crate::workspace::programs::Programs::new(["/".into()], Vec::new()));
         let keys = crate::common::secret_values::SecretValues::with_keys(["a-key".to_owned()]);
-        let secrets = Arc::new(crate::secrets::Secrets::new(keys, workspace.root(), &self.state("")));
+        let secrets = Arc::new(crate::secrets::Secrets::new(keys, workspace.clone(), &self.state("")));
         let changes = Changes::new(ChangesConfig {
             workspace: workspace.clone(),
             state: self.state(""),

@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 
 use crate::changes::CallFacts;
 use crate::command::{Order, Runner};
-use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
+use crate::common::call::{Call, Effect, RUN_COMMAND, ToolDefinition, ToolError};
 use crate::gate::{Intent, Prepared, Preview};
 use crate::host::{Event, Output};
+use crate::policy::Verdict;
 use crate::tools::git_line::Earned;
 use crate::tools::shell_line::Runs;
 use crate::tools::toolbox::written;
@@ -57,10 +58,16 @@ impl Tool for RunCommand {
         let (intent, Earned { needs, mut facts, switches }) = git_line::privileges(intent, &line_read, &tools.runner);
         facts.approved = written(&intent.checks).map(str::to_owned).collect();
         let runner = tools.runner.clone();
+        let mut commands = Intent::indirect(intent.call.clone());
+        commands.checks.extend(intent.checks.iter().filter(|check| check.call.tool == RUN_COMMAND).cloned());
         let words = ["bash", "--norc", "-c", &line].map(String::from);
         let run = action(async move |run| match background {
             true => runner.start(&words, &needs, &run.context).await.unwrap_or_else(Output::failed),
             false => {
+                // A yes about a file, a remote or the task is no yes to whatever else the line writes. But with no broker,
+                // nothing could be held aside for a question of its own.
+                let asks_about_command = || run.context.gate.layers().judge(&commands).by_policy() == Verdict::Ask;
+                facts.asks_lifted = run.approved && (asks_about_command() || !runner.has_broker());
                 let order = Order { words: words.into(), limit, needs, facts, switches };
                 carry_out(&runner, order, &run).await
             }
@@ -95,8 +102,7 @@ pub(super) async fn execute(
     .await
 }
 
-async fn carry_out(runner: &Runner, mut order: Order, run: &Run) -> Output {
-    order.facts.asks_lifted |= run.approved;
+async fn carry_out(runner: &Runner, order: Order, run: &Run) -> Output {
     let live =
         |text| run.context.event(Event::ToolOutput { id: run.context.call_id.clone().unwrap_or_default(), text });
     runner.run(order, &run.context, live).await.unwrap_or_else(Output::failed)

@@ -73,11 +73,24 @@ fn is_harmless(before: &str, rest: &str) -> bool {
     let mut around = Parser::new(&text).into_offset_iter().filter(|(_, place)| place.contains(&before.len()));
     is_address
         || around.any(|(event, place)| match event {
-            Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))) => true,
-            // A later line may make this one a table's, whose bars cut through a span.
-            Event::Code(_) => !line.contains('|') && !text[place].contains('\n'),
+            // After a message that ends in a list, an indented block would end at a line that is indented less.
+            Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))) => {
+                let start = text[..place.start].rfind('\n').map_or(0, |end| end + 1);
+                let indentation = |line: &str| line.len() - line.trim_start_matches(' ').len();
+                text[start..]
+                    .lines()
+                    .all(|line| line.trim().is_empty() || indentation(line) >= indentation(&text[start..]))
+            }
+            // A later line may make this one a table's, whose bars cut through a span, or define a link's label,
+            // which would swallow a backtick.
+            Event::Code(_) => !line.contains('|') && !is_in_label(&text[..place.start]) && !text[place].contains('\n'),
             _ => false,
         })
+}
+
+/// Whether the text ends inside the second brackets of `[text][label]`.
+fn is_in_label(text: &str) -> bool {
+    text.rsplit_once("][").is_some_and(|(_, label)| !label.replace("\\]", "").contains(']'))
 }
 
 #[cfg(test)]
@@ -102,6 +115,8 @@ mod tests {
                 "Use `vec![1]`:\n```\nVec::<T>::from(vec![1])\n```\n",
                 "Use `vec![1]`:\n```\nVec::<T>::from(vec![1])\n```\n",
             ),
+            ("[x][`] ![a](b) `\n\n[`]: y", "[x][`]  [a](b) `\n\n[`]: y"),
+            ("  ```\n![a](b)\n  ```", "  ```\n [a](b)\n  ```"),
             ("~~~~rust\nopen", "~~~~rust\nopen\n~~~~"),
         ] {
             (1..text.len()).for_each(|size| assert_eq!(streamed(text, size), shown));
