@@ -42,7 +42,7 @@ pub fn main() {
         let idle = of(|round| round.idle);
         let bare = of(|round| round.bare);
         println!(
-            "  {files:>6} files: `true` {idle:.1?}, {:.2} times bare ({bare:.1?}); one file changed {:.1?}; the first {:.0?}",
+            "  {files:>6} files: `true` {idle:.1?}, {:.2} times bare ({bare:.1?}); one file changed {:.1?}; the first {:.2?}",
             idle.as_secs_f64() / bare.as_secs_f64(),
             of(|round| round.changing),
             of(|round| round.first),
