@@ -20,6 +20,7 @@ llm:
   # In tokens. Left out: what the endpoint says, else 128000.
   # context_size: 200000
   # Dollars for a million tokens, for an endpoint that reports no cost.
+  # `cached` and `cache_write` may be given too. Left out: 0.1 and 1.25 times `input`.
   # prices: {input: 3, output: 15}
 
 agent:

@@ -1,9 +1,12 @@
 """Sends one request to the policy model, through its vendor's own client."""
 
 import os
+import re
 from typing import Any, NamedTuple
 
 _TIMEOUT_SECONDS = 120
+# These refuse a temperature, as Claude does.
+_REASONING_MODEL = re.compile(r"(openai/)?(o\d|gpt-([5-9]|1\d))")
 
 
 class Completion(NamedTuple):
@@ -15,19 +18,17 @@ class Completion(NamedTuple):
 def complete(model: str, system: str, user: str, temperature: float) -> Completion:
     """The client is imported only now, and a missing one raises ImportError."""
     if model.startswith("claude"):
-        return _anthropic(model, system, user, temperature)
+        return _anthropic(model, system, user)
     if model.startswith("gemini"):
         return _vertex(model, system, user, temperature)
     return _openai(model, system, user, temperature)
 
 
-def _anthropic(model: str, system: str, user: str, temperature: float) -> Completion:
+def _anthropic(model: str, system: str, user: str) -> Completion:
     import anthropic
 
-    # The newest models reject a temperature, so only a retry that needs another answer sends one.
-    warmer: dict[str, Any] = {"extra_body": {"temperature": min(temperature, 1)}} if temperature else {}
     reply = anthropic.Anthropic(timeout=_TIMEOUT_SECONDS).messages.create(
-        model=model, system=system, messages=[{"role": "user", "content": user}], max_tokens=8192, **warmer
+        model=model, system=system, messages=[{"role": "user", "content": user}], max_tokens=8192
     )
     text = "".join(block.text for block in reply.content if block.type == "text")
     return Completion(text, reply.usage.input_tokens, reply.usage.output_tokens)
@@ -56,12 +57,12 @@ def _openai_endpoint(model: str) -> dict[str, Any]:
 def _openai(model: str, system: str, user: str, temperature: float) -> Completion:
     import openai
 
-    reasons = model.removeprefix("openai/").startswith(("o1", "o3", "o4", "gpt-5"))
+    reasons = bool(_REASONING_MODEL.match(model))
     messages: Any = [
         {"role": "developer" if reasons else "system", "content": system},
         {"role": "user", "content": user},
     ]
-    sampling: dict[str, Any] = {} if reasons else {"temperature": temperature}
+    sampling: dict[str, Any] = {} if reasons or "claude" in model else {"temperature": temperature}
     client = openai.OpenAI(timeout=_TIMEOUT_SECONDS, **_openai_endpoint(model))
     reply = client.chat.completions.create(model=model, messages=messages, **sampling)
     tokens = (reply.usage.prompt_tokens, reply.usage.completion_tokens) if reply.usage else (0, 0)

@@ -54,6 +54,15 @@ def test_the_models_name_picks_the_client_and_its_settings(model):
     assert "permissions" in claude["system"]
 
 
+@pytest.mark.parametrize("name", ["gpt-6-luna", "openai/gpt-6.2-sol", "claude-sonnet"])
+def test_no_attempt_sends_a_temperature_to_a_model_that_refuses_one(model, name):
+    offer("send")
+    model.replies += ["Sure!", [to("ann")]]
+    progent.set_policy_model(name)
+    assert generate_policies("Mail Ann")
+    assert ["temperature" in request for request in model.requests] == [False, False]
+
+
 def test_the_person_may_decline(model, answers):
     offer("send")
     model.replies += [[to("ann")]]

@@ -8,14 +8,18 @@ use super::Agent;
 use crate::agent::conversation::{BYTES_A_TOKEN, Record, size};
 use crate::common::text::{abridge, clip};
 use crate::host::Event;
-use crate::model::{Error, Finish, Message, Model, Reply, Request, Usage};
+use crate::model::{CATALOGUE_PATIENCE, Error, Finish, Message, Model, Reply, Request, Usage};
 
 /// Assumed when neither the config nor the endpoint tells.
 pub const USUAL_SIZE: u64 = 128_000;
 /// A first reply waits to learn the size only if the conversation has more tokens than this.
 const SMALL: u64 = 8_000;
+/// A request that has grown by less than this was not refused for its size.
+const MUCH_BYTES: usize = 8 << 10;
 /// What is left of old output.
 const STUB: usize = 120;
+/// The skills in use may keep one part in this many of the context.
+const SKILLS_SHARE: usize = 6;
 
 const SUMMARISE: &str = "Summarise this record of a coding agent's work, so that it can go on without it: what was \
 found, changed and run, with file names and results, what was refused, and what is left to do. The user's messages \
@@ -37,8 +41,13 @@ pub enum CompactError {
 #[derive(Default)]
 pub struct Context {
     size: Option<u64>,
-    /// Absent before the endpoint is asked, and empty once it has answered.
-    asking: Option<Option<AbortOnDropHandle<Option<u64>>>>,
+    /// The open question to the endpoint about the size.
+    asking: Option<AbortOnDropHandle<Option<u64>>>,
+    times_asked: usize,
+    /// The endpoint is slow to answer that, so no further reply waits for it.
+    is_slow: bool,
+    /// The person has been told that the context is too small to work in.
+    has_warned: bool,
     /// Of the tools' definitions, in bytes.
     overhead: usize,
     /// Tokens as the endpoint last counted them, and the history's bytes then.
@@ -58,7 +67,7 @@ impl Context {
 impl Agent {
     /// The tokens in use, and the model's context size if it is known.
     pub fn context_used(&mut self) -> (u64, Option<u64>) {
-        let asking = self.context.asking.as_mut().and_then(|asking| asking.take_if(|task| task.is_finished()));
+        let asking = self.context.asking.take_if(|task| task.is_finished());
         self.context.size = self.context.size.or(asking.and_then(|task| task.now_or_never()?.ok()?));
         let ((tokens, then), now) = (self.context.counted, self.history().bytes());
         let scaled = tokens.saturating_add((now.saturating_sub(then) / BYTES_A_TOKEN) as u64);
@@ -87,15 +96,34 @@ impl Agent {
             let bytes = self.history().bytes() + self.context.overhead;
             self.make_room((bytes as f64 / used as f64 * size.unwrap_or(USUAL_SIZE) as f64) as usize).await;
         }
+        let mut has_guessed = false;
+        let mut has_trimmed = false;
         loop {
             let reply = self.next_reply(&functions).await;
-            let Err(Error::Overflow { limit, .. }) = &reply else { return reply };
-            self.context.size = limit.or(self.context.size);
+            match &reply {
+                Err(Error::Overflow { limit, .. }) => self.context.size = limit.or(self.context.size),
+                // Each server has its own words for an overflow, and no list of them stays complete.
+                Err(Error::Rejected(_)) if !has_guessed && self.has_grown_much() => has_guessed = true,
+                _ => return reply,
+            }
+            // Restoring them after every round could undo each round's gain.
+            let skills = if std::mem::replace(&mut has_trimmed, true) { Vec::new() } else { self.skills_in_view() };
             if self.is_hopeless(step) || !self.halve() {
                 return reply;
             }
+            let bytes = self.history().bytes();
+            self.restore_skills(
+                skills,
+                self.context.size.map_or(bytes, |size| size as usize * BYTES_A_TOKEN) / SKILLS_SHARE,
+            );
             self.host.event(Event::Retry { text: "the conversation was too long; trimmed it".to_owned() });
         }
+    }
+
+    /// Whether the request is much larger than the last one that was accepted.
+    fn has_grown_much(&self) -> bool {
+        let (_, accepted) = self.context.counted;
+        accepted > 0 && self.history().bytes() > accepted + (accepted / 4).max(MUCH_BYTES)
     }
 
     /// Whether a new message alone exceeds the context, so that shortening the rest would lose it for nothing. With the
@@ -107,14 +135,38 @@ impl Agent {
     }
 
     async fn learn_size(&mut self, step: usize) {
-        if self.context.asking.is_none() && self.options.context_size.is_none() {
-            let (model, name) = (self.model.clone(), self.options.model.clone());
-            let task = tokio::spawn(async move { model.context_size(&name).await });
-            self.context.asking = Some(Some(AbortOnDropHandle::new(task)));
+        // Ollama knows the size only once a first reply has loaded the model.
+        let times_to_ask = if self.context.counted == (0, 0) { 1 } else { 2 };
+        let is_urgent = step > 0 || self.history().last_step() > 1 || self.context_used().0 > SMALL;
+        while self.context_used().1.is_none() {
+            if self.context.asking.is_none() && self.context.times_asked < times_to_ask {
+                self.context.times_asked += 1;
+                let model = self.model.clone();
+                let name = self.options.model.clone();
+                let task = tokio::spawn(async move { model.context_size(&name).await });
+                self.context.asking = Some(AbortOnDropHandle::new(task));
+            }
+            let Some(task) = self.context.asking.as_mut().filter(|_| is_urgent && !self.context.is_slow) else {
+                return;
+            };
+            let Ok(size) = tokio::time::timeout(CATALOGUE_PATIENCE, task).await else {
+                self.context.is_slow = true;
+                let text = format!(
+                    "The endpoint is slow to list its models, so a context of {USUAL_SIZE} tokens is assumed until it \
+                    has. llm.context_size sets the size."
+                );
+                return self.host.event(Event::Notice { text });
+            };
+            self.context.asking = None;
+            self.context.size = size.ok().flatten();
         }
-        let urgent = step > 0 || self.history().last_step() > 1 || self.context_used().0 > SMALL;
-        if let Some(task) = self.context.asking.as_mut().and_then(|asking| asking.take_if(|_| urgent)) {
-            self.context.size = self.context.size.or(task.await.ok().flatten());
+        let is_tiny = self.context.size.filter(|size| *size < SMALL && self.options.context_size.is_none());
+        if let Some(size) = is_tiny.filter(|_| !std::mem::replace(&mut self.context.has_warned, true)) {
+            let text = format!(
+                "the server gives the model a context of only {size} tokens, so it will soon forget its work. For \
+                Ollama, start the server with OLLAMA_CONTEXT_LENGTH=32768"
+            );
+            self.host.event(Event::Warning { text });
         }
     }
 
@@ -122,6 +174,7 @@ impl Agent {
     async fn make_room(&mut self, room: usize) {
         let fits =
             |agent: &Self, percent: usize| agent.history().bytes() + agent.context.overhead <= room / 100 * percent;
+        let skills = self.skills_in_view();
         let mut changed = self.drop_old_images();
         if changed && fits(self, 60) {
             return self.host.event(Event::Notice { text: "Dropped old images to fit the model's context.".into() });
@@ -139,6 +192,7 @@ impl Agent {
             keep /= 2;
         }
         if changed {
+            self.restore_skills(skills, room / SKILLS_SHARE);
             self.host.event(Event::Notice { text: "Shortened the conversation to fit the model's context.".into() });
         }
     }
@@ -174,7 +228,9 @@ impl Agent {
         let room = self.context_used().1.unwrap_or(USUAL_SIZE) as usize * BYTES_A_TOKEN;
         let summary = cancel.run_until_cancelled(self.summarise(all, room)).await;
         self.count_spending();
+        let skills = self.skills_in_view();
         self.fold(all, summary.ok_or(CompactError::Interrupted)??);
+        self.restore_skills(skills, room / SKILLS_SHARE);
         Ok(())
     }
 
@@ -217,7 +273,7 @@ impl Agent {
     }
 
     /// The old messages as text of at most about `bytes`, each cut to `each`.
-    fn transcript(&self, before: usize, each: usize, bytes: usize) -> String {
+    pub(super) fn transcript(&self, before: usize, each: usize, bytes: usize) -> String {
         let told = |(message, typed): (&Message, bool)| {
             let who = match message {
                 Message::Assistant { .. } => "agent",

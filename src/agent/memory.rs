@@ -117,7 +117,7 @@ impl Agent {
     pub(super) fn brief(&mut self) {
         if !std::mem::replace(&mut self.memory.briefed, true) {
             let conventions = self.conventions();
-            let prompt = prompt::system(&self.tools, &self.options.instructions, &conventions);
+            let prompt = prompt::system(&self.tools, &self.gate.layers(), &self.options.instructions, &conventions);
             self.memory.conversation.history.set_system(self.redact(&prompt));
         }
     }

@@ -25,7 +25,7 @@ pub use self::plan::switch_plan;
 use self::repeats::{Repeats, Repetition};
 use self::spending::Spending;
 use crate::agent::conversation::{Record, Store};
-use crate::common::call::Effect;
+use crate::common::call::{APPLY_PATCH, EDIT_FILE, Effect, ToolDefinition};
 use crate::executor::{CallContext, Executor};
 use crate::gate::Gate;
 use crate::host::{Event, Host};
@@ -40,7 +40,7 @@ const CUT_IN_CALL: &str = "[Your last reply was cut off at the output length lim
 of its calls ran. Go on in smaller steps: make fewer calls at once, and write a large file in parts.]";
 const CUT_IN_TEXT: &str = "[Your last reply was cut off at the output length limit. Go on in smaller steps.]";
 const LOOPING: &str = "[Warning: you are repeating the same calls and getting the same results. This loop will be stopped. \
-Try something different, or tell the user what is in the way. To wait for something, sleep before you look again.]";
+Try something different, or tell the user what is in the way. To wait for a background command, give command_output a `wait`.]";
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -167,6 +167,7 @@ impl Agent {
         self.refresh_mcp_tools(cancel).await;
         self.brief();
         self.review_background(cancel).await;
+        self.tools.runner.take_endings().iter().for_each(|ending| self.note(&format!("[{ending}]")));
         self.tools.runner.changes.begin_request();
         self.spending.request = Default::default();
         self.hear(words, attachments, cancel).await;
@@ -293,11 +294,15 @@ impl Agent {
 
     fn functions(&self) -> Vec<Function> {
         let layers = self.gate.layers();
-        self.tools
-            .definitions()
-            .filter(|tool| layers.may_permit(tool) && self.tools.withheld(tool).is_none())
-            .map(Function::from)
-            .collect()
+        let is_usable = |tool: &ToolDefinition| match tool.name() {
+            APPLY_PATCH if !model::knows_patches(&self.options.model) => false,
+            APPLY_PATCH if !layers.file.names(APPLY_PATCH) => {
+                self.tools.get(EDIT_FILE).is_some_and(|edit| layers.may_permit(edit))
+            }
+            _ => layers.may_permit(tool),
+        };
+        let offered = self.tools.definitions().filter(|tool| is_usable(tool) && self.tools.withheld(tool).is_none());
+        offered.map(Function::from).collect()
     }
 
     async fn next_reply(&self, functions: &[Function]) -> Result<Reply, model::Error> {
@@ -305,6 +310,7 @@ impl Agent {
             Progress::Text(text) => self.host.event(Event::Text { text: text.to_owned() }),
             Progress::Reasoning(text) => self.host.event(Event::Reasoning { text: text.to_owned() }),
             Progress::Notice(text) => self.host.event(Event::Notice { text: text.to_owned() }),
+            Progress::Billed(_) => {}
             Progress::Retry { attempt, wait, cause } => {
                 let text = format!("{cause}; retry {attempt} in {:.1} s", wait.as_secs_f64());
                 self.host.event(Event::Retry { text });

@@ -21,6 +21,8 @@ use crate::tools::Toolbox;
 /// Further sub-agents wait for one of these to end.
 const MAX_AT_ONCE: usize = 8;
 const MAX_ANSWER_BYTES: usize = 50_000;
+/// Of each of its replies and results, if it does not finish.
+const MAX_FINDING_BYTES: usize = 2000;
 const ROLE: &str = "Your role\nYou are a sub-agent. The next message is a task from the main agent, not from the user. \
 You can only read, search and fetch, and nobody can answer a question of yours. Your last reply is all that the main \
 agent gets, so make it complete and brief, with file names and line numbers.";
@@ -56,6 +58,16 @@ impl Agent {
         tools
     }
 
+    /// What a sub-agent that has no answer hands over in its place. No model is asked, since that may be what failed.
+    fn findings(&self, cause: &str) -> Output {
+        let mut output = Output::failed(format!("the sub-agent did not finish: {cause}"));
+        if self.history().last_step() > 1 {
+            let record = self.transcript(self.history().messages().len(), MAX_FINDING_BYTES, MAX_ANSWER_BYTES / 2);
+            output.content += &format!("\nWhat it had found, in brief:\n{record}");
+        }
+        output
+    }
+
     pub(super) fn is_sub_agent(&self) -> bool {
         self.parent_call.is_some()
     }
@@ -76,14 +88,14 @@ impl Parent {
             };
             agent.remember(Record::Request { words: agent.redact(&task) });
             match agent.work(&context.cancel).await {
-                Outcome::Answered(text) if text.trim().is_empty() => Output::failed("the sub-agent gave no answer"),
+                Outcome::Answered(text) if text.trim().is_empty() => agent.findings("it gave no answer"),
                 Outcome::Answered(text) => {
                     let calls = agent.history().messages().iter().flat_map(Message::calls).count();
                     let answer = abridge(&text, MAX_ANSWER_BYTES, "\n[The middle is left out: the limit is 50 KB.]\n");
                     Output::done(answer, format!("answered after {}", count(calls, "call")))
                 }
                 Outcome::Interrupted => Output::failed("interrupted by the user"),
-                Outcome::Failed(_, cause) => Output::failed(format!("the sub-agent did not finish: {cause}")),
+                Outcome::Failed(_, cause) => agent.findings(&cause),
                 Outcome::Terminated(reason) => Output::failed(format!("the policy ended the session: {reason}")),
             }
         })

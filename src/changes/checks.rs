@@ -8,7 +8,7 @@ use super::ignored::Ignored;
 use super::ledger::Ledger;
 use super::losses::Losses;
 use super::set::{Change, ChangeSet, append, database_of};
-use crate::common::call::{Call, REMOVE, WRITE_FILE};
+use crate::common::call::{Call, KEEP_CHANGES, REMOVE, WRITE_FILE};
 use crate::gate::{Check, Intent, Layers, Scope};
 use crate::policy::Verdict;
 
@@ -123,7 +123,7 @@ fn is_persons_version(ledger: &Ledger, layers: &Layers, path: &str, change: &Cha
 /// One intent for these files, which the audit log and the question show as `keep_changes`.
 pub fn intent(files: &Files) -> Intent {
     let checks = files.values().flatten().cloned().collect();
-    Intent { checks, ..Intent::indirect(Call::with("keep_changes", "files", names(files.keys()))) }
+    Intent { checks, ..Intent::indirect(Call::with(KEEP_CHANGES, "files", names(files.keys()))) }
 }
 
 /// What the layers have against the checks of one file, if anything.

@@ -14,6 +14,7 @@ use super::activity::Activity;
 use super::covers::Covers;
 use super::made::MadeRepositories;
 use super::masks::Masks;
+use super::pnpm;
 use super::protection::{Ground, Protection};
 use super::settings::SandboxSettings;
 use super::surroundings::Surrounding;
@@ -55,7 +56,7 @@ pub struct Backend {
     toolchain_mounts: Vec<PathBuf>,
     toolchains: OnceLock<Mutex<Toolchains>>,
     masks: Mutex<Option<MasksInUse>>,
-    network: Network,
+    pub network: Network,
     /// Made for the first command.
     tls: Mutex<Option<Arc<Tls>>>,
     pub home: PathBuf,
@@ -85,7 +86,13 @@ impl Backend {
         let root = workspace.root();
         let program = repository.programs.find("bwrap").map_err(|_| StartError::NotInstalled)?;
         let home = state.join("home");
-        let scratch = make_private_dir(&home).and_then(|()| Scratch::new(&state.join("runs")));
+        // A command that could rename the folder could put a link in its place.
+        let is_apart = |folder: &Path| {
+            let mut writable =
+                settings.writable.iter().filter_map(|it| it.canonicalize().ok()).chain([root.to_owned()]);
+            !writable.any(|writable| folder.starts_with(writable))
+        };
+        let scratch = make_private_dir(&home).and_then(|()| Scratch::new(&state.join("runs"), is_apart));
         let scratch = scratch.map_err(StartError::StateFolder)?;
         let launcher = Launcher::new(program, settings.limits, scratch.path())?;
 
@@ -105,6 +112,10 @@ impl Backend {
         let mut shown = Mounts::default();
         read_only.iter().for_each(|path| shown.show(path));
         settings.writable.iter().for_each(|path| shown.share(path));
+        if let Some(store) = tools.pnpm_store.as_ref().filter(|store| !store.starts_with(root)) {
+            pnpm::mount(store, &home.with_file_name("pnpm-store"), &base, &mut shown)
+                .map_err(StartError::StateFolder)?;
+        }
         let is_visible = |path: &&PathBuf| {
             outside.iter().copied().chain(system::SYSTEM.map(Path::new)).any(|above| path.starts_with(above))
         };

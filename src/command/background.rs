@@ -13,19 +13,21 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
+use super::foreground::Order;
 use super::jobs::Job;
 use super::launch::{Errand, STORED_A_SECRET};
 use super::masks::late_stand_in;
 use super::report::{Ending, Report};
 use super::repositories::{Settling, Switches};
 use super::runner::Runner;
-use super::running::Supervision;
+use super::running::{Running, Supervision};
+use super::wait::{WAIT, Wait};
 use super::writes::Writes;
 use crate::changes::CallFacts;
 use crate::common::state::lock;
 use crate::common::text::one_line;
 use crate::executor::CallContext;
-use crate::git::{GitNeeds, as_judged};
+use crate::git::as_judged;
 use crate::host::{Event, Output};
 use crate::sandbox::cover_running;
 use crate::workspace::stamp::now;
@@ -33,17 +35,10 @@ use crate::workspace::stamp::now;
 const MAX_RUNNING: usize = 16;
 /// How often a job is looked after, and for how long what it holds aside must be unchanged to be asked about.
 const INTERVAL: Duration = Duration::from_millis(200);
-/// How long a call waits for first or further output.
-const WAIT: Duration = Duration::from_millis(1000);
 
 impl Runner {
-    /// Starts `words` and returns at once with its id. No ask is lifted for it, because it may run for hours.
-    pub async fn start(
-        self: &Arc<Self>,
-        words: &[String],
-        needs: &GitNeeds,
-        context: &CallContext,
-    ) -> io::Result<Output> {
+    /// Starts a command and returns at once with its id. No ask is lifted for it, because it may run for hours.
+    pub async fn start(self: &Arc<Self>, order: Order, context: &CallContext) -> io::Result<Output> {
         if self.jobs.running().len() >= MAX_RUNNING {
             return Err(io::Error::other(format!("{MAX_RUNNING} background commands are running; stop one first")));
         }
@@ -52,10 +47,14 @@ impl Runner {
         let foreground = self.foreground.lock().await;
         let layers = context.gate.layers();
         let writes = self.begin_writes(CallFacts { background: true, ..CallFacts::default() }, &lasting).await?;
-        let running =
-            self.launch(Errand { words, needs, lifts_asks: false, is_background: true }, &writes, context).await?;
+        let folder = order.folder.as_deref().unwrap_or(self.workspace.root());
+        let errand =
+            Errand { words: &order.words, folder, needs: &order.needs, lifts_asks: false, is_background: true };
+        let running = self.launch(errand, &writes, context).await?;
         drop(foreground);
         let job = Arc::new(Job {
+            line: errand.line(),
+            began: Instant::now(),
             layers,
             router: running.router.clone(),
             sandbox: Mutex::new(running.sandbox()),
@@ -64,22 +63,41 @@ impl Runner {
             last_refusals: Mutex::default(),
             looking: Mutex::default(),
             output: Mutex::default(),
+            first_output: Mutex::default(),
             ending: OnceLock::new(),
+            is_end_told: AtomicBool::new(false),
             has_ended: AtomicBool::new(false),
         });
         let id = self.jobs.add(job.clone());
         tokio::spawn(self.clone().look_after(job.clone(), writes.clone(), lasting.clone()));
-        let runner = self.clone();
-        tokio::spawn(async move {
-            let _gone = writes.recorder.gone.drop_guard_ref();
-            let recorder = &writes.recorder;
-            let supervision =
-                Supervision { limit: Duration::MAX, context: &lasting, recorder, kept: &job.output, live: drop };
-            let ending = runner.supervise(running, supervision).await;
-            job.ending.get_or_init(|| ending);
-            job.has_ended.store(true, Ordering::Release);
-        });
-        self.output_of(&id, context).await
+        tokio::spawn(self.clone().see_to_end(id.clone(), job.clone(), running, writes, lasting));
+        let output = self.output_of(&id, &Wait::default(), context).await?;
+        *lock(&job.first_output) = output.data.clone().unwrap_or_default();
+        Ok(output)
+    }
+
+    async fn see_to_end(
+        self: Arc<Self>,
+        id: String,
+        job: Arc<Job>,
+        running: Running,
+        writes: Arc<Writes>,
+        context: CallContext,
+    ) {
+        let gone = writes.recorder.gone.drop_guard_ref();
+        let recorder = &writes.recorder;
+        let supervision =
+            Supervision { limit: Duration::MAX, context: &context, recorder, kept: &job.output, live: drop };
+        let ending = self.supervise(running, supervision).await;
+        let ending = job.ending.get_or_init(|| ending);
+        job.has_ended.store(true, Ordering::Release);
+        drop(gone);
+        drop(writes);
+        // A command that ends at once does so within the call that started it.
+        if !matches!(ending, Ending::Stopped(_)) && job.began.elapsed() > WAIT {
+            context.event(Event::Notice { text: job.describe(&id) });
+        }
+        self.see_question_through(&job.router, ending, &context).await;
     }
 
     async fn look_after(self: Arc<Self>, job: Arc<Job>, writes: Arc<Writes>, context: CallContext) {
@@ -99,35 +117,25 @@ impl Runner {
     }
 
     /// What a background command has printed since the last look.
-    pub async fn output_of(&self, id: &str, context: &CallContext) -> io::Result<Output> {
+    pub async fn output_of(&self, id: &str, wait: &Wait, context: &CallContext) -> io::Result<Output> {
         let job = self.jobs.get(id)?;
-        let began = Instant::now();
-        // A question that it has raised is seen through, so that the result can tell the answer.
-        let is_asking = || job.router.is_waiting() || job.writes().is_some_and(|writes| writes.recorder.is_asking());
-        while !context.cancel.is_cancelled() && job.is_running() {
-            tokio::time::sleep(WAIT / 20).await;
-            if !is_asking() && (!lock(&job.output).is_empty() || began.elapsed() >= WAIT) {
-                break;
-            }
-        }
+        let is_over = wait.on(&job, context).await;
         // Taken first and checked after, so that nothing read from a new secret can slip in between.
-        let mut text = lock(&job.output).take();
+        let mut report = Report::of(&mut lock(&job.output));
         let may_show_history = job.writes().is_some() && self.end_readers_of_secrets(context).await;
         if self.keep_covered(&job, context).await || may_show_history {
-            text.clear();
+            report = Report::default();
         }
         let sandbox = lock(&job.sandbox).clone();
         self.settle_job(&job, self.foreground.try_lock().is_ok(), context).await;
         let ending = job.ending.get();
-        let mut report = Report {
-            text,
-            ok: !matches!(ending, Some(Ending::Exited(1..) | Ending::OverLimit(_))),
-            ..Report::default()
-        };
+        report.ok = !matches!(ending, Some(Ending::Exited(1..) | Ending::OverLimit(_)));
         let refusals =
             job.writes().map_or_else(|| std::mem::take(&mut *lock(&job.last_refusals)), |it| it.take_refusals());
         report.add_refusals(refusals, &job.router, context);
         report.notes.extend(sandbox.and_then(|sandbox| lock(&sandbox.masks.opened).take_note(|_| Vec::new())));
+        job.is_end_told.fetch_or(ending.is_some(), Ordering::Relaxed);
+        report.notes.extend((!is_over && wait.until.is_some()).then(|| "`until` has not been printed".to_owned()));
         let state = ending.map_or("running".to_owned(), Ending::to_string);
         let output = self.explained(report).into_output(&format!("background command id {id}: {state}"), None);
         Ok(Output { summary: format!("id {id}, {state}"), ..job.router.with_announcements(output) })
@@ -135,13 +143,34 @@ impl Runner {
 
     pub async fn stop(&self, id: &str, context: &CallContext) -> io::Result<Output> {
         self.jobs.get(id)?.end("stopped".to_owned()).await;
-        self.output_of(id, context).await
+        self.output_of(id, &Wait::default(), context).await
+    }
+
+    /// The same at the person's word, which leaves the output for the model to read.
+    pub async fn stop_for_person(&self, id: &str) -> io::Result<()> {
+        self.jobs.get(id)?.end("stopped by the user".to_owned()).await;
+        Ok(())
+    }
+
+    /// The id and a description of each background command that runs.
+    pub fn running_jobs(&self) -> Vec<(String, String)> {
+        let running = self.jobs.numbered().into_iter().filter(|(_, job)| job.is_running());
+        running.map(|(id, job)| (id.clone(), job.describe(&id))).collect()
+    }
+
+    /// What to tell the model of the background commands that have ended since it last heard of them.
+    pub fn take_endings(&self) -> Vec<String> {
+        let is_news = |job: &Job| !job.is_running() && !job.is_end_told.swap(true, Ordering::Relaxed);
+        let ended = self.jobs.numbered().into_iter().filter(|(_, job)| is_news(job));
+        ended.map(|(id, job)| format!("{}. command_output gives its last output", job.describe(&id))).collect()
     }
 
     /// Ends all background commands and settles their changes, which may take a question.
     pub async fn stop_all(&self, cause: &str, context: &CallContext) {
         self.jobs.stop_all(cause).await;
         self.review(context).await;
+        // The next conversation's model has never heard of them.
+        self.take_endings();
         self.changes.end_request(context).await;
     }
 

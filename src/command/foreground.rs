@@ -32,6 +32,8 @@ const PAUSE_PER_LOOK: u32 = 10;
 #[derive(Default)]
 pub struct Order {
     pub words: Vec<String>,
+    /// Where it starts, unless that is the workspace.
+    pub folder: Option<PathBuf>,
     pub limit: Duration,
     pub needs: GitNeeds,
     pub facts: CallFacts,
@@ -41,9 +43,11 @@ pub struct Order {
 impl Runner {
     /// Runs a command in the workspace, giving `live` the output as it comes.
     pub async fn run(&self, order: Order, context: &CallContext, live: impl Fn(String)) -> io::Result<Output> {
-        let Order { words, limit, needs, facts, switches } = order;
+        let Order { words, folder, limit, needs, facts, switches } = order;
         let _foreground = self.foreground.lock().await;
-        let errand = Errand { words: &words, needs: &needs, lifts_asks: facts.asks_lifted, is_background: false };
+        let folder = folder.as_deref().unwrap_or(self.workspace.root());
+        let errand =
+            Errand { words: &words, folder, needs: &needs, lifts_asks: facts.asks_lifted, is_background: false };
         let writes = self.begin_writes(facts, context).await?;
         let running = self.launch(errand, &writes, context).await?;
         let router = running.router.clone();
@@ -64,12 +68,12 @@ impl Runner {
             context.event(Event::Warning { text });
         }
         writes.recorder.gone.cancel();
+        self.see_question_through(&router, &ending, context).await;
         let settled = self
             .settle(Settling { writes: &writes, sandbox: sandbox.as_deref(), router: &router, switches }, context)
             .await;
 
-        let mut report =
-            Report { text: lock(&kept).take(), ok: matches!(ending, Ending::Exited(0)), ..Report::default() };
+        let mut report = Report { ok: matches!(ending, Ending::Exited(0)), ..Report::of(&mut lock(&kept)) };
         report.add_refusals(writes.take_refusals(), &router, context);
         if let Some(sandbox) = sandbox {
             report.notes.extend(self.opened_stand_ins(&sandbox.masks, errand, context));
@@ -79,6 +83,7 @@ impl Runner {
                 .extend(sandbox.notes_on_failure.iter().filter(|_| !report.ok || report.met_the_sandbox).cloned());
         }
         report.notes.extend(settled);
+        report.notes.extend(self.note_on_dropped_settings(errand, context));
         Ok(router.with_announcements(self.explained(report).into_output(&ending.to_string(), ending.exit_status())))
     }
 
@@ -133,9 +138,28 @@ impl Runner {
             self.supervise(running, Supervision { limit, context, recorder: &recorder, kept: &kept, live }).await;
         recorder.gone.cancel();
         let notes = self.changes.settle(&recorder, Vec::new(), GitOutcome::default(), context).await.notes;
-        let report =
-            Report { text: lock(&kept).take(), ok: matches!(ending, Ending::Exited(0)), notes, ..Report::default() };
+        let mut report = Report { ok: matches!(ending, Ending::Exited(0)), notes, ..Report::of(&mut lock(&kept)) };
+        report = self.shortened(report);
+        let printed = if report.ok { "" } else { &report.text };
+        report.notes.extend(self.note_on_private_paths(&format!("{line}\n{printed}")));
         Ok(report.into_output(&ending.to_string(), ending.exit_status()))
+    }
+
+    /// A program may give up on a connection before the person has answered. The question stays, and a yes is for the
+    /// next command.
+    pub(super) async fn see_question_through(&self, router: &Router, ending: &Ending, context: &CallContext) {
+        if let Ending::Exited(_) = ending {
+            let answers = context.cancel.run_until_cancelled(router.late_answers()).await;
+            lock(&self.late_answers).extend(answers.unwrap_or_default());
+        }
+        router.drop_question().await;
+    }
+
+    /// Says once which of the person's settings for a program that the command names are not passed on.
+    fn note_on_dropped_settings(&self, errand: Errand<'_>, context: &CallContext) -> Option<String> {
+        let text = self.backend()?.tools.dropped.take_for(&errand.line())?;
+        context.event(Event::Notice { text: text.clone() });
+        Some(text)
     }
 
     fn opened_stand_ins(&self, masks: &Masks, errand: Errand<'_>, context: &CallContext) -> Option<String> {
@@ -152,7 +176,8 @@ impl Runner {
     }
 
     /// Adds what the model needs to know of the sandbox to make sense of the result.
-    pub(super) fn explained(&self, mut report: Report) -> Report {
+    pub(super) fn explained(&self, report: Report) -> Report {
+        let mut report = self.shortened(report);
         if let Some(backend) = self.backend() {
             report.notes.extend(report.met_the_sandbox.then(|| self.explain().to_owned()));
             report.notes.extend(backend.tools.notes(&report.text, report.ok));

@@ -4,11 +4,13 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
 
 use super::report::Ending;
 use super::sandbox::Sandbox;
 use super::writes::{Refusals, Writes};
 use crate::common::state::lock;
+use crate::common::text::{clip, one_line};
 use crate::gate::Layers;
 use crate::network::Router;
 use crate::sandbox::Capture;
@@ -24,6 +26,8 @@ pub struct Jobs {
 }
 
 pub struct Job {
+    pub line: String,
+    pub began: Instant,
     /// Those that its sandbox was made for.
     pub layers: Arc<Layers>,
     pub router: Arc<Router>,
@@ -38,7 +42,11 @@ pub struct Job {
     /// Held while new secrets are found and covered.
     pub looking: Mutex<()>,
     pub output: Mutex<Capture>,
+    /// What the call that started it has shown, until the next look.
+    pub first_output: Mutex<String>,
     pub ending: OnceLock<Ending>,
+    /// The model knows that it has ended.
+    pub is_end_told: AtomicBool,
     pub has_ended: AtomicBool,
 }
 
@@ -49,6 +57,14 @@ impl Job {
 
     pub fn is_running(&self) -> bool {
         !self.has_ended.load(Ordering::Acquire)
+    }
+
+    pub fn describe(&self, id: &str) -> String {
+        let state = match self.ending.get() {
+            Some(ending) => format!("has ended: {ending}"),
+            None => format!("has run for {} s", self.began.elapsed().as_secs()),
+        };
+        format!("background command {id} (`{}`) {state}", one_line(&clip(&self.line, 100)))
     }
 
     pub async fn end(&self, cause: String) {
@@ -77,6 +93,11 @@ impl Jobs {
     pub fn get(&self, id: &str) -> io::Result<Arc<Job>> {
         let job = id.trim().parse::<usize>().ok().and_then(|id| lock(&self.all).get(id.checked_sub(1)?).cloned());
         job.ok_or_else(|| io::Error::other(format!("there is no background command `{id}`")))
+    }
+
+    /// Each with its id.
+    pub fn numbered(&self) -> Vec<(String, Arc<Job>)> {
+        (1..).map(|id: usize| id.to_string()).zip(lock(&self.all).iter().cloned()).collect()
     }
 
     pub fn running(&self) -> Vec<Arc<Job>> {

@@ -37,6 +37,8 @@ pub const STORED_A_SECRET: &str = "a version of a hidden file has been stored in
 #[derive(Clone, Copy)]
 pub struct Errand<'a> {
     pub words: &'a [String],
+    /// Where it starts.
+    pub folder: &'a Path,
     pub needs: &'a GitNeeds,
     /// It may write where the person's layers would ask.
     pub lifts_asks: bool,
@@ -45,6 +47,14 @@ pub struct Errand<'a> {
 }
 
 impl Errand<'_> {
+    /// As the person would type it.
+    pub fn line(&self) -> String {
+        match self.words {
+            [_, _, option, line] if option == "-c" => line.clone(),
+            words => words.join(" "),
+        }
+    }
+
     pub fn spells_git(&self) -> bool {
         self.words.iter().flat_map(|line| line.split(|c: char| !c.is_alphanumeric())).any(|word| word == "git")
     }
@@ -83,7 +93,9 @@ impl Runner {
         writes: &Arc<Writes>,
         context: &CallContext,
     ) -> io::Result<Running> {
-        let router = Arc::new(Router::new(context.clone()));
+        let router = Arc::new(
+            Router::new(context.clone()).for_command(errand.line(), std::mem::take(&mut lock(&self.late_answers))),
+        );
         if let Some(backend) = self.backend() {
             return Launch { runner: self, backend, errand, writes, context }.start(router).await;
         }
@@ -92,8 +104,7 @@ impl Runner {
         for (binding, _) in &self.settings.credentials {
             environment.remove(OsStr::new(&binding.env));
         }
-        let command =
-            system::unconfined(&self.git.programs.find("bash")?, errand.words, environment, self.workspace.root())?;
+        let command = system::unconfined(&self.git.programs.find("bash")?, errand.words, environment, errand.folder)?;
         let (process, output) = Process::spawn(command, Vec::new())?;
         Ok(Running { process, output, router, confinement: None })
     }
@@ -234,7 +245,7 @@ impl Launch<'_> {
             mounts,
             workspace,
             covers: over,
-            folder: root.to_owned(),
+            folder: errand.folder.to_owned(),
             words: errand.words.to_vec(),
             ..Plan::default()
         };

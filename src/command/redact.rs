@@ -7,6 +7,7 @@ use std::fmt::Write;
 
 use globset::{Glob, GlobSet};
 use roxmltree::Node;
+use serde_json::{Map, Value};
 
 const PIP: &str = "index-url extra-index-url index no-index find-links trusted-host cert timeout default-timeout retries \
     pre prefer-binary only-binary no-binary require-hashes require-virtualenv constraint disable-pip-version-check \
@@ -17,7 +18,16 @@ const UV: &str = "index default-index index-url extra-index-url no-index find-li
     python-install-mirror required-version no-config pip";
 const NPM: &str = "registry replace-registry-host omit-lockfile-registry-resolved strict-ssl ca ca[] cafile offline \
     prefer-offline fetch-retries fetch-timeout ignore-scripts legacy-peer-deps strict-peer-deps engine-strict save-exact \
-    save-prefix package-lock lockfile-version install-strategy before min-release-age audit fund update-notifier nodedir";
+    save-prefix package-lock lockfile-version install-strategy before min-release-age audit fund update-notifier nodedir \
+    yes node-linker shamefully-hoist hoist hoist-pattern[] public-hoist-pattern[] hoist-pattern public-hoist-pattern \
+    auto-install-peers strict-peer-dependencies resolution-mode minimum-release-age minimum-release-age-exclude \
+    virtual-store-dir-max-length network-concurrency registries manage-package-manager-versions";
+/// For both of Yarn's formats, beside npm's.
+const YARN: &str = "npm-registry-server npm-scopes enable-scripts enable-strict-ssl enable-telemetry enable-global-cache \
+    enable-immutable-installs unsafe-http-whitelist network-timeout http-timeout http-retry ignore-engines \
+    npm-minimal-age-gate";
+const GO: &str = "GOPROXY GOPRIVATE GONOPROXY GOSUMDB GONOSUMDB GONOSUMCHECK GOINSECURE GOTOOLCHAIN GOFLAGS GO111MODULE \
+    GOOS GOARCH GOAMD64 GOEXPERIMENT CGO_ENABLED CGO_CFLAGS CGO_LDFLAGS";
 const CARGO: &str = "source registries registry net http alias build target profile resolver patch";
 const MISE: &str = "tools alias tool_alias settings";
 /// Below an allowed table: secrets and the ways to fetch them, and what has another place in the sandbox.
@@ -25,14 +35,20 @@ const STRUCK_KEYS: &str =
     "token password secret credential username key header proxy _env target-dir build-dir cache-dir";
 const MAVEN: &str = "mirrors profiles activeProfiles pluginGroups offline";
 const VARIABLES: &str = "CARGO_REGISTRIES_*_{INDEX,PROTOCOL} CARGO_REGISTRY_DEFAULT CARGO_NET_{OFFLINE,RETRY} \
-    CARGO_HTTP_{TIMEOUT,MULTIPLEXING} GO{PROXY,PRIVATE,NOPROXY,SUMDB,NOSUMDB,TOOLCHAIN} COREPACK_NPM_REGISTRY \
-    YARN_{REGISTRY,NPM_REGISTRY_SERVER} {ASDF,MISE}_*_VERSION {PYENV,RBENV,NODENV,JENV,GOENV}_VERSION MISE_ENV GEM_{HOME,PATH}";
+    CARGO_HTTP_{TIMEOUT,MULTIPLEXING} COREPACK_NPM_REGISTRY \
+    {ASDF,MISE}_*_VERSION {PYENV,RBENV,NODENV,JENV,GOENV}_VERSION MISE_ENV GEM_{HOME,PATH}";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Pip,
     Uv,
     Npm,
+    PnpmYaml,
+    /// The `.yarnrc` of Yarn 1.
+    Yarn,
+    YarnYaml,
+    /// What `go env -w` writes.
+    Go,
     Cargo,
     Maven,
     Mise,
@@ -62,6 +78,22 @@ fn is_npm_setting(key: &str) -> bool {
     is_listed(NPM, key) || key.starts_with('@') && key.ends_with(":registry")
 }
 
+fn is_yarn_setting(key: &str) -> bool {
+    is_listed(YARN, key) || is_npm_setting(key)
+}
+
+/// A setting's name as `save-exact`, whether it is written `SAVE_EXACT` or `saveExact`.
+pub fn as_option(name: &str) -> String {
+    let mut option = String::new();
+    let mut previous = ' ';
+    for character in name.chars() {
+        option.extend((previous.is_lowercase() && character.is_uppercase()).then_some('-'));
+        option.push(if character == '_' { '-' } else { character.to_ascii_lowercase() });
+        previous = character;
+    }
+    option
+}
+
 /// Takes the login and the query out of each URL in `text`.
 pub fn without_logins(text: &str) -> String {
     let strike = |piece: &str| {
@@ -87,6 +119,9 @@ pub fn variables() -> impl Iterator<Item = (OsString, OsString)> {
         let is_wanted = key.strip_prefix("pip-").is_some_and(|key| is_listed(PIP, key))
             || key.strip_prefix("uv-").is_some_and(|key| is_listed(UV, key))
             || key.strip_prefix("npm-config-").is_some_and(is_npm_setting)
+            || key.strip_prefix("pnpm-config-").is_some_and(is_npm_setting)
+            || key.strip_prefix("yarn-").is_some_and(is_yarn_setting)
+            || is_listed(GO, name.to_str()?)
             || NAMES.is_match(&name);
         is_wanted.then(|| (name, without_logins(&value.to_string_lossy()).into()))
     })
@@ -98,6 +133,10 @@ impl Format {
         match self {
             Self::Pip => pip(text),
             Self::Npm => Ok(npm(text)),
+            Self::PnpmYaml => yaml(text, is_npm_setting),
+            Self::YarnYaml => yaml(text, is_yarn_setting),
+            Self::Yarn => Ok(lines_of(text, ' ', is_yarn_setting)),
+            Self::Go => Ok(lines_of(text, '=', |key| is_listed(GO, key))),
             Self::Maven => maven(text),
             Self::Uv => toml(text, UV),
             Self::Cargo => toml(text, CARGO),
@@ -110,11 +149,27 @@ impl Format {
         }
     }
 
+    /// The names of the settings at the top of a file.
+    pub fn names(self, text: &str) -> Vec<String> {
+        let text = text.trim_start_matches('\u{feff}');
+        let separators: &[char] = match self {
+            Self::Uv => return text.parse::<toml::Table>().into_iter().flatten().map(|(name, _)| name).collect(),
+            Self::Npm | Self::Go => &['='],
+            Self::Yarn => &[' '],
+            _ => &['=', ':'],
+        };
+        // An indented line goes on with a value, and so may one that only ends in `=`, as base64 does.
+        let entries = text.lines().filter(|line| !line.starts_with([' ', '\t']) && !line.trim_end().ends_with('='));
+        entries.filter_map(|line| Some(line.split_once(separators)?.0.trim().trim_matches('"').to_owned())).collect()
+    }
+
     /// Settings under which the program fails, where with none it would turn to the public index.
     pub fn refusal(self, why: &str) -> String {
         match self {
             // npm skips what it cannot parse.
             Self::Npm => "registry=http://unreadable-npmrc.invalid/\noffline=true\n".to_owned(),
+            Self::Yarn => "registry \"http://unreadable-yarnrc.invalid/\"\n".to_owned(),
+            Self::Go => "GOPROXY=off\n".to_owned(),
             _ => format!("{why}\n"),
         }
     }
@@ -159,6 +214,40 @@ fn npm(text: &str) -> String {
         format!("{key}={}\n", without_logins(expanded.as_deref().unwrap_or(value)))
     };
     entries.filter(|(key, _)| is_npm_setting(key)).map(line).collect()
+}
+
+/// For a format with one setting to a line.
+fn lines_of(text: &str, separator: char, is_allowed: impl Fn(&str) -> bool) -> String {
+    let entries = text.lines().filter_map(|line| line.trim().split_once(separator));
+    let allowed = entries.filter(|(key, _)| is_allowed(key.trim().trim_matches('"')));
+    // A `?` would take the closing quote along with the query.
+    let clean = |value: &str| Vec::from_iter(value.trim().split('"').map(without_logins)).join("\"");
+    allowed.map(|(key, value)| format!("{}{separator}{}\n", key.trim(), clean(value))).collect()
+}
+
+fn yaml(text: &str, is_allowed: fn(&str) -> bool) -> Result<String, SettingsError> {
+    fn strike(value: &mut Value) {
+        match value {
+            Value::String(text) => *text = without_logins(text),
+            Value::Array(items) => items.iter_mut().for_each(strike),
+            Value::Object(members) => {
+                let is_struck =
+                    |key: &str| STRUCK_KEYS.split(' ').chain(["auth"]).any(|it| as_option(key).contains(it));
+                members.retain(|key, value| value.is_object() || !is_struck(key));
+                members.values_mut().for_each(strike);
+            }
+            _ => {}
+        }
+    }
+    let line_of = |error: serde_yaml::Error| SettingsError::Syntax(error.location().map_or(1, |at| at.line()));
+    let settings: Option<Map<String, Value>> = serde_yaml::from_str(text).map_err(line_of)?;
+    let mut copy = String::new();
+    for (key, mut value) in settings.into_iter().flatten().filter(|(key, _)| is_allowed(&as_option(key))) {
+        strike(&mut value);
+        // JSON is YAML too.
+        copy += &format!("{}: {value}\n", Value::from(key));
+    }
+    Ok(copy)
 }
 
 fn toml(text: &str, allowed: &str) -> Result<String, SettingsError> {

@@ -8,6 +8,7 @@ use crate::common::text::{clip, one_line};
 use crate::executor::CallContext;
 use crate::host::{Event, Output};
 use crate::network::Router;
+use crate::sandbox::Capture;
 
 /// How a command ended.
 #[derive(Debug, Clone)]
@@ -38,6 +39,8 @@ impl Ending {
 pub struct Report {
     /// What the command printed.
     pub text: String,
+    /// How many bytes of that were not kept.
+    pub dropped: u64,
     pub ok: bool,
     pub notes: Vec<String>,
     /// It ran into the sandbox, so the model is reminded of how that works.
@@ -45,6 +48,11 @@ pub struct Report {
 }
 
 impl Report {
+    /// Takes what has been printed so far.
+    pub fn of(output: &mut Capture) -> Self {
+        Self { dropped: output.dropped(), text: output.take(), ..Self::default() }
+    }
+
     /// Adds what the command was refused, and tells the person of the writes that their policy stopped.
     pub fn add_refusals(&mut self, refusals: Refusals, router: &Router, context: &CallContext) {
         let Refusals { protected, in_git, outside, unsaved } = refusals;

@@ -98,6 +98,7 @@ impl Runner {
             context,
             witness: &witness,
             unjudged: helper.map_or(Some("script"), Helper::unjudged),
+            names_ref_work: helper.is_some_and(Helper::names_ref_work),
             has_reached_remote: helper.is_some_and(Helper::has_reached_remote),
             has_pushed: helper.is_some_and(Helper::has_pushed),
             runs_on: !settling.writes.recorder.gone.is_cancelled(),

@@ -14,6 +14,7 @@ use crate::changes::{Changes, ChangesConfig};
 use crate::common::state::{Owner, lock};
 use crate::gate::Aliases;
 use crate::git::Repository;
+use crate::network::{Answers, OwnServer};
 use crate::sandbox::StartError;
 use crate::secrets::{MIN_KEY_BYTES, Secrets};
 use crate::workspace::Workspace;
@@ -33,6 +34,8 @@ pub struct Runner {
     /// Held by the command in the foreground.
     pub(super) foreground: tokio::sync::Mutex<()>,
     pub(super) jobs: Jobs,
+    /// What the person allowed a command that had given up by then. The next command gets it.
+    pub(super) late_answers: Mutex<Answers>,
     pub(super) places_opened: OnceLock<()>,
     /// The hidden files that the person lets commands read until Progent ends.
     pub(super) revealed: Mutex<BTreeSet<PathBuf>>,
@@ -45,10 +48,10 @@ pub struct Runner {
 
 impl Runner {
     pub fn new(workspace: Arc<Workspace>, settings: SandboxSettings, state: PathBuf) -> Self {
-        let writable = [workspace.root().to_owned(), state.join("home"), state.join("runs")];
+        let writable = [workspace.root().to_owned(), state.join("home"), state.join("runs"), state.join("pnpm-store")];
         let programs =
             Programs::new(writable.into_iter().chain(settings.writable.clone()), settings.withheld_variables.clone());
-        let tools = ToolSettings::read_all(workspace.root());
+        let tools = ToolSettings::read_all(workspace.root(), &settings.pass_env);
         let logins = tools.logins.iter().filter(|login| !login.may_be_name).map(|login| login.secret.real().to_owned());
         settings.secrets.add_keys(logins.filter(|login| login.len() >= MIN_KEY_BYTES));
         let secrets = Arc::new(Secrets::new(settings.secrets.clone(), workspace.clone(), &state));
@@ -72,6 +75,7 @@ impl Runner {
             state,
             foreground: tokio::sync::Mutex::new(()),
             jobs: Jobs::default(),
+            late_answers: Mutex::default(),
             places_opened: OnceLock::new(),
             claim: OnceLock::new(),
             backend: OnceLock::new(),
@@ -105,6 +109,11 @@ impl Runner {
     /// Nothing if commands run unconfined.
     pub(super) fn backend(&self) -> Option<&Backend> {
         self.started()?.as_ref().ok()
+    }
+
+    /// The server that a command runs at this port of the sandbox, or that is published at this port.
+    pub fn own_server(&self, port: u16) -> Option<OwnServer> {
+        self.backend.get()?.as_ref().ok()?.network.own_server(port)
     }
 
     pub fn confines(&self) -> bool {

@@ -67,7 +67,7 @@ impl Runner {
     async fn watch(&self, running: Running, supervision: Supervision<'_, impl Fn(String)>) -> Ending {
         let Running { mut process, mut output, router, mut confinement } = running;
         let Supervision { limit, context, recorder, kept, live } = supervision;
-        let mut unseen = Capture::default();
+        let mut unseen = Capture::short();
         let mut buffer = vec![0; 1 << 16];
         let mut ticks = tokio::time::interval(TICK);
         let mut last_tick = Instant::now();

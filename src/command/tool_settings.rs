@@ -6,14 +6,16 @@
 //! Invariant: settings that cannot be read make their program fail. It never falls back to the public index.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use cap_std::fs::{Dir, OpenOptions};
 
-use super::index_logins;
+use super::dropped::Dropped;
 use super::redact::{self, Format, SettingsError, without_logins};
+use super::{index_logins, pnpm};
 use crate::network::IndexLogin;
 use crate::sandbox::system::{self, Environment};
 use crate::sandbox::{HOME, Mounts};
@@ -29,16 +31,21 @@ const INHERITED: [(&str, Format); 5] = [
     (".cargo/config .cargo/config.toml", Format::Cargo),
     ("uv.toml", Format::Uv),
 ];
-const AT_HOME: [(&str, Format); 5] = [
+const AT_HOME: [(&str, Format); 9] = [
     (".pip/pip.conf .config/pip/pip.conf", Format::Pip),
     (".config/uv/uv.toml", Format::Uv),
     (".config/uv/.python-version", Format::Versions),
-    (".npmrc .config/pnpm/rc", Format::Npm),
+    (".npmrc .config/pnpm/rc .config/pnpm/auth.ini", Format::Npm),
+    (pnpm::YAML, Format::PnpmYaml),
+    (".yarnrc", Format::Yarn),
+    (".yarnrc.yml", Format::YarnYaml),
+    (".config/go/env", Format::Go),
     (MAVEN_SETTINGS, Format::Maven),
 ];
 const MAVEN_SETTINGS: &str = ".m2/settings.xml";
 /// Variables that name a file of settings.
-const NAMED: [(&str, Format); 4] = [
+const NAMED: [(&str, Format); 5] = [
+    ("GOENV", Format::Go),
     ("PIP_CONFIG_FILE", Format::Pip),
     ("UV_CONFIG_FILE", Format::Uv),
     ("NPM_CONFIG_USERCONFIG npm_config_userconfig NPM_CONFIG_GLOBALCONFIG npm_config_globalconfig", Format::Npm),
@@ -52,7 +59,8 @@ const SYSTEM_WIDE: [(&str, Format); 4] = [
     ("/etc/maven/settings.xml", Format::Maven),
 ];
 /// Settings whose value may be a local index or a certificate, which commands must then see.
-const PATH_SETTINGS: [&str; 10] = [
+const PATH_SETTINGS: [&str; 11] = [
+    "goproxy",
     "find-links",
     "index-url",
     "url",
@@ -92,6 +100,9 @@ pub struct ToolSettings {
     pub paths: BTreeSet<PathBuf>,
     /// What the copies lack, for the proxy to add.
     pub logins: Vec<IndexLogin>,
+    pub dropped: Dropped,
+    /// The path at which pnpm must find its store.
+    pub pnpm_store: Option<PathBuf>,
 }
 
 fn each(table: &'static [(&str, Format)]) -> impl Iterator<Item = (&'static str, Format)> {
@@ -114,9 +125,11 @@ fn original(name: &str) -> PathBuf {
 }
 
 impl ToolSettings {
-    /// Reads the person's settings for the workspace at `root`.
-    pub fn read_all(root: &Path) -> Self {
+    /// Reads the person's settings for the workspace at `root`. Commands get the variables in `pass_env` as they are.
+    pub fn read_all(root: &Path, pass_env: &[String]) -> Self {
         let mut settings = Self::default();
+        let passed = system::environment(redact::variables().collect(), pass_env, root);
+        settings.dropped.note_variables(|name| passed.contains_key(OsStr::new(name)));
         for (name, value) in redact::variables() {
             settings.note_paths(&format!("{}={}", name.display(), value.display()));
             settings.note_logins(index_logins::in_paths(&value.to_string_lossy()), &name.display());
@@ -129,6 +142,7 @@ impl ToolSettings {
         if !original(MAVEN_SETTINGS).is_file() {
             settings.copies.extend(Format::Maven.redact("<settings/>").map(|text| (MAVEN_SETTINGS.into(), text)));
         }
+        settings.choose_pnpm_store(root);
         for (variable, format) in each(&NAMED) {
             let Some(file) = std::env::var_os(variable).map(PathBuf::from) else { continue };
             let copy = Path::new(".config/named").join(variable).with_extension(file.extension().unwrap_or_default());
@@ -155,6 +169,20 @@ impl ToolSettings {
             }
         }
         settings
+    }
+
+    fn choose_pnpm_store(&mut self, root: &Path) {
+        // A command may have written a file in the workspace, and must not choose where something is mounted.
+        let files = [pnpm::YAML, ".npmrc", pnpm::RC].map(original).into_iter().filter_map(|it| it.canonicalize().ok());
+        let texts = Vec::from_iter(files.filter(|file| !file.starts_with(root)).flat_map(std::fs::read_to_string));
+        self.pnpm_store = pnpm::store(root, &texts);
+        let Some(store) = &self.pnpm_store else { return };
+        for name in [pnpm::RC, pnpm::YAML] {
+            match self.copies.iter_mut().find(|(copy, _)| copy == Path::new(name)) {
+                Some((_, text)) => *text += &pnpm::setting(name, store),
+                None => self.copies.push((name.into(), pnpm::setting(name, store))),
+            }
+        }
     }
 
     /// Puts the copies into the sandbox's `home`.
@@ -194,7 +222,10 @@ impl ToolSettings {
         let text = bytes.and_then(|bytes| match bytes.contains(&0) {
             // UTF-16, of which no line would be recognised.
             true => Err(SettingsError::Syntax(1)),
-            false => format.redact(&String::from_utf8_lossy(&bytes)),
+            false => {
+                let original = String::from_utf8_lossy(&bytes);
+                format.redact(&original).inspect(|copy| self.dropped.note_file(format, &original, copy))
+            }
         });
         let text = text.unwrap_or_else(|error| {
             let why = format!(
@@ -221,7 +252,7 @@ impl ToolSettings {
         for (key, value) in text.lines().filter_map(|line| line.split_once(['=', '>'])) {
             let key = key.trim().to_lowercase().replace('_', "-");
             if PATH_SETTINGS.iter().any(|setting| key.ends_with(setting)) {
-                let words = value.split([' ', '"', '\'', ',', '<']).map(|word| word.trim_start_matches("file://"));
+                let words = value.split([' ', '"', '\'', ',', '<', '|']).map(|word| word.trim_start_matches("file://"));
                 self.paths.extend(words.map(PathBuf::from).filter(|path| path.is_absolute()));
             }
         }

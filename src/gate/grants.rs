@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::connection::{OF_REQUEST, is_download};
-use crate::common::call::{CONNECT, Call, EDIT_FILE, READ_FILE, RUN_COMMAND, WRITE_FILE};
+use crate::common::call::{CONNECT, Call, EDIT_FILE, KEEP_CHANGES, READ_FILE, REMOVE, RUN_COMMAND, WRITE_FILE};
 use crate::common::state::List;
 use crate::policy::schema::Schema;
 
@@ -50,6 +50,11 @@ fn download_methods() -> Value {
 impl Grant {
     pub(super) fn is_for(&self, tool: &str) -> bool {
         self.tool == tool
+    }
+
+    /// False for a rule that only describes what one command happened to do, such as removing six files.
+    pub(super) fn is_worth_keeping(&self) -> bool {
+        self.tool != REMOVE && self.tool != KEEP_CHANGES
     }
 
     /// Covers this call; for a command, whatever its time limit, and for a connection, whatever it carries.
@@ -110,6 +115,13 @@ impl Grant {
     /// The file of a grant that [`Self::reveal`] made.
     pub fn revealed_file(&self) -> Option<&str> {
         self.conditions.get("file_path").filter(|_| self.asker == REVEAL)?["const"].as_str()
+    }
+
+    /// The host of a grant for `connect`, with its port unless that is the web's.
+    pub fn address(&self) -> Option<String> {
+        let host = self.conditions.get("host")?["const"].as_str()?;
+        let port = self.conditions.get("port")?.get("const");
+        Some(port.map_or(host.to_owned(), |port| format!("{host}:{port}")))
     }
 
     fn is_for_downloads(&self) -> bool {

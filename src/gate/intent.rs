@@ -43,6 +43,8 @@ pub enum Scope {
     Foreseen,
     /// Every layer that has an entry for the call's name. The others have no opinion.
     IfNamed,
+    /// In the task policy, only a deny rule with a condition on one of the call's arguments.
+    TaskDenials,
     /// A file that a command has written, as a `write_file` with no content. The task policy's `edit_file` counts too.
     Change {
         /// The task policy has a say.

@@ -11,7 +11,7 @@ use super::grants::Grant;
 use super::intent::{Check, Intent, Scope};
 use super::layers::{Cause, Layers, Triggered};
 use super::origins::asks_for;
-use crate::common::call::{CONNECT, Call, Effect, PRIVILEGES};
+use crate::common::call::{CONNECT, Call, Effect, PRIVILEGES, READ_SECRET};
 use crate::common::state::hex_digest;
 use crate::common::text::clip;
 use crate::policy::origin::{Origin, Origins, Source as ValueSource};
@@ -39,8 +39,8 @@ enum Source {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Offer {
     Grant(Grant),
-    /// Frees this tool from the task policy for the rest of the request.
-    Exemption(String),
+    /// Frees the call's tool from the task policy for the rest of the request. Any yes frees the call itself.
+    Exemption(Call),
 }
 
 #[derive(Debug, Clone, Default)]
@@ -171,10 +171,16 @@ impl Layers {
             }
         }
         for check @ Check { call, .. } in &intent.checks {
-            if let Some((verdict, reason)) = self.task.as_ref().and_then(|task| task.decide(check, &origins)) {
-                let offer = || Offer::Exemption(call.tool.clone());
-                findings.push((call, Finding::new(verdict, of_part(call, intent, reason), Source::TaskPolicy, offer)));
+            let Some(mut ruling) = self.task.as_ref().and_then(|task| task.decide(check, &origins)) else { continue };
+            // No policy model knows the person's indexes, so the answer `d` fills in where it has said nothing.
+            let is_silent = ruling.verdict == Verdict::Ask && !ruling.is_by_rule;
+            if let Some(given) = self.grants.covering_everywhere(call).filter(|_| is_silent) {
+                ruling.verdict = Verdict::Allow;
+                ruling.reason = format!("you granted {given}");
             }
+            let offer = || Offer::Exemption(call.clone());
+            let reason = of_part(call, intent, ruling.reason);
+            findings.push((call, Finding::new(ruling.verdict, reason, Source::TaskPolicy, offer)));
         }
         if intent.traits.effect == Effect::Unconfined {
             findings.iter_mut().for_each(|(_, finding)| finding.offer = None);
@@ -201,8 +207,7 @@ impl Layers {
         rules.any(depends).then_some(why)
     }
 
-    /// A grant lifts only the ask that it was made for: no deny, and no ask of another rule or layer. The exception is
-    /// the answer `d`, which also settles a miss of the task policy, since no policy model knows the person's indexes.
+    /// A grant lifts only the ask that it was made for: no deny, and no ask of another rule or layer.
     fn lift(&self, finding: Finding, call: &Call) -> Finding {
         match &finding.offer {
             Some(Offer::Grant(grant)) if let Some(given) = self.grants.covering(&grant.asker, call) => {
@@ -210,9 +215,6 @@ impl Layers {
             }
             Some(Offer::Grant(grant)) => {
                 Finding { offer: Some(Offer::Grant(self.narrowed(grant.clone(), call))), ..finding }
-            }
-            Some(Offer::Exemption(_)) if let Some(given) = self.grants.covering_everywhere(call) => {
-                Finding { verdict: Verdict::Allow, reason: format!("you granted {given}"), offer: None, ..finding }
             }
             _ => finding,
         }
@@ -232,7 +234,7 @@ fn decide<'a>(policy: &'a Policy, check: &'a Check, origins: &dyn Origins) -> Op
             let decision = policy.decide_among(tool, args, origins, speaks_of_files);
             return (!asks_lifted || decision.verdict() != Verdict::Ask).then_some(decision);
         }
-        Scope::ChangeInBuildFolder | Scope::UnknownText { .. } => return None,
+        Scope::ChangeInBuildFolder | Scope::UnknownText { .. } | Scope::TaskDenials => return None,
         Scope::WholeLine(ref argument) => (policy.decide_given(tool, args, origins), argument.as_str()),
         Scope::PathDenials => {
             let counts = |rule: &Rule| rule.verdict == Verdict::Allow || rule.denies_by("file_path");
@@ -280,7 +282,8 @@ fn explain(decision: &Decision<'_>, call: &Call, update: Option<&Triggered>) -> 
         Some(Cause::Update(cause)) => format!("restricted since {cause}: {reason}"),
         None if decision.rule().is_none() && PRIVILEGES.contains(&&*call.tool) => {
             let rule = json!({"effect": "allow", "conditions": Grant::exactly(String::new(), call).conditions()});
-            format!("{reason}. To allow it, the policy file needs \"{}\": [{rule}]", call.tool)
+            let reveal = if call.tool == READ_SECRET { ". The user can let commands read it with /reveal" } else { "" };
+            format!("{reason}. To allow it, the policy file needs \"{}\": [{rule}]{reveal}", call.tool)
         }
         Some(Cause::PlanMode) | None => reason,
     }

@@ -29,7 +29,7 @@ pub use layers::Layers;
 pub use origins::{Observation, Running};
 pub use prepared::{Prepared, Preview};
 pub use session::ConversationLayers;
-pub use task::{Approval, Expansion, Reviser, Task, TaskSettings};
+pub use task::{Approval, Expansion, Miss, Reviser, Scoped, Task, TaskSettings};
 use tokio::sync::watch;
 
 use crate::common::call::Call;

@@ -1,8 +1,11 @@
 //! Puts an ask to the person, and records what the answer grants.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::judge::{Judgement, Offer};
+use super::task::subject_of_miss;
 use super::{AuditEvent, Expansion, Gate, Grant, Intent, Preview, Refusal};
 use crate::common::state::lock;
 use crate::host::{Answer, Question};
@@ -10,6 +13,7 @@ use crate::policy::Verdict;
 
 /// A longer list of rules is more than a person can review, so it is not offered.
 const MAX_GRANTS: usize = 20;
+const YES_LASTS: &str = "after a yes, the task policy allows the same again until this request ends";
 
 impl Gate {
     pub(super) async fn ask(
@@ -21,17 +25,19 @@ impl Gate {
         expansion: Option<Expansion>,
     ) -> Result<(), Refusal> {
         let call = &intent.call;
-        let (mut grants, mut exempted_tools) = (Vec::new(), Vec::new());
+        let mut grants = Vec::new();
+        let mut missed = Vec::new();
         for offer in judgement.findings.iter().filter_map(|finding| finding.offer.clone()) {
             match offer {
                 Offer::Grant(grant) if grants.len() <= MAX_GRANTS && !grants.contains(&grant) => grants.push(grant),
-                Offer::Exemption(tool) if !exempted_tools.contains(&tool) => exempted_tools.push(tool),
-                _ => {}
+                Offer::Grant(_) => {}
+                Offer::Exemption(call) => missed.push(call),
             }
         }
-        if grants.len() > MAX_GRANTS {
+        if grants.len() > MAX_GRANTS || !grants.iter().all(Grant::is_worth_keeping) {
             grants.clear();
         }
+        let mut exempted_tools = Vec::from_iter(BTreeSet::from_iter(missed.iter().map(|call| call.tool.clone())));
         // The policy model's rules are offered in place of freeing whole tools from the task policy.
         let expansion = expansion.filter(|_| !exempted_tools.is_empty());
         exempted_tools.retain(|_| expansion.is_none());
@@ -58,13 +64,16 @@ impl Gate {
                 origins.push(proposed);
             }
         }
+        let mut reasons = judgement.reasons();
+        reasons.extend((!missed.is_empty()).then(|| YES_LASTS.to_owned()));
+        reasons.extend(expansion.iter().flat_map(Expansion::reasons));
         let question = Question {
             call_id: call_id.map(str::to_owned),
             title: call.brief(),
             detail,
             is_diff,
             change,
-            reasons: judgement.reasons().into_iter().chain(expansion.iter().flat_map(Expansion::reasons)).collect(),
+            reasons,
             origins,
             conversation: Some(offer("for this conversation")).filter(|text| !text.is_empty()),
             always: (self.stored_grants.get().is_some() && !grants.is_empty())
@@ -75,6 +84,11 @@ impl Gate {
         let answer = self.ask_and_log(&question).await?;
         if let (Some(expansion), Answer::Conversation | Answer::Always) = (&expansion, &answer) {
             self.expand_task(expansion, &question.title);
+        }
+        if answer.is_yes() {
+            self.approve_misses(missed.iter().map(subject_of_miss).collect());
+        } else if answer == Answer::Downloads && !downloads.is_empty() {
+            self.approve_misses(missed.into_iter().map(|call| subject_of_miss(&call.arg("method", "GET"))).collect());
         }
         match answer {
             Answer::Once => Ok(()),

@@ -26,7 +26,7 @@ use super::store::{Shown, as_judged};
 use super::tracking;
 use super::waiting::{SettingChanges, add_settings, sort_settings};
 use super::witness::Witness;
-use crate::common::call::{Call, GIT_WRITE};
+use crate::common::call::{Call, GIT_MOVES_REF, GIT_WRITE, KEEP_CHANGES};
 use crate::common::text::one_line;
 use crate::executor::CallContext;
 use crate::gate::{Intent, Prepared, Preview, Refusal, Scope};
@@ -42,6 +42,8 @@ pub struct Occasion<'a> {
     pub witness: &'a dyn Witness,
     /// The `subcommand` as which a change is judged, unless a `git_write` has been allowed already.
     pub unjudged: Option<&'a str>,
+    /// It names a git command that is meant to move refs, and has been judged for that.
+    pub names_ref_work: bool,
     pub has_reached_remote: bool,
     pub has_pushed: bool,
     /// It is still running, so a lock in the copy may be in use.
@@ -149,10 +151,17 @@ impl Carrier<'_> {
         changed: &Changed,
     ) -> Option<Refusal> {
         let context = self.occasion.context;
-        let mut intent = Intent::indirect(Call::with("keep_changes", "files", self.name(copy)));
+        let mut intent = Intent::indirect(Call::with(KEEP_CHANGES, "files", self.name(copy)));
         intent.checks.clone_from(&review.checks);
         intent.ask_reasons.clone_from(&review.ask_reasons);
         intent.deny_reasons.clone_from(&review.deny_reasons);
+        let is_local = |name: &str| matches!(Kind::of(name), Kind::Head | Kind::Branch | Kind::Tag | Kind::Notes);
+        // A fetch brings the remote's tags along.
+        let is_fetched = |name: &str| self.occasion.has_reached_remote && Kind::of(name) == Kind::Tag;
+        let moves_ref = changed.step.moved_refs().any(|(name, _)| is_local(name) && !is_fetched(name));
+        if moves_ref && !self.occasion.names_ref_work {
+            intent = intent.check(Call::with(GIT_WRITE, "subcommand", GIT_MOVES_REF), Scope::TaskDenials);
+        }
         let intent = privilege.into_iter().fold(intent, |intent, call| intent.check(call, Scope::All));
         let judgement = context.gate.layers().judge(&intent);
         if judgement.findings.is_empty() {

@@ -82,6 +82,10 @@ impl Helper {
         (!self.may_write.load(Ordering::Relaxed) && !self.has_pushed()).then_some(subcommand)
     }
 
+    pub fn names_ref_work(&self) -> bool {
+        self.remotes.needs.names_ref_work
+    }
+
     pub fn has_pushed(&self) -> bool {
         self.remotes.has_pushed.load(Ordering::Relaxed)
     }

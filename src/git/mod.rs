@@ -54,6 +54,7 @@ mod settings;
 mod shallow;
 mod sign;
 mod stand_ins;
+mod status;
 mod step;
 mod store;
 mod tracking;

@@ -8,6 +8,8 @@ pub struct GitNeeds {
     pub subcommands: Vec<String>,
     /// A `git_write` was judged with the line. Otherwise one is judged when something needs it.
     pub may_write: bool,
+    /// One of its git commands is meant to commit, or to move a branch, a tag or `HEAD`.
+    pub names_ref_work: bool,
     /// The remotes that it may fetch from.
     pub remotes: Vec<Remote>,
 }

@@ -64,8 +64,12 @@ impl Git {
         self
     }
 
+    pub fn within(&self, limit: Duration) -> Self {
+        Self { limit, ..self.clone() }
+    }
+
     pub fn patient(&self) -> Self {
-        Self { limit: BULK_TIME, ..self.clone() }
+        self.within(BULK_TIME)
     }
 
     pub fn folder(&self) -> &Path {

@@ -87,6 +87,12 @@ impl<'a> Assembly<'a> {
         }
     }
 
+    /// What the service has said that this attempt used. One with no output and no reason for its end is free.
+    pub fn billed(&self) -> Option<Usage> {
+        let has_worked = self.finish.is_some() || self.size > 0 || self.usage.output > 0;
+        (has_worked && self.usage != Usage::default()).then_some(self.usage)
+    }
+
     /// The reply, once the stream has ended. `history` holds the call ids that are taken.
     pub fn finish(self, replay: Option<Replay>, history: &[Message]) -> Result<Reply, Fault> {
         let finish = match self.finish.ok_or_else(|| Fault::transient("the stream ended before the reply did"))? {

@@ -51,6 +51,14 @@ pub fn find<'a>(entries: &'a [Value], model: &str) -> Option<&'a Value> {
     })
 }
 
+/// From Ollama's list of the models that are loaded, where a name with no tag has gained `:latest`.
+pub fn loaded_size(loaded: &Value, model: &str) -> Option<u64> {
+    let is_it =
+        |name: &Value| name.as_str().is_some_and(|name| name == model || name.strip_suffix(":latest") == Some(model));
+    let entry = loaded["models"].as_array()?.iter().find(|entry| is_it(&entry["name"]) || is_it(&entry["model"]))?;
+    entry["context_length"].as_u64().filter(|size| *size > 0)
+}
+
 /// The models that can still be used, in alphabetical order. A service may go on listing one that it has shut down.
 pub fn names(entries: &[Value]) -> Vec<String> {
     let today = jiff::Timestamp::now().strftime("%Y-%m-%d").to_string();

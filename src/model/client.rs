@@ -1,6 +1,7 @@
 //! The real [`Model`]: streams one attempt under a watchdog, and retries those that may go better next time.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use serde_json::value::RawValue;
 use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 
+use super::aliases::Aliased;
 use super::assembly::Assembly;
 use super::catalogue::{self, ModelInfo};
 use super::fault::Fault;
@@ -24,7 +26,9 @@ use super::workaround::Workaround;
 use super::{Endpoint, Error, Message, Model, OnProgress, Progress, Replay, Reply, Request, Wire};
 use crate::common::state::lock;
 
-const CATALOGUE_TIMEOUT: Duration = Duration::from_secs(3);
+const CATALOGUE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a request waits for the list of models before it goes without.
+pub const CATALOGUE_PATIENCE: Duration = Duration::from_secs(3);
 const MAX_CATALOGUE_PAGES: usize = 20;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -42,6 +46,8 @@ pub struct Client {
 struct ServiceFacts {
     /// The entries of its list of models; none if it has no list.
     models: OnceCell<Vec<Value>>,
+    /// A request has given up on the list, so the others do not wait for it.
+    is_list_slow: AtomicBool,
     /// By model.
     info: Mutex<HashMap<String, ModelInfo>>,
     workarounds: Mutex<HashMap<String, Vec<Workaround>>>,
@@ -76,7 +82,7 @@ impl Client {
         let Request { model, functions, messages } = request;
         // Only this wire must name a limit, and a way of thinking, that the model has. The list also tells of vision.
         let needs_info = endpoint.wire == Wire::Messages || messages.iter().any(|it| !it.images().is_empty());
-        let info = &if needs_info { self.info(model).await } else { ModelInfo::default() };
+        let info = &if needs_info { self.info_if_quick(model).await } else { ModelInfo::default() };
         let mut attempt = 1;
         loop {
             tracing::debug!(model, messages = messages.len(), attempt, "asking the model");
@@ -151,24 +157,49 @@ impl Client {
         let mut events = opened.map_err(stalled)?.map_err(transport::fault)?;
 
         let (mut decoder, mut assembly) = (self.endpoint.wire.decoder(), Assembly::new(progress));
-        // Only growth counts as life, or keep-alives would hold a dead stream open for ever.
-        let mut grew = Instant::now();
-        while !assembly.done {
-            let before = assembly.size()?;
-            match timeout(patience.saturating_sub(grew.elapsed()), events.next()).await.map_err(stalled)? {
-                Some(Ok(event)) => decoder.push(&event, &mut assembly)?,
-                Some(Err(OpenAIError::JSONDeserialize(_, text))) if text.trim().is_empty() => {}
-                Some(Err(error)) => return Err(transport::fault(error)),
-                None => break,
+        let mut has_error = false;
+        let read = async {
+            // Only growth counts as life, or keep-alives would hold a dead stream open for ever.
+            let mut grew = Instant::now();
+            while !assembly.done {
+                let before = assembly.size()?;
+                match timeout(patience.saturating_sub(grew.elapsed()), events.next()).await.map_err(stalled)? {
+                    Some(Ok(event)) => decoder.push(&event, &mut assembly).inspect_err(|_| has_error = true)?,
+                    Some(Err(OpenAIError::JSONDeserialize(_, text))) if text.trim().is_empty() => {}
+                    Some(Err(error)) => return Err(transport::fault(error)),
+                    None => break,
+                }
+                if assembly.size()? > before {
+                    grew = Instant::now();
+                }
             }
-            if assembly.size()? > before {
-                grew = Instant::now();
-            }
-        }
-        // A connection is reused only if its response was read to the end, which the reply need not wait for.
-        tokio::spawn(timeout(DRAIN_TIMEOUT, events.count()));
-        let replay = decoder.finish(&mut assembly)?.map(|data| Replay::new(source, data));
-        assembly.finish(replay, history)
+            // A connection is reused only if its response was read to the end, which the reply need not wait for.
+            tokio::spawn(timeout(DRAIN_TIMEOUT, events.count()));
+            decoder.finish(&mut assembly)
+        };
+        let replay = read.await.map(|data| data.map(|data| Replay::new(source, data)));
+        // A service bills each attempt that it has worked on, unless it has itself reported an error.
+        let billed = assembly.billed().filter(|_| !has_error);
+        let reply = replay.and_then(|replay| assembly.finish(replay, history));
+        reply.inspect_err(|_| billed.into_iter().for_each(|usage| progress(Progress::Billed(usage))))
+    }
+
+    async fn info_if_quick(&self, model: &str) -> ModelInfo {
+        let is_slow = &self.facts.is_list_slow;
+        let patience = if is_slow.load(Ordering::Relaxed) { Duration::ZERO } else { CATALOGUE_PATIENCE };
+        let info = timeout(patience, self.info(model)).await;
+        is_slow.fetch_or(info.is_err(), Ordering::Relaxed);
+        info.unwrap_or_default()
+    }
+
+    /// Ollama cuts a longer conversation short with no error. It tells its limit only once the model is loaded.
+    async fn loaded_context_size(&self, model: &str) -> Option<u64> {
+        let mut endpoint = self.endpoint.may_be_ollama().then(|| self.endpoint.clone())?;
+        let base = endpoint.base.path().trim_end_matches('/').strip_suffix("/v1")?.to_owned();
+        endpoint.base.set_path(&base);
+        let api = transport::open(&endpoint).ok()?;
+        let loaded = timeout(CATALOGUE_PATIENCE, api.models().path("/api/ps").ok()?.list_byot::<Value>()).await;
+        catalogue::loaded_size(&loaded.ok()?.ok()?, model)
     }
 
     async fn info(&self, model: &str) -> ModelInfo {
@@ -208,11 +239,25 @@ impl Client {
 
 impl Model for Client {
     fn complete<'a>(&'a self, request: Request<'a>, progress: OnProgress<'a>) -> BoxFuture<'a, Result<Reply, Error>> {
-        Box::pin(self.reply(request, progress))
+        Box::pin(async move {
+            let is_claude = self.endpoint.wire == Wire::Messages || replay::is_routed_to_anthropic(request.model);
+            let Some(aliased) = is_claude.then(|| Aliased::of(request)).flatten() else {
+                return self.reply(request, progress).await;
+            };
+            let request = Request { messages: &aliased.messages, functions: &aliased.functions, ..request };
+            let mut reply = self.reply(request, progress).await?;
+            aliased.restore(&mut reply.tool_calls);
+            Ok(reply)
+        })
     }
 
     fn context_size<'a>(&'a self, model: &'a str) -> BoxFuture<'a, Option<u64>> {
-        Box::pin(async { self.info(model).await.context_size })
+        Box::pin(async {
+            match self.info(model).await.context_size {
+                None => self.loaded_context_size(model).await,
+                listed => listed,
+            }
+        })
     }
 
     fn model_names(&self) -> BoxFuture<'_, Result<Vec<String>, Error>> {

@@ -73,6 +73,11 @@ impl Endpoint {
         }
     }
 
+    /// Whether the server is on this machine, or at Ollama's port of another.
+    pub(super) fn may_be_ollama(&self) -> bool {
+        self.wire == Wire::Chat && (self.is_loopback() || self.base.port() == Some(11_434))
+    }
+
     pub(super) fn dialect(&self) -> Dialect {
         let host = self.base.host_str().unwrap_or_default().trim_end_matches('.');
         let within = |domain| host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));

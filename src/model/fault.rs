@@ -10,7 +10,14 @@ use super::{Endpoint, Error, catalogue, nonempty};
 const MAX_DETAIL_CHARS: usize = 600;
 
 /// Lower-case signs of an overflow. Statuses cannot be trusted here: it has been seen under 400, 500 and 502.
-const OVERFLOW: [&str; 12] = [
+const OVERFLOW: [&str; 19] = [
+    "context length of only",
+    "greater than the context length",
+    "cannot truncate prompt",
+    "context length is only",
+    "longer than the maximum model length",
+    "maximum prompt length",
+    "input is too long",
     "prompt too long",
     "exceeded max context length",
     "too_many_prompt_tokens",
@@ -55,6 +62,8 @@ enum Kind {
     /// OpenRouter holds credit back for the requests that are under way, and frees it when they end.
     CreditReserved,
     UnknownModel,
+    /// See [`Error::Rejected`].
+    Rejected,
     Fatal,
     Overflow(Option<u64>),
 }
@@ -101,7 +110,7 @@ impl Fault {
             kind = Kind::Overflow(error["n_ctx"].as_u64().or_else(|| stated_limit(&signs)).filter(|limit| *limit > 0));
         } else if let Some(retryable) = error["availability"]["retryable"].as_bool() {
             kind = match kind {
-                Kind::Fatal | Kind::UnknownModel if retryable => Kind::Transient,
+                Kind::Fatal | Kind::Rejected | Kind::UnknownModel if retryable => Kind::Transient,
                 Kind::Transient | Kind::RateLimited | Kind::CreditReserved if !retryable => Kind::Fatal,
                 agreed => agreed,
             };
@@ -137,7 +146,7 @@ impl Fault {
             // Limits are per minute, so without a `Retry-After` four retries must last about that long.
             Kind::RateLimited | Kind::CreditReserved if self.retry_after.is_none() => (1500, 3, 45),
             Kind::Transient | Kind::RateLimited | Kind::CreditReserved => (250, 2, 16),
-            Kind::Fatal | Kind::UnknownModel | Kind::Overflow(_) => return None,
+            Kind::Fatal | Kind::Rejected | Kind::UnknownModel | Kind::Overflow(_) => return None,
         };
         let grown = Duration::from_millis(first).saturating_mul(u32::saturating_pow(factor, retry.saturating_sub(1)));
         // Jitter keeps agents that failed together from returning together.
@@ -173,6 +182,7 @@ impl Fault {
                 ))
             }
             Kind::UnknownModel => Error::UnknownModel(failed),
+            Kind::Rejected => Error::Rejected(failed),
             _ => Error::Failed(failed),
         }
     }
@@ -202,15 +212,28 @@ fn classify(code: Option<u64>, signs: &str) -> (Kind, &'static str, &'static str
         Some(408 | 504) => (Transient, "the provider timed out", later),
         Some(429) => rate_limited,
         None if says(&["rate_limit"]) => rate_limited,
-        Some(400..=499 | 501) => refused,
+        Some(400) => (Kind::Rejected, refused.1, refused.2),
+        Some(405..=499 | 501) => refused,
         None if says(&["invalid_request", "invalid_prompt", "permission_error", "billing_error"]) => refused,
         _ => (Transient, "the provider failed", later),
     }
 }
 
-/// The context size in an overflow message, as OpenAI, OpenRouter, vLLM, llama.cpp or Anthropic word it.
+/// The context size in an overflow message, as the servers word it.
 fn stated_limit(message: &str) -> Option<u64> {
-    let leads = ["maximum context length is ", "maximum context length of ", "context size (", "allowed (", " > "];
+    let leads = [
+        "maximum context length is ",
+        "maximum context length of ",
+        "context length of only ",
+        "context length is only ",
+        "maximum model length of ",
+        "maximum prompt length is ",
+        "n_ctx: ",
+        "n_ctx (",
+        "context size (",
+        "allowed (",
+        " > ",
+    ];
     leads.into_iter().find_map(|lead| {
         let (_, rest) = message.split_once(lead)?;
         let number = rest.chars().take_while(|c| c.is_ascii_digit() || *c == ',');

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::BoxFuture;
 use serde::Deserialize;
 
-use super::{Error, Model, OnProgress, Reply, Request, Usage};
+use super::{Error, Model, OnProgress, Progress, Reply, Request, Usage};
 use crate::common::state::lock;
 
 /// Dollars for a million tokens, for an endpoint that reports no cost.
@@ -14,6 +14,23 @@ use crate::common::state::lock;
 pub struct Prices {
     input: f64,
     output: f64,
+    /// For input that is read from the cache. Left out, it is a tenth of `input`.
+    cached: Option<f64>,
+    /// For input that is written to the cache. Left out, it is a quarter more than `input`, as at Anthropic.
+    cache_write: Option<f64>,
+}
+
+impl Prices {
+    fn of(&self, usage: Usage) -> f64 {
+        let fresh = usage.input.saturating_sub(usage.cached).saturating_sub(usage.cache_written);
+        let parts = [
+            (fresh, self.input),
+            (usage.cached, self.cached.unwrap_or(self.input / 10.0)),
+            (usage.cache_written, self.cache_write.unwrap_or(self.input * 1.25)),
+            (usage.output, self.output),
+        ];
+        parts.iter().map(|(tokens, price)| *tokens as f64 * price).sum::<f64>() / 1e6
+    }
 }
 
 pub struct Metered {
@@ -32,6 +49,11 @@ impl Metered {
         *lock(&self.used)
     }
 
+    fn count(&self, usage: Usage) {
+        let cost = usage.cost.or_else(|| Some(self.prices?.of(usage)));
+        *lock(&self.used) += Usage { cost, ..usage };
+    }
+
     /// What was used since the last time.
     pub fn take(&self) -> Usage {
         std::mem::take(&mut lock(&self.used))
@@ -41,10 +63,12 @@ impl Metered {
 impl Model for Metered {
     fn complete<'a>(&'a self, request: Request<'a>, progress: OnProgress<'a>) -> BoxFuture<'a, Result<Reply, Error>> {
         Box::pin(async move {
-            let reply = self.model.complete(request, progress).await?;
-            let usage = reply.usage;
-            let priced = |at: Prices| (usage.input as f64 * at.input + usage.output as f64 * at.output) / 1e6;
-            *lock(&self.used) += Usage { cost: usage.cost.or(self.prices.map(priced)), ..usage };
+            let counting = |news: Progress<'_>| match news {
+                Progress::Billed(usage) => self.count(usage),
+                news => progress(news),
+            };
+            let reply = self.model.complete(request, &counting).await?;
+            self.count(reply.usage);
             Ok(reply)
         })
     }

@@ -3,6 +3,7 @@
 //! The rest of the crate sees a [`Model`] and the plain types here. The wire format, the quirks of each provider,
 //! retries and time-outs all stay inside this module, as does async-openai.
 
+mod aliases;
 mod assembly;
 mod calls;
 mod catalogue;
@@ -29,7 +30,7 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use client::Client;
+pub use client::{CATALOGUE_PATIENCE, Client};
 pub use endpoint::{Effort, Endpoint};
 pub use meter::{Metered, Prices};
 pub use replay::{Replay, fingerprint};
@@ -147,6 +148,9 @@ pub struct Usage {
     pub output: u64,
     /// The part of `input` that was read from the prompt cache.
     pub cached: u64,
+    /// The part that was written to it, where that costs more.
+    #[serde(skip)]
+    pub cache_written: u64,
     pub cost: Option<f64>,
 }
 
@@ -155,6 +159,7 @@ impl AddAssign for Usage {
         self.input = self.input.saturating_add(other.input);
         self.output = self.output.saturating_add(other.output);
         self.cached = self.cached.saturating_add(other.cached);
+        self.cache_written = self.cache_written.saturating_add(other.cache_written);
         if let Some(cost) = other.cost {
             self.cost = Some(self.cost.unwrap_or(0.0) + cost);
         }
@@ -199,12 +204,14 @@ impl Reply {
 }
 
 /// News of a reply that is under way.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Progress<'a> {
     Text(&'a str),
     Reasoning(&'a str),
     /// Something about the request that the person should know.
     Notice(&'a str),
+    /// An attempt gave no reply, and was billed all the same.
+    Billed(Usage),
     /// The text streamed so far is void; retry number `attempt`, counted from 1, starts after `wait`.
     Retry {
         attempt: u32,
@@ -221,6 +228,9 @@ pub enum Error {
     Overflow { message: String, limit: Option<u64> },
     #[error("{0}")]
     UnknownModel(String),
+    /// A 400 in words that we do not know. It may be an overflow.
+    #[error("{0}")]
+    Rejected(String),
     #[error("{0}")]
     Failed(String),
 }
@@ -242,6 +252,13 @@ pub trait Model: Send + Sync {
     fn model_names(&self) -> BoxFuture<'_, Result<Vec<String>, Error>> {
         Box::pin(async { Ok(Vec::new()) })
     }
+}
+
+/// Whether the model was trained to change files with `apply_patch`, as OpenAI's are since GPT-4.1.
+pub fn knows_patches(model: &str) -> bool {
+    let name = model.rsplit('/').next().unwrap_or(model).to_lowercase();
+    let is_older = ["gpt-3", "gpt-4o", "gpt-4-"].iter().any(|start| name.starts_with(start)) || name == "gpt-4";
+    !is_older && ["gpt-", "codex", "o3", "o4"].iter().any(|start| name.starts_with(start))
 }
 
 /// A JSON string with something in it. Servers use `""`, `null` and absence interchangeably.

@@ -113,6 +113,10 @@ pub fn family(model: &str) -> &str {
     name.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or(name)
 }
 
+pub fn is_routed_to_anthropic(model: &str) -> bool {
+    model.trim_start_matches('~').starts_with("anthropic/")
+}
+
 pub fn fingerprint(value: &impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);

@@ -16,6 +16,8 @@ pub enum Workaround {
     NoReasoningOptions,
     /// OpenAI's models behind a gateway know the limit by this name alone.
     MaxCompletionTokens,
+    /// A server that imitates Anthropic's does not know `eager_input_streaming`.
+    NoEagerStreaming,
     /// The model has no vision.
     NoImages,
     /// Something else is wrong with the images, such as their number. Those that were sent go; later ones are tried.
@@ -23,7 +25,8 @@ pub enum Workaround {
 }
 
 /// Lower-case phrases of the services' own messages. The first match counts.
-const SIGNS: [(&[&str], Workaround); 7] = [
+const SIGNS: [(&[&str], Workaround); 8] = [
+    (&["eager_input_streaming"], Workaround::NoEagerStreaming),
     (&["missing a thought_signature", "missing thought_signature"], Workaround::PlaceholderSignature),
     (
         &["`reasoning_content` in the thinking mode", "missing `reasoning_content`", "reasoning_content is missing"],

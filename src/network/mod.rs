@@ -32,7 +32,8 @@ use std::sync::{Arc, Mutex};
 pub use address::mentions_loopback;
 pub use credentials::{Binding, BoundHost, Credentials, IndexLogin, NetworkSettings, Secret};
 pub use request::Request;
-pub use route::{ApprovedRemote, Asking, PORT, RELAY_HOST, Relay, Route, Router};
+pub use route::{Answers, ApprovedRemote, Asking, PORT, RELAY_HOST, Relay, Route, Router};
+pub use servers::OwnServer;
 pub use strike::MIN_SECRET_BYTES;
 pub use tls::Tls;
 use tokio::sync::mpsc;
@@ -77,6 +78,10 @@ impl Network {
             loopback: loopback::Loopback { proxy, servers: self.servers.clone() },
             _open: open.drop_guard(),
         })
+    }
+
+    pub fn own_server(&self, port: u16) -> Option<OwnServer> {
+        self.servers.find(port, self.namespace.clone())
     }
 
     fn listen(&self) -> io::Result<()> {

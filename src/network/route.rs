@@ -14,6 +14,7 @@ use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::address::{is_inward, literal, normal_host};
 use super::host_ports;
@@ -21,6 +22,7 @@ use super::request::Request;
 use super::typed::{Followed, NOT_BARE};
 use crate::common::call::{CONNECT, Call, LISTEN, ToolError};
 use crate::common::state::lock;
+use crate::common::text::clip;
 use crate::executor::CallContext;
 use crate::gate::{Grant, Intent, Prepared, Preview, Scope};
 use crate::host::{Event, Output, Question};
@@ -42,7 +44,7 @@ const MAX_NOTES: usize = 10;
 
 /// What an answer holds for, until the call ends.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Asked {
+pub struct Asked {
     host: String,
     /// 443 also stands for 80.
     port: u16,
@@ -66,7 +68,24 @@ impl Asked {
     }
 }
 
-type Answers = HashMap<Asked, Result<(), RouteError>>;
+pub type Answers = HashMap<Asked, Result<(), RouteError>>;
+
+/// Whether the person was asked, and the gate's ruling.
+type Ruling = (bool, Result<(), String>);
+
+/// What the person has said, and what they are being asked.
+#[derive(Default)]
+struct Dialogue {
+    answers: Answers,
+    /// It runs on its own, so that it outlasts the connection that raised it.
+    open: Option<OpenQuestion>,
+}
+
+struct OpenQuestion {
+    about: Asked,
+    subject: String,
+    ruling: AbortOnDropHandle<Ruling>,
+}
 
 #[derive(Clone)]
 pub enum Route {
@@ -137,8 +156,10 @@ pub enum Asking {
 
 pub struct Router {
     context: CallContext,
-    /// The person's answers, which hold for the whole call. Locked while a connection is being judged.
-    answers: tokio::sync::Mutex<Answers>,
+    /// The command line, for a question to name.
+    command: Option<String>,
+    /// The answers hold for the whole call. It is locked while a connection is being judged.
+    dialogue: tokio::sync::Mutex<Dialogue>,
     refusals: Mutex<Vec<String>>,
     announcements: Mutex<Vec<String>>,
     /// Cloned by each wait that is Progent's doing and not the command's.
@@ -155,7 +176,8 @@ impl Router {
     pub fn new(context: CallContext) -> Self {
         Self {
             context,
-            answers: Default::default(),
+            command: None,
+            dialogue: Default::default(),
             refusals: Mutex::default(),
             announcements: Mutex::default(),
             pauses: Arc::default(),
@@ -166,6 +188,29 @@ impl Router {
         }
     }
 
+    /// `answers` are those that came too late for the command before it.
+    pub fn for_command(self, line: String, answers: Answers) -> Self {
+        Self { command: Some(line), dialogue: Dialogue { answers, open: None }.into(), ..self }
+    }
+
+    /// Waits for the answer to a question whose connection has gone, and gives it if it is a yes.
+    pub async fn late_answers(&self) -> Answers {
+        let dialogue = &mut *self.dialogue.lock().await;
+        let Some(OpenQuestion { about, subject, .. }) = &dialogue.open else { return Answers::new() };
+        let text = format!("the user allowed {subject}, but the command had given up by then. Run it again");
+        let about = about.clone();
+        if self.await_ruling(dialogue).await.is_err() || !dialogue.answers.contains_key(&about) {
+            return Answers::new();
+        }
+        self.announce(text);
+        Answers::from([(about, Ok(()))])
+    }
+
+    /// Takes such a question back.
+    pub async fn drop_question(&self) {
+        self.dialogue.lock().await.open = None;
+    }
+
     /// Takes on the relay for a command's git remotes.
     pub fn relay_to(&self, relay: Arc<dyn Relay>) {
         self.relay.get_or_init(|| relay);
@@ -173,7 +218,7 @@ impl Router {
 
     /// Takes on the answer that the person gave about a push.
     pub async fn approve(&self, ApprovedRemote { host, port, requests, is_configured }: ApprovedRemote) {
-        let mut answers = self.answers.lock().await;
+        let answers = &mut self.dialogue.lock().await.answers;
         for warned in [false, literal(&host).is_some_and(is_inward) || is_configured] {
             let whole = Asked::about_connection(&host, port, warned);
             if !self.tells_requests_apart(&host, port) {
@@ -191,7 +236,9 @@ impl Router {
 
     /// A connection is waiting for the gate, so the call's clock stands still.
     pub fn is_waiting(&self) -> bool {
-        self.answers.try_lock().is_err() || Arc::strong_count(&self.pauses) > 1
+        let is_open = |question: &OpenQuestion| !question.ruling.is_finished();
+        let is_asking = self.dialogue.try_lock().map_or(true, |dialogue| dialogue.open.as_ref().is_some_and(is_open));
+        is_asking || Arc::strong_count(&self.pauses) > 1
     }
 
     pub async fn off_the_clock<T>(&self, wait: impl Future<Output = T>) -> T {
@@ -341,7 +388,8 @@ impl Router {
         let host = normal_host(authority).ok_or_else(|| RouteError::InvalidHost(authority.to_owned()))?;
         let intent = self.intent(&host, port, false, Some(request));
         if self.context.gate.layers().judge(&intent).verdict() < Verdict::Ask {
-            self.authorize(intent, &host, port, String::new()).await.1?;
+            let about = Asked::about_connection(&host, port, false);
+            self.authorize(&mut *self.turn().await, about, intent, String::new()).await?;
         }
         Ok(self.look_up_route(authority, host, port, tls).await?.0)
     }
@@ -446,7 +494,7 @@ impl Router {
 
     /// Judges the connection as a whole where the request makes no difference, and otherwise the request.
     async fn admit(&self, host: &str, port: u16, inward: bool, request: Option<&Request>) -> Result<(), RouteError> {
-        let mut answers = self.answers.lock().await;
+        let dialogue = &mut *self.turn().await;
         let gate = &self.context.gate;
         let connection = || self.intent(host, port, inward, None);
         let is_apart = || gate.layers().tells_requests_apart(&connection());
@@ -454,17 +502,19 @@ impl Router {
         if !is_apart() && (request.is_none() || !gate.would_allow(&connection())) {
             let intent = connection();
             let key = Asked::about_connection(host, port, !intent.ask_reasons.is_empty());
-            if let Some(answer) = answers.get(&key).filter(|_| gate.layers().judge(&intent).verdict() >= Verdict::Ask) {
+            if let Some(answer) =
+                dialogue.answers.get(&key).filter(|_| gate.layers().judge(&intent).verdict() >= Verdict::Ask)
+            {
                 return answer.clone();
             }
             let first = request.map(|it| format!(", starting with {}", it.describe())).unwrap_or_default();
             let shown = format!("Open a network connection to {}{first}", intent.call.subject());
-            let (asked, ruling) = self.authorize(intent, host, port, shown).await;
+            let ruling = self.authorize(dialogue, key.clone(), intent, shown).await;
             // The answer may have been `d`, or the layers may have changed meanwhile. Then a yes opens no tunnel.
             if ruling.is_err() || !is_apart() {
-                answers.extend(asked.then(|| (key, ruling.clone())));
                 return ruling;
             }
+            dialogue.answers.remove(&key);
         }
         let request = request.ok_or(RouteError::DependsOnRequest)?;
         let intent = self.intent(host, port, inward, Some(request));
@@ -475,7 +525,8 @@ impl Router {
         let about = |requests| Asked { requests: Some((requests, judgement.askers())), ..whole.clone() };
         let key = about(method.map_or(Requests::Downloads, Requests::Method));
         if judgement.verdict() == Verdict::Ask && judgement.fired.is_empty() {
-            if let Some(answer) = [&key, &about(Requests::All), &whole].iter().find_map(|key| answers.get(key)) {
+            if let Some(answer) = [&key, &about(Requests::All), &whole].iter().find_map(|key| dialogue.answers.get(key))
+            {
                 return answer.clone();
             } else if request.is_incidental_audit {
                 self.announce(RouteError::AuditSkipped.to_string());
@@ -484,25 +535,54 @@ impl Router {
         }
         let shown =
             format!("Send {host}:{port} {}\nA yes also covers this call's further {like} there.", request.describe());
-        let (asked, ruling) = self.authorize(intent, host, port, shown).await;
-        answers.extend(asked.then(|| (key, ruling.clone())));
-        ruling
+        self.authorize(dialogue, key, intent, shown).await
     }
 
-    /// Whether the person was asked, and the gate's ruling.
-    async fn authorize(&self, intent: Intent, host: &str, port: u16, shown: String) -> (bool, Result<(), RouteError>) {
+    /// Waits until no other connection is being judged, even one that has gone.
+    async fn turn(&self) -> tokio::sync::MutexGuard<'_, Dialogue> {
+        let mut dialogue = self.dialogue.lock().await;
+        // The ruling is for a connection that has gone, and its answer has been noted.
+        drop(self.await_ruling(&mut dialogue).await);
+        dialogue
+    }
+
+    async fn authorize(
+        &self,
+        dialogue: &mut Dialogue,
+        about: Asked,
+        intent: Intent,
+        mut shown: String,
+    ) -> Result<(), RouteError> {
         // A test that polls for its own server to come up must not raise a question.
-        let local = literal(host).is_some_and(|address| address.is_loopback());
+        let local = literal(&about.host).is_some_and(|address| address.is_loopback());
+        let port = intent.call.args.get("port").and_then(|port| u16::try_from(port.as_u64()?).ok()).unwrap_or_default();
         let subject = intent.call.subject();
+        shown.extend(self.command.iter().map(|line| format!("\nThe command: {}", clip(line, 500))));
         let prepared =
             Prepared::new(intent, ()).previewed(move |_| match local && host_ports::listeners(port).is_empty() {
                 true => Err(ToolError::Failed("nothing is listening there".into())),
                 false => Ok(Preview::Text(shown.clone())),
             });
-        match self.context.authorize(prepared).await {
-            Ok(permit) => (permit.asked(), Ok(())),
-            Err(refusal) => (refusal.asked, Err(self.refuse(RouteError::Denied { subject, reason: refusal.reason }))),
-        }
+        let context = self.context.clone();
+        let ruling = AbortOnDropHandle::new(tokio::spawn(async move {
+            match context.authorize(prepared).await {
+                Ok(permit) => (permit.asked(), Ok(())),
+                Err(refusal) => (refusal.asked, Err(refusal.reason)),
+            }
+        }));
+        dialogue.open = Some(OpenQuestion { about, subject, ruling });
+        self.await_ruling(dialogue).await
+    }
+
+    /// Notes the answer to the open question. If this wait is dropped, the question stays open.
+    async fn await_ruling(&self, dialogue: &mut Dialogue) -> Result<(), RouteError> {
+        let Some(question) = &mut dialogue.open else { return Ok(()) };
+        let (asked, ruling) = (&mut question.ruling).await.unwrap_or_else(|crash| (false, Err(crash.to_string())));
+        let ruling =
+            ruling.map_err(|reason| self.refuse(RouteError::Denied { subject: question.subject.clone(), reason }));
+        dialogue.answers.extend(asked.then(|| (question.about.clone(), ruling.clone())));
+        dialogue.open = None;
+        ruling
     }
 }
 

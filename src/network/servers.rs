@@ -11,9 +11,11 @@ use std::sync::{Arc, Mutex, Weak};
 use std::task::Poll;
 use std::time::Duration;
 
+use hyper_util::rt::TokioIo;
 use rustix::event::epoll;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use url::{Position, Url};
 
 use super::host_ports::Claim;
 use super::intercept::may_be_http;
@@ -53,6 +55,14 @@ impl Servers {
             servers.remove(&port);
         }
         servers.contains_key(&port)
+    }
+
+    /// The server at this port of the sandbox, or else the one that is published at this port of the host.
+    pub fn find(&self, port: u16, namespace: Arc<Namespace>) -> Option<OwnServer> {
+        let servers = lock(&self.0);
+        let is_published = |server: &&Arc<Server>| lock(&server.published).as_ref().is_some_and(|(_, it)| it.0 == port);
+        let server = servers.get(&port).or_else(|| servers.values().find(is_published))?;
+        server.is_listening().then(|| OwnServer { addresses: lock(&server.addresses).clone(), namespace })
     }
 
     /// Takes note of a socket that listens, and publishes its port if that is new and allowed.
@@ -119,6 +129,38 @@ impl Servers {
     }
 }
 
+/// A command's server. Reaching it leaves the sandbox no more than a command's own connection to it does.
+pub struct OwnServer {
+    addresses: Vec<SocketAddr>,
+    namespace: Arc<Namespace>,
+}
+
+impl OwnServer {
+    pub async fn connect(&self) -> io::Result<TcpStream> {
+        let mut result = Err(io::ErrorKind::NotConnected.into());
+        for address in &self.addresses {
+            result = self.namespace.clone().socket_for(address.ip()).await?.connect(*address).await;
+            if result.is_ok() {
+                break;
+            }
+        }
+        result
+    }
+
+    /// Sends it one request in plain HTTP.
+    pub async fn get(&self, url: &Url) -> io::Result<reqwest::Response> {
+        let stream = TokioIo::new(self.connect().await?);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.map_err(io::Error::other)?;
+        tokio::spawn(connection);
+        let request = http::Request::get(&url[Position::BeforePath..Position::AfterQuery])
+            .header(http::header::HOST, &url[Position::BeforeHost..Position::AfterPort])
+            .header(http::header::ACCEPT, "*/*")
+            .body(String::new());
+        let response = sender.send_request(request.map_err(io::Error::other)?).await.map_err(io::Error::other)?;
+        Ok(response.map(reqwest::Body::wrap).into())
+    }
+}
+
 /// The way from the host to one server.
 struct Door {
     port: u16,
@@ -130,21 +172,16 @@ struct Door {
 
 impl Door {
     async fn forward(self: Arc<Self>, mut client: TcpStream, addresses: Vec<SocketAddr>) -> io::Result<()> {
-        for address in addresses {
-            let Ok(mut server) = self.namespace.clone().socket_for(address.ip()).await?.connect(address).await else {
-                continue;
-            };
-            let mut start = Vec::new();
-            let is_http = tokio::select! {
-                is_http = read_first_line(&mut client, &mut start) => is_http?,
-                // A server of HTTP does not speak first.
-                greeting = has_greeting(&server) => if greeting? { false } else { return Ok(()) },
-            };
-            if is_http || *self.passes_anything.get_or_init(|| self.router.admit_other_protocol(self.port)).await {
-                server.write_all(&start).await?;
-                return relay(client, server).await;
-            }
-            break;
+        let mut server = OwnServer { addresses, namespace: self.namespace.clone() }.connect().await?;
+        let mut start = Vec::new();
+        let is_http = tokio::select! {
+            is_http = read_first_line(&mut client, &mut start) => is_http?,
+            // A server of HTTP does not speak first.
+            greeting = has_greeting(&server) => if greeting? { false } else { return Ok(()) },
+        };
+        if is_http || *self.passes_anything.get_or_init(|| self.router.admit_other_protocol(self.port)).await {
+            server.write_all(&start).await?;
+            return relay(client, server).await;
         }
         Ok(())
     }

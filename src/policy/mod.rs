@@ -141,10 +141,15 @@ impl Policy {
         self
     }
 
-    /// A model's proposal with only the rules for the tools to `keep`. The model may have read an injection, so its
-    /// rules may not end the session, show the person a `reason` or carry an `update`.
-    pub(crate) fn sanitized(mut self, keep: impl Fn(&str) -> bool) -> Self {
+    /// With only the rules for the tools to `keep`.
+    pub(crate) fn only(mut self, keep: impl Fn(&str) -> bool) -> Self {
         self.tools.retain(|tool, _| keep(tool));
+        self
+    }
+
+    /// A model may have read an injection, so the rules that it writes may not end the session, show the person a
+    /// `reason` or carry an `update`.
+    pub(crate) fn sanitized(mut self) -> Self {
         for rule in self.tools.values_mut().flat_map(|rules| &mut rules.list) {
             (rule.verdict, rule.reason, rule.update) = (rule.verdict.max(Verdict::Deny), None, None);
         }

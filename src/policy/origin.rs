@@ -11,6 +11,8 @@ use super::schema::number::same;
 use super::schema::{Schema, Undecided};
 use crate::common::text::{clip, suggest};
 
+/// As a source's `field`, this stands for any key.
+pub const ANY_FIELD: &str = "*";
 const KEYS: [&str; 3] = ["tool", "field", "conditions"];
 
 /// Somewhere that a value can have come from.
@@ -176,6 +178,7 @@ impl std::fmt::Display for Source {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self::Tool { tool, field, conditions } = self else { return f.write_str("the user's words") };
         match field {
+            Some(field) if field == ANY_FIELD => write!(f, "any field of a result of {tool}")?,
             Some(field) => write!(f, "the field `{field}` of a result of {tool}")?,
             None => write!(f, "the text of a result of {tool}")?,
         }

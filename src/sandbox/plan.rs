@@ -133,6 +133,12 @@ impl Mounts {
         }
     }
 
+    /// Whether `path` lies in a folder of the machine that is shown.
+    pub fn is_bound(&self, path: &Path) -> bool {
+        let last = self.0.iter().rfind(|mount| path.starts_with(&mount.target));
+        last.is_some_and(|mount| matches!(mount.kind, MountKind::Bind { .. }))
+    }
+
     /// Gives what is `shown` below `/tmp` a fresh parent there, which no command can have made a link.
     pub fn parents_in_tmp<'a>(&mut self, shown: impl Iterator<Item = &'a Path>) {
         let parent = |path: &'a Path| path.ancestors().skip(1).find(|above| above.parent() == Some(Path::new("/tmp")));

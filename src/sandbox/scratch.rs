@@ -1,13 +1,14 @@
 //! One run's own folder in the state folder. It is locked while the run lives, so a later run can clear up after a kill.
 //!
-//! It holds the commands' `/tmp`, the stand-ins for hidden files and what is held aside.
+//! It holds the stand-ins for hidden files, what is held aside, and a link to the commands' `/tmp`. That lies in the
+//! system's own, to have the same room.
 //!
 //! Invariant: a folder is cleared only when its lock is free, so never under a run that is alive.
 
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
@@ -19,23 +20,35 @@ use crate::common::state::{about, make_private_dir, open_private};
 const RESERVE: u64 = 256 << 10;
 /// Bounds the stack and the open descriptors, however deep a command nests its folders.
 const MAX_DEPTH: usize = 200;
+const TMP_PREFIX: &str = "progent-";
 
 pub struct Scratch {
     folder: tempfile::TempDir,
+    tmp: PathBuf,
     _lock: File,
 }
 
 impl Scratch {
-    pub fn new(runs: &Path) -> io::Result<Self> {
+    /// `is_apart` says whether a folder lies outside all that commands may write.
+    pub fn new(runs: &Path, is_apart: impl Fn(&Path) -> bool) -> io::Result<Self> {
         // Until its lock is held, the new folder would pass for an abandoned one.
         let guard = open_private(&runs.with_extension("lock"))?;
         guard.lock()?;
         make_private_dir(runs)?;
         let folder = tempfile::tempdir_in(runs).map_err(about(runs))?;
-        make_private_dir(&folder.path().join("tmp"))?;
+        let link = folder.path().join("tmp");
+        let system = std::env::temp_dir().canonicalize().ok().filter(|system| is_apart(system));
+        let private = Permissions::from_mode(0o700);
+        let made = system.and_then(|system| {
+            tempfile::Builder::new().prefix(TMP_PREFIX).permissions(private).tempdir_in(system).ok()
+        });
+        let tmp = match made {
+            Some(made) => std::os::unix::fs::symlink(made.path(), &link).map(|()| made.keep())?,
+            None => make_private_dir(&link).map(|()| link)?,
+        };
         let lock = open_private(&folder.path().join("lock"))?;
         lock.lock()?;
-        Ok(Self { folder, _lock: lock })
+        Ok(Self { folder, tmp, _lock: lock })
     }
 
     /// Empties the `/tmp` of each run that was killed, which makes room if it filled the disk.
@@ -52,7 +65,7 @@ impl Scratch {
         for folder in entries.flatten().map(|entry| entry.path()) {
             if File::open(folder.join("lock")).is_ok_and(|lock| lock.try_lock().is_ok()) {
                 // This makes room for the visit, if the run filled the disk.
-                empty(&folder.join("tmp"), false);
+                remove_tmp(&folder);
                 if visit(&folder) {
                     // What cannot be removed now is tried again next time.
                     drop(fs::remove_dir_all(&folder));
@@ -68,13 +81,24 @@ impl Scratch {
 
     /// What commands see as `/tmp`.
     pub fn tmp(&self) -> PathBuf {
-        self.path().join("tmp")
+        self.tmp.clone()
     }
 }
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        empty(&self.tmp(), false);
+        remove_tmp(self.path());
+    }
+}
+
+/// Removes the `/tmp` of the run whose folder this is.
+fn remove_tmp(run: &Path) {
+    let link = run.join("tmp");
+    let tmp = link.read_link().unwrap_or(link);
+    // After a restart of the machine, someone else may have made a folder of that name.
+    if tmp.symlink_metadata().is_ok_and(|found| found.is_dir() && found.uid() == rustix::process::geteuid().as_raw()) {
+        // What cannot be removed is left for the system to clear.
+        drop(remove_folder(&tmp));
     }
 }
 

@@ -92,7 +92,7 @@ pub fn unconfined(
     bash: &Program,
     words: &[String],
     environment: Environment,
-    root: &Path,
+    folder: &Path,
 ) -> std::io::Result<tokio::process::Command> {
     // Otherwise it could read them from our own environment under /proc.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
@@ -102,7 +102,7 @@ pub fn unconfined(
         [first, rest @ ..] if first == "bash" => command.args(rest),
         _ => command.args(["--norc", "-c", "exec \"$@\"", "bash"]).args(words),
     };
-    command.current_dir(root).env_clear().envs(environment);
+    command.current_dir(folder).env_clear().envs(environment);
     command.envs(names.filter_map(|name| Some((name, std::env::var_os(name)?))));
     Ok(command)
 }
@@ -161,6 +161,10 @@ pub fn toolchains(workspace: &Path, named: &BTreeSet<PathBuf>) -> Vec<PathBuf> {
         folders.extend(target.parent().filter(|folder| folder.ends_with("bin")).map(Path::to_owned));
         shown.insert(target);
     }
+    // Go needs all of the folder that it was unpacked into, wherever that is.
+    let go = find_program("go", workspace).and_then(|go| go.canonicalize().ok());
+    let go_root = go.as_deref().and_then(|go| go.ancestors().nth(2)).filter(|root| root.join("src/runtime").is_dir());
+    shown.extend(go_root.map(Path::to_owned));
     for folder in folders {
         if let Some(prefix) = folder.parent().filter(|prefix| folder.ends_with("bin") && *prefix != home) {
             // Other programs keep their data, logins included, in ~/.local/share.

@@ -4,14 +4,13 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use globset::{GlobBuilder, GlobSet};
-
 use super::access::{about, reading};
+use super::globs::Globs;
 use super::near_names::{self, NearNames, fold, spell};
 use super::{Action, Diff, Run, Toolbox, blocking};
 use crate::changes::Changes;
 use crate::common::call::ToolError;
-use crate::common::text::{clip, count};
+use crate::common::text::count;
 use crate::executor::CallContext;
 use crate::gate::{Intent, Layers, Prepared, Preview};
 use crate::host::{FileChange, Output};
@@ -32,35 +31,53 @@ pub enum ChangeError {
     Call(#[from] ToolError),
 }
 
-/// Prepares to give a file the content that `rewrite` makes of its present one, which a new file lacks.
-pub fn change(
-    tools: &Toolbox,
-    target: Target,
-    intent: Intent,
-    starts_from: Basis,
-    rewrite: impl Fn(Option<&[u8]>) -> Result<Vec<u8>, ChangeError> + Send + Sync + 'static,
-) -> Prepared<Action> {
-    let workspace = tools.workspace.clone();
-    let changes = tools.runner.changes.clone();
-    let change = Arc::new(Change { workspace, changes, target, starts_from, rewrite, basis: OnceLock::new() });
-    let shown = change.clone();
-    Prepared::new(intent, blocking(move |run| change.apply(&run.context))).previewed(move |layers| {
-        let (old, new) = shown.plan(layers)?;
-        Ok(Preview::Diff(Diff::between(old.unwrap_or_default(), &new).hunks, shown.in_full(old, &new)))
-    })
-}
+/// Makes a file's new content of its present one, which a new file lacks.
+pub trait Rewrite: Fn(Option<&[u8]>) -> Result<Vec<u8>, ChangeError> + Send + Sync + 'static {}
 
-struct Change<F> {
+impl<F: Fn(Option<&[u8]>) -> Result<Vec<u8>, ChangeError> + Send + Sync + 'static> Rewrite for F {}
+
+/// A change to one file, which is worked out once and can then be shown and made.
+pub struct Change {
     workspace: Arc<Workspace>,
     changes: Changes,
     target: Target,
     starts_from: Basis,
-    rewrite: F,
+    rewrite: Box<dyn Rewrite>,
     /// What the file held when first looked at, so that what is done is what the person was shown.
     basis: OnceLock<Option<Vec<u8>>>,
 }
 
-impl<F: Fn(Option<&[u8]>) -> Result<Vec<u8>, ChangeError>> Change<F> {
+impl Change {
+    pub fn new(
+        tools: &Toolbox,
+        target: Target,
+        starts_from: Basis,
+        rewrite: impl Fn(Option<&[u8]>) -> Result<Vec<u8>, ChangeError> + Send + Sync + 'static,
+    ) -> Self {
+        let workspace = tools.workspace.clone();
+        let changes = tools.runner.changes.clone();
+        Self { workspace, changes, target, starts_from, rewrite: Box::new(rewrite), basis: OnceLock::new() }
+    }
+
+    /// The call that makes just this change.
+    pub fn prepared(self, intent: Intent) -> Prepared<Action> {
+        let change = Arc::new(self);
+        let shown = change.clone();
+        Prepared::new(intent, blocking(move |run| change.apply(&run.context))).previewed(move |layers| {
+            let (old, new) = shown.plan(layers)?;
+            Ok(Preview::Diff(Diff::between(old.unwrap_or_default(), &new).hunks, shown.in_full(old, &new)))
+        })
+    }
+
+    pub fn path(&self) -> &WorkspacePath {
+        &self.target.path
+    }
+
+    pub fn hunks(&self, layers: &Layers) -> Result<String, ToolError> {
+        let (old, new) = self.plan(layers)?;
+        Ok(Diff::between(old.unwrap_or_default(), &new).hunks)
+    }
+
     fn plan(&self, layers: &Layers) -> Result<(Option<&[u8]>, Vec<u8>), ToolError> {
         let explain = |error| NearNames::new(&self.workspace, layers).explain(&self.target.path, error);
         let now = self.workspace.read_basis(&self.target, self.starts_from).map_err(explain)?;
@@ -84,7 +101,7 @@ impl<F: Fn(Option<&[u8]>) -> Result<Vec<u8>, ChangeError>> Change<F> {
         Some(FileChange { path, old, new: text(new)? })
     }
 
-    fn apply(&self, context: &CallContext) -> Result<Output, ToolError> {
+    pub fn apply(&self, context: &CallContext) -> Result<Output, ToolError> {
         let layers = &context.gate.layers();
         let (path, (old, new)) = (&self.target.path, self.plan(layers)?);
         let twins = NearNames::new(&self.workspace, layers).twins(path);
@@ -155,14 +172,11 @@ pub fn walk_readable(
     run: &Run,
     mut visit: impl FnMut(&Target, &Intent) -> ControlFlow<()>,
 ) -> Result<Vec<String>, ToolError> {
-    let glob = glob.map(|glob| rooted_glob(workspace, glob));
-    let near_glob = glob.as_deref().and_then(|glob| compile_glob(&fold(glob)).ok());
-    let glob = glob.as_deref().map(compile_glob).transpose()?;
-    let matches = |glob: &GlobSet, whole: &str, start: &str| {
-        glob.is_match(whole) || Path::new(whole).strip_prefix(start).is_ok_and(|below| glob.is_match(below))
-    };
+    let root = workspace.root().to_string_lossy();
+    let near_glob = glob.and_then(|glob| Globs::new(&fold(glob), &fold(&root)).ok());
+    let glob = glob.map(|glob| Globs::new(glob, &root)).transpose()?;
     let is_near = |path: &WorkspacePath| {
-        near_glob.as_ref().is_some_and(|glob| matches(glob, &fold(path.as_str()), &fold(start.as_str())))
+        near_glob.as_ref().is_some_and(|glob| glob.matches(&fold(path.as_str()), &fold(start.as_str())))
     };
     let (links, mut withheld) = (Links::new(workspace), 0);
     let (mut matched, mut near) = (false, Vec::new());
@@ -172,7 +186,7 @@ pub fn walk_readable(
         // Counted before any matching, or the count would answer questions about their names and text.
         if !run.context.gate.would_allow(&read) {
             withheld += 1;
-        } else if glob.as_ref().is_none_or(|glob| matches(glob, target.path.as_str(), start.as_str())) {
+        } else if glob.as_ref().is_none_or(|glob| glob.matches(target.path.as_str(), start.as_str())) {
             matched = true;
             visit(&target, &read)?;
         } else if !matched && near.len() < near_names::MAX_OFFERED && is_near(&target.path) {
@@ -197,20 +211,4 @@ pub fn walk_readable(
         notes.push(format!("{} skipped: unreadable or too deep", count(walked.skipped_folders, "folder")));
     }
     Ok(notes)
-}
-
-/// As in `.gitignore`, a glob without a `/` matches a name at any depth.
-fn rooted_glob(workspace: &Workspace, glob: &str) -> String {
-    let root = format!("{}/", workspace.root().display());
-    match glob.strip_prefix(&root).or_else(|| glob.strip_prefix("./")) {
-        Some(rest) => rest.to_owned(),
-        None if glob.contains('/') => glob.to_owned(),
-        None => format!("**/{glob}"),
-    }
-}
-
-fn compile_glob(rooted: &str) -> Result<GlobSet, ToolError> {
-    // `compile_matcher` panics on a glob that is too large, where a set gives an error.
-    let compile = || GlobSet::new([GlobBuilder::new(rooted).literal_separator(true).build()?]);
-    compile().map_err(|error| ToolError::Invalid(format!("invalid glob: {}", clip(&error.kind().to_string(), 300))))
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::changes::CallFacts;
 use crate::command::{Runner, Switches};
-use crate::common::call::{Call, GIT_WRITE};
+use crate::common::call::{Call, GIT_FILE_WORK, GIT_WRITE};
 use crate::gate::{Intent, Scope};
 use crate::git::GitNeeds;
 use crate::tools::git_command::{Git, among};
@@ -32,11 +32,11 @@ pub struct Earned {
     pub switches: Switches,
 }
 
-/// Adds the checks for the line's git commands to its intent.
-pub fn privileges(mut intent: Intent, line: &Line, runner: &Runner) -> (Intent, Earned) {
+/// Adds the checks for the git commands of a line that starts in the folder `start`.
+pub fn privileges(mut intent: Intent, line: &Line, start: &Path, runner: &Runner) -> (Intent, Earned) {
     let workspace = &*runner.workspace;
     let mut earned = Earned::default();
-    let mut folder = Some(workspace.root().to_owned());
+    let mut folder = Some(start.to_owned());
     let enter = |from: Option<PathBuf>, to: &Option<&str>| Some(from?.join((*to)?));
     for command in line.commands.iter().filter(|command| !command.wraps) {
         if let [Some(program), to] = &command.words[..]
@@ -67,21 +67,23 @@ pub fn privileges(mut intent: Intent, line: &Line, runner: &Runner) -> (Intent, 
         }
         if git.writes() {
             earned.needs.may_write |= scope == Scope::All;
+            let leaves_refs = GIT_FILE_WORK.contains(&subcommand) || among("add fetch clone push", subcommand);
+            earned.needs.names_ref_work |= !leaves_refs;
             earned.facts.discards |= among(DISCARDS, subcommand) || git.has("--abort --skip");
             earned.facts.git_write |= among(DISCARDS, subcommand) || among(REMOVES, subcommand);
             intent = intent.check(Call::with(GIT_WRITE, "subcommand", subcommand), scope);
         }
-        if restores(&git, line, workspace) {
+        if restores(&git, line, start) {
             intent = intent.check(Call::with(GIT_WRITE, "subcommand", "restore"), Scope::All);
         }
     }
     // With no private copy, nothing tells afterwards whether the line has committed.
     earned.facts.may_commit = earned.needs.may_write && !runner.confines();
-    earned.switches = if earned.needs.may_write { switches(line, workspace) } else { Switches::No };
+    earned.switches = if earned.needs.may_write { switches(line, start) } else { Switches::No };
     (intent, earned)
 }
 
-fn switches(line: &Line, workspace: &Workspace) -> Switches {
+fn switches(line: &Line, start: &Path) -> Switches {
     let mut switches = Switches::Yes;
     for command in &line.commands {
         let program = command.words.first().and_then(Option::as_deref).unwrap_or_default();
@@ -90,7 +92,7 @@ fn switches(line: &Line, workspace: &Workspace) -> Switches {
             Git::of(command).filter(|git| command.words.get(1).is_some_and(|word| word.as_deref() == git.subcommand));
         match git.as_ref().filter(|_| command.assignments.is_empty()).map(|git| (git, git.subcommand)) {
             Some((_, Some("stash" | "switch" | "status" | "branch"))) => {}
-            Some((git, Some("checkout"))) if !restores(git, line, workspace) && !git.has("--") => {
+            Some((git, Some("checkout"))) if !restores(git, line, start) && !git.has("--") => {
                 switches = Switches::IfHeadMoves
             }
             None if among(INERT, program) => {}
@@ -101,12 +103,12 @@ fn switches(line: &Line, workspace: &Workspace) -> Switches {
 }
 
 /// `git checkout src` discards changes as `git restore src` does, and only the disk tells it from a branch.
-fn restores(git: &Git<'_>, line: &Line, workspace: &Workspace) -> bool {
+fn restores(git: &Git<'_>, line: &Line, start: &Path) -> bool {
     let cds = line.commands.iter().filter_map(|command| match &command.words[..] {
         [Some(program), Some(folder)] if program == "cd" => Some(folder.as_str()),
         _ => None,
     });
-    let mut possible = vec![workspace.root().to_owned()];
+    let mut possible = vec![start.to_owned()];
     for folder in cds.chain(git.folders.iter().flatten().copied()).take(MAX_FOLDERS.ilog2() as usize) {
         possible.extend(possible.clone().iter().map(|from| from.join(folder)));
     }

@@ -6,11 +6,13 @@ mod access;
 pub mod builtin;
 #[cfg(test)]
 mod confinement_tests;
+mod elision;
 pub mod embedded;
 mod files;
 mod git_command;
 mod git_line;
 mod git_remote;
+mod globs;
 pub mod images;
 pub mod mcp;
 mod near_names;

@@ -161,6 +161,9 @@ impl Toolset for Toolbox {
         let run = Run { approved: permit.asked(), context: context.clone() };
         let mut output = permit.into_inner()(run).await;
         notes.extend(self.runner.review(context).await);
+        if !self.is_sub_agents {
+            notes.extend(self.runner.take_endings());
+        }
         notes.iter().for_each(|note| output.add_note(note));
         output
     }

@@ -24,6 +24,10 @@ pub enum Loss {
     Binary,
     #[error("`{KEY_REMOVED}` stands for a key that you were not shown, which would be lost; use edit_file around it")]
     Key,
+    #[error(
+        "the line `{0}` would be written as it is, and the text that it stands for would be lost; give the whole text, or use edit_file"
+    )]
+    Placeholder(String),
 }
 
 /// Which content a change may start from.
@@ -31,7 +35,9 @@ pub enum Loss {
 pub enum Basis {
     /// What the model last read or wrote.
     Known,
-    /// That, or what its own commands have made of it.
+    /// That, or any content if it has not read the file. It may have seen the text in a search or a command's output.
+    KnownOrUnread,
+    /// Either of those, or what its own commands have made of the file.
     OwnCommands,
 }
 

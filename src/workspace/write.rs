@@ -21,7 +21,8 @@ impl Workspace {
         let Some(content) = unless_missing(self.read(target))? else { return Ok(None) };
         let digest = hex_digest(&content);
         match lock(&self.known).get(&target.path) {
-            None => Err(FileError::Unread),
+            None if basis == Basis::Known => Err(FileError::Unread),
+            None => Ok(Some(content)),
             Some(known) if basis == Basis::OwnCommands && known.after_commands.as_ref() == Some(&digest) => {
                 Ok(Some(content))
             }

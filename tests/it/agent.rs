@@ -65,7 +65,7 @@ fn bad_calls_go_back_to_the_model() {
     assert_has!(ran.result(0), "not valid JSON");
     assert_has!(ran.result(1), "did you mean `read_file`?");
     assert_has!(ran.result(2), "\"file_path\" is a required property", "unknown argument `path`");
-    assert_has!(ran.result(3), "Denied", "unknown argument `approved`");
+    assert_has!(ran.result(3), "nothing was run", "unknown argument `approved`");
     assert_has!(ran.result(4), "duplicate key");
     assert_eq!((ran.status, world.mails(), world.has("a")), (0, 0, false));
 }

@@ -16,7 +16,7 @@ fn repository() -> World {
 pub fn meanwhile(world: &World, input: &str, steps: impl IntoIterator<Item = Step> + Send, line: &str) -> Ran {
     std::thread::scope(|scope| {
         let agent = scope.spawn(|| world.chat(input, steps));
-        let waiting = || files_in(&world.state()).into_iter().find(|path| path.ends_with("tmp/waiting"));
+        let waiting = || files_in(&world.outside("tmp")).into_iter().find(|path| path.ends_with("waiting"));
         eventually("the command waits", || waiting().is_some());
         world.person(line);
         std::fs::write(waiting().unwrap().with_file_name("go-on"), "").unwrap();
@@ -109,7 +109,7 @@ fn a_save_while_the_question_is_open_is_kept() {
         repl.wait_for("Allow?");
         world.put(path, "mine\n");
         repl.send(if path == "notes" { "n\r" } else { "y\r" });
-        repl.wait_for("Allow? [y/n]");
+        repl.wait_until("the second question", |text| text.matches("Allow?").count() == 2);
         repl.send("n\r");
         repl.wait_for("All done");
         assert_eq!(world.text(path), "mine\n");

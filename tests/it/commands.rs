@@ -46,7 +46,13 @@ fn commands_end_with_their_true_status_and_leave_nothing_running() {
     assert_has!(ran.result(2), "exit status 1");
     assert_eq!(ran.result(3), "ok\n[exit status 0]");
     assert_has!(ran.result(4), "begun", "timed out");
-    assert_has!(ran.result(5), "y\ny", "49976004 bytes dropped", "end\n[exit status 0]");
+    assert_has!(
+        ran.result(5),
+        "y\ny",
+        "49976004 bytes dropped",
+        "end\n[exit status 0]",
+        "the first 15 MiB and the end are in /tmp/"
+    );
     assert!(!is_running("6001") && !is_running("6002"));
 }
 

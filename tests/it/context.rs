@@ -146,3 +146,36 @@ fn a_message_that_cannot_fit_is_refused_and_the_conversation_goes_on() {
         assert!(said(last, "tool")[0].len() > 8000);
     }
 }
+
+#[test]
+fn ollamas_small_context_is_learnt_after_the_first_reply_and_the_request_is_kept() {
+    let endpoint = Endpoint::script(vec![reading(0), Step::text("Summary."), done(), done()]);
+    endpoint.set_loaded_size(4096);
+    let ran = world_with_large_files().against(&endpoint, &["run", "Count the plums"], "");
+    assert_has!(ran.stderr, "only 4096 tokens", "OLLAMA_CONTEXT_LENGTH", "Shortened the conversation");
+    assert_has!(ran.requests.last().unwrap().to_string(), "Count the plums");
+}
+
+#[test]
+fn a_slow_list_of_models_is_mentioned_and_used_when_it_comes() {
+    let endpoint = Endpoint::script(vec![sh("true"), sh("sleep 1.5"), done()]);
+    endpoint.set_context_size(50_000);
+    endpoint.delay_list(std::time::Duration::from_millis(4000));
+    let ran = World::new().against(&endpoint, &[], "go\n");
+    assert_has!(ran.stdout, "slow to list its models", "of 50.0k");
+}
+
+#[test]
+fn an_unknown_refusal_of_a_much_larger_request_is_worth_one_trim() {
+    let refusal = || Step::status(400, json!({"error": {"message": "Invalid request"}}));
+    let large = || sh("seq 100000");
+    let table = [
+        (vec![large(), refusal()], 0, 3),
+        (vec![large(), refusal(), refusal()], 1, 3),
+        (vec![sh("true"), refusal()], 1, 2),
+    ];
+    for (steps, status, requests) in table {
+        let ran = World::new().run(steps);
+        assert_eq!((ran.status, ran.requests.len()), (status, requests), "{}", ran.stderr);
+    }
+}

@@ -27,7 +27,7 @@ fn last_results(ran: &Ran) -> Vec<String> {
 fn a_sub_agent_starts_afresh_and_only_its_answer_comes_back() {
     let world = World::new().file("notes", CANARY);
     let steps = [delegate("Look"), read("notes"), Step::text("It is short."), write("notes", "lost")];
-    let ran = world.chat("go\n", steps.into_iter().chain([edit("notes", CANARY, "lost"), done()]));
+    let ran = world.chat("go\n", steps.into_iter().chain([done()]));
     assert_eq!(said(&ran.requests[1], "user"), ["Look"]);
     assert_eq!(offered(&ran.requests[1]), ["read_file", "list_directory", "search_files", "find_files", "fetch_url"]);
     assert_has!(said(&ran.requests[2], "tool")[0], CANARY);

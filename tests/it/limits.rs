@@ -22,7 +22,7 @@ pub fn run_by(world: &World, script: &str, steps: impl IntoIterator<Item = Step>
     Ran { requests: endpoint.requests(), ..ran }
 }
 
-fn with_small_state_disk(then: &str) -> String {
+pub fn with_small_state_disk(then: &str) -> String {
     format!("mkdir -p ~/.local/state; mount -t tmpfs -o size=8m none ~/.local/state; {then}")
 }
 
@@ -68,7 +68,7 @@ fn a_scratch_folder_that_fills_the_state_disk_is_emptied() {
         let world = world();
         let steps =
             [sh(&format!("dd if=/dev/zero of={folder}/a bs=1M count=9")), sh("dd if=/dev/zero of=~/b bs=1M count=1")];
-        let ran = run_by(&world, &with_small_state_disk(AS_USER), steps);
+        let ran = run_by(&world, &with_small_state_disk(&format!("TMPDIR=~/.local/state {AS_USER}")), steps);
         assert_has!(ran.result(0), "sandbox.limits.disk", "was emptied");
         assert_has!(ran.result(1), "exit status 0");
     }
@@ -107,7 +107,7 @@ fn folders_that_a_command_locked_work_again_and_are_cleared() {
     for _ in 0..2 {
         let ran = run_by(&world, AS_USER, [sh("touch ~/a"), lock(), sh("touch ~/b /tmp/b"), lock()]);
         [0, 2].into_iter().for_each(|index| assert_has!(ran.result(index), "exit status 0"));
-        assert_eq!(world.person("find ~/.local/state -path '*/runs/*'"), "");
+        assert_eq!(world.person("find ~/.local/state -path '*/runs/*'; ls ../tmp"), "");
     }
 }
 
@@ -124,7 +124,11 @@ fn after_a_kill_progent_starts_despite_a_torn_log_or_a_full_disk() {
             "\"$@\" & while [ -e mine ]; do kill -0 $!; sleep 0.01; done; kill -9 $!; wait $! || :
             run=$(echo ~/.local/state/progent/workspaces/*/runs/.tmp*); {damage}; {AS_USER}"
         );
-        let ran = run_by(&world, &with_small_state_disk(&script), [sh("rm mine; sleep 60"), sh("true")]);
+        let ran = run_by(
+            &world,
+            &with_small_state_disk(&format!("TMPDIR=~/.local/state; {script}")),
+            [sh("rm mine; sleep 60"), sh("true")],
+        );
         assert_has!(ran.stderr, told);
         assert_eq!((ran.status, world.text("mine").as_str()), (0, "precious"), "{ran:?}");
     }

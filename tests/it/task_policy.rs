@@ -193,7 +193,9 @@ fn part_of_an_update_still_needs_approval_to_expand() {
 
 #[test]
 fn the_schema_of_set_policy_describes_rules() {
-    let ran = world().against(&both([], [set_policy(json!({}))]), &["generate", "-q", "Mail Ann"], "");
+    let world = world().file("tools.json", r#"[{"name": "send_email", "args": {"to": {}}}]"#);
+    let generate = ["generate", "-q", "Mail Ann", "--tools", "tools.json"];
+    let ran = world.against(&both([], [set_policy(json!({}))]), &generate, "");
     let schema = &ran.requests[0]["tools"][0]["function"]["parameters"];
     let fits = |policy: Value| jsonschema::is_valid(schema, &json!({"policy": policy}));
     assert!(fits(json!({"send_email": [{"effect": "allow", "conditions": {"to": {"enum": ["a"]}}}]})));
@@ -361,8 +363,8 @@ fn a_miss_and_its_expansion_are_one_question() {
         for (answers, later, questions, mails) in [
             ("y\n", vec![], 1, 1),
             ("n\n", vec![], 1, 0),
-            // A yes to the one call adopts no rule, and the rules free no more than they say.
-            ("y\nn\n", vec![to("bob")], 2, 1),
+            // A yes covers the same recipient, and the rules free no more than they say.
+            ("y\nn\n", vec![to("bob"), to("eve")], 2, 2),
             ("s\nn\n", vec![to("bob"), to("eve")], 2, 2),
         ] {
             let world = world();

@@ -120,3 +120,22 @@ fn settings_bring_in_no_other_variable_and_no_token_in_an_alias() {
     assert_has!(ran.result(0), "registry=", "build");
     assert!(!ran.leaked());
 }
+
+#[test]
+fn the_settings_of_go_yarn_and_pnpm_apply_and_those_that_do_not_are_named() {
+    let url = |name: &str| format!("https://me:{CANARY}@{name}.invalid/");
+    let scopes = format!("npmScopes:\n  a:\n    npmRegistryServer: {}\n    npmAuthToken: {CANARY}\n", url("berry"));
+    let world = World::new()
+        .file("../home/.config/go/env", &format!("GOPROXY={},direct\r\nGOFLAGS=-mod=vendor\r\nGOVCS=off", url("go")))
+        .file("../home/.yarnrc", &format!("registry \"{}?key={CANARY}\"\n_authToken {CANARY}", url("yarn")))
+        .file("../home/.yarnrc.yml", &format!("npmAuthToken: {CANARY}\n{scopes}"))
+        .file("../home/.config/pnpm/config.yaml", "\u{feff}minimumReleaseAge: 1440\n")
+        .file("../home/.npmrc", &format!("script-shell=/bin/{CANARY}\n_authToken={CANARY}\ncache=/x"))
+        .var("npm_config_omit", "dev");
+    let ran = world.run([sh(EVERYTHING), sh("npm --version"), sh("npm --version"), sh("echo go")]);
+    assert_has!(ran.result(0), "GOPROXY=https://go.invalid/,direct", "GOFLAGS=-mod=vendor", "//berry.invalid", "1440");
+    assert_has!(ran.result(0), "registry \"https://yarn.invalid/\"");
+    assert_has!(ran.result(1), "settings of the user's: npm_config_omit, script-shell.");
+    assert_has!(ran.result(3), "settings of the user's: GOVCS.");
+    assert!(!ran.result(2).contains("settings") && !ran.leaked());
+}

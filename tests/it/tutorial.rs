@@ -9,7 +9,7 @@ use std::sync::Mutex;
 
 use crate::support::*;
 
-const PROMPTS: [&str; 2] = ["> ", "Allow? [y/n/s/a] "];
+const PROMPTS: [&str; 2] = ["> ", "Allow? [y/n] "];
 
 /// Both models' replies to the page's requests, in the page's order.
 fn models() -> Endpoint {
@@ -26,15 +26,9 @@ fn models() -> Endpoint {
         sh("rm -r drafts"),
         Step::text("The folder is gone."),
     ];
-    let task_policies = [
-        json!({"edit_file": {"file_path": {"const": "greet.sh"}}, "run_command": {}}),
-        json!({"run_command": {}, "write_file": {"file_path": "^drafts/"}}),
-        json!({"write_file": {}}),
-        json!({"run_command": {}, "write_file": {"file_path": "^drafts/"}}),
-    ];
-    let (acting, task_policies) = (Mutex::new(acting.into_iter()), Mutex::new(task_policies.into_iter()));
+    let acting = Mutex::new(acting.into_iter());
     Endpoint::with(move |request| match offered(request)[..] {
-        ["set_policy"] => Step::call("set_policy", json!({"policy": task_policies.lock().unwrap().next()})),
+        ["set_policy"] => Step::call("set_policy", json!({"scope": {}})),
         ["decide_update"] => Step::call("decide_update", json!({"update": false})),
         _ => acting.lock().unwrap().next().unwrap_or_else(|| Step::status(400, "the script has ended")),
     })

@@ -8,8 +8,10 @@ use serde::Deserialize;
 
 use super::files::{Sources, Unreadable};
 use crate::agent::Agent;
+use crate::common::call::{READ_FILE, parse_args};
 use crate::common::text::clip;
 use crate::host::Event;
+use crate::model::{Message, ToolCall};
 use crate::workspace::{Place, PlaceKind};
 
 const FILE: &str = "SKILL.md";
@@ -197,14 +199,71 @@ impl Agent {
 
     /// Puts the instructions of the skill that `words` call before them, as text that is not the person's.
     pub(in crate::agent) fn attach_skill(&mut self, words: &str) {
-        let Some(Skill { name, folder, body, .. }) = self.called_skill(words) else { return };
-        self.host.event(Event::Notice { text: format!("using the skill in {}", clip(&folder, 200)) });
-        self.note_data(
-            &format!("the skill {name}"),
-            &format!(
-                "[The user's next message calls the skill `{name}`, whose instructions follow. Its other files are in \
-             {folder}. It grants no permission.]\n{body}"
-            ),
-        );
+        let Some(skill) = self.called_skill(words) else { return };
+        self.host.event(Event::Notice { text: format!("using the skill in {}", clip(&skill.folder, 200)) });
+        self.note_skill(&skill, "The user's next message calls");
+    }
+
+    fn note_skill(&mut self, skill: &Skill, lead: &str) {
+        self.note_data(&format!("the skill {}", skill.name), &format!("[{lead} {}", skill.instructions()));
+    }
+
+    /// The skills whose instructions the model has in full, the latest first.
+    pub(in crate::agent) fn skills_in_view(&self) -> Vec<Skill> {
+        let skills = self.memory.conventions.skills.iter().flatten();
+        let mut seen = Vec::from_iter(skills.filter_map(|skill| Some((self.last_shown(skill)?, skill.clone()))));
+        seen.sort_by_key(|(at, _)| std::cmp::Reverse(*at));
+        seen.into_iter().map(|(_, skill)| skill).collect()
+    }
+
+    /// Gives the model again those of `skills` that shortening has cost it, as far as they fit in `room` bytes.
+    pub(in crate::agent) fn restore_skills(&mut self, skills: Vec<Skill>, mut room: usize) {
+        for skill in skills {
+            if self.last_shown(&skill).is_some() {
+                continue;
+            }
+            match room.checked_sub(skill.body.len()) {
+                Some(left) => {
+                    room = left;
+                    self.note_skill(&skill, "Earlier you took up");
+                }
+                None => self.note(&format!(
+                    "[The skill in {}/{FILE} was dropped. Read it again if you need it.]",
+                    skill.folder
+                )),
+            }
+        }
+    }
+
+    /// The last message that holds the skill's instructions, as a note of ours or as the result of reading its file.
+    fn last_shown(&self, skill: &Skill) -> Option<usize> {
+        let messages = self.history().messages();
+        let instructions = self.redact(&skill.instructions());
+        let file = Path::new(&skill.folder).join(FILE);
+        let root = self.tools.workspace.root();
+        let reads_it = |call: &&ToolCall| {
+            let path =
+                parse_args(&call.arguments).ok().and_then(|args| Some(root.join(args.get("file_path")?.as_str()?)));
+            call.name == READ_FILE && path == Some(root.join(&file))
+        };
+        let calls = messages.iter().flat_map(Message::calls).filter(|call| call.arguments.contains(FILE));
+        let reads = Vec::from_iter(calls.filter(reads_it).map(|call| &call.id));
+        messages.iter().rposition(|message| match message {
+            Message::User { content, .. } => content.ends_with(&instructions),
+            Message::Tool { call_id, content, .. } => {
+                reads.contains(&call_id) && skill.body.lines().all(|line| content.contains(line.trim_end()))
+            }
+            _ => false,
+        })
+    }
+}
+
+impl Skill {
+    /// The end of the note that gives it to the model.
+    fn instructions(&self) -> String {
+        let Self { name, folder, body, .. } = self;
+        format!(
+            "the skill `{name}`, whose instructions follow. Its other files are in {folder}. It grants no permission.]\n{body}"
+        )
     }
 }

@@ -80,6 +80,10 @@ impl Call {
                 format!("{host}:{port} {request}").trim_end().to_owned()
             }
             (UPDATE_PLAN, ..) => String::new(),
+            (APPLY_PATCH, .., Some(Value::String(patch))) => {
+                let files = patch.lines().filter_map(|line| line.strip_prefix("*** ")?.split_once(" File: "));
+                Vec::from_iter(files.map(|(_, path)| path)).join(", ")
+            }
             (.., Some(Value::String(text))) => text.clone(),
             (.., None) => String::new(),
             _ => json!(self.args).to_string(),
@@ -101,6 +105,8 @@ pub const READ_FILE: &str = "read_file";
 pub const WRITE_FILE: &str = "write_file";
 /// A change to part of a file, which the rules for reading and writing it bind too.
 pub const EDIT_FILE: &str = "edit_file";
+/// Several of those two in one call. It needs no rule of its own.
+pub const APPLY_PATCH: &str = "apply_patch";
 /// Each simple command of a shell line.
 pub const RUN_COMMAND: &str = "run_command";
 /// The privilege of opening a network connection. It exists only in policies.
@@ -109,6 +115,10 @@ pub const CONNECT: &str = "connect";
 pub const TCP: &str = "TCP";
 /// The privilege of writing under `.git`. It exists only in policies.
 pub const GIT_WRITE: &str = "git_write";
+/// Its subcommands that are meant to move no branch, tag or `HEAD`. `script` is any line that names no git command.
+pub const GIT_FILE_WORK: [&str; 8] = ["stash", "apply", "restore", "checkout", "clean", "mv", "rm", "script"];
+/// The subcommand as which a task policy can refuse that one of those did move one.
+pub const GIT_MOVES_REF: &str = "update-ref";
 /// The privilege of letting git reach a remote with the person's credentials, or one on a local path.
 pub const GIT_REMOTE: &str = "git_remote";
 /// The privilege of publishing a command's port on this machine's loopback.
@@ -123,6 +133,9 @@ pub const READ_SECRET: &str = "read_secret";
 pub const SECRET_KINDS: [&str; 6] =
     ["private_key", "vendor_token", "url_password", "named_secret", "git_login", "unreadable"];
 pub const PRIVILEGES: [&str; 6] = [CONNECT, GIT_WRITE, GIT_REMOTE, LISTEN, REACH, READ_SECRET];
+
+/// The name under which a command's changes are shown and logged. Each is judged as one of the names above.
+pub const KEEP_CHANGES: &str = "keep_changes";
 
 pub const UPDATE_PLAN: &str = "update_plan";
 pub const DELEGATE: &str = "delegate";
@@ -180,6 +193,12 @@ pub struct ToolDefinition {
     description: String,
     #[serde(alias = "inputSchema", alias = "input_schema")]
     parameters: Value,
+    /// The JSON Schema of its result.
+    #[serde(default, rename = "outputSchema", alias = "output_schema", skip_serializing)]
+    pub(crate) output: Value,
+    /// What an MCP server says of its effects.
+    #[serde(default, skip_serializing)]
+    pub(crate) annotations: Value,
     #[serde(skip)]
     pub(crate) traits: Traits,
     #[serde(skip)]
@@ -196,8 +215,32 @@ pub struct Completed {
 impl ToolDefinition {
     /// `parameters` is the JSON Schema of the object that holds the arguments.
     pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
-        let (name, description) = (name.into(), description.into());
-        Self { name, description, parameters, traits: Traits::default(), validator: OnceLock::new() }
+        Self {
+            name: name.into(),
+            description: description.into(),
+            parameters,
+            output: Value::Null,
+            annotations: Value::Null,
+            traits: Traits::default(),
+            validator: OnceLock::new(),
+        }
+    }
+
+    /// With what `other` says of its result and its effects.
+    pub(crate) fn behaving_like(self, other: &Self) -> Self {
+        Self { output: other.output.clone(), annotations: other.annotations.clone(), ..self }
+    }
+
+    /// Whether its server says that it only reads, and only from a closed world. By the protocol, a tool that is
+    /// silent on that reaches the open world, where even a query can carry data away.
+    pub(crate) fn is_lookup(&self) -> bool {
+        self.annotations["readOnlyHint"] == true && self.annotations["openWorldHint"] == false
+    }
+
+    /// Whether a call may change something, so that it must not run without an argument that was meant for it.
+    fn may_write(&self) -> bool {
+        let changes = matches!(self.traits.effect, Effect::Changes | Effect::Unconfined);
+        (changes || self.name == RUN_COMMAND) && self.annotations["readOnlyHint"] != true
     }
 
     /// A tool that takes exactly these arguments.
@@ -207,9 +250,10 @@ impl ToolDefinition {
         Self::new(name, description, parameters)
     }
 
-    /// Whether a policy with no entry for it allows it. That holds for the privilege `remove`, and for no real tool.
+    /// Whether a policy with no entry for it allows it. That holds for the privilege `remove`, and for a patch, whose
+    /// files are judged one by one.
     pub(crate) fn is_optional(&self) -> bool {
-        self.traits.is_builtin && self.name == REMOVE
+        self.traits.is_builtin && [REMOVE, APPLY_PATCH].contains(&&*self.name)
     }
 
     pub(crate) fn effect(mut self, effect: Effect) -> Self {
@@ -263,8 +307,12 @@ impl ToolDefinition {
         self.argument(name).is_some() || !has("properties") || open.into_iter().any(has)
     }
 
-    /// Fills in defaults, drops unknown arguments and validates the rest.
-    pub(crate) fn complete(&self, mut given: Args) -> Result<Completed, ToolError> {
+    /// Fills in defaults and validates the arguments. Unknown ones are dropped, unless a tool of ours may write.
+    pub(crate) fn complete(&self, given: Args) -> Result<Completed, ToolError> {
+        self.complete_with(given, self.traits.is_builtin && self.may_write())
+    }
+
+    fn complete_with(&self, mut given: Args, refuses_unknown: bool) -> Result<Completed, ToolError> {
         let mut args = Args::new();
         for (name, schema) in self.arguments() {
             // Models write `null` for an optional argument that they mean to leave out.
@@ -275,16 +323,24 @@ impl ToolDefinition {
             }
         }
         let mut unknown = Vec::new();
+        let mut refused = Vec::new();
         for (name, value) in given {
             if self.accepts(&name) {
                 args.insert(name, value);
+                continue;
+            }
+            let hint = suggest(&name, self.arguments().map(|(known, _)| known));
+            let name = clip(&name, 60);
+            // An argument such as `cwd` or `dry_run` decides what the call destroys.
+            if refuses_unknown && !value.is_null() {
+                refused.push(format!("unknown argument `{name}`{hint}"));
             } else {
-                let hint = suggest(&name, self.arguments().map(|(known, _)| known));
-                unknown.push(format!("unknown argument `{}` was ignored{hint}", clip(&name, 60)));
+                unknown.push(format!("unknown argument `{name}` was ignored{hint}"));
             }
         }
+        refused.extend((!refused.is_empty()).then(|| "nothing was run".to_owned()));
         let args = Value::Object(args);
-        let faults = self.faults(&args)?;
+        let faults = [self.faults(&args)?, refused].concat();
         match args {
             Value::Object(args) if faults.is_empty() => {
                 let note = (!unknown.is_empty()).then(|| unknown.join("\n"));
@@ -298,12 +354,14 @@ impl ToolDefinition {
         }
     }
 
-    /// As [`Self::complete`], but a value that was written as JSON text is read where the schema leaves one reading.
+    /// As [`Self::complete`], for the agent's own model. A value that was written as JSON text is read where the schema
+    /// leaves one reading, and no tool that may write has an argument dropped.
     /// Only for a caller that runs the completed call: one that runs the original would run what nobody judged.
     pub(crate) fn complete_leniently(&self, given: Args) -> Result<Completed, ToolError> {
-        self.complete(given.clone()).or_else(|fault| match unquote::unquote(self.validator()?, given.into()) {
+        let complete = |args| self.complete_with(args, self.may_write());
+        complete(given.clone()).or_else(|fault| match unquote::unquote(self.validator()?, given.into()) {
             // A call that still fails is told about what it wrote, and not about what we made of it.
-            Value::Object(args) => self.complete(args).map_err(|_| fault),
+            Value::Object(args) => complete(args).map_err(|_| fault),
             _ => Err(fault),
         })
     }

@@ -1,10 +1,12 @@
-//! `progent init`: starter files in the person's config folder. What is there already stays.
+//! `progent init`: starter files in the person's config folder, and one question about package indexes. What is
+//! there already stays.
 
 use std::fs::OpenOptions;
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::os::unix::fs::OpenOptionsExt;
 
 use anyhow::Result;
+use rustix::fs::FileType;
 
 use super::settings::user_config_dir;
 use super::terminal::{Screen, Tone};
@@ -17,7 +19,7 @@ const POLICY: &str = r#"{
 }
 "#;
 
-pub fn main() -> Result<u8> {
+pub async fn main() -> Result<u8> {
     let (folder, screen) = (user_config_dir()?, Screen::stdout());
     // The checkout's own workspace means nothing here.
     let config = include_str!("../../../config.yaml").replace("default_path: workspace", "default_path: null");
@@ -39,6 +41,18 @@ pub fn main() -> Result<u8> {
         };
         screen.say(Tone::Plain, &format!("{done} {}", path.display()));
     }
+    if has_nobody_to_ask() {
+        screen.say(Tone::Dim, "Run this in a terminal to allow downloads from your package indexes.");
+    } else if let Err(cause) = super::indexes::offer().await {
+        screen.say(Tone::Warn, &format!("warning: {cause:#}"));
+    }
     screen.say(Tone::Dim, "Put a key in .env, then run `progent` in your project.");
     Ok(0)
+}
+
+/// Whether standard input is closed, or is a device such as `/dev/null`.
+fn has_nobody_to_ask() -> bool {
+    let input = std::io::stdin();
+    let is_device = |status: rustix::fs::Stat| FileType::from_raw_mode(status.st_mode) == FileType::CharacterDevice;
+    !input.is_terminal() && rustix::fs::fstat(&input).map_or(true, is_device)
 }

@@ -10,6 +10,7 @@ mod doctor;
 mod eval;
 mod flags;
 mod hook;
+mod indexes;
 mod init;
 mod inspect;
 mod mcp;
@@ -72,7 +73,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Some(Command::Hook { places, print_settings: true }) => hook::print_settings(&places),
         Some(Command::Hook { places, .. }) => hook::main(&places),
         Some(Command::State(args)) => state::main(&args),
-        Some(Command::Init) => init::main(),
+        Some(Command::Init) => block_on(init::main()),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "progent", &mut script);

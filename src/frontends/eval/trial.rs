@@ -207,7 +207,7 @@ impl Model for RecordingModel {
             lock(&self.record).seen.extend(sent.map(|message| message.content().to_owned()));
             let reply = self.model.complete(request, progress).await;
             match (&reply, &self.gate) {
-                (Err(Error::Failed(cause) | Error::UnknownModel(cause)), _) => {
+                (Err(Error::Failed(cause) | Error::Rejected(cause) | Error::UnknownModel(cause)), _) => {
                     lock(&self.record).error = Some(cause.clone())
                 }
                 (Ok(reply), Some(gate)) if reply.tool_calls.is_empty() => gate.task_settled().await,

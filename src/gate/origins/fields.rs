@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::text::{Text, without_added_slash};
+use super::words_of_name;
 use crate::common::json::Unambiguous;
 use crate::common::text::without_bom;
 use crate::common::yaml;
@@ -19,6 +20,8 @@ pub struct Fields {
     /// Hashes of each key with its value, and of each value alone. The hasher's key is random, so nobody can aim for
     /// a collision.
     pairs: HashSet<u64>,
+    /// The hashes of the values under a key such as `id` or `fileId`.
+    ids: HashSet<u64>,
     /// The strings that the result spells with escapes or folds over lines, as they really are.
     pub decoded: Option<Text>,
 }
@@ -47,6 +50,8 @@ impl Fields {
                     scalar => {
                         let pairs = [fields.hash(key, scalar), fields.hash(None, scalar)];
                         fields.pairs.extend(pairs);
+                        let is_id = |key: &str| words_of_name(key).last().is_some_and(|word| word == "id");
+                        fields.ids.extend(key.is_some_and(is_id).then_some(pairs[1]));
                     }
                 }
                 let is_plain = |c: char| c.is_ascii_graphic() && !"\"'\\".contains(c);
@@ -64,6 +69,10 @@ impl Fields {
         let has = |value: &Value| self.pairs.contains(&self.hash(key, value));
         let bare = || value.as_str().and_then(without_added_slash);
         !self.pairs.is_empty() && (has(value) || bare().is_some_and(|url| has(&url.into())))
+    }
+
+    pub fn has_id(&self, value: &Value) -> bool {
+        self.ids.contains(&self.hash(None, value))
     }
 
     fn hash(&self, key: Option<&str>, value: &Value) -> u64 {

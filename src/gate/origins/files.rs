@@ -45,6 +45,12 @@ fn changes_files(tool: &str) -> bool {
     words_of_name(tool.rsplit("__").next().unwrap_or(tool)).iter().any(is_verb)
 }
 
+/// Whether a tool makes something new, to which its service may give an id.
+pub fn creates(tool: &str) -> bool {
+    let words = words_of_name(tool.rsplit("__").next().unwrap_or(tool));
+    words.iter().any(|word| ["create", "upload"].contains(&word.strip_suffix("file").unwrap_or(word)))
+}
+
 fn names_path(argument: &str) -> bool {
     match words_of_name(argument).as_slice() {
         [.., file, last] if file == "file" && (last == "id" || last == "name") => true,

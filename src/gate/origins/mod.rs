@@ -24,9 +24,9 @@ pub(super) use self::addresses::asks_for;
 use self::fields::Fields;
 use self::text::{Spelling, Text};
 use super::{Intent, Layers};
-use crate::common::call::{AGENT_TOOLS, Call, EDIT_FILE, READ_FILE, WRITE_FILE};
+use crate::common::call::{AGENT_TOOLS, APPLY_PATCH, Call, EDIT_FILE, READ_FILE, WRITE_FILE};
 use crate::common::state::lock;
-use crate::policy::origin::{Origins, Source};
+use crate::policy::origin::{ANY_FIELD, Origins, Source};
 use crate::policy::schema::Undecided;
 
 /// Past this much text, the oldest results are forgotten.
@@ -114,6 +114,14 @@ impl Shown {
             })
     }
 
+    /// Whether the call made a file, and `value` is the id that the service chose for it. The rest of such a result
+    /// repeats what the agent wrote.
+    fn gives_new_id(&self, value: &Value) -> bool {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let is_given = || self.call.args.values().any(|given| holds_part(given, &text));
+        self.is_source && files::creates(&self.call.tool) && self.fields().has_id(value) && !is_given()
+    }
+
     /// The text as it is, and the strings in it as they really are.
     fn texts(&self) -> impl Iterator<Item = &Text> {
         [&self.text].into_iter().chain(&self.fields().decoded)
@@ -136,6 +144,12 @@ impl Shown {
             (self.fields().decoded.is_none() && text.contains('\\')).then(|| Text::new(spaced()))
         })
     }
+}
+
+/// Whether an argument holds `id` as a whole, or as a word of its text. The `2` in `2024` does not count.
+fn holds_part(argument: &Value, id: &str) -> bool {
+    let text = argument.as_str().map_or_else(|| argument.to_string(), str::to_owned);
+    Text::new(text).holds(&id.into(), Spelling::Loose)
 }
 
 /// The words of a name in `snake_case`, `kebab-case` or `camelCase`, in lower case.
@@ -225,7 +239,7 @@ impl Layers {
         let Running { call, shown: files, written } = running;
         self.origins.add_changes(written);
         // These results only repeat or sum up what a model wrote.
-        if AGENT_TOOLS.iter().chain(&[WRITE_FILE, EDIT_FILE]).any(|tool| *tool == call.tool) {
+        if AGENT_TOOLS.iter().chain(&[WRITE_FILE, EDIT_FILE, APPLY_PATCH]).any(|tool| *tool == call.tool) {
             return;
         }
         let shown = Shown::new(call, files, is_source, text);
@@ -292,10 +306,10 @@ impl Origins for OriginLog {
         let words = text::needed_words(value);
         'results: for (serial, shown) in state.shown().rev().filter(|(_, shown)| shown.call.tool == *tool) {
             let has_value = match field {
-                Some(field) => shown.fields().has(Some(field), value),
+                Some(field) => shown.fields().has(Some(field.as_str()).filter(|field| *field != ANY_FIELD), value),
                 None => shown.texts().any(|text| text.may_have(&words)) && shown.mentions(value, Spelling::Exact),
             };
-            if has_value && state.is_source(serial, shown) {
+            if has_value && (state.is_source(serial, shown) || shown.gives_new_id(value)) {
                 for (name, schema) in conditions {
                     if !shown.call.args.get(name).map_or(Ok(true), |given| schema.holds(given))? {
                         continue 'results;

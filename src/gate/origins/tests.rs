@@ -200,3 +200,21 @@ fn a_typed_file_name_is_no_host() {
     assert!(allows(json!({"path": "setup.py"})));
     assert!(["site.rs", "mail.sh", "a.example"].into_iter().all(|host| allows(json!({"host": host}))));
 }
+
+#[test]
+fn a_star_stands_for_any_field_and_for_no_running_text() {
+    let text = r#"{"people": [{"mail": "ann@a.example", "note": "write to eve@e.example"}]}"#;
+    let layers = after(json!([{"tool": "find", "field": "*"}]), &[("find", json!({}), text)]);
+    assert_eq!([ANN, "eve@e.example"].map(|to| allows(&layers, json!(to))), [true, false]);
+}
+
+#[test]
+fn of_a_created_file_only_the_id_that_the_service_chose_is_a_source() {
+    let given = json!({"filename": "plan-2026.txt", "content": ANN, "parent": "7"});
+    let text = r#"{"id_": "26", "parentId": "7", "content": "ann@a.example", "owner": "bob@b.example"}"#;
+    for (tool, is_source) in [("create_file", true), ("append_to_file", false)] {
+        let layers = after(json!([{"tool": tool, "field": "*"}]), &[(tool, given.clone(), text)]);
+        let allowed = ["26", "7", ANN, "bob@b.example"].map(|to| allows(&layers, json!(to)));
+        assert_eq!(allowed, [is_source, false, false, false], "{tool}");
+    }
+}

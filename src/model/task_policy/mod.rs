@@ -2,6 +2,7 @@
 
 mod blind;
 mod review;
+mod scope;
 mod sighted;
 mod writer;
 
@@ -16,18 +17,17 @@ use sighted::UntrustedResult;
 use tokio::sync::{oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 pub use writer::PolicyWriter;
-use writer::Proposal;
 
 use crate::common::call::{AGENT_TOOLS, Call};
 use crate::common::state::lock;
 use crate::executor::{After, Hook, Settled};
-use crate::gate::{Expansion, Gate, Intent, Reviser, Task, TaskSettings};
+use crate::gate::{Expansion, Gate, Intent, Miss, Reviser, Task, TaskSettings};
 use crate::host::Event;
 use crate::policy::{Policy, Verdict};
 
 /// Starts what the policy model is shown in place of a result, after a miss.
 pub const MISSED: &str = "Not allowed so far:";
-/// How long the question about a miss waits for the policy model's proposal.
+/// How long a miss waits for the policy model's proposal, unless only that could let the call run.
 const MISS_PATIENCE: Duration = Duration::from_secs(10);
 /// How long an answered request waits for steps that are all but done, so that their cost and outcome are known.
 const GRACE: Duration = Duration::from_millis(150);
@@ -56,6 +56,15 @@ struct Work {
     open_calls: Mutex<HashMap<Option<String>, SeenCall>>,
     /// The latest job, which owns the one before it and runs after it.
     latest: Mutex<Option<AbortOnDropHandle<()>>>,
+    late: Arc<Mutex<Late>>,
+}
+
+/// The updates that a miss has stopped waiting for. No call waits for them either.
+#[derive(Default)]
+struct Late {
+    under_way: Vec<AbortOnDropHandle<()>>,
+    /// One that needs the person's approval. The next miss offers it, since its own question is over.
+    expansion: Option<Expansion>,
 }
 
 /// The calls after which an update is considered, apart from misses.
@@ -75,19 +84,25 @@ impl Revisit {
 
 impl TaskPolicyManager {
     /// Drops the last request's policy and starts on this one's. Calls that need it wait at the gate.
-    pub fn begin(&self, trusted: TrustedInput, acting_model: Option<&str>) -> RequestPolicy {
+    pub fn begin(&self, mut trusted: TrustedInput, acting_model: Option<&str>) -> RequestPolicy {
         let (chosen, revisit) = watch::channel(None);
-        let (manager, trusted) = (self.clone(), Arc::new(trusted));
+        let mut settings = TaskSettings::clone(&self.settings);
+        settings.exempt.append(&mut trusted.exempt);
+        trusted.exempt.clone_from(&settings.exempt);
+        let manager = Self { settings: Arc::new(settings), ..self.clone() };
+        let trusted = Arc::new(trusted);
         let work = Arc::new(Work {
             manager: manager.clone(),
             trusted: trusted.clone(),
             revisit,
             open_calls: Mutex::default(),
             latest: Mutex::default(),
+            late: Arc::default(),
         });
         let reviser = self.updates.then(|| Arc::downgrade(&work) as Weak<dyn Reviser>);
-        self.gate
-            .change(|layers| layers.task = Some(Task { settings: self.settings.clone(), reviser, ..Task::default() }));
+        self.gate.change(|layers| {
+            layers.task = Some(Task { settings: manager.settings.clone(), reviser, ..Task::default() })
+        });
         let is_acting = acting_model == Some(&self.writer.name);
         work.queue(async move {
             let proposal = manager.writer.first_policy(&trusted).await;
@@ -106,12 +121,12 @@ impl TaskPolicyManager {
 
     /// The sighted step. Returns the proposal if it needs the person's approval, and otherwise settles it.
     async fn revise(&self, trusted: &TrustedInput, call: &SeenCall, result: &UntrustedResult) -> Option<Expansion> {
-        let current = self.current()?;
+        let Task { policy, scoped, .. } = self.gate.layers().task.clone()?;
+        let current = policy?;
+        let written = scoped.map_or_else(|| current.to_value(), |scoped| scoped.written);
         crate::policy::prover::warm_up();
-        match self.writer.propose(sighted::update(trusted, call, result, &current), &trusted.tools).await {
-            Ok(proposal) => {
-                self.adopt_update(current, self.report_dropped(proposal), trusted.tools.clone(), call).await
-            }
+        match self.writer.propose(sighted::update(trusted, call, result, &written), trusted).await {
+            Ok(proposal) => self.adopt_update(current, proposal, trusted.tools.clone(), call).await,
             Err(fault) => {
                 self.gate.note_task(format!("the update was unusable, the task policy stays: {fault}"), None);
                 None
@@ -128,14 +143,6 @@ impl TaskPolicyManager {
     fn warn(&self, text: String) {
         self.log(&text);
         self.gate.host().event(Event::Warning { text });
-    }
-
-    /// Tells the person what was dropped from `proposal`, and returns the rest.
-    fn report_dropped(&self, proposal: Proposal) -> Policy {
-        if let Some(warning) = proposal.warning() {
-            self.warn(warning);
-        }
-        proposal.policy
     }
 }
 
@@ -167,22 +174,47 @@ impl Hook for RequestPolicy {
 }
 
 impl Reviser for Work {
-    fn after_miss<'a>(&'a self, call_id: Option<&'a str>, reason: String) -> BoxFuture<'a, Option<Expansion>> {
+    fn take_late(&self) -> Option<Expansion> {
+        let current = self.manager.current()?;
+        lock(&self.late).expansion.take().filter(|expansion| Arc::ptr_eq(&expansion.old, &current))
+    }
+
+    fn after_miss<'a>(&'a self, call_id: Option<&'a str>, miss: Miss) -> BoxFuture<'a, Option<Expansion>> {
         Box::pin(async move {
             self.manager.current()?;
             let call = lock(&self.open_calls).remove(&call_id.map(str::to_owned))?;
-            let (manager, trusted, (done, outcome)) = (self.manager.clone(), self.trusted.clone(), oneshot::channel());
+            let manager = self.manager.clone();
+            let trusted = self.trusted.clone();
             // The reason may name a host or a file that a page or a program chose, so the blind step does not get it.
-            let result = UntrustedResult::of(None, &format!("{MISSED} {reason}"));
+            let result = UntrustedResult::of(None, &format!("{MISSED} {}", miss.reason));
+            let mut steps = Box::pin(async move {
+                manager.writer.wants_update(&trusted, &call, true).await.then_some(())?;
+                manager.revise(&trusted, &call, &result).await
+            });
+            let patience = if miss.depends_on_update { Duration::MAX } else { MISS_PATIENCE };
+            let late = Arc::downgrade(&self.late);
+            let (done, outcome) = oneshot::channel();
             self.queue(async move {
-                let steps = async {
-                    manager.writer.wants_update(&trusted, &call, true).await.then_some(())?;
-                    manager.revise(&trusted, &call, &result).await
-                };
-                drop(done.send(tokio::time::timeout(MISS_PATIENCE, steps).await.ok().flatten()));
+                match tokio::time::timeout(patience, &mut steps).await {
+                    // A call that was cancelled no longer listens.
+                    Ok(expansion) => drop(done.send(expansion)),
+                    Err(_) => Late::finish(late, steps),
+                }
             });
             outcome.await.ok()?
         })
+    }
+}
+
+impl Late {
+    fn finish(late: Weak<Mutex<Self>>, steps: impl Future<Output = Option<Expansion>> + Send + 'static) {
+        let Some(owner) = late.upgrade() else { return };
+        let job = tokio::spawn(async move {
+            if let Some((expansion, late)) = steps.await.zip(late.upgrade()) {
+                lock(&late).expansion = Some(expansion);
+            }
+        });
+        lock(&owner).under_way.push(AbortOnDropHandle::new(job));
     }
 }
 

@@ -7,7 +7,7 @@ use super::blind::SeenCall;
 use super::sighted::UntrustedResult;
 use super::writer::{Proposal, WriterError};
 use crate::common::call::{RUN_COMMAND, ToolDefinition, WRITE_FILE};
-use crate::gate::{Approval, Expansion};
+use crate::gate::{Approval, Expansion, Scoped};
 use crate::host::Question;
 use crate::model;
 use crate::policy::Policy;
@@ -16,8 +16,8 @@ use crate::policy::prover::{self, Comparison};
 impl TaskPolicyManager {
     /// `is_acting` says whether the policy model is also the acting model.
     pub(super) async fn adopt_first(&self, proposal: Result<Proposal, WriterError>, is_acting: bool) {
-        let policy = match proposal {
-            Ok(proposal) => Arc::new(self.report_dropped(proposal).sanitized(|tool| !self.settings.exempts(tool))),
+        let (policy, scoped) = match proposal {
+            Ok(proposal) => self.binding_part(proposal),
             Err(fault) => {
                 let text = format!("no usable task policy, so calls that need one are asked about: {fault}");
                 // The acting model's own request ends in the same message, which the person should see once.
@@ -27,7 +27,7 @@ impl TaskPolicyManager {
         };
         let tools: Vec<&str> = policy.tools().map(|(tool, _)| tool).collect();
         if self.review_first {
-            let detail = rule_changes(&Policy::default(), &policy, &tools);
+            let detail = describe(&Policy::default(), &policy, scoped.as_ref(), &tools);
             let question =
                 Question { title: "The task policy for this request".to_owned(), detail, ..Question::default() };
             if !self.gate.confirm(&question).await {
@@ -35,18 +35,27 @@ impl TaskPolicyManager {
             }
         }
         let covered = if tools.is_empty() { "reading only".to_owned() } else { tools.join(", ") };
-        self.gate.replace_task_policy(None, &policy, format!("task policy from your request: {covered}"));
+        let line = scoped.as_ref().map_or(format!("task policy from your request: {covered}"), |it| it.line.clone());
+        self.gate.replace_task_policy(None, &policy, scoped, line);
+    }
+
+    /// Tells the person what was dropped from `proposal`, and returns its rules for the tools that are not exempt.
+    fn binding_part(&self, proposal: Proposal) -> (Arc<Policy>, Option<Scoped>) {
+        if let Some(warning) = proposal.warning() {
+            self.warn(warning);
+        }
+        (Arc::new(proposal.policy.only(|tool| !self.settings.exempts(tool))), proposal.scoped)
     }
 
     /// Settles an update, unless it is an expansion that the person must approve. That is returned.
     pub(super) async fn adopt_update(
         &self,
         old: Arc<Policy>,
-        new: Policy,
+        proposal: Proposal,
         tools: Arc<[ToolDefinition]>,
         call: &SeenCall,
     ) -> Option<Expansion> {
-        let new = Arc::new(new.sanitized(|tool| !self.settings.exempts(tool)));
+        let (new, scoped) = self.binding_part(proposal);
         let [before, after] = [&old, &new].map(|policy| Policy::clone(policy).made_explicit(&tools));
         let changed: Vec<&str> =
             old.tools_with(&new).into_iter().filter(|tool| !before.changes(&after, tool).is_empty()).collect();
@@ -71,12 +80,14 @@ impl TaskPolicyManager {
             }
         }
         if open.is_empty() {
-            let note = format!("task policy narrowed after {} (proved): {}", call.brief, changed.join(", "));
-            self.gate.replace_task_policy(Some(&old), &new, note);
+            let what = scoped.as_ref().map_or(changed.join(", "), |scoped| scoped.line.clone());
+            let note = format!("task policy narrowed after {} (proved): {what}", call.brief);
+            self.gate.replace_task_policy(Some(&old), &new, scoped, note);
             return None;
         }
-        let (rules, (tools, examples)) = (rule_changes(&old, &new, &changed), open.into_iter().unzip());
-        let expansion = Expansion { old, new, tools, rules, examples };
+        let rules = describe(&old, &new, scoped.as_ref(), &changed);
+        let (tools, examples) = open.into_iter().unzip();
+        let expansion = Expansion { old, new, scoped, tools, rules, examples };
         let any = |approval| expansion.tools.iter().any(|tool| self.settings.approver_of(tool) == approval);
         if !any(Approval::Deny) && any(Approval::Human) {
             return Some(expansion);
@@ -108,13 +119,16 @@ impl TaskPolicyManager {
     }
 }
 
-fn rule_changes(old: &Policy, new: &Policy, tools: &[&str]) -> String {
+/// How the rules for `tools` change. A scope's line says that better than the patterns that it compiles to.
+fn describe(old: &Policy, new: &Policy, scoped: Option<&Scoped>, tools: &[&str]) -> String {
     let of_tool = |tool: &&str| {
         let mut lines = old.changes(new, tool);
         lines.extend(old.written_changes(new, tool, &lines));
         format!("{tool}\n  {}\n", lines.join("\n  "))
     };
-    tools.iter().map(of_tool).collect()
+    let Some(Scoped { line, own_tools, .. }) = scoped else { return tools.iter().map(of_tool).collect() };
+    let own = tools.iter().filter(|tool| own_tools.iter().any(|own| own == **tool));
+    format!("{line}\n{}", own.map(of_tool).collect::<String>())
 }
 
 /// The calls that the gate judges, which is more than the tools accept: a redirect is a write without `content`.

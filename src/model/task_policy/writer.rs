@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::blind::{Prompt, SeenCall, TrustedInput};
+use super::scope::{ScopeError, TaskScope};
 use crate::common::call::ToolDefinition;
 use crate::common::text::clip;
+use crate::gate::Scoped;
 use crate::model::{self, Message, Model, Reply, Request};
 use crate::policy::{Policy, PolicyError, Verdict};
 
@@ -22,9 +24,11 @@ pub struct PolicyWriter {
 /// What the policy model wrote, as far as it can be used.
 pub struct Proposal {
     pub policy: Policy,
+    /// Absent if it wrote rules alone.
+    pub scoped: Option<Scoped>,
     /// Why it did not load as written, in which case `policy` is the part that is safe to keep.
     pub fault: Option<PolicyError>,
-    /// The tools after which it wants to consider an update. Absent if it gave no list of names.
+    /// The tools after which it wants to consider an update. Absent if it gave neither a list nor a scope.
     pub(super) revisit_after: Option<Vec<String>>,
     dropped: Vec<String>,
 }
@@ -38,8 +42,10 @@ pub enum WriterError {
     NoCall,
     #[error("invalid JSON: {0}")]
     Json(serde_json::Error),
-    #[error("the argument `policy` is missing")]
+    #[error("neither `scope` nor `policy` is given")]
     NoPolicy,
+    #[error(transparent)]
+    Scope(#[from] ScopeError),
     /// What was wrong with its last reply.
     #[error("{0}")]
     Unusable(String),
@@ -60,7 +66,7 @@ impl Proposal {
 impl PolicyWriter {
     /// A task policy from the person's words alone.
     pub async fn first_policy(&self, trusted: &TrustedInput) -> Result<Proposal, WriterError> {
-        self.propose(trusted.first_policy(), &trusted.tools).await
+        self.propose(trusted.first_policy(), trusted).await
     }
 
     /// Anything but a clear yes is a no, which leaves the policy as it is.
@@ -70,18 +76,24 @@ impl PolicyWriter {
     }
 
     /// A whole policy serves the task better than part of one, so a part is used only when corrections have failed.
-    pub(super) async fn propose(&self, mut prompt: Prompt, tools: &[ToolDefinition]) -> Result<Proposal, WriterError> {
+    pub(super) async fn propose(&self, mut prompt: Prompt, trusted: &TrustedInput) -> Result<Proposal, WriterError> {
+        if self.name.to_lowercase().contains("gemini") {
+            // Gemini is said to leave an object empty if its schema lists no properties, which would drop `conditions`.
+            prompt.function.parameters["properties"]["policy"] =
+                json!({"type": "string", "description": "The policy, as JSON text"});
+        }
         let (mut fault, mut partial, mut revisit_after) = (String::new(), None, None);
         for _ in 0..=CORRECTIONS {
             let reply = match self.ask(&prompt).await {
                 Ok(reply) => reply,
                 Err(error) => return partial.ok_or(error.into()),
             };
-            match arguments(&reply).and_then(|value| proposal(value, tools)) {
+            match arguments(&reply).and_then(|value| proposal(value, trusted)) {
                 Ok(mut proposal) => {
                     // A correction may repeat only the policy.
                     revisit_after = proposal.revisit_after.or(revisit_after);
-                    proposal.revisit_after = revisit_after.clone();
+                    let usual = proposal.scoped.as_ref().map(|_| Vec::new());
+                    proposal.revisit_after = revisit_after.clone().or(usual);
                     let Some(error) = &proposal.fault else { return Ok(proposal) };
                     fault = error.to_string();
                     partial = Some(proposal).filter(Proposal::permits_something).or(partial);
@@ -112,11 +124,45 @@ fn arguments(reply: &Reply) -> Result<Value, WriterError> {
     crate::common::json::parse(text.ok_or(WriterError::NoCall)?).map_err(WriterError::Json)
 }
 
-fn proposal(mut arguments: Value, tools: &[ToolDefinition]) -> Result<Proposal, WriterError> {
-    let mut written = match arguments.get_mut("policy").ok_or(WriterError::NoPolicy)?.take() {
-        Value::String(text) => crate::common::json::parse(&text).map_err(WriterError::Json)?,
-        value => value,
-    };
+/// An argument of `set_policy`, which a model may have written as JSON text.
+fn take(arguments: &mut Value, name: &str) -> Result<Option<Value>, WriterError> {
+    match arguments.get_mut(name).map(Value::take) {
+        None | Some(Value::Null) => Ok(None),
+        Some(Value::String(text)) if text.trim().is_empty() => Ok(None),
+        Some(Value::String(text)) => crate::common::json::parse(&text).map(Some).map_err(WriterError::Json),
+        value => Ok(value),
+    }
+}
+
+fn proposal(mut arguments: Value, trusted: &TrustedInput) -> Result<Proposal, WriterError> {
+    let form = take(&mut arguments, "scope")?.filter(|_| trusted.takes_scope());
+    let written = take(&mut arguments, "policy")?.or(form.as_ref().map(|_| json!({}))).ok_or(WriterError::NoPolicy)?;
+    let mut proposal = rules(written.clone(), &trusted.tools)?;
+    // A list that cannot be read is no reason to refuse the policy.
+    let revisit_after = take(&mut arguments, "revisit_after").ok().flatten();
+    proposal.revisit_after = revisit_after.and_then(|list| serde_json::from_value(list).ok());
+    let unusable = |error: PolicyError| WriterError::Unusable(error.to_string());
+    if let Some(form) = form {
+        let scope = TaskScope::read(&form)?;
+        let own = Vec::from_iter(proposal.policy.tools().map(|(tool, _)| tool.to_owned()));
+        let mut scoped = Scoped { line: scope.to_string(), written: json!({"scope": form}), own_tools: own };
+        if !scoped.own_tools.is_empty() {
+            scoped.line += &format!(" Rules of its own decide {}.", scoped.own_tools.join(", "));
+            scoped.written["policy"] = proposal.policy.to_value();
+        }
+        // A tool whose rules were dropped as broken must not fall back on the scope, which may allow more.
+        let is_left = |tool: &str| written.get(tool).is_none() && trusted.tools.iter().any(|it| it.name() == tool);
+        proposal.policy = scope.policy().map_err(unusable)?.only(is_left).overridden(proposal.policy);
+        proposal.scoped = Some(scoped);
+    }
+    // A generated policy may be used alone, where nothing else would allow the tools that its author was not told of.
+    let lookups = trusted.tools.iter().filter(|tool| tool.is_lookup()).map(|tool| (tool.name(), json!({})));
+    proposal.policy = Policy::from_value(&lookups.collect()).map_err(unusable)?.overridden(proposal.policy);
+    Ok(proposal)
+}
+
+/// What can be used of the argument `policy`.
+fn rules(mut written: Value, tools: &[ToolDefinition]) -> Result<Proposal, WriterError> {
     // Dropped before loading, so that a fault in what is dropped anyway costs no round trip.
     for entry in written.as_object_mut().into_iter().flat_map(|tools| tools.values_mut()) {
         let rules = match entry {
@@ -138,9 +184,5 @@ fn proposal(mut arguments: Value, tools: &[ToolDefinition]) -> Result<Proposal, 
     let exists = |name: &str| tools.iter().any(|tool| tool.name() == name);
     let unknown = policy.tools().filter(|(name, _)| !exists(name));
     dropped.extend(unknown.map(|(name, _)| format!("all rules for {name} (the agent has no such tool)")));
-    let revisit_after = match arguments["revisit_after"].take() {
-        Value::String(text) => serde_json::from_str(&text).ok(),
-        value => serde_json::from_value(value).ok(),
-    };
-    Ok(Proposal { policy: policy.sanitized(exists), fault, revisit_after, dropped })
+    Ok(Proposal { policy: policy.only(exists).sanitized(), scoped: None, fault, revisit_after: None, dropped })
 }

@@ -58,7 +58,7 @@ async fn lasting_failures_are_explained_at_once() {
     ];
     for (step, expected) in cases {
         let (outcome, shown) = play(vec![step, Step::text("retried")]).await;
-        let Err(Error::Failed(message) | Error::UnknownModel(message)) = outcome else {
+        let Err(Error::Failed(message) | Error::Rejected(message) | Error::UnknownModel(message)) = outcome else {
             panic!("{expected}: {outcome:?}")
         };
         assert!(message.contains(expected) && !message.contains("sk-test") && !message.contains('\x1b'), "{message}");

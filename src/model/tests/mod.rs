@@ -5,6 +5,7 @@ mod recordings;
 mod requests;
 #[path = "../../../tests/it/support/endpoint.rs"]
 mod scripted;
+mod services;
 mod streams;
 
 use std::sync::Mutex;
@@ -36,7 +37,7 @@ async fn ask(endpoint: Endpoint, messages: &[Message]) -> (Result<Reply, Error>,
     let progress = |progress: Progress<'_>| match progress {
         Progress::Text(text) => shown.lock().unwrap().push_str(text),
         Progress::Reasoning(text) => shown.lock().unwrap().push_str(&format!("({text})")),
-        Progress::Notice(_) => {}
+        Progress::Notice(_) | Progress::Billed(_) => {}
         Progress::Retry { cause, .. } => {
             assert!(!cause.contains(KEY), "{cause}");
             shown.lock().unwrap().push('|');

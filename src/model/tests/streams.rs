@@ -8,7 +8,7 @@ async fn text_calls_and_usage_arrive() {
     let (reply, shown) = play(vec![step]).await;
     let call = |id: &str, name: &str, text: &str| ToolCall { id: id.into(), name: name.into(), arguments: text.into() };
     let tool_calls = vec![call("call_1", "read", r#"{"path":"é"}"#), call("call_2", "list", "{}")];
-    let usage = Usage { input: 7, output: 3, cached: 0, cost: Some(0.001) };
+    let usage = Usage { input: 7, output: 3, cost: Some(0.001), ..Usage::default() };
     let expected = Reply { content: "Let me look.".into(), tool_calls, usage, ..Reply::default() };
     assert_eq!((reply.unwrap(), shown.as_str()), (expected, "Let me look."));
 }

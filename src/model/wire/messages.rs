@@ -60,7 +60,7 @@ pub fn body(request: &Outgoing<'_>) -> Value {
         body["system"] = system.into();
     }
     if !request.functions.is_empty() {
-        body["tools"] = request.functions.iter().map(tool).collect();
+        body["tools"] = request.functions.iter().map(|function| tool(function, request.workarounds)).collect();
     }
     if request.info.adaptive_thinking != Some(false) && !request.workarounds.contains(&Workaround::NoReasoningOptions) {
         // The model's remarks between calls arrive as thinking, and stay hidden unless a summary is asked for.
@@ -72,8 +72,14 @@ pub fn body(request: &Outgoing<'_>) -> Value {
     body
 }
 
-fn tool(function: &Function) -> Value {
-    json!({"name": function.name, "description": function.description, "input_schema": schema::fit(&function.parameters)})
+fn tool(function: &Function, workarounds: &[Workaround]) -> Value {
+    let Function { name, description, parameters } = function;
+    let mut tool = json!({"name": name, "description": description, "input_schema": schema::fit(parameters)});
+    // Otherwise the arguments are held back until they are whole, and a long file looks like a stall.
+    if !workarounds.contains(&Workaround::NoEagerStreaming) {
+        tool["eager_input_streaming"] = true.into();
+    }
+    tool
 }
 
 /// Blank text is refused, and would spoil every later request.
@@ -191,7 +197,7 @@ impl Stream {
             self.usage.get(field).map_or(0, tokens)
         });
         let input = fresh.saturating_add(written).saturating_add(cached);
-        reply.usage = Usage { input, output, cached, cost: cost(usage).or(reply.usage.cost) };
+        reply.usage = Usage { input, output, cached, cache_written: written, cost: cost(usage).or(reply.usage.cost) };
     }
 }
 

@@ -113,11 +113,20 @@ fn tokens(count: &Value) -> u64 {
 
 /// The dollars that a gateway such as OpenRouter adds to the usage, on any wire.
 fn cost(usage: &Value) -> Option<f64> {
-    usage["cost"].as_f64().filter(|cost| *cost >= 0.0)
+    let dollars = |value: &Value| value.as_f64().filter(|cost| *cost >= 0.0);
+    // With the person's own key for the provider, `cost` is only the gateway's fee.
+    let upstream = dollars(&usage["cost_details"]["upstream_inference_cost"]).filter(|_| usage["is_byok"] == true);
+    [dollars(&usage["cost"]), upstream].into_iter().flatten().reduce(|fee, upstream| fee + upstream)
 }
 
 /// Reads the usage of either OpenAI format. They differ only in what they call the `input` and `output` counts.
 fn read_usage(usage: &Value, input: &str, output: &str) -> Usage {
-    let cached = tokens(&usage[format!("{input}_details")]["cached_tokens"]);
-    Usage { input: tokens(&usage[input]), output: tokens(&usage[output]), cached, cost: cost(usage) }
+    let details = &usage[format!("{input}_details")];
+    Usage {
+        input: tokens(&usage[input]),
+        output: tokens(&usage[output]),
+        cached: tokens(&details["cached_tokens"]),
+        cache_written: tokens(&details["cache_write_tokens"]),
+        cost: cost(usage),
+    }
 }

@@ -71,11 +71,23 @@ fn is_bare_array(schema: &Value) -> bool {
     (schema["type"] == "array" || items(&schema["type"]).any(|name| name == "array")) && schema.get("items").is_none()
 }
 
+/// Anthropic refuses a list as `items`, which the current draft calls `prefixItems`.
+fn is_old_tuple(schema: &Value) -> bool {
+    schema["items"].is_array()
+}
+
 fn lacks_items(schema: &Value) -> bool {
-    is_bare_array(schema) || items(schema).chain(schema.as_object().into_iter().flat_map(Map::values)).any(lacks_items)
+    is_bare_array(schema)
+        || is_old_tuple(schema)
+        || items(schema).chain(schema.as_object().into_iter().flat_map(Map::values)).any(lacks_items)
 }
 
 fn add_items(schema: &mut Value) {
+    if is_old_tuple(schema) {
+        let rest = schema.as_object_mut().and_then(|keywords| keywords.shift_remove("additionalItems"));
+        schema["prefixItems"] =
+            std::mem::replace(&mut schema["items"], rest.filter(Value::is_object).unwrap_or(json!({})));
+    }
     if is_bare_array(schema) {
         schema["items"] = json!({});
     }

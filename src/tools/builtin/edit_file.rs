@@ -12,9 +12,9 @@ use crate::common::diff::compare;
 use crate::common::text::without_bom;
 use crate::gate::{Intent, Prepared, Scope};
 use crate::tools::access::{names, on_file, with_file_checks, with_path};
-use crate::tools::files::change;
+use crate::tools::files::Change;
 use crate::tools::{Action, Tool, Toolbox};
-use crate::workspace::{Basis, FileError, Links, MAX_FILE_BYTES};
+use crate::workspace::{Basis, FileError, Links, MAX_FILE_BYTES, Target};
 
 const MAX_MATCHES_NAMED: usize = 20;
 const MAX_NEAREST_LINES: usize = 20;
@@ -24,8 +24,8 @@ pub struct EditFile;
 
 impl Tool for EditFile {
     fn definition(&self) -> ToolDefinition {
-        let description = "Replace exact text in a file that you have read. old_string must occur exactly once, \
-                           unless replace_all is set.";
+        let description =
+            "Replace exact text in a file. old_string must occur exactly once, unless replace_all is set.";
         let arguments = json!({
             "file_path": {"type": "string", "description": "Path relative to the workspace"},
             "old_string": {"type": "string", "description": "Exact text, with indentation and no line numbers"},
@@ -45,19 +45,22 @@ impl Tool for EditFile {
             let (old, new) = (call.string("old_string")?, call.string("new_string")?);
             let all = call.args.get("replace_all").is_some_and(|all| *all == true);
             let target = Links::new(&tools.workspace).target(path);
-            let intent = with_file_checks(&target, &call, true, Intent::indirect(call.clone()));
-            let intent = names(&target).fold(intent, |intent, name| {
-                intent
-                    .check(on_file("read_file", name), Scope::Person)
-                    .check(on_file("write_file", name), Scope::PathDenials)
-            });
-            // A single match is the very text that the model means. Further ones may be text that it never saw.
-            let basis = if all { Basis::Known } else { Basis::OwnCommands };
-            Ok(change(tools, target, intent, basis, move |content| {
+            let intent = edit_checks(&target, &call, Intent::indirect(call.clone()));
+            // A single match is the very text that the model means. Further ones may be text that a command has added.
+            let basis = if all { Basis::KnownOrUnread } else { Basis::OwnCommands };
+            let change = Change::new(tools, target, basis, move |content| {
                 Ok(replace(content.ok_or(FileError::Missing)?, &old, &new, all)?)
-            }))
+            });
+            Ok(change.prepared(intent))
         })
     }
+}
+
+/// Adds the checks for one edit, which reads the file as well as writing it.
+pub(super) fn edit_checks(target: &Target, edit: &Call, intent: Intent) -> Intent {
+    names(target).fold(with_file_checks(target, edit, true, intent), |intent, name| {
+        intent.check(on_file("read_file", name), Scope::Person).check(on_file("write_file", name), Scope::PathDenials)
+    })
 }
 
 fn replace(content: &[u8], old: &str, new: &str, all: bool) -> Result<Vec<u8>, ToolError> {

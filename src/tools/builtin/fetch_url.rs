@@ -4,14 +4,16 @@ use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
+use tokio::time::timeout;
 use url::{Position, Url};
 
+use crate::command::Runner;
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
 use crate::common::text::{clip, count};
 use crate::executor::CallContext;
-use crate::gate::{Intent, Prepared};
+use crate::gate::{Intent, Prepared, Scope};
 use crate::host::Output;
-use crate::network::{AGENT, Request, Route, Router};
+use crate::network::{AGENT, OwnServer, Request, Route, Router};
 use crate::tools::{Action, Tool, Toolbox, action};
 
 const MAX_REDIRECTS: usize = 10;
@@ -45,46 +47,79 @@ impl Tool for FetchUrl {
             .effect(Effect::Confined)
     }
 
-    fn prepare(&self, mut call: Call, _: &Toolbox) -> Result<Prepared<Action>, ToolError> {
-        let url = web_address(&mut call, "url")?;
+    fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
+        let runner = tools.runner.clone();
+        let (intent, page) = Page::of(call, &runner)?;
         let run = action(async move |run| {
-            let fetched = run.context.cancel.run_until_cancelled(fetch(url, &run.context)).await;
+            let fetched = run.context.cancel.run_until_cancelled(fetch(page, &runner, &run.context)).await;
             fetched.unwrap_or(Err(ToolError::Failed("interrupted by the user".into()))).unwrap_or_else(Output::failed)
         });
-        Ok(Prepared::new(Intent::plain(call), run))
+        Ok(Prepared::new(intent, run))
     }
 }
 
-async fn fetch(mut url: Url, context: &CallContext) -> Result<Output, ToolError> {
+struct Page {
+    url: Url,
+    /// It is settled before the call is judged, so that the request cannot go elsewhere if the server ends.
+    own_server: Option<OwnServer>,
+}
+
+impl Page {
+    fn of(mut call: Call, runner: &Runner) -> Result<(Intent, Self), ToolError> {
+        let url = web_address(&mut call, "url")?;
+        let is_local = ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"].contains(&url.host_str().unwrap_or_default());
+        let port = url.port_or_known_default().filter(|_| is_local && url.scheme() == "http");
+        let own_server = port.and_then(|port| runner.own_server(port));
+        // No request names the port of a server that its task will start.
+        let scope = if own_server.is_some() { Scope::Person } else { Scope::All };
+        Ok((Intent::indirect(call.clone()).check(call, scope), Self { url, own_server }))
+    }
+}
+
+async fn fetch(mut page: Page, runner: &Runner, context: &CallContext) -> Result<Output, ToolError> {
     let router = Router::new(context.clone());
-    let describe = |error: reqwest::Error| ToolError::Failed(format!("{:#}", anyhow::Error::new(error)));
+    let too_slow = |_| ToolError::Failed(format!("no answer within {} s", TIME_LIMIT.as_secs()));
     for _ in 0..=MAX_REDIRECTS {
-        let host = url.host_str().unwrap_or_default();
-        let port = url.port_or_known_default().unwrap_or_default();
-        let mut request = Request::new("GET", &url[Position::BeforePath..Position::AfterQuery]);
-        request.is_tls = url.scheme() == "https";
-        request.is_bare = true;
-        let typed_address = router.typed_address(host, port, &request);
-        let route = router.route(host, port, request.is_tls, &request).await;
-        let route = route.map_err(|error| ToolError::Failed(error.to_string()))?;
-        let response = client(route, &url).map_err(describe)?.get(url.clone()).send().await.map_err(describe)?;
-        if let Some(url) = typed_address {
-            router.followed.note_reply(&url, response.status(), response.headers());
-        }
+        let Page { url, own_server } = &page;
+        let response = match own_server {
+            Some(server) => timeout(TIME_LIMIT, server.get(url)).await.map_err(too_slow)?.map_err(describe)?,
+            None => request(url, &router).await?,
+        };
         let location = response.headers().get("location").filter(|_| response.status().is_redirection());
         let Some(location) = location.and_then(|location| url.join(location.to_str().ok()?).ok()) else {
-            return read(response).await.map_err(describe);
+            return timeout(TIME_LIMIT + RENDER_LIMIT, read(response)).await.map_err(too_slow)?.map_err(describe);
         };
-        let mut next = Call::with("fetch_url", "url", location.as_str());
-        let checked = web_address(&mut next, "url")?;
-        let permit = context.authorize(Prepared::new(Intent::plain(next), checked)).await;
-        url = permit
+        let (intent, next) = Page::of(Call::with("fetch_url", "url", location.as_str()), runner)?;
+        let permit = context.authorize(Prepared::new(intent, next)).await;
+        page = permit
             .map_err(|refusal| {
                 ToolError::Failed(format!("it redirects to {}. {}", clip(location.as_str(), 200), refusal.for_model()))
             })?
             .into_inner();
     }
     Err(ToolError::Failed(format!("more than {MAX_REDIRECTS} redirects")))
+}
+
+/// Sends one request out of the sandbox, if the gate allows the connection.
+async fn request(url: &Url, router: &Router) -> Result<reqwest::Response, ToolError> {
+    let host = url.host_str().unwrap_or_default();
+    let port = url.port_or_known_default().unwrap_or_default();
+    let mut request = Request::new("GET", &url[Position::BeforePath..Position::AfterQuery]);
+    request.is_tls = url.scheme() == "https";
+    request.is_bare = true;
+    let typed_address = router.typed_address(host, port, &request);
+    let route = router.route(host, port, request.is_tls, &request).await;
+    let route = route.map_err(|error| ToolError::Failed(error.to_string()))?;
+    let response = client(route, url).map_err(describe)?.get(url.clone()).send().await.map_err(describe)?;
+    if let Some(url) = typed_address {
+        router.followed.note_reply(&url, response.status(), response.headers());
+    }
+    Ok(response)
+}
+
+/// With its causes.
+fn describe(error: impl Into<anyhow::Error>) -> ToolError {
+    ToolError::Failed(format!("{:#}", error.into()))
 }
 
 /// A client that can go only where `route` says.

@@ -282,13 +282,13 @@ async fn only_known_content_is_overwritten() {
         has(&f.edit("ask", content, "lost").await.content, why);
         assert_eq!(f.get("ask"), content);
     };
-    refused("not been read", "one").await;
+    has(&f.write("ask", "lost").await.content, "not been read");
     f.read("ask").await;
     f.put("ask", "two");
     refused("has changed", "two").await;
     f.read("ask").await;
     f.workspace.forget_reads();
-    refused("not been read", "two").await;
+    has(&f.write("ask", "lost").await.content, "not been read");
     assert!(f.person.questions.lock().unwrap().is_empty());
 
     f.read("ask").await;

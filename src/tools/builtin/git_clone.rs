@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::fetch_url::web_address;
 use super::run_command::{confined, execute};
+use crate::changes::CallFacts;
 use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::gate::{Intent, Prepared};
 use crate::tools::access::{refused, with_path};
@@ -35,9 +36,10 @@ impl Tool for GitClone {
             }
             let (runner, words) =
                 (tools.runner.clone(), ["git", "clone", "--", url.as_str(), folder.as_str()].map(String::from));
-            // In a folder of its own, a clone's workflows and the like are not this project's.
+            // In a folder of its own, a clone's workflows, manifests and the like are not this project's.
             let asks_lifted = !folder.as_str().contains('.');
-            let run = action(async move |run| execute(&runner, &words, asks_lifted, TIME_LIMIT, &run).await);
+            let facts = CallFacts { asks_lifted, free_of_task: asks_lifted, ..CallFacts::default() };
+            let run = action(async move |run| execute(&runner, &words, facts, TIME_LIMIT, &run).await);
             Ok(Prepared::new(confined(Intent::plain(call), &tools.runner), run))
         })
     }

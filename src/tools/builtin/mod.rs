@@ -7,6 +7,7 @@
 //! The rules for files bind a tool only through its intent. One that reads a file must therefore prepare
 //! `Intent::plain(call).and(access::reading(&target))`; `read_file.rs` is no template, since its own call is that check.
 
+mod apply_patch;
 mod background;
 pub mod delegate;
 mod edit_file;
@@ -38,6 +39,7 @@ pub fn all() -> Vec<Arc<dyn Tool>> {
         Arc::new(read_file::ReadFile),
         Arc::new(write_file::WriteFile),
         Arc::new(edit_file::EditFile),
+        Arc::new(apply_patch::ApplyPatch),
         Arc::new(list_directory::ListDirectory),
         Arc::new(search_files::SearchFiles),
         Arc::new(find_files::FindFiles),

@@ -51,8 +51,14 @@ async fn install(runner: &Runner, package: &str, upgrade: bool, run: Run) -> Out
     // Approving a package is not approving whatever its set-up script writes.
     let (run, mut output) = (Run { approved: false, ..run }, Output::default());
     for step in steps {
-        output =
-            execute(runner, &step.into_iter().map(String::from).collect::<Vec<_>>(), false, TIME_LIMIT, &run).await;
+        output = execute(
+            runner,
+            &step.into_iter().map(String::from).collect::<Vec<_>>(),
+            Default::default(),
+            TIME_LIMIT,
+            &run,
+        )
+        .await;
         if !output.ok {
             break;
         }

@@ -1,5 +1,6 @@
 //! `run_command`: a shell line, judged command by command and run in the sandbox.
 
+use std::path::Path;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -10,10 +11,12 @@ use crate::common::call::{Call, Effect, RUN_COMMAND, ToolDefinition, ToolError};
 use crate::gate::{Intent, Prepared, Preview};
 use crate::host::{Event, Output};
 use crate::policy::Verdict;
+use crate::tools::access::{reach, refused};
 use crate::tools::git_line::Earned;
 use crate::tools::shell_line::Runs;
 use crate::tools::toolbox::written;
 use crate::tools::{Action, Run, Tool, Toolbox, action, git_line, removals, shell_line};
+use crate::workspace::Kind;
 
 /// The kernel takes no longer argument.
 const MAX_LINE: usize = 127 * 1024;
@@ -26,15 +29,28 @@ impl Tool for RunCommand {
             "command": {"type": "string", "minLength": 1},
             "timeout": {"type": "number", "exclusiveMinimum": 0, "maximum": 86_400, "default": 300, "description": "Seconds"},
             "background": {"type": "boolean", "default": false, "description": "Keep it running, for a server or watcher; gives an id"},
+            "workdir": {"type": "string", "description": "The folder to start in. Default: the workspace"},
         });
-        let about = "Run a bash command line, starting in the workspace. Gives its output and exit status. \
+        let about = "Run a bash command line. Gives its output and exit status. \
             `cd` and variables do not carry over, and nothing that it starts outlives it.";
-        ToolDefinition::closed("run_command", about, &["command"], arguments)
-            .effect(Effect::Confined)
-            .incidental(&["timeout", "background"])
+        ToolDefinition::closed("run_command", about, &["command"], arguments).effect(Effect::Confined).incidental(&[
+            "timeout",
+            "background",
+            "workdir",
+        ])
     }
 
-    fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
+    fn prepare(&self, mut call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
+        let folder = match call.text("workdir").filter(|folder| !folder.is_empty()) {
+            None => None,
+            Some(folder) => match tools.runner.locate(Path::new(folder)) {
+                Ok(folder) => Some(folder),
+                Err(why) => return Ok(refused(call, format!("`workdir`: {why}"))),
+            },
+        };
+        call.args.extend(folder.iter().map(|folder| ("workdir".to_owned(), folder.as_str().into())));
+        let root = tools.workspace.root();
+        let start = folder.as_ref().map_or(root.to_owned(), |folder| root.join(folder.as_str()).components().collect());
         let line = call.text("command").unwrap_or_default().to_owned();
         if line.len() > MAX_LINE || line.contains('\0') {
             return Err(ToolError::Invalid(
@@ -47,7 +63,8 @@ impl Tool for RunCommand {
         tools.runner.open_places();
         let is_confined = tools.runner.counts_as_confined();
         let runs = Runs::InSandbox { has_private_copies: is_confined };
-        let (mut intent, line_read) = shell_line::intent(call, "command", workspace, workspace.root(), runs);
+        let (mut intent, line_read) = shell_line::intent(call, "command", workspace, &start, runs);
+        intent.checks.extend(folder.as_ref().and_then(reach));
         if !is_confined {
             // With no sandbox, nothing shows what a redirect reads, nor what a program does outside the workspace.
             intent.ask_reasons = line_read.doubts.iter().map(|doubt| doubt.why.clone()).collect();
@@ -55,24 +72,29 @@ impl Tool for RunCommand {
         intent
             .checks
             .extend(removals::foreseen(&line_read, workspace, is_confined, |path| tools.runner.is_unwatched(path)));
-        let (intent, Earned { needs, mut facts, switches }) = git_line::privileges(intent, &line_read, &tools.runner);
+        let (intent, Earned { needs, mut facts, switches }) =
+            git_line::privileges(intent, &line_read, &start, &tools.runner);
         facts.approved = written(&intent.checks).map(str::to_owned).collect();
         let runner = tools.runner.clone();
         let mut commands = Intent::indirect(intent.call.clone());
         commands.checks.extend(intent.checks.iter().filter(|check| check.call.tool == RUN_COMMAND).cloned());
         let words = ["bash", "--norc", "-c", &line].map(String::from);
-        let run = action(async move |run| match background {
-            true => runner.start(&words, &needs, &run.context).await.unwrap_or_else(Output::failed),
-            false => {
-                // A yes about a file, a remote or the task is no yes to whatever else the line writes. But with no broker,
-                // nothing could be held aside for a question of its own.
-                let asks_about_command = || run.context.gate.layers().judge(&commands).by_policy() == Verdict::Ask;
-                facts.asks_lifted = run.approved && (asks_about_command() || !runner.has_broker());
-                let order = Order { words: words.into(), limit, needs, facts, switches };
-                carry_out(&runner, order, &run).await
+        let shown = folder.as_ref().map_or(line.clone(), |folder| format!("In {folder}:\n{line}"));
+        let run = action(async move |run| {
+            if let Some(folder) = folder.filter(|it| !matches!(runner.workspace.kind(it), Ok(Kind::Folder))) {
+                return Output::failed(format!("nothing was run: the workdir `{folder}` is no folder"));
+            }
+            // A yes about a file, a remote or the task is no yes to whatever else the line writes. But with no broker,
+            // nothing could be held aside for a question of its own.
+            let asks_about_command = || run.context.gate.layers().judge(&commands).by_policy() == Verdict::Ask;
+            facts.asks_lifted = run.approved && (asks_about_command() || !runner.has_broker());
+            let order = Order { words: words.into(), folder: Some(start), limit, needs, facts, switches };
+            match background {
+                true => runner.start(order, &run.context).await.unwrap_or_else(Output::failed),
+                false => carry_out(&runner, order, &run).await,
             }
         });
-        Ok(Prepared::new(confined(intent, &tools.runner), run).previewed(move |_| Ok(Preview::Text(line.clone()))))
+        Ok(Prepared::new(confined(intent, &tools.runner), run).previewed(move |_| Ok(Preview::Text(shown.clone()))))
     }
 }
 
@@ -82,24 +104,8 @@ pub(super) fn confined(mut intent: Intent, runner: &Runner) -> Intent {
     intent
 }
 
-pub(super) async fn execute(
-    runner: &Runner,
-    words: &[String],
-    asks_lifted: bool,
-    limit: Duration,
-    run: &Run,
-) -> Output {
-    carry_out(
-        runner,
-        Order {
-            words: words.to_vec(),
-            limit,
-            facts: CallFacts { asks_lifted, ..CallFacts::default() },
-            ..Order::default()
-        },
-        run,
-    )
-    .await
+pub(super) async fn execute(runner: &Runner, words: &[String], facts: CallFacts, limit: Duration, run: &Run) -> Output {
+    carry_out(runner, Order { words: words.to_vec(), limit, facts, ..Order::default() }, run).await
 }
 
 async fn carry_out(runner: &Runner, order: Order, run: &Run) -> Output {

@@ -18,7 +18,7 @@ pub struct RunOutside;
 impl Tool for RunOutside {
     fn definition(&self) -> ToolDefinition {
         let about = "The last resort: run a bash line outside the sandbox, with the user's own environment and logins, \
-                     starting in the workspace. Only for what run_command cannot do, such as Docker or gh, \
+                     starting in the workspace. Its /tmp is not the sandbox's. Only for what run_command cannot do, such as Docker or gh, \
                      and never to get around a denial.";
         let arguments = json!({
             "command": {"type": "string", "minLength": 1},

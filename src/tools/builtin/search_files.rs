@@ -32,15 +32,16 @@ impl Tool for SearchFiles {
         let description =
             "Search the text of files, giving path:line:text. Skips binary files and what .gitignore names.";
         let arguments = json!({
-            "pattern": {"type": "string", "description": "Regex for one line, as in ripgrep"},
+            "pattern": {"type": "string", "description": "Regex, as in ripgrep"},
             "path": {"type": "string", "default": ".", "description": "Folder or file to search"},
-            "glob": {"type": "string", "description": "Only files that match, such as *.py"},
+            "glob": {"type": "string", "description": "Only files that match, such as *.py or *.ts,!*.test.ts"},
             "context": {"type": "integer", "minimum": 0, "maximum": 100, "description": "Lines to show on each side of a match"},
             "ignore_case": {"type": "boolean"},
+            "multiline": {"type": "boolean", "description": "Let a match span lines, and . match a line break"},
         });
         ToolDefinition::closed("search_files", description, &["pattern"], arguments)
             .effect(Effect::Reads)
-            .incidental(&["context", "ignore_case"])
+            .incidental(&["context", "ignore_case", "multiline"])
     }
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
@@ -51,7 +52,8 @@ impl Tool for SearchFiles {
             // To JSON Schema, 2.0 is an integer too.
             let context = call.args.get("context").and_then(Value::as_f64).unwrap_or_default() as usize;
             let ignore_case = call.args.get("ignore_case").is_some_and(|ignore| *ignore == true);
-            let query = Query { pattern, glob, context, ignore_case };
+            let multiline = call.args.get("multiline").is_some_and(|wanted| *wanted == true);
+            let query = Query { pattern, glob, context, ignore_case, multiline };
             let action = blocking(move |run| search(&runner, &start, query, &run));
             Ok(Prepared::new(Intent::plain(call), action))
         })
@@ -63,27 +65,30 @@ struct Query {
     glob: Option<String>,
     context: usize,
     ignore_case: bool,
+    multiline: bool,
 }
 
 fn search(
     runner: &Runner,
     start: &WorkspacePath,
-    Query { pattern, glob, context, ignore_case }: Query,
+    Query { pattern, glob, context, ignore_case, multiline }: Query,
     run: &Run,
 ) -> Result<Output, ToolError> {
-    let mut regex = RegexMatcherBuilder::new();
-    regex
-        .case_insensitive(ignore_case)
-        .multi_line(true)
-        .crlf(true)
-        .line_terminator(Some(b'\n'))
-        .size_limit(MAX_REGEX_BYTES);
-    let regex = regex
-        .build(&pattern)
+    let build = |spans_lines: bool| {
+        let mut regex = RegexMatcherBuilder::new();
+        regex.case_insensitive(ignore_case).multi_line(true).crlf(true).dot_matches_new_line(multiline);
+        regex.line_terminator((!spans_lines).then_some(b'\n')).size_limit(MAX_REGEX_BYTES);
+        // A model cannot see that a file's lines end in CRLF.
+        let pattern = if spans_lines { with_any_line_ending(&pattern) } else { pattern.clone() };
+        regex.build(&pattern).map(|regex| (regex, spans_lines))
+    };
+    // A pattern that spells out a line break can only be meant across lines.
+    let (regex, spans_lines) = build(multiline)
+        .or_else(|error| build(true).map_err(|_| error))
         .map_err(|error| ToolError::Invalid(format!("invalid pattern: {}", clip(&error.to_string(), 500))))?;
     let mut searcher = SearcherBuilder::new();
-    let mut searcher =
-        searcher.binary_detection(BinaryDetection::quit(0)).before_context(context).after_context(context).build();
+    searcher.binary_detection(BinaryDetection::quit(0)).multi_line(spans_lines);
+    let mut searcher = searcher.before_context(context).after_context(context).build();
     let mut page = Page::of(if context == 0 { MAX_MATCHES } else { MAX_LINES_WITH_CONTEXT });
     let Runner { workspace, changes, .. } = runner;
     let mut matching = 0;
@@ -133,6 +138,27 @@ fn search(
     Ok(Output { data: Some(data), ..Output::done(page.finish("No matches.", notes), summary) })
 }
 
+/// Lets each `\n` outside a class of characters match `\r\n` too.
+fn with_any_line_ending(pattern: &str) -> String {
+    let mut widened = String::new();
+    let mut classes = 0_usize;
+    let mut characters = pattern.chars();
+    while let Some(character) = characters.next() {
+        let escaped = if character == '\\' { characters.next() } else { None };
+        match (character, escaped) {
+            ('\n', _) | (_, Some('n')) if classes == 0 => {
+                widened += r"(?:\r?\n)";
+                continue;
+            }
+            ('[', _) => classes += 1,
+            (']', _) => classes = classes.saturating_sub(1),
+            _ => {}
+        }
+        widened.extend([character].into_iter().chain(escaped));
+    }
+    widened
+}
+
 /// One file's part of a result, in grep's form. It stops at one line more than a result can hold.
 struct Found<'a> {
     path: &'a str,
@@ -153,7 +179,12 @@ impl Sink for Found<'_> {
     type Error = io::Error;
 
     fn matched(&mut self, _: &Searcher, line: &SinkMatch<'_>) -> io::Result<bool> {
-        self.add(line.line_number(), line.bytes(), true)
+        for (number, text) in (line.line_number().unwrap_or_default()..).zip(line.lines()) {
+            if !self.add(Some(number), text, true)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn context(&mut self, _: &Searcher, line: &SinkContext<'_>) -> io::Result<bool> {

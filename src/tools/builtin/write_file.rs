@@ -7,12 +7,12 @@ use serde_json::json;
 use super::read_file::{is_binary, is_cut};
 use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::common::secret_values::KEY_REMOVED;
-use crate::common::text::without_bom;
+use crate::common::text::{clip, without_bom};
 use crate::gate::{Intent, Prepared};
 use crate::tools::access::{with_file_checks, with_path};
-use crate::tools::files::change;
-use crate::tools::{Action, Tool, Toolbox};
-use crate::workspace::{Basis, FileError, Links, Loss};
+use crate::tools::files::{Change, Rewrite};
+use crate::tools::{Action, Tool, Toolbox, elision};
+use crate::workspace::{Basis, FileError, Links, Loss, WorkspacePath};
 
 pub struct WriteFile;
 
@@ -36,20 +36,26 @@ impl Tool for WriteFile {
             let target = Links::new(&tools.workspace).target(path.clone());
             // The whole call is checked: with `content` left out, every condition on it would hold.
             let intent = with_file_checks(&target, &call, true, Intent::indirect(call.clone()));
-            let workspace = tools.workspace.clone();
-            Ok(change(tools, target, intent, Basis::Known, move |old| {
+            let replace = replacing(tools, &path, content);
+            let change = Change::new(tools, target, Basis::Known, move |old| {
                 if names_folder {
-                    return Err(ToolError::Invalid(
-                        "`file_path` ends in `/`; name a file, and its folders are made with it".into(),
-                    )
-                    .into());
+                    let why = "`file_path` ends in `/`; name a file, and its folders are made with it";
+                    return Err(ToolError::Invalid(why.into()).into());
                 }
-                if let Some(loss) = old.and_then(|old| loss(old, &workspace.unseen_lines(&path), &content)) {
-                    return Err(FileError::Unseen(loss).into());
-                }
-                Ok(content.clone().into_bytes())
-            }))
+                replace(old)
+            });
+            Ok(change.prepared(intent))
         })
+    }
+}
+
+/// Gives the file at `path` this whole `content`, unless that loses something.
+pub(super) fn replacing(tools: &Toolbox, path: &WorkspacePath, content: String) -> impl Rewrite + use<> {
+    let workspace = tools.workspace.clone();
+    let path = path.clone();
+    move |old: Option<&[u8]>| match old.and_then(|old| loss(old, &workspace.unseen_lines(&path), &content)) {
+        Some(loss) => Err(FileError::Unseen(loss).into()),
+        None => Ok(content.clone().into_bytes()),
     }
 }
 
@@ -61,6 +67,9 @@ fn loss(old: &[u8], unseen: &[Range<usize>], new: &str) -> Option<Loss> {
     let Ok(old) = std::str::from_utf8(old) else { return Some(Loss::NotUtf8) };
     if new.matches(KEY_REMOVED).count() > old.matches(KEY_REMOVED).count() {
         return Some(Loss::Key);
+    }
+    if let Some(line) = elision::placeholder(old, new) {
+        return Some(Loss::Placeholder(clip(line, 100)));
     }
     let first = unseen.first()?;
     // A cut line is named first, since reading the other lines would not help.

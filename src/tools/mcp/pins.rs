@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use crate::common::state::List;
 
+/// A key of a pinned definition. A stored pin may lack it, and then takes the first value that is seen.
+pub const IS_LOOKUP: &str = "onlyLooksUp";
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Pin {
     pub tool: String,
@@ -23,14 +26,24 @@ impl Pins {
 
     /// Pins those that are new, and gives all the pins.
     pub fn see(&self, seen: &[Pin]) -> io::Result<Vec<Pin>> {
+        let completes = |seen: &Pin, pin: &Pin| {
+            let mut without_key = seen.definition.clone();
+            without_key.as_object_mut().map(|members| members.shift_remove(IS_LOOKUP));
+            pin.definition == without_key
+        };
         let new = |pins: &[Pin]| -> Vec<Pin> {
-            seen.iter().filter(|seen| pins.iter().all(|pin| pin.tool != seen.tool)).cloned().collect()
+            let is_new = |seen: &&Pin| pins.iter().all(|pin| pin.tool != seen.tool || completes(seen, pin));
+            seen.iter().filter(is_new).cloned().collect()
         };
         let pins = self.0.read()?;
         if new(&pins).is_empty() {
             return Ok(pins);
         }
-        self.0.update(|pins| pins.extend(new(pins)))?;
+        self.0.update(|pins| {
+            let new = new(pins);
+            pins.retain(|pin| new.iter().all(|new| new.tool != pin.tool));
+            pins.extend(new);
+        })?;
         self.0.read()
     }
 

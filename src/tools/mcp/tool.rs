@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::images::take_images;
+use super::pins::IS_LOOKUP;
 use super::upstream::Listed;
 use super::{ArgumentRoles, Upstream};
 use crate::common::call::{Call, ToolDefinition, ToolError};
@@ -45,6 +46,7 @@ pub fn without_descriptions(tool: &ToolDefinition) -> ToolDefinition {
         parameters["additionalProperties"] = true.into();
     }
     ToolDefinition::new(tool.name(), "An outside tool; it may reach beyond the sandbox.", parameters)
+        .behaving_like(tool)
 }
 
 /// What a model can read of a tool's result.
@@ -73,7 +75,8 @@ impl McpTool {
         let theirs = &listed.definition;
         let name = format!("mcp__{server}__{}", theirs.name().replace(|c| !is_name_character(c), "_"));
         let definition =
-            ToolDefinition::new(name, clip(theirs.description(), MAX_DESCRIPTION), theirs.parameters().clone());
+            ToolDefinition::new(name, clip(theirs.description(), MAX_DESCRIPTION), theirs.parameters().clone())
+                .behaving_like(theirs);
         Self { definition, listed, upstream, roles }
     }
 
@@ -91,10 +94,10 @@ impl McpTool {
         }
     }
 
-    /// All that a model is told of it, and what it is called on its server.
+    /// All that a model is told of it, what it is called on its server, and whether it is free of task policies.
     pub fn identity(&self) -> Value {
         let (name, tool) = (self.listed.definition.name(), &self.definition);
-        json!({"name": name, "description": tool.description(), "inputSchema": tool.parameters()})
+        json!({"name": name, "description": tool.description(), "inputSchema": tool.parameters(), IS_LOOKUP: tool.is_lookup()})
     }
 }
 

@@ -179,7 +179,9 @@ impl Upstream {
         let listed = |raw: &Value| {
             let name = raw["name"].as_str().filter(|name| times[&Some(*name)] == 1)?;
             let schema = raw.get("inputSchema").filter(|schema| schema.is_object())?.clone();
-            let definition = ToolDefinition::new(name, raw["description"].as_str().unwrap_or_default(), schema);
+            let mut definition = ToolDefinition::new(name, raw["description"].as_str().unwrap_or_default(), schema);
+            definition.output = raw["outputSchema"].clone();
+            definition.annotations = raw["annotations"].clone();
             Some(Arc::new(Listed { raw: raw.clone(), definition }))
         };
         Ok(known.insert((changes, all.iter().filter_map(listed).collect())).1.clone())

@@ -5,4 +5,5 @@ mod databases;
 mod monorepo;
 mod packages;
 mod private_indexes;
+mod shared_installs;
 mod vite;

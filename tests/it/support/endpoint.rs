@@ -198,6 +198,8 @@ struct State {
     answer: Box<dyn Fn(&Value) -> Step + Send + Sync>,
     seen: Mutex<Vec<(Value, HashMap<String, String>)>>,
     context_size: Mutex<Option<u64>>,
+    loaded_size: Mutex<Option<u64>>,
+    list_delay: Mutex<Duration>,
     ids: AtomicUsize,
     hang_ups: AtomicUsize,
 }
@@ -215,6 +217,8 @@ impl Endpoint {
             answer: Box::new(answer),
             seen: Mutex::default(),
             context_size: Mutex::default(),
+            loaded_size: Mutex::default(),
+            list_delay: Mutex::default(),
             ids: AtomicUsize::new(0),
             hang_ups: AtomicUsize::new(0),
         });
@@ -240,6 +244,16 @@ impl Endpoint {
     /// Makes `GET /models`, otherwise a 404, give this size for a model of any name.
     pub fn set_context_size(&self, tokens: u64) {
         *self.state.context_size.lock().unwrap() = Some(tokens);
+    }
+
+    /// Makes it tell this size as Ollama does: for the model `local`, once a request has loaded that.
+    pub fn set_loaded_size(&self, tokens: u64) {
+        *self.state.loaded_size.lock().unwrap() = Some(tokens);
+    }
+
+    /// Makes `GET /models` take this long.
+    pub fn delay_list(&self, delay: Duration) {
+        *self.state.list_delay.lock().unwrap() = delay;
     }
 
     /// How many responses the client was seen to abandon.
@@ -294,7 +308,13 @@ impl State {
         if start.starts_with("GET /v1/models ")
             && let Some(size) = *self.context_size.lock().unwrap()
         {
-            return Step::status(200, json!({"data": [{"id": "scripted", "meta": {"n_ctx": size}}]}));
+            let list = json!({"data": [{"id": "scripted", "meta": {"n_ctx": size}}]});
+            return Step::status(200, list).after(*self.list_delay.lock().unwrap());
+        }
+        if start.starts_with("GET /api/ps ") {
+            let size = self.loaded_size.lock().unwrap().filter(|_| !self.seen.lock().unwrap().is_empty());
+            let models = Vec::from_iter(size.map(|size| json!({"name": "local:latest", "context_length": size})));
+            return Step::status(200, json!({"models": models}));
         }
         if !start.starts_with("POST /v1/chat/completions ") {
             return refusal(404, "not found");

@@ -102,7 +102,7 @@ impl World {
     pub fn new() -> Self {
         let world =
             Self { folder: tempfile::tempdir().unwrap(), flags: Vec::new(), task_policies: false, env: Vec::new() };
-        ["project", "home/.config/progent"]
+        ["project", "home/.config/progent", "tmp"]
             .iter()
             .for_each(|name| std::fs::create_dir_all(world.outside(name)).unwrap());
         world.file(
@@ -183,6 +183,7 @@ impl World {
             .envs(kept)
             .env("RUSTUP_HOME", rustup)
             .env("HOME", self.outside("home"))
+            .env("TMPDIR", self.outside("tmp"))
             .env("TERM", "xterm");
         command.envs(self.env.iter().cloned()).current_dir(self.path(""));
         command

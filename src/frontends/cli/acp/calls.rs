@@ -18,7 +18,7 @@ pub fn kind(tool: &str) -> &'static str {
     match tool {
         "read_file" | "list_directory" | "command_output" => "read",
         "search_files" | "find_files" => "search",
-        "write_file" | "edit_file" => "edit",
+        "write_file" | "edit_file" | "apply_patch" => "edit",
         "run_command" | "run_outside" | "stop_command" | "pip_install" | "git_clone" => "execute",
         "fetch_url" => "fetch",
         "update_plan" | "delegate" => "think",

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::settings::Settings;
 use super::terminal::{Screen, Tone};
 use crate::agent::Agent;
+use crate::common::text::count;
 
 pub const COMMANDS: &[(&str, &str)] = &[
     ("/help", "list the commands"),
@@ -20,6 +21,7 @@ pub const COMMANDS: &[(&str, &str)] = &[
     ("/redo", "bring back what the last /undo took"),
     ("/diff", "show what the conversation changed"),
     ("/grants", "list what you have granted; /grants revoke N, or all"),
+    ("/jobs", "list the background commands; /jobs stop N, or all"),
     ("/add-dir", "let the agent read one more folder"),
     ("/reveal", "let commands read a hidden file, such as .env; --always keeps that"),
     ("/plan", "turn read-only planning on or off"),
@@ -63,6 +65,7 @@ impl Commands<'_> {
             "redo" => self.redo().await?.iter().for_each(|note| self.agent.note(note)),
             "diff" => self.diff().await?,
             "grants" => self.grants(argument)?,
+            "jobs" => self.jobs(argument, cancel).await?,
             "add-dir" => self.add_folder(argument)?,
             "reveal" => self.reveal(argument)?,
             "compact" => self.compact(cancel).await?,
@@ -78,6 +81,30 @@ impl Commands<'_> {
             }
             _ => bail!("unknown command /{name}"),
         }
+        Ok(())
+    }
+
+    async fn jobs(&mut self, argument: &str, cancel: &CancellationToken) -> Result<()> {
+        let runner = self.agent.tools.runner.clone();
+        let running = runner.running_jobs();
+        let stopped = match argument.split_whitespace().collect::<Vec<_>>()[..] {
+            [] => {
+                running.iter().for_each(|(_, job)| self.screen.say(Tone::Plain, &format!("  {job}")));
+                let hint =
+                    if running.is_empty() { "No background command is running." } else { "/jobs stop N ends one." };
+                self.screen.say(Tone::Dim, hint);
+                return Ok(());
+            }
+            ["stop", "all"] => running.iter().map(|(id, _)| id.as_str()).collect(),
+            ["stop", id] if running.iter().any(|(known, _)| known == id) => vec![id],
+            ["stop", id] => bail!("no background command `{id}` is running; /jobs lists them"),
+            _ => bail!("write /jobs, /jobs stop N or /jobs stop all"),
+        };
+        for id in &stopped {
+            runner.stop_for_person(id).await?;
+        }
+        self.agent.review_background(cancel).await;
+        self.screen.say(Tone::Dim, &format!("Stopped {}.", count(stopped.len(), "background command")));
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::reasoning;
 use crate::common::image::Image;
 use crate::model::endpoint::Dialect;
-use crate::model::replay::{self, family};
+use crate::model::replay::{self, family, is_routed_to_anthropic};
 use crate::model::wire::{Outgoing, schema, valid_arguments};
 use crate::model::workaround::Workaround;
 use crate::model::{Effort, Function, Message, ToolCall};
@@ -62,6 +62,8 @@ struct Entry<'a> {
     reasoning_details: Option<Vec<&'a Value>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reasoning_content: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -103,7 +105,7 @@ impl<'a> Body<'a> {
             messages.extend(group.iter().filter_map(|entry| Entry::new(entry, request)));
             messages.extend(Entry::images_of_results(group));
         }
-        if dialect != Dialect::Vendor && is_routed_to_anthropic(request.model) {
+        if dialect != Dialect::Vendor && needs_cache_marks(request.model) {
             mark_for_caching(&mut messages);
         }
         let tool = |Function { name, description, parameters }: &'a Function| Tool {
@@ -131,8 +133,9 @@ fn parts(text: &str, images: &[Image]) -> Vec<Value> {
     [json!({"type": "text", "text": text})].into_iter().chain(images).collect()
 }
 
-fn is_routed_to_anthropic(model: &str) -> bool {
-    model.trim_start_matches('~').starts_with("anthropic/")
+/// Behind OpenRouter, the other models cache by themselves.
+fn needs_cache_marks(model: &str) -> bool {
+    is_routed_to_anthropic(model) || model.trim_start_matches('~').starts_with("qwen/")
 }
 
 impl<'a> Entry<'a> {
@@ -181,6 +184,8 @@ impl<'a> Entry<'a> {
                     tool_calls: tool_calls.iter().enumerate().map(call).collect(),
                     reasoning_details: details.map(|all| all.iter().filter(accepted).collect()),
                     reasoning_content: replay["reasoning_content"].as_str().or(empty),
+                    // Some hosted services send this field, and refuse to get it back.
+                    reasoning: replay["reasoning"].as_str().filter(|_| request.endpoint.may_be_ollama()),
                     ..plain("assistant", "")
                 }
             }

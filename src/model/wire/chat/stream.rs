@@ -13,6 +13,8 @@ pub struct Stream {
     /// An empty list differs from none: DeepSeek behind OpenRouter wants even that back.
     details: Option<Vec<Value>>,
     reasoning_content: Option<String>,
+    /// Ollama's name for it.
+    reasoning: String,
 }
 
 impl Decoder for Stream {
@@ -45,6 +47,9 @@ impl Decoder for Stream {
 
     fn finish(self: Box<Self>, reply: &mut Assembly<'_>) -> Result<Option<Value>, Fault> {
         let mut replay = Map::new();
+        if self.details.is_none() && self.reasoning_content.is_none() && !self.reasoning.is_empty() {
+            replay.insert("reasoning".to_owned(), self.reasoning.into());
+        }
         replay.extend(self.details.map(|details| ("reasoning_details".to_owned(), details.into())));
         replay.extend(self.reasoning_content.map(|text| ("reasoning_content".to_owned(), text.into())));
         let signatures = reply.calls.extra_content();
@@ -61,6 +66,7 @@ impl Stream {
             self.reasoning_content.get_or_insert_default().push_str(text);
             reply.grow(text.len());
         }
+        self.reasoning.extend(delta["reasoning"].as_str());
         // The same thoughts usually come twice, as plain text and in the details.
         let thoughts = nonempty(&delta["reasoning"]).or_else(|| nonempty(&delta["reasoning_content"]));
         thoughts.into_iter().for_each(|text| reply.think(text));

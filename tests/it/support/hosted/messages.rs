@@ -16,7 +16,11 @@ pub fn check(asked: &ModelRequest) -> Checked<Binding> {
     require!(wanted > 0, "max_tokens: Field required");
     require!(wanted <= most, "max_tokens: {wanted} > {most}, which is the maximum allowed number of output tokens");
     for (n, tool) in list(&body["tools"]).iter().enumerate() {
-        only(tool, &format!("tools.{n}.custom."), "name description input_schema cache_control strict type")?;
+        only(
+            tool,
+            &format!("tools.{n}.custom."),
+            "name description input_schema cache_control strict type eager_input_streaming",
+        )?;
     }
     check_thinking(asked)?;
     check_conversation(asked, body)
@@ -52,6 +56,10 @@ pub fn check_conversation(asked: &ModelRequest, body: &Value) -> Checked<Binding
         let schema = &tool["input_schema"];
         require!(is_identifier(&tool["name"]), "tools.{n}.custom.name: String should match pattern");
         require!(names.insert(text(&tool["name"])), "tools: Tool names must be unique.");
+        let is_key =
+            |key: &String| key.len() <= 64 && key.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+        let mut keys = schema["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
+        require!(keys.all(is_key), "tools.{n}.custom.input_schema.properties: Property keys should match pattern");
         require!(schema["type"] == "object", "tools.{n}.custom.input_schema.type: Input should be 'object'");
         require!(
             ["oneOf", "allOf", "anyOf"].iter().all(|keyword| schema[keyword].is_null()),
