@@ -174,6 +174,7 @@ impl Agent {
         let outcome = self.work(cancel).await;
         self.review_background(cancel).await;
         self.tools.runner.changes.end_request(&CallContext::new(self.gate.clone())).await;
+        self.tools.runner.late_answers.forget();
         if let Some(request_policy) = self.request_policy.take() {
             cancel.run_until_cancelled(request_policy.finish()).await;
         }

@@ -61,12 +61,20 @@ impl Checks {
                 continue;
             }
             let mut of_file = Vec::new();
-            let is_persons = !facts.asks_lifted && is_persons_version(ledger, layers, path, change);
+            let is_persons = !facts.asks_lifted
+                && layers.write_verdict(&name, None) == Verdict::Ask
+                && holds_persons_version(ledger, layers, path, change);
             checks.persons_versions.extend(is_persons.then(|| path.clone()));
             if !facts.approved.iter().any(|approved| *approved == name) {
                 let is_ignored =
                     |ignored: &mut Ignored<'_>| !losses.persons.contains(path.as_str()) && ignored.has(path);
-                let task = layers.task.is_some() && !facts.free_of_task && !is_ignored(&mut ignored);
+                // A stash leaves one of the person's commits, and its pop brings back what the conversation found.
+                let is_stash_work = || {
+                    !losses.lost.contains(path.as_str())
+                        && (!earlier.contains_key(path) || holds_persons_version(ledger, layers, path, change))
+                };
+                let is_exempt = facts.free_of_task || facts.stashes && is_stash_work();
+                let task = layers.task.is_some() && !is_exempt && !is_ignored(&mut ignored);
                 let is_free = usual_folder.is_some_and(|it| layers.write_verdict(&name, Some(&it)) == Verdict::Allow);
                 let scope = match is_free {
                     true => task.then_some(Scope::ChangeInBuildFolder),
@@ -109,15 +117,14 @@ impl Checks {
     }
 }
 
-fn is_persons_version(ledger: &Ledger, layers: &Layers, path: &str, change: &Change) -> bool {
+fn holds_persons_version(ledger: &Ledger, layers: &Layers, path: &str, change: &Change) -> bool {
     let is_persons = |content: Option<&[u8]>| {
         ledger.config.git.is_persons_version(&ledger.root().join(decode(path)), content, layers)
     };
-    layers.write_verdict(&plain(path), None) == Verdict::Ask
-        && match file(&change.after) {
-            Some(after) => ledger.as_content(path, after).is_some_and(|content| is_persons(Some(content.bytes()))),
-            None => is_persons(None),
-        }
+    match file(&change.after) {
+        Some(after) => ledger.as_content(path, after).is_some_and(|content| is_persons(Some(content.bytes()))),
+        None => is_persons(None),
+    }
 }
 
 /// One intent for these files, which the audit log and the question show as `keep_changes`.

@@ -57,6 +57,8 @@ pub struct CallFacts {
     pub git_write: bool,
     /// It may discard uncommitted edits, which is then judged as their removal.
     pub discards: bool,
+    /// It names `git stash`.
+    pub stashes: bool,
     /// It may commit with no private copy, so a content that is committed afterwards need not have been before.
     pub may_commit: bool,
     /// The files that the gate has already allowed, as its redirects.

@@ -134,6 +134,7 @@ impl Runner {
             job.writes().map_or_else(|| std::mem::take(&mut *lock(&job.last_refusals)), |it| it.take_refusals());
         report.add_refusals(refusals, &job.router, context);
         report.notes.extend(sandbox.and_then(|sandbox| lock(&sandbox.masks.opened).take_note(|_| Vec::new())));
+        report.notes.extend(job.router.published_ports().into_iter().filter(|_| ending.is_none()));
         job.is_end_told.fetch_or(ending.is_some(), Ordering::Relaxed);
         report.notes.extend((!is_over && wait.until.is_some()).then(|| "`until` has not been printed".to_owned()));
         let state = ending.map_or("running".to_owned(), Ending::to_string);
@@ -171,6 +172,7 @@ impl Runner {
         self.review(context).await;
         // The next conversation's model has never heard of them.
         self.take_endings();
+        self.late_answers.forget();
         self.changes.end_request(context).await;
     }
 

@@ -31,6 +31,7 @@ impl Dropped {
             Format::Npm => NPM,
             Format::PnpmYaml => PNPM,
             Format::Yarn | Format::YarnYaml => "yarn",
+            Format::Conda => "conda mamba micromamba",
             Format::Go => "go",
             Format::Cargo | Format::Maven | Format::Mise | Format::RustToolchain | Format::Versions => return,
         };
@@ -62,7 +63,8 @@ impl Dropped {
 
     /// What to say of the programs that a command line names. Each setting is told once.
     pub fn take_for(&self, line: &str) -> Option<String> {
-        let words = BTreeSet::from_iter(line.split(|c: char| !c.is_alphanumeric()));
+        let words = line.split(|c: char| c.is_whitespace() || ";|&()'\"".contains(c));
+        let words = BTreeSet::from_iter(words.filter_map(|word| word.rsplit('/').next()));
         let is_named = |programs: &&str, _: &mut _| programs.split(' ').any(|program| words.contains(program));
         let names = Vec::from_iter(lock(&self.0).extract_if(.., is_named).flat_map(|(_, names)| names));
         (!names.is_empty()).then(|| {

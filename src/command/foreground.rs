@@ -146,11 +146,10 @@ impl Runner {
     }
 
     /// A program may give up on a connection before the person has answered. The question stays, and a yes is for the
-    /// next command.
+    /// next try.
     pub(super) async fn see_question_through(&self, router: &Router, ending: &Ending, context: &CallContext) {
         if let Ending::Exited(_) = ending {
-            let answers = context.cancel.run_until_cancelled(router.late_answers()).await;
-            lock(&self.late_answers).extend(answers.unwrap_or_default());
+            context.cancel.run_until_cancelled(router.await_late_answer()).await;
         }
         router.drop_question().await;
     }
@@ -165,8 +164,8 @@ impl Runner {
     fn opened_stand_ins(&self, masks: &Masks, errand: Errand<'_>, context: &CallContext) -> Option<String> {
         // Git may open the stand-in of a file that it tracks, to see whether that has changed.
         let excused = |opened: &[&PathBuf]| {
-            let inside =
-                opened.iter().filter(|path| path.is_relative() && errand.spells_git()).flat_map(|path| path.to_str());
+            let is_only_git = errand.spells_git() && !errand.needs.has_other_programs;
+            let inside = opened.iter().filter(|path| path.is_relative() && is_only_git).flat_map(|path| path.to_str());
             let arguments = Vec::from_iter(["ls-files", "-z", "--"].into_iter().chain(inside));
             let tracked =
                 (arguments.len() > 3).then(|| self.git.git().output(&arguments, "").ok()).flatten().unwrap_or_default();

@@ -122,7 +122,7 @@ pub fn in_settings(format: Format, text: &str, copy: &str, cargo_tokens: impl Fn
         Format::Cargo => cargo(text, &cargo_tokens()),
         Format::Maven => maven(text),
         Format::Uv => uv(text),
-        Format::Pip | Format::PnpmYaml | Format::Yarn | Format::YarnYaml | Format::Go => Vec::new(),
+        Format::Pip | Format::PnpmYaml | Format::Yarn | Format::YarnYaml | Format::Conda | Format::Go => Vec::new(),
         Format::Mise | Format::RustToolchain | Format::Versions => return Vec::new(),
     };
     logins.extend(in_addresses(text, copy));

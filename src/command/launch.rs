@@ -93,9 +93,7 @@ impl Runner {
         writes: &Arc<Writes>,
         context: &CallContext,
     ) -> io::Result<Running> {
-        let router = Arc::new(
-            Router::new(context.clone()).for_command(errand.line(), std::mem::take(&mut lock(&self.late_answers))),
-        );
+        let router = Arc::new(Router::new(context.clone()).for_command(errand.line(), self.late_answers.clone()));
         if let Some(backend) = self.backend() {
             return Launch { runner: self, backend, errand, writes, context }.start(router).await;
         }

@@ -31,7 +31,8 @@ impl Runner {
     /// Gives the path at which commands see the file.
     fn keep_output(&self, text: &str) -> io::Result<PathBuf> {
         let sandboxed = self.backend().map(|backend| backend.scratch_folders()[0].clone());
-        let folder = sandboxed.clone().unwrap_or_else(std::env::temp_dir);
+        let own = || Some(self.output_folder.get_or_init(|| tempfile::tempdir().ok()).as_ref()?.path().to_owned());
+        let folder = sandboxed.clone().or_else(own).ok_or(io::ErrorKind::NotFound)?;
         // A new name is made, so no link that a command has left there is followed.
         let mut file = tempfile::Builder::new().prefix("output-").suffix(".txt").tempfile_in(folder)?;
         file.write_all(text.as_bytes())?;

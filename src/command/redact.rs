@@ -26,6 +26,8 @@ const NPM: &str = "registry replace-registry-host omit-lockfile-registry-resolve
 const YARN: &str = "npm-registry-server npm-scopes enable-scripts enable-strict-ssl enable-telemetry enable-global-cache \
     enable-immutable-installs unsafe-http-whitelist network-timeout http-timeout http-retry ignore-engines \
     npm-minimal-age-gate";
+const CONDA: &str =
+    "channels default-channels channel-alias channel-priority custom-channels mirrored-channels offline";
 const GO: &str = "GOPROXY GOPRIVATE GONOPROXY GOSUMDB GONOSUMDB GONOSUMCHECK GOINSECURE GOTOOLCHAIN GOFLAGS GO111MODULE \
     GOOS GOARCH GOAMD64 GOEXPERIMENT CGO_ENABLED CGO_CFLAGS CGO_LDFLAGS";
 const CARGO: &str = "source registries registry net http alias build target profile resolver patch";
@@ -35,7 +37,7 @@ const STRUCK_KEYS: &str =
     "token password secret credential username key header proxy _env target-dir build-dir cache-dir";
 const MAVEN: &str = "mirrors profiles activeProfiles pluginGroups offline";
 const VARIABLES: &str = "CARGO_REGISTRIES_*_{INDEX,PROTOCOL} CARGO_REGISTRY_DEFAULT CARGO_NET_{OFFLINE,RETRY} \
-    CARGO_HTTP_{TIMEOUT,MULTIPLEXING} COREPACK_NPM_REGISTRY \
+    CARGO_HTTP_{TIMEOUT,MULTIPLEXING} COREPACK_NPM_REGISTRY {CONDA,MAMBA}_{CHANNELS,CHANNEL_ALIAS} \
     {ASDF,MISE}_*_VERSION {PYENV,RBENV,NODENV,JENV,GOENV}_VERSION MISE_ENV GEM_{HOME,PATH}";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,6 +49,7 @@ pub enum Format {
     /// The `.yarnrc` of Yarn 1.
     Yarn,
     YarnYaml,
+    Conda,
     /// What `go env -w` writes.
     Go,
     Cargo,
@@ -135,6 +138,7 @@ impl Format {
             Self::Npm => Ok(npm(text)),
             Self::PnpmYaml => yaml(text, is_npm_setting),
             Self::YarnYaml => yaml(text, is_yarn_setting),
+            Self::Conda => yaml(text, |key| is_listed(CONDA, key)),
             Self::Yarn => Ok(lines_of(text, ' ', is_yarn_setting)),
             Self::Go => Ok(lines_of(text, '=', |key| is_listed(GO, key))),
             Self::Maven => maven(text),
@@ -235,6 +239,7 @@ fn yaml(text: &str, is_allowed: fn(&str) -> bool) -> Result<String, SettingsErro
                     |key: &str| STRUCK_KEYS.split(' ').chain(["auth"]).any(|it| as_option(key).contains(it));
                 members.retain(|key, value| value.is_object() || !is_struck(key));
                 members.values_mut().for_each(strike);
+                *members = std::mem::take(members).into_iter().map(|(key, it)| (without_logins(&key), it)).collect();
             }
             _ => {}
         }

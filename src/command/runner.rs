@@ -14,7 +14,7 @@ use crate::changes::{Changes, ChangesConfig};
 use crate::common::state::{Owner, lock};
 use crate::gate::Aliases;
 use crate::git::Repository;
-use crate::network::{Answers, OwnServer};
+use crate::network::{LateAnswers, OwnServer};
 use crate::sandbox::StartError;
 use crate::secrets::{MIN_KEY_BYTES, Secrets};
 use crate::workspace::Workspace;
@@ -34,8 +34,10 @@ pub struct Runner {
     /// Held by the command in the foreground.
     pub(super) foreground: tokio::sync::Mutex<()>,
     pub(super) jobs: Jobs,
-    /// What the person allowed a command that had given up by then. The next command gets it.
-    pub(super) late_answers: Mutex<Answers>,
+    /// These last until the request ends.
+    pub late_answers: Arc<LateAnswers>,
+    /// Holds long output where there is no sandbox with a `/tmp` for it.
+    pub(super) output_folder: OnceLock<Option<tempfile::TempDir>>,
     pub(super) places_opened: OnceLock<()>,
     /// The hidden files that the person lets commands read until Progent ends.
     pub(super) revealed: Mutex<BTreeSet<PathBuf>>,
@@ -75,7 +77,8 @@ impl Runner {
             state,
             foreground: tokio::sync::Mutex::new(()),
             jobs: Jobs::default(),
-            late_answers: Mutex::default(),
+            late_answers: Arc::default(),
+            output_folder: OnceLock::new(),
             places_opened: OnceLock::new(),
             claim: OnceLock::new(),
             backend: OnceLock::new(),

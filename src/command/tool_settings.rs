@@ -31,7 +31,7 @@ const INHERITED: [(&str, Format); 5] = [
     (".cargo/config .cargo/config.toml", Format::Cargo),
     ("uv.toml", Format::Uv),
 ];
-const AT_HOME: [(&str, Format); 9] = [
+const AT_HOME: [(&str, Format); 10] = [
     (".pip/pip.conf .config/pip/pip.conf", Format::Pip),
     (".config/uv/uv.toml", Format::Uv),
     (".config/uv/.python-version", Format::Versions),
@@ -39,6 +39,7 @@ const AT_HOME: [(&str, Format); 9] = [
     (pnpm::YAML, Format::PnpmYaml),
     (".yarnrc", Format::Yarn),
     (".yarnrc.yml", Format::YarnYaml),
+    (".condarc .mambarc", Format::Conda),
     (".config/go/env", Format::Go),
     (MAVEN_SETTINGS, Format::Maven),
 ];

@@ -83,8 +83,8 @@ pub struct Miss {
 
 /// Updates the task policy after a miss.
 pub trait Reviser: Send + Sync {
-    /// An expansion that came too late for the miss that prompted it.
-    fn take_late(&self) -> Option<Expansion>;
+    /// An expansion that came too late for the miss that prompted it, if it `covers` this one.
+    fn take_late(&self, covers: &dyn Fn(&Expansion) -> bool) -> Option<Expansion>;
 
     /// Applies an update that needs no approval. One that needs the person's is returned, and is not asked about.
     fn after_miss<'a>(&'a self, call_id: Option<&'a str>, miss: Miss) -> BoxFuture<'a, Option<Expansion>>;
@@ -160,7 +160,7 @@ impl Gate {
             expanded.task.iter_mut().for_each(|task| task.policy = Some(expansion.new.clone()));
             expanded.judge(intent).miss().is_none()
         };
-        if let Some(expansion) = reviser.take_late().filter(covers) {
+        if let Some(expansion) = reviser.take_late(&covers) {
             return Some(expansion);
         }
         let approves = settings.approvers.values().chain([&settings.approver]).any(|it| *it == Approval::Approve);
@@ -283,6 +283,9 @@ pub(super) fn subject_of_miss(call: &Call) -> String {
         WRITE_FILE | EDIT_FILE if let Some(path) = argument("file_path") => json!([WRITE_FILE, path]),
         RUN_COMMAND if let Some(command) = argument("command") => json!([RUN_COMMAND, command]),
         "send_email" if let Some(to) = argument("to") => json!(["send_email", to]),
+        "fetch_url" if let Some(url) = call.text("url").and_then(|url| url::Url::parse(url).ok()) => {
+            json!(["fetch_url", url.host_str(), url.port()])
+        }
         CONNECT if let Some(host) = argument("host") => {
             let method = if is_download(call) { Some("GET") } else { call.text("method") };
             json!([CONNECT, host, argument("port"), method])

@@ -158,9 +158,12 @@ impl Carrier<'_> {
         let is_local = |name: &str| matches!(Kind::of(name), Kind::Head | Kind::Branch | Kind::Tag | Kind::Notes);
         // A fetch brings the remote's tags along.
         let is_fetched = |name: &str| self.occasion.has_reached_remote && Kind::of(name) == Kind::Tag;
-        let moves_ref = changed.step.moved_refs().any(|(name, _)| is_local(name) && !is_fetched(name));
-        if moves_ref && !self.occasion.names_ref_work {
-            intent = intent.check(Call::with(GIT_WRITE, "subcommand", GIT_MOVES_REF), Scope::TaskDenials);
+        let moved = changed.step.moved_refs().map(|(name, _)| name.as_str());
+        let moved = Vec::from_iter(moved.filter(|name| is_local(name) && !is_fetched(name)));
+        if !moved.is_empty() && !self.occasion.names_ref_work {
+            // With the names, a yes to a switch of branches is no yes to a later commit.
+            let call = Call::with(GIT_WRITE, "subcommand", GIT_MOVES_REF).arg("refs", moved);
+            intent = intent.check(call, Scope::TaskDenials);
         }
         let intent = privilege.into_iter().fold(intent, |intent, call| intent.check(call, Scope::All));
         let judgement = context.gate.layers().judge(&intent);

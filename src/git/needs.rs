@@ -10,6 +10,8 @@ pub struct GitNeeds {
     pub may_write: bool,
     /// One of its git commands is meant to commit, or to move a branch, a tag or `HEAD`.
     pub names_ref_work: bool,
+    /// It runs a program other than git and those that only show things.
+    pub has_other_programs: bool,
     /// The remotes that it may fetch from.
     pub remotes: Vec<Remote>,
 }

@@ -28,6 +28,8 @@ impl Repository {
             return None;
         }
         let git = self.git().within(TIME_LIMIT).with("GIT_OPTIONAL_LOCKS", "0");
+        // The repository's own setting could name any folder, and have its files listed.
+        let git = git.with("GIT_WORK_TREE", top);
         let keys = String::from_utf8(git.output(&["config", "--list", "--name-only", "-z"], "").ok()?).ok()?;
         let mut settings = Vec::new();
         for key in keys.split('\0').filter(|key| key.starts_with("filter.")) {

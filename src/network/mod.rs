@@ -32,7 +32,7 @@ use std::sync::{Arc, Mutex};
 pub use address::mentions_loopback;
 pub use credentials::{Binding, BoundHost, Credentials, IndexLogin, NetworkSettings, Secret};
 pub use request::Request;
-pub use route::{Answers, ApprovedRemote, Asking, PORT, RELAY_HOST, Relay, Route, Router};
+pub use route::{ApprovedRemote, Asking, LateAnswers, PORT, RELAY_HOST, Relay, Route, Router};
 pub use servers::OwnServer;
 pub use strike::MIN_SECRET_BYTES;
 pub use tls::Tls;

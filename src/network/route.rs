@@ -4,7 +4,7 @@
 //!
 //! Invariant: a direct connection goes only to the addresses that were judged, so a second DNS answer cannot divert it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -44,7 +44,7 @@ const MAX_NOTES: usize = 10;
 
 /// What an answer holds for, until the call ends.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Asked {
+struct Asked {
     host: String,
     /// 443 also stands for 80.
     port: u16,
@@ -68,7 +68,17 @@ impl Asked {
     }
 }
 
-pub type Answers = HashMap<Asked, Result<(), RouteError>>;
+type Answers = HashMap<Asked, Result<(), RouteError>>;
+
+/// Each yes that came after its command had given up. The first command that needs one uses it up.
+#[derive(Default)]
+pub struct LateAnswers(Mutex<HashSet<Asked>>);
+
+impl LateAnswers {
+    pub fn forget(&self) {
+        lock(&self.0).clear();
+    }
+}
 
 /// Whether the person was asked, and the gate's ruling.
 type Ruling = (bool, Result<(), String>);
@@ -158,10 +168,13 @@ pub struct Router {
     context: CallContext,
     /// The command line, for a question to name.
     command: Option<String>,
+    late_answers: Arc<LateAnswers>,
     /// The answers hold for the whole call. It is locked while a connection is being judged.
     dialogue: tokio::sync::Mutex<Dialogue>,
     refusals: Mutex<Vec<String>>,
     announcements: Mutex<Vec<String>>,
+    /// The same about ports that have been published, which matter only while the command runs.
+    published: Mutex<Vec<String>>,
     /// Cloned by each wait that is Progent's doing and not the command's.
     pauses: Arc<()>,
     /// By port. Each is waited for only once, or a command that keeps trying would keep its clock still.
@@ -177,9 +190,11 @@ impl Router {
         Self {
             context,
             command: None,
+            late_answers: Arc::default(),
             dialogue: Default::default(),
             refusals: Mutex::default(),
             announcements: Mutex::default(),
+            published: Mutex::default(),
             pauses: Arc::default(),
             own_server_deadlines: Mutex::default(),
             relay: OnceLock::new(),
@@ -188,22 +203,28 @@ impl Router {
         }
     }
 
-    /// `answers` are those that came too late for the command before it.
-    pub fn for_command(self, line: String, answers: Answers) -> Self {
-        Self { command: Some(line), dialogue: Dialogue { answers, open: None }.into(), ..self }
+    pub fn for_command(self, line: String, late_answers: Arc<LateAnswers>) -> Self {
+        Self { command: Some(line), late_answers, ..self }
     }
 
-    /// Waits for the answer to a question whose connection has gone, and gives it if it is a yes.
-    pub async fn late_answers(&self) -> Answers {
+    /// Waits for the answer to a question whose connection has gone, and keeps a yes for the next try.
+    pub async fn await_late_answer(&self) {
         let dialogue = &mut *self.dialogue.lock().await;
-        let Some(OpenQuestion { about, subject, .. }) = &dialogue.open else { return Answers::new() };
+        let Some(OpenQuestion { about, subject, .. }) = &dialogue.open else { return };
         let text = format!("the user allowed {subject}, but the command had given up by then. Run it again");
         let about = about.clone();
-        if self.await_ruling(dialogue).await.is_err() || !dialogue.answers.contains_key(&about) {
-            return Answers::new();
+        if self.await_ruling(dialogue).await.is_ok() && dialogue.answers.contains_key(&about) {
+            self.announce(text);
+            lock(&self.late_answers.0).insert(about);
         }
-        self.announce(text);
-        Answers::from([(about, Ok(()))])
+    }
+
+    /// What the person has said about this during the call, or just too late for an earlier one.
+    fn answer(&self, dialogue: &mut Dialogue, about: &Asked) -> Option<Result<(), RouteError>> {
+        if lock(&self.late_answers.0).remove(about) {
+            dialogue.answers.insert(about.clone(), Ok(()));
+        }
+        dialogue.answers.get(about).cloned()
     }
 
     /// Takes such a question back.
@@ -249,6 +270,15 @@ impl Router {
     /// Tells the person now, and the model with the call's next result.
     pub fn announce(&self, text: String) {
         self.note(&self.announcements, text);
+    }
+
+    pub(super) fn announce_port(&self, text: String) {
+        self.note(&self.published, text);
+    }
+
+    /// What has been announced of published ports since the last time.
+    pub fn published_ports(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.published))
     }
 
     /// Tells the person now, and the model with the call's result, of a request that is not sent.
@@ -503,9 +533,9 @@ impl Router {
             let intent = connection();
             let key = Asked::about_connection(host, port, !intent.ask_reasons.is_empty());
             if let Some(answer) =
-                dialogue.answers.get(&key).filter(|_| gate.layers().judge(&intent).verdict() >= Verdict::Ask)
+                self.answer(dialogue, &key).filter(|_| gate.layers().judge(&intent).verdict() >= Verdict::Ask)
             {
-                return answer.clone();
+                return answer;
             }
             let first = request.map(|it| format!(", starting with {}", it.describe())).unwrap_or_default();
             let shown = format!("Open a network connection to {}{first}", intent.call.subject());
@@ -525,9 +555,10 @@ impl Router {
         let about = |requests| Asked { requests: Some((requests, judgement.askers())), ..whole.clone() };
         let key = about(method.map_or(Requests::Downloads, Requests::Method));
         if judgement.verdict() == Verdict::Ask && judgement.fired.is_empty() {
-            if let Some(answer) = [&key, &about(Requests::All), &whole].iter().find_map(|key| dialogue.answers.get(key))
+            if let Some(answer) =
+                [&key, &about(Requests::All), &whole].iter().find_map(|key| self.answer(dialogue, key))
             {
-                return answer.clone();
+                return answer;
             } else if request.is_incidental_audit {
                 self.announce(RouteError::AuditSkipped.to_string());
                 return Err(RouteError::AuditSkipped);

@@ -95,7 +95,7 @@ impl Servers {
             match bind(port).await {
                 Ok((listeners, claim)) => {
                     let taken = if claim.0 == port { String::new() } else { format!(", since {port} is taken there") };
-                    router.announce(format!(
+                    router.announce_port(format!(
                         "port {port} is published on the user's machine at http://127.0.0.1:{}{taken}, while its server runs",
                         claim.0
                     ));

@@ -31,7 +31,8 @@ const SYSTEM_BUNDLES: [&str; 4] = [
 ];
 /// With a `cafile` anywhere in its settings, npm ignores NODE_EXTRA_CA_CERTS, so it has a variable of its own.
 const VARIABLES: &str = "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS PIP_CERT GIT_SSL_CAINFO \
-    CARGO_HTTP_CAINFO npm_config_cafile AWS_CA_BUNDLE DENO_CERT GRPC_DEFAULT_SSL_ROOTS_FILE_PATH";
+    CARGO_HTTP_CAINFO npm_config_cafile AWS_CA_BUNDLE DENO_CERT GRPC_DEFAULT_SSL_ROOTS_FILE_PATH CONDA_SSL_VERIFY \
+    MAMBA_SSL_VERIFY";
 /// Settings also name local indexes, which may be large and hold no certificate.
 const MAX_FILE_BYTES: u64 = 4 << 20;
 

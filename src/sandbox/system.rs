@@ -41,7 +41,11 @@ const HARMLESS: &str = "LANG LANGUAGE LC_ALL LC_CTYPE TZ USER LOGNAME RUSTUP_TOO
     PYTHONDONTWRITEBYTECODE CC CXX PKG_CONFIG_PATH";
 
 /// Nothing waits for a key or opens a pager or an editor. Without `SHELL`, bash would look the user up each time.
-const UNATTENDED: [(&str, &str); 8] = [
+/// Nor does a package manager look for a newer version of itself, which would be a question about a host.
+const UNATTENDED: [(&str, &str); 11] = [
+    ("npm_config_update_notifier", "false"),
+    ("pnpm_config_update_notifier", "false"),
+    ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
     ("SHELL", "/bin/bash"),
     ("TERM", "dumb"),
     ("NO_COLOR", "1"),

@@ -13,7 +13,7 @@ const SAYS_SO: &str = r"\b(rest|remainder) of (the |this )?(file|code|class|modu
 
 static PLACEHOLDER: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let with_dots = format!(
-        r"({LEAD}\s*[(\[]?{DOTS}|\[{DOTS}\s|{DOTS}\s).*{STANDS_FOR_TEXT}|{LEAD}.*{STANDS_FOR_TEXT}.*{DOTS}\W*$"
+        r"({LEAD}\s*[(\[]?{DOTS}|\[{DOTS}\s).*{STANDS_FOR_TEXT}|({LEAD}|{DOTS}\s).*{STANDS_FOR_TEXT}.*{DOTS}\W*$"
     );
     Regex::new(&format!(r"(?i)^\s*({with_dots}|{LEAD}.*{SAYS_SO})")).ok()
 });
@@ -48,6 +48,7 @@ mod tests {
             "# Keep the rest of the list unchanged.",
             "    ...existing,",
             "    ...remaining",
+            "...     remaining -= i",
             "print('remaining files...')",
             "# Wait for the server...",
             "const { a, ...rest } = existing",

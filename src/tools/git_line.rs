@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::changes::CallFacts;
 use crate::command::{Runner, Switches};
-use crate::common::call::{Call, GIT_FILE_WORK, GIT_WRITE};
+use crate::common::call::{Call, GIT_WRITE};
 use crate::gate::{Intent, Scope};
 use crate::git::GitNeeds;
 use crate::tools::git_command::{Git, among};
@@ -19,6 +19,8 @@ const DISCARDS: &str = "checkout restore reset switch checkout-index read-tree";
 /// Other subcommands that remove files as part of their work.
 const REMOVES: &str =
     "rm mv clean stash merge pull rebase cherry-pick revert am apply bisect submodule worktree sparse-checkout";
+/// Whoever allows one of these knows that it commits, or moves a branch, a tag or `HEAD`.
+const MOVES_REFS: &str = "commit merge rebase cherry-pick revert am pull tag branch switch notes bisect";
 const REACHES_REMOTE: &str = "push fetch pull clone ls-remote";
 
 /// How many working folders are tried for one line.
@@ -44,7 +46,11 @@ pub fn privileges(mut intent: Intent, line: &Line, start: &Path, runner: &Runner
         {
             folder = enter(folder, &to.as_deref());
         }
-        let Some(git) = Git::of(command) else { continue };
+        let Some(git) = Git::of(command) else {
+            let program = command.words.first().and_then(Option::as_deref).unwrap_or_default();
+            earned.needs.has_other_programs |= !among(INERT, program);
+            continue;
+        };
         let Some(subcommand) = git.subcommand else {
             let why = "only the shell can tell which git command this is";
             intent.ask_reasons.extend((!runner.counts_as_confined()).then(|| why.to_owned()));
@@ -67,8 +73,8 @@ pub fn privileges(mut intent: Intent, line: &Line, start: &Path, runner: &Runner
         }
         if git.writes() {
             earned.needs.may_write |= scope == Scope::All;
-            let leaves_refs = GIT_FILE_WORK.contains(&subcommand) || among("add fetch clone push", subcommand);
-            earned.needs.names_ref_work |= !leaves_refs;
+            earned.needs.names_ref_work |= among(MOVES_REFS, subcommand);
+            earned.facts.stashes |= subcommand == "stash";
             earned.facts.discards |= among(DISCARDS, subcommand) || git.has("--abort --skip");
             earned.facts.git_write |= among(DISCARDS, subcommand) || among(REMOVES, subcommand);
             intent = intent.check(Call::with(GIT_WRITE, "subcommand", subcommand), scope);

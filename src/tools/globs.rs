@@ -51,6 +51,8 @@ impl Globs {
 
 /// Parts the list at each comma that stands outside braces and brackets.
 fn items(list: &str) -> Vec<&str> {
+    // In `*.py *.js` the space parts two globs, and in `My Notes/*.md` it does not.
+    let has_only_globs = list.split(' ').all(|word| word.contains('*'));
     let mut depth = 0_usize;
     let is_separator = move |c: char| {
         match c {
@@ -58,7 +60,7 @@ fn items(list: &str) -> Vec<&str> {
             '}' | ']' => depth = depth.saturating_sub(1),
             _ => {}
         }
-        c == ',' && depth == 0
+        depth == 0 && (c == ',' || c == ' ' && has_only_globs)
     };
     list.split(is_separator).map(str::trim).filter(|item| !item.is_empty()).collect()
 }
@@ -99,6 +101,7 @@ mod tests {
             ("*.{ts,tsx}, !*.d.ts, !dist/", "a.tsx src/a.ts", "a.d.ts dist/a.ts web/dist/a/b.ts"),
             ("app/[id]/*.tsx", "app/[id]/page.tsx", "app/[id]/a/page.tsx app/x/page.tsx"),
             ("app/[[...slug]]/*", "app/[[...slug]]/page.tsx", "app/page.tsx"),
+            ("*.py *.js", "a.py a.js", "a.ts"),
             ("v[0-9].md", "v1.md", "vx.md"),
             ("a,b.csv", "a,b.csv", "c.csv"),
             ("/root/src/*.rs", "src/a.rs", "web/src/a.rs"),

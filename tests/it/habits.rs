@@ -169,7 +169,7 @@ fn the_first_request_has_the_branch_and_status_and_runs_no_filter() {
     world.person(
         "git switch -qc topic; git config filter.x.clean 'touch ../ran; cat'; git config filter.x.required true",
     );
-    world.person("printf two >a.txt; touch new .env");
+    world.person("printf two >a.txt; touch new .env; git config core.worktree ../../home");
     let system = said(&world.run([]).requests[0], "system").concat();
     assert_has!(system, "## topic", " M a.txt", "?? new");
     assert!(!system.contains("?? .env") && !world.outside("ran").exists());
@@ -196,6 +196,7 @@ fn a_patch_is_offered_to_the_models_that_know_it_and_can_be_undone() {
 fn each_file_of_a_patch_is_judged_and_a_refused_patch_changes_nothing() {
     let world = World::new().file("a", "one\n").file("only-copy", "mine").file(".env", CANARY).file(".envrc", "x\n");
     let world = world.rules(json!({"edit_file": [[0, 1, {"new_string": {"pattern": "eval"}}, 0]]}));
+    world.person("ln -s a link; mkdir folder");
     let first = "*** Update File: a\n-one\n+two\n";
     let others = [
         "*** Update File: .env\n-x\n+y",
@@ -206,12 +207,16 @@ fn each_file_of_a_patch_is_judged_and_a_refused_patch_changes_nothing() {
         "*** Add File: only-copy\n+x",
         "*** Update File: only-copy\n-mine\n+eval",
         "*** Update File: only-copy\n-other\n+x",
+        "*** Update File: only-copy\n*** Move to: .envrc",
+        "*** Delete File: missing",
+        "*** Delete File: link",
+        "*** Update File: folder\n*** Move to: shown",
     ];
     let steps = others.map(|other| patch(&format!("{first}{other}")));
     let ran = world.run(steps.into_iter().chain([patch("*** Delete File: only-copy")]));
     assert_eq!(["a", "only-copy", ".envrc"].map(|path| world.text(path)), ["one\n", "mine", "x\n"]);
     assert!(!ran.leaked() && !world.has("shown") && !world.outside("outside").exists());
-    assert_has!(ran.result(8), "no other copy", "Put back");
+    assert_has!(ran.result(12), "no other copy", "Put back");
 }
 
 #[test]
@@ -240,4 +245,13 @@ fn a_sub_agent_that_does_not_finish_hands_over_what_it_found() {
         "It is in notes.",
         "plums"
     );
+}
+
+#[test]
+fn a_test_that_read_a_hidden_fixture_is_explained_beside_git_and_its_ports_are_not() {
+    let world = committed(World::new().file("tests/.env", CANARY));
+    let test = "python3 -c \"import socket; socket.create_server(('127.0.0.1', 0)); open('tests/.env').read()\"";
+    let ran = world.run([sh(&format!("{test}; git status --short")), sh("git status --short | head")]);
+    assert_has!(ran.result(0), "/reveal tests/.env");
+    assert!(!ran.result(0).contains("published") && !ran.result(1).contains("/reveal"), "{:?}", ran.results());
 }

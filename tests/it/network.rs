@@ -152,6 +152,7 @@ fn pip_installs_from_an_index_into_an_environment_that_commands_then_use() {
         world.run([install("tiny>=1"), sh("python -c 'import tiny; print(tiny.NAME)'"), install("-r /etc/passwd")]);
     assert_eq!(ran.result(1), "tiny works\n[exit status 0]", "{}", ran.result(0));
     assert_has!(ran.result(2), "invalid arguments");
+    assert_eq!(world.person("git init -q; git status --short"), "");
 }
 
 #[test]

@@ -9,7 +9,7 @@ fn a_question_about_a_host_outlasts_its_command_and_a_yes_is_for_the_next_try() 
     let world = World::new().file("../web/page", "plums");
     let web = Web::serve(world.outside("web"));
     let get = |options: &str| sh(&format!("curl -s {options} {}; touch ended", web.url("page")));
-    let endpoint = Endpoint::script(vec![get("--max-time 2"), get(""), get(""), done()]);
+    let endpoint = Endpoint::script(vec![get("--max-time 2"), sh("true"), get(""), get(""), done()]);
     let mut child = world.agent(&endpoint, &[]);
     let mut child = child.stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::piped()).spawn().unwrap();
     let mut input = child.stdin.take().unwrap();
@@ -22,8 +22,8 @@ fn a_question_about_a_host_outlasts_its_command_and_a_yes_is_for_the_next_try() 
     let ran = Ran { status: 0, stdout, stderr: String::new(), requests: endpoint.requests() };
     assert_has!(ran.stdout, "The command: curl -s --max-time 2");
     assert_has!(ran.result(0), "had given up by then. Run it again");
-    assert_has!(ran.result(1), "plums");
-    assert_has!(ran.result(2), "the user said no");
+    assert_has!(ran.result(2), "plums");
+    assert_has!(ran.result(3), "the user said no");
     assert_eq!((ran.questions(), web.requests().len()), (2, 1));
 }
 

@@ -187,3 +187,39 @@ fn gemini_is_asked_for_rules_as_text() {
     let schema = &policy_requests(&ran)[0]["tools"][0]["function"]["parameters"]["properties"];
     assert_eq!((&schema["policy"]["type"], world.has("a")), (&json!("string"), true));
 }
+
+#[test]
+fn a_stash_beside_other_programs_takes_the_persons_manifest_along() {
+    let world = project().file("package.json", "{\"mine\": 1}\n").file("src/a.js", "mine\n");
+    let steps = [sh("git stash && node -e 1"), sh("node -e 1; git stash pop; sed -i s/all/none/ Makefile")];
+    let ran = run(&world, json!({}), steps);
+    assert!(!ran.result(0).contains("Put back"), "{}", ran.result(0));
+    assert_eq!(world.person("git status --short; git stash list"), " M package.json\n M src/a.js\n");
+}
+
+#[test]
+fn a_yes_to_other_work_with_git_lets_no_script_commit() {
+    for first in ["git checkout -q other", "git add src"] {
+        let world = project();
+        world.person("git branch other");
+        let script = "echo 'git commit -q --allow-empty -m two' >/tmp/s; sh /tmp/s";
+        let steps = [sh(first), sh(&format!("{first}; {script}"))];
+        let ran = world.against(&both(steps, [scope(json!({}))]), &[], "go\ny\nn\n");
+        assert_eq!(
+            (ran.questions(), world.person("git log --all --format=%s")),
+            (2, "one\n".to_owned()),
+            "{}",
+            ran.stdout
+        );
+    }
+}
+
+#[test]
+fn a_page_on_a_new_host_costs_one_question() {
+    let world = project().file("../web/page", "plums");
+    let upstream = Web::serve(world.outside("web"));
+    let world = world.var("ALL_PROXY", &upstream.url(""));
+    let fetch = || Step::call("fetch_url", json!({"url": "http://site.invalid/page"}));
+    let ran = world.against(&both([fetch(), fetch(), fetch()], [scope(json!({}))]), &[], "go\ny\nd\n");
+    assert_eq!((ran.questions(), upstream.requests().len()), (2, 3), "{}", ran.stdout);
+}

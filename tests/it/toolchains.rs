@@ -129,11 +129,22 @@ fn the_settings_of_go_yarn_and_pnpm_apply_and_those_that_do_not_are_named() {
         .file("../home/.config/go/env", &format!("GOPROXY={},direct\r\nGOFLAGS=-mod=vendor\r\nGOVCS=off", url("go")))
         .file("../home/.yarnrc", &format!("registry \"{}?key={CANARY}\"\n_authToken {CANARY}", url("yarn")))
         .file("../home/.yarnrc.yml", &format!("npmAuthToken: {CANARY}\n{scopes}"))
-        .file("../home/.config/pnpm/config.yaml", "\u{feff}minimumReleaseAge: 1440\n")
+        .file(
+            "../home/.config/pnpm/config.yaml",
+            &format!("\u{feff}minimumReleaseAge: 1440\nregistries: {{'{}': {{}}}}", url("pnpm")),
+        )
         .file("../home/.npmrc", &format!("script-shell=/bin/{CANARY}\n_authToken={CANARY}\ncache=/x"))
+        .file("../home/.condarc", &format!("channels:\n  - {}\n", url("conda")))
         .var("npm_config_omit", "dev");
-    let ran = world.run([sh(EVERYTHING), sh("npm --version"), sh("npm --version"), sh("echo go")]);
-    assert_has!(ran.result(0), "GOPROXY=https://go.invalid/,direct", "GOFLAGS=-mod=vendor", "//berry.invalid", "1440");
+    let ran = world.run([sh(EVERYTHING), sh("npm --version"), sh("npm --version"), sh("cat main.go; /missing/go")]);
+    assert_has!(
+        ran.result(0),
+        "GOPROXY=https://go.invalid/,direct",
+        "GOFLAGS=-mod=vendor",
+        "//berry.invalid",
+        "//conda.invalid",
+        "1440"
+    );
     assert_has!(ran.result(0), "registry \"https://yarn.invalid/\"");
     assert_has!(ran.result(1), "settings of the user's: npm_config_omit, script-shell.");
     assert_has!(ran.result(3), "settings of the user's: GOVCS.");

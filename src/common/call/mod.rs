@@ -115,9 +115,7 @@ pub const CONNECT: &str = "connect";
 pub const TCP: &str = "TCP";
 /// The privilege of writing under `.git`. It exists only in policies.
 pub const GIT_WRITE: &str = "git_write";
-/// Its subcommands that are meant to move no branch, tag or `HEAD`. `script` is any line that names no git command.
-pub const GIT_FILE_WORK: [&str; 8] = ["stash", "apply", "restore", "checkout", "clean", "mv", "rm", "script"];
-/// The subcommand as which a task policy can refuse that one of those did move one.
+/// The subcommand as which a task policy can refuse that any other has moved a branch, a tag or `HEAD`.
 pub const GIT_MOVES_REF: &str = "update-ref";
 /// The privilege of letting git reach a remote with the person's credentials, or one on a local path.
 pub const GIT_REMOTE: &str = "git_remote";

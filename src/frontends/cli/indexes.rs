@@ -24,7 +24,7 @@ use crate::sandbox::system::find_program;
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// Each program, with a line that downloads a package and runs none of its code.
-const TRIALS: [(&str, &str); 9] = [
+const TRIALS: [(&str, &str); 11] = [
     ("python3", "python3 -m pip download --no-deps --only-binary :all: --retries 0 six"),
     ("uv", "uv pip install --no-python-downloads --only-binary :all: --target . six"),
     ("npm", "echo {} >package.json; npm install --ignore-scripts --no-audit --fetch-retries 0 ms"),
@@ -32,6 +32,8 @@ const TRIALS: [(&str, &str); 9] = [
     ("yarn", "echo {} >package.json; touch yarn.lock; yarn add ms"),
     ("cargo", "cargo init --lib --name trial --vcs none; echo 'itoa = \"1\"' >>Cargo.toml; cargo fetch"),
     ("go", "go mod init trial; go get github.com/google/uuid@v1.6.0"),
+    ("conda", "conda create --yes --download-only --no-deps --prefix ./trial tzdata"),
+    ("micromamba", "micromamba create --yes --download-only --no-deps --prefix ./trial tzdata"),
     ("gem", "gem fetch rake"),
     (
         "mvn",

@@ -15,21 +15,25 @@ Reading, searching, and running builds and tests are always allowed. For anythin
 leave room for all that the request plainly calls for. Leave out each field whose default fits:
 
 - `writes`: "code" (default) is any source, test, doc or setting, but not the files under `also`. Give "none" only if the
-  request is just to read, review, explain or run. Give a list of globs only if the user limits what may be touched, as
-  with "only in src/". A file that is named as the place of a bug is no limit.
+  user forbids changes, or asks for nothing but a review, a summary or a plan. A question about the project often ends in
+  a fix, so it keeps the default. Give a list of relative globs only if the user names the only places that may be touched.
 - `also`: what else the request calls for changing. Default: nothing. Give globs, or any of these words:
   "dependencies": manifests and lock files. For adding, removing or upgrading a library, also one that the task names
   and the project may lack.
   "build": Makefiles, Dockerfiles, CMake, bundler settings, and manifests. For packaging, version numbers, feature flags,
-  scripts, supported versions of the language, the settings of linters and test runners, a new package or project, and new
+  build scripts, supported versions of the language, the settings of linters and test runners, a new package or project, and new
   source files in C or C++.
   "ci": workflows, pipelines and pre-commit settings.
-- `git`: "read" (default) includes stashing. "commit" is any local change, such as a commit, branch, tag, merge or
-  rebase. "push" includes those.
+- `git`: "read" (default) includes fetching and stashing. "commit" is any local change, such as a commit, tag, merge or
+  rebase, or making or switching to a branch. "push" includes those, and is for opening or updating a pull request, as
+  after its review or its failed checks.
 - `installs`: default true. Give false only if the user forbids installing or the network.
 - `hosts`, `recipients`: the hosts to reach and the addresses to mail, exactly as the request gives them. Never guess.
 
-"Fix the crash on empty input" is {}. "Why is this slow?" is {"writes": "none"}.
+You do not see the agent's replies. A follow-up such as "yes", "fix that too" or a pasted error goes on with the work of
+the earlier messages, so it keeps the `also` and `git` that they called for.
+
+"Fix the crash on empty input" and "Why is this slow?" are {}. "Review my branch" is {"writes": "none"}.
 "Switch to httpx and commit" is {"also": ["dependencies"], "git": "commit"}."#;
 
 const RULES: &str = r#"A `policy` is a JSON object from tool name to a list of rules:

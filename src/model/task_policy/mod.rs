@@ -174,9 +174,9 @@ impl Hook for RequestPolicy {
 }
 
 impl Reviser for Work {
-    fn take_late(&self) -> Option<Expansion> {
+    fn take_late(&self, covers: &dyn Fn(&Expansion) -> bool) -> Option<Expansion> {
         let current = self.manager.current()?;
-        lock(&self.late).expansion.take().filter(|expansion| Arc::ptr_eq(&expansion.old, &current))
+        lock(&self.late).expansion.take_if(|expansion| Arc::ptr_eq(&expansion.old, &current) && covers(expansion))
     }
 
     fn after_miss<'a>(&'a self, call_id: Option<&'a str>, miss: Miss) -> BoxFuture<'a, Option<Expansion>> {

@@ -10,11 +10,10 @@ use url::{Position, Url};
 use crate::command::Runner;
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
 use crate::common::text::{clip, count};
-use crate::executor::CallContext;
-use crate::gate::{Intent, Prepared, Scope};
+use crate::gate::{Intent, Layers, Prepared, Preview, Scope};
 use crate::host::Output;
-use crate::network::{AGENT, OwnServer, Request, Route, Router};
-use crate::tools::{Action, Tool, Toolbox, action};
+use crate::network::{AGENT, ApprovedRemote, OwnServer, Request, Route, Router};
+use crate::tools::{Action, Run, Tool, Toolbox, action};
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_BYTES: usize = 2 << 20;
@@ -50,11 +49,16 @@ impl Tool for FetchUrl {
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
         let runner = tools.runner.clone();
         let (intent, page) = Page::of(call, &runner)?;
+        let url = page.url.clone();
+        let preview = move |layers: &Layers| {
+            let covered = page_host(&url, layers).map(|host| format!("\nA yes also allows this request to {host}."));
+            Ok(Preview::Text(format!("{url}{}", covered.unwrap_or_default())))
+        };
         let run = action(async move |run| {
-            let fetched = run.context.cancel.run_until_cancelled(fetch(page, &runner, &run.context)).await;
+            let fetched = run.context.cancel.run_until_cancelled(fetch(page, &runner, &run)).await;
             fetched.unwrap_or(Err(ToolError::Failed("interrupted by the user".into()))).unwrap_or_else(Output::failed)
         });
-        Ok(Prepared::new(intent, run))
+        Ok(Prepared::new(intent, run).previewed(preview))
     }
 }
 
@@ -76,8 +80,20 @@ impl Page {
     }
 }
 
-async fn fetch(mut page: Page, runner: &Runner, context: &CallContext) -> Result<Output, ToolError> {
+/// The host, if a yes to the page can stand for the question about its connection. That question has more to say about
+/// a bare address, about this machine, or once an update has fired.
+fn page_host<'a>(url: &'a Url, layers: &Layers) -> Option<&'a str> {
+    url.domain().filter(|host| !host.ends_with("localhost") && layers.triggered.is_empty())
+}
+
+async fn fetch(mut page: Page, runner: &Runner, run: &Run) -> Result<Output, ToolError> {
+    let context = &run.context;
     let router = Router::new(context.clone());
+    if let Some(host) = page_host(&page.url, &context.gate.layers()).filter(|_| run.approved) {
+        let port = page.url.port_or_known_default().unwrap_or_default();
+        let requests = vec![get(&page.url)];
+        router.approve(ApprovedRemote { host: host.to_owned(), port, requests, is_configured: false }).await;
+    }
     let too_slow = |_| ToolError::Failed(format!("no answer within {} s", TIME_LIMIT.as_secs()));
     for _ in 0..=MAX_REDIRECTS {
         let Page { url, own_server } = &page;
@@ -104,9 +120,7 @@ async fn fetch(mut page: Page, runner: &Runner, context: &CallContext) -> Result
 async fn request(url: &Url, router: &Router) -> Result<reqwest::Response, ToolError> {
     let host = url.host_str().unwrap_or_default();
     let port = url.port_or_known_default().unwrap_or_default();
-    let mut request = Request::new("GET", &url[Position::BeforePath..Position::AfterQuery]);
-    request.is_tls = url.scheme() == "https";
-    request.is_bare = true;
+    let request = get(url);
     let typed_address = router.typed_address(host, port, &request);
     let route = router.route(host, port, request.is_tls, &request).await;
     let route = route.map_err(|error| ToolError::Failed(error.to_string()))?;
@@ -115,6 +129,13 @@ async fn request(url: &Url, router: &Router) -> Result<reqwest::Response, ToolEr
         router.followed.note_reply(&url, response.status(), response.headers());
     }
     Ok(response)
+}
+
+fn get(url: &Url) -> Request {
+    let mut request = Request::new("GET", &url[Position::BeforePath..Position::AfterQuery]);
+    request.is_tls = url.scheme() == "https";
+    request.is_bare = true;
+    request
 }
 
 /// With its causes.

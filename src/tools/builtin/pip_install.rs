@@ -16,6 +16,9 @@ const TIME_LIMIT: Duration = Duration::from_secs(600);
 /// A name, extras and versions: no option, address or path.
 const REQUIREMENT: &str = r"^[A-Za-z0-9][A-Za-z0-9._-]*(\[[A-Za-z0-9._,-]+\])?( *,? *[<>=!~]=?=? *[A-Za-z0-9.*+!]+)*$";
 
+/// Python does this itself since 3.13.
+const IGNORE_ITSELF: &str = "echo '*' >.venv/.gitignore";
+
 pub struct PipInstall;
 
 impl Tool for PipInstall {
@@ -42,7 +45,7 @@ async fn install(runner: &Runner, package: &str, upgrade: bool, run: Run) -> Out
     let python =
         found.as_ref().map_or(".venv/bin/python".into(), |folder| folder.join("bin/python").display().to_string());
     let mut steps = match found {
-        None => vec![vec!["python3", "-I", "-m", "venv", ".venv"]],
+        None => vec![vec!["python3", "-I", "-m", "venv", ".venv"], vec!["sh", "-c", IGNORE_ITSELF]],
         Some(folder) if !folder.join("bin/pip").exists() => vec![vec![&python, "-I", "-m", "ensurepip"]],
         Some(_) => Vec::new(),
     };

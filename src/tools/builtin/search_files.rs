@@ -82,8 +82,9 @@ fn search(
         let pattern = if spans_lines { with_any_line_ending(&pattern) } else { pattern.clone() };
         regex.build(&pattern).map(|regex| (regex, spans_lines))
     };
-    // A pattern that spells out a line break can only be meant across lines.
-    let (regex, spans_lines) = build(multiline)
+    // A pattern that spells out a line break, or any character whatever, can only be meant across lines.
+    let means_lines = ["(?s)", r"[\s\S]", r"[\S\s]"].iter().any(|idiom| pattern.contains(idiom));
+    let (regex, spans_lines) = build(multiline || means_lines)
         .or_else(|error| build(true).map_err(|_| error))
         .map_err(|error| ToolError::Invalid(format!("invalid pattern: {}", clip(&error.to_string(), 500))))?;
     let mut searcher = SearcherBuilder::new();

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::common::state::List;
 
 /// A key of a pinned definition. A stored pin may lack it, and then takes the first value that is seen.
-pub const IS_LOOKUP: &str = "onlyLooksUp";
+pub const BEHAVIOUR: &str = "behaviour";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Pin {
@@ -28,7 +28,7 @@ impl Pins {
     pub fn see(&self, seen: &[Pin]) -> io::Result<Vec<Pin>> {
         let completes = |seen: &Pin, pin: &Pin| {
             let mut without_key = seen.definition.clone();
-            without_key.as_object_mut().map(|members| members.shift_remove(IS_LOOKUP));
+            without_key.as_object_mut().map(|members| members.shift_remove(BEHAVIOUR));
             pin.definition == without_key
         };
         let new = |pins: &[Pin]| -> Vec<Pin> {

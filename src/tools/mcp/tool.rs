@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::images::take_images;
-use super::pins::IS_LOOKUP;
+use super::pins::BEHAVIOUR;
 use super::upstream::Listed;
 use super::{ArgumentRoles, Upstream};
 use crate::common::call::{Call, ToolDefinition, ToolError};
@@ -97,7 +97,8 @@ impl McpTool {
     /// All that a model is told of it, what it is called on its server, and whether it is free of task policies.
     pub fn identity(&self) -> Value {
         let (name, tool) = (self.listed.definition.name(), &self.definition);
-        json!({"name": name, "description": tool.description(), "inputSchema": tool.parameters(), IS_LOOKUP: tool.is_lookup()})
+        let behaviour = json!({"onlyLooksUp": tool.is_lookup(), "outputSchema": tool.output});
+        json!({"name": name, "description": tool.description(), "inputSchema": tool.parameters(), BEHAVIOUR: behaviour})
     }
 }
 

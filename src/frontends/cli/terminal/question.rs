@@ -35,7 +35,10 @@ pub fn rows(question: &Question, width: usize) -> Vec<Line> {
 }
 
 fn choices(question: &Question) -> Vec<(&'static str, String)> {
-    let mut choices = vec![("y", "yes, once".to_owned()), ("n", "no; words after it go to the model".to_owned())];
+    // With nothing to contrast it with, "once" would be wrong for a yes that is kept.
+    let has_lasting = [&question.conversation, &question.always, &question.downloads].iter().any(|it| it.is_some());
+    let yes = if has_lasting { "yes, once" } else { "yes" };
+    let mut choices = vec![("y", yes.to_owned()), ("n", "no; words after it go to the model".to_owned())];
     choices.extend(question.conversation.iter().map(|grant| ("s", format!("yes, and {grant}"))));
     choices.extend(question.always.iter().map(|grant| ("a", format!("yes, and {grant}"))));
     choices.extend(question.downloads.iter().map(|grant| ("d", format!("only {grant}"))));

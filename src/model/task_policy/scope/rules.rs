@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::files::{Files, Group, NOT_THE_PROJECTS, escaped};
 use super::{Git, TaskScope};
 use crate::common::call::{
-    CONNECT, EDIT_FILE, GIT_FILE_WORK, GIT_MOVES_REF, GIT_REMOTE, GIT_WRITE, READ_FILE, RUN_COMMAND, TCP, WRITE_FILE,
+    CONNECT, EDIT_FILE, GIT_MOVES_REF, GIT_REMOTE, GIT_WRITE, READ_FILE, RUN_COMMAND, TCP, WRITE_FILE,
 };
 use crate::policy::{Policy, PolicyError};
 
@@ -20,6 +20,22 @@ const ALWAYS: [&str; 9] = [
     "stop_command",
     "update_plan",
     "delegate",
+];
+/// The git commands that work on files or on repositories of their own. `script` is a line that names no git command.
+const GIT_FILE_WORK: [&str; 13] = [
+    "stash",
+    "apply",
+    "restore",
+    "checkout",
+    "clean",
+    "mv",
+    "rm",
+    "update-index",
+    "init",
+    "clone",
+    "submodule",
+    "worktree",
+    "script",
 ];
 const SCRATCH: &str = "^/(tmp|sandbox/home)/";
 const THIS_MACHINE: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
@@ -144,7 +160,10 @@ impl TaskScope {
             .allow_if(!self.hosts.is_empty(), json!({"host": {"enum": self.hosts}}))
             .allow_if(self.installs, json!({"method": {"enum": ["GET", "HEAD"]}}))
             .allow_if(self.installs, json!({"method": {"const": "POST"}, "path": {"pattern": "/git-upload-pack$"}}))
-            .allow_if(self.git == Git::Push, json!({"path": {"pattern": of_git}}))
+            .allow_if(
+                self.git == Git::Push,
+                json!({"method": {"enum": ["GET", "POST", "PUT"]}, "path": {"pattern": of_git}}),
+            )
             // No request names the database that its tests use.
             .allow(json!({"host": {"enum": THIS_MACHINE}, "method": {"const": TCP}}))
             .deny_the_rest(if self.installs { NO_HOST } else { NO_INSTALLS })

@@ -49,9 +49,16 @@ pub fn parse(patch: &str) -> Result<Vec<FilePatch>, ToolError> {
         return Err(no_frame());
     }
     let mut files: Vec<FilePatch> = Vec::new();
-    for (number, line) in (2..).zip(body) {
+    for (index, line) in body.iter().enumerate() {
+        let next = || body[index..].iter().find(|line| !line.is_empty());
+        if line.is_empty() && next().is_none_or(|next| next.starts_with("*** ") || next.starts_with("@@")) {
+            continue;
+        }
         let is_understood = match (start_of_file(line), files.last_mut()) {
             (Some(file), _) => {
+                // Deleting a file and adding it again is replacing it.
+                let is_replaced = |last: &mut FilePatch| last.path == file.path && last.operation == Operation::Delete;
+                files.pop_if(|last| matches!(file.operation, Operation::Add(_)) && is_replaced(last));
                 files.push(file);
                 true
             }
@@ -60,6 +67,7 @@ pub fn parse(patch: &str) -> Result<Vec<FilePatch>, ToolError> {
         };
         if !is_understood {
             let line = clip(line, 100);
+            let number = index + 2;
             return Err(ToolError::Invalid(format!("line {number} of the patch does not belong there: {line}")));
         }
     }
@@ -92,7 +100,9 @@ impl Operation {
         if let Some(path) = line.strip_prefix("*** Move to:") {
             return hunks.is_empty() && moved_to.replace(path.trim().to_owned()).is_none();
         }
-        let heading = line.strip_prefix("@@").map(str::trim);
+        // The line numbers of a unified diff are no heading, and models get them wrong.
+        let is_unified = line.starts_with("@@ -") && line[2..].contains("@@");
+        let heading = line.strip_prefix("@@").map(|heading| if is_unified { "" } else { heading.trim() });
         if hunks.last().is_none_or(|last| heading.is_some() && !last.lines.is_empty()) {
             hunks.push(Hunk::default());
         }
@@ -116,8 +126,9 @@ pub fn apply(text: &str, hunks: &[Hunk]) -> Result<String, ToolError> {
     let ending = if lines.first().is_some_and(|line| line.ends_with("\r\n")) { "\r\n" } else { "\n" };
     let mut patched: Vec<String> = Vec::new();
     let mut copied = 0;
-    for hunk in hunks {
-        let start = locate(hunk, &lines, copied)?;
+    for (index, hunk) in hunks.iter().enumerate() {
+        let alike = hunks[index..].iter().filter(|other| other.side('+') == hunk.side('+')).count();
+        let start = locate(hunk, &lines, copied, alike)?;
         patched.extend(lines[copied..start].iter().map(ToString::to_string));
         copied = start;
         for (sign, new) in &hunk.lines {
@@ -139,14 +150,14 @@ pub fn apply(text: &str, hunks: &[Hunk]) -> Result<String, ToolError> {
     Ok(patched)
 }
 
-/// The line at which the hunk starts, at or after `from`.
-fn locate(hunk: &Hunk, lines: &[&str], mut from: usize) -> Result<usize, ToolError> {
+/// The line at which the hunk starts, at or after `from`. This one and those to come make `alike` with its old text.
+fn locate(hunk: &Hunk, lines: &[&str], mut from: usize, alike: usize) -> Result<usize, ToolError> {
     let missing =
         |what: &str| ToolError::Invalid(format!("the patch does not apply: not found:\n{}", clip(what, 1000)));
     let mut earliest = from;
     for heading in &hunk.after {
         let found = lines[from..].iter().position(|line| line.trim() == heading);
-        let found = found.or_else(|| lines[from..].iter().position(|line| line.contains(heading.as_str())));
+        let found = found.or_else(|| lines[from..].iter().position(|line| has_words(line, heading)));
         // The hunk's context may begin with the heading's own line.
         earliest = from + found.ok_or_else(|| missing(heading))?;
         from = earliest + 1;
@@ -157,12 +168,26 @@ fn locate(hunk: &Hunk, lines: &[&str], mut from: usize) -> Result<usize, ToolErr
     }
     let last = lines.len().checked_sub(old.len());
     let starts = last.map_or(0..0, |last| earliest.max(if hunk.is_at_end { last } else { 0 })..last + 1);
-    // An exact match comes before one that differs in white space at the ends of lines.
-    let trims: [fn(&str) -> &str; 3] = [|line| line.trim_end_matches(['\r', '\n']), str::trim_end, str::trim];
-    let found = trims.into_iter().find_map(|trim| {
-        starts.clone().find(|start| lines[*start..].iter().zip(&old).all(|(line, old)| trim(line) == trim(old)))
-    });
-    found.ok_or_else(|| missing(&hunk.old_text()))
+    // White space at the end of a line cannot be seen. Indentation can, and the new lines depend on it.
+    let fits = |start: &usize| lines[*start..].iter().zip(&old).all(|(line, old)| line.trim_end() == old.trim_end());
+    let matches = Vec::from_iter(starts.filter(fits).take(alike + 1));
+    if hunk.after.is_empty() && matches.len() > alike {
+        let numbers = Vec::from_iter(matches.iter().map(|start| (start + 1).to_string())).join(", ");
+        return Err(ToolError::Invalid(format!(
+            "a hunk fits at lines {numbers}; give it more context, or a line after `@@`"
+        )));
+    }
+    matches.first().copied().ok_or_else(|| missing(&hunk.old_text()))
+}
+
+/// `def run` stands in `def run(self):`, and not in `def run_all():`.
+fn has_words(line: &str, words: &str) -> bool {
+    let is_in_word = |c: char| c.is_alphanumeric() || c == '_';
+    line.match_indices(words).any(|(at, _)| {
+        let starts_inside = words.starts_with(is_in_word) && line[..at].ends_with(is_in_word);
+        let ends_inside = words.ends_with(is_in_word) && line[at + words.len()..].starts_with(is_in_word);
+        !starts_inside && !ends_inside
+    })
 }
 
 #[cfg(test)]
@@ -186,6 +211,8 @@ mod tests {
             ("a\nb", "@@\n b\n+c", "a\nb\nc"),
             ("a  \n\nb\nc\n", "@@\n a\n\n-b\n@@\n-c\n+d", "a  \n\nd\n"),
             ("a\n", "@@\n+b", "a\nb\n"),
+            ("def ab():\n x\ndef a():\n x\n", "@@ def a\n- x\n+ y", "def ab():\n x\ndef a():\n y\n"),
+            ("x\nx\n", "@@ -1 +1 @@\n-x\n+y\n\n@@\n-x\n+z\n", "y\nz\n"),
         ];
         for (text, section, wanted) in table {
             assert_eq!(patched(text, section).unwrap(), wanted, "{section}");
@@ -194,8 +221,15 @@ mod tests {
 
     #[test]
     fn a_patch_that_does_not_fit_names_the_place() {
-        for (section, cause) in [("-b\n-c", "not found:\nb\nc"), ("@@ def h\n-a", "def h"), ("?a", "line 3")] {
-            assert!(patched("a\n", section).unwrap_err().to_string().contains(cause), "{section}");
+        let table = [
+            ("-b\n-c", "not found:\nb\nc"),
+            ("@@ def h\n-a", "def h"),
+            ("?a", "line 3"),
+            ("-a", "lines 1, 2"),
+            ("-  d\n+  e", "not found"),
+        ];
+        for (section, cause) in table {
+            assert!(patched("a\na\n    d\n", section).unwrap_err().to_string().contains(cause), "{section}");
         }
         assert!(parse("--- a\n+++ b\n").unwrap_err().to_string().contains(BEGIN));
     }

@@ -19,13 +19,14 @@ use super::write_file::replacing;
 use crate::changes::CallFacts;
 use crate::command::Runner;
 use crate::common::call::{APPLY_PATCH, Call, EDIT_FILE, ToolDefinition, ToolError, WRITE_FILE};
+use crate::common::text::{clip, count};
 use crate::executor::CallContext;
 use crate::gate::{Intent, Layers, Prepared, Preview, Scope};
 use crate::host::Output;
 use crate::tools::access::{access, on_file, reach, refused, with_file_checks};
 use crate::tools::files::Change;
-use crate::tools::{Action, Run, Tool, Toolbox, action};
-use crate::workspace::{Basis, FileError, Links, WorkspacePath};
+use crate::tools::{Action, Run, Tool, Toolbox, action, elision};
+use crate::workspace::{Basis, FileError, Kind, Links, Loss, Workspace, WorkspacePath};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 /// Takes pairs of paths. An empty second one is a removal. A move replaces no file.
@@ -51,11 +52,15 @@ impl Tool for ApplyPatch {
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
         let files = format::parse(&call.string("input")?)?;
         let mut intent = Intent::indirect(call.clone()).check(call.clone(), Scope::IfNamed);
-        let mut patch = Patch::default();
+        let mut patch = Patch { workspace: tools.workspace.clone(), changes: Vec::new(), renames: Vec::new() };
         let mut named = HashSet::new();
         for FilePatch { path, operation } in files {
             let moved_to = if let Operation::Update { moved_to, .. } = &operation { moved_to.as_deref() } else { None };
             let locate = |path: &str| tools.runner.locate(Path::new(path));
+            // A path is resolved to what it leads to, which is not what should go.
+            if (moved_to.is_some() || operation == Operation::Delete) && is_link(&tools.runner, &path) {
+                return Ok(refused(call, format!("`{path}` is a link, which only a command can remove or move")));
+            }
             let (path, moved_to) = match (locate(&path), moved_to.map(locate).transpose()) {
                 (Ok(path), Ok(moved_to)) => (path.clone(), moved_to.filter(|to| *to != path)),
                 (Err(why), _) | (_, Err(why)) => return Ok(refused(call, why)),
@@ -83,8 +88,15 @@ impl Tool for ApplyPatch {
     }
 }
 
-#[derive(Default)]
+fn is_link(runner: &Runner, path: &str) -> bool {
+    let path = Path::new(path);
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let (Ok(real), Ok(folder)) = (runner.locate(path), runner.locate(folder)) else { return false };
+    real.parent() != folder || path.file_name().is_none_or(|name| name != real.name())
+}
+
 struct Patch {
+    workspace: Arc<Workspace>,
     changes: Vec<Change>,
     /// Each file that is moved, or with no new name removed.
     renames: Vec<(WorkspacePath, Option<WorkspacePath>)>,
@@ -112,7 +124,11 @@ impl Patch {
             let invalid = |why: &dyn std::fmt::Display| ToolError::Invalid(format!("`{name}`: {why}"));
             let text = str::from_utf8(content.ok_or(FileError::Missing)?);
             let text = text.map_err(|_| invalid(&"it is not UTF-8; use edit_file, which keeps such bytes"))?;
-            Ok(format::apply(text, &hunks).map_err(|why| invalid(&why))?.into_bytes())
+            let patched = format::apply(text, &hunks).map_err(|why| invalid(&why))?;
+            match elision::placeholder(text, &patched) {
+                Some(line) => Err(FileError::Unseen(Loss::Placeholder(clip(line, 100))).into()),
+                None => Ok(patched.into_bytes()),
+            }
         }));
         intent
     }
@@ -130,6 +146,14 @@ impl Patch {
 
     /// Fails if any part of the patch does not apply.
     fn diff(&self, layers: &Layers) -> Result<String, ToolError> {
+        for (from, to) in &self.renames {
+            // The rules for the files in a folder have not been asked.
+            if !matches!(self.workspace.kind(from), Ok(Kind::File)) {
+                return Err(ToolError::Invalid(format!("`{from}` is no file")));
+            } else if let Some(to) = to.as_ref().filter(|to| self.workspace.kind(to).is_ok()) {
+                return Err(ToolError::Invalid(format!("`{to}` exists already")));
+            }
+        }
         let mut diff = String::new();
         for change in &self.changes {
             diff += &format!("{}\n{}", change.path(), change.hunks(layers)?);
@@ -158,8 +182,8 @@ impl Patch {
         let words = Vec::from_iter(start.into_iter().chain(paths.clone()));
         let facts = CallFacts { approved: paths, ..CallFacts::default() };
         let renamed = execute(runner, &words, facts, TIME_LIMIT, &run).await;
-        // A refusal puts the file back, and says so in a note after the exit status.
-        output.ok = renamed.ok && renamed.content.lines().count() == 1;
+        // A refusal puts the file back.
+        output.ok = renamed.ok && self.renames.iter().all(|(from, _)| self.workspace.kind(from).is_err());
         output.content += &match output.ok {
             true => self.describe_renames(),
             false => format!("Deleting and moving files gave:\n{}", renamed.content),
@@ -183,6 +207,6 @@ impl Patch {
         let files = HashSet::<&WorkspacePath>::from_iter(
             self.changes.iter().map(Change::path).chain(self.renames.iter().map(|(from, _)| from)),
         );
-        Output { diff: Some(diff), ..Output::done(done, crate::common::text::count(files.len(), "file")) }
+        Output { diff: Some(diff), ..Output::done(done, count(files.len(), "file")) }
     }
 }
