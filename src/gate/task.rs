@@ -151,7 +151,8 @@ impl Gate {
         judgement: &Judgement,
         call_id: Option<&str>,
     ) -> Option<Expansion> {
-        let reason = judgement.miss()?;
+        // What missed may be a command's connection or write, which the command's own call does not show.
+        let reason = format!("{}: {}", intent.call.brief(), judgement.miss()?);
         let Task { reviser, settings, .. } = self.layers().task.clone()?;
         let reviser = reviser?.upgrade()?;
         // Rules that do not even cover the call have no place in a question about it.

@@ -135,7 +135,7 @@ impl TrustedInput {
             json!({"type": "object", "properties": {"update": {"type": "boolean"}}, "required": ["update"]});
         let description = "Say whether an update may help.".into();
         let function = Function { name: "decide_update".into(), description, parameters };
-        let outcome = if refused { "It was refused." } else { "It was allowed." };
+        let outcome = if refused { "It was refused, or something that it did was." } else { "It was allowed." };
         self.prompt(DECIDE, &format!("\n\nThe call just made:\n{}\n{outcome}", call.text), function)
     }
 
