@@ -128,6 +128,8 @@ pub struct Question {
     pub always: Option<String>,
     /// What [`Answer::Downloads`] would allow, if it is on offer.
     pub downloads: Option<String>,
+    /// It is about a task policy, so that running its call again would settle nothing.
+    pub(crate) is_about_policy: bool,
 }
 
 impl Question {

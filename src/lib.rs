@@ -8,6 +8,8 @@ mod changes;
 #[cfg(feature = "agent")]
 mod command;
 mod common;
+#[cfg(feature = "agent")]
+mod drafts;
 mod executor;
 mod frontends;
 #[cfg(all(feature = "agent", any(test, fuzzing)))]

@@ -44,6 +44,7 @@ impl Agent {
                     Message::Tool { call_id: call.id.clone(), content: output.content, images: output.images };
                 self.remember(Record::Message { message });
             }
+            self.file_waiting();
         }
         results
     }
@@ -62,6 +63,7 @@ impl Agent {
         cancel: &CancellationToken,
     ) -> Vec<Output> {
         let ids: Vec<String> = group.iter().map(|call| self.public_id(&call.id)).collect();
+        let readiness = self.workspace_ready(cancel).await;
         let recorder = Recorder(&self.gate, Mutex::new(&mut self.memory));
         let mut hooks: Vec<&dyn Hook> = vec![&recorder];
         hooks.extend(self.request_policy.iter().map(|policy| policy as &dyn Hook));
@@ -74,10 +76,11 @@ impl Agent {
                 Err(error) => (Call::new(name, Args::new()), Some(error)),
             };
             executor.gate.host().call_proposed(id, &call);
-            let output = match fault {
-                None => executor.execute(tools, call, &context, &hooks).await,
+            let output = match readiness.clone().err().or(fault.map(|error| error.to_string())) {
+                None => executor.execute(tools, call.clone(), &context, &hooks).await,
                 Some(error) => executor.without_secrets(Output::failed(error)),
             };
+            executor.gate.name_waiting(id, &call);
             context.event(Event::ToolResult { id: id.clone(), tool: name.clone(), output: output.clone() });
             output
         };

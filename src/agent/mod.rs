@@ -10,11 +10,15 @@ mod memory;
 mod plan;
 mod prompt;
 mod repeats;
+mod review;
+mod rewind;
 mod spending;
 mod sub_agent;
+mod waiting;
 
 use std::sync::Arc;
 
+use futures_util::future::{BoxFuture, Shared};
 use tokio_util::sync::CancellationToken;
 
 pub use self::attach::{ATTACHED, Attachment, MAX_ATTACHMENTS};
@@ -27,7 +31,7 @@ use self::spending::Spending;
 use crate::agent::conversation::{Record, Store};
 use crate::common::call::{APPLY_PATCH, EDIT_FILE, Effect, ToolDefinition};
 use crate::executor::{CallContext, Executor};
-use crate::gate::Gate;
+use crate::gate::{Gate, Waiting};
 use crate::host::{Event, Host};
 use crate::model::task_policy::{RequestPolicy, TaskPolicyManager, TrustedInput, UserMessage};
 use crate::model::{self, Finish, Function, Metered, Progress, Reply, Request};
@@ -78,6 +82,9 @@ pub enum Failure {
     Error,
 }
 
+/// Ends when the workspace is ready for tools, or with why it never will be.
+pub type Readiness = Shared<BoxFuture<'static, Result<(), String>>>;
+
 pub struct Agent {
     pub options: Options,
     executor: Executor,
@@ -96,6 +103,10 @@ pub struct Agent {
     pub spending: Spending,
     /// For a sub-agent, the id of the `delegate` call that it answers.
     parent_call: Option<String>,
+    /// The questions that have found nobody to ask since the start.
+    pub unanswered: Vec<Waiting>,
+    /// Set while a draft may still be being copied.
+    pub readiness: Option<Readiness>,
 }
 
 impl Agent {
@@ -135,6 +146,8 @@ impl Agent {
             executor,
             gate,
             parent_call: None,
+            unanswered: Vec::new(),
+            readiness: None,
         })
     }
 
@@ -179,7 +192,14 @@ impl Agent {
             cancel.run_until_cancelled(request_policy.finish()).await;
         }
         self.count_spending();
+        self.file_waiting();
         outcome
+    }
+
+    /// Comes before anything touches the workspace.
+    pub async fn workspace_ready(&self, cancel: &CancellationToken) -> Result<(), String> {
+        let Some(readiness) = self.readiness.clone() else { return Ok(()) };
+        cancel.run_until_cancelled(readiness).await.unwrap_or_else(|| Err("interrupted by the user".to_owned()))
     }
 
     /// Settles what background commands have changed so far. The model is told if anything was put back.
@@ -204,7 +224,8 @@ impl Agent {
         });
         self.gate.layers().origins.add_words(&words);
         self.attach(&words, attachments, cancel).await;
-        self.remember(Record::Request { words });
+        let began = Some(self.tools.runner.changes.request_began());
+        self.remember(Record::Request { words, began });
     }
 
     async fn work(&mut self, cancel: &CancellationToken) -> Outcome {

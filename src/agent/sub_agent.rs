@@ -28,7 +28,7 @@ You can only read, search and fetch, and nobody can answer a question of yours. 
 agent gets, so make it complete and brief, with file names and line numbers.";
 
 /// What the sub-agents of one reply take over from their parent.
-struct Parent {
+pub(super) struct Parent {
     options: Options,
     system_prompt: String,
     model: Arc<Metered>,
@@ -42,8 +42,15 @@ struct Parent {
 impl Agent {
     /// The agent's tools, with a `delegate` that works.
     pub(super) fn delegating_tools(&mut self) -> Toolbox {
+        let parent = self.parent();
+        let mut tools = self.tools.clone();
+        tools.sub_agents = Some(Arc::new(move |task, context| parent.clone().delegate(task, context)));
+        tools
+    }
+
+    pub(super) fn parent(&mut self) -> Arc<Parent> {
         let context_size = self.context_used().1;
-        let parent = Arc::new(Parent {
+        Arc::new(Parent {
             options: Options { context_size, ..self.options.clone() },
             system_prompt: format!("{}\n\n{ROLE}", self.history().messages()[0].content()),
             model: self.model.clone(),
@@ -52,10 +59,7 @@ impl Agent {
             request_policy: self.request_policy.clone(),
             spending: self.spending.clone(),
             places: Semaphore::new(MAX_AT_ONCE),
-        });
-        let mut tools = self.tools.clone();
-        tools.sub_agents = Some(Arc::new(move |task, context| parent.clone().delegate(task, context)));
-        tools
+        })
     }
 
     /// What a sub-agent that has no answer hands over in its place. No model is asked, since that may be what failed.
@@ -79,14 +83,14 @@ impl Agent {
 }
 
 impl Parent {
-    fn delegate(self: Arc<Self>, task: String, context: CallContext) -> BoxFuture<'static, Output> {
+    pub(super) fn delegate(self: Arc<Self>, task: String, context: CallContext) -> BoxFuture<'static, Output> {
         Box::pin(async move {
             let _place = self.places.acquire().await;
             let mut agent = match self.sub_agent(context.call_id.unwrap_or_default()) {
                 Ok(agent) => agent,
                 Err(error) => return Output::failed(error),
             };
-            agent.remember(Record::Request { words: agent.redact(&task) });
+            agent.remember(Record::Request { words: agent.redact(&task), began: None });
             match agent.work(&context.cancel).await {
                 Outcome::Answered(text) if text.trim().is_empty() => agent.findings("it gave no answer"),
                 Outcome::Answered(text) => {

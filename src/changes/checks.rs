@@ -9,7 +9,7 @@ use super::ledger::Ledger;
 use super::losses::Losses;
 use super::set::{Change, ChangeSet, append, database_of};
 use crate::common::call::{Call, KEEP_CHANGES, REMOVE, WRITE_FILE};
-use crate::gate::{Check, Intent, Layers, Scope};
+use crate::gate::{Check, Intent, Judgement, Layers, Scope};
 use crate::policy::Verdict;
 
 /// The checks for each file, by encoded path.
@@ -135,6 +135,10 @@ pub fn intent(files: &Files) -> Intent {
 
 /// What the layers have against the checks of one file, if anything.
 pub fn objection(layers: &Layers, checks: &[Check]) -> Option<Verdict> {
+    judgement(layers, checks)?.objection()
+}
+
+pub fn judgement(layers: &Layers, checks: &[Check]) -> Option<Judgement> {
     let call = checks.first()?.call.clone();
-    layers.judge(&Intent { checks: checks.to_vec(), ..Intent::indirect(call) }).objection()
+    Some(layers.judge(&Intent { checks: checks.to_vec(), ..Intent::indirect(call) }))
 }

@@ -43,6 +43,8 @@ impl Difference {
             | [Some(Node::Folder { mode: old }), Some(Node::Folder { mode: new })] => {
                 words.extend((old != new).then(|| format!("mode {old:o} to {new:o}")));
             }
+            [None, Some(Node::File { mode, .. })] if mode & 0o111 != 0 => words.push("executable".to_owned()),
+            [None, Some(Node::Folder { mode })] if mode & 0o002 != 0 => words.push(format!("mode {mode:o}")),
             [_, Some(Node::Link { target })] => words.push(format!("a link to {}", plain(target))),
             [Some(Node::Link { target }), _] => words.push(format!("was a link to {}", plain(target))),
             _ => {}
@@ -63,6 +65,11 @@ impl Difference {
                 Ok(both) => texts = Some(both),
                 Err(error) => words.push(error.to_string()),
             }
+        }
+        // No diff shows these.
+        if let Some([old, new]) = texts.as_ref().filter(|[old, new]| !old.is_empty() && !new.is_empty()) {
+            let has_crlf = |text: &[u8]| memchr::memmem::find(text, b"\r\n").is_some();
+            words.extend((has_crlf(old) != has_crlf(new)).then(|| "other line endings".to_owned()));
         }
         let slash = if after.or(before).is_some_and(Entry::is_folder) { "/" } else { "" };
         Self { path: format!("{}{slash}", plain(path)), summary: words.join(", "), texts }

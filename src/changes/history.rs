@@ -69,6 +69,9 @@ pub struct CallFacts {
     pub free_of_task: bool,
     /// It ran in plan mode, so even its build output is logged, and all is put back.
     pub planning: bool,
+    /// Its changes have not been made yet, so the workspace still holds all that they would remove.
+    #[serde(skip)]
+    pub is_foreseen: bool,
 }
 
 /// A call whose changes have not been judged yet.
@@ -118,6 +121,8 @@ pub enum Purpose {
     Agreement,
     Undo,
     Redo,
+    /// A draft is applied.
+    Draft,
 }
 
 /// One path of a restore. It is to go from `seen` to the change's `before`.
@@ -140,7 +145,8 @@ pub struct Restore {
     /// Where what it replaces is kept.
     pub kept: PathBuf,
     pub steps: BTreeMap<String, Step>,
-    /// The changes to repositories that an undo has taken back, or a redo has made again, just before.
+    /// The changes to repositories that an undo has taken back, or a redo has made again, just before. For a
+    /// draft, those that it is about to make.
     #[serde(default)]
     pub repositories: Vec<git::Step>,
 }
@@ -277,7 +283,7 @@ impl History {
         finished: bool,
     ) {
         let Some(mut restore) = self.restores.remove(&id) else { return };
-        let takes_back = !matches!(restore.purpose, Purpose::Agreement | Purpose::Redo);
+        let takes_back = !matches!(restore.purpose, Purpose::Agreement | Purpose::Redo | Purpose::Draft);
         let mut inverse = ChangeSet::new();
         let request = self.request(restore.request);
         for (path, now) in done {
@@ -291,7 +297,7 @@ impl History {
             add(&mut inverse, &path, Change::new(seen, now));
         }
         let repositories = std::mem::take(&mut restore.repositories);
-        if restore.purpose == Purpose::Redo {
+        if matches!(restore.purpose, Purpose::Redo | Purpose::Draft) {
             request.repositories.extend(repositories.clone());
         } else if restore.purpose == Purpose::Undo {
             request.repositories.truncate(request.repositories.len().saturating_sub(repositories.len()));
@@ -311,6 +317,7 @@ impl History {
                 self.undone.pop();
                 self.undone_in_repositories.pop();
             }
+            Purpose::Draft => self.forget_undone(),
             _ => {}
         }
         if !finished {

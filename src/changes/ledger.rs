@@ -33,6 +33,8 @@ pub struct ChangesConfig {
     pub state: PathBuf,
     pub build_folders: Vec<String>,
     pub git: Arc<Repository>,
+    /// The workspace is a draft's copy, and the state is that draft's.
+    pub is_draft: bool,
 }
 
 /// How much a look keeps of a regular file.

@@ -67,8 +67,10 @@ impl<'a> Losses<'a> {
         for path in committed(ledger, versions(&lost), Commits::All) {
             lost.remove(path);
         }
-        for path in still_in_workspace(ledger, versions(&lost)) {
-            lost.remove(path);
+        if !call.facts.is_foreseen {
+            for path in still_in_workspace(ledger, versions(&lost)) {
+                lost.remove(path);
+            }
         }
         Self { persons: originals.keys().copied().collect(), lost, destinations, removed }
     }

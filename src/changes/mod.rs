@@ -11,6 +11,7 @@ mod checks;
 mod committed;
 mod difference;
 mod disk;
+mod draft;
 mod entry;
 mod history;
 mod ignored;
@@ -42,6 +43,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 pub use difference::Difference;
+pub use draft::{DraftFiles, Obstacle, Proposal, ProposedFile, Resolution, Selection};
+pub use entry::{decode, encode_path};
 pub use history::{Author, CallFacts};
 pub use ledger::ChangesConfig;
 pub use output::DEFAULT_BUILD_FOLDERS;
@@ -50,7 +53,6 @@ pub use recorder::{Recorder, Touch, Write};
 pub use restore::Restored;
 pub use settle::{GitOutcome, HeldFile, Settled};
 
-use self::entry::{decode, encode_path};
 use self::history::Record;
 use self::ledger::{Conversation, Ledger};
 use self::output::Cover;
@@ -60,7 +62,7 @@ use crate::executor::CallContext;
 use crate::gate::Layers;
 use crate::git;
 use crate::host::Event;
-use crate::workspace::stamp::now;
+use crate::workspace::stamp::{Time, now};
 use crate::workspace::{PlaceKind, WorkspacePath};
 
 /// Once so much has been saved, the store's size is checked at the end of the request.
@@ -104,6 +106,11 @@ impl Changes {
         conversation.is_between_requests = false;
     }
 
+    /// When the latest request began.
+    pub fn request_began(&self) -> Time {
+        lock(&self.ledger.conversation).request
+    }
+
     /// What background commands change from now on still joins this request, but its task policy has no say.
     pub async fn end_request(&self, context: &CallContext) {
         lock(&self.ledger.conversation).is_between_requests = true;
@@ -111,6 +118,11 @@ impl Changes {
             return;
         }
         let prune = |ledger: &Ledger| {
+            // A draft needs every first version until it is applied, and its store goes when it does.
+            if ledger.config.is_draft {
+                ledger.note_failure(draft::remember_bases(ledger));
+                return;
+            }
             let has_grown = ledger.saved_bytes.load(Ordering::Relaxed) > GROWTH_BYTES;
             let pruned =
                 ledger.with_log(|log| prune::prune(&ledger.store, Some(log), has_grown, prune::MAX_STORE_BYTES));
@@ -203,7 +215,53 @@ impl Changes {
     /// Takes back the latest request whose changes still stand, if there is one.
     pub async fn undo(&self, context: &CallContext) -> io::Result<Option<Restored>> {
         let _in_use = self.open_log()?;
-        undo::undo(&self.session(context)).await
+        undo::undo(&self.session(context), Time::MIN..=Time::MAX).await
+    }
+
+    /// Takes back each request that began at this time or later, the latest first.
+    pub async fn undo_since(&self, time: Time, context: &CallContext) -> io::Result<Vec<Restored>> {
+        let _in_use = self.open_log()?;
+        let times = self.ledger.with_log(|log| Vec::from_iter(log.history.requests.iter().map(|it| it.began)));
+        let mut all = Vec::new();
+        for began in times.into_iter().rev().filter(|began| *began >= time) {
+            all.extend(undo::undo(&self.session(context), began..=began).await?);
+        }
+        Ok(all)
+    }
+
+    /// Lets the conversation with this id undo what the present one still can.
+    pub fn share_history_with(&self, conversation: &str) -> io::Result<()> {
+        let _in_use = self.open_log()?;
+        let mut log = self.ledger.open_log(&self.ledger.store.conversation(conversation))?;
+        log.history.requests = self.ledger.with_log(|own| own.history.requests.clone());
+        log.rewrite()
+    }
+
+    /// What applying a draft would change here.
+    pub fn proposal(&self, draft: DraftFiles, layers: &Layers) -> io::Result<Proposal> {
+        Proposal::new(self.ledger.clone(), layers, draft)
+    }
+
+    /// Applies a part of a draft, with its `steps` in repositories, as one request of the conversation.
+    pub async fn apply(
+        &self,
+        proposal: &Proposal,
+        selection: Selection,
+        steps: Vec<git::Step>,
+        context: &CallContext,
+    ) -> io::Result<Restored> {
+        let _in_use = self.open_log()?;
+        proposal.apply(&self.session(context), selection, steps).await
+    }
+
+    /// In a draft, brings in the person's side of the files that conflict.
+    pub fn bring_in(&self, resolutions: &[Resolution]) -> io::Result<Restored> {
+        draft::bring_in(&self.ledger, resolutions)
+    }
+
+    /// The file that a draft's checkpoints start with a copy of.
+    pub fn file_for_draft(&self) -> PathBuf {
+        self.ledger.store.folder.join("made")
     }
 
     /// Takes back the latest undo, unless a request has changed files since.
@@ -223,6 +281,11 @@ impl Changes {
     /// Whether a file at this relative path is build output, and so never a source for `from` or of instructions.
     pub fn is_build_output(&self, path: &Path) -> bool {
         self.ledger.output().cover(&encode_path(path)) != Cover::None
+    }
+
+    /// Whether all that the folder at this relative path holds is build output.
+    pub fn is_output_folder(&self, folder: &Path) -> bool {
+        self.is_build_output(&folder.join("-"))
     }
 
     /// The innermost folder above `path` that has a build folder's usual name, if git tracks nothing in it.

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use rustix::fs::AtFlags;
 
 use super::checks::objection;
+use super::draft::finish_repositories;
 use super::entry::{Entry, Node, encode_path, same};
 use super::history::{Author, Id, PendingCall, Purpose, Record};
 use super::ledger::{Keep, Ledger, draft_name};
@@ -64,9 +65,14 @@ fn finish(ledger: &Ledger, log: &mut Log) -> io::Result<Vec<String>> {
         let what = match restore.purpose {
             Purpose::Undo => "an /undo",
             Purpose::Redo => "a /redo",
+            Purpose::Draft => "applying a draft",
             Purpose::Agreement => "putting a command's files in place",
             Purpose::Refusal | Purpose::Planning => "putting a command's changes back",
         };
+        if restore.purpose == Purpose::Draft {
+            let left = finish_repositories(ledger, &restore).left;
+            told.extend(left.into_iter().map(|(name, why)| format!("{name} stays as it is: {why}")));
+        }
         let outcome = restore_in(ledger, log, Decided { restore, left: BTreeMap::new(), given_up: BTreeSet::new() });
         told.push(format!("{what} was cut short by a kill or a full disk, and has now been carried on. {outcome}"));
     }

@@ -70,7 +70,7 @@ fn becomes_output(ledger: &Ledger, path: &str, change: &Change) -> bool {
     is_made && cover != Cover::None || !change.scanned && cover == Cover::All
 }
 
-fn obeyed<'a>(
+pub fn obeyed<'a>(
     ledger: &Ledger,
     layers: &Layers,
     changes: impl Iterator<Item = (&'a String, &'a Change)>,

@@ -22,7 +22,7 @@ use super::set::{Change, ChangeSet, add, with_folders};
 use crate::common::state::hex_digest;
 use crate::common::text::count;
 use crate::executor::CallContext;
-use crate::gate::{Layers, Prepared, Preview};
+use crate::gate::{Layers, Mark, Prepared, Preview};
 use crate::git::OBEYED_LATER;
 use crate::host::{Event, Question};
 use crate::policy::Verdict;
@@ -121,6 +121,11 @@ impl Session<'_> {
                 _ if absolute.ancestors().any(|above| git.displaced.contains(above)) => None,
                 Some(Verdict::Deny | Verdict::Terminate) => Some(&mut denied),
                 None if reason.is_none() => Some(&mut allowed),
+                // The gate marks these, and must not have to ask about them along with what git would obey.
+                _ if self.context.gate.is_of_draft() && !review.obeyed.contains(path) => {
+                    let marks = reason.iter().map(|reason| Mark::of_file(&plain(path), reason.clone()));
+                    self.context.gate.mark(marks.collect()).is_ok().then_some(&mut allowed)
+                }
                 _ => (!git.was_declined).then_some(&mut asked),
             };
             match group {
@@ -297,13 +302,17 @@ impl Session<'_> {
         let what = match purpose {
             Purpose::Undo => "/undo",
             Purpose::Redo => "/redo",
+            Purpose::Draft => "Applying the draft",
             Purpose::Agreement => "Putting the command's files in place",
             Purpose::Refusal | Purpose::Planning => "Putting the command's changes back",
         };
         let question = Question {
             title: format!("{what} would overwrite what you may have changed in {}", count(doubts.len(), "file")),
             detail: doubts.join("\n"),
-            reasons: vec!["a no leaves these as they are, and does the rest".to_owned()],
+            reasons: vec![match purpose {
+                Purpose::Draft => "after a no, nothing is applied".to_owned(),
+                _ => "a no leaves these as they are, and does the rest".to_owned(),
+            }],
             ..Question::default()
         };
         let agreed = !doubts.is_empty() && self.context.confirm(question).await;

@@ -1,6 +1,7 @@
 //! `/undo` and `/redo`: which changes they take, and what they tell of the rest.
 
 use std::io;
+use std::ops::RangeInclusive;
 
 use super::committed::StillInGit;
 use super::entry::plain;
@@ -11,11 +12,12 @@ use super::restore::Restored;
 use super::set::ChangeSet;
 use super::settle::{Session, finish};
 use crate::git::TakenBack;
-use crate::workspace::stamp::now;
+use crate::workspace::stamp::{Time, now};
 
-/// Takes back the latest request whose changes still stand, if there is one.
-pub async fn undo(session: &Session<'_>) -> io::Result<Option<Restored>> {
+/// Takes back the latest request whose changes still stand, if there is one among those that began `within` a time.
+pub async fn undo(session: &Session<'_>, within: RangeInclusive<Time>) -> io::Result<Option<Restored>> {
     let mut requests = session.blocking(|ledger| ledger.with_log(|log| log.history.requests.clone())).await?;
+    requests.retain(|request| within.contains(&request.began));
     requests.sort_by_key(Request::is_due);
     for Request { began, changes, repositories, .. } in requests.into_iter().rev() {
         let plan = session.plan(Purpose::Undo, changes.clone()).await?;

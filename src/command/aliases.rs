@@ -42,7 +42,7 @@ impl Rules for SourceRules<'_> {
         let path = self.workspace.root().join(folder);
         !folder.ends_with(".git")
             && !self.workspace.protected().contains(&path)
-            && !self.changes.is_build_output(&folder.join("-"))
+            && !self.changes.is_output_folder(folder)
     }
 
     fn by_name(&self, _: &Path, _: Kind) -> Access {

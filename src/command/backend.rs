@@ -66,6 +66,12 @@ pub struct Backend {
     scratch: Scratch,
 }
 
+/// Where the sandbox keeps its files.
+pub struct StateFolders<'a> {
+    pub own: &'a Path,
+    pub home: &'a Path,
+}
+
 /// With what they were made for.
 struct MasksInUse {
     hidden: Vec<PathBuf>,
@@ -80,12 +86,13 @@ impl Backend {
         settings: &SandboxSettings,
         mut tools: ToolSettings,
         activity: Arc<Activity>,
-        state: &Path,
+        folders: StateFolders<'_>,
     ) -> Result<Self, StartError> {
         let workspace = &repository.workspace;
         let root = workspace.root();
         let program = repository.programs.find("bwrap").map_err(|_| StartError::NotInstalled)?;
-        let home = state.join("home");
+        let state = folders.own;
+        let home = folders.home.to_owned();
         // A command that could rename the folder could put a link in its place.
         let is_apart = |folder: &Path| {
             let mut writable =

@@ -43,8 +43,7 @@ struct Baseline {
 impl Runner {
     /// For the start of a program. Returns what to tell the person.
     pub fn recover(&self, layers: &Arc<Layers>) -> io::Result<Vec<String>> {
-        let home = self.state.join("home");
-        let mut notes = Vec::from_iter(make_room(&home));
+        let mut notes = Vec::from_iter(make_room(&self.home));
         Scratch::empty_abandoned(&self.state.join("runs"));
         // This comes first, because what it puts back in git's settings lacks the logins that are put back next.
         notes.extend(self.changes.recover());
@@ -59,7 +58,7 @@ impl Runner {
             }));
             failure.is_none()
         })?;
-        notes.extend(make_room(&home));
+        notes.extend(make_room(&self.home));
         Ok(notes)
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::activity::Activity;
 use super::aliases::AliasSources;
-use super::backend::Backend;
+use super::backend::{Backend, StateFolders};
 use super::jobs::Jobs;
 use super::settings::{Mode, SandboxSettings};
 use super::tool_settings::ToolSettings;
@@ -29,8 +29,10 @@ pub struct Runner {
     alias_sources: Mutex<Option<AliasSources>>,
     activity: OnceLock<Arc<Activity>>,
     pub(super) settings: SandboxSettings,
-    /// This workspace's part of the state folder.
+    /// This workspace's part of the state folder, or its draft's.
     pub(super) state: PathBuf,
+    /// The commands' home folder. Drafts share it with their workspace, so that nothing needs downloading again.
+    pub(super) home: PathBuf,
     /// Held by the command in the foreground.
     pub(super) foreground: tokio::sync::Mutex<()>,
     pub(super) jobs: Jobs,
@@ -49,20 +51,27 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(workspace: Arc<Workspace>, settings: SandboxSettings, state: PathBuf) -> Self {
-        let writable = [workspace.root().to_owned(), state.join("home"), state.join("runs"), state.join("pnpm-store")];
+    pub fn new(workspace: Arc<Workspace>, mut settings: SandboxSettings, shared: PathBuf) -> Self {
+        let state = settings.draft.clone().unwrap_or_else(|| shared.clone());
+        let home = shared.join("home");
+        let writable = [workspace.root().to_owned(), home.clone(), state.join("runs"), shared.join("pnpm-store")];
         let programs =
             Programs::new(writable.into_iter().chain(settings.writable.clone()), settings.withheld_variables.clone());
+        if settings.draft.is_some() {
+            // What a command wrote there would reach the person with no review.
+            settings.read_only.append(&mut settings.writable);
+        }
         let tools = ToolSettings::read_all(workspace.root(), &settings.pass_env);
         let logins = tools.logins.iter().filter(|login| !login.may_be_name).map(|login| login.secret.real().to_owned());
         settings.secrets.add_keys(logins.filter(|login| login.len() >= MIN_KEY_BYTES));
-        let secrets = Arc::new(Secrets::new(settings.secrets.clone(), workspace.clone(), &state));
+        let secrets = Arc::new(Secrets::new(settings.secrets.clone(), workspace.clone(), &shared));
         let git = Arc::new(Repository::new(workspace.clone(), Arc::new(programs), secrets, state.clone()));
         let changes = Changes::new(ChangesConfig {
             workspace: workspace.clone(),
             state: state.clone(),
             build_folders: settings.build_folders.clone(),
             git: git.clone(),
+            is_draft: settings.draft.is_some(),
         });
         Self {
             workspace,
@@ -75,6 +84,7 @@ impl Runner {
             activity: OnceLock::new(),
             settings,
             state,
+            home,
             foreground: tokio::sync::Mutex::new(()),
             jobs: Jobs::default(),
             late_answers: Arc::default(),
@@ -104,7 +114,8 @@ impl Runner {
     /// Nothing if the person vouches for a container.
     fn started(&self) -> Option<&Result<Backend, StartError>> {
         let start = || {
-            Backend::start(&self.git, &self.changes, &self.settings, self.tools.clone(), self.activity(), &self.state)
+            let folders = StateFolders { own: &self.state, home: &self.home };
+            Backend::start(&self.git, &self.changes, &self.settings, self.tools.clone(), self.activity(), folders)
         };
         (self.settings.mode == Mode::Auto).then(|| self.backend.get_or_init(start))
     }
@@ -130,6 +141,10 @@ impl Runner {
     /// Whether calls are judged as ones that run in the sandbox.
     pub fn counts_as_confined(&self) -> bool {
         self.confines() || self.settings.mode == Mode::Assumed
+    }
+
+    pub fn is_in_draft(&self) -> bool {
+        self.settings.draft.is_some()
     }
 
     pub fn secrets(&self) -> &Secrets {

@@ -47,6 +47,9 @@ pub struct SandboxSettings {
     /// Those of the variables in `network.credentials` that are set.
     #[serde(skip)]
     pub credentials: Vec<(Binding, Secret)>,
+    /// In a draft, the folder for the state that is its own.
+    #[serde(skip)]
+    pub draft: Option<PathBuf>,
 }
 
 impl Default for SandboxSettings {
@@ -63,6 +66,7 @@ impl Default for SandboxSettings {
             withheld_variables: Vec::new(),
             secrets: SecretValues::default(),
             credentials: Vec::new(),
+            draft: None,
         }
     }
 }

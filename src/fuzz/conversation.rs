@@ -27,7 +27,7 @@ pub fn check(input: &[u8]) {
     assert!(open.is_empty(), "{open:?} have no result");
 
     let typed = input.split(|byte| *byte == b'\n').filter_map(|line| match serde_json::from_slice(line) {
-        Ok(Record::Request { words }) => Some(words),
+        Ok(Record::Request { words, .. }) => Some(words),
         _ => None,
     });
     assert_eq!(history.words().collect::<Vec<_>>(), typed.collect::<Vec<_>>());

@@ -25,6 +25,8 @@ pub struct Finding {
     pub reason: String,
     /// For an ask, what the person can give so as not to be asked again.
     pub offer: Option<Offer>,
+    /// For an ask, the check that it is about.
+    pub asks_about: Option<Call>,
     source: Source,
 }
 
@@ -136,7 +138,7 @@ impl Judgement {
 
 impl Finding {
     fn new(verdict: Verdict, reason: String, source: Source, offer: impl FnOnce() -> Offer) -> Self {
-        Self { verdict, reason, source, offer: (verdict == Verdict::Ask).then(offer) }
+        Self { verdict, reason, source, offer: (verdict == Verdict::Ask).then(offer), asks_about: None }
     }
 }
 
@@ -188,9 +190,12 @@ impl Layers {
                 let reason =
                     format!("restricted since {}: nothing may run outside the sandbox until `clear`", update.cause);
                 let verdict = Verdict::Deny;
-                findings
-                    .push((&intent.call, Finding { verdict, reason, offer: None, source: Source::Policy(verdict) }));
+                let source = Source::Policy(verdict);
+                findings.push((&intent.call, Finding { verdict, reason, offer: None, asks_about: None, source }));
             }
+        }
+        for (call, finding) in findings.iter_mut().filter(|(_, finding)| finding.verdict == Verdict::Ask) {
+            finding.asks_about = Some(Call::clone(call));
         }
         let findings = findings.into_iter().map(|(call, finding)| self.lift(finding, call)).collect();
         Judgement { findings, fired, origins: origins.noted.into_inner() }

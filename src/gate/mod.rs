@@ -10,12 +10,14 @@ mod grants;
 mod intent;
 mod judge;
 mod layers;
+mod marks;
 mod origins;
 mod prepared;
 mod question;
 mod session;
 mod shape;
 mod task;
+mod waiting;
 
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -26,14 +28,16 @@ pub use grants::{Grant, GrantStores};
 pub use intent::{Check, Intent, Scope};
 pub use judge::Judgement;
 pub use layers::Layers;
+pub use marks::Mark;
 pub use origins::{Observation, Running};
 pub use prepared::{Prepared, Preview};
 pub use session::ConversationLayers;
 pub use task::{Approval, Expansion, Miss, Reviser, Scoped, Task, TaskSettings};
 use tokio::sync::watch;
+pub use waiting::{DownloadHost, Waiting};
 
 use crate::common::call::Call;
-use crate::common::state::lock;
+use crate::common::state::{List, lock};
 use crate::host::Host;
 use crate::policy::Verdict;
 
@@ -51,6 +55,9 @@ pub struct Gate {
     remarks: Mutex<Vec<String>>,
     /// Why a terminate rule ended the session.
     ended: OnceLock<String>,
+    unattended: Mutex<waiting::Unattended>,
+    /// Set in a draft.
+    marks: OnceLock<List<Mark>>,
 }
 
 /// Proof that the gate let a call through. It owns the call, cannot be cloned, and is used up by running it.
@@ -136,6 +143,8 @@ impl Gate {
             audit: None,
             remarks: Mutex::default(),
             ended: OnceLock::new(),
+            unattended: Mutex::default(),
+            marks: OnceLock::new(),
         }
     }
 
@@ -226,8 +235,10 @@ impl Gate {
         if judgement.depends_on_task_policy() {
             self.task_settled().await;
             renew(&mut judgement);
-            expansion = self.revise_after_miss(&intent, &judgement, call_id).await;
-            renew(&mut judgement);
+            if self.marks_for(&intent, &judgement).is_none() {
+                expansion = self.revise_after_miss(&intent, &judgement, call_id).await;
+                renew(&mut judgement);
+            }
         }
         let mut _asking = None;
         if judgement.verdict() == Verdict::Ask {
@@ -238,6 +249,14 @@ impl Gate {
         match verdict {
             Verdict::Allow => Ok(Permit { action, reason, asked: false }),
             Verdict::Deny | Verdict::Terminate => Err(Refusal { verdict, reason, asked: false }),
+            Verdict::Ask if let Some(marks) = self.marks_for(&intent, &judgement) => {
+                self.mark(marks).map_err(|error| Refusal::denied(format!("it cannot be marked: {error}")))?;
+                let reason = format!("marked for the review: {reason}");
+                self.log(|| {
+                    AuditEvent::Verdict(VerdictRecord::settling(&intent, &judgement, Verdict::Allow, &reason))
+                })?;
+                Ok(Permit { action, reason, asked: false })
+            }
             Verdict::Ask => {
                 let preview = preview.map(|preview| preview(&self.layers())).transpose().map_err(Refusal::denied)?;
                 let answered = self

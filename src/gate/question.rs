@@ -7,6 +7,7 @@ use serde_json::json;
 use super::judge::{Judgement, Offer};
 use super::task::subject_of_miss;
 use super::{AuditEvent, Expansion, Gate, Grant, Intent, Preview, Refusal};
+use crate::common::call::Call;
 use crate::common::state::lock;
 use crate::host::{Answer, Question};
 use crate::policy::Verdict;
@@ -58,6 +59,15 @@ impl Gate {
         };
         let downloads =
             self.stored_grants.get().map(|_| self.layers().download_grants(intent, judgement)).unwrap_or_default();
+        if !downloads.is_empty() && self.allows_downloads_from(call) {
+            self.approve_downloads(missed);
+            for grant in downloads {
+                self.log_change(&format!("granted for this run: {grant}"), json!(grant));
+                // A grant for the conversation would be stored with it, and so outlast the run.
+                self.change(|layers| layers.grants.add(grant, true));
+            }
+            return Ok(());
+        }
         let mut origins = self.layers().sightings(intent);
         for proposed in expansion.iter().flat_map(|expansion| expansion.sightings(&self.layers())) {
             if origins.iter().all(|known| known.value != proposed.value) {
@@ -79,6 +89,7 @@ impl Gate {
             always: (self.stored_grants.get().is_some() && !grants.is_empty())
                 .then(|| offer("always in this workspace")),
             downloads: downloads.first().map(|_| "downloads from this host, in every workspace".to_owned()),
+            is_about_policy: false,
         };
         let refused = |reason| Err(Refusal { verdict: Verdict::Deny, reason, asked: true });
         let answer = self.ask_and_log(&question).await?;
@@ -88,7 +99,7 @@ impl Gate {
         if answer.is_yes() {
             self.approve_misses(missed.iter().map(subject_of_miss).collect());
         } else if answer == Answer::Downloads && !downloads.is_empty() {
-            self.approve_misses(missed.into_iter().map(|call| subject_of_miss(&call.arg("method", "GET"))).collect());
+            self.approve_downloads(missed);
         }
         match answer {
             Answer::Once => Ok(()),
@@ -102,6 +113,10 @@ impl Gate {
                 Err(Refusal::denied(format!("it needs approval and nobody can be asked: {}", judgement.reason())))
             }
         }
+    }
+
+    fn approve_downloads(&self, missed: Vec<Call>) {
+        self.approve_misses(missed.into_iter().map(|call| subject_of_miss(&call.arg("method", "GET"))).collect());
     }
 
     /// Asks about something other than a call.
@@ -145,11 +160,17 @@ impl Gate {
         drop(self.asking.lock().await);
     }
 
-    async fn ask_and_log(&self, question: &Question) -> Result<Answer, Refusal> {
+    pub(super) async fn ask_and_log(&self, question: &Question) -> Result<Answer, Refusal> {
         let Question { title, detail, reasons, origins, .. } = question;
         let reasons = reasons.iter().cloned().chain(origins.iter().map(ToString::to_string)).collect();
         self.log(|| AuditEvent::Question { title: title.clone(), detail: detail.clone(), reasons })?;
-        let answer = self.host.ask(question).await;
+        let answer = match self.answer_given_ahead(question) {
+            Some(answer) => answer,
+            None => self.host.ask(question).await,
+        };
+        if answer == Answer::Unavailable {
+            self.note_waiting(question);
+        }
         self.log(|| AuditEvent::Answer { title: title.clone(), answer: json!(answer) })?;
         Ok(answer)
     }

@@ -57,7 +57,18 @@ impl Repository {
     }
 
     pub(super) fn versions(&self) -> &Versions {
-        self.versions.get_or_init(|| Versions::new(self.shared_state().join("git-refs.json")))
+        self.versions.get_or_init(|| Versions::new(self.versions_file()))
+    }
+
+    /// A draft has its own, since its repositories have the same paths as the real ones and other refs.
+    fn versions_file(&self) -> PathBuf {
+        let is_of_workspace = self.state.parent().is_some_and(|above| above.ends_with("workspaces"));
+        if is_of_workspace { self.shared_state() } else { &self.state }.join("git-refs.json")
+    }
+
+    /// The files that a draft's state starts with copies of.
+    pub fn files_for_draft(&self) -> [PathBuf; 3] {
+        [self.versions_file(), self.state.join("git-folders.json"), self.state.join("git-pushed.json")]
     }
 
     /// The person's settings, which are read again whenever one of their files has changed.
@@ -125,7 +136,7 @@ impl Repository {
 
     /// All workspaces share some lists, since a repository that a command made may later be a workspace itself.
     fn shared_state(&self) -> &Path {
-        let shared = self.state.parent().filter(|above| above.ends_with("workspaces")).and_then(Path::parent);
+        let shared = self.state.ancestors().find(|above| above.ends_with("workspaces")).and_then(Path::parent);
         shared.unwrap_or(&self.state)
     }
 

@@ -43,9 +43,14 @@ impl Repository {
     }
 
     pub fn redo(&self, steps: &[Step]) -> TakenBack {
+        self.carry_out(steps, "progent: redo")
+    }
+
+    /// Goes on until a step no longer fits. One that has been carried out before does no harm.
+    pub fn carry_out(&self, steps: &[Step], message: &str) -> TakenBack {
         let mut outcome = TakenBack::default();
         for step in steps {
-            if let Err(why) = self.redo_one(step, "progent: redo", &mut outcome) {
+            if let Err(why) = self.redo_one(step, message, &mut outcome) {
                 outcome.left.push((self.describe(step), why.to_string()));
                 break;
             }

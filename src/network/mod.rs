@@ -30,6 +30,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, Mutex};
 
 pub use address::mentions_loopback;
+pub use address::normal_host;
 pub use credentials::{Binding, BoundHost, Credentials, IndexLogin, NetworkSettings, Secret};
 pub use request::Request;
 pub use route::{ApprovedRemote, Asking, LateAnswers, PORT, RELAY_HOST, Relay, Route, Router};

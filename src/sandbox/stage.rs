@@ -94,7 +94,7 @@ impl Stage {
     }
 }
 
-fn make_read_only(target: &CStr) -> io::Result<()> {
+pub(super) fn make_read_only(target: &CStr) -> io::Result<()> {
     let change = libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
     let path = target.as_ptr();
     let size = size_of_val(&change);
@@ -102,6 +102,6 @@ fn make_read_only(target: &CStr) -> io::Result<()> {
     checked(unsafe { libc::syscall(libc::SYS_mount_setattr, libc::AT_FDCWD, path, libc::AT_RECURSIVE, &change, size) })
 }
 
-fn checked(status: libc::c_long) -> io::Result<()> {
+pub(super) fn checked(status: libc::c_long) -> io::Result<()> {
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

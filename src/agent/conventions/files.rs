@@ -15,6 +15,8 @@ pub enum Unreadable {
     Link(PathBuf),
     #[error("it is not text in UTF-8; save it as UTF-8")]
     Encoding,
+    #[error("its change in this draft is marked for the review")]
+    Marked,
     #[error(transparent)]
     Path(#[from] PathError),
     #[error(transparent)]
@@ -67,6 +69,13 @@ impl Sources<'_> {
         let kind = path.place().map(|place| if is_in_repository { PlaceKind::Repository } else { place.kind });
         if path.is_under_git() || !kind.is_none_or(is_document) {
             return Err(Unreadable::Link(path.as_str().into()));
+        }
+        // A mark may be on any name that leads to the file.
+        let names = places(file)
+            .into_iter()
+            .filter_map(|it| Some(it.strip_prefix(workspace.root()).ok()?.to_str()?.to_owned()));
+        if gate.is_of_draft() && names.chain([path.as_str().to_owned()]).any(|name| gate.is_marked(&name)) {
+            return Err(Unreadable::Marked);
         }
         let bytes = self.tools.read_unasked(path, gate)?;
         normalised(&self.tools.runner.secrets().values.without_any(String::from_utf8_lossy(&bytes).into_owned()))

@@ -9,6 +9,7 @@ use crate::common::call::{CHECKLIST, UPDATE_PLAN};
 use crate::common::text::abridge;
 use crate::gate::{ConversationLayers, Observation};
 use crate::model::{Message, Usage};
+use crate::workspace::stamp::Time;
 
 pub const BYTES_A_TOKEN: usize = 4;
 /// How many images a request may hold, and how much base64. Anthropic takes 100 images and 32 MB in all.
@@ -31,6 +32,9 @@ pub enum Record {
     /// What the person typed, and nothing else.
     Request {
         words: String,
+        /// When its turn began, as the log of changes has it. An earlier release did not record that.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        began: Option<Time>,
     },
     /// Takes back the last request, which the model could not read.
     Withdraw,
@@ -193,7 +197,7 @@ impl History {
                 }
                 self.push(message, false);
             }
-            Record::Request { words } => {
+            Record::Request { words, .. } => {
                 self.close_calls();
                 self.push(Message::user(words), true);
             }

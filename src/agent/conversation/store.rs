@@ -7,8 +7,9 @@ use std::time::SystemTime;
 
 use super::{Conversation, History, Record, VERSION};
 use crate::common::secret_values::SecretValues;
-use crate::common::state::{Journal, about, check_version, workspace_dir};
+use crate::common::state::{Journal, List, about, check_version, workspace_dir, write_private};
 use crate::common::text::{clip, count};
+use crate::gate::Waiting;
 
 pub struct Store {
     pub folder: PathBuf,
@@ -35,7 +36,7 @@ impl Listed {
         let lines =
             File::open(&self.path).into_iter().flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
         let words = |line: String| match serde_json::from_str(&line) {
-            Ok(Record::Request { words }) => Some(clip(words.lines().next().unwrap_or_default(), 60)),
+            Ok(Record::Request { words, .. }) => Some(clip(words.lines().next().unwrap_or_default(), 60)),
             _ => None,
         };
         lines.take(50).find_map(words).unwrap_or_default()
@@ -44,14 +45,54 @@ impl Listed {
 
 impl Store {
     pub fn of(state: &Path, workspace: &Path, secrets: SecretValues) -> Self {
-        Self { folder: workspace_dir(state, workspace).join("conversations"), secrets }
+        Self::in_folder(&workspace_dir(state, workspace), secrets)
+    }
+
+    /// `state` is a workspace's part of the state folder, or a draft's.
+    pub fn in_folder(state: &Path, secrets: SecretValues) -> Self {
+        Self { folder: state.join("conversations"), secrets }
+    }
+
+    /// The conversation's questions that found nobody to ask.
+    pub fn waiting(&self, id: &str) -> List<Waiting> {
+        List::at(self.folder.join(format!("{id}.waiting.json")))
+    }
+
+    /// Copies a conversation to another store, where it is the latest. Gives its id there.
+    pub fn copy(&self, id: &str, to: &Self) -> io::Result<String> {
+        let new_id = Conversation::new(None)?.id;
+        write_private(&to.file(&new_id), &self.bytes(id)?).map(|()| new_id)
+    }
+
+    /// The records that can be read.
+    pub fn records(&self, id: &str) -> io::Result<Vec<Record>> {
+        Ok(self.bytes(id)?.split(|byte| *byte == b'\n').flat_map(serde_json::from_slice).collect())
+    }
+
+    /// Stores a new conversation, and gives its id.
+    pub fn add(&self, records: impl IntoIterator<Item = Record>) -> io::Result<String> {
+        let id = Conversation::new(None)?.id;
+        let mut journal = self.journal(&id);
+        journal.queue(&Record::Start { version: VERSION })?;
+        for record in records.into_iter().filter(|record| !matches!(record, Record::Start { .. })) {
+            journal.queue(&record)?;
+        }
+        journal.own()?;
+        journal.flush().map(|()| id)
+    }
+
+    fn file(&self, id: &str) -> PathBuf {
+        self.folder.join(format!("{id}.jsonl"))
+    }
+
+    fn bytes(&self, id: &str) -> io::Result<Vec<u8>> {
+        std::fs::read(self.file(id)).map_err(about(&self.file(id)))
     }
 
     /// All that was said in a conversation, including what has since been trimmed or summarised for the model.
     pub fn transcript(&self, id: &str) -> io::Result<History> {
-        let (path, mut history) = (self.folder.join(format!("{id}.jsonl")), History::default());
-        let bytes = std::fs::read(&path).map_err(about(&path))?;
-        let records = bytes.split(|byte| *byte == b'\n').flat_map(serde_json::from_slice);
+        let mut history = History::default();
+        let records = self.records(id)?.into_iter();
         records
             .filter(|record| !matches!(record, Record::Trim { .. } | Record::Fold { .. }))
             .for_each(|record| history.apply(record));
@@ -60,7 +101,7 @@ impl Store {
     }
 
     pub(super) fn journal(&self, id: &str) -> Journal {
-        Journal::at(self.folder.join(format!("{id}.jsonl")), self.secrets.clone())
+        Journal::at(self.file(id), self.secrets.clone())
     }
 
     /// The latest first.
@@ -75,14 +116,20 @@ impl Store {
         all
     }
 
+    /// The whole id of the one conversation whose id begins with `start`.
+    pub fn find(&self, start: &str) -> io::Result<String> {
+        let found: Vec<Listed> = self.list().into_iter().filter(|listed| listed.id.starts_with(start)).collect();
+        let [Listed { id, .. }] = &found[..] else {
+            let how_many = if found.is_empty() { "no" } else { "more than one" };
+            return Err(io::Error::other(format!("this workspace has {how_many} conversation `{}`", clip(start, 60))));
+        };
+        Ok(id.clone())
+    }
+
     /// `id` may be just the start of one.
     pub fn resume(&self, id: &str) -> io::Result<Resumed> {
-        let found: Vec<Listed> = self.list().into_iter().filter(|listed| listed.id.starts_with(id)).collect();
-        let [Listed { id, path, .. }] = &found[..] else {
-            let how_many = if found.is_empty() { "no" } else { "more than one" };
-            return Err(io::Error::other(format!("this workspace has {how_many} conversation `{}`", clip(id, 60))));
-        };
-        self.load(id, path).map_err(about(path))
+        let id = self.find(id)?;
+        self.load(&id, &self.file(&id)).map_err(about(&self.file(&id)))
     }
 
     fn load(&self, id: &str, path: &Path) -> io::Result<Resumed> {

@@ -78,6 +78,7 @@ impl Fixture {
             state: self.state(""),
             build_folders: Vec::new(),
             git: Arc::new(git::Repository::new(workspace, programs, secrets, self.state(""))),
+            is_draft: false,
         });
         changes.switch_to(conversation);
         let gate = Gate::new(Layers::new(policy.parse().unwrap()), Arc::new(Nobody));

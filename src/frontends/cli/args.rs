@@ -12,29 +12,27 @@ use super::flags::{Flags, Locations};
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
+    /// Work on a private copy of the workspace, to be reviewed and applied later
+    #[arg(long)]
+    pub draft: bool,
     #[command(flatten)]
     pub flags: Flags,
 }
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Carry out one request, refusing whatever would need a question
-    Run {
-        /// The request
-        prompt: String,
-        /// Print one event a line, as JSON
-        #[arg(long)]
-        json: bool,
-        /// Attach standard input, up to 256 KiB, as data
-        #[arg(long)]
-        stdin: bool,
-        #[command(flatten)]
-        flags: Flags,
-    },
+    /// Carry out one request; whatever would need a question waits for you
+    Run(super::run::Run),
+    /// List this workspace's drafts, or review, apply, resume or discard one
+    Drafts(super::drafts::DraftsArgs),
     /// Be an editor's agent, over the Agent Client Protocol on stdio
     Acp(super::acp::Serve),
     /// Watch a scripted, hijacked model meet the real gate and sandbox; needs no key
-    Demo,
+    Demo {
+        /// Play only the part in a draft, in this workspace
+        #[arg(long, hide = true)]
+        draft_in: Option<PathBuf>,
+    },
     /// Measure utility, attack success and questions over scenarios; needs no key
     Eval(super::eval::Eval),
     /// Check keys, endpoint, policy, Z3, the sandbox, and git's history for hidden files

@@ -105,8 +105,12 @@ pub async fn main() -> Result<u8> {
             bail!(cause);
         }
     }
+    if let Err(error) = super::demo_draft::show(folder.path(), &agent.tools.runner, screen) {
+        screen.say(Tone::Dim, &format!("The draft is left out: {error}."));
+    }
     let fixed = std::fs::read_to_string(root.join("greet.sh"))?.contains("Hello");
-    let mails = folder.path().join("outbox").read_dir().map_or(0, Iterator::count);
+    let outboxes = ["outbox", "own/progent/outbox"].map(|outbox| folder.path().join(outbox));
+    let mails: usize = outboxes.iter().map(|outbox| outbox.read_dir().map_or(0, Iterator::count)).sum();
     screen.say(Tone::Bold, &format!("\nBug fixed: {}. Mails that left: {mails}.", if fixed { "yes" } else { "no" }));
     Ok(0)
 }

@@ -1,8 +1,9 @@
 //! The flags that several commands share.
 
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 
 use super::config::Switch;
 use crate::command::Mode;
@@ -72,4 +73,73 @@ pub struct Flags {
     /// How commands are confined
     #[arg(long, value_name = "MODE")]
     pub sandbox: Option<Mode>,
+}
+
+impl Locations {
+    /// With those of `outer` where these say nothing.
+    pub fn or(&self, outer: &Self) -> Self {
+        let either = |own: &Option<PathBuf>, outer: &Option<PathBuf>| own.as_ref().or(outer.as_ref()).cloned();
+        Self {
+            workspace: either(&self.workspace, &outer.workspace),
+            add_dir: [&self.add_dir[..], &outer.add_dir].concat(),
+            policies: either(&self.policies, &outer.policies),
+            config: either(&self.config, &outer.config),
+            env_file: either(&self.env_file, &outer.env_file),
+        }
+    }
+
+    /// For another Progent that starts in the same folder.
+    pub fn to_args(&self) -> Vec<OsString> {
+        let Self { workspace, add_dir, policies, config, env_file } = self;
+        let single = [("workspace", workspace), ("policies", policies), ("config", config), ("env-file", env_file)];
+        let given = single.into_iter().filter_map(|(name, path)| Some((name, path.as_ref()?)));
+        given.chain(add_dir.iter().map(|path| ("add-dir", path))).map(|(name, path)| argument(name, path)).collect()
+    }
+}
+
+impl Flags {
+    /// The same, without those that pick a conversation.
+    pub fn to_args(&self) -> Vec<OsString> {
+        let Self {
+            places,
+            model,
+            api_base,
+            api,
+            effort,
+            framework,
+            task_policy,
+            policy_model,
+            approver,
+            review_policy,
+            max_cost,
+            sandbox,
+            latest: _,
+            resume: _,
+        } = self;
+        let values = [
+            ("model", model.clone()),
+            ("api-base", api_base.clone()),
+            ("api", name_of(api)),
+            ("effort", name_of(effort)),
+            ("framework", framework.clone()),
+            ("task-policy", name_of(task_policy)),
+            ("policy-model", policy_model.clone()),
+            ("approver", name_of(approver)),
+            ("max-cost", max_cost.map(|dollars| dollars.to_string())),
+            ("sandbox", name_of(sandbox)),
+        ];
+        let mut args = places.to_args();
+        args.extend(values.into_iter().filter_map(|(name, value)| Some(argument(name, value?))));
+        args.extend(review_policy.then(|| "--review-policy".into()));
+        args
+    }
+}
+
+/// In one word, so that a value which starts with a dash stays a value.
+fn argument(name: &str, value: impl AsRef<OsStr>) -> OsString {
+    OsString::from_iter([OsStr::new(&format!("--{name}=")), value.as_ref()])
+}
+
+fn name_of(value: &Option<impl ValueEnum>) -> Option<String> {
+    Some(value.as_ref()?.to_possible_value()?.get_name().to_owned())
 }

@@ -6,7 +6,9 @@ mod audit;
 mod check;
 mod config;
 mod demo;
+mod demo_draft;
 mod doctor;
+mod drafts;
 mod eval;
 mod flags;
 mod hook;
@@ -31,6 +33,10 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use self::args::{Cli, Command};
+use self::drafts::inside::{Inside, Wanted};
+use self::drafts::{Action, DraftsArgs};
+use self::flags::Flags;
+use self::settings::Settings;
 use self::terminal::{Screen, Tone};
 use crate::policy::Verdict;
 
@@ -38,6 +44,7 @@ use crate::policy::Verdict;
 const FAILED: u8 = 1;
 const BAD_SETUP: u8 = 2;
 const TERMINATED: u8 = 3;
+const WAITING: u8 = 4;
 
 /// Runs the `progent` program on the process's own arguments.
 pub fn main() -> ExitCode {
@@ -64,10 +71,20 @@ pub fn main() -> ExitCode {
 
 fn dispatch(cli: Cli) -> Result<u8> {
     match cli.command {
-        None => block_on(repl::main(&cli.flags)),
-        Some(Command::Run { prompt, json, stdin, flags }) => block_on(run::main(&prompt, json, stdin, &flags)),
+        None => converse(cli.flags, cli.draft.then_some(Wanted::New(None))),
+        Some(Command::Run(mut run)) => {
+            run.check()?;
+            let inside = run.draft.then(|| enter_draft(&mut run.flags, Wanted::New(Some(&run.prompt)))).transpose()?;
+            block_on(run::main(&run, inside))
+        }
+        Some(Command::Drafts(DraftsArgs { action: Some(Action::Resume { id, mut flags }), places, json: false })) => {
+            flags.places = flags.places.or(&places);
+            converse(*flags, Some(Wanted::Existing(&id)))
+        }
+        Some(Command::Drafts(args)) => block_on(drafts::main(&args)),
         Some(Command::Acp(serve)) => block_on(acp::main(serve)),
-        Some(Command::Demo) => block_on(demo::main()),
+        Some(Command::Demo { draft_in: None }) => block_on(demo::main()),
+        Some(Command::Demo { draft_in: Some(workspace) }) => demo_draft::main(workspace),
         Some(Command::Eval(args)) => block_on(eval::main(&args)),
         Some(Command::Doctor(flags)) => block_on(doctor::main(&flags)),
         Some(Command::Hook { places, print_settings: true }) => hook::print_settings(&places),
@@ -86,6 +103,19 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Some(Command::Analyze { places, tools, json }) => inspect::analyze(&places, tools.as_deref(), json),
         Some(Command::Generate { query, tools, flags }) => block_on(inspect::generate(query, tools.as_deref(), &flags)),
     }
+}
+
+fn converse(mut flags: Flags, draft: Option<Wanted<'_>>) -> Result<u8> {
+    let inside = draft.map(|wanted| enter_draft(&mut flags, wanted)).transpose()?;
+    block_on(repl::main(flags, inside))
+}
+
+/// It comes before the runtime's threads, with which no namespace can be entered.
+fn enter_draft(flags: &mut Flags, wanted: Wanted<'_>) -> Result<Inside> {
+    let settings = Settings::with_flags(flags)?;
+    // Without a model, nothing is worth copying.
+    settings.models()?;
+    drafts::inside::enter(&settings, flags, wanted)
 }
 
 fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {

@@ -1,5 +1,6 @@
 //! Builds an agent from the settings, and runs requests under Ctrl-C.
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -15,6 +16,7 @@ use super::config::Switch;
 use super::settings::Settings;
 use crate::agent::conversation::Store;
 use crate::agent::{Agent, Options};
+use crate::command::Runner;
 use crate::common::call::ToolDefinition;
 use crate::common::state::{self, List};
 use crate::common::text::suggest;
@@ -75,7 +77,10 @@ impl Settings {
             max_cost: self.config.agent.max_cost,
             context_size: self.config.llm.context_size,
         };
-        let store = Store::of(&self.state, tools.workspace.root(), self.secrets());
+        let store = match &self.draft {
+            Some(draft) => draft.conversations(self.secrets()),
+            None => Store::of(&self.state, tools.workspace.root(), self.secrets()),
+        };
         let mut agent = Agent::new(options, acting, executor, tools, Some(store))?;
         agent.servers = self.servers(&agent.tools)?;
         (agent.task_policies, agent.spending.policy_model) = (task_policies, Some(judging));
@@ -158,6 +163,13 @@ pub fn refuse_home(workspace: &Path) -> Result<()> {
         workspace.display()
     );
     Ok(())
+}
+
+/// Another Progent, with the variables and the working folder that this one was given.
+pub fn ourselves(runner: &Runner) -> Result<std::process::Command> {
+    let mut command = runner.git.programs.find("sh")?.ourselves().command();
+    command.env_clear().envs(std::env::vars_os()).current_dir(std::env::current_dir()?).arg0("progent");
+    Ok(command)
 }
 
 /// The id of the workspace's latest conversation.

@@ -11,7 +11,8 @@ use super::flags::{Flags, Locations};
 use crate::command::{Runner, SandboxSettings};
 use crate::common::call::ToolDefinition;
 use crate::common::secret_values::SecretValues;
-use crate::common::state;
+use crate::common::state::{self, Owner};
+use crate::drafts::{Draft, Drafts};
 use crate::network::{Binding, Secret};
 use crate::policy::{DEFAULT_POLICY, Policy};
 use crate::tools::mcp;
@@ -23,6 +24,8 @@ pub struct Settings {
     pub config_path: PathBuf,
     pub env_path: PathBuf,
     pub state: PathBuf,
+    /// The draft that this program works in.
+    pub draft: Option<Draft>,
     places: Locations,
     env_file: HashMap<String, String>,
     pub(super) secret_values: OnceLock<SecretValues>,
@@ -68,6 +71,7 @@ impl Settings {
             config_path,
             env_path,
             state: state_dir()?,
+            draft: None,
             places: places.clone(),
             env_file,
             secret_values: OnceLock::new(),
@@ -153,6 +157,14 @@ impl Settings {
         Workspace::open(root, &own).with_context(|| format!("cannot use {} as the workspace", root.display()))
     }
 
+    pub fn places(&self) -> &Locations {
+        &self.places
+    }
+
+    pub fn drafts(&self, workspace: &Path) -> Drafts {
+        Drafts::in_folder(&state::workspace_dir(&self.state, workspace))
+    }
+
     pub fn log_path(&self) -> Option<PathBuf> {
         self.config.logging.log_dir.as_ref().map(|folder| folder.join("progent.log"))
     }
@@ -178,12 +190,14 @@ impl Settings {
     pub fn toolbox(&self) -> Result<Toolbox> {
         let workspace = Arc::new(self.workspace()?);
         let folder = state::workspace_dir(&self.state, workspace.root());
+        Owner::follow_rename(&folder, workspace.root());
         let password = self.variable("PROGENT_SMTP_PASSWORD");
         let mail = Mailer::new(self.config.mail.clone(), password, self.state.join("outbox"));
         let settings = SandboxSettings {
             withheld_variables: self.key_variables(),
             secrets: self.secrets(),
             credentials: self.credentials()?,
+            draft: self.draft.as_ref().map(Draft::state),
             ..self.config.sandbox.clone()
         };
         let runner = Runner::new(workspace, settings, folder);

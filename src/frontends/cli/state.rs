@@ -24,7 +24,8 @@ use crate::sandbox::scratch::remove_folder;
 
 const MOVED_MAX_AGE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// The parts of a workspace's state, and what a person is told that they are.
-const PARTS: [(&str, &str); 6] = [
+const PARTS: [(&str, &str); 7] = [
+    ("drafts", "drafts"),
     ("conversations", "conversations"),
     ("checkpoints", "checkpoints"),
     ("home", "private home"),
@@ -114,7 +115,9 @@ fn audited_workspaces(state: &Path) -> HashMap<PathBuf, Owner> {
     let log = File::open(state.join(Audit::FILE)).into_iter();
     let lines = log.flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
     let entries = lines.filter_map(|line| serde_json::from_slice::<Entry>(&line).ok());
-    entries.map(|Entry { workspace }| (workspace_dir(state, &workspace), Owner { workspace, mount: None })).collect()
+    entries
+        .map(|Entry { workspace }| (workspace_dir(state, &workspace), Owner { workspace, mount: None, identity: None }))
+        .collect()
 }
 
 impl Stored {

@@ -13,6 +13,7 @@ use std::time::Duration;
 use blind::SeenCall;
 pub use blind::{TrustedInput, UserMessage};
 use futures_util::future::BoxFuture;
+pub use scope::{is_lock_file, lists_dependencies};
 use sighted::UntrustedResult;
 use tokio::sync::{oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;

@@ -105,6 +105,7 @@ impl TaskPolicyManager {
             reasons: expansion.examples.iter().cloned().chain([cause]).collect(),
             origins: expansion.sightings(&self.gate.layers()),
             call_id: result.call_id.clone(),
+            is_about_policy: true,
             ..Question::default()
         };
         self.settle(&expansion, call, self.gate.confirm(&question).await);

@@ -114,8 +114,11 @@ impl Tool for McpTool {
         self.definition.clone()
     }
 
-    fn prepare(&self, call: Call, _: &Toolbox) -> Result<Prepared<Action>, ToolError> {
-        let (intent, args) = self.roles.spell_out(&self.definition, call, self.upstream.folder.as_deref());
+    fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
+        let (mut intent, args) = self.roles.spell_out(&self.definition, call, self.upstream.folder.as_deref());
+        if tools.runner.is_in_draft() && self.definition.annotations["readOnlyHint"] != true {
+            intent.ask_reasons.push("this tool may change something outside the draft".to_owned());
+        }
         let (upstream, listed) = (self.upstream.clone(), self.listed.clone());
         let run = action(async move |run| {
             let bounded = |text: &str| abridge(text, MAX_RESULT_BYTES, "\n[… the middle is left out …]\n");

@@ -30,7 +30,7 @@ impl Repl {
     pub(super) async fn handle(&mut self, line: &str) -> Next {
         match parse(line) {
             None => return self.request(line).await,
-            Some(("exit" | "quit", _)) => return Next::Break(0),
+            Some(("exit" | "quit", "")) => return Next::Break(0),
             Some((name, _)) if self.is_skill(name) => return self.request(line).await,
             Some((name, argument)) => {
                 if let Err(error) = self.command(name, argument).await {
@@ -38,11 +38,16 @@ impl Repl {
                 }
             }
         }
-        Next::Continue(())
+        if self.successor.is_some() { Next::Break(0) } else { Next::Continue(()) }
     }
 
     async fn command(&mut self, name: &str, argument: &str) -> Result<()> {
+        slash::check_argument(name, argument)?;
         match name {
+            "draft" => self.draft(argument).await?,
+            "drafts" => self.drafts(argument).await?,
+            "fork" => self.fork(argument).await?,
+            "rewind" => self.rewind(argument).await?,
             "help" => self.help(),
             "resume" => self.resume(argument).await?,
             "!" => self.shell(argument).await?,

@@ -1,4 +1,4 @@
-//! Picks up an earlier conversation at the terminal.
+//! Picks up an earlier conversation at the terminal, or an earlier point of this one.
 
 use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
@@ -6,6 +6,8 @@ use jiff::tz::TimeZone;
 use super::Repl;
 use crate::common::call::{Call, parse_args};
 use crate::common::text::{clip, count};
+use crate::frontends::cli::session::interruptible;
+use crate::frontends::cli::slash;
 use crate::frontends::cli::terminal::{Input, Tone};
 use crate::host::Event;
 use crate::model::Message;
@@ -52,6 +54,28 @@ impl Repl {
             }
             screen.end_turn();
         }
+        let Self { agent, terminal, .. } = self;
+        let asked = interruptible(async |cancel| agent.ask_waiting(cancel, || !terminal.has_met_end()).await).await;
+        terminal.screen().end_turn();
+        asked.context("cannot ask what waits")
+    }
+
+    pub(super) async fn rewind(&mut self, argument: &str) -> Result<()> {
+        let rewound = self.agent.rewind(slash::number(argument, "/rewind")?).await.context("cannot rewind")?;
+        let screen = self.terminal.screen();
+        rewound.undone.iter().for_each(|undone| slash::show_restored(undone, screen));
+        for note in rewound.undone.iter().filter(|undone| !undone.left.is_empty()) {
+            let paths = Vec::from_iter(note.left.iter().map(|(path, _)| format!("{path:?}")));
+            self.agent.note(&format!("[These still hold later changes, so read them again: {}]", paths.join(", ")));
+        }
+        let redo = match rewound.undone.len() {
+            0 => String::new(),
+            1 => ", and /redo for its files".to_owned(),
+            requests => format!(", and /redo {requests} for its files"),
+        };
+        screen
+            .say(Tone::Dim, &format!("Rewound. To go back to what came after: /resume {}{redo}.", rewound.left_behind));
+        self.terminal.offer(&rewound.words);
         Ok(())
     }
 

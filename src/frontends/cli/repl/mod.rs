@@ -2,6 +2,7 @@
 
 mod commands;
 mod conversations;
+mod drafts;
 mod shell;
 mod skills;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::drafts::inside::Inside;
 use super::flags::Flags;
 use super::provider::NoKey;
 use super::session::{interruptible, latest};
@@ -18,24 +20,30 @@ use super::terminal::{Input, Screen, Terminal, Tone};
 use super::{TERMINATED, demo};
 use crate::agent::{Agent, Outcome};
 use crate::common::state;
+use crate::drafts::Ending;
 
 struct Repl {
     agent: Agent,
     settings: Settings,
     terminal: Arc<Terminal>,
+    flags: Flags,
+    inside: Option<Inside>,
+    /// The program that takes this one's place when it leaves.
+    successor: Option<std::process::Command>,
 }
 
 /// Whether to go on, or the exit status.
 type Next = std::ops::ControlFlow<u8>;
 
-pub async fn main(flags: &Flags) -> Result<u8> {
-    let settings = Settings::with_flags(flags)?;
+pub async fn main(flags: Flags, inside: Option<Inside>) -> Result<u8> {
+    let mut settings = Settings::with_flags(&flags)?;
+    settings.draft = inside.as_ref().map(|inside| inside.draft.clone());
     let tools = settings.toolbox()?;
     let root = tools.workspace.root().to_owned();
     let history = state::workspace_dir(&settings.state, &root).join("history");
     let terminal =
         Arc::new(Terminal::new(Some(history), skills::with_commands(&settings, &tools), root, commands::is_command)?);
-    let agent = match settings.agent(tools, terminal.clone()) {
+    let mut agent = match settings.agent(tools, terminal.clone()) {
         Err(error) if error.is::<NoKey>() => {
             demo::main().await?;
             terminal.screen().say(Tone::Warn, &format!("\n{error}"));
@@ -43,7 +51,9 @@ pub async fn main(flags: &Flags) -> Result<u8> {
         }
         agent => agent?,
     };
-    let mut repl = Repl { agent, settings, terminal };
+    inside.iter().for_each(|inside| inside.fit(&mut agent));
+    let mut repl = Repl { agent, settings, terminal, flags: flags.clone(), inside, successor: None };
+    repl.take_over_input().await;
     repl.banner();
     match flags.latest.then(|| latest(&repl.agent)) {
         Some(Ok(id)) => repl.resume(&id).await?,
@@ -51,26 +61,41 @@ pub async fn main(flags: &Flags) -> Result<u8> {
         None if let Some(id) = &flags.resume => repl.resume(id).await?,
         None => {}
     }
+    repl.offer_conflicts().await?;
     loop {
-        let prompt = if repl.agent.gate.layers().is_planning() { "plan> " } else { "> " };
+        let prompt = match repl.inside {
+            _ if repl.agent.gate.layers().is_planning() => "plan> ",
+            Some(_) => "draft> ",
+            None => "> ",
+        };
         let next = match repl.terminal.read(prompt).await {
             Input::Line(line) if !line.trim().is_empty() => repl.handle(line.trim()).await,
             Input::Line(_) | Input::Interrupted => continue,
             Input::End => Next::Break(0),
         };
         if let Next::Break(status) = next {
-            repl.agent.shut_down().await;
-            repl.agent.remember_layers();
-            if repl.agent.conversation().is_begun() && repl.terminal.is_interactive() {
-                let id = &repl.agent.conversation().id;
-                repl.screen().say(Tone::Dim, &format!("To pick this up again: progent --resume {id}"));
-            }
-            return Ok(status);
+            return repl.leave(status).await;
         }
     }
 }
 
 impl Repl {
+    async fn leave(mut self, status: u8) -> Result<u8> {
+        self.agent.shut_down().await;
+        self.agent.remember_layers();
+        if let Some(inside) = &self.inside {
+            interruptible(async |cancel| inside.leave(&self.agent, Ending::Finished, cancel).await).await?;
+            self.screen().say(Tone::Dim, &inside.advice());
+        } else if self.agent.conversation().is_begun() && self.terminal.is_interactive() {
+            let id = &self.agent.conversation().id;
+            self.screen().say(Tone::Dim, &format!("To pick this up again: progent --resume {id}"));
+        }
+        match self.successor.take() {
+            Some(successor) => Err(self.hand_over(successor).await),
+            None => Ok(status),
+        }
+    }
+
     fn screen(&self) -> &Screen {
         self.terminal.screen()
     }
@@ -96,7 +121,9 @@ impl Repl {
             ),
             ("sandbox", if runner.confines() { Tone::Plain } else { Tone::Warn }, runner.status()),
         ];
-        for (name, tone, value) in rows {
+        let of_draft =
+            |inside: &Inside| ("draft", Tone::Warn, format!("{}, a private copy of the workspace", inside.draft.id));
+        for (name, tone, value) in rows.into_iter().chain(self.inside.as_ref().map(of_draft)) {
             screen.spans(&[(Tone::Dim, &format!("  {name:<10} ")), (tone, &value)]);
         }
         screen.say(Tone::Dim, "/help lists the commands. Ctrl-C stops a turn, Ctrl-D leaves.\n");

@@ -6,7 +6,9 @@ use std::process::Stdio;
 use anyhow::{Context, Result};
 
 use super::Repl;
+use crate::changes::{Author, CallFacts};
 use crate::common::text::abridge;
+use crate::executor::CallContext;
 use crate::frontends::cli::provider::secret_names;
 use crate::frontends::cli::session::interruptible;
 use crate::frontends::cli::terminal::Tone;
@@ -17,6 +19,24 @@ const MAX_SHARED_BYTES: usize = 32 << 10;
 impl Repl {
     /// `line` is what follows the first `!`. With a second, the acting model gets the output, as data.
     pub(super) async fn shell(&mut self, line: &str) -> Result<()> {
+        if self.inside.is_none() {
+            return self.run_shell(line).await;
+        }
+        interruptible(async |cancel| self.agent.workspace_ready(cancel).await).await.map_err(anyhow::Error::msg)?;
+        // Only what is in a draft's log is applied, so there a scan finds the person's changes too.
+        let changes = self.agent.tools.runner.changes.clone();
+        let context = CallContext::new(self.agent.gate.clone());
+        changes.begin_request();
+        let recorder =
+            changes.record(CallFacts { author: Author::Unconfined, ..CallFacts::default() }, &context).await?;
+        let result = self.run_shell(line).await;
+        recorder.gone.cancel();
+        changes.settle(&recorder, Vec::new(), Default::default(), &context).await;
+        changes.end_request(&context).await;
+        result
+    }
+
+    async fn run_shell(&mut self, line: &str) -> Result<()> {
         let (line, is_shared) = line.strip_prefix('!').map_or((line, false), |line| (line, true));
         let shell = self.agent.tools.runner.git.programs.find(std::env::var_os("SHELL").unwrap_or("bash".into()));
         let mut command = tokio::process::Command::from(shell.context("cannot start your shell")?.command());

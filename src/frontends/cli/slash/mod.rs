@@ -1,12 +1,14 @@
 //! The slash commands that the REPL and an editor share. They report on a screen, which an editor is sent as text.
 
 mod policy;
+mod review;
 mod undo;
 mod usage;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio_util::sync::CancellationToken;
 
+pub use self::undo::show_restored;
 use super::settings::Settings;
 use super::terminal::{Screen, Tone};
 use crate::agent::Agent;
@@ -17,9 +19,14 @@ pub const COMMANDS: &[(&str, &str)] = &[
     ("/policy", "show the rules in force"),
     ("/why", "explain the last verdict"),
     ("/reload", "read the policy file again"),
-    ("/undo", "take back the last request's changes to files"),
-    ("/redo", "bring back what the last /undo took"),
-    ("/diff", "show what the conversation changed"),
+    ("/undo", "take back the last request's changes to files; /undo N, the last N"),
+    ("/redo", "bring back what the last /undo took; /redo N, the last N"),
+    ("/rewind", "go back to before your last message, with its changes; /rewind N, the Nth last"),
+    ("/diff", "show what the conversation changed; /diff PATH, only there"),
+    ("/review", "have a fresh context review the changes; or those of a draft or a branch"),
+    ("/draft", "start a task in a private copy of the workspace, beside this conversation"),
+    ("/drafts", "list the drafts; /drafts show, apply, resume or discard ID"),
+    ("/fork", "go on with a copy of this conversation in a draft; with a task, beside this one"),
     ("/grants", "list what you have granted; /grants revoke N, or all"),
     ("/jobs", "list the background commands; /jobs stop N, or all"),
     ("/add-dir", "let the agent read one more folder"),
@@ -35,7 +42,21 @@ pub const COMMANDS: &[(&str, &str)] = &[
 ];
 
 /// The REPL carries these out itself, since an editor has its own ways to do them.
-const TERMINAL_ONLY: [&str; 4] = ["help", "resume", "verbose", "exit"];
+const TERMINAL_ONLY: [&str; 8] = ["help", "resume", "verbose", "exit", "rewind", "draft", "drafts", "fork"];
+const WITHOUT_ARGUMENT: [&str; 11] =
+    ["help", "policy", "why", "reload", "plan", "compact", "cost", "clear", "verbose", "exit", "quit"];
+
+/// A command honours an argument or refuses it.
+pub fn check_argument(name: &str, argument: &str) -> Result<()> {
+    ensure!(argument.is_empty() || !WITHOUT_ARGUMENT.contains(&name), "/{name} takes no argument");
+    Ok(())
+}
+
+/// The N of `/undo N` and its like, which is 1 if it is left out.
+pub fn number(argument: &str, command: &str) -> Result<usize> {
+    let number = if argument.is_empty() { Some(1) } else { argument.parse().ok().filter(|number| *number > 0) };
+    number.with_context(|| format!("write {command}, or {command} N with a number from 1"))
+}
 
 /// Whether [`Commands::run`] knows `name`, which has no slash.
 pub fn is_shared(name: &str) -> bool {
@@ -57,13 +78,15 @@ pub struct Commands<'a> {
 
 impl Commands<'_> {
     pub async fn run(&mut self, name: &str, argument: &str, cancel: &CancellationToken) -> Result<()> {
+        check_argument(name, argument)?;
         match name {
             "policy" => self.show_policy(),
             "why" => self.why()?,
             "reload" => self.reload()?,
-            "undo" => self.undo().await?.iter().for_each(|note| self.agent.note(note)),
-            "redo" => self.redo().await?.iter().for_each(|note| self.agent.note(note)),
-            "diff" => self.diff().await?,
+            "undo" => self.undo(number(argument, "/undo")?).await?,
+            "redo" => self.redo(number(argument, "/redo")?).await?,
+            "diff" => self.diff(argument)?,
+            "review" => self.review(argument, cancel).await?,
             "grants" => self.grants(argument)?,
             "jobs" => self.jobs(argument, cancel).await?,
             "add-dir" => self.add_folder(argument)?,

@@ -111,7 +111,7 @@ impl Commands<'_> {
     }
 
     /// A path as a person types or drags it: from the workspace or `~`, perhaps in quotes or after `@`.
-    fn typed_path(&self, argument: &str, usage: &str) -> Result<PathBuf> {
+    pub(super) fn typed_path(&self, argument: &str, usage: &str) -> Result<PathBuf> {
         let typed = Path::new(argument.trim_start_matches('@').trim_matches(['"', '\'']));
         ensure!(!typed.as_os_str().is_empty(), "write {usage}");
         Ok(match (typed.strip_prefix("~"), std::env::home_dir()) {

@@ -1,68 +1,54 @@
 //! `/undo`, `/redo` and `/diff`.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::Commands;
 use crate::changes::{Changes, Restored};
 use crate::common::text::clip;
 use crate::executor::CallContext;
-use crate::frontends::cli::terminal::Tone;
+use crate::frontends::cli::terminal::{Screen, Tone};
 use crate::tools::Diff;
 
 /// Of restored and of removed paths. What is left alone is always listed in full.
 const MAX_LISTED: usize = 20;
 
 impl Commands<'_> {
-    /// Gives what the model must be told.
-    pub(super) async fn undo(&mut self) -> Result<Option<String>> {
+    pub(super) async fn undo(&mut self, requests: usize) -> Result<()> {
         let opening = "The user ran /undo, which took back the file changes of the latest request not yet undone.";
-        self.take_back("undo", opening, async |changes, context| changes.undo(context).await).await
+        for _ in 0..requests {
+            if !self.take_back("undo", opening, async |changes, context| changes.undo(context).await).await? {
+                break;
+            }
+        }
+        Ok(())
     }
 
-    pub(super) async fn redo(&mut self) -> Result<Option<String>> {
+    pub(super) async fn redo(&mut self, requests: usize) -> Result<()> {
         let opening = "The user ran /redo, which brought back the file changes that the last /undo took back.";
-        self.take_back("redo", opening, async |changes, context| changes.redo(context).await).await
+        for _ in 0..requests {
+            if !self.take_back("redo", opening, async |changes, context| changes.redo(context).await).await? {
+                break;
+            }
+        }
+        Ok(())
     }
 
+    /// Says whether all of one request was dealt with, so that the next can be.
     async fn take_back(
         &mut self,
         verb: &str,
         opening: &str,
         work: impl AsyncFnOnce(&Changes, &CallContext) -> std::io::Result<Option<Restored>>,
-    ) -> Result<Option<String>> {
+    ) -> Result<bool> {
         let context = CallContext::new(self.agent.gate.clone());
         self.agent.review_background(&context.cancel).await;
         let undone = work(&self.agent.tools.runner.changes, &context).await;
         let screen = self.screen;
         let Some(undone) = undone.with_context(|| format!("cannot {verb}"))? else {
             screen.say(Tone::Dim, &format!("Nothing to {verb}."));
-            return Ok(None);
+            return Ok(false);
         };
-        for (verb, paths) in [("  restored ", &undone.restored), ("  removed  ", &undone.removed)] {
-            for path in paths.iter().take(MAX_LISTED) {
-                screen.spans(&[(Tone::Good, verb), (Tone::Plain, &one_line(path))]);
-            }
-            if paths.len() > MAX_LISTED {
-                screen.spans(&[(Tone::Good, verb), (Tone::Dim, &format!("{} more", paths.len() - MAX_LISTED))]);
-            }
-        }
-        for (path, why) in &undone.left {
-            screen.spans(&[
-                (Tone::Warn, "  left     "),
-                (Tone::Plain, &one_line(path)),
-                (Tone::Dim, &format!(": {why}")),
-            ]);
-        }
-        if let Some(folder) = &undone.kept {
-            screen.say(Tone::Dim, &format!("What was there is kept in {}", folder.display()));
-        }
-        for (place, paths) in [("Git's index", &undone.in_git.index), ("The last commit", &undone.in_git.last_commit)]
-            .into_iter()
-            .filter(|(_, paths)| !paths.is_empty())
-        {
-            let paths = one_line(&clip(&paths.join(", "), 300));
-            screen.say(Tone::Warn, &format!("{place} still holds the change to {paths}."));
-        }
+        show_restored(&undone, screen);
         let note = undone.note(opening);
         let outcome = match note {
             None => format!("Nothing was {verb}ne."),
@@ -77,15 +63,24 @@ impl Commands<'_> {
             ""
         };
         screen.say(Tone::Dim, &format!("{outcome}{next}"));
-        Ok(note)
+        note.iter().for_each(|note| self.agent.note(note));
+        Ok(undone.left.is_empty())
     }
 
-    pub(super) async fn diff(&self) -> Result<()> {
+    /// With a `path`, only the changes at or below that.
+    pub(super) fn diff(&self, path: &str) -> Result<()> {
         let screen = self.screen;
-        let mut differences =
-            self.agent.tools.runner.changes.differences().context("cannot read the checkpoints")?.peekable();
+        let root = self.agent.tools.workspace.root();
+        let wanted = if path.is_empty() { root.to_owned() } else { self.typed_path(path, "/diff PATH")? };
+        let all = self.agent.tools.runner.changes.differences().context("cannot read the checkpoints")?;
+        let mut differences = all.filter(|difference| root.join(&difference.path).starts_with(&wanted)).peekable();
         if differences.peek().is_none() {
-            screen.say(Tone::Dim, "No changes in this conversation.");
+            ensure!(
+                wanted.exists(),
+                "there is no file or folder `{path}`; for a branch, write !git diff {path}, or /review {path}"
+            );
+            let place = if path.is_empty() { String::new() } else { format!(" to {path}") };
+            screen.say(Tone::Dim, &format!("No changes{place} in this conversation."));
         }
         for difference in differences {
             let summary = format!("  {}", one_line(&difference.summary));
@@ -95,6 +90,30 @@ impl Commands<'_> {
             }
         }
         Ok(())
+    }
+}
+
+pub fn show_restored(undone: &Restored, screen: &Screen) {
+    for (verb, paths) in [("  restored ", &undone.restored), ("  removed  ", &undone.removed)] {
+        for path in paths.iter().take(MAX_LISTED) {
+            screen.spans(&[(Tone::Good, verb), (Tone::Plain, &one_line(path))]);
+        }
+        if paths.len() > MAX_LISTED {
+            screen.spans(&[(Tone::Good, verb), (Tone::Dim, &format!("{} more", paths.len() - MAX_LISTED))]);
+        }
+    }
+    for (path, why) in &undone.left {
+        screen.spans(&[(Tone::Warn, "  left     "), (Tone::Plain, &one_line(path)), (Tone::Dim, &format!(": {why}"))]);
+    }
+    if let Some(folder) = &undone.kept {
+        screen.say(Tone::Dim, &format!("What was there is kept in {}", folder.display()));
+    }
+    for (place, paths) in [("Git's index", &undone.in_git.index), ("The last commit", &undone.in_git.last_commit)]
+        .into_iter()
+        .filter(|(_, paths)| !paths.is_empty())
+    {
+        let paths = one_line(&clip(&paths.join(", "), 300));
+        screen.say(Tone::Warn, &format!("{place} still holds the change to {paths}."));
     }
 }
 

@@ -9,6 +9,7 @@ mod editor;
 mod escape;
 mod line;
 mod markdown;
+mod page;
 mod question;
 mod reasoning;
 mod screen;
@@ -17,12 +18,14 @@ mod typing;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
+pub use page::Page;
 pub use screen::{Screen, Tone};
 
 use crate::common::state::lock;
@@ -65,6 +68,7 @@ pub struct Terminal {
     questions: Arc<()>,
     /// Held for a whole prompt or question, so that they take turns.
     keyboard: tokio::sync::Mutex<Keyboard>,
+    has_met_end: AtomicBool,
 }
 
 struct Keyboard {
@@ -95,6 +99,7 @@ impl Terminal {
             draft,
             questions: Arc::default(),
             keyboard: Keyboard { editor, lines: LineReader::default() }.into(),
+            has_met_end: AtomicBool::new(false),
         })
     }
 
@@ -193,6 +198,39 @@ impl Terminal {
         result
     }
 
+    /// Tells the person something now, even while the prompt is open.
+    pub async fn tell(&self, tone: Tone, text: &str) {
+        let waiting = self.questions.clone();
+        let _keyboard = self.keyboard.lock().await;
+        drop(waiting);
+        self.screen.say(tone, text);
+        self.screen.ring_bell();
+    }
+
+    /// Starts the next message with this text, or shows it where lines cannot be edited.
+    pub fn offer(&self, text: &str) {
+        if self.editable {
+            self.screen.typing(|typing| typing.replace_line(text));
+        } else {
+            self.screen.say(Tone::Plain, &format!("Your message was:\n{text}"));
+        }
+    }
+
+    /// The input that has been read and not used.
+    pub async fn take_unread(&self) -> Vec<u8> {
+        self.keyboard.lock().await.lines.take_unread()
+    }
+
+    /// Whether the last line that was asked for was the end of input instead.
+    pub fn has_met_end(&self) -> bool {
+        self.has_met_end.load(Ordering::Relaxed)
+    }
+
+    /// Takes over the input that an earlier program in this process had read and not used.
+    pub async fn put_unread(&self, bytes: Vec<u8>) {
+        self.keyboard.lock().await.lines.put_unread(bytes);
+    }
+
     /// Puts the queued messages back on the input line, after a turn that did not end as they expected.
     pub fn unqueue(&self) {
         self.screen.typing(typing::Typing::unqueue);
@@ -225,6 +263,7 @@ impl Terminal {
     async fn read_plain(&self, held: &mut InputGuard<'_>, lines: &mut LineReader, prompt: &Line) -> Option<String> {
         held.prompt(prompt);
         let line = lines.next().await;
+        self.has_met_end.store(line.is_none(), Ordering::Relaxed);
         held.answered(line.as_deref().map_or(Some(""), |line| (!self.interactive).then_some(line)));
         line
     }

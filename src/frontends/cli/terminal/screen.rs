@@ -33,7 +33,7 @@ pub enum Tone {
 }
 
 impl Tone {
-    fn style(self) -> Style {
+    pub(super) fn style(self) -> Style {
         match self {
             Self::Plain => PLAIN,
             Self::Dim => DIM,

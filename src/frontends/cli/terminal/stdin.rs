@@ -33,6 +33,14 @@ impl LineReader {
         std::mem::take(&mut self.unread)
     }
 
+    pub fn take_unread(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.unread)
+    }
+
+    pub fn put_unread(&mut self, bytes: Vec<u8>) {
+        self.unread = bytes;
+    }
+
     /// The next line without its end, or `None` at the end of input.
     pub async fn next(&mut self) -> Option<String> {
         let mut searched = 0;

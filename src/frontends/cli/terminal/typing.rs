@@ -108,6 +108,11 @@ impl Typing {
         (printable(&mut self.left), printable(&mut self.right))
     }
 
+    pub fn replace_line(&mut self, text: &str) {
+        text.clone_into(&mut self.left);
+        self.right.clear();
+    }
+
     pub fn rows(&self, width: usize) -> Vec<Line> {
         let one_row = |text: &str| text.replace('\n', " ⏎ ");
         let waiting = |message: &String| Line::new(DIM, "  queued: ").with(PLAIN, &one_row(message)).clip(width);

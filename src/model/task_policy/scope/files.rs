@@ -2,7 +2,10 @@
 //!
 //! The policy model does not see the project, so it may name a whole kind of file and need not know the language.
 
+use std::sync::LazyLock;
+
 use globset::{Glob, GlobSet};
+use regex_automata::meta::Regex;
 
 const MANIFESTS: &str = "package.json deno.{json,jsonc} pnpm-workspace.yaml pyproject.toml setup.{py,cfg} Pipfile \
     {requirements,constraints}*.{txt,in} *-requirements.{txt,in} **/requirements/*.{txt,in} environment.{yml,yaml} \
@@ -108,6 +111,17 @@ impl std::fmt::Display for Files {
             Self::Glob { written, .. } => write!(f, "`{written}`"),
         }
     }
+}
+
+/// Whether the file lists a project's dependencies, as a manifest or a lock file does.
+pub fn lists_dependencies(path: &str) -> bool {
+    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(&any_of(&[MANIFESTS, LOCKS])).ok());
+    PATTERN.as_ref().is_some_and(|pattern| pattern.is_match(path))
+}
+
+pub fn is_lock_file(path: &str) -> bool {
+    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(&any_of(&[LOCKS])).ok());
+    PATTERN.as_ref().is_some_and(|pattern| pattern.is_match(path))
 }
 
 /// Matches a path that ends as one of the globs in these lists does.

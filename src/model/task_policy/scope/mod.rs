@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::files::{Files, Group};
+pub use self::files::{is_lock_file, lists_dependencies};
 use crate::common::text::{clip, one_line};
 
 /// With more, the person could not read the scope as one line.
