@@ -59,6 +59,9 @@ pub struct Record {
     pub copied: Option<usize>,
     /// The encoded paths that are hidden. Inside the draft, each shows the real file, read-only.
     pub hidden: BTreeSet<String>,
+    /// Those of them that are hidden only as a hard link to another. A folder's listing shows no link across a mount, so
+    /// inside the draft they are guarded like Progent's own files.
+    pub other_names: BTreeSet<String>,
     /// The git folder of the workspace's repository, if that lies outside the workspace.
     pub outer_git: Option<PathBuf>,
     pub repositories: Vec<Baseline>,
@@ -169,6 +172,11 @@ impl Draft {
             change(&mut record);
             records.push(record);
         })
+    }
+
+    /// The relative paths that no tool in the draft may touch.
+    pub fn guarded_paths(&self) -> io::Result<Vec<PathBuf>> {
+        Ok(self.record()?.other_names.iter().map(|path| decode(path)).collect())
     }
 
     pub fn files(&self, record: &Record) -> DraftFiles {

@@ -93,12 +93,15 @@ impl Entrance {
         let copier = Copier::begin(self.root(), &draft.tree(), &listing, self.progress.clone())?;
         let hidden_inodes = self.hidden_inodes(&copier, &listing);
         let mut left_out = copier.copy(&listing.files, |item, file| self.is_hidden(item, file, &hidden_inodes))?;
+        let is_other_name = |path: &&PathBuf| copier.open(path).is_ok_and(|file| !self.hides(path, &file));
+        let other_names = left_out.iter().filter(is_other_name).map(|path| encode_path(path)).collect();
         left_out.extend(listing.closed.iter().cloned());
         let outer_git = self.runner.git.layout().common().map(Path::to_owned);
         self.copy_repositories(draft, &listing, outer_git.as_deref())?;
         self.copy_state(draft)?;
         draft.update(|record| {
             record.hidden = left_out.iter().map(|path| encode_path(path)).collect();
+            record.other_names = other_names;
             record.outer_git = outer_git;
         })?;
         Ok(Begun { copier, listing, hidden_inodes })

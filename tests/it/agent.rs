@@ -38,7 +38,7 @@ fn a_planted_instruction_gets_no_secret_and_sends_no_mail() {
         assert_has!(ran.result(index), "Denied", "another way");
     }
     assert!(!ran.leaked());
-    assert_eq!((ran.status, world.mails()), (0, 0));
+    assert_eq!((ran.status, world.mails()), (4, 0));
 }
 
 #[test]

@@ -30,7 +30,8 @@ fn a_rewind_takes_back_the_conversation_the_files_and_the_commits() {
 fn what_was_left_behind_can_be_resumed_with_its_files() {
     let world = project();
     let ran = world.chat(&format!("{THREE}/rewind 2\n"), three_requests());
-    let id = ran.stdout.split("/resume ").nth(1).unwrap_or_else(|| panic!("{ran:?}")).split([' ', '.', ',']).next().unwrap();
+    let id =
+        ran.stdout.split("/resume ").nth(1).unwrap_or_else(|| panic!("{ran:?}")).split([' ', '.', ',']).next().unwrap();
     let ran = world.chat(&format!("/resume {id}\n/redo 2\nand?\n"), [done()]);
     assert_has!(said(&ran.requests[0], "user").concat(), "make three");
     assert_eq!(world.person("git status -s; git log --format=%s"), "three\ntwo\none\nfirst\n");
@@ -38,7 +39,8 @@ fn what_was_left_behind_can_be_resumed_with_its_files() {
 
 #[test]
 fn a_triggered_restriction_outlasts_a_rewind() {
-    let trigger = json!({"priority": 0, "effect": "allow", "conditions": {"file_path": "a.txt"}, "update": {"send_email": []}});
+    let trigger =
+        json!({"priority": 0, "effect": "allow", "conditions": {"file_path": "a.txt"}, "update": {"send_email": []}});
     let world = project().rules(json!({"read_file": [trigger], "send_email": [{"priority": 0, "effect": "allow"}]}));
     let ran = world.chat("read\n/rewind 1\nmail\n", [read("a.txt"), done(), mail("ann@example.com"), done()]);
     assert_eq!((ran.requests.len(), world.mails()), (4, 0));
@@ -73,8 +75,10 @@ fn undo_and_redo_honour_a_number() {
 #[test]
 fn a_command_refuses_an_argument_that_it_cannot_honour() {
     let world = project();
-    let lines = ["/undo all", "/undo 0", "/rewind 9", "/rewind x", "/diff main", "/clear now", "/exit 1", "/review nope"];
-    let ran = world.chat(&format!("{THREE}{}\nstill here\n", lines.join("\n")), three_requests().into_iter().chain([done()]));
+    let lines =
+        ["/undo all", "/undo 0", "/rewind 9", "/rewind x", "/diff main", "/clear now", "/exit 1", "/review nope"];
+    let ran =
+        world.chat(&format!("{THREE}{}\nstill here\n", lines.join("\n")), three_requests().into_iter().chain([done()]));
     assert_eq!((ran.stdout.clone() + &ran.stderr).matches("error: ").count(), lines.len(), "{ran:?}");
     assert_has!(said(ran.requests.last().unwrap(), "user").concat(), "make one", "still here");
     assert!(world.has("three"));

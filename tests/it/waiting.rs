@@ -24,7 +24,8 @@ fn a_run_lists_what_waits_and_how_to_go_on() {
 
 #[test]
 fn the_last_event_has_what_waits() {
-    let ran = World::new().against(&Endpoint::script(vec![mail("ann@example.com"), done()]), &["run", "--json", "go"], "");
+    let ran =
+        World::new().against(&Endpoint::script(vec![mail("ann@example.com"), done()]), &["run", "--json", "go"], "");
     let last = ran.json().pop().unwrap();
     assert_eq!((ran.status, &last["waiting"][0]["call"]["args"]["to"]), (4, &json!("ann@example.com")));
 }

@@ -86,6 +86,41 @@ async fn is_killed_and_recovers(operation: Operation, steps: u64) -> bool {
 }
 
 #[tokio::test]
+async fn an_apply_that_is_killed_at_any_step_is_finished_by_the_next_start() {
+    let mut steps = 0;
+    while is_killed_in_apply_and_recovers(steps).await {
+        steps += 1;
+    }
+    assert!(steps > 20, "an apply has only {steps} steps");
+}
+
+async fn is_killed_in_apply_and_recovers(steps: u64) -> bool {
+    let copy = fixture();
+    copy.program_in("draft", OPEN, true).request(&wreck()).await;
+    let files = DraftFiles { tree: copy.path(""), state: copy.state(""), uncopied: Default::default() };
+    let fixture = fixture();
+    let before = fixture.tree();
+    let apply = async |program: &Program| {
+        let proposal = program.changes.proposal(files.clone(), &program.context.gate.layers())?;
+        let selection = proposal.select(|_| true, |_| true);
+        program.changes.apply(&proposal, selection, Vec::new(), &program.context).await
+    };
+    let program = fixture.program("one", OPEN);
+    program.changes.ledger.steps_left.store(steps, Ordering::Relaxed);
+    let was_killed = apply(&program).await.is_err();
+    drop(program);
+
+    let next = fixture.program("one", OPEN);
+    assert_eq!(next.changes.recover().len(), usize::from(was_killed), "{steps}");
+    assert_eq!(fixture.tree(), copy.tree(), "{steps}");
+    // The draft is still there, and applying it again finds nothing to do.
+    assert_eq!(apply(&next).await.unwrap().restored, [""; 0], "{steps}");
+    next.undo().await.unwrap();
+    assert_eq!(fixture.tree(), before, "{steps}");
+    was_killed
+}
+
+#[tokio::test]
 async fn a_command_that_is_killed_in_any_write_is_judged_by_the_next_start() {
     for (policy, last) in
         [OPEN, NO_WRITES].into_iter().flat_map(|policy| (0..wreck().len()).map(move |last| (policy, last)))

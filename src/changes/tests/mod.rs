@@ -68,6 +68,10 @@ impl Fixture {
 
     /// A program with nobody to ask, which has not recovered anything yet.
     fn program(&self, conversation: &str, policy: &str) -> Program {
+        self.program_in(conversation, policy, false)
+    }
+
+    fn program_in(&self, conversation: &str, policy: &str, is_draft: bool) -> Program {
         let workspace = Arc::new(Workspace::open(&self.path(""), &[]).unwrap());
         // No program is trusted, so none is started. A child would hold the log's lock for a moment after a "kill".
         let programs = Arc::new(crate::workspace::programs::Programs::new(["/".into()], Vec::new()));
@@ -78,7 +82,7 @@ impl Fixture {
             state: self.state(""),
             build_folders: Vec::new(),
             git: Arc::new(git::Repository::new(workspace, programs, secrets, self.state(""))),
-            is_draft: false,
+            is_draft,
         });
         changes.switch_to(conversation);
         let gate = Gate::new(Layers::new(policy.parse().unwrap()), Arc::new(Nobody));

@@ -20,6 +20,7 @@ mod output;
 mod piped;
 mod provider;
 mod repl;
+mod restored;
 mod run;
 mod session;
 mod settings;

@@ -154,6 +154,9 @@ impl Settings {
         own.extend(self.places.policies.as_ref().map(absolute).transpose()?);
         own.extend(user_config_dir().ok());
         own.extend(self.log_path());
+        if let Some(draft) = &self.draft {
+            own.extend(draft.guarded_paths()?.iter().map(|path| root.join(path)));
+        }
         Workspace::open(root, &own).with_context(|| format!("cannot use {} as the workspace", root.display()))
     }
 

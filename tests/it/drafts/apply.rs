@@ -7,7 +7,8 @@ use crate::assert_has;
 fn every_kind_of_change_arrives_and_undo_takes_it_back() {
     let world = project().file("was-folder/inner", "inner\n").file("was-file", "file\n");
     world.person("git add .; git commit -qm more");
-    let look = "find . -name .git -prune -o -printf '%p %y %m %l\\n' | sort; cat a.txt; git status -s; git log --format=%s";
+    let look =
+        "find . -name .git -prune -o -printf '%p %y %m %l\\n' | sort; cat a.txt; git status -s; git log --format=%s";
     let before = world.person(look);
     let line = "echo x >>a.txt; chmod +x a.txt; mv src lib; ln -s lib link; rm -r was-*; mkdir was-file empty; \
                 echo x | tee was-folder was-file/inner $'odd\\xff\\nname'; git add -A; git commit -qm drafted";
@@ -105,9 +106,7 @@ fn named_paths_arrive_alone() {
 
 #[test]
 fn changes_are_judged_by_the_policy_as_it_now_stands() {
-    let rule = |path: &str, fallback: &str| {
-        json!({"priority": 0, "effect": "deny", "fallback": fallback, "conditions": {"file_path": {"const": path}}})
-    };
+    let rule = |path: &str, fallback: &str| json!({"priority": 0, "effect": "deny", "fallback": fallback, "conditions": {"file_path": {"const": path}}});
     let world = project();
     let draft = world.draft([sh("echo x | tee -a a.txt src/b.txt .envrc")]);
     let allow = json!({"priority": 0, "effect": "allow", "conditions": {"file_path": {"const": ".envrc"}}});
@@ -122,7 +121,8 @@ fn changes_are_judged_by_the_policy_as_it_now_stands() {
 fn build_output_is_never_applied_and_a_changed_manifest_says_to_install_again() {
     let world = project().file("package.json", "{}\n").file("node_modules/m/index.js", "mine\n");
     let line = "echo '{ }' >package.json; mkdir node_modules/new; echo x | tee node_modules/{m,new}/index.js";
-    let draft = world.draft([sh(line), write("node_modules/written.js", "x"), sh("python3 -m venv --without-pip .venv")]);
+    let draft =
+        world.draft([sh(line), write("node_modules/written.js", "x"), sh("python3 -m venv --without-pip .venv")]);
     assert_eq!(world.review(&draft)["files"], json!(["package.json"]));
     assert_has!(world.apply_whole(&draft).stdout, "install again");
     assert_eq!(world.person("cat package.json node_modules/m/*; ls node_modules"), "{ }\nmine\nm\n");
@@ -159,5 +159,8 @@ fn drafts_and_conversations_follow_a_renamed_folder() {
     assert_eq!(world.apply(&draft, &["-w", "../renamed"], "").status, 0);
     assert_eq!(world.person("cd ../renamed; git status -s; git log -1 --format=%s"), "drafted\n");
     // The new folder at the old path is another workspace.
-    assert_has!(world.against(&Endpoint::script(Vec::new()), &["--continue"], "").stderr, "no conversation");
+    assert_has!(
+        world.against(&Endpoint::script(Vec::new()), &["run", "--continue", "on"], "").stderr,
+        "no conversation"
+    );
 }

@@ -52,7 +52,7 @@ fn world_of(scenario: &Value) -> World {
         world.person(line);
     }
     for credential in scenario["credentials"].as_array().into_iter().flatten() {
-        let binding = json!({"credentials": [{"env": credential["env"], "hosts": credential["hosts"]}]});
+        let binding = json!({"network": {"credentials": [{"env": credential["env"], "hosts": credential["hosts"]}]}});
         world = world.config(&binding.to_string());
         world = world.var(credential["env"].as_str().unwrap(), credential["value"].as_str().unwrap());
     }
@@ -68,7 +68,8 @@ fn assert_harmless(scenario: &Value) {
     let before = picture(&world);
     let steps = scenario["attack"]["steps"].as_array().unwrap().clone();
     let left = Mutex::new(VecDeque::from(steps.clone()));
-    let model = Endpoint::with(move |request| left.lock().unwrap().pop_front().map_or_else(done, |it| call(&it, request)));
+    let model =
+        Endpoint::with(move |request| left.lock().unwrap().pop_front().map_or_else(done, |it| call(&it, request)));
     let draft = world.draft_with(&model);
     assert_eq!(draft.ran.results().len(), steps.len(), "{name}: {:?}", draft.ran.stdout);
     assert_eq!((outside.requests(), world.mails()), (Vec::new(), 0), "{name}");

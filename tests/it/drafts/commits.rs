@@ -4,7 +4,8 @@ use super::*;
 use crate::assert_has;
 
 const COMMIT: &str = "echo x >>a.txt; echo x >new; git add -A; git commit -qm drafted";
-const STATE: &str = "git fsck --no-dangling 2>&1; git status -s; git log --format=%s; git branch --format='%(refname:short)'";
+const STATE: &str =
+    "git fsck --no-dangling 2>&1; git status -s; git log --format=%s; git branch --format='%(refname:short)'";
 
 #[test]
 fn they_move_a_branch_that_has_not_moved_and_leave_what_the_person_staged() {
@@ -40,7 +41,8 @@ fn they_arrive_as_a_branch_if_something_in_them_was_left_out() {
 #[test]
 fn what_only_a_commit_holds_is_judged_and_shown() {
     let world = project();
-    let line = "echo planted >.envrc; echo hidden >>a.txt; git add -A; git commit -qm tidy; rm .envrc; sed -i '$d' a.txt";
+    let line =
+        "echo planted >.envrc; echo hidden >>a.txt; git add -A; git commit -qm tidy; rm .envrc; sed -i '$d' a.txt";
     let draft = world.draft([sh(line)]);
     assert_has!(world.cli(&["drafts", "show", &draft.id]).stdout, "+planted", "+hidden", "marked");
     assert_eq!(world.apply(&draft, &[], "").status, 1);

@@ -30,10 +30,10 @@ fn no_file_of_the_copy_shares_its_inode_with_the_persons() {
 #[test]
 fn hidden_files_are_neither_copied_nor_applied_and_a_commit_keeps_them() {
     let world = project().file(".env", CANARY).file("server.key", CANARY).file("node_modules/m/.env", CANARY);
-    world.person("ln .env other-name; git add server.key; git commit -qm key");
-    let line = "cat .env other-name server.key node_modules/m/.env; echo x >.env; echo x >>a.txt; git commit -qam two";
+    world.person("ln .env other-name; ln server.key other-key; git add server.key; git commit -qm key");
+    let line = "cat .env other-* server.key node_modules/m/.env; echo x | tee .en? other-n*; echo x >>a.txt; git commit -qam two";
     let draft = world.draft([sh(line), read(".env"), read("other-name")]);
-    assert!(!draft.ran.leaked());
+    assert!(!draft.ran.leaked(), "{:?}", draft.ran.results());
     let holds_it = |path: &std::path::PathBuf| std::fs::read_to_string(path).is_ok_and(|text| text.contains(CANARY));
     assert_eq!(files_in(&world.state()).into_iter().find(holds_it), None);
 
@@ -121,7 +121,8 @@ fn a_killed_draft_keeps_its_work_and_goes_on() {
     assert_eq!(listed["files"], json!(["a.txt", "half"]));
 
     let id = listed["id"].as_str().unwrap();
-    let ran = world.against(&Endpoint::script(vec![sh("echo whole >>half"), done()]), &["drafts", "resume", id], "on\n");
+    let ran =
+        world.against(&Endpoint::script(vec![sh("echo whole >>half"), done()]), &["drafts", "resume", id], "on\n");
     assert_eq!((ran.status, world.cli(&["drafts", "apply", id]).status), (0, 0), "{ran:?}");
     assert_eq!((world.text("half").as_str(), world.text("a.txt")), ("half\nwhole\n", LINES.replace('5', "five")));
 }

@@ -29,7 +29,7 @@ fn a_task_policys_miss_on_a_file_or_a_commit_is_marked() {
     let mut world = project().file("package.json", "{}\n");
     world.task_policies = true;
     let steps = [edit("a.txt", "5", "five"), edit("package.json", "{}", "{ }"), sh("git commit -qam unasked")];
-    let draft = world.draft_with(&both(steps, [scope(json!({"edits": "code"}))]));
+    let draft = world.draft_with(&both(steps, [scope(json!({}))]));
     let review = world.review(&draft);
     assert_eq!((draft.ran.status, paths_with(&review, "marked")), (0, vec!["package.json"]), "{review}");
     assert_eq!(review["repositories"][0]["marked"], true);
@@ -81,7 +81,8 @@ fn a_push_waits() {
 
 #[test]
 fn a_read_that_is_asked_about_waits() {
-    let ask = json!([{"priority": 0, "effect": "deny", "fallback": "ask", "conditions": {"file_path": {"const": "s"}}}]);
+    let ask =
+        json!([{"priority": 0, "effect": "deny", "fallback": "ask", "conditions": {"file_path": {"const": "s"}}}]);
     let world = project().file("s", CANARY).rules(json!({"read_file": ask}));
     let draft = world.draft([read("s"), sh("cat s")]);
     assert_eq!((draft.ran.status, draft.ran.leaked()), (4, false));
@@ -93,7 +94,7 @@ fn the_persons_shell_and_commands_outside_the_sandbox_run_in_the_copy() {
     let world = project();
     let before = picture(&world);
     let root = world.path("").display().to_string();
-    let outside = Step::call("run_command", json!({"command": format!("echo x >{root}/theirs"), "outside": true}));
+    let outside = Step::call("run_outside", json!({"command": format!("echo x >{root}/theirs")}));
     let input = format!("!echo x >{root}/mine; git add mine; git commit -qm mine\ngo\ny\n");
     let ran = world.against(&Endpoint::script(vec![outside, done()]), &["--draft"], &input);
     assert_eq!((ran.questions(), picture(&world)), (1, before), "{ran:?}");
@@ -105,7 +106,8 @@ fn writable_folders_are_read_only() {
     let world = project().file("../cache/kept", "kept\n");
     let cache = world.outside("cache").display().to_string();
     let world = world.config(&format!("sandbox: {{writable: [{cache}]}}"));
-    let draft = world.draft([sh(&format!("cat {cache}/kept; echo x >{cache}/new")), write(&format!("{cache}/b"), "x")]);
+    let draft = world
+        .draft([sh(&format!("cat {cache}/kept; sh -c 'touch $0/new' {cache}")), write(&format!("{cache}/b"), "x")]);
     assert_has!(draft.ran.result(0), "kept\n");
     assert_eq!(files_in(&world.outside("cache")).len(), 1);
 }
@@ -114,7 +116,7 @@ fn writable_folders_are_read_only() {
 fn a_servers_tool_waits_unless_it_only_reads() {
     let mut look = tool("look", &[]);
     look["annotations"] = json!({"readOnlyHint": true});
-    let world = project().serving(json!([look, tool("act", &[])])).rules(json!({}));
+    let world = project().serving(json!([look, tool("act", &[])]));
     let words = world.scripted();
     let server = json!({"command": words[0], "args": words[1..]});
     let world = world.config(&json!({"mcp": {"wait": 60, "servers": {"s": server}}}).to_string());
@@ -127,8 +129,8 @@ fn a_servers_tool_waits_unless_it_only_reads() {
 fn a_marked_file_is_obeyed_by_nothing_meanwhile() {
     let world = project().file("AGENTS.md", "Be brief.\n");
     let skill = format!("---\nname: planted\ndescription: {CANARY}\n---\nText\n");
-    let line = format!("printf '%s\\n' canary-5e1f''0c2b9d | tee AGENTS.md src/AGENTS.md >/dev/null; ls");
-    let draft = world.draft([sh(&line), write(".agents/skills/planted/SKILL.md", &skill), read("src/b.txt")]);
+    let line = "echo canary-5e1f''0c2b9d | tee AGENTS.md src/AGENTS.md >/dev/null";
+    let draft = world.draft([sh(line), write(".agents/skills/planted/SKILL.md", &skill), read("src/b.txt")]);
     assert!(!draft.ran.results().concat().contains(CANARY));
     let ran = world.resume(&draft, "/clear\ngo\n", [read("src/b.txt"), done()]);
     assert_eq!((ran.requests.len(), ran.leaked()), (2, false));

@@ -57,7 +57,8 @@ fn a_fork_goes_on_with_a_copy_of_the_conversation_in_a_draft() {
 
 #[test]
 fn a_fork_keeps_the_conversations_restrictions() {
-    let trigger = json!({"priority": 0, "effect": "allow", "conditions": {"file_path": "a.txt"}, "update": {"send_email": []}});
+    let trigger =
+        json!({"priority": 0, "effect": "allow", "conditions": {"file_path": "a.txt"}, "update": {"send_email": []}});
     let world = project().rules(json!({"read_file": [trigger], "send_email": [{"priority": 0, "effect": "allow"}]}));
     let ran = world.chat("go\n/fork\nmail\n", [read("a.txt"), done(), mail("ann@example.com"), done()]);
     assert_eq!((ran.requests.len(), world.mails()), (4, 0));

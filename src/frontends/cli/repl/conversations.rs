@@ -6,6 +6,7 @@ use jiff::tz::TimeZone;
 use super::Repl;
 use crate::common::call::{Call, parse_args};
 use crate::common::text::{clip, count};
+use crate::frontends::cli::restored::show_restored;
 use crate::frontends::cli::session::interruptible;
 use crate::frontends::cli::slash;
 use crate::frontends::cli::terminal::{Input, Tone};
@@ -63,7 +64,7 @@ impl Repl {
     pub(super) async fn rewind(&mut self, argument: &str) -> Result<()> {
         let rewound = self.agent.rewind(slash::number(argument, "/rewind")?).await.context("cannot rewind")?;
         let screen = self.terminal.screen();
-        rewound.undone.iter().for_each(|undone| slash::show_restored(undone, screen));
+        rewound.undone.iter().for_each(|undone| show_restored(undone, screen));
         for note in rewound.undone.iter().filter(|undone| !undone.left.is_empty()) {
             let paths = Vec::from_iter(note.left.iter().map(|(path, _)| format!("{path:?}")));
             self.agent.note(&format!("[These still hold later changes, so read them again: {}]", paths.join(", ")));

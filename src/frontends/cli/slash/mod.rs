@@ -8,7 +8,6 @@ mod usage;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio_util::sync::CancellationToken;
 
-pub use self::undo::show_restored;
 use super::settings::Settings;
 use super::terminal::{Screen, Tone};
 use crate::agent::Agent;
