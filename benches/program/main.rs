@@ -5,6 +5,7 @@
 mod broker;
 mod conversation;
 mod download;
+mod drafts;
 mod git;
 mod instant;
 mod mcp;
@@ -28,6 +29,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("task-policy", task_policy::main),
     ("broker", broker::main),
     ("git", git::main),
+    ("drafts", drafts::main),
     ("mcp", mcp::main),
     ("origins", origins::main),
     ("scaling", scaling::main),

@@ -2,7 +2,7 @@
 //!
 //! A `sh` block is run and must succeed. A block with a `title` is saved as that file. A `console` block holds commands
 //! after `$ `, each with its exact output, in which a line `…` stands for any lines. What follows one of Progent's
-//! prompts in that output is typed.
+//! prompts in that output is typed. The page's id of a draft stands for the real one.
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -10,6 +10,7 @@ use std::sync::Mutex;
 use crate::support::*;
 
 const PROMPTS: [&str; 2] = ["> ", "Allow? [y/n] "];
+const DRAFT: &str = "3f9c1a7e";
 
 /// Both models' replies to the page's requests, in the page's order.
 fn models() -> Endpoint {
@@ -18,13 +19,15 @@ fn models() -> Endpoint {
         edit("greet.sh", "Helo", "Hello"),
         sh("sh greet.sh"),
         Step::text("I fixed the typo, and the script now prints the right greeting."),
-        sh("rm -r drafts"),
+        sh("rm -r notes"),
         Step::text("I left the folder as it is."),
-        write("drafts/plan.txt", "Greet in French.\n"),
+        write("notes/plan.txt", "Greet in French.\n"),
         write("TODO.txt", "Greet in French.\n"),
-        Step::text("I saved the draft, but the policy does not let me write TODO.txt."),
-        sh("rm -r drafts"),
+        Step::text("I saved the note, but the policy does not let me write TODO.txt."),
+        sh("rm -r notes"),
         Step::text("The folder is gone."),
+        sh("echo '# An idea' > README.md; rm -r notes"),
+        Step::text("The idea is in README.md, and the notes are gone."),
     ];
     let acting = Mutex::new(acting.into_iter());
     Endpoint::with(move |request| match offered(request)[..] {
@@ -38,6 +41,8 @@ fn models() -> Endpoint {
 struct Shell<'a> {
     world: &'a World,
     folder: PathBuf,
+    /// The id of the reader's draft.
+    draft: String,
 }
 
 impl Shell<'_> {
@@ -53,7 +58,12 @@ impl Shell<'_> {
     fn replay(&mut self, transcript: &str) {
         let (command, shown) = transcript.split_once('\n').unwrap_or((transcript, ""));
         let typed = shown.lines().filter_map(|line| PROMPTS.iter().find_map(|prompt| line.strip_prefix(prompt)));
-        let printed = self.run(command, &typed.map(|line| format!("{line}\n")).collect::<String>()).stdout;
+        let typed = String::from_iter(typed.map(|line| format!("{line}\n")));
+        let printed = self.run(&command.replace(DRAFT, &self.draft), &typed).stdout;
+        if let Some(rest) = printed.strip_prefix("Working in draft ") {
+            self.draft = rest[..DRAFT.len()].to_owned();
+        }
+        let printed = printed.replace(&self.draft, DRAFT);
         assert!(
             matches(&shown.lines().collect::<Vec<_>>(), &printed.lines().collect::<Vec<_>>()),
             "`{command}` printed:\n{printed}\nbut the tutorial shows:\n{shown}"
@@ -76,7 +86,7 @@ fn the_tutorial_has_the_output_and_effects_that_it_shows() {
     let programs = Path::new(env!("CARGO_BIN_EXE_progent")).parent().unwrap();
     let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
     let world = World::new().var("PROGENT_API_BASE", &endpoint.url()).var("PATH", &path);
-    let mut shell = Shell { world: &world, folder: world.path("") };
+    let mut shell = Shell { world: &world, folder: world.path(""), draft: DRAFT.to_owned() };
 
     for block in page.split("\n```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
@@ -93,8 +103,10 @@ fn the_tutorial_has_the_output_and_effects_that_it_shows() {
     }
 
     assert_eq!(world.text("tutorial/project/greet.sh"), "echo \"Hello, world\"\n");
-    assert_eq!(world.text("tutorial/project/drafts/idea.txt"), "An idea\n");
-    assert_eq!(world.text("tutorial/project/drafts/plan.txt"), "Greet in French.\n");
+    assert_eq!(world.text("tutorial/project/README.md"), "# An idea\n");
+    finish(&mut world.progent(&["-w", "tutorial/project", "--continue"]), "/undo\n");
+    assert_eq!(world.text("tutorial/project/notes/idea.txt"), "An idea\n");
+    assert_eq!(world.text("tutorial/project/notes/plan.txt"), "Greet in French.\n");
     assert!(!world.has("tutorial/project/TODO.txt"));
     let results: Vec<_> = endpoint.requests().iter().flat_map(|request| said(request, "tool")).collect();
     assert!(results.iter().any(|result| result.contains("I still need them")), "{results:?}");
