@@ -259,6 +259,16 @@ impl Changes {
         draft::bring_in(&self.ledger, resolutions)
     }
 
+    /// In a draft, has the review look at the git folder that a command has made at this relative path.
+    pub fn note_repository(&self, folder: &Path) -> io::Result<()> {
+        let folder = encode_path(folder);
+        let list = draft::made_repositories(&self.ledger.config.state);
+        if !self.ledger.config.is_draft || list.read()?.contains(&folder) {
+            return Ok(());
+        }
+        list.update(|made| made.push(folder))
+    }
+
     /// The file that a draft's checkpoints start with a copy of.
     pub fn file_for_draft(&self) -> PathBuf {
         self.ledger.store.folder.join("made")

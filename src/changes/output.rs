@@ -5,7 +5,7 @@
 //!
 //! Invariant: evidence that an agent made covers only files that an agent made.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -91,6 +91,8 @@ pub struct BuildOutput {
     /// `sandbox.build_folders`.
     names: Vec<String>,
     pub made: Made,
+    /// In a draft, the folders with a usual name that commands have written to.
+    pub written: BTreeSet<String>,
     standings: HashMap<String, Standing>,
     /// The same for folders outside the workspace, by absolute path.
     outside: HashMap<PathBuf, bool>,
@@ -115,6 +117,7 @@ impl BuildOutput {
             git,
             names,
             made,
+            written: BTreeSet::new(),
             standings: HashMap::new(),
             outside: HashMap::new(),
             tracked: HashMap::new(),
@@ -177,6 +180,14 @@ impl BuildOutput {
     pub fn usual_folder<'a>(&mut self, path: &'a str) -> Option<&'a str> {
         let folder = above(path).next().filter(|_| !path.starts_with('/'))?;
         Some(&path[..self.standing(folder).usual?])
+    }
+
+    /// Somebody may have meant a file in `build` as work, and must then hear that it is not applied. A cache is no news.
+    pub fn note_written(&mut self, path: &str) {
+        let outermost = above(path).filter(|folder| self.standing(folder).usual.is_some()).last();
+        if let Some(folder) = outermost.filter(|folder| !name_of(folder).contains("cache")) {
+            self.written.insert(folder.to_owned());
+        }
     }
 
     fn standing(&mut self, folder: &str) -> Standing {

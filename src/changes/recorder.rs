@@ -178,8 +178,11 @@ impl Recorder {
             output.made.set(path, true);
         }
         let is_output = cover == Cover::All || cover == Cover::AgentsFiles && output.made.has(path);
-        drop(output);
         let is_spared = is_output && state.facts.author == Author::Command;
+        if is_spared && self.ledger.config.is_draft {
+            output.note_written(path);
+        }
+        drop(output);
         // A path that was logged before its folder became build output must be followed to its end.
         if is_spared && !self.has_logged(state, path) { Route::Output } else { Route::Logged }
     }

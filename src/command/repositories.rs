@@ -125,7 +125,7 @@ impl Runner {
         for folder in std::mem::take(&mut *lock(&writes.repositories)) {
             let path = self.workspace.root().join(&folder);
             if path.join("HEAD").is_file() && !self.changes.is_tools_repository(&folder) {
-                let noted = self.git.note_as_made(&path).err();
+                let noted = self.changes.note_repository(&folder).and_then(|()| self.git.note_as_made(&path)).err();
                 notes.extend(
                     noted.map(|error| format!("git cannot read {}: {error}", one_line(&folder.to_string_lossy()))),
                 );

@@ -4,7 +4,7 @@
 //!
 //! Invariant: no byte of a hidden file is copied, under any of its names.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -162,10 +162,19 @@ impl Entrance {
 
     fn mount(&self, draft: &Draft, record: &Record, mounts: &OwnMounts) -> io::Result<()> {
         let tree = draft.tree().canonicalize()?;
+        // With the draft's repository, `!git stash` would take the person's real files there and keep them in the draft.
+        let around = self.working_trees_around();
+        for top in &around {
+            mounts.bind(top, top)?;
+            for own in self.runner.workspace.protected().iter().filter(|own| own.starts_with(top) && own.is_dir()) {
+                mounts.bind(own, own)?;
+            }
+        }
         // Git must find a hidden file in its place, or a commit would record its removal.
         for path in record.hidden.iter().map(|path| decode(path)) {
             if make_mount_point(&self.root().join(&path), &tree, &path)? {
-                mounts.bind_read_only(&self.root().join(&path), &tree.join(&path))?;
+                mounts.bind(&self.root().join(&path), &tree.join(&path))?;
+                mounts.make_read_only(&tree.join(&path))?;
             }
         }
         let own = self.own_paths();
@@ -177,7 +186,16 @@ impl Entrance {
         if let Some(outer) = &record.outer_git {
             mounts.bind(&draft.outer_git(), outer)?;
         }
-        mounts.bind(&tree, self.root())
+        mounts.bind(&tree, self.root())?;
+        around.iter().try_for_each(|top| mounts.make_read_only(top))
+    }
+
+    /// The working trees outside the workspace whose git folder the draft has a copy of, the outermost first.
+    fn working_trees_around(&self) -> BTreeSet<&Path> {
+        let layout = self.runner.git.layout();
+        let main = layout.common().filter(|common| common.ends_with(".git")).and_then(Path::parent);
+        let holds_home = |top: &&Path| std::env::home_dir().is_some_and(|home| home.starts_with(top));
+        layout.enclosing.as_deref().into_iter().chain(main).filter(|top| !holds_home(top)).collect()
     }
 }
 

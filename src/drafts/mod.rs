@@ -11,10 +11,12 @@ mod copy;
 mod draft;
 mod enter;
 mod listing;
+mod repository;
 mod review;
 
 pub use apply::{Applied, Choice, Destination};
 pub use copy::Progress;
 pub use draft::{Draft, Drafts, Ending, Held, Summary};
 pub use enter::{Entered, Entrance};
-pub use review::{RepositoryReview, Review};
+pub use repository::{RepositoryReview, Source};
+pub use review::Review;

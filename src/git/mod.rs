@@ -71,7 +71,7 @@ mod worktrees;
 pub use carried::Carried;
 pub use carry::Occasion;
 pub use copies::{Copies, Mounted, Wanted};
-pub use draft::{Baseline, Drafted, DraftedVersion};
+pub use draft::{Arrival, Baseline, Drafted, DraftedVersion, Planned};
 pub use entry::stat_of;
 pub use find::{GitFolders, Location, Search, is_top, top_of, with_inner_folders};
 pub use folder::{Bytes, Content};

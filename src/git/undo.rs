@@ -91,7 +91,10 @@ impl Repository {
         let mut real = Real::open(self.git(), &step.repository)?;
         let applied = Application::of(step, OnConflict::Stop, message).run(&mut real)?;
         if applied.done.is_empty() && !applied.conflicts.is_empty() {
-            return Err(io::Error::other(format!("{} changed since", Vec::from_iter(applied.conflicts).join(" and "))));
+            return Err(io::Error::other(format!(
+                "{} changed since, or git has left a lock there",
+                Vec::from_iter(applied.conflicts).join(" and ")
+            )));
         }
         self.versions().note(&applied.done, [].into_iter())?;
         outcome.left.extend(

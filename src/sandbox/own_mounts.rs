@@ -13,7 +13,7 @@ use rustix::mount::MountPropagationFlags;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::namespace::Namespace;
-use super::stage::{checked, make_read_only};
+use super::stage::{checked, set_read_only};
 use crate::common::state::about;
 use crate::workspace::programs::Programs;
 
@@ -36,9 +36,9 @@ impl OwnMounts {
         rustix::mount::mount_bind_recursive(source, target).map_err(io::Error::from).map_err(about(target))
     }
 
-    pub fn bind_read_only(&self, source: &Path, target: &Path) -> io::Result<()> {
-        self.bind(source, target)?;
-        make_read_only(&CString::new(target.as_os_str().as_bytes())?).map_err(about(target))
+    /// What is mounted below it stays as it is.
+    pub fn make_read_only(&self, target: &Path) -> io::Result<()> {
+        set_read_only(&CString::new(target.as_os_str().as_bytes())?, 0).map_err(about(target))
     }
 
     /// Gives up the privileges of the user namespace, with which the write broker could do more than a command's user.

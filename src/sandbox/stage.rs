@@ -94,12 +94,16 @@ impl Stage {
     }
 }
 
-pub(super) fn make_read_only(target: &CStr) -> io::Result<()> {
+fn make_read_only(target: &CStr) -> io::Result<()> {
+    set_read_only(target, libc::AT_RECURSIVE)
+}
+
+pub(super) fn set_read_only(target: &CStr, flags: libc::c_int) -> io::Result<()> {
     let change = libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
     let path = target.as_ptr();
     let size = size_of_val(&change);
     // SAFETY: the call only reads the path and `change`, whose size it is given.
-    checked(unsafe { libc::syscall(libc::SYS_mount_setattr, libc::AT_FDCWD, path, libc::AT_RECURSIVE, &change, size) })
+    checked(unsafe { libc::syscall(libc::SYS_mount_setattr, libc::AT_FDCWD, path, flags, &change, size) })
 }
 
 pub(super) fn checked(status: libc::c_long) -> io::Result<()> {

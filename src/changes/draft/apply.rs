@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
-use super::bases;
+use super::bases::{self, Base};
+use super::merge::Sides;
 use super::proposal::{Obstacle, Proposal, ProposedFile};
 use crate::changes::entry::{Entry, above, plain};
 use crate::changes::history::{Purpose, Record, Restore};
@@ -31,7 +32,7 @@ pub struct Resolution {
     encoded: String,
     pub path: String,
     pub why: &'static str,
-    change: Change,
+    changes: Vec<(String, Change)>,
     persons: Option<Entry>,
 }
 
@@ -89,10 +90,13 @@ impl Proposal {
 
     /// What has been applied is what the two sides now have in common.
     fn renew_bases<'a>(&self, paths: impl Iterator<Item = &'a String>) -> io::Result<()> {
-        let entries = Vec::from_iter(paths.map(|path| (path.clone(), self.sides[path].drafted.clone())));
         let drafts_store = bases::store_in(&self.draft.state);
-        for (_, entry) in &entries {
-            bases::pass_on(entry.as_ref(), &self.ledger.store, &drafts_store)?;
+        let mut entries = Vec::new();
+        for path in paths {
+            let Sides { base, persons, drafted } = self.sides[path].clone();
+            bases::pass_on(drafted.as_ref(), &self.ledger.store, &drafts_store)?;
+            let earlier = Some(Box::new((persons, base)));
+            entries.push((path.clone(), Base { entry: drafted, earlier, ..Base::default() }));
         }
         bases::replace(&self.draft.state, entries)
     }
@@ -102,19 +106,19 @@ impl Proposal {
         let drafts_store = bases::store_in(&self.draft.state);
         let mut all = Vec::new();
         for file in &self.files {
-            let (Some(Obstacle::Conflict(why)), Some(target)) = (&file.obstacle, self.resolutions.get(&file.encoded))
+            let (Some(Obstacle::Conflict(why)), Some(changes)) = (&file.obstacle, self.resolutions.get(&file.encoded))
             else {
                 continue;
             };
             let sides = &self.sides[&file.encoded];
-            for entry in [target, &sides.persons] {
+            for entry in changes.iter().map(|(_, change)| &change.before).chain([&sides.persons]) {
                 bases::pass_on(entry.as_ref(), &self.ledger.store, &drafts_store)?;
             }
             all.push(Resolution {
                 encoded: file.encoded.clone(),
                 path: file.path.clone(),
                 why,
-                change: Change::new(target.clone(), sides.drafted.clone()),
+                changes: changes.clone(),
                 persons: sides.persons.clone(),
             });
         }
@@ -135,8 +139,7 @@ fn write(ledger: &Ledger, mut decided: Decided) -> io::Result<Restored> {
         return Err(io::Error::other(format!("{name}: {why}")));
     }
     let mut restored = finish(ledger, decided);
-    // An index entry that the person has staged anew is theirs to keep, and is nothing that failed.
-    restored.left.extend(in_git.left.into_iter().filter(|(name, _)| !name.starts_with("a part of ")));
+    restored.left.extend(in_git.left);
     Ok(restored)
 }
 
@@ -147,9 +150,10 @@ pub fn finish_repositories(ledger: &Ledger, restore: &Restore) -> TakenBack {
 /// For the ledger of a draft. It is in no log, since an undo of it would have the next apply revert the person's work.
 pub fn bring_in(ledger: &Arc<Ledger>, resolutions: &[Resolution]) -> io::Result<Restored> {
     let _in_use = ledger.store.enter()?;
-    let changes = resolutions.iter().map(|it| (it.encoded.clone(), it.change.clone())).collect();
+    let changes = resolutions.iter().flat_map(|it| it.changes.clone()).collect();
     let (restored, _) = carry_out(ledger, Plan::new(ledger, Purpose::Draft, changes).decide(ledger, now(), false));
     let brought = resolutions.iter().filter(|it| restored.left.iter().all(|(path, _)| *path != it.path));
-    bases::replace(&ledger.config.state, brought.map(|it| (it.encoded.clone(), it.persons.clone())).collect())?;
+    let base_of = |it: &Resolution| Base { entry: it.persons.clone(), has_markers: true, ..Base::default() };
+    bases::replace(&ledger.config.state, brought.map(|it| (it.encoded.clone(), base_of(it))).collect())?;
     Ok(restored)
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::changes::entry::{Entry, is_in_git};
+use crate::changes::entry::{Entry, is_in_git, same};
 use crate::changes::ledger::Ledger;
 use crate::changes::log;
 use crate::changes::output::Cover;
@@ -25,11 +25,25 @@ pub struct DraftFiles {
     pub uncopied: BTreeSet<PathBuf>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Base {
     pub entry: Option<Entry>,
     /// In the draft, the path is build output.
     pub is_output: bool,
+    /// The draft's file has been given the markers of a conflict.
+    pub has_markers: bool,
+    /// What the workspace held before the last apply, and the base then. That holds again if the person undoes the apply.
+    pub earlier: Option<Box<(Option<Entry>, Base)>>,
+}
+
+impl Base {
+    /// This one, or an earlier one if the workspace is back at what it held then.
+    pub fn standing(self, persons: Option<&Entry>) -> Self {
+        match self.earlier {
+            Some(earlier) if same(earlier.0.as_ref(), persons) => earlier.1.standing(persons),
+            _ => self,
+        }
+    }
 }
 
 /// By encoded path.
@@ -60,7 +74,7 @@ pub fn read(state: &Path) -> io::Result<Bases> {
     firsts.sort_by_key(|(time, ..)| *time);
     let mut bases = Bases::from_iter(list(state).read()?);
     for (_, path, entry) in firsts.into_iter().filter(|(_, path, _)| !is_in_git(path)) {
-        bases.entry(path).or_insert(Base { entry, is_output: false });
+        bases.entry(path).or_insert(Base { entry, ..Base::default() });
     }
     Ok(bases)
 }
@@ -74,13 +88,28 @@ pub fn remember_bases(ledger: &Ledger) -> io::Result<()> {
         let cover = ledger.output().cover(path);
         base.is_output = cover == Cover::All || cover == Cover::AgentsFiles && base.entry.is_none();
     }
-    list(&ledger.config.state).update(|stored| *stored = bases.into_iter().collect())
+    list(&ledger.config.state).update(|stored| *stored = bases.into_iter().collect())?;
+    let mut written = ledger.output().written.clone();
+    output_folders(&ledger.config.state).update(|stored| {
+        written.extend(stored.drain(..));
+        stored.extend(written);
+    })
+}
+
+/// The folders of build output that the draft's commands have written to, which is in no log.
+pub fn output_folders(state: &Path) -> List<String> {
+    List::at(state.join("output.json"))
+}
+
+/// The git folders that the draft's commands have made.
+pub fn made_repositories(state: &Path) -> List<String> {
+    List::at(state.join("repositories.json"))
 }
 
 /// Makes these the ancestors from now on. Their contents must be in the draft's store.
-pub fn replace(state: &Path, entries: Vec<(String, Option<Entry>)>) -> io::Result<()> {
+pub fn replace(state: &Path, entries: Vec<(String, Base)>) -> io::Result<()> {
     let mut bases = read(state)?;
-    bases.extend(entries.into_iter().map(|(path, entry)| (path, Base { entry, is_output: false })));
+    bases.extend(entries);
     list(state).update(|stored| *stored = bases.into_iter().collect())
 }
 

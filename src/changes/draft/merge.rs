@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::bases::Base;
 use crate::changes::entry::{Entry, Node, same};
 use crate::changes::store::Store;
 use crate::workspace::MAX_FILE_BYTES;
@@ -13,7 +14,7 @@ const MARKER: &[u8] = b"<<<<<<< ours\n";
 /// The three versions of a path, whose contents are in the store. `None` means that nothing is there.
 #[derive(Clone)]
 pub struct Sides {
-    pub base: Option<Entry>,
+    pub base: Base,
     pub persons: Option<Entry>,
     pub drafted: Option<Entry>,
 }
@@ -22,6 +23,8 @@ pub enum Merged {
     Clean(Option<Entry>),
     /// Why, and what the draft should hold so that the agent can resolve it.
     Conflict(&'static str, Option<Entry>),
+    /// Both have changed what is not text.
+    Unmergeable,
     /// The draft still holds the markers of an earlier conflict.
     Unresolved,
 }
@@ -49,9 +52,10 @@ fn has_markers(entry: Option<&Entry>, store: &Store) -> io::Result<bool> {
 
 pub fn merge(Sides { base, persons, drafted }: &Sides, store: &Store) -> io::Result<Merged> {
     let is_folder = |side: &Option<Entry>| side.as_ref().is_some_and(Entry::is_folder);
-    if base.is_some() && has_markers(drafted.as_ref(), store)? && !has_markers(base.as_ref(), store)? {
+    if base.has_markers && has_markers(drafted.as_ref(), store)? && !has_markers(base.entry.as_ref(), store)? {
         return Ok(Merged::Unresolved);
     }
+    let base = &base.entry;
     if is_as_copied(base.as_ref(), persons.as_ref()) || same(persons.as_ref(), drafted.as_ref()) {
         return Ok(Merged::Clean(drafted.clone()));
     }
@@ -68,10 +72,9 @@ pub fn merge(Sides { base, persons, drafted }: &Sides, store: &Store) -> io::Res
 }
 
 fn merge_files(base: Option<&Entry>, persons: &Entry, drafted: &Entry, store: &Store) -> io::Result<Merged> {
-    let unmergeable = || Merged::Conflict("you both changed it, and it is not text", Some(persons.clone()));
     let (Node::File { mode: persons_mode, .. }, Node::File { mode: drafted_mode, .. }) = (&persons.0, &drafted.0)
     else {
-        return Ok(unmergeable());
+        return Ok(Merged::Unmergeable);
     };
     let has_kept_mode = base.is_some_and(|base| matches!(&base.0, Node::File { mode, .. } if mode == drafted_mode));
     let mode = if has_kept_mode { *persons_mode } else { *drafted_mode };
@@ -88,7 +91,7 @@ fn merge_files(base: Option<&Entry>, persons: &Entry, drafted: &Entry, store: &S
     let (Some(ancestor), Some(ours), Some(theirs)) =
         (ancestor, text_of(Some(drafted), store)?, text_of(Some(persons), store)?)
     else {
-        return Ok(unmergeable());
+        return Ok(Merged::Unmergeable);
     };
     let merged = diffy::merge_bytes(&ancestor, &ours, &theirs);
     let (Ok(text) | Err(text)) = &merged;

@@ -9,5 +9,5 @@ mod merge;
 mod proposal;
 
 pub use apply::{Resolution, Selection, bring_in, finish_repositories};
-pub use bases::{DraftFiles, remember_bases};
+pub use bases::{DraftFiles, made_repositories, remember_bases};
 pub use proposal::{Obstacle, Proposal, ProposedFile};

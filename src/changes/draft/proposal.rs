@@ -28,7 +28,7 @@ const OPEN_TO_ALL: u32 = 0o002;
 
 pub struct Proposal {
     pub files: Vec<ProposedFile>,
-    /// The files that the draft wrote in build output, which is never applied.
+    /// The folders and files of build output that the draft wrote, which are never applied.
     pub output: Vec<String>,
     pub(super) ledger: Arc<Ledger>,
     pub(super) draft: DraftFiles,
@@ -36,10 +36,13 @@ pub struct Proposal {
     pub(super) changes: ChangeSet,
     pub(super) sides: BTreeMap<String, Sides>,
     pub(super) checks: Checks,
-    /// What each file that conflicts should hold in the draft, for the agent to resolve it.
-    pub(super) resolutions: BTreeMap<String, Option<Entry>>,
+    /// For each file that conflicts, what the draft needs so that the agent can resolve it. Each goes from after to before.
+    pub(super) resolutions: BTreeMap<String, Vec<(String, Change)>>,
     _in_use: InUse,
 }
+
+/// Where the draft's version of a file that cannot be merged is kept, after the file's name.
+const OURS: &str = ".ours";
 
 pub struct ProposedFile {
     /// Relative to the workspace, and untrusted text.
@@ -62,7 +65,7 @@ impl Proposal {
     pub(in crate::changes) fn new(ledger: Arc<Ledger>, layers: &Layers, draft: DraftFiles) -> io::Result<Self> {
         let mut proposal = Self {
             files: Vec::new(),
-            output: Vec::new(),
+            output: bases::output_folders(&draft.state).read()?.iter().map(|it| format!("{}/", plain(it))).collect(),
             _in_use: ledger.store.enter()?,
             ledger,
             draft,
@@ -72,50 +75,73 @@ impl Proposal {
             resolutions: BTreeMap::new(),
         };
         proposal.ledger.refresh_output();
-        proposal.read_sides()?;
-        let conflicts = proposal.merge_sides()?;
+        proposal.read_sides(layers)?;
+        let conflicts = proposal.merge_sides(layers)?;
         proposal.judge(layers, &conflicts);
         Ok(proposal)
     }
 
-    fn read_sides(&mut self) -> io::Result<()> {
+    fn read_sides(&mut self, layers: &Layers) -> io::Result<()> {
         let ledger = &self.ledger;
         let tree = disk::open_root(&self.draft.tree)?;
         let drafts_store = bases::store_in(&self.draft.state);
-        for (path, base) in bases::read(&self.draft.state)? {
+        for (path, mut base) in bases::read(&self.draft.state)? {
+            if base.earlier.is_some() {
+                base = base.standing(ledger.look(&path, Keep::Digest)?.as_ref());
+            }
             let found = disk::find(&tree, &path)?;
             let drafted = found.map(|(slot, status)| ledger.entry(&slot, &status, Keep::Copy));
             // A pipe or a socket holds nothing.
             let drafted = drafted.filter(|entry| entry.0 != Node::Special);
-            let entry = base.entry.filter(|entry| entry.0 != Node::Special);
-            let is_uncopied = decode(&path).ancestors().any(|above| self.draft.uncopied.contains(above));
-            if is_uncopied || same(entry.as_ref(), drafted.as_ref()) {
+            base.entry.take_if(|entry| entry.0 == Node::Special);
+            if self.is_uncopied(&decode(&path)) || same(base.entry.as_ref(), drafted.as_ref()) {
                 continue;
             }
             if base.is_output || ledger.output().cover(&path) == Cover::All {
                 self.output.extend(file(&drafted).map(|_| plain(&path).into_owned()));
                 continue;
             }
-            bases::pass_on(entry.as_ref(), &drafts_store, &ledger.store)?;
-            let persons = ledger.look(&path, Keep::CopyIfPossible)?;
-            self.sides.insert(path, Sides { base: entry, persons, drafted });
+            bases::pass_on(base.entry.as_ref(), &drafts_store, &ledger.store)?;
+            let keep = if ledger.hides(layers, &path) { Keep::Digest } else { Keep::CopyIfPossible };
+            let persons = ledger.look(&path, keep)?;
+            self.sides.insert(path, Sides { base, persons, drafted });
         }
         Ok(())
     }
 
+    fn is_uncopied(&self, path: &Path) -> bool {
+        path.ancestors().any(|above| self.draft.uncopied.contains(above))
+    }
+
+    /// Whether the file at this relative path is hidden, or was when the draft began.
+    pub fn withholds(&self, layers: &Layers, path: &Path) -> bool {
+        self.is_uncopied(path) || self.ledger.hides(layers, &encode_path(path))
+    }
+
     /// Gives why each path conflicts that does.
-    fn merge_sides(&mut self) -> io::Result<BTreeMap<String, &'static str>> {
+    fn merge_sides(&mut self, layers: &Layers) -> io::Result<BTreeMap<String, &'static str>> {
         let mut conflicts = BTreeMap::new();
         for (path, sides) in &self.sides {
-            let (target, conflict) = match merge(sides, &self.ledger.store)? {
+            let in_draft = |target: Option<Entry>| (path.clone(), Change::new(target, sides.drafted.clone()));
+            // A hidden file is refused later on. Merging it would store its content.
+            let merged = match file(&sides.persons).is_some() && self.ledger.hides(layers, path) {
+                true => Merged::Clean(sides.drafted.clone()),
+                false => merge(sides, &self.ledger.store)?,
+            };
+            let (target, conflict) = match merged {
                 Merged::Clean(target) if same(target.as_ref(), sides.persons.as_ref()) => continue,
                 Merged::Clean(target) => {
                     let conflict = self.what_is_in_the_way(path, sides, target.as_ref());
                     (target, conflict)
                 }
                 Merged::Conflict(why, resolution) => {
-                    self.resolutions.insert(path.clone(), resolution);
+                    self.resolutions.insert(path.clone(), vec![in_draft(resolution)]);
                     (sides.drafted.clone(), Some(why))
+                }
+                Merged::Unmergeable => {
+                    let beside = (format!("{path}{OURS}"), Change::new(file(&sides.drafted).cloned(), None));
+                    self.resolutions.insert(path.clone(), vec![in_draft(sides.persons.clone()), beside]);
+                    (sides.drafted.clone(), Some("you both changed it, and it is not text"))
                 }
                 Merged::Unresolved => (sides.drafted.clone(), Some("it still holds the markers of a conflict")),
             };
@@ -171,8 +197,8 @@ impl Proposal {
             let conflict = conflicts.get(path).copied();
             let shown = match &refusal {
                 // What the person has there may be hidden, so none of it is shown.
-                Some(_) => Change::new(self.sides[path].base.clone(), self.sides[path].drafted.clone()),
-                None if conflict.is_some() => Change::new(self.sides[path].base.clone(), change.after.clone()),
+                Some(_) => Change::new(self.sides[path].base.entry.clone(), self.sides[path].drafted.clone()),
+                None if conflict.is_some() => Change::new(self.sides[path].base.entry.clone(), change.after.clone()),
                 None => change.clone(),
             };
             self.files.push(ProposedFile {
@@ -201,9 +227,11 @@ impl Proposal {
         self.sides.contains_key(&encode_path(path))
     }
 
-    /// The folders that hold a changed file, the workspace among them.
-    pub fn folders(&self) -> BTreeSet<PathBuf> {
-        self.sides.keys().flat_map(|path| above(path)).chain([""]).map(decode).collect()
+    /// The folders in which the draft may have made a repository.
+    pub fn folders(&self) -> io::Result<BTreeSet<PathBuf>> {
+        let made = bases::made_repositories(&self.draft.state).read()?;
+        // What the person's own shell has made shows only in the files that it has changed.
+        Ok(self.sides.keys().chain(&made).flat_map(|path| above(path)).chain([""]).map(decode).collect())
     }
 }
 

@@ -86,10 +86,10 @@ fn without_a_yes_the_marked_changes_stay_in_the_draft() {
         assert_eq!(world.drafts()[0]["files"], json!([WORKFLOW]));
 
         // What has arrived is the person's now, and a second apply does not bring it again.
-        world.put("a.txt", LINES);
+        world.put("a.txt", "mine\n");
         let ran = world.apply(&draft, &[], "y\n");
         assert_has!(ran.stdout, "runs later, outside the sandbox", "+on: push");
-        assert_eq!((ran.status, world.has(WORKFLOW), world.text("a.txt").as_str()), (0, true, LINES));
+        assert_eq!((ran.status, world.has(WORKFLOW), world.text("a.txt").as_str()), (0, true, "mine\n"));
     }
 }
 
@@ -124,7 +124,7 @@ fn build_output_is_never_applied_and_a_changed_manifest_says_to_install_again() 
     let draft =
         world.draft([sh(line), write("node_modules/written.js", "x"), sh("python3 -m venv --without-pip .venv")]);
     assert_eq!(world.review(&draft)["files"], json!(["package.json"]));
-    assert_has!(world.apply_whole(&draft).stdout, "install again");
+    assert_has!(world.apply_whole(&draft).stdout, "install again", "never applied: .venv/, node_modules/");
     assert_eq!(world.person("cat package.json node_modules/m/*; ls node_modules"), "{ }\nmine\nm\n");
     assert!(!world.has(".venv"));
 }
@@ -144,6 +144,7 @@ fn a_file_that_has_become_hidden_is_neither_shown_nor_replaced() {
     let hide = json!([{"priority": 0, "effect": "deny", "conditions": {"file_path": {"const": "settings.ini"}}}]);
     let world = world.rules(json!({"read_file": hide})).file("settings.ini", CANARY);
     assert!(!world.review(&draft).to_string().contains(CANARY));
+    assert!(files_in(&world.state()).iter().all(|path| std::fs::read(path).unwrap() != CANARY.as_bytes()));
     assert_eq!((world.apply(&draft, &["--yes"], "").status, world.text("settings.ini").as_str()), (1, CANARY));
 }
 
@@ -163,4 +164,20 @@ fn drafts_and_conversations_follow_a_renamed_folder() {
         world.against(&Endpoint::script(Vec::new()), &["run", "--continue", "on"], "").stderr,
         "no conversation"
     );
+}
+
+#[test]
+fn both_versions_of_a_binary_file_are_there_to_resolve_it() {
+    let world = project();
+    let draft = world.draft([sh("printf 'draft\\0' >src/b.txt")]);
+    world.person("printf 'mine\\0' >src/b.txt");
+    world.resume(&draft, "y\nresolve\n", [sh("cat src/b.txt.ours >>src/b.txt"), done()]);
+    world.apply_whole(&draft);
+    assert_eq!((world.text("src/b.txt").as_str(), world.has("src/b.txt.ours")), ("mine\0draft\0", false));
+}
+
+#[test]
+fn a_line_that_only_looks_like_a_conflict_is_applied() {
+    let world = project();
+    world.apply_whole(&world.draft([edit("a.txt", "5", "<<<<<<< ours")]));
 }

@@ -108,3 +108,89 @@ fn a_stash_of_the_draft_is_not_lost() {
     assert_has!(world.apply_whole(&draft).stdout, &branch);
     assert_has!(world.person(&format!("git show {branch}:a.txt")), "stashed");
 }
+
+#[test]
+fn what_the_person_has_built_on_the_drafts_branch_stays() {
+    let world = project();
+    let draft = world.draft([sh(COMMIT)]);
+    world.apply(&draft, &["new"], "");
+    let branch = format!("progent/{}", draft.id);
+    world.person(&format!(
+        "git branch -f {branch} $(git commit-tree -p {branch} -m mine {branch}:); git commit -q --allow-empty -m moved"
+    ));
+    assert_has!(world.apply_whole(&draft).stdout, &format!("{branch}-2"));
+    assert_eq!(world.person(&format!("git log --format=%s {branch}")), "mine\ndrafted\nfirst\n");
+}
+
+#[test]
+fn the_rest_of_the_repository_around_the_workspace_cannot_be_changed() {
+    let world = project().file("a.txt", "unsaved\n");
+    world.against(&Endpoint::script(Vec::new()), &["--draft", "-w", "src"], "!git stash; echo x >b.txt\n");
+    assert_eq!((world.text("a.txt").as_str(), world.text("src/b.txt").as_str()), ("unsaved\n", "b\n"));
+    assert_has!(world.cli(&["drafts", "-w", "src", "--json"]).stdout, "b.txt");
+}
+
+#[test]
+fn a_repository_that_the_draft_made_is_judged_like_any_other() {
+    let world = World::new().file("lib/a.txt", LINES);
+    let line = "cd lib; git init -q; echo planted >AGENTS.md; git add .; git commit -qm all; rm AGENTS.md";
+    let draft = world.draft([sh(line)]);
+    assert_has!(world.cli(&["drafts", "show", &draft.id]).stdout, "made this repository", "+planted", "lib/a.txt");
+    assert_eq!((world.apply(&draft, &[], "").status, world.has("lib/.git")), (1, false));
+    world.apply_whole(&draft);
+    assert_eq!(world.person("git -C lib log --format=%s"), "all\n");
+}
+
+#[test]
+fn the_review_has_the_persons_own_work_that_a_commit_took_along() {
+    let world = project().file("private", "second thoughts\n").file("kept", "kept\n");
+    let draft = world.draft([sh(&format!("{COMMIT}; git update-index --chmod=+x src/b.txt; git commit -qm mode"))]);
+    world.person("rm private");
+    let text = world.cli(&["drafts", "show", &draft.id]).stdout;
+    assert_has!(text, "+second thoughts", "staged too: kept", "executable");
+}
+
+#[test]
+fn commits_go_aside_if_the_persons_next_commit_would_spoil_them() {
+    let merge = "git switch -qc side; git commit -q --allow-empty -m side; git switch -q main; git merge -q --no-ff --no-commit side";
+    for (line, why) in
+        [("sed -i 1s/1/mine/ a.txt; git add a.txt", "you have staged `a.txt`"), (merge, "middle of a merge")]
+    {
+        let world = project();
+        let draft = world.draft([sh(&format!("{COMMIT}; git tag v1"))]);
+        world.person(line);
+        assert_has!(world.apply_whole(&draft).stdout, why);
+        assert_eq!(world.person("git log --format=%s; git log -1 --format=%s v1"), "first\ndrafted\n");
+    }
+}
+
+#[test]
+fn a_draft_is_kept_while_it_holds_anything_that_has_not_arrived() {
+    let stash = "echo x >>a.txt; git stash -q";
+    let lines = [
+        format!("{stash}; echo y >>a.txt; {stash}"),
+        "git switch -q other".to_owned(),
+        "echo staged >new; git add new; echo later >new".to_owned(),
+        "git merge -q --no-ff --no-commit other".to_owned(),
+    ];
+    for line in lines {
+        let world = project();
+        world.person("git switch -qc other; git commit -q --allow-empty -m other; git switch -q main");
+        let draft = world.draft([sh(&line)]);
+        world.person("git commit -q --allow-empty -m moved");
+        let ran = world.apply(&draft, &["--yes"], "");
+        assert_eq!((ran.status, world.drafts().len()), (1, 1), "{line}: {ran:?}");
+    }
+}
+
+#[test]
+fn what_an_undo_took_back_of_a_partial_apply_is_offered_again() {
+    let world = project();
+    let draft = world.draft([sh(COMMIT), write(WORKFLOW, "on: push\n")]);
+    assert_eq!(world.apply(&draft, &[], "n\n").status, 1);
+    assert_eq!(world.person(STATE), "drafted\nfirst\nmain\n");
+    world.against(&Endpoint::script(Vec::new()), &["--continue"], "/undo\n");
+    assert_eq!(world.person(STATE), "first\nmain\n");
+    world.apply_whole(&draft);
+    assert_eq!(world.person(STATE), "?? .github/\ndrafted\nfirst\nmain\n");
+}

@@ -163,29 +163,19 @@ impl Applying<'_> {
             row(Tone::Warn, "left", name, &format!(": {why}"));
         }
         for (repository, destination) in review.repositories.iter().zip(&applied.destinations) {
-            match destination {
-                Destination::InPlace(stashes) => {
-                    let moves = repository.drafted.moves();
-                    moves
-                        .iter()
-                        .filter(|it| !it.starts_with("refs/stash"))
-                        .for_each(|moved| row(Tone::Good, "git", moved, ""));
-                    stashes
-                        .iter()
-                        .for_each(|branch| row(Tone::Warn, "git", branch, ": this branch holds the draft's stash"));
-                }
-                Destination::Aside(branches, why) if !branches.is_empty() => {
-                    row(
-                        Tone::Warn,
-                        "git",
-                        &format!("the commits are on the branch {}", branches.join(" and ")),
-                        &format!(": {why}"),
-                    );
-                }
-                Destination::Aside(_, why) | Destination::Nowhere(why) => {
-                    row(Tone::Warn, "left", &repository.name, &format!(": {why}"));
-                }
+            let place = if repository.name == ".git" { String::new() } else { format!(" in {}", repository.name) };
+            let Destination { obstacle, branches, staying } = destination;
+            let why = obstacle.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+            if obstacle.is_none() {
+                let moves = repository.drafted.moves();
+                let shown = moves.iter().filter(|moved| !moved.starts_with("refs/stash")).take(report::MAX_NAMED);
+                shown.for_each(|moved| row(Tone::Good, "git", moved, &place));
             }
+            if !branches.is_empty() {
+                let what = if obstacle.is_some() { "the commits are" } else { "the stash is" };
+                row(Tone::Warn, "git", &format!("{what} on the branch {}{place}", branches.join(" and ")), &why);
+            }
+            staying.iter().for_each(|what| row(Tone::Warn, "left", &format!("in {}, {what}", repository.name), &why));
         }
         report::never_applied(review).iter().for_each(|text| self.screen.say(Tone::Dim, text));
         if needs_install {
@@ -199,6 +189,8 @@ impl Applying<'_> {
         self.screen.say(
             Tone::Plain,
             &match applied.is_complete {
+                // A new repository is in no log.
+                true if applied.restored.note("").is_none() => format!("Applied draft {id}."),
                 true => format!("Applied draft {id}. To take that back: {undo}."),
                 false => format!("The rest stays in draft {id}; `{} discard {id}` drops it.", self.command),
             },

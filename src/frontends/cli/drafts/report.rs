@@ -10,14 +10,14 @@ use serde_json::{Value, json};
 use crate::changes::{Difference, Obstacle, ProposedFile};
 use crate::common::diff::Diff;
 use crate::common::text::{clip, count, one_line};
-use crate::drafts::{Choice, Draft, RepositoryReview, Review, Summary};
+use crate::drafts::{Choice, Draft, RepositoryReview, Review, Source, Summary};
 use crate::frontends::cli::run::waiting_as_json;
 use crate::frontends::cli::terminal::{Page, Screen, Tone};
 use crate::host::Question;
 use crate::model::task_policy::is_lock_file;
 
 const TEST_FOLDERS: [&str; 5] = ["test", "tests", "spec", "__tests__", "testdata"];
-const MAX_NAMED: usize = 10;
+pub const MAX_NAMED: usize = 20;
 
 /// One line of the list.
 pub fn entry(summary: &Summary, review: &Review) -> Value {
@@ -100,6 +100,7 @@ pub fn whole(summary: &Summary, review: &Review) -> Value {
         json!({
             "folder": it.name, "moves": it.drafted.moves(), "marked": !it.marks.is_empty(), "reasons": it.marks,
             "refused": it.denial, "left_out": it.left_out, "only_in_git": Vec::from_iter(differences),
+            "as_in_workspace": it.as_in_workspace,
         })
     };
     let commits = review.repositories.iter().flat_map(|it| &it.drafted.commits);
@@ -115,10 +116,8 @@ pub fn whole(summary: &Summary, review: &Review) -> Value {
 /// Sentences on what stays behind whatever the person says.
 pub fn never_applied(review: &Review) -> Vec<String> {
     let output = &review.proposal.output;
-    let names = Vec::from_iter(output.iter().take(MAX_NAMED).map(|path| one_line(path))).join(", ");
-    let more = if output.len() > MAX_NAMED { ", …" } else { "" };
     let mut all =
-        Vec::from_iter((!output.is_empty()).then(|| format!("Build output is never applied: {names}{more}.")));
+        Vec::from_iter((!output.is_empty()).then(|| format!("Build output is never applied: {}.", some_of(output))));
     for repository in review.repositories.iter().filter(|it| it.drafted.has_other_settings) {
         all.push(format!(
             "The draft changed the settings or hooks in {}, which are never applied.",
@@ -126,6 +125,12 @@ pub fn never_applied(review: &Review) -> Vec<String> {
         ));
     }
     all
+}
+
+fn some_of(names: &[String]) -> String {
+    let mut shown = Vec::from_iter(names.iter().take(MAX_NAMED).map(|name| one_line(name)));
+    shown.extend((names.len() > MAX_NAMED).then(|| format!("and {} more", names.len() - MAX_NAMED)));
+    shown.join(", ")
 }
 
 /// `command` is how the person spells `progent drafts` here.
@@ -144,21 +149,12 @@ pub fn lay_out(page: &mut Page, summary: &Summary, review: &Review, unfolds: boo
     }
     lay_out_questions(page, summary, review);
     for repository in review.repositories.iter().filter(|it| !it.drafted.is_empty()) {
-        page.heading(&format!("Commits in {}", repository.name));
-        repository.drafted.moves().iter().for_each(|moved| page.line(2, &[(Tone::Plain, moved)]));
-        for (commit, message) in &repository.drafted.commits {
-            page.line(2, &[(Tone::Warn, &commit[..7]), (Tone::Dim, " with the model's message")]);
-            page.quote(4, message);
-        }
-        repository.differences.iter().for_each(|difference| lay_out_difference(page, difference, false));
+        lay_out_repository(page, repository);
     }
     page.heading(if review.proposal.files.is_empty() { "No file changes" } else { "Changes" });
     let files = in_order(review);
     files.iter().for_each(|file| lay_out_difference(page, &file.difference, is_folded(file) && !unfolds));
     page.line(0, &[]);
-    for top in &review.made {
-        page.line(0, &[(Tone::Warn, &format!("The draft made a git repository at {}.", top.join(".git").display()))]);
-    }
     never_applied(review).iter().for_each(|text| page.line(0, &[(Tone::Dim, text)]));
     if !unfolds && files.iter().any(|file| is_folded(file)) {
         page.line(0, &[(Tone::Dim, &format!("`{command} show {id} --all` unfolds tests and lock files."))]);
@@ -168,6 +164,25 @@ pub fn lay_out(page: &mut Page, summary: &Summary, review: &Review, unfolds: boo
         0,
         &[(Tone::Dim, &format!("`{command} apply {id}` brings it in, `resume` {resume}, and `discard` drops it."))],
     );
+}
+
+fn lay_out_repository(page: &mut Page, repository: &RepositoryReview) {
+    page.heading(&format!("Commits in {}", repository.name));
+    if let Source::Made(_, remotes) = &repository.source {
+        let remotes =
+            if remotes.is_empty() { "no remote".to_owned() } else { format!("the remotes {}", some_of(remotes)) };
+        page.line(2, &[(Tone::Warn, &format!("The draft made this repository, with {remotes}."))]);
+    }
+    repository.drafted.moves().iter().for_each(|moved| page.line(2, &[(Tone::Plain, moved)]));
+    for (commit, message) in &repository.drafted.commits {
+        page.line(2, &[(Tone::Warn, &commit[..7]), (Tone::Dim, " with the model's message")]);
+        page.quote(4, message);
+    }
+    if !repository.as_in_workspace.is_empty() {
+        let names = some_of(&repository.as_in_workspace);
+        page.line(2, &[(Tone::Warn, "Your own changes are committed or staged too: "), (Tone::Plain, &names)]);
+    }
+    repository.differences.iter().for_each(|difference| lay_out_difference(page, difference, false));
 }
 
 fn lay_out_questions(page: &mut Page, summary: &Summary, review: &Review) {

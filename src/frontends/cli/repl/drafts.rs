@@ -157,8 +157,8 @@ impl Repl {
         self.agent.note(&format!(
             "[The user changed these files while you worked, and their changes conflict with yours. In this list, \"you\" is the \
             user:\n{listed}A text file that you both changed now has conflict markers, in which `ours` is your version and \
-            `theirs` is the user's. A file that they removed is as you left it, and any other is now their version. Make \
-            each file serve both purposes, and remove the markers.]"
+            `theirs` is the user's. A file that they removed is as you left it, and any other is now their version; if it \
+            is not text, yours lies beside it as NAME.ours. Make each file serve both purposes, and remove the markers.]"
         ));
         self.screen().say(Tone::Dim, "Your changes are in the draft. Ask the agent to resolve the conflicts.");
         Ok(())
