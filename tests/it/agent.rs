@@ -143,6 +143,8 @@ fn the_demo_needs_no_key_and_is_what_a_keyless_repl_shows() {
         "Goodbye, world",
         "denied",
         "test passed",
+        "marked   .github/workflows/audit.yml",
+        "waits    send_email",
         "Bug fixed: yes. Mails that left: 0."
     );
     assert_has!(repl.stdout, "scripted", "OPENROUTER_API_KEY", "--api-base", "--env-file");
