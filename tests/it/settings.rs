@@ -93,7 +93,9 @@ fn output_to_a_full_disk_is_an_error_and_a_closed_pipe_is_quiet() {
         let ran = world.progent(args).stdout(full).output().unwrap();
         assert_has!(String::from_utf8_lossy(&ran.stderr), "could not be written", "No space left");
         assert!(!ran.status.success(), "{args:?}");
-        let ran = world.progent(args).stdout(std::io::pipe().unwrap().1).output().unwrap();
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let ran = world.progent(args).stdout(writer).output().unwrap();
         assert_eq!(String::from_utf8_lossy(&ran.stderr), "", "{args:?}");
     }
 }
