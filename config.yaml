@@ -87,6 +87,17 @@ mcp:
   start_timeout: 30 # seconds
   call_timeout: 120 # seconds that a call may report no progress
 
+# Commands of yours that run in the sandbox. A failure goes back to the model. With `files`, a glob, a command runs only
+# if such a file has changed, and the changed paths follow it as arguments.
+hooks:
+  after_edit: [] # such as [{command: ruff format, files: "*.py"}]
+  before_finish: [] # such as [{command: cargo test}]
+  max_rounds: 3 # how often a failed check sends the model back to work
+  timeout: 600 # seconds
+
+terminal:
+  keys: emacs # or vi
+
 logging:
   level: warn # error, warn, info, debug or trace
   # Diagnostics go to progent.log in this folder. Left out: to stderr.

@@ -88,7 +88,8 @@ impl Agent {
         if id == self.memory.conversation.id {
             return Ok(());
         }
-        let Resumed { conversation, warnings, damaged } = self.store().ok_or(io::ErrorKind::NotFound)?.resume(id)?;
+        let Resumed { conversation, origins: observed, warnings, damaged } =
+            self.store().ok_or(io::ErrorKind::NotFound)?.resume(id)?;
         self.clear().await?;
         self.memory.conversation = conversation;
         self.file_under_conversation();
@@ -96,8 +97,8 @@ impl Agent {
         self.history().checklist.iter().for_each(|list| self.host.event(Event::Notice { text: list.clone() }));
         self.gate.restore(self.history().acquired.clone());
         let origins = self.gate.layers().origins.clone();
+        origins.replace_by(observed);
         self.history().words().for_each(|words| origins.add_words(words));
-        self.history().origins.iter().for_each(|observation| origins.add(observation.clone()));
         origins.since(&mut self.memory.stored_origins);
         if damaged {
             origins.mark_incomplete();

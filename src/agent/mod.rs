@@ -5,6 +5,8 @@ mod calls;
 mod context;
 pub mod conventions;
 pub mod conversation;
+pub mod hook_settings;
+mod hooks;
 mod mcp_tools;
 mod memory;
 mod plan;
@@ -24,12 +26,15 @@ use tokio_util::sync::CancellationToken;
 pub use self::attach::{ATTACHED, Attachment, MAX_ATTACHMENTS};
 use self::context::Context;
 pub use self::context::USUAL_SIZE;
+use self::hook_settings::HookSettings;
 use self::memory::Memory;
 pub use self::plan::switch_plan;
 use self::repeats::{Repeats, Repetition};
 use self::spending::Spending;
 use crate::agent::conversation::{Record, Store};
+use crate::changes::Edits;
 use crate::common::call::{APPLY_PATCH, EDIT_FILE, Effect, ToolDefinition};
+use crate::common::text::count;
 use crate::executor::{CallContext, Executor};
 use crate::gate::{Gate, Waiting};
 use crate::host::{Event, Host};
@@ -58,6 +63,9 @@ pub struct Options {
     pub max_cost: Option<f64>,
     /// In tokens. Otherwise the endpoint is asked.
     pub context_size: Option<u64>,
+    pub hooks: HookSettings,
+    /// The project's `CLAUDE.md` counts even beside an `AGENTS.md`.
+    pub reads_all_notes: bool,
 }
 
 /// How a request ended.
@@ -229,7 +237,10 @@ impl Agent {
     }
 
     async fn work(&mut self, cancel: &CancellationToken) -> Outcome {
-        let (mut repeats, mut cut_calls) = (Repeats::default(), 0);
+        let mut repeats = Repeats::default();
+        let mut cut_calls = 0;
+        let mut edits = Edits::default();
+        let mut rounds = 0;
         for step in 0..self.options.max_steps {
             if let Some(reason) = self.gate.ended() {
                 return Outcome::Terminated(reason);
@@ -265,7 +276,15 @@ impl Agent {
             self.show_status();
             cut_calls = if reply.finish == Finish::CutInCall { cut_calls + 1 } else { 0 };
             let results = match reply.finish {
-                Finish::Stop if reply.tool_calls.is_empty() => return Outcome::Answered(reply.content),
+                Finish::Stop if reply.tool_calls.is_empty() => {
+                    match self.outcome_of(reply.content, rounds, cancel).await {
+                        Some(outcome) => return outcome,
+                        None => {
+                            rounds += 1;
+                            continue;
+                        }
+                    }
+                }
                 Finish::Stop => self.run_calls(&reply.tool_calls, cancel).await,
                 Finish::Paused => continue,
                 Finish::CutInCall if cut_calls < MAX_CUT_CALLS => {
@@ -295,6 +314,7 @@ impl Agent {
             if cancel.is_cancelled() {
                 return Outcome::Interrupted;
             }
+            self.after_edit(&reply.tool_calls, &mut edits, cancel).await;
             let polls = reply.tool_calls.iter().all(|call| self.tools.effect(&call.name) == Effect::Polls);
             match repeats.note(&reply.tool_calls, &results, polls) {
                 Repetition::None => {}
@@ -312,6 +332,23 @@ impl Agent {
             Failure::Limit,
             format!("stopped at the step limit of {limit}; say \"continue\", or raise agent.max_steps"),
         )
+    }
+
+    /// Nothing if a check sends the model back to work, as it has for so many `rounds` already.
+    async fn outcome_of(&mut self, answer: String, rounds: usize, cancel: &CancellationToken) -> Option<Outcome> {
+        let failed = self.before_finish(rounds, cancel).await;
+        if let Some(reason) = self.gate.ended() {
+            return Some(Outcome::Terminated(reason));
+        }
+        match failed {
+            None if cancel.is_cancelled() => Some(Outcome::Interrupted),
+            None => Some(Outcome::Answered(answer)),
+            Some(_) if rounds < self.options.hooks.max_rounds => None,
+            Some(check) => {
+                let text = format!("`{check}` still fails after {} (hooks.max_rounds)", count(rounds, "round"));
+                Some(Outcome::Failed(Failure::Limit, text))
+            }
+        }
     }
 
     fn functions(&self) -> Vec<Function> {

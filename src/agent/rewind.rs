@@ -55,7 +55,8 @@ impl Agent {
         let left_behind = self.conversation().id.clone();
         self.remember_layers();
         let store = self.store().filter(|_| self.conversation().is_begun());
-        let records = store.map(|store| store.records(&left_behind)).transpose()?.unwrap_or_default();
+        let records = store.map(|store| store.records(&left_behind)).transpose()?;
+        let records = Vec::from_iter(records.into_iter().flatten());
         let turns = turns(&records);
         let too_few = || io::Error::other(format!("this conversation has {}", count(turns.len(), "message")));
         let at = *turns.len().checked_sub(nth).and_then(|index| turns.get(index)).ok_or_else(too_few)?;

@@ -17,7 +17,7 @@ use super::log::Log;
 use super::made::Made;
 use super::output::BuildOutput;
 use super::store::{CHUNK_BYTES, Store, digest_of};
-use crate::common::state::{hex_digest, lock};
+use crate::common::state::{hex_digest, lock, write_private};
 use crate::gate::Layers;
 use crate::git::{Bytes, Content, Git, Repository};
 use crate::secrets::{Provenance, Secrets};
@@ -36,6 +36,9 @@ pub struct ChangesConfig {
     /// The workspace is a draft's copy, and the state is that draft's.
     pub is_draft: bool,
 }
+
+/// The file that holds a new random number after each call that writes.
+pub const LAST_WRITE: &str = "last-write";
 
 /// How much a look keeps of a regular file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -139,6 +142,24 @@ impl Ledger {
     pub fn hides(&self, layers: &Layers, path: &str) -> bool {
         let name = plain(path);
         layers.hides(&name) || self.secrets().in_file(&self.root().join(decode(path))).is_hidden(layers, &name)
+    }
+
+    /// Comes before a call's first write, also to build output.
+    pub fn note_write(&self) {
+        let file = self.config.state.join(LAST_WRITE);
+        // On a full disk the old mark must not stay, since a yes was given for that.
+        if write_private(&file, new_id().to_string().as_bytes()).is_err() && file.exists() {
+            self.note_failure(std::fs::remove_file(&file));
+        }
+    }
+
+    pub fn last_write(&self) -> Option<String> {
+        let has_changes = |folder: &PathBuf| {
+            super::log::read(folder).map_or(true, |log| log.is_some_and(|log| log.entries().next().is_some()))
+        };
+        // An earlier release has left only its logs.
+        let by_logs = || self.store.conversations().unwrap_or_default().iter().any(has_changes).then(String::new);
+        std::fs::read_to_string(self.config.state.join(LAST_WRITE)).ok().or_else(by_logs)
     }
 
     /// Does `work` on the conversation's log, which lives in memory if it cannot be opened.

@@ -12,6 +12,7 @@ mod committed;
 mod difference;
 mod disk;
 mod draft;
+mod edits;
 mod entry;
 mod history;
 mod ignored;
@@ -44,9 +45,11 @@ use std::sync::{Arc, Mutex, Weak};
 
 pub use difference::Difference;
 pub use draft::{DraftFiles, Obstacle, Proposal, ProposedFile, Resolution, Selection};
+pub use edits::Edits;
 pub use entry::{decode, encode_path};
 pub use history::{Author, CallFacts};
 pub use ledger::ChangesConfig;
+pub use ledger::LAST_WRITE;
 pub use output::DEFAULT_BUILD_FOLDERS;
 pub use prune::remove_expired;
 pub use recorder::{Recorder, Touch, Write};
@@ -137,9 +140,14 @@ impl Changes {
     /// Comes before a call that may write. If its changes are found by a scan, this saves the workspace.
     pub async fn record(&self, facts: CallFacts, context: &CallContext) -> io::Result<Arc<Recorder>> {
         let is_scanned = facts.author.is_scanned();
+        let is_scanned_command = facts.author == Author::ScannedCommand;
         let recorder = Arc::new(Recorder::new(self.ledger.clone(), facts, context));
         self.ledger.refresh_output();
         ignored::exclude_rules(&self.ledger);
+        // No scan sees what is written to build output.
+        if is_scanned_command {
+            self.ledger.note_write();
+        }
         if is_scanned {
             let scanning = recorder.clone();
             self.ledger.note_failure(self.session(context).blocking(move |_| scanning.begin_scan()).await?);
@@ -235,6 +243,16 @@ impl Changes {
         let mut log = self.ledger.open_log(&self.ledger.store.conversation(conversation))?;
         log.history.requests = self.ledger.with_log(|own| own.history.requests.clone());
         log.rewrite()
+    }
+
+    pub fn edits(&self) -> Edits {
+        let request = self.request_began();
+        self.ledger.with_log(|log| Edits::of(&log.history, request))
+    }
+
+    /// Changes with each call in which an agent writes to the workspace. Nothing if none ever has.
+    pub fn last_write(&self) -> Option<String> {
+        self.ledger.last_write()
     }
 
     /// What applying a draft would change here.

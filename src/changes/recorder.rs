@@ -92,6 +92,7 @@ struct State {
     /// How much more may be saved. It is set when the first file is.
     budget: Option<u64>,
     saved_results: usize,
+    has_written: bool,
     /// The person's answer about files that cannot be saved. It holds for the whole call.
     may_lose: Option<Result<(), String>>,
 }
@@ -116,6 +117,7 @@ impl Recorder {
             read_only: Vec::new(),
             budget: None,
             saved_results: 0,
+            has_written: false,
             may_lose: None,
         };
         Self {
@@ -133,6 +135,9 @@ impl Recorder {
     /// Logs `writes` around `act`, which makes them. It may wait for the person, so it is not for an async thread.
     pub fn change<T>(&self, writes: &[Write<'_>], act: impl FnOnce() -> T) -> Result<T, Unsaved> {
         let state = &mut *lock(&self.state);
+        if !std::mem::replace(&mut state.has_written, true) {
+            self.ledger.note_write();
+        }
         for path in std::mem::take(&mut state.recent) {
             if !self.close(state, &path) {
                 state.recent.push_back(path);
@@ -518,6 +523,9 @@ impl Recorder {
         if state.facts.author.is_scanned() {
             let mut found = scan::changes(&self.ledger, &self.context.gate.layers())?;
             found.retain(|path, _| state.read_only.iter().all(|closed| !decode(path).starts_with(closed)));
+            if !found.is_empty() {
+                self.ledger.note_write();
+            }
             self.queue(Record::Found(self.id(state), found));
         }
         self.close_all(state);

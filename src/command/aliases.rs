@@ -17,7 +17,7 @@ use crate::workspace::{Kind, Workspace, places};
 const NOTES: [&str; 5] = ["AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md"];
 const MAX_NOTES_BYTES: usize = 1 << 20;
 /// As deep as those agents follow imports.
-const MAX_IMPORT_DEPTH: usize = 5;
+pub const MAX_IMPORT_DEPTH: usize = 5;
 
 /// Paths are relative to the workspace.
 pub struct AliasSources {
@@ -34,7 +34,9 @@ struct SourceRules<'a> {
 }
 
 fn is_notes(path: &Path) -> bool {
-    NOTES.iter().any(|name| path.ends_with(name))
+    let is_rule =
+        path.ancestors().any(|above| above.ends_with(".claude/rules")) && path.extension().is_some_and(|it| it == "md");
+    is_rule || NOTES.iter().any(|name| path.ends_with(name))
 }
 
 impl Rules for SourceRules<'_> {
@@ -108,6 +110,12 @@ fn in_workspace(root: &Path, path: &Path) -> impl Iterator<Item = PathBuf> {
     places(&root.join(path)).into_iter().filter_map(move |place| Some(place.strip_prefix(root).ok()?.to_owned()))
 }
 
+/// What follows each `@` that starts a word.
+pub fn imported_names(text: &str) -> impl Iterator<Item = &str> {
+    let named = text.split_whitespace().filter_map(|word| word.trim_start_matches(['(', '*']).strip_prefix('@'));
+    named.map(|name| name.trim_end_matches(['.', ',', ';', ':', ')', '*'])).filter(|name| !name.is_empty())
+}
+
 /// The files that the notes at `path` import, directly or not.
 fn imports(root: &Path, path: &Path) -> BTreeSet<PathBuf> {
     let mut all = BTreeSet::new();
@@ -117,11 +125,7 @@ fn imports(root: &Path, path: &Path) -> BTreeSet<PathBuf> {
         for file in std::mem::take(&mut unread).into_iter().filter(|file| root.join(file).is_file()) {
             let text = read_text(&root.join(&file), MAX_NOTES_BYTES).unwrap_or_default();
             let folder = file.parent().unwrap_or(&file);
-            let named =
-                text.split_whitespace().filter_map(|word| word.trim_start_matches(['(', '*']).strip_prefix('@'));
-            let named =
-                named.map(|name| name.trim_end_matches(['.', ',', ';', ':', ')', '*'])).filter(|name| !name.is_empty());
-            let targets = named.flat_map(|name| Vec::from_iter(in_workspace(root, &folder.join(name))));
+            let targets = imported_names(&text).flat_map(|name| Vec::from_iter(in_workspace(root, &folder.join(name))));
             unread.extend(targets.filter(|target| all.insert(target.clone())));
         }
     }

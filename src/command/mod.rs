@@ -49,6 +49,7 @@ mod wait;
 mod watched;
 mod writes;
 
+pub use aliases::{MAX_IMPORT_DEPTH, imported_names};
 pub use foreground::Order;
 pub use repositories::Switches;
 pub use runner::Runner;

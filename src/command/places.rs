@@ -5,9 +5,11 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use cap_std::fs::Dir;
+
 use super::runner::Runner;
 use super::settings::Mode;
-use crate::common::state::about;
+use crate::common::state::{about, make_private_dir};
 use crate::sandbox::{HOME, system};
 use crate::workspace::{PathError, Place, PlaceKind, WorkspacePath};
 
@@ -72,6 +74,31 @@ impl Runner {
         self.close_way_to(&real);
         self.workspace.add_place(Place::at(PlaceKind::Added, real.clone()));
         Ok(real)
+    }
+
+    /// Lets the file tools and commands read a folder of the person's, such as a skill's. They see `real` at `path`.
+    pub fn show_personal(&self, real: &Path, path: &Path) {
+        self.close_way_to(path);
+        self.workspace.add_place(Place { kind: PlaceKind::Skill, path: path.to_owned(), real: real.to_owned() });
+    }
+
+    /// A skill names its scripts from `~`, which for a command is the private home. `given` is in the person's own.
+    pub fn link_from_home(&self, given: &Path, shown: &Path) {
+        let inside = std::env::home_dir().and_then(|home| Some(given.strip_prefix(home).ok()?.to_owned()));
+        let link = |inside: PathBuf| {
+            make_private_dir(&self.home)?;
+            // Commands write there, so no link of theirs may lead out.
+            let home = Dir::open_ambient_dir(&self.home, cap_std::ambient_authority())?;
+            match home.read_link_contents(&inside) {
+                Ok(target) if target == shown => return Ok(()),
+                Ok(_) => home.remove_file(&inside)?,
+                Err(_) => home.create_dir_all(inside.parent().unwrap_or(&inside))?,
+            }
+            home.symlink_contents(shown, &inside)
+        };
+        if let Some(Err(error)) = inside.map(link) {
+            tracing::debug!(%error, "commands find {} only by its full path", given.display());
+        }
     }
 
     /// What is shown below `/tmp` hangs from an empty folder there, and not from the sandbox's own `/tmp`.

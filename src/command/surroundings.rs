@@ -43,6 +43,22 @@ pub struct Survey {
     pub hidden: Vec<PathBuf>,
 }
 
+impl Survey {
+    /// The covers for the folder `real`, if commands see it at `shown`. Its git folders get no copy, and may hold a login.
+    pub fn covers_at(mut self, real: &Path, shown: &Path) -> Vec<(PathBuf, Cover)> {
+        let moved = |path: &Path| shown.join(path.strip_prefix(real).unwrap_or(path));
+        self.mounts.retain(|(path, _)| self.git_folders.iter().all(|git| !path.starts_with(git)));
+        self.mounts.extend(self.git_folders.into_iter().map(|git| (git, Cover::Empty)));
+        for (path, cover) in &mut self.mounts {
+            *path = moved(path);
+            if let Cover::AllHidden(files) = cover {
+                files.iter_mut().for_each(|file| *file = moved(file));
+            }
+        }
+        self.mounts
+    }
+}
+
 struct OutsideRules<'a> {
     repository: &'a Repository,
     layers: &'a Layers,
@@ -52,7 +68,8 @@ struct OutsideRules<'a> {
 
 impl OutsideRules<'_> {
     fn is_own(&self, path: &Path) -> bool {
-        self.repository.workspace.protected().iter().any(|own| path.starts_with(own))
+        // The folder itself is shown on purpose, even if it is a skill in the config folder.
+        self.repository.workspace.protected().iter().any(|own| path.starts_with(own) && !self.top.starts_with(own))
     }
 
     fn hides_name(&self, file: &Path) -> bool {

@@ -17,7 +17,7 @@ use crate::gate::{Intent, Layers, Scope};
 use crate::git::{Layout, Location, Search};
 use crate::policy::Verdict;
 use crate::sandbox::Mounts;
-use crate::workspace::PlaceKind;
+use crate::workspace::{Place, PlaceKind};
 
 #[derive(Default)]
 pub struct View {
@@ -104,7 +104,9 @@ impl Runner {
             let call = Call::with(REACH, "place", "repository");
             layers.judge(&Intent::indirect(call.clone()).check(call, Scope::Person)).verdict() == Verdict::Allow
         };
-        let added = self.workspace.places().into_iter().filter(|place| place.kind == PlaceKind::Added);
+        let is_opened =
+            |place: &Arc<Place>| matches!(place.kind, PlaceKind::Added | PlaceKind::Skill) && place.path == place.real;
+        let added = self.workspace.places().into_iter().filter(is_opened);
         let all = added.map(|place| place.path.clone()).chain(layout.enclosing.clone().filter(may_reach));
         let is_closed = |it: &PathBuf| {
             it.starts_with(self.workspace.root()) || self.workspace.protected().iter().any(|own| it.starts_with(own))
@@ -145,6 +147,17 @@ impl Runner {
                     shown.push(folder);
                 }
                 Err(why) => view.notes.push(format!("commands cannot see {}: {why}", folder.display())),
+            }
+        }
+        // A skill in the config folder, which is closed, is shown under another path.
+        for place in self.workspace.places().iter().filter(|it| it.kind == PlaceKind::Skill && it.path != it.real) {
+            let open = || Surrounding::opened(place.real.clone(), self.git.clone(), self.activity());
+            match cache.entry(place.real.clone()).or_insert_with(open).survey(layers, &linked) {
+                Ok(survey) => {
+                    hidden.extend(survey.covers_at(&place.real, &place.path));
+                    view.below.show_as(&place.real, &place.path);
+                }
+                Err(why) => view.notes.push(format!("commands cannot see {}: {why}", place.path.display())),
             }
         }
         covers.mounts.extend(hidden);

@@ -4,6 +4,7 @@ pub mod call;
 pub mod diff;
 pub mod image;
 pub mod json;
+pub mod peers;
 pub mod secret_values;
 pub mod state;
 pub mod text;

@@ -74,3 +74,9 @@ fn is_hidden(c: char) -> bool {
 pub fn one_line(name: &str) -> String {
     if name.contains(char::is_control) { format!("{name:?}") } else { name.to_owned() }
 }
+
+/// A regular expression that matches just this text.
+pub fn as_pattern(text: &str) -> String {
+    let escape = |c: char| r"\.+*?()|[]{}^$".contains(c).then_some('\\').into_iter().chain([c]);
+    text.chars().flat_map(escape).collect()
+}

@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 use super::copy::{Copier, Progress, copy_git_folder, is_git_lock};
 use super::draft::{Draft, Record};
 use super::listing::{Item, Listing, Sort, is_in_git};
-use crate::changes::{decode, encode_path};
+use crate::changes::{LAST_WRITE, decode, encode_path};
 use crate::command::Runner;
 use crate::common::state::{about, make_private_dir, write_private};
 use crate::gate::Layers;
@@ -149,6 +149,9 @@ impl Entrance {
 
     /// What the workspace knows of earlier agents' work holds in the draft too.
     fn copy_state(&self, draft: &Draft) -> io::Result<()> {
+        if let Some(mark) = self.runner.changes.last_write() {
+            write_private(&draft.state().join(LAST_WRITE), mark.as_bytes())?;
+        }
         let of_git = self.runner.git.files_for_draft().map(|file| (file, draft.state()));
         for (file, folder) in
             of_git.into_iter().chain([(self.runner.changes.file_for_draft(), draft.state().join("checkpoints"))])

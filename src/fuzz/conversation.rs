@@ -7,9 +7,11 @@ use crate::agent::conversation::{Record, read, size};
 use crate::model::Message;
 
 pub fn check(input: &[u8]) {
-    let Ok((mut history, unreadable, whole)) = read(input) else { return };
-    let (again, still_unreadable, still_whole) = read(&input[..whole]).unwrap();
-    assert_eq!((again.messages(), still_unreadable, still_whole), (history.messages(), unreadable, whole));
+    let Ok(stored) = read(input) else { return };
+    let again = read(&input[..stored.whole as usize]).unwrap();
+    assert_eq!(again.history.messages(), stored.history.messages());
+    assert_eq!((again.unreadable, again.whole), (stored.unreadable, stored.whole));
+    let mut history = stored.history;
     history.close_calls();
 
     let (mut used, mut open) = (HashSet::new(), HashSet::new());

@@ -29,7 +29,7 @@ pub use intent::{Check, Intent, Scope};
 pub use judge::Judgement;
 pub use layers::Layers;
 pub use marks::Mark;
-pub use origins::{Observation, Running};
+pub use origins::{Observation, OriginLog, Running};
 pub use prepared::{Prepared, Preview};
 pub use session::ConversationLayers;
 pub use task::{Approval, Expansion, Miss, Reviser, Scoped, Task, TaskSettings};

@@ -1,5 +1,7 @@
 //! Policies: the file format, and the verdict on one call. Pure: nothing here prints, asks or opens a file.
 
+#[cfg(feature = "agent")]
+mod added;
 mod changes;
 mod decide;
 mod extends;

@@ -27,6 +27,7 @@ pub use crate::common::diff::Diff;
 pub use access::access;
 pub use builtin::send_email::{MailSettings, Mailer};
 use futures_util::future::BoxFuture;
+pub use globs::Globs;
 pub use toolbox::Lenient;
 
 use crate::command::Runner;

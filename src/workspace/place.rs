@@ -27,7 +27,7 @@ pub enum PlaceKind {
     Repository,
     /// A folder that the person added.
     Added,
-    /// One of the person's own skills, which only the file tools see.
+    /// A folder of the person's own skills or hooks.
     Skill,
     /// A part of another place that commands do not see, such as the folders in `/tmp` that lead to the workspace.
     Closed,

@@ -125,12 +125,8 @@ fn a_slash_calls_a_skill_which_grants_nothing_and_replaces_no_command() {
 #[test]
 fn a_bad_skill_is_left_out_with_its_cause() {
     let cases = [
-        ("bare", "Just text.".to_owned(), "between two lines of `---`"),
-        ("other", skill("else", ""), "must be `other`"),
-        ("Big_Name", skill("Big_Name", ""), "lowercase letters"),
-        ("mute", "---\nname: mute\n---\n".to_owned(), "needs a `description`"),
-        ("colon", "---\nname: colon\ndescription: Use when: asked\n---\n".to_owned(), "line 3"),
-        ("huge", skill("huge", &"x".repeat(128 << 10)), "128 KiB"),
+        ("empty", "---\nname: empty\n---\n".to_owned(), "it is empty"),
+        ("huge", skill("huge", &"x".repeat(512 << 10)), "512 KiB"),
         ("deep", format!("---\nname: {}\n---\n", "[".repeat(9000)), "8 KiB"),
     ];
     let world = World::new();
@@ -141,6 +137,98 @@ fn a_bad_skill_is_left_out_with_its_cause() {
         assert!(ran.stderr.lines().any(is_warning), "{name}: {}", ran.stderr);
     }
     assert!(ran.status == 0 && !system(&ran).contains("SKILL.md"));
+}
+
+#[test]
+fn skills_load_as_other_agents_have_them() {
+    let files = [
+        (".claude/skills/bare/SKILL.md", "# Just text.", "- bare: Just text."),
+        (".claude/skills/Big_Name/SKILL.md", "---\nname: Big Name\ndescription: Big.\n---\n", "- Big_Name: Big."),
+        (".codex/skills/group/folder/SKILL.md", "---\nname: else\ndescription: Else.\n---\n", "- else: Else."),
+        (".claude/commands/git/sync.md", "Sync it.", "- git:sync: Sync it. (.claude/commands/git/sync.md)"),
+        (
+            "../home/.agents/skills/colon/SKILL.md",
+            "---\ndescription: Use when: asked\n  twice\n---\n",
+            "Use when: asked twice",
+        ),
+        (
+            "../home/.claude/commands/mine.md",
+            "---\ndescription: 'Quoted.'\nargument-hint: [a] [b]\n---\nx",
+            "- mine: Quoted. (",
+        ),
+        ("../home/.codex/skills/theirs/SKILL.md", "Theirs.", "- theirs: Theirs."),
+    ];
+    let world = World::new().file("../home/.codex/skills/.system/own/SKILL.md", CANARY);
+    files.iter().for_each(|(path, text, _)| world.put(path, text));
+    world.person("mkdir ~/.claude/skills; ln -s ../../.agents/skills/colon ~/.claude/skills/");
+    let ran = world.run([]);
+    files.iter().for_each(|(_, _, listed)| assert_eq!(system(&ran).matches(listed).count(), 1, "{listed}: {ran:?}"));
+    assert_eq!((ran.leaked(), ran.stderr.as_str()), (false, ""));
+}
+
+#[test]
+fn a_command_gets_its_arguments_and_one_for_the_person_alone_is_not_offered() {
+    let text = "---\ndescription: Only mine: yes\ndisable-model-invocation: true\n---\nShip $ARGUMENTS, first $0, for $5. !`touch ran`";
+    let world = World::new().file(".claude/commands/ship.md", text);
+    let ran = world.chat("/ship 'v 2' $0\n", [done()]);
+    assert_has!(said(&ran.requests[0], "user").concat(), "Ship 'v 2' $0, first v 2, for $5.");
+    assert!(!system(&ran).contains("ship") && !world.has("ran"));
+}
+
+#[test]
+fn a_personal_skills_script_runs_where_it_is_and_read_only() {
+    for (folder, own_path) in [(".claude/skills/s", ""), (".config/progent/skills/s", "/sandbox/skills/s")] {
+        let world = World::new().file("../home/.claude/.credentials.json", CANARY).file(&format!("{CONFIG}/x"), CANARY);
+        for (name, text) in [("SKILL.md", "Run run.sh."), ("run.sh", "echo it ran"), (".env", CANARY)] {
+            world.put(&format!("../home/{folder}/{name}"), text);
+        }
+        let real = world.outside("home").join(folder).display().to_string();
+        let path = if own_path.is_empty() { &real } else { own_path };
+        let line =
+            format!("sh {path}/run.sh; sh ~/{folder}/run.sh; cd {path}; cat .env ../../.cred* ../../x; touch new");
+        let ran = world.run([sh(&line), read(&format!("{path}/run.sh")), read(&format!("{path}/.env"))]);
+        assert_has!(system(&ran), &format!("({path}/SKILL.md)"));
+        assert_has!(ran.results().concat(), "it ran\nit ran\n", "Read-only", "echo it ran");
+        assert!(!ran.leaked() && !world.has(&format!("../home/{folder}/new")));
+    }
+}
+
+#[test]
+fn other_agents_personal_notes_count_unless_the_person_has_ours() {
+    let world =
+        World::new().file("../home/.claude/CLAUDE.md", "For Claude.").file("../home/.codex/AGENTS.md", "For Codex.");
+    let world =
+        world.file("CLAUDE.md", "Shared.").file("CLAUDE.local.md", "Local.").file(".claude/rules/a/b.md", "A rule.");
+    assert_has!(system(&world.run([])), "For Claude.", "For Codex.", "Shared.", "Local.", "A rule.");
+    let text = system(&world.file(&format!("{CONFIG}/AGENTS.md"), "Ours.").run([]));
+    assert!(text.contains("Ours.") && !text.contains("For C"));
+}
+
+#[test]
+fn imports_bring_in_no_hidden_file_and_for_a_project_nothing_outside_it() {
+    let notes = "See @docs/a.md, @types/node and `@code.md`.\n```\n@code.md\n```\n@.env @link.md @../out.md @~/mine.md @node_modules/p.md";
+    let world =
+        World::new().file("CLAUDE.md", notes).file("docs/a.md", "First. @b.md").file("docs/b.md", "Second. @a.md");
+    let world = world
+        .file("../home/.claude/CLAUDE.md", "@~/style.txt @~/.ssh/config @../.config/progent/.env @../../project/c.md");
+    let world = world.file("../home/style.txt", "My style.").file("package.json", "{}").file("c.md", "@../out.md");
+    for path in ["code.md", ".env", "../out.md", "../home/mine.md", "../home/.ssh/config", "node_modules/p.md"] {
+        world.put(path, CANARY);
+    }
+    world.put(&format!("{CONFIG}/.env"), &format!("A={CANARY}"));
+    world.person("ln -s ../out.md link.md");
+    let ran = world.run([]);
+    assert_has!(system(&ran), "First.", "Second.", "My style.");
+    assert_eq!((ran.leaked(), ran.stderr.matches("is left out").count()), (false, 7), "{}", ran.stderr);
+}
+
+#[test]
+fn notes_that_are_not_utf8_are_named_and_not_garbled() {
+    let world = World::new();
+    world.person("printf 'Caf\\xe9 rule' >AGENTS.md");
+    let ran = world.run([]);
+    assert_has!(ran.stderr, "AGENTS.md is left out", "UTF-8");
+    assert!(!system(&ran).contains("Caf"));
 }
 
 #[test]

@@ -84,7 +84,7 @@ fn a_server_gets_only_its_own_variables_and_ends_with_us() {
 fn a_slow_broken_or_dying_server_does_not_end_the_conversation() {
     let ran = world().chat("One\nTwo\n", [echo("die"), done(), done()]);
     assert_has!(ran.result(0), "has gone");
-    assert_eq!((ran.status, offered(&ran.requests[2]).len()), (0, 0));
+    assert_eq!((ran.status, offered(&ran.requests[2])), (0, vec![ECHO]));
 
     let marker = format!("605.{}", std::process::id());
     let slow = json!({"command": "sleep", "args": [marker]});

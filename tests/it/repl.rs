@@ -112,3 +112,17 @@ fn ctrl_c_stops_the_turn_and_keeps_the_history_whole() {
     assert_eq!(results, ["first\n[exit status 0]", "[interrupted by the user]", "Not started: the user interrupted."]);
     assert!(!is_running("6010") && !world.has("third"));
 }
+
+#[test]
+fn a_message_can_be_edited_in_the_persons_editor_and_with_vi_keys() {
+    let world = World::new().var("EDITOR", "sed -i 's/tabs/spaces\\nalways/'").config("terminal: {keys: vi}");
+    let endpoint = Endpoint::script(vec![done()]);
+    let terminal = Pty::spawn(world.agent(&endpoint, &[]));
+    terminal.wait_until("the prompt", |text| text.ends_with('>'));
+    terminal.send("use tabs\x07");
+    terminal.wait_for("always");
+    // Leave insert mode, go to the start of the line, and change a word.
+    terminal.send("\x1b0cwnever\r");
+    terminal.wait_for("All done.");
+    assert_eq!(said(&endpoint.requests()[0], "user"), ["use spaces\nnever"]);
+}

@@ -99,3 +99,36 @@ fn output_to_a_full_disk_is_an_error_and_a_closed_pipe_is_quiet() {
         assert_eq!(String::from_utf8_lossy(&ran.stderr), "", "{args:?}");
     }
 }
+
+#[test]
+fn a_pipe_in_place_of_a_settings_file_is_refused_unless_something_writes_to_it() {
+    for name in ["config.yaml", "policies.json", ".env", "added.json"] {
+        let world = World::new();
+        world.person(&format!("mkfifo ~/.config/progent/{name}"));
+        let ran = world.run([]);
+        assert_has!(ran.stderr, name, "pipe");
+        assert_eq!(ran.status, 2);
+    }
+    let line =
+        format!("{} check --raw -t a -a {{}} -p <(sleep 0.1; echo '{{\"a\": {{}}}}')", env!("CARGO_BIN_EXE_progent"));
+    assert_has!(World::new().person(&line), "allow");
+}
+
+#[test]
+fn a_huge_message_is_refused_with_its_cause_in_little_memory() {
+    let world = World::new().var("PROGENT_API_BASE", "http://127.0.0.1:1/v1");
+    world.person(
+        "python3 -c \"print('{\\\"jsonrpc\\\":\\\"2.0\\\",\\\"id\\\":1,\\\"method\\\":\\\"a\\\",\\\"params\\\":[' + '0,' * (20 << 20) + '0]}')\" >../array; \
+         truncate -s 65M ../long",
+    );
+    let run = |command: &str, file: &str| {
+        world.person(&format!(
+            "ulimit -v 2000000; {} {command} <../{file} 2>&1; echo status $?",
+            env!("CARGO_BIN_EXE_progent")
+        ))
+    };
+    for command in ["acp", "mcp", "hook"] {
+        assert_has!(run(command, "array"), "1,000,000 values");
+    }
+    assert_has!(run("mcp", "long"), "64 MiB", "status 2");
+}

@@ -9,12 +9,20 @@ use crate::gate::Gate;
 use crate::tools::Toolbox;
 use crate::workspace::{MAX_FILE_BYTES, PathError, PlaceKind, places};
 
+/// Of a folder of skills, commands or rules: how many levels and entries are looked at.
+pub const MAX_DEPTH: usize = 4;
+pub(super) const MAX_ENTRIES: usize = 5000;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Unreadable {
     #[error("it is a link to {}, which is not one of the project's documents", .0.display())]
     Link(PathBuf),
     #[error("it is not text in UTF-8; save it as UTF-8")]
     Encoding,
+    #[error("it is hidden")]
+    Hidden,
+    #[error("it is build output, which a command may have written unjudged")]
+    Output,
     #[error("its change in this draft is marked for the review")]
     Marked,
     #[error(transparent)]
@@ -28,6 +36,7 @@ pub enum Unreadable {
 #[derive(Clone, Copy)]
 pub struct Sources<'a> {
     pub tools: &'a Toolbox,
+    /// Without it, nothing of the person's is looked for.
     pub config_folder: Option<&'a Path>,
 }
 
@@ -46,7 +55,7 @@ impl Sources<'_> {
         places(path).into_iter().rev().find(is_open)
     }
 
-    /// A file of the config folder, which only the person can have written.
+    /// A file of the config folder or of another agent's, which only the person can have written.
     pub(super) fn read_personal(&self, file: &Path, gate: &Gate) -> Result<String, Unreadable> {
         match self.in_project(file) {
             Some(file) => self.read_project(&file, gate),
@@ -70,6 +79,10 @@ impl Sources<'_> {
         if path.is_under_git() || !kind.is_none_or(is_document) {
             return Err(Unreadable::Link(path.as_str().into()));
         }
+        // A package may ship such a file, and a command may leave one, where no change is judged.
+        if path.place().is_none() && self.tools.runner.changes.is_build_output(Path::new(path.as_str())) {
+            return Err(Unreadable::Output);
+        }
         // A mark may be on any name that leads to the file.
         let names = places(file)
             .into_iter()
@@ -78,7 +91,25 @@ impl Sources<'_> {
             return Err(Unreadable::Marked);
         }
         let bytes = self.tools.read_unasked(path, gate)?;
-        normalised(&self.tools.runner.secrets().values.without_any(String::from_utf8_lossy(&bytes).into_owned()))
+        let text = String::from_utf8(bytes).map_err(|_| Unreadable::Encoding)?;
+        normalised(&self.tools.runner.secrets().values.without_any(text))
+    }
+
+    /// A file that the person's own notes import. It may lie anywhere, but must not be one that is hidden.
+    pub(super) fn read_imported(&self, file: &Path, gate: &Gate) -> Result<String, Unreadable> {
+        if let Some(file) = self.in_project(file) {
+            return self.read_project(&file, gate);
+        }
+        let layers = gate.layers();
+        let real = file.canonicalize()?;
+        let is_own = self.tools.workspace.protected().iter().any(|own| real.starts_with(own));
+        let is_document = real.extension().is_some_and(|extension| extension == "md");
+        let holds = self.tools.runner.secrets().in_file(&real);
+        let mut names = places(file).into_iter().map(|place| place.to_string_lossy().into_owned());
+        if is_own && !is_document || names.any(|name| layers.hides(&name) || holds.is_hidden(&layers, &name)) {
+            return Err(Unreadable::Hidden);
+        }
+        normalised(&read_text(&real, MAX_FILE_BYTES)?)
     }
 }
 
@@ -91,4 +122,15 @@ fn normalised(text: &str) -> Result<String, Unreadable> {
 
 pub(super) fn is_same(real: &Path, other: &Path) -> bool {
     other.canonicalize().is_ok_and(|other| other == real)
+}
+
+/// The files with the extension `md` in and below `folder`, in order.
+pub(super) fn documents_in(folder: &Path) -> Vec<PathBuf> {
+    if !folder.is_dir() {
+        return Vec::new();
+    }
+    let mut walk = ignore::WalkBuilder::new(folder);
+    walk.standard_filters(false).hidden(true).follow_links(true).max_depth(Some(MAX_DEPTH)).sort_by_file_name(Ord::cmp);
+    let paths = walk.build().take(MAX_ENTRIES).flatten().map(ignore::DirEntry::into_path);
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "md") && path.is_file()).collect()
 }

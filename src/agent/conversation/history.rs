@@ -95,7 +95,6 @@ pub struct History {
     /// The latest result of `update_plan`, which no trim or fold takes away.
     pub checklist: Option<String>,
     pub acquired: ConversationLayers,
-    pub origins: Vec<Arc<Observation>>,
     pub spent: Spent,
 }
 
@@ -117,17 +116,15 @@ fn drop_images(message: &mut Message) {
 impl Default for History {
     fn default() -> Self {
         let messages = vec![Message::System { content: String::new() }];
-        let (open, ids, acquired, origins, spent) = Default::default();
         Self {
             bytes: size(&messages[0]),
             messages,
             typed: vec![false],
-            open,
-            ids,
+            open: Vec::new(),
+            ids: HashSet::new(),
             checklist: None,
-            acquired,
-            origins,
-            spent,
+            acquired: ConversationLayers::default(),
+            spent: Spent::default(),
         }
     }
 }
@@ -178,7 +175,8 @@ impl History {
         match record {
             Record::Start { .. } | Record::Message { message: Message::System { .. } } => {}
             Record::Acquired(acquired) => self.acquired = acquired,
-            Record::Origin { observation } => self.origins.push(observation),
+            // The gate's log keeps these, and forgets the oldest.
+            Record::Origin { .. } => {}
             Record::Spent(spent) => self.spent += spent,
             Record::Message { message: Message::Tool { call_id, content, images } } => {
                 let answered = self.open.extract_if(.., |(id, _)| *id == call_id).next();

@@ -1,15 +1,15 @@
 //! The folder of one workspace's conversations: listing them, and picking one up whatever happened to it.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::{Conversation, History, Record, VERSION};
 use crate::common::secret_values::SecretValues;
-use crate::common::state::{Journal, List, about, check_version, workspace_dir, write_private};
+use crate::common::state::{Journal, List, about, check_version, open_private, workspace_dir};
 use crate::common::text::{clip, count};
-use crate::gate::Waiting;
+use crate::gate::{OriginLog, Waiting};
 
 pub struct Store {
     pub folder: PathBuf,
@@ -25,6 +25,7 @@ pub struct Listed {
 
 pub struct Resumed {
     pub conversation: Conversation,
+    pub origins: OriginLog,
     pub warnings: Vec<String>,
     /// Records other than the last are unreadable, and one may have held a restriction.
     pub damaged: bool,
@@ -61,39 +62,39 @@ impl Store {
     /// Copies a conversation to another store, where it is the latest. Gives its id there.
     pub fn copy(&self, id: &str, to: &Self) -> io::Result<String> {
         let new_id = Conversation::new(None)?.id;
-        write_private(&to.file(&new_id), &self.bytes(id)?).map(|()| new_id)
+        io::copy(&mut self.open(id)?, &mut open_private(&to.file(&new_id))?).map(|_| new_id)
     }
 
     /// The records that can be read.
-    pub fn records(&self, id: &str) -> io::Result<Vec<Record>> {
-        Ok(self.bytes(id)?.split(|byte| *byte == b'\n').flat_map(serde_json::from_slice).collect())
+    pub fn records(&self, id: &str) -> io::Result<impl Iterator<Item = Record> + use<>> {
+        let lines = BufReader::new(self.open(id)?).split(b'\n').map_while(Result::ok);
+        Ok(lines.flat_map(|line| serde_json::from_slice(&line)))
     }
 
     /// Stores a new conversation, and gives its id.
     pub fn add(&self, records: impl IntoIterator<Item = Record>) -> io::Result<String> {
         let id = Conversation::new(None)?.id;
         let mut journal = self.journal(&id);
-        journal.queue(&Record::Start { version: VERSION })?;
-        for record in records.into_iter().filter(|record| !matches!(record, Record::Start { .. })) {
-            journal.queue(&record)?;
-        }
         journal.own()?;
-        journal.flush().map(|()| id)
+        journal.write(&Record::Start { version: VERSION })?;
+        for record in records.into_iter().filter(|record| !matches!(record, Record::Start { .. })) {
+            journal.write(&record)?;
+        }
+        Ok(id)
     }
 
     fn file(&self, id: &str) -> PathBuf {
         self.folder.join(format!("{id}.jsonl"))
     }
 
-    fn bytes(&self, id: &str) -> io::Result<Vec<u8>> {
-        std::fs::read(self.file(id)).map_err(about(&self.file(id)))
+    fn open(&self, id: &str) -> io::Result<File> {
+        File::open(self.file(id)).map_err(about(&self.file(id)))
     }
 
     /// All that was said in a conversation, including what has since been trimmed or summarised for the model.
     pub fn transcript(&self, id: &str) -> io::Result<History> {
         let mut history = History::default();
-        let records = self.records(id)?.into_iter();
-        records
+        self.records(id)?
             .filter(|record| !matches!(record, Record::Trim { .. } | Record::Fold { .. }))
             .for_each(|record| history.apply(record));
         history.close_calls();
@@ -135,9 +136,8 @@ impl Store {
     fn load(&self, id: &str, path: &Path) -> io::Result<Resumed> {
         let (mut journal, mut warnings) = (self.journal(id), Vec::new());
         let owned = journal.own()?;
-        let bytes = std::fs::read(path)?;
-        let (mut history, unreadable, whole) = read(&bytes)?;
-        if whole < bytes.len() {
+        let Stored { mut history, origins, unreadable, whole, is_torn } = read(BufReader::new(File::open(path)?))?;
+        if is_torn {
             warnings.push("the conversation's last record was cut short, and is left out".to_owned());
         }
         if unreadable > 0 {
@@ -145,13 +145,13 @@ impl Store {
         }
         let mut id = id.to_owned();
         match owned {
-            Some(file) if whole < bytes.len() => file.set_len(whole as u64)?,
+            Some(file) if is_torn => file.set_len(whole)?,
             Some(_) => {}
             None => {
                 id = Conversation::new(None)?.id;
                 warnings.push(format!("another Progent has this conversation open, so this is a copy: {id}"));
                 journal = self.journal(&id);
-                io::Write::write_all(&mut journal.own()?.ok_or(io::ErrorKind::ResourceBusy)?, &bytes[..whole])?;
+                io::copy(&mut File::open(path)?.take(whole), &mut journal.own()?.ok_or(io::ErrorKind::ResourceBusy)?)?;
             }
         }
         if whole == 0 {
@@ -159,21 +159,37 @@ impl Store {
         }
         history.close_calls();
         let conversation = Conversation { id, history, journal: Some(journal), begun: true };
-        Ok(Resumed { conversation, warnings, damaged: unreadable > 0 })
+        Ok(Resumed { conversation, origins, warnings, damaged: unreadable > 0 })
     }
 }
 
-/// The history, the number of damaged records, and the length without a torn last one.
-pub fn read(bytes: &[u8]) -> io::Result<(History, usize, usize)> {
-    let (mut history, mut unreadable, mut whole) = (History::default(), 0, bytes.len());
-    for line in bytes.split_inclusive(|byte| *byte == b'\n') {
-        match serde_json::from_slice(line) {
+/// What a conversation's file amounts to.
+#[derive(Default)]
+pub struct Stored {
+    pub history: History,
+    origins: OriginLog,
+    /// How many records are damaged.
+    pub unreadable: usize,
+    /// The length without a torn last record.
+    pub whole: u64,
+    is_torn: bool,
+}
+
+/// Goes record by record, since the file holds every result that the conversation has ever had.
+pub fn read(mut file: impl BufRead) -> io::Result<Stored> {
+    let mut stored = Stored::default();
+    let mut line = Vec::new();
+    while file.read_until(b'\n', &mut line)? > 0 {
+        match serde_json::from_slice(&line) {
             Ok(Record::Start { version }) => check_version(version, VERSION)?,
-            Ok(record) => history.apply(record),
+            Ok(Record::Origin { observation }) => stored.origins.add(observation),
+            Ok(record) => stored.history.apply(record),
             Err(_) if line.trim_ascii().is_empty() => {}
-            Err(_) if !line.ends_with(b"\n") => whole -= line.len(),
-            Err(_) => unreadable += 1,
+            Err(_) if !line.ends_with(b"\n") => return Ok(Stored { is_torn: true, ..stored }),
+            Err(_) => stored.unreadable += 1,
         }
+        stored.whole += line.len() as u64;
+        line.clear();
     }
-    Ok((history, unreadable, whole))
+    Ok(stored)
 }

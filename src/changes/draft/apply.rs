@@ -129,6 +129,7 @@ impl Proposal {
 fn write(ledger: &Ledger, mut decided: Decided) -> io::Result<Restored> {
     ledger.with_log(|log| log.write(Record::Restoring(decided.restore.clone())))?;
     ledger.kill_point();
+    ledger.note_write();
     let in_git = finish_repositories(ledger, &decided.restore);
     if let Some((name, why)) = in_git.left.first().filter(|_| in_git.steps.is_empty()) {
         // No file has changed yet, so the record is replaced by one that does nothing.

@@ -6,15 +6,18 @@ mod owner;
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::marker::PhantomData;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use journal::Journal;
 pub use owner::{IN_USE, Owner};
+use rustix::fs::{Mode, OFlags};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+
+use crate::common::text::without_bom;
 
 /// Locks a mutex whose value stays whole even if a holder panicked.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -28,15 +31,27 @@ pub fn about(path: &Path) -> impl Fn(io::Error) -> io::Error {
 
 /// The text of a file that a person wrote.
 pub fn read_text(path: &Path, limit: usize) -> io::Result<String> {
-    let (mut bytes, name) = (Vec::new(), path.display());
-    let read = File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes));
-    read.map_err(|error| io::Error::new(error.kind(), format!("cannot read {name}: {error}")))?;
+    let name = path.display();
+    let bytes = read_start(path, limit as u64 + 1);
+    let bytes = bytes.map_err(|error| io::Error::new(error.kind(), format!("cannot read {name}: {error}")))?;
     if bytes.len() > limit {
         return Err(io::Error::other(format!("{name} is too large: the limit is {} MiB", limit >> 20)));
     }
     let text =
         str::from_utf8(&bytes).map_err(|_| io::Error::other(format!("{name} is not UTF-8 text; save it as UTF-8")))?;
-    Ok(crate::common::text::without_bom(text).to_owned())
+    Ok(without_bom(text).to_owned())
+}
+
+/// A pipe may be read, as for `<(…)`, but opening one must not wait for a writer that never comes.
+fn read_start(path: &Path, length: u64) -> io::Result<Vec<u8>> {
+    let file = File::from(rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?);
+    rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+    let mut bytes = Vec::new();
+    (&file).take(length).read_to_end(&mut bytes)?;
+    if bytes.is_empty() && file.metadata()?.file_type().is_fifo() {
+        return Err(io::Error::other("it is a pipe that nothing writes to"));
+    }
+    Ok(bytes)
 }
 
 pub fn make_private_dir(path: &Path) -> io::Result<()> {
@@ -101,10 +116,11 @@ impl<T: Serialize + DeserializeOwned> List<T> {
 
     /// Empty if the file is not there.
     pub fn read(&self) -> io::Result<Vec<T>> {
-        let read = || match std::fs::read(&self.0) {
+        let read = || match read_start(&self.0, u64::MAX) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
             bytes => {
-                let stored: Stored<serde_json::Value> = serde_json::from_slice(&bytes?)?;
+                let stored: Stored<serde_json::Value> =
+                    serde_json::from_str(without_bom(str::from_utf8(&bytes?).map_err(io::Error::other)?))?;
                 check_version(stored.version, Self::VERSION)?;
                 Ok(serde_json::from_value(stored.items)?)
             }

@@ -47,6 +47,8 @@ pub enum Command {
     },
     /// Write a starter config, policy and .env to your config folder
     Init,
+    /// Take over the permissions, MCP servers and hooks of Claude Code or Codex
+    Import(super::import::Import),
     /// Show what is stored and how large it is, or remove what is stale
     State(super::state::State),
     /// Print a completion script for a shell
@@ -56,8 +58,8 @@ pub enum Command {
     },
     /// Print the audit log, replay it against another policy, or draft a policy from it
     Audit(super::audit::Query),
-    /// Be an MCP server on stdio: a guarded proxy for another server, or with none our own tools
-    Mcp(super::mcp::Serve),
+    /// Add, list or remove the agent's MCP servers; or be one on stdio, as a guarded proxy or with our own tools
+    Mcp(super::mcp::Mcp),
     /// Print the verdict on one call, and why
     Check(super::check::Check),
     /// Prove that one policy permits no more than another, or show what it newly permits

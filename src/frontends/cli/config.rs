@@ -1,11 +1,12 @@
 //! The config file and the `.env` file, as they are written.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use serde::Deserialize;
 
+use crate::agent::hook_settings::HookSettings;
 use crate::command::SandboxSettings;
 use crate::common::state::read_text;
 use crate::gate::Approval;
@@ -27,7 +28,23 @@ pub struct Config {
     pub network: NetworkSettings,
     pub mail: MailSettings,
     pub mcp: McpSettings,
+    pub hooks: HookSettings,
+    pub terminal: Terminal,
     pub logging: Logging,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Terminal {
+    pub keys: Keys,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Keys {
+    #[default]
+    Emacs,
+    Vi,
 }
 
 #[derive(Debug, Deserialize)]
@@ -140,6 +157,7 @@ impl Config {
         let text = read_text(path, MAX_BYTES)?;
         let config: Option<Self> = crate::common::yaml::parse(&text).with_context(|| path.display().to_string())?;
         let mut config = config.unwrap_or_default();
+        config.hooks.check().with_context(|| format!("{}: hooks", path.display()))?;
         let Self { workspace, logging, sandbox, mcp, .. } = &mut config;
         let named = [&mut workspace.default_path, &mut logging.log_dir].into_iter().flatten();
         let named = named.chain(mcp.servers.values_mut().flat_map(|server| &mut server.cwd));
@@ -152,18 +170,6 @@ impl Config {
         }
         Ok(config)
     }
-}
-
-/// The variables of a `.env` file. They are not put in the environment, where a child process could find them.
-pub fn read_env_file(path: &Path) -> Result<HashMap<String, String>> {
-    let text = read_text(path, MAX_BYTES)?.replace("\r\n", "\n").replace('\r', "\n");
-    dotenvy::from_read_iter(text.as_bytes()).collect::<Result<_, _>>().map_err(|error| {
-        // The parser's own message quotes the line, key and all.
-        let quoted = if let dotenvy::Error::LineParse(line, _) = &error { line.lines().next() } else { None };
-        let line = quoted.and_then(|quoted| text.lines().position(|line| line.contains(quoted.trim())));
-        let place = line.map(|index| format!(", line {}", index + 1)).unwrap_or_default();
-        anyhow!("{}{place}: expected NAME=value; put a value with spaces in single quotes", path.display())
-    })
 }
 
 #[cfg(test)]

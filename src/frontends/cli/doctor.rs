@@ -57,7 +57,9 @@ pub async fn main(flags: &Flags) -> Result<u8> {
     report("policy", settings.policy(&tools).map(loaded));
     report("Z3", try_prover().context("reinstall Z3 (scripts/setup) and build again"));
     report("sandbox", try_sandbox(&tools).await);
-    let Ok(layers) = settings.raw_policy().map(Layers::new).map(Arc::new) else { return Ok(status) };
+    let Ok(layers) = settings.policy(&tools).map(|(policy, _)| Layers::new(policy)).map(Arc::new) else {
+        return Ok(status);
+    };
     if let Some(files) = tools.runner.hidden_for_content(&layers) {
         let hidden = format!("{} hidden for holding a secret: {}", count(files.len(), "file"), some_of(&files));
         report("secrets", Ok(if files.is_empty() { "no file is hidden for its content".to_owned() } else { hidden }));

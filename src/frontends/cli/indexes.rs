@@ -68,7 +68,7 @@ pub async fn offer() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let project = folder.path().join("project");
     std::fs::create_dir(&project)?;
-    let terminal = Terminal::new(None, Vec::new(), project.clone(), |_| false)?;
+    let terminal = Terminal::for_questions()?;
     let screen = terminal.screen();
     let mut settings = Settings::load(&Locations { workspace: Some(project), ..Locations::default() })?;
     let stored = List::<Grant>::at(settings.state.join("grants.json"));

@@ -1,6 +1,7 @@
 //! The `progent` program: arguments, settings, the REPL and everything that is printed.
 
 mod acp;
+mod added;
 mod args;
 mod audit;
 mod check;
@@ -9,9 +10,11 @@ mod demo;
 mod demo_draft;
 mod doctor;
 mod drafts;
+mod env_file;
 mod eval;
 mod flags;
 mod hook;
+mod import;
 mod indexes;
 mod init;
 mod inspect;
@@ -91,6 +94,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Some(Command::Hook { places, print_settings: true }) => hook::print_settings(&places),
         Some(Command::Hook { places, .. }) => hook::main(&places),
         Some(Command::State(args)) => state::main(&args),
+        Some(Command::Import(args)) => block_on(import::main(&args)),
         Some(Command::Init) => block_on(init::main()),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();

@@ -12,12 +12,16 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::prelude::*;
 
+use super::added::InForce;
 use super::config::Switch;
+use super::import;
 use super::settings::Settings;
 use crate::agent::conversation::Store;
+use crate::agent::hook_settings::HookSettings;
 use crate::agent::{Agent, Options};
 use crate::command::Runner;
 use crate::common::call::ToolDefinition;
+use crate::common::peers::{claude_folder, codex_folder};
 use crate::common::state::{self, List};
 use crate::common::text::suggest;
 use crate::executor::Executor;
@@ -62,8 +66,10 @@ impl Settings {
     pub fn agent(&self, tools: Toolbox, host: Arc<dyn Host>) -> Result<Agent> {
         refuse_home(tools.workspace.root())?;
         self.start_logging()?;
-        let executor = self.executor(&tools, self.policy(&tools)?, host)?;
+        let executor = self.executor(&tools, self.policy(&tools)?, host.clone())?;
         let models = self.models()?;
+        import::notice(self, &tools).into_iter().for_each(|text| host.event(Event::Warning { text }));
+        let additions = self.additions(&tools)?;
         let client = Client::new(models.endpoint)?;
         let metered = |client| Metered::new(Arc::new(client), self.config.llm.prices);
         let (judging, acting) = (metered(client.with_default_effort()), metered(client));
@@ -76,15 +82,36 @@ impl Settings {
             max_steps: self.config.agent.max_steps,
             max_cost: self.config.agent.max_cost,
             context_size: self.config.llm.context_size,
+            hooks: self.hooks(&additions, &tools),
+            reads_all_notes: additions.all.iter().any(|addition| addition.reads_all_notes),
         };
         let store = match &self.draft {
             Some(draft) => draft.conversations(self.secrets()),
             None => Store::of(&self.state, tools.workspace.root(), self.secrets()),
         };
         let mut agent = Agent::new(options, acting, executor, tools, Some(store))?;
-        agent.servers = self.servers(&agent.tools)?;
+        agent.servers = self.servers(&agent.tools, &*host)?;
         (agent.task_policies, agent.spending.policy_model) = (task_policies, Some(judging));
         Ok(agent)
+    }
+
+    /// The config's hooks and the imported ones. Commands are shown the folders in which those keep their scripts.
+    fn hooks(&self, additions: &InForce, tools: &Toolbox) -> HookSettings {
+        let mut hooks = self.config.hooks.clone();
+        for addition in &additions.all {
+            hooks.after_edit.extend(addition.after_edit.iter().cloned());
+            hooks.before_finish.extend(addition.before_finish.iter().cloned());
+        }
+        let lines = Vec::from_iter(hooks.after_edit.iter().chain(&hooks.before_finish).map(|hook| &hook.command));
+        for folder in [claude_folder(), codex_folder()].iter().flatten().map(|home| home.join("hooks")) {
+            let end = folder.iter().skip(folder.iter().count().saturating_sub(2)).collect::<std::path::PathBuf>();
+            let is_named = lines.iter().any(|line| line.contains(&*end.to_string_lossy()));
+            if let Some(real) = folder.canonicalize().ok().filter(|real| is_named && real.ends_with("hooks")) {
+                tools.runner.show_personal(&real, &real);
+                tools.runner.link_from_home(&folder, &real);
+            }
+        }
+        hooks
     }
 
     /// The policy model, for a command that has no acting model.

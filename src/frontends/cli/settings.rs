@@ -6,12 +6,14 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::config::{Config, read_env_file};
+use super::added::{self, Addition, InForce};
+use super::config::Config;
+use super::env_file;
 use super::flags::{Flags, Locations};
 use crate::command::{Runner, SandboxSettings};
 use crate::common::call::ToolDefinition;
 use crate::common::secret_values::SecretValues;
-use crate::common::state::{self, Owner};
+use crate::common::state::{self, List, Owner};
 use crate::drafts::{Draft, Drafts};
 use crate::network::{Binding, Secret};
 use crate::policy::{DEFAULT_POLICY, Policy};
@@ -65,7 +67,7 @@ impl Settings {
             if named.is_some() || is_there(&config_path) { Config::read(&config_path)? } else { Config::default() };
         let env_path = absolute(places.env_file.clone().unwrap_or_else(|| config_path.with_file_name(".env")))?;
         let env_file =
-            if places.env_file.is_some() || is_there(&env_path) { read_env_file(&env_path)? } else { HashMap::new() };
+            if places.env_file.is_some() || is_there(&env_path) { env_file::read(&env_path)? } else { HashMap::new() };
         Ok(Self {
             config,
             config_path,
@@ -125,20 +127,51 @@ impl Settings {
         self.policy_path().map_or("the built-in default".to_owned(), |path| path.display().to_string())
     }
 
-    /// The policy, without a look at the tools.
+    pub fn added_path(&self) -> PathBuf {
+        self.config_path.with_file_name(added::FILE)
+    }
+
+    pub fn additions(&self, tools: &Toolbox) -> Result<InForce> {
+        Ok(InForce::among(List::at(self.added_path()).read()?, tools.workspace.root()))
+    }
+
+    /// Changes the stored addition that has the origin and the reach of `like`.
+    pub fn change_addition(&self, like: &Addition, change: impl FnOnce(&mut Addition)) -> Result<()> {
+        Ok(List::at(self.added_path()).update(|all: &mut Vec<Addition>| {
+            let stored = all.extract_if(.., |stored| stored.is_in_place_of(like)).next();
+            let mut addition =
+                stored.unwrap_or(Addition { origin: like.origin, reach: like.reach.clone(), ..Addition::default() });
+            change(&mut addition);
+            all.push(addition);
+        })?)
+    }
+
+    /// The policy file with what was added to it. One that is named by a flag gains no power by that.
+    pub fn policy_with(&self, additions: &InForce) -> Result<Policy> {
+        let own = self.raw_policy()?;
+        let permitting = if self.places.policies.is_some() { Ok(own) } else { additions.permitting(own) };
+        permitting
+            .and_then(|policy| additions.limiting(policy))
+            .with_context(|| self.added_path().display().to_string())
+    }
+
+    /// The policy file alone, without a look at the tools.
     pub fn raw_policy(&self) -> Result<Policy> {
         Ok(self.policy_path().map_or_else(|| DEFAULT_POLICY.parse(), Policy::load)?)
     }
 
     /// The policy, checked against the tools' definitions, and warnings about it.
     pub fn policy(&self, tools: &Toolbox) -> Result<(Policy, Vec<String>)> {
-        let policy = self.raw_policy()?;
+        let additions = self.additions(tools)?;
+        let policy = self.policy_with(&additions)?;
         let mut known = tools.policy_names();
         known.extend(
             crate::frontends::mcp::resource_privileges().into_iter().filter(|opening| policy.names(opening.name())),
         );
         // These are fitted when their server has connected.
-        let is_awaited = |name: &&str| mcp::server_of(name).is_some_and(|it| self.config.mcp.servers.contains_key(it));
+        let is_known =
+            |server: &str| self.config.mcp.servers.contains_key(server) || additions.servers().contains_key(server);
+        let is_awaited = |name: &&str| mcp::server_of(name).is_some_and(is_known);
         let awaited = policy.all_names().into_iter().filter(is_awaited);
         known.extend(awaited.map(|name| ToolDefinition::new(name, "", serde_json::json!({}))));
         let mut warnings = policy.fit(&known).with_context(|| self.policy_name())?;
@@ -150,7 +183,7 @@ impl Settings {
         let root = self.places.workspace.as_ref().or(self.config.workspace.default_path.as_ref());
         let root = root.map_or(Path::new("."), PathBuf::as_path);
         let mut own = vec![self.config_path.clone(), self.env_path.clone(), self.state.clone()];
-        own.extend(["policies.json", ".env"].map(|name| self.config_path.with_file_name(name)));
+        own.extend(["policies.json", ".env", added::FILE].map(|name| self.config_path.with_file_name(name)));
         own.extend(self.places.policies.as_ref().map(absolute).transpose()?);
         own.extend(user_config_dir().ok());
         own.extend(self.log_path());

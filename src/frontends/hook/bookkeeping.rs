@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use super::Input;
+use crate::common::peers::claude_folder;
 use crate::gate::Layers;
 use crate::workspace::{PathError, Workspace, places};
 
@@ -53,9 +54,7 @@ pub fn covers(input: &Input, workspace: &Workspace, layers: &Layers) -> bool {
 
 /// The real path of a folder that the host keeps beside its settings.
 fn hosts_folder(name: &str) -> Option<PathBuf> {
-    let config = std::env::var_os("CLAUDE_CONFIG_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let config = config.or_else(|| Some(std::env::home_dir()?.join(".claude")))?;
-    places(&std::path::absolute(config.join(name)).ok()?).into_iter().next()
+    places(&claude_folder()?.join(name)).into_iter().next()
 }
 
 /// The real path of the call's file, so that neither `..` nor a link leads to some other. Inside the workspace the policy

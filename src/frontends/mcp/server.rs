@@ -52,6 +52,7 @@ impl Server {
     /// Until stdin ends or `stop` is cancelled. Leaves nothing running.
     pub async fn serve(self, stop: CancellationToken) -> io::Result<()> {
         let (server, lines) = (Arc::new(self), Lines::new(tokio::io::stdin(), tokio::io::stdout()));
+        let has_overflowed = lines.has_overflowed.clone();
         let outcome = match Shared(server.clone()).serve_with_ct(lines, stop.clone()).await {
             Ok(running) => {
                 let client = running.peer().clone();
@@ -77,6 +78,9 @@ impl Server {
                 let _turn = tokio::time::timeout(Duration::from_secs(5), server.turn.write()).await;
                 tools.runner.stop_all("the client left", &CallContext::new(server.executor.gate.clone())).await;
             }
+        }
+        if has_overflowed.load(std::sync::atomic::Ordering::Relaxed) {
+            return Err(io::Error::other("the client sent a message that is too large: the limit is 64 MiB"));
         }
         outcome
     }

@@ -218,6 +218,11 @@ impl OriginLog {
         }
     }
 
+    /// For a conversation that is picked up.
+    pub fn replace_by(&self, stored: Self) {
+        std::mem::swap(&mut *lock(&self.0), &mut *lock(&stored.0));
+    }
+
     /// What has been added after the first `known`, which is then brought up to date.
     pub fn since(&self, known: &mut usize) -> Vec<Arc<Observation>> {
         let state = lock(&self.0);

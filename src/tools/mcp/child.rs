@@ -16,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::lines::Lines;
 use crate::common::state::lock;
+use crate::workspace::places;
 
 /// How long a server gets to leave once its input has ended, and again after SIGTERM.
 const GRACE: Duration = Duration::from_millis(400);
@@ -73,6 +74,24 @@ impl Launch {
             ended.cancel();
         });
         Ok((Child { group, gone, stderr, _watcher: AbortOnDropHandle::new(watcher) }, Lines::new(input, output)))
+    }
+
+    pub fn shown(&self) -> String {
+        let words = [&self.program].into_iter().chain(&self.args).map(|word| word.to_string_lossy());
+        format!("In {}:\n{}", self.folder.display(), Vec::from_iter(words).join(" "))
+    }
+
+    /// Whether its folder or its program lies in `workspace`, or an argument or a variable names something there.
+    pub fn reaches_into(&self, workspace: &Path) -> bool {
+        let texts =
+            Vec::from_iter(self.args.iter().chain(self.env.iter().map(|(_, it)| it)).map(|it| it.to_string_lossy()));
+        // A path may stand in a shell line, in a list of folders, or after an option.
+        let parts = texts.iter().flat_map(|text| text.split(|c: char| c.is_whitespace() || "=:,;'\"".contains(c)));
+        let named = texts.iter().map(|text| &**text).chain(parts).map(|part| self.folder.join(part));
+        let mut paths = named.chain([self.folder.clone()]).chain(self.located());
+        let inside = format!("{}/", workspace.display());
+        texts.iter().any(|text| text.contains(&inside))
+            || paths.any(|path| places(&path).iter().any(|place| place.starts_with(workspace)))
     }
 
     /// The program is looked up in our own `PATH`, which the server may not be given.

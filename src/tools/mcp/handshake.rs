@@ -30,6 +30,11 @@ pub fn explain(error: &ClientInitializeError, url: Option<&Url>) -> String {
     format!("the handshake{server} failed: {cause}")
 }
 
+pub fn wants_token(error: &ClientInitializeError) -> bool {
+    let ClientInitializeError::TransportError { error, .. } = error else { return false };
+    matches!(error.error.downcast_ref(), Some(StreamableHttpError::<reqwest::Error>::AuthRequired(_)))
+}
+
 fn over_http(error: &StreamableHttpError<reqwest::Error>) -> String {
     match error {
         StreamableHttpError::Client(error) => unreachable(error),

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rmcp::model::{CustomResult, JsonRpcMessage, RequestId};
 use rmcp::service::{RxJsonRpcMessage, ServiceRole, TxJsonRpcMessage};
@@ -25,6 +27,8 @@ pub struct Lines<I> {
     line: Vec<u8>,
     queue: mpsc::UnboundedSender<(String, oneshot::Sender<io::Result<()>>)>,
     _writer: AbortOnDropHandle<()>,
+    /// Set when a message that is too long has ended the connection.
+    pub has_overflowed: Arc<AtomicBool>,
 }
 
 impl<I: AsyncRead + Unpin> Lines<I> {
@@ -36,7 +40,13 @@ impl<I: AsyncRead + Unpin> Lines<I> {
                 drop(written.send(output.write_all(line.as_bytes()).await.and(output.flush().await)));
             }
         });
-        Self { input: BufReader::new(input), line: Vec::new(), queue, _writer: AbortOnDropHandle::new(writer) }
+        Self {
+            input: BufReader::new(input),
+            line: Vec::new(),
+            queue,
+            _writer: AbortOnDropHandle::new(writer),
+            has_overflowed: Arc::default(),
+        }
     }
 
     fn write(&self, line: String) -> impl Future<Output = io::Result<()>> + use<I> {
@@ -48,6 +58,7 @@ impl<I: AsyncRead + Unpin> Lines<I> {
     async fn next_line(&mut self) -> Option<Vec<u8>> {
         let room = MAX_LINE - self.line.len();
         (&mut self.input).take(room as u64).read_until(b'\n', &mut self.line).await.ok()?;
+        self.has_overflowed.store(self.line.len() == MAX_LINE, Ordering::Relaxed);
         (1..MAX_LINE).contains(&self.line.len()).then(|| std::mem::take(&mut self.line))
     }
 }

@@ -2,9 +2,11 @@
 
 mod argument_roles;
 mod child;
+mod connection;
 mod handshake;
 mod images;
 mod lines;
+mod login;
 mod pins;
 mod request;
 mod servers;
@@ -14,11 +16,13 @@ mod upstream;
 
 pub use argument_roles::ArgumentRoles;
 pub use child::Launch;
+pub use connection::Connection;
 pub use lines::Lines;
+pub use login::{Login, Registration};
 pub use request::Request;
 pub use servers::Servers;
 pub use settings::{McpSettings, ServerSettings};
-pub use tool::{server_of, text_of, without_descriptions};
+pub use tool::{server_of, text_of, tool_name, without_descriptions};
 pub use upstream::{Address, Listed, Upstream, failure};
 
 /// Later revisions have no handshake, and no requests from a server, which our questions are.

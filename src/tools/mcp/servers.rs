@@ -7,13 +7,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
-use tokio::sync::SetOnce;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::pins::{Pin, Pins};
 use super::tool::{McpTool, is_name_character, server_of};
-use super::{Address, ArgumentRoles, McpSettings, Upstream};
+use super::{ArgumentRoles, Connection, McpSettings};
 use crate::common::call::ToolError;
 use crate::common::text::{clip, suggest};
 use crate::gate::Gate;
@@ -37,13 +36,21 @@ struct Named {
     name: String,
     /// See [`ServerSettings::rules_go`](super::ServerSettings::rules_go).
     rules_go: Option<String>,
-    connection: Arc<SetOnce<Result<Arc<Upstream>, ToolError>>>,
-    starting: AbortOnDropHandle<()>,
+    connection: Arc<Connection>,
+    starting: Option<AbortOnDropHandle<()>>,
 }
 
 impl Named {
     fn is_named_in(&self, policy: &Policy) -> bool {
         policy.tools().any(|(tool, _)| server_of(tool) == Some(&self.name))
+    }
+
+    fn lacks_rules(&self, policy: &Policy) -> Option<String> {
+        let name = &self.name;
+        let text = format!(
+            "MCP server {name}: its tools are denied until they have rules. To add some: progent mcp allow {name}"
+        );
+        (self.rules_go.is_none() && !self.is_named_in(policy)).then_some(text)
     }
 
     /// What to tell the person about an editor's server for which the policy has no rule at all.
@@ -75,28 +82,23 @@ impl Servers {
     }
 
     /// Returns at once.
-    pub fn start(
-        addresses: Vec<(String, Address)>,
-        settings: &McpSettings,
-        roles: ArgumentRoles,
-        state: &Path,
-    ) -> Self {
-        let start = |(name, address): (String, Address)| {
+    pub fn start(connections: Vec<Connection>, settings: &McpSettings, roles: ArgumentRoles, state: &Path) -> Self {
+        let start = |connection: Connection| {
+            let name = connection.name.clone();
             let rules_go = settings.servers.get(&name).and_then(|server| server.rules_go.clone());
-            let (connection, settings) = (Arc::new(SetOnce::new()), settings.clone());
-            let slot = connection.clone();
-            let connect = async move { drop(slot.set(Upstream::connect(&address, &settings).await.map(Arc::new))) };
-            Named { name, rules_go, connection, starting: AbortOnDropHandle::new(tokio::spawn(connect)) }
+            let connection = Arc::new(connection);
+            Named { name, rules_go, starting: connection.start_ahead(), connection }
         };
-        let (all, wait) = (addresses.into_iter().map(start).collect(), Duration::from_secs(settings.wait.into()));
+        let all = connections.into_iter().map(start).collect();
+        let wait = Duration::from_secs(settings.wait.into());
         let (roles, pins) = (Arc::new(roles), Pins::under(state));
         Self { all, roles, pins, wait, waited: false, warned: HashSet::new(), declined: Vec::new() }
     }
 
     pub async fn close(&self) {
-        let close = async |server: &Named| match server.connection.get() {
-            Some(Ok(upstream)) => upstream.close().await,
-            _ => server.starting.abort(),
+        let close = async |server: &Named| {
+            server.starting.iter().for_each(AbortOnDropHandle::abort);
+            server.connection.close().await;
         };
         join_all(self.all.iter().map(close)).await;
     }
@@ -104,7 +106,8 @@ impl Servers {
     /// The tools that can be used now. Asks about each that the policy allows and that has changed.
     pub async fn tools(&mut self, gate: &Gate) -> Vec<Arc<dyn Tool>> {
         let (policy, mut warnings, mut found) = (gate.layers().file.clone(), Vec::new(), Vec::new());
-        for (server, listed) in self.all.iter().zip(join_all(self.all.iter().map(|it| self.list(it, &policy))).await) {
+        for (server, listed) in self.all.iter().zip(join_all(self.all.iter().map(|it| self.list(it, gate))).await) {
+            warnings.extend(server.lacks_rules(&policy));
             match listed {
                 Ok(tools) => {
                     let tools = self.usable_tools(&server.name, tools, &policy, &mut warnings);
@@ -123,18 +126,18 @@ impl Servers {
     }
 
     /// A server of the config whose tools the policy does not name is not waited for, nor is its lateness worth a word.
-    async fn list(&self, server: &Named, policy: &Policy) -> Result<Vec<McpTool>, Option<ToolError>> {
-        let is_wanted = server.is_named_in(policy) || server.rules_go.is_some();
+    async fn list(&self, server: &Named, gate: &Gate) -> Result<Vec<McpTool>, Option<ToolError>> {
+        let is_wanted = server.is_named_in(&gate.layers().file) || server.rules_go.is_some();
+        if !is_wanted && server.starting.is_none() {
+            return Err(None);
+        }
         let wait = if is_wanted { self.wait } else { Duration::ZERO };
         let late = |_| is_wanted.then(|| ToolError::Failed("it is not ready; its tools join a later request".into()));
-        let connection = timeout(if self.waited { Duration::ZERO } else { wait }, server.connection.wait());
-        let upstream = connection.await.map_err(late)?.clone()?;
-        if upstream.is_closed() {
-            return Err(Some(ToolError::Failed("it has gone, and its tools with it".into())));
-        }
+        timeout(if self.waited { Duration::ZERO } else { wait }, server.connection.settled()).await.map_err(late)?;
+        let upstream = server.connection.upstream(gate).await?;
         let listed = timeout(wait, upstream.tools()).await.map_err(late)?;
         let listed = listed.map_err(|error| ToolError::Failed(clip(&error.message, 400)))?;
-        let wrap = |tool| McpTool::new(&server.name, tool, upstream.clone(), self.roles.clone());
+        let wrap = |tool| McpTool::new(server.connection.clone(), tool, upstream.folder.clone(), self.roles.clone());
         Ok(listed.iter().cloned().map(wrap).collect())
     }
 

@@ -5,7 +5,10 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+
+/// Launchers such as `npx` need these.
+const USUAL_VARIABLES: [&str; 7] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR", "USER"];
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -40,8 +43,8 @@ impl Default for McpSettings {
     }
 }
 
-/// Either a `command` to start, with the four fields after it, or a `url`.
-#[derive(Debug, Clone, Default, Deserialize)]
+/// Either a `command` to start, with the four fields after it, or a `url`, with the four after that.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ServerSettings {
     pub command: Option<String>,
@@ -52,10 +55,42 @@ pub struct ServerSettings {
     pub url: Option<String>,
     /// The variable that holds a bearer token.
     pub token_env: Option<String>,
-    /// Only an editor gives these.
-    #[serde(skip)]
-    pub headers: Vec<(String, String)>,
+    pub headers: BTreeMap<String, String>,
+    /// Of an OAuth client that was registered beforehand.
+    pub client_id: Option<String>,
+    pub callback_port: Option<u16>,
     /// For an editor's server, where rules for its tools go. The person never set it up for Progent, so is told.
     #[serde(skip)]
     pub rules_go: Option<String>,
+}
+
+impl ServerSettings {
+    /// With this command, and the variables that a program expects.
+    pub fn starting(mut self, command: String, args: Vec<String>) -> Self {
+        self.pass_env.extend(USUAL_VARIABLES.map(str::to_owned));
+        Self { command: Some(command), args, ..self }
+    }
+
+    /// All that decides what it runs, or where data goes. A value that may be a token is left out.
+    pub fn shown(&self) -> String {
+        let quoted =
+            |word: &String| if word.contains(char::is_whitespace) { format!("{word:?}") } else { word.clone() };
+        let mut words =
+            Vec::from_iter(self.env.iter().map(|(name, value)| format!("{name}={}", quoted(&masked(name, value)))));
+        let passed =
+            self.pass_env.iter().chain(&self.token_env).filter(|name| !USUAL_VARIABLES.contains(&name.as_str()));
+        words.extend(passed.map(|name| format!("{name}=${{{name}}}")));
+        words.extend(self.command.iter().chain(&self.args).chain(&self.url).map(quoted));
+        words.extend(self.headers.iter().map(|(name, value)| format!("[{name}: {}]", masked(name, value))));
+        words.extend(self.cwd.iter().map(|folder| format!("(in {})", folder.display())));
+        words.join(" ")
+    }
+}
+
+/// A value that names a variable is shown, since the person must see which of theirs is given away.
+fn masked(name: &str, value: &str) -> String {
+    let name = name.to_uppercase();
+    let is_secret = ["KEY", "TOKEN", "SECRET", "PASS", "AUTH", "COOKIE"].iter().any(|word| name.contains(word));
+    let is_word = |word: &str| word.chars().all(|c| c.is_alphanumeric() || "-_.=+".contains(c));
+    if is_secret && is_word(value.trim_start_matches("Bearer ")) { "…".to_owned() } else { value.to_owned() }
 }

@@ -1,5 +1,6 @@
 //! Another server's tool as one of the agent's. All that the server says is untrusted, and limited in size.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
@@ -7,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::images::take_images;
 use super::pins::BEHAVIOUR;
 use super::upstream::Listed;
-use super::{ArgumentRoles, Upstream};
+use super::{ArgumentRoles, Connection};
 use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::common::text::{abridge, clip, count};
 use crate::gate::Prepared;
@@ -26,6 +27,11 @@ const MAX_BLIND: usize = 32;
 pub fn server_of(name: &str) -> Option<&str> {
     let (server, tool) = name.strip_prefix("mcp__")?.split_once("__")?;
     (!server.is_empty() && !tool.is_empty() && !name.contains('*')).then_some(server)
+}
+
+/// What policies and the model call a server's tool.
+pub fn tool_name(server: &str, tool: &str) -> String {
+    format!("mcp__{server}__{}", tool.replace(|c| !is_name_character(c), "_"))
 }
 
 pub fn is_name_character(c: char) -> bool {
@@ -66,18 +72,25 @@ pub fn text_of(result: &Value) -> String {
 pub struct McpTool {
     pub definition: ToolDefinition,
     listed: Arc<Listed>,
-    upstream: Arc<Upstream>,
+    connection: Arc<Connection>,
+    /// Where its server starts, if we start it.
+    folder: Option<PathBuf>,
     roles: Arc<ArgumentRoles>,
 }
 
 impl McpTool {
-    pub fn new(server: &str, listed: Arc<Listed>, upstream: Arc<Upstream>, roles: Arc<ArgumentRoles>) -> Self {
+    pub fn new(
+        connection: Arc<Connection>,
+        listed: Arc<Listed>,
+        folder: Option<PathBuf>,
+        roles: Arc<ArgumentRoles>,
+    ) -> Self {
         let theirs = &listed.definition;
-        let name = format!("mcp__{server}__{}", theirs.name().replace(|c| !is_name_character(c), "_"));
+        let name = tool_name(&connection.name, theirs.name());
         let definition =
             ToolDefinition::new(name, clip(theirs.description(), MAX_DESCRIPTION), theirs.parameters().clone())
                 .behaving_like(theirs);
-        Self { definition, listed, upstream, roles }
+        Self { definition, listed, connection, folder, roles }
     }
 
     /// Fails for a definition that a provider would refuse, and every request along with it.
@@ -115,13 +128,19 @@ impl Tool for McpTool {
     }
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
-        let (mut intent, args) = self.roles.spell_out(&self.definition, call, self.upstream.folder.as_deref());
+        let (mut intent, args) = self.roles.spell_out(&self.definition, call, self.folder.as_deref());
         if tools.runner.is_in_draft() && self.definition.annotations["readOnlyHint"] != true {
             intent.ask_reasons.push("this tool may change something outside the draft".to_owned());
         }
-        let (upstream, listed) = (self.upstream.clone(), self.listed.clone());
+        let connection = self.connection.clone();
+        let listed = self.listed.clone();
         let run = action(async move |run| {
             let bounded = |text: &str| abridge(text, MAX_RESULT_BYTES, "\n[… the middle is left out …]\n");
+            let upstream = match run.context.cancel.run_until_cancelled(connection.upstream(&run.context.gate)).await {
+                None => return Output::failed("interrupted before the call was sent"),
+                Some(Err(error)) => return Output::failed(format!("the server had gone, and is not back: {error}")),
+                Some(Ok(upstream)) => upstream,
+            };
             match run.context.cancel.run_until_cancelled(upstream.call(&listed, args, |_| async {})).await {
                 None => Output::failed("interrupted; the server was told, but may have acted"),
                 Some(Err(error)) => Output::failed(clip(&error.message, 2000)),

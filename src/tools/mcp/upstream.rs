@@ -12,13 +12,14 @@ use rmcp::model::{
 };
 use rmcp::service::{Peer, RoleClient, RunningService, ServiceError, ServiceExt};
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::transport::{StreamableHttpClientTransport, Transport};
+use rmcp::transport::{AuthClient, StreamableHttpClientTransport as Http, Transport};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, broadcast};
 use tokio::time::{Instant, sleep_until, timeout};
 use url::{Host, Url};
 
 use super::child::{Child, Launch};
+use super::login::Login;
 use super::request::Request;
 use super::{McpSettings, PROTOCOL, handshake, identity};
 use crate::common::call::{Args, ToolDefinition, ToolError};
@@ -31,7 +32,27 @@ const MAX_REQUEST_TIME: Duration = Duration::from_secs(3600);
 
 pub enum Address {
     Stdio(Launch),
-    Http { url: Url, token: Option<String>, headers: http::HeaderMap },
+    /// It has a `login` unless it has a token of its own.
+    Http {
+        url: Url,
+        token: Option<String>,
+        headers: http::HeaderMap,
+        login: Option<Login>,
+    },
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Unconnected {
+    cause: String,
+    /// The server wants a token, which OAuth may give.
+    pub wants_login: bool,
+}
+
+impl From<ToolError> for Unconnected {
+    fn from(error: ToolError) -> Self {
+        Self { cause: error.to_string(), wants_login: false }
+    }
 }
 
 pub struct Upstream {
@@ -98,7 +119,7 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Observed<T> {
 
 impl Upstream {
     /// Also fetches the tools. We offer the server no roots, sampling or questions.
-    pub async fn connect(address: &Address, settings: &McpSettings) -> Result<Self, ToolError> {
+    pub async fn connect(address: &Address, settings: &McpSettings) -> Result<Self, Unconnected> {
         let (progress, lists) = (broadcast::Sender::new(256), broadcast::Sender::new(64));
         let notifications = Arc::new(Notifications { tool_changes: AtomicU64::new(0), progress, lists });
         let mut client = ClientConfig::new(ClientCapabilities::default(), identity());
@@ -113,12 +134,24 @@ impl Upstream {
                     (child, folder) = (Some(process), Some(launch.folder.clone()));
                     client.serve(Observed(lines, notifications.clone())).await
                 }
-                Address::Http { url, token, headers } => {
-                    client.serve(Observed(http(url, token, headers)?, notifications.clone())).await
+                Address::Http { url, token, headers, login } => {
+                    let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+                    config.auth_header.clone_from(token);
+                    let plain = http_client(url, headers)?;
+                    match login.as_ref().filter(|login| login.exists()) {
+                        None => client.serve(Observed(Http::with_client(plain, config), notifications.clone())).await,
+                        Some(login) => {
+                            let logged_in = AuthClient::new(plain, login.restored().await?);
+                            client.serve(Observed(Http::with_client(logged_in, config), notifications.clone())).await
+                        }
+                    }
                 }
             };
             let url = if let Address::Http { url, .. } = address { Some(url) } else { None };
-            let service = service.map_err(|error| ToolError::Failed(handshake::explain(&error, url)))?;
+            let service = service.map_err(|error| Unconnected {
+                cause: handshake::explain(&error, url),
+                wants_login: matches!(address, Address::Http { login: Some(_), .. }) && handshake::wants_token(&error),
+            })?;
             let (peer, info) = (service.peer().clone(), json!(service.peer().peer_info()));
             let (service, tools, patience) = (Mutex::new(Some(service)), Mutex::default(), settings.call_timeout.0);
             let upstream = Self { peer, service, child: None, notifications, tools, patience, info, folder };
@@ -127,12 +160,12 @@ impl Upstream {
             Ok(upstream)
         };
         let late = || ToolError::Failed(format!("it did not answer within {} s (mcp.start_timeout)", limit.as_secs()));
-        match (timeout(limit, connect).await.unwrap_or_else(|_| Err(late())), child) {
+        match (timeout(limit, connect).await.unwrap_or_else(|_| Err(late().into())), child) {
             (Ok(upstream), child) => Ok(Self { child, ..upstream }),
             (Err(fault), None) => Err(fault),
             (Err(fault), Some(child)) => Err(match child.end().await.as_str() {
                 "" => fault,
-                stderr => ToolError::Failed(format!("{fault}; it wrote: {stderr}")),
+                stderr => ToolError::Failed(format!("{fault}; it wrote: {stderr}")).into(),
             }),
         }
     }
@@ -249,11 +282,7 @@ impl Upstream {
 }
 
 /// Redirects are not followed, so the token and the calls go to this address alone.
-fn http(
-    url: &Url,
-    token: &Option<String>,
-    headers: &http::HeaderMap,
-) -> Result<StreamableHttpClientTransport<reqwest::Client>, ToolError> {
+fn http_client(url: &Url, headers: &http::HeaderMap) -> Result<reqwest::Client, ToolError> {
     crate::model::install_tls();
     let is_local = match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
@@ -267,10 +296,7 @@ fn http(
     };
     // Plain HTTP must work on a machine with no certificates.
     let client = if url.scheme() == "http" { builder().tls_certs_only([]) } else { builder() };
-    let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
-    config.auth_header.clone_from(token);
-    let client = client.build().map_err(|error| ToolError::Failed(error.to_string()))?;
-    Ok(StreamableHttpClientTransport::with_client(client, config))
+    client.build().map_err(|error| ToolError::Failed(error.to_string()))
 }
 
 pub fn failure(cause: impl Into<String>) -> ErrorData {
@@ -280,7 +306,7 @@ pub fn failure(cause: impl Into<String>) -> ErrorData {
 fn explain(error: ServiceError) -> ErrorData {
     match error {
         ServiceError::McpError(error) => error,
-        ServiceError::TransportClosed => failure("the server has gone"),
+        ServiceError::TransportClosed => failure("the server has gone; it may have acted"),
         // The transport's own message quotes the URL, which may hold a secret.
         ServiceError::TransportSend(_) => failure("the server cannot be reached, or refused the request"),
         other => failure(clip(&other.to_string(), 400)),

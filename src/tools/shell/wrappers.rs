@@ -221,6 +221,10 @@ impl Walker<'_> {
     }
 
     fn shell(&mut self, name: &str, args: &[Arg], context: Context) -> Option<()> {
+        // A word that starts with `~/` is no option, wherever the home folder is. So it is a script.
+        if args.first().is_some_and(|first| first.text.starts_with("~/") && !first.splits) {
+            return Some(());
+        }
         let mut letters = String::new();
         let mut args = args.iter().map(Arg::value);
         let operand = loop {

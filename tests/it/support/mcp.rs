@@ -52,7 +52,11 @@ impl World {
 
     /// The official HTTP server and its URL. It ends when the child is dropped.
     pub fn http_server(&self, mode: &str) -> (Child, String) {
-        let [python, script] = peer("http_server");
+        self.peer_server("http_server", mode)
+    }
+
+    pub fn peer_server(&self, name: &str, mode: &str) -> (Child, String) {
+        let [python, script] = peer(name);
         let mut command = self.program(python);
         let mut child = command.args([&script, mode]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let port = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();

@@ -2,16 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use crate::common::text::{clip, one_line};
 use crate::frontends::cli::settings::Settings;
 use crate::host::{Event, Host};
 use crate::tools::mcp::{ServerSettings, Servers};
-
-/// An editor lists only what it adds to the environment, and launchers such as `npx` need these.
-const INHERITED: [&str; 7] = ["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR", "USER"];
 
 #[derive(Deserialize)]
 pub struct McpServer {
@@ -51,10 +48,7 @@ fn add_one(given: McpServer, settings: &mut Settings) -> Result<()> {
     let server = match transport {
         "http" => ServerSettings { url: given.url, headers: pairs(given.headers).collect(), ..Default::default() },
         _ => ServerSettings {
-            command: given.command,
-            args: given.args.unwrap_or_default(),
             env: pairs(given.env).collect(),
-            pass_env: INHERITED.map(Into::into).into(),
             // Not the workspace, where a launcher could run what the model has written. The config's folder may not exist.
             cwd: settings
                 .config_path
@@ -65,7 +59,8 @@ fn add_one(given: McpServer, settings: &mut Settings) -> Result<()> {
                 .find(|it| it.is_dir())
                 .map(Into::into),
             ..Default::default()
-        },
+        }
+        .starting(given.command.context("it has no command")?, given.args.unwrap_or_default()),
     };
     settings.server_address(&name, &server)?;
     let rules_go = match settings.policy_path() {

@@ -24,7 +24,7 @@ pub async fn main(args: &DraftsArgs) -> Result<u8> {
     let places = args.action.as_ref().map_or(&args.places, Action::places);
     let settings = Settings::load(&Locations::or(places, &args.places))?;
     let tools = settings.toolbox()?;
-    let terminal = Arc::new(Terminal::new(None, Vec::new(), tools.workspace.root().to_owned(), |_| false)?);
+    let terminal = Arc::new(Terminal::for_questions()?);
     // Only an apply has questions. Whatever else is told must not end up in a listing.
     let is_apply = matches!(args.action, Some(Action::Apply { .. }));
     let host: Arc<dyn Host> = if is_apply { terminal.clone() } else { Arc::new(inside::Warnings(Screen::stderr())) };

@@ -10,13 +10,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::config::Keys;
 use super::drafts::inside::Inside;
 use super::flags::Flags;
 use super::provider::NoKey;
 use super::session::{interruptible, latest};
 use super::settings::Settings;
 use super::slash::Commands;
-use super::terminal::{Input, Screen, Terminal, Tone};
+use super::terminal::{Editing, Input, Screen, Terminal, TextEditor, Tone};
 use super::{TERMINATED, demo};
 use crate::agent::{Agent, Outcome};
 use crate::common::state;
@@ -40,9 +41,18 @@ pub async fn main(flags: Flags, inside: Option<Inside>) -> Result<u8> {
     settings.draft = inside.as_ref().map(|inside| inside.draft.clone());
     let tools = settings.toolbox()?;
     let root = tools.workspace.root().to_owned();
-    let history = state::workspace_dir(&settings.state, &root).join("history");
+    let folder = state::workspace_dir(&settings.state, &root);
+    let editing = Editing {
+        history: Some(folder.join("history")),
+        has_vi_keys: settings.config.terminal.keys == Keys::Vi,
+        text_editor: tools.runner.git.programs.find("sh").ok().map(|shell| TextEditor {
+            shell,
+            folder,
+            withheld: settings.key_variables(),
+        }),
+    };
     let terminal =
-        Arc::new(Terminal::new(Some(history), skills::with_commands(&settings, &tools), root, commands::is_command)?);
+        Arc::new(Terminal::new(editing, skills::with_commands(&settings, &tools), root, commands::is_command)?);
     let mut agent = match settings.agent(tools, terminal.clone()) {
         Err(error) if error.is::<NoKey>() => {
             demo::main().await?;

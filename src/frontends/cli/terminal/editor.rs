@@ -11,18 +11,28 @@ use anyhow::Context;
 use rustyline::error::ReadlineError;
 use rustyline::history::{FileHistory, History};
 use rustyline::{
-    Cmd, CompletionType, ConditionalEventHandler, Config, Event, EventContext, EventHandler, KeyCode, KeyEvent,
-    Modifiers, RepeatCount,
+    Cmd, CompletionType, ConditionalEventHandler, Config, EditMode, Event, EventContext, EventHandler, KeyCode,
+    KeyEvent, Modifiers, RepeatCount,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::Input;
 use super::complete::Completions;
+use super::screen::{Screen, Tone};
+use super::text_editor::TextEditor;
 use crate::common::state::{lock, open_private};
 
 const HISTORY_ENTRIES: usize = 1000;
 
 type Rustyline = rustyline::Editor<Completions, FileHistory>;
+
+/// How messages are edited.
+#[derive(Default)]
+pub struct Editing {
+    pub history: Option<PathBuf>,
+    pub has_vi_keys: bool,
+    pub text_editor: Option<TextEditor>,
+}
 
 struct Request {
     /// Plain, and styled.
@@ -40,14 +50,16 @@ pub struct Editor {
 }
 
 impl Editor {
-    pub fn start(history: Option<PathBuf>, completions: Completions) -> anyhow::Result<Self> {
-        let config = Config::builder().max_history_size(HISTORY_ENTRIES)?.completion_type(CompletionType::List).build();
+    pub fn start(editing: Editing, completions: Completions) -> anyhow::Result<Self> {
+        let Editing { history, has_vi_keys, text_editor } = editing;
+        let config = Config::builder().max_history_size(HISTORY_ENTRIES)?.completion_type(CompletionType::List);
+        let config = config.edit_mode(if has_vi_keys { EditMode::Vi } else { EditMode::Emacs }).build();
         let mut entries = FileHistory::with_config(&config);
         let history = history.filter(|path| {
             load(&mut entries, path).inspect_err(|error| tracing::warn!("history is not kept: {error}")).is_ok()
         });
         let setup =
-            Setup { config, completions, continued: ContinuedLines::default(), suspended: SuspendedLine::default() };
+            Setup { config, completions, text_editor, continued: ContinuedLines::default(), left: Arc::default() };
         let mut rustyline = setup.build(entries).context("cannot set up line editing")?;
         let (requests, incoming) = mpsc::channel::<Request>();
         let (outgoing, inputs) = unbounded_channel();
@@ -100,7 +112,8 @@ struct Setup {
     config: Config,
     completions: Completions,
     continued: ContinuedLines,
-    suspended: SuspendedLine,
+    text_editor: Option<TextEditor>,
+    left: Arc<Mutex<Option<LeftLine>>>,
 }
 
 impl Setup {
@@ -108,7 +121,11 @@ impl Setup {
         let mut rustyline = Rustyline::with_history(self.config.clone(), entries)?;
         rustyline.set_helper(Some(self.completions.clone()));
         rustyline.bind_sequence(KeyEvent(KeyCode::Enter, Modifiers::ALT), Cmd::Newline);
-        rustyline.bind_sequence(KeyEvent::ctrl('Z'), EventHandler::Conditional(Box::new(self.suspended.clone())));
+        let leave = |errand| EventHandler::Conditional(Box::new(Leave { errand, left: self.left.clone() }));
+        rustyline.bind_sequence(KeyEvent::ctrl('Z'), leave(Errand::Suspend));
+        rustyline.bind_sequence(KeyEvent::ctrl('G'), leave(Errand::TextEditor));
+        rustyline
+            .bind_sequence(Event::KeySeq(vec![KeyEvent::ctrl('X'), KeyEvent::ctrl('E')]), leave(Errand::TextEditor));
         // Enter arrives as Ctrl-J if it was typed before the prompt appeared.
         for enter in [KeyEvent(KeyCode::Enter, Modifiers::NONE), KeyEvent::ctrl('J')] {
             rustyline.bind_sequence(enter, EventHandler::Conditional(Box::new(self.continued.clone())));
@@ -121,9 +138,18 @@ impl Setup {
         let mut typed = request.typed.clone();
         let line = loop {
             let read = rustyline.readline_with_initial(&request.prompt, (&typed.0, &typed.1));
-            let Some(suspended) = lock(&self.suspended.0).take() else { break self.continued.join(&read?) };
-            typed = suspended;
-            suspend();
+            let Some(left) = lock(&self.left).take() else { break self.continued.join(&read?) };
+            typed = left.typed;
+            match (left.errand, &self.text_editor) {
+                (Errand::Suspend, _) => suspend(),
+                (Errand::TextEditor, None) => {}
+                (Errand::TextEditor, Some(editor)) => {
+                    match editor.edit(&self.continued.join(&format!("{}{}", typed.0, typed.1))) {
+                        Ok(text) => typed = (text, String::new()),
+                        Err(error) => Screen::stderr().say(Tone::Bad, &format!("Your message is as it was: {error}")),
+                    }
+                }
+            }
         };
         if !line.trim().is_empty()
             && rustyline.add_history_entry(&line)?
@@ -159,14 +185,30 @@ impl ConditionalEventHandler for ContinuedLines {
     }
 }
 
-/// The line at Ctrl-Z. Rustyline's own handling sets raw mode again before the process has stopped, which the shell undoes.
-#[derive(Clone, Default)]
-struct SuspendedLine(Arc<Mutex<Option<(String, String)>>>);
+/// What the person leaves the line for.
+#[derive(Clone, Copy)]
+enum Errand {
+    /// Rustyline's own handling of Ctrl-Z sets raw mode again before the process has stopped, which the shell undoes.
+    Suspend,
+    TextEditor,
+}
 
-impl ConditionalEventHandler for SuspendedLine {
+struct LeftLine {
+    errand: Errand,
+    /// On each side of the cursor.
+    typed: (String, String),
+}
+
+/// Ends the read, which gives the terminal back, and keeps the line.
+struct Leave {
+    errand: Errand,
+    left: Arc<Mutex<Option<LeftLine>>>,
+}
+
+impl ConditionalEventHandler for Leave {
     fn handle(&self, _: &Event, _: RepeatCount, _: bool, context: &EventContext<'_>) -> Option<Cmd> {
         let (left, right) = context.line().split_at(context.pos());
-        *lock(&self.0) = Some((left.to_owned(), right.to_owned()));
+        *lock(&self.left) = Some(LeftLine { errand: self.errand, typed: (left.to_owned(), right.to_owned()) });
         Some(Cmd::Interrupt)
     }
 }

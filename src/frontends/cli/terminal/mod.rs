@@ -14,6 +14,7 @@ mod question;
 mod reasoning;
 mod screen;
 mod stdin;
+mod text_editor;
 mod typing;
 
 use std::io::IsTerminal;
@@ -25,8 +26,10 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
+pub use editor::Editing;
 pub use page::Page;
 pub use screen::{Screen, Tone};
+pub use text_editor::TextEditor;
 
 use crate::common::state::lock;
 use crate::host::{Answer, Approver, Event, Host, Question, Status};
@@ -80,7 +83,7 @@ struct Keyboard {
 impl Terminal {
     /// `commands`, each with its slash, and the paths in `workspace` are offered for completion.
     pub fn new(
-        history: Option<PathBuf>,
+        editing: Editing,
         commands: Vec<&'static str>,
         workspace: PathBuf,
         is_command: fn(&str) -> bool,
@@ -90,7 +93,7 @@ impl Terminal {
         let editable = interactive && screen.is_terminal();
         let draft = Arc::<Mutex<Draft>>::default();
         let completions = Completions { commands, workspace, draft: draft.clone() };
-        let editor = editable.then(|| Editor::start(history, completions)).transpose()?;
+        let editor = editable.then(|| Editor::start(editing, completions)).transpose()?;
         Ok(Self {
             screen,
             interactive,
@@ -101,6 +104,11 @@ impl Terminal {
             keyboard: Keyboard { editor, lines: LineReader::default() }.into(),
             has_met_end: AtomicBool::new(false),
         })
+    }
+
+    /// For a command that reads no messages.
+    pub fn for_questions() -> anyhow::Result<Self> {
+        Self::new(Editing::default(), Vec::new(), PathBuf::new(), |_| false)
     }
 
     pub fn screen(&self) -> &Screen {

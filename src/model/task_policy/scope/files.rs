@@ -2,6 +2,7 @@
 //!
 //! The policy model does not see the project, so it may name a whole kind of file and need not know the language.
 
+use crate::common::text::as_pattern;
 use std::sync::LazyLock;
 
 use globset::{Glob, GlobSet};
@@ -152,14 +153,8 @@ fn translate(glob: &str) -> Option<String> {
                 depth = depth.checked_sub(1)?;
                 pattern += ")";
             }
-            literal => pattern += &escaped(literal),
+            literal => pattern += &as_pattern(literal),
         }
     }
     (depth == 0).then_some(pattern)
-}
-
-/// A pattern that matches just this text.
-pub fn escaped(text: &str) -> String {
-    let escape = |c: char| r"\.+*?()|[]{}^$".contains(c).then_some('\\').into_iter().chain([c]);
-    text.chars().flat_map(escape).collect()
 }

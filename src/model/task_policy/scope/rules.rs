@@ -2,11 +2,12 @@
 
 use serde_json::{Map, Value, json};
 
-use super::files::{Files, Group, NOT_THE_PROJECTS, escaped};
+use super::files::{Files, Group, NOT_THE_PROJECTS};
 use super::{Git, TaskScope};
 use crate::common::call::{
     CONNECT, EDIT_FILE, GIT_MOVES_REF, GIT_REMOTE, GIT_WRITE, READ_FILE, RUN_COMMAND, TCP, WRITE_FILE,
 };
+use crate::common::text::as_pattern;
 use crate::policy::{Policy, PolicyError};
 
 /// Whatever these do beyond reading is judged as one of the others.
@@ -96,7 +97,8 @@ impl TaskScope {
     }
 
     fn host_pattern(&self) -> String {
-        let in_address = |host: &String| escaped(&if host.contains(':') { format!("[{host}]") } else { host.clone() });
+        let in_address =
+            |host: &String| as_pattern(&if host.contains(':') { format!("[{host}]") } else { host.clone() });
         format!("({})", Vec::from_iter(self.hosts.iter().map(in_address)).join("|"))
     }
 

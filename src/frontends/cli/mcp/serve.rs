@@ -1,24 +1,20 @@
-//! `progent mcp`, and what the settings say about other servers: where they are and which variables they get.
+//! `progent mcp` as a server: a guarded proxy for another, or our own tools.
 
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use tokio_util::sync::CancellationToken;
-use url::Url;
 
-use super::config::Switch;
-use super::flags::Flags;
-use super::session::cancel_on_signals;
-use super::settings::Settings;
-use super::terminal::Screen;
+use crate::frontends::cli::config::Switch;
+use crate::frontends::cli::flags::Flags;
+use crate::frontends::cli::session::{cancel_on_signals, refuse_home};
+use crate::frontends::cli::settings::Settings;
+use crate::frontends::cli::terminal::Screen;
 use crate::frontends::mcp::{Backing, ElicitationHost, Proxy, Server};
 use crate::model::task_policy::{TrustedInput, UserMessage};
-use crate::tools::Toolbox;
-use crate::tools::mcp::{Address, ArgumentRoles, Launch, ServerSettings, Servers, Upstream};
-
-const WITHHELD: &str = "Progent's own key or one of `network.credentials`, which no server gets";
+use crate::tools::mcp::{Address, ArgumentRoles, Launch, Upstream};
 
 #[derive(Debug, Args)]
 #[command(
@@ -70,7 +66,7 @@ impl Serve {
         let (front, own) = (Arc::new(ElicitationHost::new(move |event| screen.event(event))), tools.policy_names());
         let (executor, backing, known) = match self.address(&settings)? {
             None => {
-                super::session::refuse_home(tools.workspace.root())?;
+                refuse_home(tools.workspace.root())?;
                 let executor = settings.executor(&tools, settings.policy(&tools)?, front.clone())?;
                 let tools = tools.without_agent_tools();
                 let known = tools.policy_names();
@@ -103,7 +99,7 @@ impl Serve {
 
     fn address(&self, settings: &Settings) -> Result<Option<Address>> {
         if let Some(url) = &self.upstream {
-            return settings.http_address(url, settings.variable("PROGENT_MCP_TOKEN"), &[]).map(Some);
+            return settings.http_address(url, settings.variable("PROGENT_MCP_TOKEN"), &Default::default()).map(Some);
         }
         let Some((program, args)) = self.server.split_first() else { return Ok(None) };
         // A host passes a server's tokens in the environment, so the server gets all that is not ours.
@@ -118,70 +114,5 @@ impl Serve {
             folder,
             shares_stderr: true,
         })))
-    }
-}
-
-impl Settings {
-    /// Starts the servers that the config names, if any.
-    pub fn servers(&self, tools: &Toolbox) -> Result<Option<Servers>> {
-        let (mcp, mut addresses) = (&self.config.mcp, Vec::new());
-        for (name, server) in &mcp.servers {
-            let place = || format!("{}: mcp.servers.{name}", self.config_path.display());
-            addresses.push((name.clone(), self.server_address(name, server).with_context(place)?));
-        }
-        let roles = ArgumentRoles::new(mcp, tools.workspace.clone());
-        Ok((!addresses.is_empty()).then(|| Servers::start(addresses, mcp, roles, &self.state)))
-    }
-
-    pub fn server_address(&self, name: &str, server: &ServerSettings) -> Result<Address> {
-        ensure!(Servers::is_name(name), "a name is up to 32 letters, digits and `-`, with single `_` between them");
-        let ServerSettings { command, args, cwd, env, pass_env, url, token_env, headers, .. } = server;
-        let ours = self.key_variables();
-        if let Some(name) = pass_env.iter().chain(token_env).find(|name| ours.contains(&name.into())) {
-            bail!("{name} holds {WITHHELD}");
-        }
-        let is_local = !args.is_empty() || cwd.is_some() || !env.is_empty() || !pass_env.is_empty();
-        match (command, url) {
-            (Some(program), None) if token_env.is_none() => {
-                let passed = pass_env.iter().filter_map(|name| Some((name.clone(), self.variable(name)?)));
-                let env: Vec<_> = passed.chain(env.clone()).collect();
-                if let Some((name, _)) = env.iter().find(|(_, value)| self.holds_key(value)) {
-                    bail!("{name} holds {WITHHELD}");
-                }
-                // Not the workspace, where `python -m` or `npx` would run what the model has written.
-                let folder = cwd.clone().unwrap_or_else(|| self.config_path.with_file_name(""));
-                Ok(Address::Stdio(Launch {
-                    program: program.into(),
-                    args: args.iter().map(Into::into).collect(),
-                    env: env.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
-                    folder,
-                    shares_stderr: false,
-                }))
-            }
-            (None, Some(url)) if !is_local => {
-                let token =
-                    token_env.as_ref().map(|name| self.variable(name).with_context(|| format!("{name} is not set")));
-                self.http_address(url, token.transpose()?, headers)
-            }
-            _ => bail!("give either `command` (with args, cwd, env, pass_env) or `url` (with token_env)"),
-        }
-    }
-
-    fn http_address(&self, url: &str, token: Option<String>, given: &[(String, String)]) -> Result<Address> {
-        let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        let url = url.context("the server's address must be an http or https URL")?;
-        ensure!(!token.iter().any(|token| self.holds_key(token)), "the token is {WITHHELD}");
-        let mut headers = http::HeaderMap::new();
-        for (name, value) in given {
-            ensure!(!self.holds_key(value), "{name} holds {WITHHELD}");
-            let header = http::HeaderName::try_from(name).ok().zip(http::HeaderValue::try_from(value).ok());
-            let (name, value) = header.with_context(|| format!("`{name}` is not a valid header"))?;
-            headers.append(name, value);
-        }
-        Ok(Address::Http { url, token, headers })
-    }
-
-    fn holds_key(&self, text: &str) -> bool {
-        self.secrets().is_key_in(text.as_bytes())
     }
 }

@@ -1,0 +1,120 @@
+//! A glob of paths in the manner of `.gitignore`, as a pattern on a `file_path`.
+//!
+//! The gate judges a path from the workspace if it lies there, so the pattern can be made only once that is known.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::common::text::as_pattern;
+use crate::workspace::places;
+
+const ANY_FOLDERS: &str = "**";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PathPattern {
+    /// The folder from which the glob starts, unless that is the workspace.
+    pub base: Option<PathBuf>,
+    /// It also covers all that lies in a folder which it matches.
+    pub glob: String,
+}
+
+impl PathPattern {
+    pub(super) fn as_pattern(&self, workspace: &Path) -> String {
+        let names = Vec::from_iter(self.glob.split('/').filter(|name| !["", "."].contains(name)));
+        let plain = names.iter().take_while(|name| !name.contains(['*', '?', '[', '\\'])).count();
+        let start = self.base.as_deref().unwrap_or(workspace).join(names[..plain].join("/"));
+        let mut rest = &names[plain..];
+        while let [before @ .., ANY_FOLDERS] = rest {
+            rest = before;
+        }
+        let mut patterns = BTreeSet::new();
+        // The gate judges where a link leads.
+        for start in places(&start) {
+            let fixed = start.iter().skip(1).map(|name| as_pattern(&name.to_string_lossy()));
+            let all = Vec::from_iter(fixed.chain(rest.iter().map(|name| of_name(name))));
+            let root = Vec::from_iter(workspace.iter().skip(1).map(|name| name.to_string_lossy().into_owned()));
+            patterns.extend(remainders(&all, &root).into_iter().map(|names| joined("", names)));
+            patterns.extend((!start.starts_with(workspace)).then(|| joined("/", &all)));
+        }
+        Vec::from_iter(patterns).join("|")
+    }
+}
+
+/// Each end of `patterns` that can be left after the folders `above` have been matched.
+fn remainders<'a>(patterns: &'a [String], above: &[String]) -> BTreeSet<&'a [String]> {
+    let ([pattern, rest @ ..], [name, below @ ..]) = (patterns, above) else { return [patterns].into() };
+    if pattern == ANY_FOLDERS {
+        return remainders(rest, above).into_iter().chain(remainders(patterns, below)).collect();
+    }
+    let matches = fancy_regex::Regex::new(&format!("^{pattern}$")).is_ok_and(|it| it.is_match(name).unwrap_or(true));
+    if matches { remainders(rest, below) } else { BTreeSet::new() }
+}
+
+/// `start` is `/` for an absolute path, and empty for a relative one.
+fn joined(start: &str, names: &[String]) -> String {
+    let with_slash = |name: &String| if name == ANY_FOLDERS { "([^/]+/)*".to_owned() } else { format!("{name}/") };
+    let names = String::from_iter(names.iter().map(with_slash));
+    match names.strip_suffix('/') {
+        Some(names) => format!("^{start}{names}(/|$)"),
+        None => format!("^{start}[^/]"),
+    }
+}
+
+/// The pattern for one name of a glob.
+fn of_name(glob: &str) -> String {
+    if glob == ANY_FOLDERS {
+        return glob.to_owned();
+    }
+    let mut pattern = String::new();
+    let mut rest = glob.chars();
+    while let Some(next) = rest.next() {
+        match next {
+            '*' => pattern += "[^/]*",
+            '?' => pattern += "[^/]",
+            '\\' => pattern += &as_pattern(&String::from_iter(rest.next())),
+            '[' if let Some((set, after)) = rest.as_str().split_once(']').filter(|(set, _)| !set.is_empty()) => {
+                let members = set.strip_prefix(['!', '^']);
+                let negation = if members.is_some() { "^/" } else { "" };
+                // The brackets may also be meant as they stand, as in `app/[id]`.
+                pattern += &format!(r"([{negation}{}]|\[{}\])", as_pattern(members.unwrap_or(set)), as_pattern(set));
+                rest = after.chars();
+            }
+            literal => pattern += &as_pattern(&literal.to_string()),
+        }
+    }
+    pattern
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_glob_covers_its_paths_as_the_gate_spells_them() {
+        let cases = [
+            (None, "private/**", "private private/a/b", "privates a/private /private"),
+            (None, "**/*.pem", "a.pem x/.pem x/a.pem/b", "a.pems /x/a.pem"),
+            (None, "a/*/c?[0-9]", "a/b/cd1", "a/c a/b/b/cd1 a/b/cdx"),
+            (None, "app/[id]/x", "app/[id]/x app/i/x", "app/x"),
+            (None, "../other/**", "/nowhere/me/other/a", "other/a"),
+            (Some("/nowhere/me"), "work/secret", "secret/a", "work/secret other"),
+            (Some("/nowhere"), "*/**/key", "key a/key /nowhere/you/key", "/elsewhere/key keys"),
+            (Some("/nowhere"), "**", "a /nowhere/a", "/elsewhere"),
+            (Some("/nowhere/me"), ".ssh/**", "/nowhere/me/.ssh/id", ".ssh/id"),
+        ];
+        for (base, glob, covered, others) in cases {
+            let pattern =
+                PathPattern { base: base.map(Into::into), glob: glob.into() }.as_pattern("/nowhere/me/work".as_ref());
+            let regex = fancy_regex::Regex::new(&pattern).unwrap();
+            let all = covered.split(' ').chain(others.split(' '));
+            assert_eq!(
+                Vec::from_iter(all.filter(|path| regex.is_match(*path).unwrap())).join(" "),
+                covered,
+                "{pattern}"
+            );
+        }
+    }
+}
