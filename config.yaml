@@ -76,7 +76,7 @@ network:
 #   smtp: {host: smtp.example.com, port: 587, security: starttls, username: me}
 
 mcp:
-  # Their tools are called mcp__SERVER__TOOL, and are denied until the policy names them. Such as:
+  # Their tools are called mcp__SERVER__TOOL, and are denied until they have rules. `progent mcp add` does both. Such as:
   #   files: {command: mcp-server-filesystem, args: [/home/me/notes], pass_env: [PATH]}
   #   tracker: {url: "https://example.com/mcp", token_env: TRACKER_TOKEN}
   servers: {}

@@ -71,7 +71,7 @@ fn each_form_of_rule_gives_its_verdicts() {
     world.person("ln -s real linked");
     assert_has!(import(&world, "y\n").stdout, "Newly allowed", "docs.example", "allow Read(.env)", "allow WebFetch");
     let cases = [
-        ("read_file", "a/b.sqlite conf/prod.yml by-home real/a .env", "deny"),
+        ("read_file", "a/b.sqlite conf/prod.yml by-home real/a x/linked/a .env", "deny"),
         ("read_file", "notes/a x/notes/a", "ask"),
         ("read_file", "a/conf/prod.yml sqlite migrations/a", "allow"),
         ("write_file", "migrations/a app/migrations/a a.pem .env", "deny"),

@@ -46,3 +46,19 @@ impl Conversation {
         journal.flush()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::gate::Observation;
+
+    #[test]
+    fn a_result_that_the_gate_forgets_is_freed() {
+        let observation = Arc::new(Observation::Changed(Vec::new()));
+        let mut conversation = Conversation::new(None).unwrap();
+        conversation.add(Record::Origin { observation: observation.clone() }).unwrap();
+        assert_eq!(Arc::strong_count(&observation), 1);
+    }
+}

@@ -95,8 +95,6 @@ pub fn command_pattern(command: &str) -> String {
     // The gate quotes a word only where it must.
     let pattern = with_wildcards(start.unwrap_or(&command).trim_end()).replace('"', "'").replace('\'', "['\"]?");
     match start {
-        // `npm run test:*` may as well be meant for `npm run test:unit`.
-        Some(_) if command.ends_with(":*") => format!(r"^{pattern}([\s:]|$)"),
         Some(_) => format!(r"^{pattern}(\s|$)"),
         None => format!("^{pattern}$"),
     }

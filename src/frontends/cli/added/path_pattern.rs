@@ -24,6 +24,18 @@ pub struct PathPattern {
 impl PathPattern {
     pub(super) fn as_pattern(&self, workspace: &Path) -> String {
         let names = Vec::from_iter(self.glob.split('/').filter(|name| !["", "."].contains(name)));
+        let mut patterns = self.patterns(&names, workspace);
+        // What counts at any depth may be a link at the top.
+        if let [ANY_FOLDERS, rest @ ..] = &names[..]
+            && let Some(first) = rest.first()
+            && self.base.as_deref().unwrap_or(workspace).join(first).is_symlink()
+        {
+            patterns.extend(self.patterns(rest, workspace));
+        }
+        Vec::from_iter(patterns).join("|")
+    }
+
+    fn patterns(&self, names: &[&str], workspace: &Path) -> BTreeSet<String> {
         let plain = names.iter().take_while(|name| !name.contains(['*', '?', '[', '\\'])).count();
         let start = self.base.as_deref().unwrap_or(workspace).join(names[..plain].join("/"));
         let mut rest = &names[plain..];
@@ -39,7 +51,7 @@ impl PathPattern {
             patterns.extend(remainders(&all, &root).into_iter().map(|names| joined("", names)));
             patterns.extend((!start.starts_with(workspace)).then(|| joined("/", &all)));
         }
-        Vec::from_iter(patterns).join("|")
+        patterns
     }
 }
 

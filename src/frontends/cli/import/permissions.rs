@@ -7,7 +7,7 @@ use crate::common::call::DELEGATE;
 use crate::frontends::cli::added::{PathPattern, Subject, command_pattern};
 use crate::tools::mcp::{Servers, tool_name};
 
-pub const COMMANDS_NEED_NONE: &str = "commands need no allow, since they run in the sandbox";
+pub const COMMANDS_NEED_NONE: &str = "a command in the sandbox needs no allow";
 const FILES_NEED_NONE: &str = "ordinary files need no allow, and none is imported for the others";
 const NO_SUCH_TOOL: &str = "Progent has no such tool, or cannot tell these calls from others";
 
@@ -95,10 +95,10 @@ pub fn path_pattern(written: Option<&str>, base: &Path) -> PathPattern {
         from(&home, glob)
     } else if let Some(glob) = written.strip_prefix('/') {
         from(base, glob)
-    } else if written.trim_end_matches("**").trim_end_matches('/').contains('/') || written.starts_with("./") {
-        PathPattern { base: None, glob: written.to_owned() }
     } else {
-        // A single name counts at any depth.
-        PathPattern { base: None, glob: format!("**/{written}") }
+        // A single name counts at any depth, even after `./`.
+        let glob = written.trim_start_matches("./");
+        let is_anchored = glob.trim_end_matches("**").trim_end_matches('/').contains('/') || glob.starts_with("..");
+        PathPattern { base: None, glob: if is_anchored { glob.to_owned() } else { format!("**/{glob}") } }
     }
 }

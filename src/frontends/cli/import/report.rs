@@ -16,7 +16,7 @@ pub fn rows(addition: &Addition) -> Vec<(&'static str, String)> {
     let mut rows = Vec::new();
     for limit in &addition.limits {
         let what = match limit.subject {
-            Subject::Read(_) => "reading",
+            Subject::Read(_) => "reading, by commands too",
             Subject::Write(_) => "writing",
             Subject::Command(_) => "running",
             Subject::Host(_) => "connecting",
