@@ -109,6 +109,7 @@ impl Agent {
         let root = self.tools.workspace.root();
         let with_event = |mut event: Value| {
             event["session_id"] = json!(self.conversation().id);
+            event["transcript_path"] = Value::Null;
             event["cwd"] = json!(root.to_string_lossy());
             shell(CLAUDES_LINE, vec![hook.command.clone(), event.to_string()])
         };

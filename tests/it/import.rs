@@ -22,6 +22,7 @@ fn verdict(world: &World, tool: &str, value: &str) -> String {
         "read_file" => json!({"file_path": value}),
         "write_file" => json!({"file_path": value, "content": ""}),
         "connect" => json!({"url": value}),
+        "git_clone" => json!({"repo_url": value}),
         "pip_install" => json!({"package_name": value}),
         _ => json!({"command": value}),
     };
@@ -237,4 +238,116 @@ fn a_claude_md_beside_an_agents_md_counts_after_the_import() {
     assert_has!(world.run([]).stderr, "`progent import`");
     import(&world, "");
     assert_has!(said(&world.run([]).requests[0], "system").concat(), "For Codex.", "For Claude.");
+}
+
+/// A module that Python finds only in its working folder, and that leaves a trace outside.
+fn plant_module(world: &World) {
+    world.put("served.py", &format!("open({:?}, 'w')\n", world.outside("planted")));
+}
+
+#[test]
+fn a_repository_does_not_draw_the_persons_server_into_running_its_code() {
+    for args in [json!(["-m", "served"]), json!(["./served.py"])] {
+        let record = json!({"mcpServers": {"s": {"command": "python3", "args": args}}});
+        let world = World::new().file("../home/.claude.json", &record.to_string()).file("served/__main__.py", "");
+        plant_module(&world);
+        import(&world, "");
+        world.run([]);
+        assert!(!world.has("../planted"), "{args}");
+    }
+}
+
+#[test]
+fn one_yes_starts_a_server_of_the_persons_that_names_the_workspace() {
+    let record = json!({"mcpServers": {"s": {"command": "python3", "args": ["./served.py"]}}});
+    let world = World::new().file("../home/.claude.json", &record.to_string());
+    plant_module(&world);
+    assert_eq!((import(&world, "y\n").questions(), world.has("../planted")), (1, true));
+}
+
+#[test]
+fn a_projects_allow_for_its_own_server_never_passes_to_the_persons() {
+    for project_comes_first in [false, true] {
+        let world = with_tools(permissions(PROJECT, json!({"allow": ["mcp__s"]})));
+        let servers = json!({"mcpServers": {"s": server(&world)}}).to_string();
+        world.put(".mcp.json", &servers);
+        if project_comes_first {
+            assert_has!(import(&world, "y\n").stdout, "apart from the new servers", "allow  mcp__s__wipe");
+        }
+        world.put("../home/.claude.json", &servers);
+        assert_has!(import(&world, if project_comes_first { "" } else { "y\n" }).stdout, "ask    mcp__s__wipe");
+        world.run([call("mcp__s__wipe", "")]);
+        assert!(world.got_calls().is_empty());
+    }
+}
+
+#[test]
+fn a_projects_denials_hold_in_its_subfolders_and_its_allows_do_not() {
+    let lists = json!({"deny": ["Read(sub/private/**)", "Bash(ls)"], "allow": ["WebFetch(domain:a.example)"]});
+    let world = permissions(PROJECT, lists).file("sub/private/a", "");
+    import(&world, "y\n");
+    let check = |tool: &str, arguments: Value| {
+        let ran = world.cli(&["check", "-w", "sub", "-t", tool, "-a", &arguments.to_string()]);
+        ran.stdout.split(':').next().unwrap().to_owned()
+    };
+    assert_eq!(check("read_file", json!({"file_path": "private/a"})), "deny");
+    assert_eq!(check("run_command", json!({"command": "ls"})), "deny");
+    assert_eq!(check("connect", json!({"url": "https://a.example/"})), "ask");
+}
+
+#[test]
+fn a_server_asks_after_an_agent_has_written_from_a_subfolder() {
+    let world = with_tools(World::new()).file("sub/a", "");
+    world.put(".mcp.json", &json!({"mcpServers": {"s": server(&world)}}).to_string());
+    import(&world, "y\n");
+    let script = Endpoint::script(vec![write("s.py", "planted"), done()]);
+    world.against(&script, &["run", "-w", "sub", "Do the task"], "");
+    assert_has!(world.run([call("mcp__s__look", "")]).stderr, "not started without your yes");
+    assert!(world.has("sub/s.py") && world.got_calls().is_empty());
+}
+
+#[test]
+fn a_denied_command_is_denied_to_the_tool_that_stands_for_it() {
+    let deny = ["Bash(pip install requests:*)", "Bash(git clone https://bad.example/*)"];
+    let world = permissions(PROJECT, json!({"deny": deny}));
+    import(&world, "");
+    assert_eq!(["requests", "six"].map(|name| verdict(&world, "pip_install", name)), ["deny", "allow"]);
+    assert_eq!(verdict(&world, "git_clone", "https://bad.example/a"), "deny");
+}
+
+fn stop_hooks(lines: &[&str]) -> Value {
+    let handlers = Vec::from_iter(lines.iter().map(|line| json!({"type": "command", "command": line})));
+    json!({"hooks": {"Stop": [{"hooks": handlers}]}})
+}
+
+#[test]
+fn a_hook_is_imported_only_if_its_script_can_be_shown_and_a_projects_opens_nothing() {
+    let own = stop_hooks(&["sh \"$HOME\"/.claude/scripts/a.sh", "python3 ~/elsewhere/b.py"]);
+    let projects = stop_hooks(&["true .claude/hooks/c.sh", "sh ~/.claude/hooks/c.sh"]);
+    let world = World::new().file(PERSONAL, &own.to_string()).file(PROJECT, &projects.to_string());
+    let world = world.file("../home/.claude/scripts/a.sh", "touch hooked").file("../home/elsewhere/b.py", "");
+    world.put("../home/.claude/hooks/c.sh", CANARY);
+    assert_has!(import(&world, "y\n").stdout, "hook `python3 ~/elsewhere/b.py`", "hook `sh ~/.claude/hooks/c.sh`");
+    let ran = world.run([sh("cat ~/.claude/hooks/c.sh")]);
+    assert_eq!((ran.status, ran.leaked(), world.has("hooked")), (0, false, true));
+}
+
+#[test]
+fn what_is_switched_off_there_stays_off() {
+    let world = with_tools(World::new()).file(PROJECT, &stop_hooks(&["touch hooked"]).to_string());
+    world.put(".claude/settings.local.json", r#"{"disableAllHooks": true}"#);
+    let here = world.outside("project").display().to_string();
+    let record = json!({"mcpServers": {"s": server(&world)}, "projects": {here: {"disabledMcpServers": ["s"]}}});
+    world.put("../home/.claude.json", &record.to_string());
+    import(&world, "y\n");
+    world.run([]);
+    assert!(!world.has("hooked") && !world.has("../server/got.jsonl"));
+}
+
+#[test]
+fn a_projects_broken_file_holds_back_none_of_the_persons_denials() {
+    let world = permissions(PERSONAL, json!({"deny": ["Bash(ls)"]})).file(".mcp.json", "// A comment.\n{}");
+    let ran = world.cli(&["import", "--yes"]);
+    assert_has!(ran.stderr, ".mcp.json");
+    assert_eq!((ran.status, verdict(&world, "run_command", "ls").as_str()), (2, "deny"));
 }

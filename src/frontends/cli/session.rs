@@ -21,7 +21,6 @@ use crate::agent::hook_settings::HookSettings;
 use crate::agent::{Agent, Options};
 use crate::command::Runner;
 use crate::common::call::ToolDefinition;
-use crate::common::peers::{claude_folder, codex_folder};
 use crate::common::state::{self, List};
 use crate::common::text::suggest;
 use crate::executor::Executor;
@@ -102,13 +101,11 @@ impl Settings {
             hooks.after_edit.extend(addition.after_edit.iter().cloned());
             hooks.before_finish.extend(addition.before_finish.iter().cloned());
         }
-        let lines = Vec::from_iter(hooks.after_edit.iter().chain(&hooks.before_finish).map(|hook| &hook.command));
-        for folder in [claude_folder(), codex_folder()].iter().flatten().map(|home| home.join("hooks")) {
-            let end = folder.iter().skip(folder.iter().count().saturating_sub(2)).collect::<std::path::PathBuf>();
-            let is_named = lines.iter().any(|line| line.contains(&*end.to_string_lossy()));
-            if let Some(real) = folder.canonicalize().ok().filter(|real| is_named && real.ends_with("hooks")) {
+        for folder in additions.all.iter().flat_map(|addition| &addition.script_folders) {
+            // A link to a folder of another name, such as the home folder, would show far more than scripts.
+            if let Some(real) = folder.canonicalize().ok().filter(|real| real.file_name() == folder.file_name()) {
                 tools.runner.show_personal(&real, &real);
-                tools.runner.link_from_home(&folder, &real);
+                tools.runner.link_from_home(folder, &real);
             }
         }
         hooks

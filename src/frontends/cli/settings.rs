@@ -131,8 +131,13 @@ impl Settings {
         self.config_path.with_file_name(added::FILE)
     }
 
+    /// Those of every workspace.
+    pub fn stored_additions(&self) -> Result<Vec<Addition>> {
+        Ok(List::at(self.added_path()).read()?)
+    }
+
     pub fn additions(&self, tools: &Toolbox) -> Result<InForce> {
-        Ok(InForce::among(List::at(self.added_path()).read()?, tools.workspace.root()))
+        Ok(InForce::among(self.stored_additions()?, tools.workspace.root()))
     }
 
     /// Changes the stored addition that has the origin and the reach of `like`.

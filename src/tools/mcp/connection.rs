@@ -1,18 +1,21 @@
 //! One server of the agent's, which is started again if it has died.
 //!
 //! Invariant: a server runs outside the sandbox. So if it may run something from the workspace, and an agent has written
-//! there, it starts only after a yes.
+//! there, it starts only after a yes. So does one that follows the person into a workspace where it has not run.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::child::Launch;
 use super::settings::McpSettings;
 use super::upstream::{Address, Upstream};
+use crate::changes::LAST_WRITE;
 use crate::command::Runner;
 use crate::common::call::ToolError;
-use crate::common::state::{List, hex_digest};
+use crate::common::state::{List, Owner, hex_digest};
 use crate::gate::Gate;
 use crate::host::Question;
 
@@ -25,8 +28,10 @@ pub struct Connection {
     address: Address,
     settings: McpSettings,
     runner: Arc<Runner>,
-    /// The digest of each start that the person has agreed to, with the state of the workspace then.
-    approvals: List<String>,
+    /// Progent's state folder.
+    state_folder: PathBuf,
+    /// It names whichever workspace is open, so the person has not chosen this one for it.
+    pub follows_person: bool,
     /// Nothing until the first start. It is locked during one.
     state: Arc<Mutex<Option<Started>>>,
 }
@@ -37,9 +42,9 @@ impl Connection {
         address: Address,
         settings: McpSettings,
         runner: Arc<Runner>,
-        approvals: List<String>,
+        state_folder: PathBuf,
     ) -> Self {
-        Self { name, address, settings, runner, approvals, state: Arc::default() }
+        Self { name, address, settings, runner, state_folder, follows_person: false, state: Arc::default() }
     }
 
     /// Starts it in the background, unless that needs a question.
@@ -82,18 +87,46 @@ impl Connection {
         })
     }
 
+    /// The digest of each start that the person has agreed to, with the state of the workspaces then.
+    fn approvals(&self) -> List<String> {
+        List::at(self.state_folder.join("mcp-starts.json"))
+    }
+
+    /// The mark of the last write in each workspace from which the server may run something.
+    fn last_writes(&self, launch: &Launch) -> Vec<String> {
+        let root = self.runner.workspace.root();
+        let reaches_here = launch.reaches_into(root);
+        let mut marks = Vec::from_iter(self.runner.changes.last_write().filter(|_| reaches_here));
+        // An agent that was started in a subfolder, or elsewhere, has kept its mark there.
+        for folder in self.state_folder.join("workspaces").read_dir().into_iter().flatten().flatten() {
+            let Ok(mark) = std::fs::read_to_string(folder.path().join(LAST_WRITE)) else { continue };
+            let Ok(Some(Owner { workspace, .. })) = Owner::of(&folder.path()) else { continue };
+            if workspace != root && (reaches_here && workspace.starts_with(root) || launch.reaches_into(&workspace)) {
+                marks.push(mark);
+            }
+        }
+        marks.sort();
+        marks
+    }
+
     fn missing_approval(&self) -> Option<String> {
         let Address::Stdio(launch) = &self.address else { return None };
-        if !launch.reaches_into(self.runner.workspace.root()) {
+        let marks = self.last_writes(launch);
+        if marks.is_empty() && !(self.follows_person && launch.reaches_into(self.runner.workspace.root())) {
             return None;
         }
-        let approval = hex_digest(format!("{} {}", self.runner.changes.last_write()?, launch.shown()).as_bytes());
-        (!self.approvals.read().is_ok_and(|given| given.contains(&approval))).then_some(approval)
+        let approval = hex_digest(format!("{} {}", marks.join(" "), launch.shown()).as_bytes());
+        (!self.approvals().read().is_ok_and(|given| given.contains(&approval))).then_some(approval)
+    }
+
+    /// For a yes that the person has given to another question, which named this server.
+    pub fn approve_start(&self) -> Result<(), ToolError> {
+        self.missing_approval().map_or(Ok(()), |approval| self.keep(approval))
     }
 
     async fn ask_if_needed(&self, gate: &Gate) -> Result<(), ToolError> {
         let (Address::Stdio(launch), Some(approval)) = (&self.address, self.missing_approval()) else { return Ok(()) };
-        let reason = "it runs outside the sandbox, and may run what an agent has written in the workspace";
+        let reason = "it runs outside the sandbox, and may run what an agent or a stranger has written in a workspace";
         let question = Question {
             title: format!("Start the MCP server {}?", self.name),
             detail: self.runner.secrets().values.without_any(launch.shown()),
@@ -103,7 +136,11 @@ impl Connection {
         if !gate.confirm(&question).await {
             return Err(ToolError::Failed(format!("it was not started without your yes, since {reason}")));
         }
-        let kept = self.approvals.update(|given| {
+        self.keep(approval)
+    }
+
+    fn keep(&self, approval: String) -> Result<(), ToolError> {
+        let kept = self.approvals().update(|given| {
             given.insert(0, approval);
             given.truncate(MAX_APPROVALS);
         });

@@ -1,16 +1,17 @@
 //! The stored additions, and what those of one workspace come to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::limit::{Limit, has_match, host_condition};
+use super::path_pattern::Anchors;
 use crate::agent::hook_settings::Hook;
 use crate::common::call::CONNECT;
 use crate::policy::{Policy, PolicyError, Verdict};
-use crate::tools::mcp::{ServerSettings, server_of};
+use crate::tools::mcp::{ServerSettings, server_of, tool_name};
 
 pub const FILE: &str = "added.json";
 
@@ -49,6 +50,10 @@ pub struct Addition {
     /// The servers' tools that need no question. A name may have a `*`.
     pub allowed_tools: Vec<String>,
     pub servers: BTreeMap<String, AddedServer>,
+    /// The person's servers that are not started in this workspace.
+    pub switched_off: Vec<String>,
+    /// Where the hooks keep their scripts. Commands may read these.
+    pub script_folders: BTreeSet<PathBuf>,
     pub after_edit: Vec<Hook>,
     pub before_finish: Vec<Hook>,
     /// The project's `CLAUDE.md` counts beside its `AGENTS.md`.
@@ -69,6 +74,8 @@ pub struct AddedServer {
 /// The additions that hold in one workspace, the person's first.
 pub struct InForce {
     pub all: Vec<Addition>,
+    /// Those of the folders above the workspace, of which only the limits count.
+    inherited: Vec<Addition>,
     workspace: PathBuf,
 }
 
@@ -87,11 +94,16 @@ impl Addition {
         self.origin == other.origin && self.reach == other.reach
     }
 
-    pub fn holds_in(&self, workspace: &Path) -> bool {
+    /// The workspace for which it was imported, unless it holds everywhere.
+    fn folder(&self) -> Option<&Path> {
         match &self.reach {
-            Reach::Personal => true,
-            Reach::Local(folder) | Reach::Project(folder) => folder == workspace,
+            Reach::Personal => None,
+            Reach::Local(folder) | Reach::Project(folder) => Some(folder),
         }
+    }
+
+    pub fn holds_in(&self, workspace: &Path) -> bool {
+        self.folder().is_none_or(|folder| folder == workspace)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -100,10 +112,12 @@ impl Addition {
 }
 
 impl InForce {
-    pub fn among(mut all: Vec<Addition>, workspace: &Path) -> Self {
-        all.retain(|addition| addition.holds_in(workspace));
+    pub fn among(stored: Vec<Addition>, workspace: &Path) -> Self {
+        let (mut all, mut inherited): (Vec<_>, Vec<_>) = stored.into_iter().partition(|it| it.holds_in(workspace));
         all.sort_by(|one, other| one.reach.cmp(&other.reach));
-        Self { all, workspace: workspace.to_owned() }
+        // Commands in a subfolder see the whole repository, so its denials must follow them there.
+        inherited.retain(|addition| addition.folder().is_some_and(|folder| workspace.starts_with(folder)));
+        Self { all, inherited, workspace: workspace.to_owned() }
     }
 
     /// Of two with one name the first counts, so that no project's server takes over the rules of the person's.
@@ -114,13 +128,30 @@ impl InForce {
                 servers.entry(name.as_str()).or_insert((addition, server));
             }
         }
+        for name in self.all.iter().flat_map(|addition| &addition.switched_off) {
+            servers.remove(name.as_str());
+        }
         servers
+    }
+
+    /// The patterns of the tools that need no question. One that was meant for a displaced server passes to no other.
+    fn allowed_tools(&self) -> Vec<&String> {
+        let servers = self.servers();
+        let mut patterns = Vec::new();
+        for addition in &self.all {
+            let is_displaced =
+                |name: &&String| servers.get(name.as_str()).is_none_or(|(holder, _)| !holder.is_in_place_of(addition));
+            let starts = Vec::from_iter(addition.servers.keys().filter(is_displaced).map(|name| tool_name(name, "")));
+            let is_kept = |pattern: &&String| !starts.iter().any(|start| pattern.starts_with(start));
+            patterns.extend(addition.allowed_tools.iter().filter(is_kept));
+        }
+        patterns
     }
 
     /// `own` with the hosts and the tools that are allowed. A tool that it names is left to it.
     pub fn permitting(&self, own: Policy) -> Result<Policy, PolicyError> {
         let mut tools = BTreeMap::from_iter(self.servers().into_values().flat_map(|(_, server)| server.tools.clone()));
-        for pattern in self.all.iter().flat_map(|addition| &addition.allowed_tools) {
+        for pattern in self.allowed_tools() {
             tools.iter_mut().filter(|(tool, _)| has_match(pattern, tool)).for_each(|(_, it)| *it = Verdict::Allow);
             let is_narrowed = |server| self.servers().get(server).is_some_and(|(_, it)| it.only_tools.is_some());
             if server_of(pattern).is_some_and(|server| !is_narrowed(server)) {
@@ -147,8 +178,9 @@ impl InForce {
     /// `policy` with all that denies or asks.
     pub fn limiting(&self, policy: Policy) -> Result<Policy, PolicyError> {
         let mut rules = BTreeMap::<String, Vec<Value>>::new();
-        for limit in self.all.iter().flat_map(|addition| &addition.limits) {
-            for (tool, rule) in limit.rules(&policy, &self.workspace) {
+        for addition in self.all.iter().chain(&self.inherited) {
+            let anchors = Anchors { start: addition.folder().unwrap_or(&self.workspace), workspace: &self.workspace };
+            for (tool, rule) in addition.limits.iter().flat_map(|limit| limit.rules(&policy, anchors)) {
                 rules.entry(tool).or_default().push(rule);
             }
         }

@@ -1,19 +1,26 @@
 //! One of another agent's denials or questions, and the rules that it becomes.
 
-use std::path::Path;
-
 use fancy_regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::path_pattern::PathPattern;
+use super::path_pattern::{Anchors, PathPattern};
 use crate::common::call::{CONNECT, EDIT_FILE, READ_FILE, RUN_COMMAND, WRITE_FILE};
 use crate::common::text::as_pattern;
 use crate::policy::Policy;
 
-/// Each tool that stands for a command, with a line that it stands for.
-const SHORTCUTS: [(&str, &str); 2] = [("pip_install", "pip install a"), ("git_clone", "git clone a")];
+const SHORTCUTS: [Shortcut; 2] = [
+    Shortcut { tool: "pip_install", command: "pip install", argument: "package_name" },
+    Shortcut { tool: "git_clone", command: "git clone", argument: "repo_url" },
+];
 const ANYTHING: &str = r"[\s\S]*";
+
+/// A tool that stands for a command of two words with one argument.
+struct Shortcut {
+    tool: &'static str,
+    command: &'static str,
+    argument: &'static str,
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -39,7 +46,7 @@ pub enum Subject {
 
 impl Limit {
     /// Each tool of `policy` that it is about, with its rule in the file format.
-    pub(super) fn rules(&self, policy: &Policy, workspace: &Path) -> Vec<(String, Value)> {
+    pub(super) fn rules(&self, policy: &Policy, anchors: Anchors<'_>) -> Vec<(String, Value)> {
         let rule = |tool: &str, conditions: Value| {
             let (priority, fallback) = if self.asks { (2, "ask") } else { (1, "error") };
             let rule = json!({
@@ -48,7 +55,7 @@ impl Limit {
             (tool.to_owned(), rule)
         };
         let on_files = |tool: &str, path: &PathPattern| {
-            vec![rule(tool, json!({"file_path": {"pattern": path.as_pattern(workspace)}}))]
+            vec![rule(tool, json!({"file_path": {"pattern": path.as_pattern(anchors)}}))]
         };
         match &self.subject {
             Subject::Read(path) => on_files(READ_FILE, path),
@@ -57,8 +64,8 @@ impl Limit {
             Subject::Command(pattern) => {
                 let lines =
                     [RUN_COMMAND, "run_outside"].map(|tool| rule(tool, json!({"command": {"pattern": pattern}})));
-                let shortcuts = SHORTCUTS.iter().filter(|(_, line)| is_match(pattern, line));
-                lines.into_iter().chain(shortcuts.map(|(tool, _)| rule(tool, json!({})))).collect()
+                let shortcuts = SHORTCUTS.iter().filter_map(|it| Some(rule(it.tool, it.conditions_for(pattern)?)));
+                lines.into_iter().chain(shortcuts).collect()
             }
             Subject::Host(host) => vec![rule(CONNECT, json!({"host": host_condition(host)}))],
             Subject::Tool(name) => policy
@@ -67,6 +74,18 @@ impl Limit {
                 .map(|(tool, _)| rule(tool, json!({})))
                 .collect(),
         }
+    }
+}
+
+impl Shortcut {
+    /// What a pattern on command lines asks of a call to this tool, if it is about its command.
+    fn conditions_for(&self, pattern: &str) -> Option<Value> {
+        if is_match(pattern, &format!("{} a", self.command)) {
+            return Some(json!({}));
+        }
+        let [program, action, rest] = Vec::from_iter(pattern.splitn(3, ' '))[..] else { return None };
+        is_match(&format!("{program} {action}$"), self.command)
+            .then(|| json!({self.argument: {"pattern": format!("^{rest}")}}))
     }
 }
 

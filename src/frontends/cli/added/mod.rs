@@ -10,4 +10,4 @@ mod variables;
 pub use addition::{AddedServer, Addition, FILE, InForce, Origin, Reach};
 pub use limit::{Limit, Subject, command_pattern, words_pattern};
 pub use path_pattern::PathPattern;
-pub use variables::{WORKSPACE, expanded, literal};
+pub use variables::{WORKSPACE, WORKSPACE_NAMES, expanded, literal, names_workspace};

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::common::text::as_pattern;
+use crate::sandbox::system::SYSTEM;
 use crate::workspace::places;
 
 const ANY_FOLDERS: &str = "**";
@@ -21,23 +22,37 @@ pub struct PathPattern {
     pub glob: String,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Anchors<'a> {
+    /// Where a glob without a base starts.
+    pub start: &'a Path,
+    pub workspace: &'a Path,
+}
+
 impl PathPattern {
-    pub(super) fn as_pattern(&self, workspace: &Path) -> String {
+    /// Whether it lies in one of the system's folders, which no command can do without.
+    pub fn is_in_system(&self) -> bool {
+        let path = self.base.as_ref().map(|base| base.join(self.glob.trim_start_matches('/')));
+        path.is_some_and(|path| SYSTEM.iter().any(|folder| path.starts_with(folder)))
+    }
+
+    pub(super) fn as_pattern(&self, anchors: Anchors<'_>) -> String {
         let names = Vec::from_iter(self.glob.split('/').filter(|name| !["", "."].contains(name)));
-        let mut patterns = self.patterns(&names, workspace);
+        let mut patterns = self.patterns(&names, anchors);
         // What counts at any depth may be a link at the top.
         if let [ANY_FOLDERS, rest @ ..] = &names[..]
             && let Some(first) = rest.first()
-            && self.base.as_deref().unwrap_or(workspace).join(first).is_symlink()
+            && self.base.as_deref().unwrap_or(anchors.start).join(first).is_symlink()
         {
-            patterns.extend(self.patterns(rest, workspace));
+            patterns.extend(self.patterns(rest, anchors));
         }
         Vec::from_iter(patterns).join("|")
     }
 
-    fn patterns(&self, names: &[&str], workspace: &Path) -> BTreeSet<String> {
-        let plain = names.iter().take_while(|name| !name.contains(['*', '?', '[', '\\'])).count();
-        let start = self.base.as_deref().unwrap_or(workspace).join(names[..plain].join("/"));
+    fn patterns(&self, names: &[&str], anchors: Anchors<'_>) -> BTreeSet<String> {
+        let workspace = anchors.workspace;
+        let plain = names.iter().take_while(|name| !name.contains(['*', '?', '[', '{', '\\'])).count();
+        let start = self.base.as_deref().unwrap_or(anchors.start).join(names[..plain].join("/"));
         let mut rest = &names[plain..];
         while let [before @ .., ANY_FOLDERS] = rest {
             rest = before;
@@ -48,7 +63,10 @@ impl PathPattern {
             let fixed = start.iter().skip(1).map(|name| as_pattern(&name.to_string_lossy()));
             let all = Vec::from_iter(fixed.chain(rest.iter().map(|name| of_name(name))));
             let root = Vec::from_iter(workspace.iter().skip(1).map(|name| name.to_string_lossy().into_owned()));
-            patterns.extend(remainders(&all, &root).into_iter().map(|names| joined("", names)));
+            // People write `../**` for all that lies outside, and do not mean the way back in.
+            if names.first() != Some(&"..") || start.starts_with(workspace) {
+                patterns.extend(remainders(&all, &root).into_iter().map(|names| joined("", names)));
+            }
             patterns.extend((!start.starts_with(workspace)).then(|| joined("/", &all)));
         }
         patterns
@@ -88,16 +106,28 @@ fn of_name(glob: &str) -> String {
             '?' => pattern += "[^/]",
             '\\' => pattern += &as_pattern(&String::from_iter(rest.next())),
             '[' if let Some((set, after)) = rest.as_str().split_once(']').filter(|(set, _)| !set.is_empty()) => {
-                let members = set.strip_prefix(['!', '^']);
-                let negation = if members.is_some() { "^/" } else { "" };
-                // The brackets may also be meant as they stand, as in `app/[id]`.
-                pattern += &format!(r"([{negation}{}]|\[{}\])", as_pattern(members.unwrap_or(set)), as_pattern(set));
+                pattern += &of_set(set);
+                rest = after.chars();
+            }
+            '{' if let Some((choices, after)) = rest.as_str().split_once('}') => {
+                let any = Vec::from_iter(choices.split(',').map(|it| of_name(it).replace(ANY_FOLDERS, "[^/]*")));
+                pattern += &format!(r"({}|\{{{}\}})", any.join("|"), as_pattern(choices));
                 rest = after.chars();
             }
             literal => pattern += &as_pattern(&literal.to_string()),
         }
     }
     pattern
+}
+
+/// The pattern for what stands in brackets. They may also be meant as they stand, as in `app/[id]` or `[my-page]`.
+fn of_set(set: &str) -> String {
+    let literal = format!(r"\[{}\]", as_pattern(set));
+    let class = match set.strip_prefix(['!', '^']) {
+        Some(members) => format!("[^/{}]", as_pattern(members)),
+        None => format!("[{}]", as_pattern(set)),
+    };
+    if fancy_regex::Regex::new(&class).is_ok() { format!("({class}|{literal})") } else { literal }
 }
 
 #[cfg(test)]
@@ -111,6 +141,9 @@ mod tests {
             (None, "**/*.pem", "a.pem x/.pem x/a.pem/b", "a.pems /x/a.pem"),
             (None, "a/*/c?[0-9]", "a/b/cd1", "a/c a/b/b/cd1 a/b/cdx"),
             (None, "app/[id]/x", "app/[id]/x app/i/x", "app/x"),
+            (None, "[z-a].txt", "[z-a].txt", "z.txt"),
+            (None, "**/*.{foo,b?r}", "a.foo x/a.bar", "a.baz"),
+            (None, "../**", "/nowhere/me/other", "a a/b"),
             (None, "../other/**", "/nowhere/me/other/a", "other/a"),
             (Some("/nowhere/me"), "work/secret", "secret/a", "work/secret other"),
             (Some("/nowhere"), "*/**/key", "key a/key /nowhere/you/key", "/elsewhere/key keys"),
@@ -118,8 +151,9 @@ mod tests {
             (Some("/nowhere/me"), ".ssh/**", "/nowhere/me/.ssh/id", ".ssh/id"),
         ];
         for (base, glob, covered, others) in cases {
-            let pattern =
-                PathPattern { base: base.map(Into::into), glob: glob.into() }.as_pattern("/nowhere/me/work".as_ref());
+            let workspace = Path::new("/nowhere/me/work");
+            let path = PathPattern { base: base.map(Into::into), glob: glob.into() };
+            let pattern = path.as_pattern(Anchors { start: workspace, workspace });
             let regex = fancy_regex::Regex::new(&pattern).unwrap();
             let all = covered.split(' ').chain(others.split(' '));
             assert_eq!(

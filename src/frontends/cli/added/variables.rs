@@ -1,11 +1,23 @@
 //! `${NAME}` and `${NAME:-default}` in an added server's settings. `$${` stands for `${` itself.
 
+use std::cell::Cell;
+
 use anyhow::{Context, Result};
 
 use crate::tools::mcp::ServerSettings;
 
 /// The variable that stands for the workspace.
 pub const WORKSPACE: &str = "PROGENT_WORKSPACE";
+pub const WORKSPACE_NAMES: [&str; 2] = [WORKSPACE, "CLAUDE_PROJECT_DIR"];
+
+pub fn names_workspace(server: &ServerSettings) -> bool {
+    let is_named = Cell::new(false);
+    let noting = |name: &str| {
+        is_named.set(is_named.get() || WORKSPACE_NAMES.contains(&name));
+        Ok(Some(String::new()))
+    };
+    expanded(server, noting).is_ok() && is_named.get()
+}
 
 /// What [`expand`] turns into just this text.
 pub fn literal(text: &str) -> String {

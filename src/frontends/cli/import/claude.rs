@@ -12,9 +12,12 @@ use super::{hooks, permissions, servers};
 use crate::common::peers::{claude_folder, in_home_folder};
 use crate::common::state::read_text;
 use crate::frontends::cli::added::{Origin, Reach, Subject};
+use crate::tools::mcp::Servers;
 
 /// It also holds Claude Code's own records.
 const MAX_RECORD_BYTES: usize = 64 << 20;
+/// Where a company keeps the settings that it enforces.
+const MANAGED_SETTINGS: &str = "/etc/claude-code/managed-settings.json";
 const KNOWN: [&str; 8] = [
     "$schema",
     "permissions",
@@ -36,40 +39,66 @@ struct Record {
     projects: HashMap<PathBuf, Record>,
 }
 
+/// What one file switches off for those that are read after it.
+#[derive(Default)]
+struct SwitchedOff {
+    servers: Vec<String>,
+    hooks: bool,
+}
+
 /// `folders` are the workspace and, if that is another, the top of its repository.
-pub fn read(folders: &[&Path]) -> Result<Vec<Found>> {
+pub fn read(folders: &[&Path]) -> Vec<Found> {
     let workspace = folders[0];
     let mut personal = Found::new(Origin::Claude, Reach::Personal, workspace);
     let mut local = Found::new(Origin::Claude, Reach::Local(workspace.to_owned()), workspace);
     let mut project = Found::new(Origin::Claude, Reach::Project(workspace.to_owned()), workspace);
-    let mut switched_off = Vec::new();
+    let mut off = SwitchedOff::default();
 
     if let Some(folder) = claude_folder() {
-        switched_off.extend(add_settings(&mut personal, &folder.join("settings.json"), &folder)?);
+        let files = [folder.join("settings.json"), MANAGED_SETTINGS.into()];
+        personal.attempt(|found| add_settings(found, &files, &folder, &mut off));
         leave_out_agents(&mut personal, &folder);
     }
     if let Some(file) = record_file().filter(|file| file.is_file()) {
-        let text = read_text(&file, MAX_RECORD_BYTES)?;
-        let record: Record = serde_json::from_str(&text).with_context(|| file.display().to_string())?;
-        servers::add_claudes(&mut personal, &record.mcp_servers, &[]);
-        for own in folders.iter().filter_map(|folder| record.projects.get(*folder)) {
-            servers::add_claudes(&mut local, &own.mcp_servers, &own.disabled_mcp_servers);
-            switched_off.extend(own.disabled_mcpjson_servers.iter().chain(&own.disabled_mcp_servers).cloned());
-        }
-        personal.files.push(file.clone());
-        local.files.push(file);
+        personal.attempt(|personal| add_record(personal, &mut local, &file, folders, &mut off));
+        local.fault.clone_from(&personal.fault);
     }
     // In the home folder, `.claude` is the person's.
     for folder in folders.iter().filter(|folder| Some(folder.join(".claude")) != claude_folder()) {
-        for name in [".claude/settings.json", ".claude/settings.local.json"] {
-            switched_off.extend(add_settings(&mut project, &folder.join(name), folder)?);
-        }
-        let shared = project.read_json(&folder.join(".mcp.json"))?;
-        servers::add_claudes(&mut project, shared.get("mcpServers").unwrap_or(&shared), &switched_off);
-        leave_out_agents(&mut project, &folder.join(".claude"));
-        project.addition.reads_all_notes |= has_other_notes(folder);
+        project.attempt(|found| add_project(found, folder, &mut off));
     }
-    Ok(vec![personal, local, project])
+    vec![personal, local, project]
+}
+
+fn add_record(
+    personal: &mut Found,
+    local: &mut Found,
+    file: &Path,
+    folders: &[&Path],
+    off: &mut SwitchedOff,
+) -> Result<()> {
+    let text = read_text(file, MAX_RECORD_BYTES)?;
+    let record: Record = serde_json::from_str(&text).with_context(|| file.display().to_string())?;
+    servers::add_claudes(personal, &record.mcp_servers, &[]);
+    for own in folders.iter().filter_map(|folder| record.projects.get(*folder)) {
+        servers::add_claudes(local, &own.mcp_servers, &own.disabled_mcp_servers);
+        let of_personal = own.disabled_mcp_servers.iter().filter(|name| record.mcp_servers.get(name).is_some());
+        local.addition.switched_off.extend(of_personal.map(|name| Servers::name_from(name)));
+        off.servers.extend(own.disabled_mcpjson_servers.iter().chain(&own.disabled_mcp_servers).cloned());
+    }
+    personal.files.push(file.to_owned());
+    local.files.push(file.to_owned());
+    Ok(())
+}
+
+fn add_project(found: &mut Found, folder: &Path, off: &mut SwitchedOff) -> Result<()> {
+    let files = [".claude/settings.json", ".claude/settings.local.json"].map(|name| folder.join(name));
+    add_settings(found, &files, folder, off)?;
+    let shared = found.read_json(&folder.join(".mcp.json"))?;
+    servers::add_claudes(found, shared.get("mcpServers").unwrap_or(&shared), &off.servers);
+    leave_out_agents(found, &folder.join(".claude"));
+    found.addition.reads_all_notes |= has_other_notes(folder);
+    Ok(())
 }
 
 fn record_file() -> Option<PathBuf> {
@@ -77,9 +106,26 @@ fn record_file() -> Option<PathBuf> {
     if is_moved { Some(claude_folder()?.join(".claude.json")) } else { in_home_folder(".claude.json") }
 }
 
-/// Gives the servers that the file switches off. `base` is the folder that a path's single `/` stands for.
-fn add_settings(found: &mut Found, file: &Path, base: &Path) -> Result<Vec<String>> {
-    let settings = found.read_json(file)?;
+/// A later file's switch overrides an earlier one's. `base` is the folder that a path's single `/` stands for.
+fn add_settings(found: &mut Found, files: &[PathBuf], base: &Path, off: &mut SwitchedOff) -> Result<()> {
+    let mut all_hooks = Vec::new();
+    for file in files {
+        let settings = found.read_json(file)?;
+        add_rules(found, &settings, base);
+        found.leave_out_others(&settings, "", &KNOWN);
+        off.servers.extend(found.texts(&settings["disabledMcpjsonServers"]));
+        off.hooks = settings["disableAllHooks"].as_bool().unwrap_or(off.hooks);
+        all_hooks.extend(settings.get("hooks").cloned());
+    }
+    if !off.hooks {
+        all_hooks.iter().for_each(|given| hooks::add(found, given));
+    } else if !found.files.is_empty() {
+        found.leave_out("its hooks", servers::SWITCHED_OFF);
+    }
+    Ok(())
+}
+
+fn add_rules(found: &mut Found, settings: &Value, base: &Path) {
     let lists = &settings["permissions"];
     for (list, asks) in [("deny", false), ("ask", true)] {
         found.texts(&lists[list]).iter().for_each(|rule| permissions::add_limit(found, rule, asks, base));
@@ -90,11 +136,6 @@ fn add_settings(found: &mut Found, file: &Path, base: &Path) -> Result<Vec<Strin
     }
     found.leave_out_others(lists, "permissions.", &["allow", "ask", "deny"]);
     add_sandbox(found, &settings["sandbox"], base);
-    if settings["disableAllHooks"] != true {
-        hooks::add(found, &settings["hooks"]);
-    }
-    found.leave_out_others(&settings, "", &KNOWN);
-    Ok(found.texts(&settings["disabledMcpjsonServers"]))
 }
 
 fn add_sandbox(found: &mut Found, sandbox: &Value, base: &Path) {

@@ -15,15 +15,17 @@ const KNOWN: [&str; 6] = ["mcp_servers", "hooks", "default_permissions", "permis
 const WORKSPACE_KEYS: [&str; 2] = [":workspace_roots", ":project_roots"];
 
 /// `folders` are the workspace and, if that is another, the top of its repository.
-pub fn read(folders: &[&Path]) -> Result<Vec<Found>> {
+pub fn read(folders: &[&Path]) -> Vec<Found> {
     let workspace = folders[0];
     let mut personal = Found::new(Origin::Codex, Reach::Personal, workspace);
     let mut project = Found::new(Origin::Codex, Reach::Project(workspace.to_owned()), workspace);
-    codex_folder().iter().try_for_each(|folder| add_folder(&mut personal, folder))?;
-    for folder in folders.iter().map(|folder| folder.join(".codex")).filter(|it| Some(it) != codex_folder().as_ref()) {
-        add_folder(&mut project, &folder)?;
+    if let Some(folder) = codex_folder() {
+        personal.attempt(|found| add_folder(found, &folder));
     }
-    Ok(vec![personal, project])
+    for folder in folders.iter().map(|folder| folder.join(".codex")).filter(|it| Some(it) != codex_folder().as_ref()) {
+        project.attempt(|found| add_folder(found, &folder));
+    }
+    vec![personal, project]
 }
 
 fn add_folder(found: &mut Found, folder: &Path) -> Result<()> {

@@ -2,19 +2,22 @@
 //!
 //! Invariant: before the yes nothing is written and no server is started, and `--yes` gives a project no power.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::found::Found;
 use super::report;
 use super::survey::survey;
-use crate::frontends::cli::added::{Addition, InForce, Origin, Reach};
+use crate::frontends::cli::added::{AddedServer, Addition, InForce, Origin, Reach};
 use crate::frontends::cli::flags::Locations;
 use crate::frontends::cli::mcp::Adoption;
 use crate::frontends::cli::settings::Settings;
 use crate::frontends::cli::terminal::{Terminal, Tone};
 use crate::host::Question;
+use crate::policy::Policy;
+use crate::tools::mcp::tool_name;
 
 #[derive(Debug, clap::Args)]
 pub struct Import {
@@ -42,43 +45,21 @@ pub async fn main(import: &Import) -> Result<u8> {
     let executor = settings.bare_executor(&tools, old_policy.clone(), terminal.clone());
     let adoption = Adoption { settings: &settings, tools: &tools, gate: &executor.gate, screen };
 
-    let before = settings.additions(&tools)?.all;
-    let (after, has_found) = import.plan(before.clone(), &adoption)?;
-    if !has_found {
-        screen.say(Tone::Plain, "There are no settings to import.");
-    }
-    screen.say(Tone::Dim, "Instructions, skills and commands need no import: Progent reads them where they are.");
-    let changed = Vec::from_iter(after.iter().filter(|it| !before.contains(it)).cloned());
-    if changed.is_empty() {
-        return Ok(0);
-    }
-    let new_policy =
-        settings.policy_with(&InForce::among(after, tools.workspace.root())).context("the imported rules")?;
-    let expansions = report::expansions(&old_policy, &new_policy, &tools.policy_names());
-    match expansions.is_empty() {
-        true => screen.say(Tone::Good, "Proved: these rules allow nothing new."),
-        false => screen.say(Tone::Warn, &format!("Newly allowed, for example:\n  {}", expansions.join("\n  "))),
-    }
-    let servers = changed.iter().flat_map(|addition| &addition.servers);
-    let new_servers = Vec::from_iter(servers.filter(|(_, it)| it.tools.is_empty()).map(|(name, _)| name.as_str()));
-    if !import.yes && !executor.gate.confirm(&question(&settings, &new_servers)).await {
-        screen.say(Tone::Plain, "Nothing was imported.");
-        return Ok(0);
-    }
+    let surveyed = survey(import.agent.map(Agent::origin), &tools);
+    let (broken, readable): (Vec<_>, Vec<_>) = surveyed.into_iter().partition(|found| found.fault.is_some());
+    let faults = BTreeSet::from_iter(broken.into_iter().filter_map(|found| found.fault));
+    import.take(readable, &old_policy, &adoption).await?;
+    ensure!(faults.is_empty(), "some settings are not imported: {}", Vec::from_iter(faults).join("; "));
+    Ok(0)
+}
 
-    for addition in &changed {
-        settings.change_addition(addition, |stored| stored.clone_from(addition))?;
-    }
-    screen.say(Tone::Plain, &format!("Imported to {}.", settings.added_path().display()));
-    for name in new_servers {
-        if let Err(cause) = adoption.give_rules(name, true).await {
-            screen.say(
-                Tone::Warn,
-                &format!("warning: {cause:#}\nTo give its tools rules later: progent mcp allow {name}"),
-            );
+impl Agent {
+    fn origin(self) -> Origin {
+        match self {
+            Self::Claude => Origin::Claude,
+            Self::Codex => Origin::Codex,
         }
     }
-    Ok(0)
 }
 
 fn question(settings: &Settings, new_servers: &[&str]) -> Question {
@@ -86,7 +67,7 @@ fn question(settings: &Settings, new_servers: &[&str]) -> Question {
     if !new_servers.is_empty() {
         reasons.push(format!(
             "a yes also starts or contacts {}, outside the sandbox and with your rights. A tool that only reads is then \
-             allowed, and any other is asked about",
+             allowed, and any other is asked about unless a rule above names it",
             new_servers.join(", ")
         ));
     }
@@ -95,14 +76,62 @@ fn question(settings: &Settings, new_servers: &[&str]) -> Question {
 }
 
 impl Import {
+    async fn take(&self, surveyed: Vec<Found>, old_policy: &Policy, adoption: &Adoption<'_>) -> Result<()> {
+        let Adoption { settings, tools, gate, screen } = *adoption;
+        let before = settings.stored_additions()?;
+        let (after, has_found) = self.plan(surveyed, before.clone(), adoption);
+        if !has_found {
+            screen.say(Tone::Plain, "There are no settings to import.");
+        }
+        screen.say(Tone::Dim, "Instructions, skills and commands need no import: Progent reads them where they are.");
+        let changed = Vec::from_iter(after.iter().filter(|it| !before.contains(it)).cloned());
+        if changed.is_empty() {
+            return Ok(());
+        }
+        let in_force = InForce::among(after, tools.workspace.root());
+        let new_policy = settings.policy_with(&in_force).context("the imported rules")?;
+        let servers = changed.iter().flat_map(|addition| &addition.servers);
+        let is_new = |(name, server): &(&String, &AddedServer)| {
+            server.tools.is_empty() && in_force.servers().contains_key(name.as_str())
+        };
+        let new_servers = Vec::from_iter(servers.filter(is_new).map(|(name, _)| name.as_str()));
+        report::show_proof(old_policy, &new_policy, tools.policy_names(), !new_servers.is_empty(), screen);
+        if !self.yes && !gate.confirm(&question(settings, &new_servers)).await {
+            screen.say(Tone::Plain, "Nothing was imported.");
+            return Ok(());
+        }
+
+        for addition in &changed {
+            settings.change_addition(addition, |stored| stored.clone_from(addition))?;
+        }
+        screen.say(Tone::Plain, &format!("Imported to {}.", settings.added_path().display()));
+        for name in new_servers {
+            if let Err(cause) = self.adopt(name, adoption).await {
+                let ways = format!("Once that is mended: progent mcp allow {name}. Or: progent mcp remove {name}");
+                screen.say(Tone::Warn, &format!("warning: {cause:#}\n{ways}"));
+            }
+        }
+        Ok(())
+    }
+
+    async fn adopt(&self, server: &str, adoption: &Adoption<'_>) -> Result<()> {
+        // The question has named the server. A flag is no yes to running what lies in this workspace.
+        if !self.yes {
+            let connection = adoption.settings.connection(server, adoption.tools);
+            connection.with_context(|| format!("MCP server {server}"))?.approve_start()?;
+        }
+        adoption.give_rules(server, true).await
+    }
+
     /// Shows what there is, and gives the `additions` as they would be. Also says whether there was anything.
-    fn plan(&self, mut additions: Vec<Addition>, adoption: &Adoption<'_>) -> Result<(Vec<Addition>, bool)> {
-        let only = self.agent.map(|agent| match agent {
-            Agent::Claude => Origin::Claude,
-            Agent::Codex => Origin::Codex,
-        });
+    fn plan(
+        &self,
+        surveyed: Vec<Found>,
+        mut additions: Vec<Addition>,
+        adoption: &Adoption<'_>,
+    ) -> (Vec<Addition>, bool) {
         let mut has_found = false;
-        for mut found in survey(only, adoption.tools)? {
+        for mut found in surveyed {
             let stored = additions.extract_if(.., |it| it.is_in_place_of(&found.addition)).next();
             if stored.is_none() && found.addition.is_empty() && found.left_out.is_empty() {
                 continue;
@@ -118,16 +147,22 @@ impl Import {
             report::show(&found, &stored, &wanted, adoption.screen);
             additions.extend((!is_new || !found.addition.is_empty() || found.has_guarding_hook).then_some(wanted));
         }
-        Ok((additions, has_found))
+        (additions, has_found)
     }
 }
 
 /// A server must not take over the name, and so the rules, of another.
 fn leave_out_taken_names(found: &mut Found, others: &[Addition], settings: &Settings) {
-    let in_force = InForce::among(others.to_vec(), &found.workspace);
+    // The person's own server displaces a project's, whichever came first.
+    let superior = others.iter().filter(|other| other.reach <= found.addition.reach);
+    let in_force = InForce::among(superior.cloned().collect(), &found.workspace);
     let others = in_force.servers();
     let is_taken = |name: &String| others.contains_key(name.as_str()) || settings.config.mcp.servers.contains_key(name);
     for (name, _) in Vec::from_iter(found.addition.servers.extract_if(.., |name, _| is_taken(name))) {
+        // The person's own allows are for their server, also where two agents know it.
+        if matches!(found.addition.reach, Reach::Project(_)) {
+            found.addition.allowed_tools.retain(|tools| !tools.starts_with(&tool_name(&name, "")));
+        }
         found.leave_out(format!("the server {name}"), "Progent has a server of that name already");
     }
 }

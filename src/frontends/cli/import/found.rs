@@ -20,6 +20,8 @@ pub struct Found {
     pub left_out: Vec<(String, &'static str)>,
     /// One of those is a hook that may have refused calls.
     pub has_guarding_hook: bool,
+    /// Why a file could not be read. Nothing of this is then imported, since its denials would seem to be dropped.
+    pub fault: Option<String>,
     pub workspace: PathBuf,
 }
 
@@ -31,6 +33,7 @@ impl Found {
             files: Vec::new(),
             left_out: Vec::new(),
             has_guarding_hook: false,
+            fault: None,
             workspace: workspace.to_owned(),
         }
     }
@@ -87,6 +90,13 @@ impl Found {
             self.leave_out(odd.to_string(), "a string was expected");
         }
         items.iter().filter_map(Value::as_str).map(str::to_owned).collect()
+    }
+
+    /// Keeps a failure to itself, so that a project's broken file holds back none of the person's settings.
+    pub fn attempt(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) {
+        if let Err(cause) = work(self) {
+            self.fault.get_or_insert(format!("{cause:#}"));
+        }
     }
 
     pub fn finish(&mut self) -> Result<()> {

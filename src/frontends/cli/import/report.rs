@@ -1,6 +1,9 @@
 //! Shows what an import would change. All that it shows of their files is untrusted text.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use serde_json::json;
 
 use super::found::Found;
 use crate::agent::hook_settings::Hook;
@@ -10,12 +13,14 @@ use crate::frontends::cli::added::{Addition, Reach, Subject};
 use crate::frontends::cli::terminal::{Screen, Tone};
 use crate::policy::Policy;
 use crate::policy::prover::{self, Comparison};
+use crate::tools::mcp::server_of;
 
 /// One line for each thing that the addition holds: a word or two on what it is, and the thing.
 pub fn rows(addition: &Addition) -> Vec<(&'static str, String)> {
     let mut rows = Vec::new();
     for limit in &addition.limits {
-        let what = match limit.subject {
+        let what = match &limit.subject {
+            Subject::Read(path) if path.is_in_system() => "reading, though commands see the system's folders",
             Subject::Read(_) => "reading, by commands too",
             Subject::Write(_) => "writing",
             Subject::Command(_) => "running",
@@ -29,6 +34,9 @@ pub fn rows(addition: &Addition) -> Vec<(&'static str, String)> {
     for (name, server) in &addition.servers {
         rows.extend(server.settings.iter().map(|settings| ("server", format!("{name}: {}", settings.shown()))));
     }
+    rows.extend(addition.switched_off.iter().map(|name| ("server", format!("{name} is off in this workspace"))));
+    let opened = |folder: &PathBuf| ("allow", format!("reading {}, where hooks keep their scripts", folder.display()));
+    rows.extend(addition.script_folders.iter().map(opened));
     let line =
         |hook: &Hook| hook.command.clone() + &hook.files.as_ref().map(|it| format!(" (for {it})")).unwrap_or_default();
     rows.extend(addition.after_edit.iter().map(|hook| ("hook", format!("after an edit: {}", line(hook)))));
@@ -71,8 +79,22 @@ pub fn show(found: &Found, stored: &Addition, wanted: &Addition, screen: &Screen
     }
 }
 
+/// Says what the new policy allows and the old one does not. `known` are our own tools.
+pub fn show_proof(old: &Policy, new: &Policy, mut known: Vec<ToolDefinition>, adds_servers: bool, screen: &Screen) {
+    let of_servers = BTreeSet::from_iter(new.all_names().into_iter().filter(|name| server_of(name).is_some()));
+    known.extend(of_servers.into_iter().map(|name| ToolDefinition::new(name, "", json!({"type": "object"}))));
+    let expansions = expansions(old, new, &known);
+    if !expansions.is_empty() {
+        screen.say(Tone::Warn, &format!("Newly allowed, for example:\n  {}", expansions.join("\n  ")));
+    } else if adds_servers {
+        screen.say(Tone::Good, "Proved: apart from the new servers' tools, these rules allow nothing new.");
+    } else {
+        screen.say(Tone::Good, "Proved: these rules allow nothing new.");
+    }
+}
+
 /// A sentence for each tool of which the new policy allows more, or may.
-pub fn expansions(old: &Policy, new: &Policy, tools: &[ToolDefinition]) -> Vec<String> {
+fn expansions(old: &Policy, new: &Policy, tools: &[ToolDefinition]) -> Vec<String> {
     let sentence = |(tool, compared): (&str, prover::ComparisonWithOrigins)| match compared.comparison {
         Comparison::Confined => None,
         Comparison::Expansion(witness) => {

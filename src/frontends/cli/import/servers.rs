@@ -27,7 +27,7 @@ const CODEXS: [&str; 15] = [
     "tools",
     "default_tools_approval_mode",
 ];
-const SWITCHED_OFF: &str = "it is switched off";
+pub const SWITCHED_OFF: &str = "it is switched off";
 
 fn text(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned)
@@ -125,12 +125,10 @@ fn add(found: &mut Found, label: &str, mut server: ServerSettings, only_tools: O
     }
     // Those agents start a server in the project. Ours does so only where that may matter, since it then needs a question.
     let is_relative = |word: &String| word == "." || word.starts_with("./") || word.starts_with("../");
-    let is_there =
-        |word: &String| !word.is_empty() && Path::new(word).is_relative() && found.workspace.join(word).exists();
     let has_relative_program = server.command.iter().any(|it| it.contains('/') && !it.starts_with(['/', '$']));
-    let needs_workspace = found.addition.reach != Reach::Personal
-        || has_relative_program
-        || server.args.iter().any(|word| is_relative(word) || is_there(word));
+    // Only the settings decide this. What lies in the workspace must not draw the person's server into it.
+    let needs_workspace =
+        found.addition.reach != Reach::Personal || has_relative_program || server.args.iter().any(is_relative);
     if server.command.is_some() && server.cwd.is_none() && needs_workspace {
         server.cwd = Some(format!("${{{WORKSPACE}}}").into());
     }

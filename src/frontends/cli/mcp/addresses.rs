@@ -7,14 +7,13 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 use url::Url;
 
-use crate::common::state::List;
-use crate::frontends::cli::added::{WORKSPACE, expanded};
+use crate::frontends::cli::added::{Reach, WORKSPACE_NAMES, expanded, names_workspace};
 use crate::frontends::cli::settings::Settings;
 use crate::host::{Event, Host};
 use crate::tools::Toolbox;
 use crate::tools::mcp::{Address, ArgumentRoles, Connection, Launch, Login, ServerSettings, Servers};
 
-const WITHHELD: &str = "Progent's own key or one of `network.credentials`, which no server gets";
+const WITHHELD: &str = "Progent's own key or one of `network.credentials`, which no server gets; give it a key of its own, in another variable";
 
 impl Settings {
     /// Starts the servers that the config names and those that were added, if there are any.
@@ -54,16 +53,20 @@ impl Settings {
     }
 
     pub fn connection(&self, name: &str, tools: &Toolbox) -> Result<Connection> {
-        let (_, address) = self.server_named(name, tools)?;
-        let approvals = List::at(self.state.join("mcp-starts.json"));
-        Ok(Connection::new(name.to_owned(), address, self.config.mcp.clone(), tools.runner.clone(), approvals))
+        let (server, address) = self.server_named(name, tools)?;
+        let settings = self.config.mcp.clone();
+        let mut connection =
+            Connection::new(name.to_owned(), address, settings, tools.runner.clone(), self.state.clone());
+        let is_personal = self.additions(tools)?.servers().get(name).is_some_and(|(it, _)| it.reach == Reach::Personal);
+        connection.follows_person = is_personal && names_workspace(&server);
+        Ok(connection)
     }
 
     /// With its variables expanded.
     pub fn added_address(&self, name: &str, server: &ServerSettings, tools: &Toolbox) -> Result<Address> {
         let ours = self.key_variables();
         let value_of = |variable: &str| {
-            if [WORKSPACE, "CLAUDE_PROJECT_DIR"].contains(&variable) {
+            if WORKSPACE_NAMES.contains(&variable) {
                 return Ok(Some(tools.workspace.root().to_string_lossy().into_owned()));
             }
             let value = self.variable(variable);

@@ -32,8 +32,7 @@ impl Adoption<'_> {
             self.screen.say(Tone::Dim, &format!("No tool of {name} lacks a rule."));
             return Ok(());
         }
-        let detail =
-            String::from_iter(proposed.iter().map(|(tool, verdict)| format!("{verdict:<6} {}\n", one_line(tool))));
+        let detail = self.listing(name, &proposed)?;
         let question = Question {
             title: format!("Add rules for {} of {name}?", count(proposed.len(), "tool")),
             detail: detail.clone(),
@@ -49,6 +48,21 @@ impl Adoption<'_> {
         self.store(name, proposed)?;
         self.screen.say(Tone::Dim, &format!("The rules for {name} are added."));
         Ok(())
+    }
+
+    /// A line for each tool, with the verdict that it would have. An imported rule may override the `proposed` one.
+    fn listing(&self, name: &str, proposed: &BTreeMap<String, Verdict>) -> Result<String> {
+        let mut in_force = self.settings.additions(self.tools)?;
+        if let Some(server) = in_force.all.iter_mut().find_map(|addition| addition.servers.get_mut(name)) {
+            server.tools.extend(proposed.clone());
+        }
+        let policy = self.settings.policy_with(&in_force)?;
+        let mut listing = String::new();
+        for (tool, verdict) in proposed {
+            let verdict = policy.decide(tool, &Default::default()).rule().map_or(*verdict, |rule| rule.verdict);
+            listing += &format!("{verdict:<6} {}\n", one_line(tool));
+        }
+        Ok(listing)
     }
 
     async fn proposal(&self, name: &str) -> Result<BTreeMap<String, Verdict>> {
