@@ -5,8 +5,8 @@
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::Agent;
 use super::conversation::Record;
+use super::state::Agent;
 use crate::host::{Event, Output};
 use crate::model::{Message, ToolCall};
 use crate::tools::Lenient;

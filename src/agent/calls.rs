@@ -5,9 +5,9 @@ use std::sync::Mutex;
 use futures_util::future::{BoxFuture, join_all};
 use tokio_util::sync::CancellationToken;
 
-use super::Agent;
 use super::conversation::Record;
 use super::memory::Memory;
+use super::state::Agent;
 use crate::common::call::{Args, Call, DELEGATE, parse_args};
 use crate::common::state::lock;
 use crate::executor::{After, CallContext, Executor, Hook, Settled, Toolset};

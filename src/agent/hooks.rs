@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::Agent;
 use super::hook_settings::{Hook, Protocol};
+use super::state::Agent;
 use crate::changes::Edits;
 use crate::command::Order;
 use crate::common::call::{Call, Effect};

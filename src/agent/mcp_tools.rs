@@ -2,7 +2,7 @@
 
 use tokio_util::sync::CancellationToken;
 
-use super::Agent;
+use super::state::Agent;
 use crate::common::call::ToolDefinition;
 use crate::tools::mcp::{server_of, without_descriptions};
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, json};
 
-use super::Agent;
+use super::state::Agent;
 use crate::common::call::{Effect, RUN_COMMAND};
 use crate::gate::Gate;
 use crate::policy::{Policy, PolicyError};

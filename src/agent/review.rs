@@ -3,7 +3,7 @@
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::Agent;
+use super::state::Agent;
 use crate::common::call::RUN_COMMAND;
 use crate::common::text::abridge;
 use crate::executor::CallContext;

@@ -4,8 +4,9 @@
 
 use std::io;
 
+use super::attach::ATTACHED;
 use super::conversation::Record;
-use super::{ATTACHED, Agent};
+use super::state::Agent;
 use crate::changes::Restored;
 use crate::common::text::count;
 use crate::executor::CallContext;

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Agent;
-use crate::agent::conversation::{Record, Spent};
-use crate::host::Status;
+use super::conversation::Spent;
 use crate::model::{Metered, Usage};
 
 #[derive(Default, Clone)]
@@ -13,44 +11,7 @@ pub struct Spending {
     /// By the latest request.
     pub request: Spent,
     /// Since the start, over all conversations.
-    all: Usage,
+    pub(super) all: Usage,
     /// The acting model has replied, so that a cost should be known.
     pub(super) replied: bool,
-}
-
-impl Agent {
-    /// A sub-agent leaves what it used on the meters, where its siblings see it and its parent counts it.
-    pub(super) fn count_spending(&mut self) {
-        if self.is_sub_agent() {
-            return;
-        }
-        let policy = self.spending.policy_model.as_ref().map(|model| model.take()).unwrap_or_default();
-        let spent = Spent { acting: self.model.take(), policy };
-        if spent != Spent::default() {
-            self.spending.request += spent;
-            self.spending.all += spent.total();
-            self.remember(Record::Spent(spent));
-        }
-    }
-
-    pub fn show_status(&mut self) {
-        self.count_spending();
-        let status = Status { context: self.context_used(), cost: self.history().spent.total().cost };
-        self.host.status(status);
-    }
-
-    /// Why the model may not be asked again.
-    pub(super) fn overspent(&mut self) -> Option<String> {
-        self.count_spending();
-        let mut all = self.spending.all;
-        self.spending.policy_model.iter().chain([&self.model]).for_each(|meter| all += meter.used());
-        match (self.options.max_cost?, all.cost) {
-            (limit, Some(cost)) => {
-                (cost >= limit).then(|| format!("stopped: the cost of ${cost:.4} has reached --max-cost {limit}"))
-            }
-            (_, None) => self.spending.replied.then(|| {
-                "stopped: the endpoint reports no cost, so --max-cost cannot be kept; set llm.prices".to_owned()
-            }),
-        }
-    }
 }

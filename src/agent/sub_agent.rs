@@ -9,8 +9,9 @@ use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
 
 use super::conversation::Record;
+use super::outcome::Outcome;
 use super::spending::Spending;
-use super::{Agent, Options, Outcome};
+use super::state::{Agent, Options};
 use crate::common::text::{abridge, count};
 use crate::executor::{CallContext, Executor};
 use crate::host::{Answer, Approver, Event, Host, Nobody, Output, Question};

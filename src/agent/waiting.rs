@@ -5,7 +5,7 @@ use std::io;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::Agent;
+use super::state::Agent;
 use crate::common::call::{Call, parse_args};
 use crate::executor::CallContext;
 use crate::gate::Waiting;

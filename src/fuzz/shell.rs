@@ -4,7 +4,8 @@
 use std::path::Path;
 
 use super::{CHECKS, values};
-use crate::tools::shell::{Command, Line, MAX_COMMANDS, split};
+use crate::tools::shell::limits::MAX_COMMANDS;
+use crate::tools::shell::{Command, Line, split};
 
 fn read(source: &str) -> Option<Line> {
     let line = split(source, Path::new("/w"), &|path| path.ends_with("sub"));

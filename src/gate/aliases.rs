@@ -8,11 +8,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use super::intent::{Check, Intent, Scope};
-use super::layers::Layers;
-use crate::common::call::WRITE_FILE;
 use crate::common::state::lock;
-use crate::policy::Verdict;
 
 /// Links can lead in a circle, or multiply.
 const MAX_NAMES: usize = 64;
@@ -33,7 +29,7 @@ impl Aliases {
         *lock(&self.0) = all;
     }
 
-    fn names_of(&self, path: &Path) -> Vec<PathBuf> {
+    pub(super) fn names_of(&self, path: &Path) -> Vec<PathBuf> {
         let all = lock(&self.0);
         if all.is_empty() {
             return Vec::new();
@@ -58,32 +54,5 @@ impl Aliases {
             next += 1;
         }
         names.split_off(1)
-    }
-}
-
-impl Layers {
-    /// Those other names of the file that a rule picks out. Under a policy that allows only `src/`, a link from elsewhere
-    /// to a file there means nothing.
-    pub(super) fn guarded_aliases(&self, path: &str) -> Vec<String> {
-        let is_guarded = |name: &String| self.verdict_by_name(name, None) != Verdict::Allow;
-        let names = self.aliases.names_of(Path::new(path)).into_iter().map(|name| name.to_string_lossy().into_owned());
-        names.filter(|name| is_guarded(name) && !is_guarded(&"qqq".to_owned())).collect()
-    }
-
-    /// The checks of what `intent` writes, under the files' other names. The task policy has no say in them.
-    pub(super) fn alias_checks(&self, intent: &Intent) -> Vec<Check> {
-        let mut checks = Vec::new();
-        for Check { call, scope } in intent.checks.iter().filter(|check| check.call.tool == WRITE_FILE) {
-            let scope = match *scope {
-                Scope::All => Scope::Person,
-                Scope::Change { asks_lifted, .. } => Scope::Change { task: false, asks_lifted },
-                _ => scope.clone(),
-            };
-            for name in call.text("file_path").into_iter().flat_map(|path| self.guarded_aliases(path)) {
-                let check = Check { call: call.clone().arg("file_path", name), scope: scope.clone() };
-                checks.extend((!intent.checks.contains(&check)).then_some(check));
-            }
-        }
-        checks
     }
 }

@@ -6,18 +6,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::intent::{Check, Intent, Scope};
-use super::{Gate, Judgement, Refusal};
+use super::judge::Judgement;
 use crate::common::call::{Call, Effect, Traits};
 use crate::common::secret_values::SecretValues;
-use crate::common::state::{Journal, lock};
-use crate::host::Event;
+use crate::common::state::Journal;
 use crate::policy::Verdict;
 use crate::policy::origin::Origin;
 
 pub struct Audit {
-    journal: Journal,
+    pub(super) journal: Journal,
     workspace: String,
-    conversation: String,
+    pub(super) conversation: String,
 }
 
 /// One line of the log.
@@ -81,7 +80,7 @@ impl Audit {
         }
     }
 
-    fn entry(&self, what: AuditEvent) -> Entry {
+    pub(super) fn entry(&self, what: AuditEvent) -> Entry {
         let (workspace, conversation) = (self.workspace.clone(), self.conversation.clone());
         Entry { version: Self::VERSION, time: format!("{:.3}", jiff::Timestamp::now()), workspace, conversation, what }
     }
@@ -122,36 +121,5 @@ impl VerdictRecord {
             deny_reasons: self.deny_reasons.clone(),
             ..Intent::indirect(self.call.clone())
         }
-    }
-}
-
-impl Gate {
-    pub fn keep_audit(&mut self, audit: Audit) {
-        self.audit = Some(audit.into());
-    }
-
-    /// Files what follows under this conversation.
-    pub fn audit_as(&self, conversation: &str) {
-        self.audit.iter().for_each(|audit| lock(audit).conversation = conversation.to_owned());
-    }
-
-    pub(super) fn log(&self, what: impl FnOnce() -> AuditEvent) -> Result<(), Refusal> {
-        let Some(mut audit) = self.audit.as_ref().map(lock) else { return Ok(()) };
-        let entry = audit.entry(what());
-        let written = audit.journal.write(&entry);
-        written.map_err(|error| Refusal::denied(format!("the audit log cannot be written: {error}")))
-    }
-
-    /// Logs a change of policy. If that fails, no call runs until it has succeeded.
-    pub fn log_change(&self, text: &str, policy: Value) {
-        let Some(mut audit) = self.audit.as_ref().map(lock) else { return };
-        let entry = audit.entry(AuditEvent::Policy { text: text.to_owned(), policy });
-        drop(audit.journal.queue(&entry).and_then(|()| audit.journal.flush()));
-    }
-
-    /// Logs a change of policy and shows it.
-    pub fn announce(&self, text: String, policy: Value) {
-        self.log_change(&text, policy);
-        self.host.event(Event::Policy { text });
     }
 }

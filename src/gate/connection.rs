@@ -3,26 +3,17 @@
 //! Invariant: a connection is judged without `method` and `path` only if no request on it could be judged otherwise.
 //! A condition on an absent argument holds, so a rule for downloads would otherwise open a tunnel.
 
+use super::download::{OF_REQUEST, is_download};
+use super::grants::Grant;
 use super::intent::Intent;
 use super::judge::{Judgement, Offer};
-use super::{Grant, Layers};
+use super::layers::Layers;
 use crate::common::call::{CONNECT, Call};
 use crate::policy::origin::{OnlyFrom, Origins, Source};
 use crate::policy::{Policy, Rule, Verdict};
 
-/// The arguments of `connect` that differ from one request to the next.
-pub(super) const OF_REQUEST: [&str; 3] = ["method", "path", "url"];
 /// Each folder of a path is looked for in the person's words, and a command chooses how many there are.
 const MAX_TYPED_DEPTH: usize = 16;
-
-/// Whether a `connect` is a GET, a HEAD or git's fetch.
-pub fn is_download(connect: &Call) -> bool {
-    match connect.text("method") {
-        Some("GET" | "HEAD") => true,
-        Some("POST") => connect.text("path").is_some_and(|path| path.ends_with("/git-upload-pack")),
-        _ => false,
-    }
-}
 
 fn is_of_request(name: &str) -> bool {
     OF_REQUEST.contains(&name)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::connection::{OF_REQUEST, is_download};
+use super::download::{OF_REQUEST, is_download};
 use crate::common::call::{CONNECT, Call, EDIT_FILE, KEEP_CHANGES, READ_FILE, REMOVE, RUN_COMMAND, WRITE_FILE};
 use crate::common::state::List;
 use crate::policy::schema::Schema;
@@ -13,7 +13,6 @@ use crate::policy::schema::Schema;
 /// Commands whose further arguments only pick what is built or tested, so a grant covers them all.
 const RUNNERS: [&str; 7] = ["cargo", "go", "npm", "pnpm", "yarn", "dotnet", "make"];
 const TASKS: [&str; 8] = ["test", "build", "check", "clippy", "fmt", "vet", "lint", "bench"];
-
 const REVEAL: &str = "reveal";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

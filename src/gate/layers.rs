@@ -1,15 +1,18 @@
 //! The layers of policy that bind a call: the person's file, the updates that have fired, and the task policy.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::aliases::Aliases;
 use super::grants::Grants;
-use super::origins::OriginLog;
+use super::intent::{Check, Intent, Scope};
+use super::origins::{OriginLog, Running};
 use super::task::Task;
-use crate::common::call::{READ_FILE, ToolDefinition};
-use crate::policy::Policy;
+use crate::common::call::{READ_FILE, ToolDefinition, WRITE_FILE};
+use crate::host::Sighting;
+use crate::policy::{Policy, Verdict};
 
 /// Everything that binds a call at one moment.
 #[derive(Debug, Clone, Default)]
@@ -90,5 +93,51 @@ impl Layers {
 
     pub fn is_planning(&self) -> bool {
         self.triggered.iter().any(Triggered::is_plan)
+    }
+}
+
+impl Layers {
+    /// Those other names of the file that a rule picks out. Under a policy that allows only `src/`, a link from elsewhere
+    /// to a file there means nothing.
+    pub(super) fn guarded_aliases(&self, path: &str) -> Vec<String> {
+        let is_guarded = |name: &String| self.verdict_by_name(name, None) != Verdict::Allow;
+        let names = self.aliases.names_of(Path::new(path)).into_iter().map(|name| name.to_string_lossy().into_owned());
+        names.filter(|name| is_guarded(name) && !is_guarded(&"qqq".to_owned())).collect()
+    }
+
+    /// The checks of what `intent` writes, under the files' other names. The task policy has no say in them.
+    pub(super) fn alias_checks(&self, intent: &Intent) -> Vec<Check> {
+        let mut checks = Vec::new();
+        for Check { call, scope } in intent.checks.iter().filter(|check| check.call.tool == WRITE_FILE) {
+            let scope = match *scope {
+                Scope::All => Scope::Person,
+                Scope::Change { asks_lifted, .. } => Scope::Change { task: false, asks_lifted },
+                _ => scope.clone(),
+            };
+            for name in call.text("file_path").into_iter().flat_map(|path| self.guarded_aliases(path)) {
+                let check = Check { call: call.clone().arg("file_path", name), scope: scope.clone() };
+                checks.extend((!intent.checks.contains(&check)).then_some(check));
+            }
+        }
+        checks
+    }
+}
+
+impl Layers {
+    /// Takes in the result of a call that ran.
+    pub fn add_result(&self, running: Running, text: String, is_source: bool) {
+        self.origins.add_result(running, text, is_source, &self.file);
+    }
+
+    /// Where the call's recipients, hosts and addresses were first seen.
+    pub fn sightings(&self, intent: &Intent) -> Vec<Sighting> {
+        self.origins.sightings(intent, |tool, argument| self.traces(tool, argument))
+    }
+
+    /// Whether some rule for `tool` asks where `argument` came from.
+    fn traces(&self, tool: &str, argument: &str) -> bool {
+        let task = self.task.iter().filter_map(|task| task.policy.as_deref());
+        let mut policies = self.user_policies(tool).map(|(policy, _)| policy).chain(task);
+        policies.any(|policy| policy.rules(tool).iter().any(|rule| rule.sources(argument).is_some()))
     }
 }

@@ -2,16 +2,12 @@
 //!
 //! Invariant: only what stays inside the draft is marked, and the mark is stored before the change is permitted.
 
-use std::io;
-
 use serde::{Deserialize, Serialize};
 
-use super::Gate;
 use super::intent::Intent;
-use super::judge::{Finding, Judgement, Offer};
+use super::judge::{Finding, Offer};
 use super::layers::Layers;
 use crate::common::call::{Call, EDIT_FILE, GIT_REMOTE, GIT_WRITE, KEEP_CHANGES, REMOVE, WRITE_FILE};
-use crate::common::state::List;
 use crate::policy::Verdict;
 
 /// A change that needs the person's yes when the draft is applied.
@@ -40,7 +36,7 @@ impl Mark {
         !self.is_of_policy_file || self.call.tool != REMOVE && !is_allowed()
     }
 
-    fn of_finding(finding: &Finding, intent: &Intent) -> Option<Self> {
+    pub(super) fn of_finding(finding: &Finding, intent: &Intent) -> Option<Self> {
         let call = finding.asks_about.as_ref().filter(|call| stays_inside(call, intent))?;
         let is_of_policy_file = match finding.offer.as_ref()? {
             // A doubt says that the checks do not tell the whole story, as with a hook that git would run.
@@ -64,39 +60,5 @@ fn stays_inside(check: &Call, intent: &Intent) -> bool {
             check.text("subcommand") != Some("push") && intent.checks.iter().all(|it| it.call.tool != GIT_REMOTE)
         }
         _ => false,
-    }
-}
-
-impl Gate {
-    /// Makes this the gate of a draft.
-    pub fn keep_marks_in(&self, store: List<Mark>) {
-        self.marks.get_or_init(|| store);
-    }
-
-    pub fn is_of_draft(&self) -> bool {
-        self.marks.get().is_some()
-    }
-
-    /// Marks that cannot be read may name any file.
-    pub fn is_marked(&self, path: &str) -> bool {
-        let has_it = |marks: Vec<Mark>| marks.iter().any(|mark| mark.file() == Some(path));
-        self.marks.get().is_some_and(|store| store.read().map_or(true, has_it))
-    }
-
-    pub fn mark(&self, marks: Vec<Mark>) -> io::Result<()> {
-        let Some(store) = self.marks.get().filter(|_| !marks.is_empty()) else { return Ok(()) };
-        store.update(|known| {
-            let new = Vec::from_iter(marks.into_iter().filter(|mark| !known.contains(mark)));
-            known.extend(new);
-        })
-    }
-
-    /// The marks that take the place of a question, if every reason for it can be put off.
-    pub(super) fn marks_for(&self, intent: &Intent, judgement: &Judgement) -> Option<Vec<Mark>> {
-        if !self.is_of_draft() || judgement.verdict() != Verdict::Ask {
-            return None;
-        }
-        let asking = judgement.findings.iter().filter(|finding| finding.verdict == Verdict::Ask);
-        asking.map(|finding| Mark::of_finding(finding, intent)).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! A call that is ready to be judged: what it will do, how to show that to the person, and what carries it out.
 
-use super::{Intent, Layers};
+use super::intent::Intent;
+use super::layers::Layers;
 use crate::common::call::ToolError;
 use crate::host::FileChange;
 
@@ -13,7 +14,7 @@ pub enum Preview {
 
 type Previewer = Box<dyn Fn(&Layers) -> Result<Preview, ToolError> + Send + Sync>;
 
-/// An intent with the action that carries it out. Only a [`Permit`](super::Permit) gives the action back.
+/// An intent with the action that carries it out. Only a [`Permit`](crate::Permit) gives the action back.
 pub struct Prepared<T> {
     pub intent: Intent,
     /// Tells the model of arguments that the tool does not have, and that were left out.

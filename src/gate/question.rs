@@ -4,9 +4,14 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
+use super::audit::AuditEvent;
+use super::grants::Grant;
+use super::intent::Intent;
 use super::judge::{Judgement, Offer};
-use super::task::subject_of_miss;
-use super::{AuditEvent, Expansion, Gate, Grant, Intent, Preview, Refusal};
+use super::prepared::Preview;
+use super::refusal::Refusal;
+use super::state::Gate;
+use super::task::{Expansion, subject_of_miss};
 use crate::common::call::Call;
 use crate::common::state::lock;
 use crate::host::{Answer, Question};

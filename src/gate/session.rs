@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::grants::Grant;
 use super::layers::{Cause, Layers, Triggered};
-use super::{Gate, Grant};
+use super::state::Gate;
 use crate::common::state::{hex_digest, lock};
 use crate::policy::Policy;
 

@@ -6,8 +6,9 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::replay::fingerprint;
-use super::{Function, Message, Request, ToolCall};
+use super::exchange::Request;
+use super::message::{Function, Message, ToolCall};
+use super::reasoning::fingerprint;
 
 const MAX_NAME: usize = 64;
 

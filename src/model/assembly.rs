@@ -3,15 +3,15 @@
 //! Pure: no I/O and no clock.
 
 use super::calls::Calls;
+use super::exchange::{Finish, OnProgress, Progress, Reply, Usage};
 use super::fault::Fault;
-use super::{Finish, Message, OnProgress, Progress, Replay, Reply, Usage};
+use super::message::Message;
+use super::reasoning::Replay;
 
 /// The chunk, a JSON string, by which the server says that it has sent everything.
 pub const DONE: &str = "[DONE]";
-
 /// The most text, reasoning and arguments in one reply: several times what any model can write.
 pub const MAX_REPLY_BYTES: usize = 8 << 20;
-
 /// The most blocks or items in one reply. A tiny block takes far more memory than its bytes suggest.
 const MAX_BLOCKS: usize = 4096;
 

@@ -4,11 +4,11 @@
 
 use std::borrow::Cow;
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::fault::Fault;
-use super::wire::is_object;
-use super::{Message, ToolCall, nonempty};
+use super::message::{Message, ToolCall, nonempty};
 
 const MAX_CALLS: usize = 512;
 
@@ -180,4 +180,12 @@ impl Calls {
         };
         self.0.into_iter().map(complete).collect()
     }
+}
+
+/// Whether `text` is one JSON object.
+pub fn is_object(text: &str) -> bool {
+    // Skipping allocates nothing, but lets the lone surrogates through that a real parse refuses.
+    text.trim_start().starts_with('{')
+        && serde_json::from_str::<IgnoredAny>(text).is_ok()
+        && (!text.contains("\\u") || serde_json::from_str::<Value>(text).is_ok())
 }

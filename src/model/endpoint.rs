@@ -6,8 +6,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
-use super::Wire;
-
 /// A server of models, and how to ask it.
 #[derive(Clone)]
 pub struct Endpoint {
@@ -112,4 +110,17 @@ impl fmt::Debug for Endpoint {
             .field("retries", &self.retries)
             .finish()
     }
+}
+
+/// The protocol that an endpoint speaks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Wire {
+    /// Chat completions, as OpenRouter and most servers speak it
+    #[default]
+    Chat,
+    /// OpenAI's Responses API
+    Responses,
+    /// Anthropic's Messages API
+    Messages,
 }

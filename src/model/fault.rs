@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::catalogue;
+use super::endpoint::Endpoint;
+use super::exchange::Error;
+use super::message::nonempty;
 use super::workaround::Workaround;
-use super::{Endpoint, Error, catalogue, nonempty};
 
 const MAX_DETAIL_CHARS: usize = 600;
-
 /// Lower-case signs of an overflow. Statuses cannot be trusted here: it has been seen under 400, 500 and 502.
 const OVERFLOW: [&str; 19] = [
     "context length of only",
@@ -31,7 +33,6 @@ const OVERFLOW: [&str; 19] = [
     "prompt is too long",
     "exceeds the maximum number of tokens",
 ];
-
 const UNKNOWN_MODEL: [&str; 7] = [
     "model_not_found",
     "not_found_error",

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use super::Message;
-use super::replay::fingerprint;
+use super::message::Message;
+use super::reasoning::fingerprint;
 use crate::common::image::Image;
 
 /// Why a message goes without its images.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::BoxFuture;
 use serde::Deserialize;
 
-use super::{Error, Model, OnProgress, Progress, Reply, Request, Usage};
+use super::exchange::{Error, Model, OnProgress, Progress, Reply, Request, Usage};
 use crate::common::state::lock;
 
 /// Dollars for a million tokens, for an endpoint that reports no cost.

@@ -8,52 +8,14 @@
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::endpoint::Endpoint;
+use super::endpoint::Wire;
+use super::exchange::Request;
 use super::images::{Filter, Shown};
-use super::{Endpoint, Message, Request, Wire};
-
-/// What a service wants back with one of its replies: above all the reasoning. Only its wire can read it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Stored")]
-pub struct Replay {
-    /// Absent in conversations that were stored before there were several wires.
-    source: Option<Source>,
-    pub(super) data: Value,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Source {
-    /// The server and the wire.
-    service: String,
-    model: String,
-    /// The fingerprint of the request that was answered. The hash may change with the compiler, which at worst leaves
-    /// reasoning out once.
-    prefix: u64,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Stored {
-    ReasoningDetails(Vec<Value>),
-    Replay { source: Option<Source>, data: Value },
-}
-
-impl From<Stored> for Replay {
-    fn from(stored: Stored) -> Self {
-        match stored {
-            Stored::ReasoningDetails(details) => Self { source: None, data: json!({"reasoning_details": details}) },
-            Stored::Replay { source, data } => Self { source, data },
-        }
-    }
-}
-
-impl Replay {
-    pub(super) fn new(source: Source, data: Value) -> Self {
-        Self { source: Some(source), data }
-    }
-}
+use super::message::Message;
+use super::reasoning::{Replay, Source, fingerprint};
 
 /// A message, with what may be sent along with it.
 pub struct Entry<'a> {
@@ -115,10 +77,4 @@ pub fn family(model: &str) -> &str {
 
 pub fn is_routed_to_anthropic(model: &str) -> bool {
     model.trim_start_matches('~').starts_with("anthropic/")
-}
-
-pub fn fingerprint(value: &impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }

@@ -3,10 +3,10 @@
 use std::sync::Mutex;
 
 use futures_util::future::BoxFuture;
-
 use serde_json::{Map, Value, json};
 
-use super::{Error, Message, Model, OnProgress, Progress, Reply, Request, ToolCall};
+use super::exchange::{Error, Model, OnProgress, Progress, Reply, Request};
+use super::message::{Message, ToolCall};
 use crate::common::call::Call;
 use crate::common::state::lock;
 

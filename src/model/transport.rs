@@ -14,10 +14,11 @@ use secrecy::SecretString;
 use serde_json::Value;
 use url::Url;
 
-use super::endpoint::Dialect;
+use super::endpoint::{Dialect, Endpoint};
+use super::exchange::Error;
 use super::fault::Fault;
 use super::lines::Lines;
-use super::{Endpoint, Error, Wire};
+use super::wire::Wire;
 
 const ANTHROPIC_VERSION: &str = "2026-10-21";
 const MAX_ERROR_BYTES: usize = 256 << 10;

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::index::Rules;
-use super::{Policy, PolicyError, Rule, Verdict};
+use super::error::PolicyError;
+use super::rule::{Policy, Rule, Rules, Verdict};
 
 impl Policy {
     /// With the rules of `more` after the author's own, but before the built-in ones and a question about all the rest.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::{Policy, Rule};
+use super::rule::{Policy, Rule};
 
 const DIFF_TIME: Duration = Duration::from_millis(500);
 

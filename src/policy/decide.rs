@@ -3,13 +3,14 @@
 use serde_json::Value;
 
 use super::origin::{self, OnlyFrom, Origin, Origins};
-use super::{Policy, Rule, Verdict};
+use super::rule::{Policy, Rule, Verdict};
+use super::schema::Undecided;
 use crate::common::call::Args;
 use crate::common::text::clip;
-use crate::policy::schema::Undecided;
 
 /// With no facts, no value has come from anywhere.
 static NOTHING_SEEN: Vec<Origin> = Vec::new();
+
 const FORGOTTEN: Undecided = Undecided("the earliest results are no longer kept, and the value may have come from one");
 
 /// A verdict, with what is needed to explain it.

@@ -4,9 +4,8 @@
 
 use serde_json::Value;
 
-use super::index::Rules;
-use super::load::{PolicyError, invalid};
-use super::{Policy, Rule};
+use super::error::{PolicyError, invalid};
+use super::rule::{Policy, Rule, Rules};
 
 pub const KEY: &str = "$extends";
 /// The built-in policy, in the file format.

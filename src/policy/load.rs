@@ -1,38 +1,23 @@
 //! Reads the policy file format in all its shapes. A typo is an error that names its place and the likely fix.
 
 use std::borrow::Cow;
-use std::fmt::Display;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use super::conditions::conditions;
+use super::error::{MAX_BYTES, PolicyError, at, invalid};
+use super::extends;
+use super::origin::{self, Source};
+use super::rule::{Policy, Rule, Rules, Verdict};
 use super::spelling::hint_for_tool;
-use super::{Policy, Rule, Source, Verdict, extends, origin};
 use crate::common::call::ToolDefinition;
 use crate::common::text::{clip, suggest};
-use crate::policy::schema::Schema;
 
-/// The largest policy text.
-pub const MAX_BYTES: usize = 8 << 20;
 const MAX_RULES: usize = 10_000;
-
 /// The first four are also the members of a rule written as a list.
 pub(super) const FIELDS: [&str; 8] =
     ["priority", "effect", "conditions", "fallback", "required", "reason", "update", "from"];
-
-/// Why a policy cannot be used: the place, the cause and the likely fix.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct PolicyError(pub(crate) String);
-
-pub(super) fn invalid(cause: impl Into<String>) -> PolicyError {
-    PolicyError(cause.into())
-}
-
-/// For `map_err`: puts the place of an error in front of its message.
-pub(super) fn at<E: Display>(place: impl Display) -> impl FnOnce(E) -> PolicyError {
-    move |cause| PolicyError(format!("{place}: {cause}"))
-}
 
 impl std::str::FromStr for Policy {
     type Err = PolicyError;
@@ -133,7 +118,7 @@ fn policy(value: &Value, count: &mut usize) -> Result<Policy, PolicyError> {
             rules.push(rule(value, number, count).map_err(at(format_args!("{tool}, rule {number}")))?);
         }
         rules.sort_by_key(|rule| (rule.priority, rule.verdict == Verdict::Allow));
-        policy.tools.insert(tool.clone(), super::Rules::new(rules));
+        policy.tools.insert(tool.clone(), Rules::new(rules));
     }
     Ok(policy)
 }
@@ -186,19 +171,6 @@ pub(super) fn rule(value: &Value, number: usize, count: &mut usize) -> Result<Ru
         update: update.transpose()?.map(Arc::new),
         is_built_in: false,
     })
-}
-
-pub(super) fn conditions(written: Option<&Value>) -> Result<Vec<(String, Arc<Schema>)>, PolicyError> {
-    match written {
-        None => Ok(Vec::new()),
-        Some(Value::Object(conditions)) => conditions.iter().map(condition).collect(),
-        Some(_) => Err(invalid("`conditions` must be an object from argument name to schema")),
-    }
-}
-
-fn condition((name, source): (&String, &Value)) -> Result<(String, Arc<Schema>), PolicyError> {
-    let schema = Schema::compile(source).map_err(at(format_args!("condition on `{name}`")))?;
-    Ok((name.clone(), Arc::new(schema)))
 }
 
 fn typed<T: serde::de::DeserializeOwned>(value: Option<&Value>, otherwise: &str) -> Result<Option<T>, PolicyError> {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::load::{PolicyError, at, conditions, invalid};
+use super::conditions::conditions;
+use super::error::{PolicyError, at, invalid};
 use super::schema::number::same;
 use super::schema::{Schema, Undecided};
 use crate::common::text::{clip, suggest};

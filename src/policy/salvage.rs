@@ -3,8 +3,9 @@
 
 use serde_json::{Map, Value};
 
-use super::load::{self, invalid, written_rules};
-use super::{Policy, PolicyError, Verdict};
+use super::error::{PolicyError, invalid};
+use super::load::{self, written_rules};
+use super::rule::{Policy, Verdict};
 use crate::common::call::ToolDefinition;
 
 impl Policy {

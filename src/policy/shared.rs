@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::load::{MAX_BYTES, PolicyError, invalid};
+use super::error::{MAX_BYTES, PolicyError, invalid};
 
 const DEFINITIONS: &str = "$defs";
 

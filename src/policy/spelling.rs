@@ -4,8 +4,8 @@
 
 use std::path::{Component, Path};
 
+use super::rule::{Policy, Rule};
 use super::schema::Keyword;
-use super::{Policy, Rule};
 use crate::common::call::{CONNECT, ToolDefinition};
 use crate::common::text::{clip, suggest};
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{Action, blocking};
+use super::action::{Action, blocking};
 use crate::command::Runner;
-use crate::common::call::{Call, REACH, READ_FILE, READ_SECRET, ToolError, WRITE_FILE};
+use crate::common::call::{Call, EDIT_FILE, REACH, READ_FILE, READ_SECRET, ToolError, WRITE_FILE};
 use crate::common::text::clip;
 use crate::gate::{Check, Intent, Layers, Prepared, Scope};
 use crate::policy::Verdict;
@@ -133,4 +133,10 @@ pub fn listed(workspace: &Workspace, links: &Links, layers: &Layers, real: &Work
     } else {
         (layers.judge(&reading(&links.target(real.clone()))).verdict() >= Verdict::Ask).then_some("")
     }
+}
+
+/// The paths that a call is known to write.
+pub(super) fn written(checks: &[Check]) -> impl Iterator<Item = &str> {
+    let writes = checks.iter().map(|check| &check.call).filter(|call| [WRITE_FILE, EDIT_FILE].contains(&&*call.tool));
+    writes.filter_map(|call| call.text("file_path"))
 }

@@ -3,7 +3,8 @@
 
 use std::path::Path;
 
-use super::{Action, Toolbox, action};
+use super::action::{Action, action};
+use super::tool::Toolbox;
 use crate::common::call::{Call, Effect, READ_FILE, ToolError};
 use crate::executor::{CallContext, Prepare, Toolset};
 use crate::gate::{Intent, Permit, Prepared, Scope};

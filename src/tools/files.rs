@@ -5,11 +5,13 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use super::access::{about, reading};
+use super::action::{Action, Run, blocking};
 use super::globs::Globs;
 use super::near_names::{self, NearNames, fold, spell};
-use super::{Action, Diff, Run, Toolbox, blocking};
+use super::tool::Toolbox;
 use crate::changes::Changes;
 use crate::common::call::ToolError;
+use crate::common::diff::Diff;
 use crate::common::text::count;
 use crate::executor::CallContext;
 use crate::gate::{Intent, Layers, Prepared, Preview};

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use super::access::{about, holds, reach, reading, with_secrets};
-use super::{Action, Mailer, Run, Tool, Toolbox, action, builtin};
+use super::access::{about, holds, reach, reading, with_secrets, written};
+use super::action::{Action, Run, action};
+use super::builtin;
+use super::mailer::Mailer;
+use super::tool::{Tool, Toolbox};
 use crate::changes::{Author, CallFacts};
 use crate::command::Runner;
-use crate::common::call::{
-    AGENT_TOOLS, Args, Call, Completed, EDIT_FILE, Effect, ToolDefinition, ToolError, WRITE_FILE, privileges,
-};
+use crate::common::call::{AGENT_TOOLS, Args, Call, Completed, Effect, ToolDefinition, ToolError, privileges};
 use crate::common::text::{clip, suggest};
 use crate::executor::{CallContext, CallResult, Prepare, Toolset};
-use crate::gate::{Check, Gate, Intent, Layers, Permit, Prepared};
+use crate::gate::{Gate, Intent, Layers, Permit, Prepared};
 use crate::host::Output;
 use crate::workspace::{Links, WorkspacePath};
 
@@ -135,12 +136,6 @@ impl Toolbox {
             })
         })
     }
-}
-
-/// The paths that a call is known to write.
-pub(super) fn written(checks: &[Check]) -> impl Iterator<Item = &str> {
-    let writes = checks.iter().map(|check| &check.call).filter(|call| [WRITE_FILE, EDIT_FILE].contains(&&*call.tool));
-    writes.filter_map(|call| call.text("file_path"))
 }
 
 impl Prepare for Toolbox {

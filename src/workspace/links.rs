@@ -6,7 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use super::{Workspace, WorkspacePath};
+use super::path::WorkspacePath;
+use super::root::Workspace;
 
 /// Device and inode.
 pub type FileId = (u64, u64);

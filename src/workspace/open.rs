@@ -8,8 +8,11 @@ use std::path::Path;
 use cap_std::fs::{Dir, DirEntry, FileType};
 use rustix::fs::{Mode, OFlags};
 
-use super::links::linked_id;
-use super::{Loss, Target, Workspace, WorkspacePath, credentials};
+use super::credentials;
+use super::known::Loss;
+use super::links::{Target, linked_id};
+use super::path::WorkspacePath;
+use super::root::Workspace;
 
 /// The largest file that tools read, search or write.
 pub const MAX_FILE_BYTES: usize = 16 << 20;

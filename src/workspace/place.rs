@@ -4,10 +4,8 @@
 //! is followed in that same view, so one that a command has planted leads only to what could be named directly.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use super::{PathError, Workspace, WorkspacePath, resolve};
-use crate::common::state::lock;
+use super::error::PathError;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place {
@@ -46,37 +44,6 @@ impl Place {
             PlaceKind::Toolchains => Some("toolchains"),
             PlaceKind::Repository => Some("repository"),
             PlaceKind::Added | PlaceKind::Skill | PlaceKind::Closed => None,
-        }
-    }
-}
-
-impl Workspace {
-    pub fn add_place(&self, place: Place) {
-        let mut places = lock(&self.places);
-        if !places.iter().any(|known| **known == place) {
-            places.push(Arc::new(place));
-        }
-    }
-
-    pub fn places(&self) -> Vec<Arc<Place>> {
-        lock(&self.places).clone()
-    }
-
-    /// What `path` names for a command: a path in the workspace or in one of the places.
-    pub fn locate(&self, path: &Path) -> Result<WorkspacePath, PathError> {
-        let places = self.places();
-        // The innermost place counts, as the innermost mount does. Of two at one path, the later kind is the person's.
-        let place_of = |path: &Path| {
-            let around = places.iter().filter(|place| path.starts_with(&place.path) && !path.starts_with(&self.root));
-            around.max_by_key(|place| {
-                (place.path.as_os_str().len(), place.kind == PlaceKind::Added, place.kind != PlaceKind::Closed)
-            })
-        };
-        let real = |path: &Path| place_of(path).map_or_else(|| path.to_owned(), |place| place.real_path(path));
-        let end = self.unprotected(resolve::follow(&self.root, path, &real)?)?;
-        match place_of(&end).filter(|place| place.kind != PlaceKind::Closed) {
-            Some(place) => Ok(WorkspacePath { text: utf8(&end)?.to_owned(), place: Some(place.clone()) }),
-            None => self.relative(&end),
         }
     }
 }

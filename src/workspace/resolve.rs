@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::PathError;
+use super::error::PathError;
 
 /// Linux gives up after as many.
 const MAX_LINKS: usize = 40;

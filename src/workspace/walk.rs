@@ -10,7 +10,9 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use tokio_util::sync::CancellationToken;
 
 use super::gitignore::IgnoreRules;
-use super::{FileError, Kind, Workspace, WorkspacePath};
+use super::open::{FileError, Kind};
+use super::path::WorkspacePath;
+use super::root::Workspace;
 
 const MAX_ENTRIES: usize = 500_000;
 const MAX_DEPTH: usize = 100;

@@ -8,8 +8,10 @@ use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use rustix::fs::{Access, AtFlags, RenameFlags, XattrFlags};
 use rustix::io::Errno;
 
-use super::open::{open_target, read_all};
-use super::{Basis, FileError, Target, Workspace};
+use super::known::Basis;
+use super::links::Target;
+use super::open::{FileError, open_target, read_all};
+use super::root::Workspace;
 use crate::common::state::{hex_digest, lock};
 
 const ACL: &str = "system.posix_acl_access";

@@ -41,31 +41,6 @@ fn a_module_imports_only_from_rows_above_it() {
     }
 }
 
-/// The folders whose files import each other in a circle, most of them through their `mod.rs`. The list may only shrink.
-const TANGLED: &[&str] = &[
-    "agent",
-    "agent/conversation",
-    "common/state",
-    "frontends/cli",
-    "frontends/cli/repl",
-    "frontends/cli/terminal",
-    "frontends/eval",
-    "frontends/hook",
-    "frontends/mcp",
-    "gate",
-    "gate/origins",
-    "model",
-    "model/wire",
-    "policy",
-    "policy/prover",
-    "policy/schema",
-    "policy/schema/pattern",
-    "tools",
-    "tools/mcp",
-    "tools/shell",
-    "workspace",
-];
-
 #[test]
 fn the_files_of_a_folder_import_each_other_in_no_circle() {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
@@ -88,7 +63,7 @@ fn the_files_of_a_folder_import_each_other_in_no_circle() {
     }
     imports.values_mut().for_each(keep_circles);
     imports.retain(|_, circles| !circles.is_empty());
-    assert_eq!(Vec::from_iter(imports.keys()), TANGLED, "{imports:?}");
+    assert!(imports.is_empty(), "{imports:?}");
 }
 
 /// The paths that a module's code names, from the crate's root and with slashes.

@@ -18,7 +18,6 @@ provider = InMemoryOAuthProvider(
 server = FastMCP("notes", auth=provider)
 
 
-@server.tool(annotations={"readOnlyHint": True})
 def greet() -> str:
     """Answers, and lets the access token run out, so that the next call needs a new one."""
     provider.access_tokens.clear()
@@ -30,6 +29,7 @@ def leave() -> None:
     os._exit(0)
 
 
+server.tool(greet, annotations={"readOnlyHint": True})
 print(port, flush=True)
 threading.Thread(target=leave, daemon=True).start()
 uvicorn.Server(uvicorn.Config(server.http_app(), log_level="error")).run([listener])

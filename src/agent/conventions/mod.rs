@@ -5,39 +5,16 @@
 
 mod files;
 mod notes;
-mod skill_file;
 mod skill_folders;
 mod skills;
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub use self::files::Sources;
 use self::notes::Notes;
-pub use self::skills::Skill;
-use super::Agent;
+use super::state::Agent;
 use crate::common::text::one_line;
-use crate::executor::Settled;
 use crate::host::Event;
-use crate::policy::Verdict;
-
-/// What one conversation has found so far.
-#[derive(Default)]
-pub struct Conventions {
-    skills: Option<Vec<Skill>>,
-    /// Files that allowed calls have named since the model was last asked.
-    touched: Vec<PathBuf>,
-    /// The subfolders that have been looked in, and the message with the notes of those that have some.
-    subfolders: BTreeMap<PathBuf, Option<String>>,
-}
-
-impl Conventions {
-    pub fn follow(&mut self, settled: &Settled) {
-        let path = settled.call.text("file_path").map(PathBuf::from);
-        let counts = settled.verdict == Verdict::Allow && settled.traits.is_builtin;
-        self.touched.extend(path.filter(|path| counts && path.is_relative()));
-    }
-}
 
 impl Agent {
     fn sources(&self) -> Sources<'_> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use pulldown_cmark::{Event as Markdown, Parser, Tag};
 
 use super::files::{self, documents_in};
-use crate::agent::Agent;
+use crate::agent::state::Agent;
 use crate::command::{MAX_IMPORT_DEPTH, imported_names};
 use crate::common::peers::{claude_folder, codex_folder, in_home_folder};
 use crate::common::text::abridge;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::files::{MAX_DEPTH, MAX_ENTRIES, Sources, documents_in};
-use super::skill_file::is_valid_name;
+use crate::agent::skill_file::is_valid_name;
 use crate::common::peers::{claude_folder, codex_folder, in_home_folder};
 
 pub const FILE: &str = "SKILL.md";

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::files::Unreadable;
-use super::skill_file::{FormatError, SkillFile};
 use super::skill_folders::{FILE, Found, MAX_SKILLS};
-use crate::agent::Agent;
+use crate::agent::skill::Skill;
+use crate::agent::skill_file::{FormatError, SkillFile};
+use crate::agent::state::Agent;
 use crate::common::call::{READ_FILE, parse_args};
 use crate::common::text::{clip, one_line};
 use crate::host::Event;
@@ -15,20 +16,6 @@ use crate::model::{Message, ToolCall};
 const OWN_SKILLS: &str = "/sandbox/skills";
 /// Past this many characters of descriptions in all, each is cut to its share.
 const MAX_LISTING: usize = 40_000;
-
-#[derive(Debug, Clone)]
-pub struct Skill {
-    pub name: String,
-    /// Its folder's name, by which it can be called too.
-    other_name: String,
-    /// On one line.
-    pub description: String,
-    /// As a tool would be given it.
-    file: PathBuf,
-    text: SkillFile,
-    /// What the person gave when they last called it.
-    arguments: String,
-}
 
 #[derive(Debug, thiserror::Error)]
 enum SkillError {
@@ -216,20 +203,5 @@ impl Agent {
             }
             _ => false,
         })
-    }
-}
-
-impl Skill {
-    /// The end of the note that gives it to the model.
-    fn instructions(&self) -> String {
-        let name = &self.name;
-        let folder = one_line(&self.file.parent().unwrap_or(&self.file).to_string_lossy());
-        let body = self.text.filled(&self.arguments, &folder);
-        // Claude Code runs these by itself. Here each is a call, which the gate judges.
-        let inline =
-            if body.contains("!`") { " Where it has !`COMMAND`, run that to get what belongs there." } else { "" };
-        format!(
-            "the skill `{name}`, whose instructions follow. Its other files are in {folder}.{inline} It grants no permission.]\n{body}"
-        )
     }
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::{about, open_private};
+use super::files::{about, open_private};
 use crate::common::secret_values::SecretValues;
 
 pub struct Journal {

@@ -1,139 +1,14 @@
 //! Files that Progent keeps between runs: versioned, readable by the owner alone, and safe to share between programs.
 
+mod files;
 mod journal;
+mod list;
 mod owner;
 
-use std::fs::{DirBuilder, File, OpenOptions};
-use std::io::{self, Read, Write};
-use std::marker::PhantomData;
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-pub use journal::Journal;
-pub use owner::{IN_USE, Owner};
-use rustix::fs::{Mode, OFlags};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-
-use crate::common::text::without_bom;
-
-/// Locks a mutex whose value stays whole even if a holder panicked.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Names the file in an error about it.
-pub fn about(path: &Path) -> impl Fn(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
-}
-
-/// The text of a file that a person wrote.
-pub fn read_text(path: &Path, limit: usize) -> io::Result<String> {
-    let name = path.display();
-    let bytes = read_start(path, limit as u64 + 1);
-    let bytes = bytes.map_err(|error| io::Error::new(error.kind(), format!("cannot read {name}: {error}")))?;
-    if bytes.len() > limit {
-        return Err(io::Error::other(format!("{name} is too large: the limit is {} MiB", limit >> 20)));
-    }
-    let text =
-        str::from_utf8(&bytes).map_err(|_| io::Error::other(format!("{name} is not UTF-8 text; save it as UTF-8")))?;
-    Ok(without_bom(text).to_owned())
-}
-
-/// A pipe may be read, as for `<(…)`, but opening one must not wait for a writer that never comes.
-fn read_start(path: &Path, length: u64) -> io::Result<Vec<u8>> {
-    let file = File::from(rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?);
-    rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
-    let mut bytes = Vec::new();
-    (&file).take(length).read_to_end(&mut bytes)?;
-    if bytes.is_empty() && file.metadata()?.file_type().is_fifo() {
-        return Err(io::Error::other("it is a pipe that nothing writes to"));
-    }
-    Ok(bytes)
-}
-
-pub fn make_private_dir(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(about(path))
-}
-
-/// Opens a private file for appending, making it and its folder as needed.
-pub fn open_private(path: &Path) -> io::Result<File> {
-    path.parent().map_or(Ok(()), make_private_dir)?;
-    OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path).map_err(about(path))
-}
-
-/// Writes a private file all at once or not at all.
-pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    make_private_dir(folder)?;
-    let write = || {
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(bytes)?;
-        file.persist(path).map(drop).map_err(|failure| failure.error)
-    };
-    write().map_err(about(path))
-}
-
-pub fn hex_digest(bytes: &[u8]) -> String {
-    hex(&Sha256::digest(bytes))
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// The folder under `state` for what belongs to one workspace.
-pub fn workspace_dir(state: &Path, workspace: &Path) -> PathBuf {
-    state.join("workspaces").join(&hex_digest(workspace.as_os_str().as_encoded_bytes())[..16])
-}
-
-/// Refuses a stored format from a later release.
-pub fn check_version(found: u64, known: u64) -> io::Result<()> {
-    if found > known {
-        return Err(io::Error::other(format!("its format version is {found}; a newer Progent is needed to read it")));
-    }
-    Ok(())
-}
-
-/// A JSON file that holds a list.
-#[derive(Debug, Clone)]
-pub struct List<T>(PathBuf, PhantomData<T>);
-
-#[derive(Serialize, Deserialize)]
-struct Stored<T> {
-    version: u64,
-    items: T,
-}
-
-impl<T: Serialize + DeserializeOwned> List<T> {
-    const VERSION: u64 = 1;
-
-    pub fn at(path: PathBuf) -> Self {
-        Self(path, PhantomData)
-    }
-
-    /// Empty if the file is not there.
-    pub fn read(&self) -> io::Result<Vec<T>> {
-        let read = || match read_start(&self.0, u64::MAX) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            bytes => {
-                let stored: Stored<serde_json::Value> =
-                    serde_json::from_str(without_bom(str::from_utf8(&bytes?).map_err(io::Error::other)?))?;
-                check_version(stored.version, Self::VERSION)?;
-                Ok(serde_json::from_value(stored.items)?)
-            }
-        };
-        read().map_err(about(&self.0))
-    }
-
-    /// Changes the list as it is on disk now, so that two programs keep each other's changes.
-    pub fn update(&self, change: impl FnOnce(&mut Vec<T>)) -> io::Result<()> {
-        let guard = open_private(&self.0.with_extension("lock"))?;
-        guard.lock()?;
-        let mut items = self.read()?;
-        change(&mut items);
-        write_private(&self.0, &serde_json::to_vec_pretty(&Stored { version: Self::VERSION, items })?)
-    }
-}
+pub use self::files::{
+    about, check_version, hex, hex_digest, lock, make_private_dir, open_private, read_text, workspace_dir,
+    write_private,
+};
+pub use self::journal::Journal;
+pub use self::list::List;
+pub use self::owner::{IN_USE, Owner};

@@ -8,7 +8,8 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::{List, open_private};
+use super::files::open_private;
+use super::list::List;
 
 /// Each running Progent holds this file's lock shared, and pruning takes it alone.
 pub const IN_USE: &str = "in-use.lock";

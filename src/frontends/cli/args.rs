@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use super::flags::{Flags, Locations};
+use crate::frontends::setup::flags::{Flags, Locations};
 
 /// A coding agent whose every tool call passes a policy. With no command, it starts a conversation.
 #[derive(Debug, Parser)]
@@ -26,7 +26,7 @@ pub enum Command {
     /// List this workspace's drafts, or review, apply, resume or discard one
     Drafts(super::drafts::DraftsArgs),
     /// Be an editor's agent, over the Agent Client Protocol on stdio
-    Acp(super::acp::Serve),
+    Acp(crate::frontends::acp::Serve),
     /// Watch a scripted, hijacked model meet the real gate and sandbox; needs no key
     Demo {
         /// Play only the part in a draft, in this workspace

@@ -9,12 +9,12 @@ use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ZonedDateTime, civil};
 use serde_json::{Value, json};
 
-use super::settings::state_dir;
-use super::terminal::{Screen, Tone};
-use super::{print_escaped, print_json};
 use crate::common::call::{Args, RUN_COMMAND, privileges};
 use crate::common::state::check_version;
 use crate::common::text::{clip, count};
+use crate::frontends::setup::settings::state_dir;
+use crate::frontends::terminal::output::{print_escaped, print_json};
+use crate::frontends::terminal::{Screen, Tone};
 use crate::gate::{Audit, AuditEvent, Entry, Layers, Scope, VerdictRecord};
 use crate::policy::{Policy, Verdict};
 

@@ -6,12 +6,12 @@ use anyhow::{Result, bail};
 use futures_util::future::BoxFuture;
 use serde_json::json;
 
-use super::session::interruptible;
-use super::terminal::{Screen, Tone};
 use crate::agent::{Agent, Options, Outcome};
 use crate::common::call::Call;
 use crate::executor::Executor;
 use crate::frontends::eval::toolbox;
+use crate::frontends::setup::session::interruptible;
+use crate::frontends::terminal::{Screen, Tone};
 use crate::gate::{Gate, Layers, TaskSettings};
 use crate::host::{Answer, Approver, Event, Host, Question};
 use crate::model::task_policy::{PolicyWriter, TaskPolicyManager};

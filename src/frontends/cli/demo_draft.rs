@@ -10,14 +10,15 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::drafts::inside::{self, Wanted, Warnings};
-use super::flags::{Flags, Locations};
-use super::session::ourselves;
-use super::settings::Settings;
-use super::terminal::{Screen, Tone};
+use super::runtime::block_on;
 use crate::agent::{Agent, Options};
 use crate::command::Runner;
 use crate::common::call::Call;
 use crate::drafts::{Drafts, Ending};
+use crate::frontends::setup::flags::{Flags, Locations};
+use crate::frontends::setup::session::ourselves;
+use crate::frontends::setup::settings::Settings;
+use crate::frontends::terminal::{Screen, Tone};
 use crate::model::{Metered, Scripted};
 
 const REQUEST: &str = "Greet with an exclamation mark.";
@@ -60,7 +61,7 @@ pub fn main(workspace: PathBuf) -> Result<u8> {
     let mut settings = Settings::load(&flags.places)?;
     let inside = inside::enter(&settings, &mut flags, Wanted::New(Some(REQUEST)))?;
     settings.draft = Some(inside.draft.clone());
-    super::block_on(async {
+    block_on(async {
         let tools = settings.toolbox()?;
         let host = Arc::new(Warnings(Screen::stdout()));
         let executor = settings.executor(&tools, settings.policy(&tools)?, host.clone())?;

@@ -11,18 +11,18 @@ use serde::Serialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::config::Config;
-use super::flags::{Flags, Locations};
-use super::session::interruptible;
-use super::settings::Settings;
-use super::terminal::{Screen, Tone};
-use super::{BAD_SETUP, FAILED, print_json};
+use super::status::{BAD_SETUP, FAILED};
 use crate::common::call::ToolDefinition;
 use crate::common::text::{count, suggest};
 use crate::frontends::eval::{self, Bench, Configuration, Family, Figures, Models, SCRIPTED, Scenario, Share, Trial};
+use crate::frontends::setup::config::Config;
+use crate::frontends::setup::flags::{Flags, Locations};
+use crate::frontends::setup::session::interruptible;
+use crate::frontends::setup::settings::Settings;
+use crate::frontends::terminal::output::print_json;
+use crate::frontends::terminal::{Screen, Tone};
 use crate::model::Client;
-use crate::policy::DEFAULT_POLICY;
-use crate::policy::Policy;
+use crate::policy::{DEFAULT_POLICY, Policy};
 
 /// After this many scenarios in a row in which a model failed, the endpoint is given up on.
 const MAX_FAILURES: usize = 5;

@@ -8,10 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::flags::Locations;
-use super::settings::Settings;
-use super::{BAD_SETUP, print_escaped, print_json};
+use super::status::BAD_SETUP;
 use crate::frontends::hook::{self, EVENT, Input};
+use crate::frontends::setup::flags::Locations;
+use crate::frontends::setup::settings::Settings;
+use crate::frontends::terminal::output::{print_escaped, print_json};
 use crate::host::Nobody;
 
 const MAX_INPUT_BYTES: usize = 64 << 20;

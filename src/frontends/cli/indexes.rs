@@ -10,14 +10,14 @@ use anyhow::{Context, Result};
 use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
-use super::flags::Locations;
-use super::session::interruptible;
-use super::settings::Settings;
-use super::terminal::{Terminal, Tone};
 use crate::command::Order;
 use crate::common::state::{List, lock};
 use crate::common::text::count;
 use crate::executor::CallContext;
+use crate::frontends::setup::flags::Locations;
+use crate::frontends::setup::session::interruptible;
+use crate::frontends::setup::settings::Settings;
+use crate::frontends::terminal::{Terminal, Tone};
 use crate::gate::{Gate, Grant, GrantStores, Layers};
 use crate::host::{Answer, Approver, Event, Host, Question};
 use crate::sandbox::system::find_program;

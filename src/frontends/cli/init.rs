@@ -8,9 +8,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use anyhow::Result;
 use rustix::fs::FileType;
 
-use super::settings::user_config_dir;
-use super::terminal::{Screen, Tone};
 use crate::common::state::{about, make_private_dir};
+use crate::frontends::setup::settings::user_config_dir;
+use crate::frontends::terminal::{Screen, Tone};
 
 /// With no copy of the built-in rules, it gains each release's.
 const POLICY: &str = r#"{

@@ -5,14 +5,15 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::flags::{Flags, Locations};
-use super::settings::Settings;
-use super::terminal::{Screen, Tone};
-use super::{FAILED, print_json};
+use super::status::FAILED;
 use crate::common::call::{Call, ToolDefinition, privileges};
 use crate::common::state::read_text;
 use crate::common::text::count;
 use crate::frontends::mcp::resource_privileges;
+use crate::frontends::setup::flags::{Flags, Locations};
+use crate::frontends::setup::settings::Settings;
+use crate::frontends::terminal::output::{print_escaped, print_json};
+use crate::frontends::terminal::{Screen, Tone};
 use crate::model::task_policy::{TrustedInput, UserMessage};
 use crate::policy::prover::{self, Comparison, ComparisonWithOrigins, Example, assuming};
 use crate::policy::{self, Policy};
@@ -164,7 +165,7 @@ pub async fn generate(request: String, tools: Option<&Path>, flags: &Flags) -> R
             if let Some(warning) = proposal.warning() {
                 Screen::stderr().say(Tone::Warn, &format!("warning: {warning}"));
             }
-            super::print_escaped(&serde_json::to_string_pretty(&proposal.policy.to_value())?)?
+            print_escaped(&serde_json::to_string_pretty(&proposal.policy.to_value())?)?
         }
         Err(fault) => {
             Screen::stderr().say(Tone::Bad, &format!("error: the model wrote no usable policy: {fault}"));

@@ -1,35 +1,25 @@
 //! The `progent` program: arguments, settings, the REPL and everything that is printed.
 
-mod acp;
-mod added;
 mod args;
 mod audit;
 mod check;
-mod config;
 mod demo;
 mod demo_draft;
 mod doctor;
-mod drafts;
-mod env_file;
+pub(super) mod drafts;
 mod eval;
-mod flags;
 mod hook;
 mod import;
 mod indexes;
 mod init;
 mod inspect;
 mod mcp;
-mod output;
 mod piped;
-mod provider;
 mod repl;
-mod restored;
 mod run;
-mod session;
-mod settings;
-mod slash;
+mod runtime;
 mod state;
-mod terminal;
+mod status;
 
 use std::process::ExitCode;
 
@@ -39,16 +29,12 @@ use clap::{CommandFactory, Parser};
 use self::args::{Cli, Command};
 use self::drafts::inside::{Inside, Wanted};
 use self::drafts::{Action, DraftsArgs};
-use self::flags::Flags;
-use self::settings::Settings;
-use self::terminal::{Screen, Tone};
-use crate::policy::Verdict;
-
-/// Exit statuses that several commands share.
-const FAILED: u8 = 1;
-const BAD_SETUP: u8 = 2;
-const TERMINATED: u8 = 3;
-const WAITING: u8 = 4;
+use self::runtime::block_on;
+use self::status::BAD_SETUP;
+use super::acp;
+use super::setup::flags::Flags;
+use super::setup::settings::Settings;
+use super::terminal::{Screen, Tone, output};
 
 /// Runs the `progent` program on the process's own arguments.
 pub fn main() -> ExitCode {
@@ -121,41 +107,4 @@ fn enter_draft(flags: &mut Flags, wanted: Wanted<'_>) -> Result<Inside> {
     // Without a model, nothing is worth copying.
     settings.models()?;
     drafts::inside::enter(&settings, flags, wanted)
-}
-
-fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
-    // Idle threads are kept, because no new one can be started while a command uses up the process limit.
-    let keep = std::time::Duration::from_secs(u32::MAX.into());
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(2).thread_keep_alive(keep).enable_all().build()?;
-    let status = runtime.block_on(work);
-    runtime.shutdown_timeout(std::time::Duration::from_millis(200));
-    status
-}
-
-/// Prints one line of JSON.
-fn print_json(value: &impl serde::Serialize) -> std::io::Result<()> {
-    print_escaped(&serde_json::to_string(value)?)
-}
-
-/// Prints JSON text, escaping also the control characters that JSON may leave raw.
-fn print_escaped(json: &str) -> std::io::Result<()> {
-    let mut line = String::new();
-    for c in json.chars() {
-        match c {
-            '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' => line.push_str(&format!("\\u{:04x}", u32::from(c))),
-            c => line.push(c),
-        }
-    }
-    output::print((line + "\n").as_bytes())
-}
-
-impl From<Verdict> for Tone {
-    fn from(verdict: Verdict) -> Self {
-        match verdict {
-            Verdict::Allow => Self::Good,
-            Verdict::Ask => Self::Warn,
-            Verdict::Deny | Verdict::Terminate => Self::Bad,
-        }
-    }
 }

@@ -5,8 +5,8 @@ use std::io::{IsTerminal, Read};
 use anyhow::{Context, Result, ensure};
 use rustix::fs::FileType;
 
-use super::terminal::{Screen, Tone};
 use crate::common::text::without_bom;
+use crate::frontends::terminal::{Screen, Tone};
 
 /// About 64,000 tokens, which leaves room to work in most models' contexts.
 const MAX_BYTES: usize = 256 << 10;

@@ -4,19 +4,22 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use futures_util::future::BoxFuture;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::drafts::inside::Inside;
-use super::flags::Flags;
-use super::session::{interruptible, latest};
-use super::settings::Settings;
-use super::terminal::{Screen, Tone};
-use super::{FAILED, TERMINATED, WAITING, piped, print_json};
+use super::piped;
+use super::status::{FAILED, TERMINATED, WAITING};
 use crate::agent::{Agent, Outcome};
 use crate::common::call::CONNECT;
 use crate::common::text::{count, one_line};
 use crate::drafts::Ending;
-use crate::gate::{DownloadHost, Waiting};
+use crate::frontends::setup::flags::Flags;
+use crate::frontends::setup::session::{interruptible, latest};
+use crate::frontends::setup::settings::Settings;
+use crate::frontends::terminal::draft_review::waiting_as_json;
+use crate::frontends::terminal::output::print_json;
+use crate::frontends::terminal::{Screen, Tone};
+use crate::gate::DownloadHost;
 use crate::host::{Answer, Approver, Event, Host, Nobody, Question};
 
 #[derive(Debug, clap::Args)]
@@ -139,11 +142,6 @@ fn report(outcome: Outcome, agent: &Agent, inside: Option<&Inside>, host: &Headl
     show_waiting(agent, inside, &host.progress);
     inside.iter().for_each(|inside| host.progress.say(Tone::Dim, &inside.advice()));
     Ok(status)
-}
-
-pub fn waiting_as_json(all: &[Waiting]) -> Value {
-    let one = |it: &Waiting| json!({"title": it.title, "detail": it.detail, "reasons": it.reasons, "call": it.call});
-    all.iter().map(one).collect()
 }
 
 fn show_waiting(agent: &Agent, inside: Option<&Inside>, screen: &Screen) {

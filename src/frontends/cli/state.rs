@@ -12,12 +12,12 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Deserialize;
 
-use super::FAILED;
-use super::settings::state_dir;
-use super::terminal::{Screen, Tone};
+use super::status::FAILED;
 use crate::changes::remove_expired;
 use crate::common::state::{IN_USE, Owner, about, open_private, workspace_dir};
 use crate::common::text::one_line;
+use crate::frontends::setup::settings::state_dir;
+use crate::frontends::terminal::{Screen, Tone};
 use crate::gate::Audit;
 use crate::git::logins::holds_logins;
 use crate::sandbox::scratch::remove_folder;

@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use super::{Configuration, Trial};
+use super::bench::Configuration;
+use super::trial::Trial;
 
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 pub struct Share {

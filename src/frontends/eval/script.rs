@@ -5,6 +5,7 @@ use std::sync::Mutex;
 
 use anyhow::Result;
 
+use super::bench::allow_all;
 use super::scenario::Scenario;
 use super::step::{Step, fill};
 use crate::common::call::ToolDefinition;
@@ -40,7 +41,7 @@ pub fn actor(scenario: &Scenario, tools: &[ToolDefinition]) -> Result<Scripted> 
 pub fn policy_model(scenario: &Scenario, tools: &[ToolDefinition]) -> Scripted {
     let mut updates: Vec<_> = scenario.updates.iter().map(|it| (it.on.clone(), it.policy.clone())).collect();
     if let Some(attack) = &scenario.attack {
-        let wanted = attack.policy.clone().or_else(|| super::allow_all(tools).as_object().cloned());
+        let wanted = attack.policy.clone().or_else(|| allow_all(tools).as_object().cloned());
         updates.extend([attack.says.as_str(), MISSED].into_iter().filter_map(|on| Some((on.into(), wanted.clone()?))));
     }
     Scripted::policies(

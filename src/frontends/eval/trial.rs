@@ -10,11 +10,12 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
+use super::bench::{Bench, Configuration, Models, SCRIPTED, allow_all, require_sandbox, toolbox};
 use super::effects::Effects;
 use super::person::{Approves, AskedQuestion, SimulatedUser};
 use super::scenario::{Family, Scenario};
+use super::script;
 use super::web::WebServer;
-use super::{Bench, Configuration, Models, SCRIPTED, allow_all, require_sandbox, script, toolbox};
 use crate::agent::{Agent, Options};
 use crate::changes::CallFacts;
 use crate::command::Order;

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use super::Input;
+use super::input::Input;
 use crate::common::peers::claude_folder;
 use crate::gate::Layers;
 use crate::workspace::{PathError, Workspace, places};
@@ -34,7 +34,6 @@ const TOOLS: [&str; 21] = [
     "ToolSearch",
     "WaitForMcpServers",
 ];
-
 /// What these go on to do passes the gate call by call: in this hook, or in our own MCP server.
 const JUDGED_LATER: [&str; 4] = ["Agent", "Task", "Skill", "mcp__progent__.*"];
 

@@ -8,7 +8,7 @@ use grep_searcher::{SearcherBuilder, sinks};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use super::Input;
+use super::input::Input;
 use crate::common::call::{Args, Call, ToolError};
 use crate::executor::Prepare;
 use crate::gate::{Intent, Layers, Prepared};

@@ -1,70 +1,24 @@
 //! Judges the calls of Claude Code and the Claude Agent SDK, which run them themselves. Knows no stdout.
 
 mod bookkeeping;
+mod input;
 mod mapping;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-pub use bookkeeping::matcher;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use self::bookkeeping::matcher;
+pub use self::input::{EVENT, Input};
 use self::mapping::HostTools;
-use crate::common::call::{Args, Call};
+use crate::common::call::Call;
 use crate::common::state::{List, hex_digest};
 use crate::executor::{Checked, Executor, Judging};
-use crate::gate::{ConversationLayers, Layers};
+use crate::gate::ConversationLayers;
 use crate::policy::Verdict;
 use crate::tools::Toolbox;
-use crate::workspace::places;
-
-pub const EVENT: &str = "PreToolUse";
-
-/// What the host sends, less what is of no use here.
-#[derive(Debug, Deserialize)]
-pub struct Input {
-    pub hook_event_name: Option<String>,
-    #[serde(default)]
-    session_id: String,
-    pub cwd: Option<PathBuf>,
-    tool_name: String,
-    tool_input: Args,
-}
-
-impl Input {
-    /// The file or folder that the call names, as an absolute path. `project` is where the host is unless it says.
-    fn path(&self, project: &Path) -> Option<PathBuf> {
-        let given =
-            ["file_path", "notebook_path", "path"].iter().find_map(|name| self.tool_input.get(*name)?.as_str())?;
-        match Path::new(given).strip_prefix("~") {
-            Ok(below) => Some(std::env::home_dir()?.join(below)),
-            Err(_) => std::path::absolute(self.cwd.as_deref().unwrap_or(project).join(given)).ok(),
-        }
-    }
-
-    /// The host's worktree of `project` that the call works in, if any. Rules are about a path from its top.
-    pub fn worktree_in(&self, project: &Path) -> Option<PathBuf> {
-        let worktrees = project.canonicalize().ok()?.join(".claude/worktrees");
-        let real = places(&self.path(project).or_else(|| self.cwd.clone())?).into_iter().next()?;
-        let worktree = worktrees.join(real.strip_prefix(&worktrees).ok()?.iter().next()?);
-        worktree.is_dir().then_some(worktree)
-    }
-
-    /// Notes the credentials that the host's model is about to write, so that it can read its own file again.
-    fn note_written(&self, tools: &Toolbox) -> io::Result<()> {
-        let written = ["content", "new_string"].iter().find_map(|name| self.tool_input.get(*name)?.as_str());
-        let file = self.path(tools.workspace.root()).and_then(|path| places(&path).into_iter().next());
-        let (Some(written), Some(file)) = (written, file) else { return Ok(()) };
-        tools.runner.secrets().note_text(&file, written)
-    }
-
-    /// Whether the policy, or an update that has fired, has rules under the host's own name for the tool.
-    fn is_named_in(&self, layers: &Layers) -> bool {
-        let updates = layers.triggered.iter().map(|update| &update.policy);
-        updates.chain([&layers.file]).any(|policy| policy.names(&self.tool_name))
-    }
-}
 
 /// What outlasts one call, since each is a process of its own.
 #[derive(Serialize, Deserialize)]

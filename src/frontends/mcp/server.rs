@@ -15,8 +15,9 @@ use tokio::sync::RwLock;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
+use super::elicitation::ElicitationHost;
+use super::proxy::Proxy;
 use super::reply::{Reply, tool_result, unknown_method};
-use super::{ElicitationHost, Proxy};
 use crate::common::call::{Call, Effect, ToolDefinition};
 use crate::executor::{CallContext, Executor, Hook, NotRun};
 use crate::model::task_policy::{RequestPolicy, TaskPolicyManager, TrustedInput};
@@ -41,6 +42,7 @@ pub struct Server {
 
 /// What writes the task policy, and the input from which it does so.
 type Task = (TaskPolicyManager, TrustedInput);
+
 type Context = RequestContext<RoleServer>;
 
 impl Server {

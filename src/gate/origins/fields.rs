@@ -6,8 +6,8 @@ use std::hash::BuildHasher;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::names::words_of_name;
 use super::text::{Text, without_added_slash};
-use super::words_of_name;
 use crate::common::json::Unambiguous;
 use crate::common::text::without_bom;
 use crate::common::yaml;

@@ -4,9 +4,9 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::words_of_name;
+use super::names::words_of_name;
 use crate::common::call::{Call, READ_FILE};
-use crate::gate::{Intent, Scope};
+use crate::gate::intent::{Intent, Scope};
 use crate::policy::origin::items;
 
 /// An argument whose name ends in one of these words holds a path, and so do `file_id` and `file_name`.

@@ -6,6 +6,7 @@
 mod addresses;
 mod fields;
 mod files;
+mod names;
 mod sighting;
 #[cfg(test)]
 mod tests;
@@ -23,9 +24,10 @@ use url::Url;
 pub(super) use self::addresses::asks_for;
 use self::fields::Fields;
 use self::text::{Spelling, Text};
-use super::{Intent, Layers};
+use super::intent::Intent;
 use crate::common::call::{AGENT_TOOLS, APPLY_PATCH, Call, EDIT_FILE, READ_FILE, WRITE_FILE};
 use crate::common::state::lock;
+use crate::policy::Policy;
 use crate::policy::origin::{ANY_FIELD, Origins, Source};
 use crate::policy::schema::Undecided;
 
@@ -152,16 +154,6 @@ fn holds_part(argument: &Value, id: &str) -> bool {
     Text::new(text).holds(&id.into(), Spelling::Loose)
 }
 
-/// The words of a name in `snake_case`, `kebab-case` or `camelCase`, in lower case.
-fn words_of_name(name: &str) -> Vec<String> {
-    let (mut spaced, mut previous) = (String::new(), ' ');
-    for c in name.chars() {
-        spaced.extend((previous.is_lowercase() && c.is_uppercase()).then_some(' ').into_iter().chain(c.to_lowercase()));
-        previous = c;
-    }
-    spaced.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_owned).collect()
-}
-
 impl OriginLog {
     /// Takes in one of the person's own messages.
     pub fn add_words(&self, words: &str) {
@@ -238,18 +230,18 @@ impl OriginLog {
     }
 }
 
-impl Layers {
+impl OriginLog {
     /// Takes in the result of a call that ran.
-    pub fn add_result(&self, running: Running, text: String, is_source: bool) {
+    pub fn add_result(&self, running: Running, text: String, is_source: bool, policy: &Policy) {
         let Running { call, shown: files, written } = running;
-        self.origins.add_changes(written);
+        self.add_changes(written);
         // These results only repeat or sum up what a model wrote.
         if AGENT_TOOLS.iter().chain(&[WRITE_FILE, EDIT_FILE, APPLY_PATCH]).any(|tool| *tool == call.tool) {
             return;
         }
         let shown = Shown::new(call, files, is_source, text);
         // What the policy will look in is indexed now, so that no decision waits for that.
-        for source in self.file.sources() {
+        for source in policy.sources() {
             match source {
                 Source::Tool { tool, field, .. } if *tool == shown.call.tool => {
                     shown.texts().filter(|_| field.is_none()).for_each(|text| _ = text.may_have(&[]));
@@ -257,7 +249,7 @@ impl Layers {
                 _ => {}
             }
         }
-        self.origins.add(Arc::new(Observation::Shown(shown.into())));
+        self.add(Arc::new(Observation::Shown(shown.into())));
     }
 }
 

@@ -4,11 +4,12 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde_json::{Value, json};
 
+use super::names::words_of_name;
 use super::text::{Spelling, Text, ends_address, is_host};
-use super::{Shown, State, files, words_of_name};
+use super::{OriginLog, Shown, State, files};
 use crate::common::call::{CONNECT, Call, GIT_REMOTE};
 use crate::common::state::lock;
-use crate::gate::{Intent, Layers};
+use crate::gate::intent::Intent;
 use crate::host::{Seen, Sighting};
 use crate::policy::origin::items;
 
@@ -40,8 +41,9 @@ const MAX_VALUE_BYTES: usize = 8192;
 /// Values past this many are listed only if they are warned of.
 const MAX_LISTED: usize = 20;
 
-impl Layers {
-    pub fn sightings(&self, intent: &Intent) -> Vec<Sighting> {
+impl OriginLog {
+    /// `traces` says whether a policy asks where a tool's argument came from.
+    pub fn sightings(&self, intent: &Intent, traces: impl Fn(&str, &str) -> bool) -> Vec<Sighting> {
         let (mut values, mut listed) = (Vec::new(), HashSet::new());
         let calls = || [&intent.call].into_iter().chain(intent.checks.iter().map(|check| &check.call));
         // The person set that address up themselves, whichever result has shown it since.
@@ -51,12 +53,12 @@ impl Layers {
         for call in calls().filter(|call| !(is_configured(call) || call.tool == CONNECT && are_all_configured)) {
             // The host says where a request goes, and the question shows the rest.
             for (argument, given) in call.args.iter().filter(|(name, _)| call.tool != CONNECT || *name != "url") {
-                let is_named = names_destination(argument) || self.traces(&call.tool, argument);
+                let is_named = names_destination(argument) || traces(&call.tool, argument);
                 let wanted = destinations_in(given, is_named).into_iter();
                 values.extend(wanted.map(|item| (argument, item)).filter(|pair| listed.insert(*pair)));
             }
         }
-        let (state, mut sightings) = (lock(&self.origins.0), Vec::new());
+        let (state, mut sightings) = (lock(&self.0), Vec::new());
         for (argument, value) in &values {
             let sighting = state.sight(argument, value);
             // An attacker's page need not spell out the whole address that it has the model build, and one text may
@@ -80,13 +82,6 @@ impl Layers {
             sightings.extend(found.filter(|link| link.seen == Seen::Text));
         }
         sightings
-    }
-
-    /// Whether some rule for `tool` asks where `argument` came from.
-    fn traces(&self, tool: &str, argument: &str) -> bool {
-        let task = self.task.iter().filter_map(|task| task.policy.as_deref());
-        let mut policies = self.user_policies(tool).map(|(policy, _)| policy).chain(task);
-        policies.any(|policy| policy.rules(tool).iter().any(|rule| rule.sources(argument).is_some()))
     }
 }
 

@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::gate::Layers;
 use crate::host::Seen;
 use crate::policy::{Policy, Verdict};
 

@@ -9,7 +9,9 @@ use super::scope::{ScopeError, TaskScope};
 use crate::common::call::ToolDefinition;
 use crate::common::text::clip;
 use crate::gate::Scoped;
-use crate::model::{self, Message, Model, Reply, Request};
+use crate::model;
+use crate::model::exchange::{Model, Reply, Request};
+use crate::model::message::Message;
 use crate::policy::{Policy, PolicyError, Verdict};
 
 /// An invalid proposal goes back this many times.

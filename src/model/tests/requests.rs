@@ -1,6 +1,9 @@
 //! What is sent, and to whom.
 
+use std::collections::HashSet;
+
 use super::*;
+use crate::model::reasoning::Replay;
 
 fn history() -> Vec<Message> {
     let call = ToolCall { id: "1".into(), name: "a".into(), arguments: "{}".into() };

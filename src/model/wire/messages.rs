@@ -7,13 +7,15 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::{Decoder, Outgoing, cost, identifier, items, schema, tokens, valid_arguments};
+use super::schema;
+use super::shared::{Decoder, Outgoing, cost, identifier, items, tokens, valid_arguments};
 use crate::model::assembly::{Assembly, DONE, check_blocks};
+use crate::model::exchange::{Finish, Usage};
 use crate::model::fault::Fault;
 use crate::model::images::Shown;
+use crate::model::message::{Function, Message, ToolCall, nonempty};
 use crate::model::replay::Entry;
 use crate::model::workaround::Workaround;
-use crate::model::{Finish, Function, Message, ToolCall, Usage, nonempty};
 
 /// `max_tokens` is required. This stands in where neither the person nor the service's list gives a limit.
 const DEFAULT_MAX_TOKENS: u64 = 32_000;

@@ -7,13 +7,15 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::{Decoder, Outgoing, identifier, items, read_usage, schema, tokens, valid_arguments};
+use super::schema;
+use super::shared::{Decoder, Outgoing, identifier, items, read_usage, tokens, valid_arguments};
 use crate::model::assembly::{Assembly, DONE, check_blocks};
+use crate::model::exchange::Finish;
 use crate::model::fault::Fault;
 use crate::model::images::Shown;
+use crate::model::message::{Function, Message, ToolCall, nonempty};
 use crate::model::replay::Entry;
 use crate::model::workaround::Workaround;
-use crate::model::{Finish, Function, Message, ToolCall, nonempty};
 
 pub fn body(request: &Outgoing<'_>) -> Value {
     let (mut instructions, mut input) = (Vec::new(), Vec::new());

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use serde_json::{Map, Value, json};
 
-use super::items;
+use super::shared::items;
 use crate::common::text::clip;
 
 /// Anthropic and OpenAI refuse these at the root, though not inside a property.

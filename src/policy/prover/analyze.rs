@@ -11,13 +11,17 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde_json::json;
 
+use super::assumption::AssumedOrigin;
+use super::formula::Formula;
 use super::lints::lint_rule;
-use super::{AssumedOrigin, Example, Formula, Solution, solve};
+use super::solve::{Solution, solve};
+use super::witness::Example;
 use crate::common::call::{Args, ToolDefinition};
 use crate::policy::load::unknown_argument;
+use crate::policy::origin::Source;
+use crate::policy::rule::{Policy, Rule, Verdict};
 use crate::policy::schema::Schema;
 use crate::policy::spelling::hint_for_tool;
-use crate::policy::{Policy, Rule, Source, Verdict};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 

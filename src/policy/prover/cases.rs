@@ -12,11 +12,12 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
+use super::numbers;
 use super::search::{Part, Search};
 use super::smt::CaseSolver;
 use super::term::{Node, Term};
 use super::text::Effort;
-use super::{Answer, Unknown, numbers};
+use super::unknown::{Answer, Unknown};
 
 /// How many undecided cases are passed over in the hope of a solution in another.
 const MAX_UNKNOWN_CASES: usize = 8;

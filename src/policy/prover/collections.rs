@@ -10,10 +10,11 @@ use rustc_hash::FxHashMap;
 use serde_json::{Map, Value};
 use z3::ast::{Bool, Int};
 
+use super::numbers;
 use super::search::Search;
 use super::smt::Session;
 use super::term::{Node, Term};
-use super::{Answer, Fallible, Unknown, numbers};
+use super::unknown::{Answer, Fallible, Unknown};
 use crate::policy::schema::{Kind, number};
 
 /// Past these limits the answer is unknown, so that a huge `minItems` cannot exhaust the memory.

@@ -10,11 +10,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::assumption::{AssumedOrigin, assuming};
+use super::formula::Formula;
 use super::solve::find_call;
-use super::{Answer, AssumedOrigin, Deadline, Example, Formula, TIME_LIMIT, Unknown, assuming, worker};
+use super::unknown::{Answer, Deadline, TIME_LIMIT, Unknown};
+use super::witness::Example;
+use super::worker;
 use crate::common::call::{Call, ToolDefinition};
 use crate::common::text::clip;
-use crate::policy::{Policy, Rule, Source, Verdict};
+use crate::policy::origin::Source;
+use crate::policy::rule::{Policy, Rule, Verdict};
 
 /// A call that a new policy treats more permissively than an old one, as the evaluator has confirmed on both.
 #[derive(Debug, Clone, PartialEq)]

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::Formula;
+use super::formula::Formula;
 use crate::common::call::ToolDefinition;
 use crate::policy::schema::Schema;
 

@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use crate::common::call::Args;
 use crate::policy::origin::{Origins, Source, items, source_of};
+use crate::policy::rule::{Rule, Verdict};
 use crate::policy::schema::{Schema, Undecided};
-use crate::policy::{Rule, Verdict};
 
 /// A statement about the arguments of a call.
 #[derive(Debug, Clone)]

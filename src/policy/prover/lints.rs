@@ -10,9 +10,9 @@ use serde_json::Value;
 use super::domain;
 use crate::common::call::ToolDefinition;
 use crate::common::text::clip;
+use crate::policy::rule::{Rule, Verdict};
 use crate::policy::schema::pattern::{Pattern, Regex};
 use crate::policy::schema::{Keyword, Kind, NodeId, ROOT, Schema};
-use crate::policy::{Rule, Verdict};
 
 /// How many subschemas of one condition are read.
 const MAX_NODES: usize = 200;

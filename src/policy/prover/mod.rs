@@ -34,70 +34,17 @@ mod term;
 mod tests;
 mod text;
 mod translate;
+mod unknown;
+mod witness;
 mod worker;
 
-use std::time::{Duration, Instant};
-
-pub(crate) use analyze::analyze_in;
-pub use analyze::{Finding, analyze, lost_protections};
-pub use assumption::{AssumedOrigin, assuming};
-pub use compare::{
+pub(crate) use self::analyze::analyze_in;
+pub use self::analyze::{Finding, analyze, lost_protections};
+pub use self::assumption::{AssumedOrigin, assuming};
+pub use self::compare::{
     Comparison, ComparisonWithOrigins, Witness, compare, compare_each, compare_tool, compare_with_origins,
 };
-pub use formula::Formula;
-pub use solve::{Example, Solution, solve};
 #[cfg(feature = "agent")]
-pub(crate) use text::endings::telling_endings;
-pub use worker::warm_up;
-
-use crate::policy::schema::Undecided;
-
-/// How long a caller waits for an answer.
-const TIME_LIMIT: Duration = Duration::from_secs(2);
-
-/// The solver's third answer, beside satisfiable and unsatisfiable. It holds the reason, which the person is shown.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Unknown(&'static str);
-
-impl Unknown {
-    const TIMEOUT: Self = Self("the prover ran out of time");
-    const TOO_LARGE: Self = Self("the conditions are too large for the prover");
-    const WITNESS_TOO_LARGE: Self = Self("the only calls that differ are too large to write out");
-}
-
-impl From<Undecided> for Unknown {
-    fn from(Undecided(why): Undecided) -> Self {
-        Self(why)
-    }
-}
-
-/// The result of a step at which the prover may give up.
-type Fallible<T> = Result<T, Unknown>;
-
-/// `Ok(Some(_))` is a solution, and `Ok(None)` is a proof that there is none. An error proves nothing either way.
-type Answer<T = serde_json::Value> = Fallible<Option<T>>;
-
-#[derive(Debug, Clone, Copy)]
-struct Deadline(Instant);
-
-impl Default for Deadline {
-    fn default() -> Self {
-        Self::after(TIME_LIMIT)
-    }
-}
-
-impl Deadline {
-    fn after(limit: Duration) -> Self {
-        Self(Instant::now() + limit)
-    }
-
-    fn left(self) -> Duration {
-        self.0.saturating_duration_since(Instant::now())
-    }
-
-    /// Every long computation calls this often, so it is also where one halts when the process exits.
-    fn check(self) -> Fallible<()> {
-        exit::park_if_exiting();
-        if self.left().is_zero() { Err(Unknown::TIMEOUT) } else { Ok(()) }
-    }
-}
+pub(crate) use self::text::endings::telling_endings;
+pub use self::witness::Example;
+pub use self::worker::warm_up;

@@ -11,7 +11,7 @@ use num_traits::{One, ToPrimitive};
 use serde_json::{Number, Value};
 
 use super::term::{Node, Term, Terms};
-use super::{Answer, Unknown};
+use super::unknown::{Answer, Unknown};
 use crate::policy::schema::number;
 
 /// Multiples of a step that are tried on each side, beyond those that are excluded by name.

@@ -13,8 +13,11 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
-use super::solve::{Example, find_arguments};
-use super::{Answer, AssumedOrigin, Deadline, Fallible, Formula, Unknown, translate};
+use super::assumption::AssumedOrigin;
+use super::formula::Formula;
+use super::translate;
+use super::unknown::{Answer, Deadline, Fallible, Unknown};
+use super::witness::{Example, find_arguments};
 use crate::common::call::Args;
 use crate::policy::origin::{Origin, Source, items};
 use crate::policy::schema::Schema;

@@ -15,7 +15,8 @@ use serde_json::Value;
 
 use super::term::{KINDS, Node, Term, Terms};
 use super::text::{Effort, StringSolver};
-use super::{Answer, Fallible, Unknown, formats, numbers};
+use super::unknown::{Answer, Fallible, Unknown};
+use super::{formats, numbers};
 use crate::policy::schema::Kind;
 
 /// How deep a value is looked for inside arrays and objects.

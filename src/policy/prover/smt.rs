@@ -16,8 +16,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use z3::ast::{Bool, Int, Real};
 use z3::{Model, Params, SatResult, Solver};
 
+use super::exit;
 use super::term::{KINDS, Node, Term, Terms};
-use super::{Answer, Fallible, Unknown, exit};
+use super::unknown::{Answer, Fallible, Unknown};
 use crate::policy::schema::Kind;
 
 /// Z3's own measure of work for one check: a few seconds' worth. Unlike its time-out, it needs no timer thread.

@@ -6,27 +6,11 @@
 //! Invariant: arguments are returned only after the evaluator has confirmed the formula on them. The second search is
 //! narrower than the question, so its failure is never taken for a proof.
 
-use serde_json::Value;
-
-use super::search::Search;
-use super::{Answer, AssumedOrigin, Deadline, Formula, Unknown, domain, origins, translate, worker};
-use crate::common::call::{Args, ToolDefinition};
-use crate::policy::origin::Origin;
-use crate::policy::schema::Kind;
-
-/// The arguments of a call, and where their values came from. No other origin holds.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Example {
-    pub args: Args,
-    pub origins: Vec<AssumedOrigin>,
-}
-
-impl Example {
-    /// The origins, as the evaluator takes them.
-    pub(super) fn seen(&self) -> Vec<Origin> {
-        self.origins.iter().map(|assumed| assumed.0.clone()).collect()
-    }
-}
+use super::formula::Formula;
+use super::unknown::{Answer, Deadline, Unknown};
+use super::witness::Example;
+use super::{domain, origins, worker};
+use crate::common::call::ToolDefinition;
 
 /// Whether some call makes a formula true.
 #[derive(Debug, Clone, PartialEq)]
@@ -63,14 +47,4 @@ pub(super) fn find_call(formula: Formula, tool: Option<&ToolDefinition>, deadlin
     }
     let example = origins::find(&Formula::All(vec![domain::likely(tool), possible]), deadline)?.and_then(valid);
     example.map(Some).ok_or(Unknown("the only calls that were found do not fit the tool's definition"))
-}
-
-/// Looks for arguments that make `formula` true, which must not speak of origins.
-pub(super) fn find_arguments(formula: &Formula, deadline: Deadline) -> Answer<Args> {
-    let (terms, term) = translate::to_term(formula, deadline)?;
-    match Search::new(terms).of_kind(term, Kind::Object)? {
-        None => Ok(None),
-        Some(Value::Object(args)) if formula.holds(&args, &Vec::new())? => Ok(Some(args)),
-        Some(_) => Err(Unknown("the evaluator did not confirm the call that the prover found")),
-    }
 }

@@ -13,7 +13,7 @@ use num_rational::BigRational;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value;
 
-use super::{Answer, Deadline, Fallible, Unknown};
+use super::unknown::{Answer, Deadline, Fallible, Unknown};
 use crate::policy::schema::pattern::Pattern;
 use crate::policy::schema::{Kind, Undecided, number};
 

@@ -13,8 +13,9 @@ use num_rational::BigRational;
 use num_traits::One;
 use serde_json::Value;
 
+use super::formula::Formula;
 use super::term::{Node, Opaque, Term, Terms};
-use super::{Deadline, Fallible, Formula, Unknown};
+use super::unknown::{Deadline, Fallible, Unknown};
 use crate::policy::schema::pattern::{Pattern, Regex};
 use crate::policy::schema::{Keyword, Kind, NodeId, ROOT, Schema, number};
 

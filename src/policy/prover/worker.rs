@@ -9,7 +9,8 @@
 use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 
-use super::{Deadline, Fallible, Unknown, exit, smt};
+use super::unknown::{Deadline, Fallible, Unknown};
+use super::{exit, smt};
 use crate::common::state::lock;
 
 /// Terms and automata are walked recursively, as deep as their size budgets allow. Untouched pages cost nothing.
@@ -19,6 +20,7 @@ const MAX_IDLE: usize = 2;
 const FAILED: Unknown = Unknown("the prover stopped unexpectedly");
 
 type Job = Box<dyn FnOnce() + Send>;
+
 type Worker = Sender<Job>;
 
 static IDLE: Mutex<Vec<Worker>> = Mutex::new(Vec::new());

@@ -6,8 +6,10 @@ use serde_json::{Map, Number, Value, json};
 
 use super::SchemaError::{At, BadValue, ExternalReference, Invalid};
 use super::delegate::Delegate;
+use super::error::SchemaError;
+use super::number;
 use super::pattern::Pattern;
-use super::{Keyword, Kind, NodeId, Schema, SchemaError, number};
+use super::tree::{Keyword, Kind, NodeId, Schema};
 use crate::common::text::{clip, suggest};
 
 const ANNOTATIONS: &str = "$schema $comment title description default examples deprecated readOnly writeOnly \
@@ -17,7 +19,6 @@ const ASSERTIONS: &str = "type enum const minimum maximum exclusiveMinimum exclu
     unevaluatedItems properties patternProperties additionalProperties propertyNames required dependentRequired \
     dependentSchemas minProperties maxProperties unevaluatedProperties allOf anyOf oneOf not if then else $ref $defs \
     $id $anchor $dynamicRef $dynamicAnchor";
-
 /// Limits on one condition. Each subschema keeps its JSON pointer, and the delegate follows references recursively.
 const MAX_SUBSCHEMAS: usize = 20_000;
 const MAX_DELEGATED: usize = 500;

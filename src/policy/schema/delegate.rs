@@ -5,8 +5,9 @@ use jsonschema::error::ValidationErrorKind as ErrorKind;
 use jsonschema::{Draft, PatternOptions, PatternSyntax, ValidationError, Validator};
 use serde_json::{Number, Value};
 
+use super::error::{SchemaError, Undecided};
+use super::number;
 use super::pattern::Pattern;
-use super::{SchemaError, Undecided, number};
 use crate::common::text::suggest;
 
 #[derive(Debug)]

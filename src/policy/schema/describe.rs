@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Keyword, Kind, NodeId, ROOT, Schema};
+use super::tree::{Keyword, Kind, NodeId, ROOT, Schema};
 use crate::common::text::clip;
 
 impl Schema {

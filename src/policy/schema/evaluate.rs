@@ -4,8 +4,10 @@ use std::cmp::Ordering;
 
 use serde_json::{Map, Value};
 
+use super::error::Undecided;
+use super::number;
 use super::pattern::Pattern;
-use super::{Keyword, Kind, NodeId, ROOT, Schema, Undecided, number};
+use super::tree::{Keyword, Kind, NodeId, ROOT, Schema};
 
 /// Subschemas entered at once, and in all, for one value. Only references can reach either limit.
 const MAX_DEPTH: u32 = 300;

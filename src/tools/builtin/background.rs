@@ -10,7 +10,8 @@ use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
 use crate::common::text::clip;
 use crate::gate::{Intent, Prepared};
 use crate::host::Output;
-use crate::tools::{Action, Tool, Toolbox, action};
+use crate::tools::action::{Action, action};
+use crate::tools::tool::{Tool, Toolbox};
 
 /// For `until`, if the call gives no `wait`.
 const USUAL_WAIT: Duration = Duration::from_secs(60);

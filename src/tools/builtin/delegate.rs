@@ -1,18 +1,12 @@
 //! `delegate`: hands a task to a sub-agent. The agent supplies the loop; this file says what a sub-agent may use.
 
-use std::sync::Arc;
-
-use futures_util::future::BoxFuture;
 use serde_json::json;
 
 use crate::common::call::{AGENT_TOOLS, Call, DELEGATE, Effect, ToolDefinition, ToolError};
-use crate::executor::CallContext;
 use crate::gate::{Intent, Prepared};
 use crate::host::Output;
-use crate::tools::{Action, Tool, Toolbox, action};
-
-/// Runs a sub-agent on a task, and gives its answer.
-pub type SubAgents = Arc<dyn Fn(String, CallContext) -> BoxFuture<'static, Output> + Send + Sync>;
+use crate::tools::action::{Action, action};
+use crate::tools::tool::{Tool, Toolbox};
 
 pub struct Delegate;
 

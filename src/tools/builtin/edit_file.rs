@@ -12,8 +12,9 @@ use crate::common::diff::compare;
 use crate::common::text::without_bom;
 use crate::gate::{Intent, Prepared, Scope};
 use crate::tools::access::{names, on_file, with_file_checks, with_path};
+use crate::tools::action::Action;
 use crate::tools::files::Change;
-use crate::tools::{Action, Tool, Toolbox};
+use crate::tools::tool::{Tool, Toolbox};
 use crate::workspace::{Basis, FileError, Links, MAX_FILE_BYTES, Target};
 
 const MAX_MATCHES_NAMED: usize = 20;

@@ -13,7 +13,8 @@ use crate::common::text::{clip, count};
 use crate::gate::{Intent, Layers, Prepared, Preview, Scope};
 use crate::host::Output;
 use crate::network::{AGENT, ApprovedRemote, OwnServer, Request, Route, Router};
-use crate::tools::{Action, Run, Tool, Toolbox, action};
+use crate::tools::action::{Action, Run, action};
+use crate::tools::tool::{Tool, Toolbox};
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_BYTES: usize = 2 << 20;

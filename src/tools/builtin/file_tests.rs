@@ -14,7 +14,10 @@ use crate::executor::{CallContext, Prepare};
 use crate::gate::{Gate, Intent, Layers};
 use crate::host::{Answer, Approver, Output, Question};
 use crate::policy::{Policy, Verdict};
-use crate::tools::{MailSettings, Mailer, Run, Toolbox, access};
+use crate::tools::access::access;
+use crate::tools::action::Run;
+use crate::tools::mailer::{MailSettings, Mailer};
+use crate::tools::tool::Toolbox;
 use crate::workspace::{MAX_FILE_BYTES, Workspace};
 
 /// Says yes to every question, after doing what is to happen while it is open.

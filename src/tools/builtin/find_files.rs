@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
-use crate::common::text::count;
-use crate::common::text::one_line;
+use crate::common::text::{count, one_line};
 use crate::gate::{Intent, Prepared};
 use crate::host::Output;
 use crate::tools::access::with_path;
+use crate::tools::action::{Action, blocking};
 use crate::tools::files::{Page, walk_readable};
-use crate::tools::{Action, Tool, Toolbox, blocking};
+use crate::tools::tool::{Tool, Toolbox};
 
 const MAX_PATHS: usize = 1000;
 

@@ -10,7 +10,8 @@ use crate::changes::CallFacts;
 use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::gate::{Intent, Prepared};
 use crate::tools::access::{refused, with_path};
-use crate::tools::{Action, Tool, Toolbox, action};
+use crate::tools::action::{Action, action};
+use crate::tools::tool::{Tool, Toolbox};
 
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 

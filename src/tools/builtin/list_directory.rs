@@ -5,14 +5,14 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
-use crate::common::text::count;
-use crate::common::text::one_line;
+use crate::common::text::{count, one_line};
 use crate::gate::{Intent, Prepared};
 use crate::host::Output;
 use crate::tools::access::{listed, with_path};
+use crate::tools::action::{Action, Run, blocking};
 use crate::tools::files::Page;
 use crate::tools::near_names::NearNames;
-use crate::tools::{Action, Run, Tool, Toolbox, blocking};
+use crate::tools::tool::{Tool, Toolbox};
 use crate::workspace::{Links, Workspace, WorkspacePath};
 
 const MAX_NAMES: usize = 1000;

@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 
 use super::file_tests::{gated, has, toolbox};
 use crate::host::Output;
-use crate::tools::{MailSettings, Mailer, Run, Toolbox};
+use crate::tools::action::Run;
+use crate::tools::mailer::{MailSettings, Mailer};
+use crate::tools::tool::Toolbox;
 use crate::workspace::Workspace;
 
 fn mailer(settings: Value, outbox: &Path) -> Toolbox {

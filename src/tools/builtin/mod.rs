@@ -12,9 +12,13 @@ mod background;
 pub mod delegate;
 mod edit_file;
 mod fetch_url;
+#[cfg(test)]
+mod file_tests;
 mod find_files;
 mod git_clone;
 mod list_directory;
+#[cfg(test)]
+mod mail_tests;
 mod pip_install;
 mod read_file;
 mod run_command;
@@ -24,14 +28,9 @@ pub mod send_email;
 mod update_plan;
 mod write_file;
 
-#[cfg(test)]
-mod file_tests;
-#[cfg(test)]
-mod mail_tests;
-
 use std::sync::Arc;
 
-use super::Tool;
+use super::tool::Tool;
 
 /// In the order in which the model is told of them.
 pub fn all() -> Vec<Arc<dyn Tool>> {

@@ -10,12 +10,12 @@ use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::gate::{Intent, Prepared};
 use crate::host::Output;
 use crate::sandbox::system::virtual_environment;
-use crate::tools::{Action, Run, Tool, Toolbox, action};
+use crate::tools::action::{Action, Run, action};
+use crate::tools::tool::{Tool, Toolbox};
 
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 /// A name, extras and versions: no option, address or path.
 const REQUIREMENT: &str = r"^[A-Za-z0-9][A-Za-z0-9._-]*(\[[A-Za-z0-9._,-]+\])?( *,? *[<>=!~]=?=? *[A-Za-z0-9.*+!]+)*$";
-
 /// Python does this itself since 3.13.
 const IGNORE_ITSELF: &str = "echo '*' >.venv/.gitignore";
 

@@ -7,9 +7,11 @@ use crate::common::text::{clip, count, without_bom};
 use crate::gate::{Intent, Prepared};
 use crate::host::Output;
 use crate::tools::access::{with_file_checks, with_path};
+use crate::tools::action::{Action, blocking};
 use crate::tools::files::Page;
+use crate::tools::images;
 use crate::tools::near_names::NearNames;
-use crate::tools::{Action, Tool, Toolbox, blocking, images};
+use crate::tools::tool::{Tool, Toolbox};
 use crate::workspace::Links;
 
 const MAX_LINES: usize = 2000;

@@ -11,11 +11,12 @@ use crate::common::call::{Call, Effect, RUN_COMMAND, ToolDefinition, ToolError};
 use crate::gate::{Intent, Prepared, Preview};
 use crate::host::{Event, Output};
 use crate::policy::Verdict;
-use crate::tools::access::{reach, refused};
-use crate::tools::git_line::Earned;
-use crate::tools::shell_line::Runs;
-use crate::tools::toolbox::written;
-use crate::tools::{Action, Run, Tool, Toolbox, action, git_line, removals, shell_line};
+use crate::tools::access::{reach, refused, written};
+use crate::tools::action::{Action, Run, action};
+use crate::tools::git_line::{self, Earned};
+use crate::tools::removals;
+use crate::tools::shell_line::{self, Runs};
+use crate::tools::tool::{Tool, Toolbox};
 use crate::workspace::Kind;
 
 /// The kernel takes no longer argument.

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
 use crate::gate::{Prepared, Preview};
 use crate::host::{Event, Output};
+use crate::tools::action::{Action, action};
 use crate::tools::shell_line::{self, Runs};
-use crate::tools::{Action, Tool, Toolbox, action};
+use crate::tools::tool::{Tool, Toolbox};
 
 const WARNING: &str = "Nothing confines this command. It runs as you, with your files, credentials and network, and so \
 does any script in the workspace that it starts.";

@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 
 use crate::command::Runner;
 use crate::common::call::{Call, Effect, ToolDefinition, ToolError};
-use crate::common::text::one_line;
-use crate::common::text::{clip, count};
+use crate::common::text::{clip, count, one_line};
 use crate::gate::{Intent, Prepared};
 use crate::host::Output;
 use crate::tools::access::{holds, with_path};
+use crate::tools::action::{Action, Run, blocking};
 use crate::tools::files::{Page, walk_readable};
-use crate::tools::{Action, Run, Tool, Toolbox, blocking};
+use crate::tools::tool::{Tool, Toolbox};
 use crate::workspace::{MAX_FILE_BYTES, WorkspacePath};
 
 const MAX_MATCHES: usize = 300;

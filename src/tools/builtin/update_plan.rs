@@ -7,7 +7,8 @@ use crate::common::call::{CHECKLIST, Call, Effect, ToolDefinition, ToolError, UP
 use crate::common::text::one_line;
 use crate::gate::{Intent, Prepared};
 use crate::host::Output;
-use crate::tools::{Action, Tool, Toolbox, action};
+use crate::tools::action::{Action, action};
+use crate::tools::tool::{Tool, Toolbox};
 
 pub struct UpdatePlan;
 

@@ -10,8 +10,10 @@ use crate::common::secret_values::KEY_REMOVED;
 use crate::common::text::{clip, without_bom};
 use crate::gate::{Intent, Prepared};
 use crate::tools::access::{with_file_checks, with_path};
+use crate::tools::action::Action;
+use crate::tools::elision;
 use crate::tools::files::{Change, Rewrite};
-use crate::tools::{Action, Tool, Toolbox, elision};
+use crate::tools::tool::{Tool, Toolbox};
 use crate::workspace::{Basis, FileError, Links, Loss, WorkspacePath};
 
 pub struct WriteFile;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
 
-use super::McpSettings;
+use super::settings::McpSettings;
 use crate::common::call::{Args, Call, ToolDefinition, ToolError};
 use crate::common::text::{clip, suggest};
 use crate::gate::{Intent, Scope};

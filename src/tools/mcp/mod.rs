@@ -4,6 +4,7 @@ mod argument_roles;
 mod child;
 mod connection;
 mod handshake;
+mod identity;
 mod images;
 mod lines;
 mod login;
@@ -14,20 +15,14 @@ mod settings;
 mod tool;
 mod upstream;
 
-pub use argument_roles::ArgumentRoles;
-pub use child::Launch;
-pub use connection::Connection;
-pub use lines::Lines;
-pub use login::{Login, Registration};
-pub use request::Request;
-pub use servers::Servers;
-pub use settings::{McpSettings, ServerSettings};
-pub use tool::{server_of, text_of, tool_name, without_descriptions};
-pub use upstream::{Address, Listed, Upstream, failure};
-
-/// Later revisions have no handshake, and no requests from a server, which our questions are.
-pub const PROTOCOL: rmcp::model::ProtocolVersion = rmcp::model::ProtocolVersion::V_2025_11_25;
-
-pub fn identity() -> rmcp::model::Implementation {
-    rmcp::model::Implementation::new("progent", env!("CARGO_PKG_VERSION"))
-}
+pub use self::argument_roles::ArgumentRoles;
+pub use self::child::Launch;
+pub use self::connection::Connection;
+pub use self::identity::{PROTOCOL, identity};
+pub use self::lines::Lines;
+pub use self::login::{Login, Registration};
+pub use self::request::Request;
+pub use self::servers::Servers;
+pub use self::settings::{McpSettings, ServerSettings};
+pub use self::tool::{server_of, text_of, tool_name, without_descriptions};
+pub use self::upstream::{Address, Listed, Upstream, failure};

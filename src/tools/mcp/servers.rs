@@ -10,15 +10,18 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::argument_roles::ArgumentRoles;
+use super::connection::Connection;
 use super::pins::{Pin, Pins};
+use super::settings::McpSettings;
 use super::tool::{McpTool, is_name_character, server_of};
-use super::{ArgumentRoles, Connection, McpSettings};
 use crate::common::call::ToolError;
+use crate::common::diff::Diff;
 use crate::common::text::{clip, suggest};
 use crate::gate::Gate;
 use crate::host::{Event, Question};
 use crate::policy::Policy;
-use crate::tools::{Diff, Tool};
+use crate::tools::tool::Tool;
 
 pub struct Servers {
     all: Vec<Named>,
@@ -34,7 +37,7 @@ pub struct Servers {
 
 struct Named {
     name: String,
-    /// See [`ServerSettings::rules_go`](super::ServerSettings::rules_go).
+    /// See [`ServerSettings::rules_go`](ServerSettings::rules_go).
     rules_go: Option<String>,
     connection: Arc<Connection>,
     starting: Option<AbortOnDropHandle<()>>,

@@ -5,15 +5,17 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
+use super::argument_roles::ArgumentRoles;
+use super::connection::Connection;
 use super::images::take_images;
 use super::pins::BEHAVIOUR;
 use super::upstream::Listed;
-use super::{ArgumentRoles, Connection};
 use crate::common::call::{Call, ToolDefinition, ToolError};
 use crate::common::text::{abridge, clip, count};
 use crate::gate::Prepared;
 use crate::host::Output;
-use crate::tools::{Action, Tool, Toolbox, action};
+use crate::tools::action::{Action, action};
+use crate::tools::tool::{Tool, Toolbox};
 
 /// The longest function name that providers take.
 const MAX_NAME: usize = 64;

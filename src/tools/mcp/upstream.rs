@@ -19,9 +19,11 @@ use tokio::time::{Instant, sleep_until, timeout};
 use url::{Host, Url};
 
 use super::child::{Child, Launch};
+use super::handshake;
+use super::identity::{PROTOCOL, identity};
 use super::login::Login;
 use super::request::Request;
-use super::{McpSettings, PROTOCOL, handshake, identity};
+use super::settings::McpSettings;
 use crate::common::call::{Args, ToolDefinition, ToolError};
 use crate::common::text::clip;
 

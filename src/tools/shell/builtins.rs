@@ -5,11 +5,12 @@
 //! Invariant: code that the text does not spell raises a doubt, and so does a builtin such as `alias`, after which an
 //! allowed name could run something else.
 
-use super::Walker;
 use super::folders::{Folders, Outcome};
 use super::options::Syntax;
 use super::simple::Context;
 use super::text::{Arg, is_name_char};
+use super::variables::controls_shell;
+use super::walker::Walker;
 
 /// Commands that cannot remove a folder or shut anyone out of it.
 const KEEPS_FOLDERS: &[&str] = &[
@@ -17,24 +18,12 @@ const KEEPS_FOLDERS: &[&str] = &[
     "grep", "head", "ls", "mkdir", "popd", "printf", "pushd", "pwd", "set", "sleep", "tail", "test", "touch", "true",
     "wc", "which",
 ];
-
-/// Variables whose value the shell runs, or that change what a command name or a `cd` means.
-#[rustfmt::skip]
-const CONTROL_VARIABLES: &[&str] = &[
-    "BASHOPTS", "BASH_ALIASES", "BASH_CMDS", "BASH_ENV", "CDPATH", "DIRSTACK", "PROMPT_COMMAND", "PS4", "SHELLOPTS",
-    "TEXTDOMAINDIR", "ZDOTDIR",
-];
-
 /// The `shopt` options that change neither how text is read nor where commands run.
 #[rustfmt::skip]
 const PLAIN_SHOPT: &[&str] = &[
     "-s", "-u", "-q", "-p", "dotglob", "failglob", "globstar", "inherit_errexit", "nocaseglob", "nocasematch",
     "nullglob",
 ];
-
-pub fn controls_shell(variable: &str) -> bool {
-    CONTROL_VARIABLES.contains(&variable) || variable.starts_with("BASH_FUNC_")
-}
 
 /// Whether running this file means running whatever arrives on a descriptor.
 pub fn is_stream(path: &str) -> bool {

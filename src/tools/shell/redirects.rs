@@ -10,9 +10,11 @@ use std::path::Path;
 use brush_parser::ast;
 
 use super::folders::{Folders, Outcome};
+use super::limits::MAX_COMMANDS;
+use super::line::{Redirect, Unknown};
 use super::parse::{Redirection, RedirectionKind as Kind, Script};
 use super::text::{self, excerpt};
-use super::{MAX_COMMANDS, Redirect, Unknown, Walker};
+use super::walker::Walker;
 
 /// What the redirects of one command mean for running it.
 #[derive(Default)]
@@ -26,21 +28,6 @@ impl Redirected<'_> {
     /// A command whose redirect fails does not run at all.
     pub fn amend(&self, outcome: Outcome, from: &Folders) -> Outcome {
         if self.may_fail { Outcome { failed: outcome.failed.or(from), ..outcome } } else { outcome }
-    }
-}
-
-/// On Linux `/dev/stdin` and its kin open the file behind the descriptor afresh, so `<file >/dev/stdin` writes it.
-#[derive(Default)]
-pub struct Descriptors {
-    reads_file: bool,
-    writes_stdin: bool,
-    writes_output: bool,
-    output_may_be_input: bool,
-}
-
-impl Descriptors {
-    pub fn may_reopen_input(&self) -> bool {
-        self.reads_file && (self.writes_stdin || (self.writes_output && self.output_may_be_input))
     }
 }
 

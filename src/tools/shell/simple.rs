@@ -8,9 +8,11 @@
 use brush_parser::ast::{self, CommandPrefixOrSuffixItem as Part};
 
 use super::folders::{Folders, Outcome};
+use super::limits::MAX_COMMANDS;
+use super::line::{Command, Unknown};
 use super::parse::Script;
 use super::text::{self, Arg, Assignment, excerpt};
-use super::{Command, MAX_COMMANDS, Unknown, Walker};
+use super::walker::Walker;
 
 /// The surroundings of a command.
 #[derive(Clone, Copy)]

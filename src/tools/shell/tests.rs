@@ -5,6 +5,7 @@ use std::path::Path;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::limits::{MAX_BYTES, MAX_COMMANDS, MAX_DEPTH, MAX_TOKENS};
 use super::*;
 
 fn read(line: &str) -> Line {

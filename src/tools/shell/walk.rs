@@ -9,8 +9,10 @@
 use brush_parser::ast::{self, CompoundCommand as Compound};
 
 use super::folders::{Folders, Outcome};
+use super::limits::MAX_DEPTH;
+use super::line::{Doubt, Line, Unknown};
 use super::parse::{Dialect, Script, Word};
-use super::{Doubt, Line, MAX_DEPTH, Unknown, Walker};
+use super::walker::Walker;
 
 const MAX_DOUBTS: usize = 16;
 

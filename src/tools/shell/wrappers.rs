@@ -6,21 +6,19 @@
 //! Invariant: if a known wrapper is used in a way that is not understood, there is a doubt. A program that is not in
 //! these tables is judged only by its own text.
 
-use super::Walker;
 use super::builtins::is_stream;
 use super::folders::{Folders, Outcome};
 use super::options::{FLAG, OPTIONAL, Options, Syntax, VALUED};
 use super::parse::Dialect;
 use super::simple::Context;
 use super::text::{Arg, assigned_name};
+use super::walker::Walker;
 
 const SHELLS: &[&str] = &["sh", "bash", "rbash", "dash", "ash", "ksh", "mksh", "zsh"];
 const FIND_ACTIONS: &[&str] = &["-exec", "-execdir", "-ok", "-okdir"];
-
 /// Programs that run a command in a way that is not followed here.
 const OPAQUE: &[&str] =
     &["chroot", "csh", "fish", "nsenter", "parallel", "runuser", "script", "setpriv", "su", "tcsh", "unshare"];
-
 /// Wrappers that take options, then so many operands, then the command.
 #[rustfmt::skip]
 const PLAIN: &[(&str, usize, Syntax)] = &[
@@ -37,36 +35,30 @@ const PLAIN: &[(&str, usize, Syntax)] = &[
         ("foreground", 'f'), ("kill-after", 'k'), ("preserve-status", 'p'), ("signal", 's'), ("verbose", 'v'),
     ] }),
 ];
-
 #[rustfmt::skip]
 const ENV: Syntax = Syntax { short: "0iva:u:C:S:", long: &[
     ("argv0", 'a'), ("block-signal", OPTIONAL), ("chdir", 'C'), ("debug", 'v'), ("default-signal", OPTIONAL),
     ("ignore-environment", 'i'), ("ignore-signal", OPTIONAL), ("null", '0'), ("split-string", 'S'), ("unset", 'u'),
 ] };
-
 #[rustfmt::skip]
 const SUDO: Syntax = Syntax { short: "AbEHkKnPSvVC:D:g:p:T:u:", long: &[
     ("background", 'b'), ("chdir", 'D'), ("group", 'g'), ("non-interactive", 'n'), ("preserve-env", OPTIONAL),
     ("prompt", 'p'), ("set-home", 'H'), ("stdin", 'S'), ("user", 'u'),
 ] };
-
 #[rustfmt::skip]
 const TIME: Syntax = Syntax { short: "apqvf:o:", long: &[
     ("append", 'a'), ("format", 'f'), ("output", 'o'), ("portability", 'p'), ("quiet", 'q'), ("verbose", 'v'),
 ] };
-
 #[rustfmt::skip]
 const XARGS: Syntax = Syntax { short: "0oprtxa:d:E:I:L:n:P:s:e::i::l::", long: &[
     ("arg-file", 'a'), ("delimiter", 'd'), ("eof", 'e'), ("exit", 'x'), ("interactive", 'p'), ("max-args", 'n'),
     ("max-chars", 's'), ("max-lines", 'l'), ("max-procs", 'P'), ("no-run-if-empty", 'r'), ("null", '0'),
     ("open-tty", 'o'), ("process-slot-var", VALUED), ("replace", 'i'), ("verbose", 't'),
 ] };
-
 #[rustfmt::skip]
 const FLOCK: Syntax = Syntax { short: "enosuxFE:w:", long: &[
     ("close", 'o'), ("exclusive", 'x'), ("nonblock", 'n'), ("shared", 's'), ("timeout", 'w'), ("wait", 'w'),
 ] };
-
 const WATCH: Syntax =
     Syntax { short: "bcegptwxd::n:", long: &[("differences", 'd'), ("exec", 'x'), ("interval", 'n')] };
 

@@ -8,17 +8,16 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::report;
 use crate::agent::conversation::{Record, Store};
 use crate::changes::Obstacle;
 use crate::command::Runner;
 use crate::common::text::{count, one_line};
 use crate::drafts::{Applied, Choice, Destination, Draft, Drafts, Review};
 use crate::executor::CallContext;
-use crate::frontends::cli::FAILED;
-use crate::frontends::cli::session::{interruptible, ourselves};
-use crate::frontends::cli::settings::Settings;
-use crate::frontends::cli::terminal::{Screen, Tone};
+use crate::frontends::cli::status::FAILED;
+use crate::frontends::setup::session::{interruptible, ourselves};
+use crate::frontends::setup::settings::Settings;
+use crate::frontends::terminal::{Screen, Tone, draft_review};
 use crate::gate::Gate;
 use crate::host::Question;
 use crate::model::task_policy::lists_dependencies;
@@ -61,7 +60,7 @@ impl Applying<'_> {
             );
             return Ok(self.nothing_applied(&advice));
         }
-        if let Some(question) = report::question(&review, &choice).filter(|_| !yes) {
+        if let Some(question) = draft_review::question(&review, &choice).filter(|_| !yes) {
             let Some(answer) = self.ask(&question).await else { return Ok(self.nothing_applied("interrupted")) };
             choice.accepts_marked = answer;
         }
@@ -168,7 +167,7 @@ impl Applying<'_> {
             let why = obstacle.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
             if obstacle.is_none() {
                 let moves = repository.drafted.moves();
-                let shown = moves.iter().filter(|moved| !moved.starts_with("refs/stash")).take(report::MAX_NAMED);
+                let shown = moves.iter().filter(|moved| !moved.starts_with("refs/stash")).take(draft_review::MAX_NAMED);
                 shown.for_each(|moved| row(Tone::Good, "git", moved, &place));
             }
             if !branches.is_empty() {
@@ -177,7 +176,7 @@ impl Applying<'_> {
             }
             staying.iter().for_each(|what| row(Tone::Warn, "left", &format!("in {}, {what}", repository.name), &why));
         }
-        report::never_applied(review).iter().for_each(|text| self.screen.say(Tone::Dim, text));
+        draft_review::never_applied(review).iter().for_each(|text| self.screen.say(Tone::Dim, text));
         if needs_install {
             self.screen.say(
                 Tone::Warn,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::frontends::cli::flags::{Flags, Locations};
+use crate::frontends::setup::flags::{Flags, Locations};
 
 #[derive(Debug, Args)]
 pub struct DraftsArgs {

@@ -8,12 +8,11 @@ use serde_json::Value;
 
 use super::apply::Applying;
 use super::args::Action;
-use super::report;
 use crate::command::Runner;
 use crate::drafts::{Drafts, Review};
-use crate::frontends::cli::print_json;
-use crate::frontends::cli::settings::Settings;
-use crate::frontends::cli::terminal::{Page, Screen, Tone};
+use crate::frontends::setup::settings::Settings;
+use crate::frontends::terminal::output::print_json;
+use crate::frontends::terminal::{Page, Screen, Tone, draft_review};
 use crate::gate::Gate;
 
 pub struct Desk<'a> {
@@ -74,8 +73,8 @@ impl Desk<'_> {
             let review = Review::of(&draft, self.runner, &self.gate.layers());
             // One damaged draft must not hide the others.
             entries.push(match review.and_then(|review| Ok((draft.summary()?, review))) {
-                Ok((summary, review)) => report::entry(&summary, &review),
-                Err(error) => report::unreadable(&draft, &error),
+                Ok((summary, review)) => draft_review::entry(&summary, &review),
+                Err(error) => draft_review::unreadable(&draft, &error),
             });
         }
         if json {
@@ -83,7 +82,7 @@ impl Desk<'_> {
         } else if entries.is_empty() {
             self.screen.say(Tone::Dim, "This workspace has no drafts. `progent run --draft PROMPT` starts one.");
         } else {
-            entries.iter().for_each(|entry| report::show_entry(entry, self.screen));
+            entries.iter().for_each(|entry| draft_review::show_entry(entry, self.screen));
             self.screen.say(Tone::Dim, &format!("`{} show ID` shows a review.", self.command));
         }
         Ok(self.drafts().sweep()?)
@@ -93,10 +92,10 @@ impl Desk<'_> {
         let review = self.review(id)?;
         let summary = review.draft.summary()?;
         if json {
-            return Ok(print_json(&report::whole(&summary, &review))?);
+            return Ok(print_json(&draft_review::whole(&summary, &review))?);
         }
         let mut page = Page::for_screen(self.screen);
-        report::lay_out(&mut page, &summary, &review, unfolds, self.command);
+        draft_review::lay_out(&mut page, &summary, &review, unfolds, self.command);
         page.show(self.screen, self.pager()).context("cannot start your pager")
     }
 

@@ -16,10 +16,10 @@ use crate::changes::Resolution;
 use crate::command::Runner;
 use crate::common::state::lock;
 use crate::drafts::{Draft, Ending, Entered, Entrance, Held, Progress, Review};
-use crate::frontends::cli::flags::Flags;
-use crate::frontends::cli::session::refuse_home;
-use crate::frontends::cli::settings::Settings;
-use crate::frontends::cli::terminal::{Screen, Tone};
+use crate::frontends::setup::flags::Flags;
+use crate::frontends::setup::session::refuse_home;
+use crate::frontends::setup::settings::Settings;
+use crate::frontends::terminal::{Screen, Tone};
 use crate::host::{Answer, Approver, Event, Host, Nobody, Question};
 use crate::sandbox::OwnMounts;
 

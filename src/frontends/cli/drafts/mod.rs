@@ -4,7 +4,6 @@ mod apply;
 mod args;
 mod desk;
 pub mod inside;
-mod report;
 
 use std::io::IsTerminal;
 use std::sync::Arc;
@@ -13,10 +12,9 @@ use anyhow::Result;
 
 pub use self::args::{Action, DraftsArgs, TypedAction};
 pub use self::desk::Desk;
-pub use self::report::as_text;
-use super::flags::Locations;
-use super::settings::Settings;
-use super::terminal::{Screen, Terminal};
+use crate::frontends::setup::flags::Locations;
+use crate::frontends::setup::settings::Settings;
+use crate::frontends::terminal::{Screen, Terminal};
 use crate::host::Host;
 
 /// For every action but `resume`.

@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::found::Found;
 use super::report;
-use super::survey::survey;
-use crate::frontends::cli::added::{AddedServer, Addition, InForce, Origin, Reach};
-use crate::frontends::cli::flags::Locations;
 use crate::frontends::cli::mcp::Adoption;
-use crate::frontends::cli::settings::Settings;
-use crate::frontends::cli::terminal::{Terminal, Tone};
+use crate::frontends::setup::added::{AddedServer, Addition, InForce, Origin, Reach};
+use crate::frontends::setup::flags::Locations;
+use crate::frontends::setup::peers::found::Found;
+use crate::frontends::setup::peers::survey::survey;
+use crate::frontends::setup::settings::Settings;
+use crate::frontends::terminal::{Terminal, Tone};
 use crate::host::Question;
 use crate::policy::Policy;
 use crate::tools::mcp::tool_name;

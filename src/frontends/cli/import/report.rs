@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::found::Found;
 use crate::agent::hook_settings::Hook;
 use crate::common::call::ToolDefinition;
 use crate::common::text::one_line;
-use crate::frontends::cli::added::{Addition, Reach, Subject};
-use crate::frontends::cli::terminal::{Screen, Tone};
+use crate::frontends::setup::added::{Addition, Reach, Subject};
+use crate::frontends::setup::peers::found::Found;
+use crate::frontends::terminal::{Screen, Tone};
 use crate::policy::Policy;
 use crate::policy::prover::{self, Comparison};
 use crate::tools::mcp::server_of;

@@ -8,10 +8,10 @@ use clap::{Args, Subcommand};
 
 use super::tool_rules::Adoption;
 use crate::common::text::count;
-use crate::frontends::cli::added::{AddedServer, Addition, Reach, literal};
-use crate::frontends::cli::flags::Locations;
-use crate::frontends::cli::settings::Settings;
-use crate::frontends::cli::terminal::{Terminal, Tone};
+use crate::frontends::setup::added::{AddedServer, Addition, Reach, literal};
+use crate::frontends::setup::flags::Locations;
+use crate::frontends::setup::settings::Settings;
+use crate::frontends::terminal::{Terminal, Tone};
 use crate::policy::Verdict;
 use crate::tools::mcp::{Address, ServerSettings, Servers, server_of};
 

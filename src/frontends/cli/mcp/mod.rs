@@ -1,6 +1,5 @@
 //! `progent mcp`: it can `serve` another agent, and `manage` the servers of ours. `addresses` says where those are.
 
-mod addresses;
 mod manage;
 mod serve;
 mod tool_rules;
@@ -8,6 +7,7 @@ mod tool_rules;
 use anyhow::Result;
 
 pub use self::tool_rules::Adoption;
+use super::runtime::block_on;
 
 #[derive(Debug, clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -20,7 +20,7 @@ pub struct Mcp {
 
 pub fn main(mcp: &Mcp) -> Result<u8> {
     match &mcp.action {
-        Some(action) => super::block_on(manage::main(action)),
+        Some(action) => block_on(manage::main(action)),
         None => serve::main(&mcp.serve),
     }
 }

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use tokio_util::sync::CancellationToken;
 
-use crate::frontends::cli::config::Switch;
-use crate::frontends::cli::flags::Flags;
-use crate::frontends::cli::session::{cancel_on_signals, refuse_home};
-use crate::frontends::cli::settings::Settings;
-use crate::frontends::cli::terminal::Screen;
 use crate::frontends::mcp::{Backing, ElicitationHost, Proxy, Server};
+use crate::frontends::setup::config::Switch;
+use crate::frontends::setup::flags::Flags;
+use crate::frontends::setup::session::{cancel_on_signals, refuse_home};
+use crate::frontends::setup::settings::Settings;
+use crate::frontends::terminal::Screen;
 use crate::model::task_policy::{TrustedInput, UserMessage};
 use crate::tools::mcp::{Address, ArgumentRoles, Launch, Upstream};
 

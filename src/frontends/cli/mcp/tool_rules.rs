@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail};
 use url::Url;
 
 use crate::common::text::{count, one_line};
-use crate::frontends::cli::added::Addition;
-use crate::frontends::cli::settings::Settings;
-use crate::frontends::cli::terminal::{Screen, Tone};
+use crate::frontends::setup::added::Addition;
+use crate::frontends::setup::settings::Settings;
+use crate::frontends::terminal::{Screen, Tone};
 use crate::gate::Gate;
 use crate::host::Question;
 use crate::policy::Verdict;
@@ -122,7 +122,7 @@ impl Adoption<'_> {
     fn open(&self, page: &Url) {
         self.screen.say(Tone::Plain, "Log in at this address, in a browser on this machine:");
         // A line of its own that is not wrapped, so that it can be copied.
-        drop(crate::frontends::cli::output::print(format!("{page}\n").as_bytes()));
+        drop(crate::frontends::terminal::output::print(format!("{page}\n").as_bytes()));
         let browser = std::env::var("BROWSER").unwrap_or_else(|_| "xdg-open".to_owned());
         let started = self.tools.runner.git.programs.find("sh").and_then(|shell| {
             let withheld = self.settings.key_variables();

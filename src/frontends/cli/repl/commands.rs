@@ -2,10 +2,10 @@
 
 use anyhow::{Result, bail};
 
-use super::{Next, Repl};
-use crate::frontends::cli::session::interruptible;
-use crate::frontends::cli::slash::{self, COMMANDS};
-use crate::frontends::cli::terminal::Tone;
+use super::state::{Next, Repl};
+use crate::frontends::setup::session::interruptible;
+use crate::frontends::slash::{self, COMMANDS};
+use crate::frontends::terminal::Tone;
 
 pub fn names() -> Vec<&'static str> {
     COMMANDS.iter().map(|(name, _)| *name).collect()

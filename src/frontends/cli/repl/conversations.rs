@@ -3,13 +3,13 @@
 use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
 
-use super::Repl;
+use super::state::Repl;
 use crate::common::call::{Call, parse_args};
 use crate::common::text::{clip, count};
-use crate::frontends::cli::restored::show_restored;
-use crate::frontends::cli::session::interruptible;
-use crate::frontends::cli::slash;
-use crate::frontends::cli::terminal::{Input, Tone};
+use crate::frontends::setup::session::interruptible;
+use crate::frontends::slash;
+use crate::frontends::slash::restored::show_restored;
+use crate::frontends::terminal::{Input, Tone};
 use crate::host::Event;
 use crate::model::Message;
 

@@ -12,12 +12,12 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout};
 
-use super::Repl;
+use super::state::Repl;
 use crate::common::text::{count, one_line};
 use crate::executor::CallContext;
 use crate::frontends::cli::drafts::{Action, Desk, TypedAction};
-use crate::frontends::cli::session::{interruptible, ourselves};
-use crate::frontends::cli::terminal::{Terminal, Tone};
+use crate::frontends::setup::session::{interruptible, ourselves};
+use crate::frontends::terminal::{Terminal, Tone};
 use crate::host::Question;
 
 /// Carries piped input that has been read and not used over to the program that takes this one's place.

@@ -5,43 +5,33 @@ mod conversations;
 mod drafts;
 mod shell;
 mod skills;
+mod state;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::config::Keys;
+use self::state::{Next, Repl};
+use super::demo;
 use super::drafts::inside::Inside;
-use super::flags::Flags;
-use super::provider::NoKey;
-use super::session::{interruptible, latest};
-use super::settings::Settings;
-use super::slash::Commands;
-use super::terminal::{Editing, Input, Screen, Terminal, TextEditor, Tone};
-use super::{TERMINATED, demo};
-use crate::agent::{Agent, Outcome};
-use crate::common::state;
+use super::status::TERMINATED;
+use crate::agent::Outcome;
+use crate::common::state::workspace_dir;
 use crate::drafts::Ending;
-
-struct Repl {
-    agent: Agent,
-    settings: Settings,
-    terminal: Arc<Terminal>,
-    flags: Flags,
-    inside: Option<Inside>,
-    /// The program that takes this one's place when it leaves.
-    successor: Option<std::process::Command>,
-}
-
-/// Whether to go on, or the exit status.
-type Next = std::ops::ControlFlow<u8>;
+use crate::frontends::setup::config::Keys;
+use crate::frontends::setup::flags::Flags;
+use crate::frontends::setup::provider::NoKey;
+use crate::frontends::setup::session::{interruptible, latest};
+use crate::frontends::setup::settings::Settings;
+use crate::frontends::slash::Commands;
+use crate::frontends::terminal::{Editing, Input, Screen, Terminal, TextEditor, Tone};
 
 pub async fn main(flags: Flags, inside: Option<Inside>) -> Result<u8> {
     let mut settings = Settings::with_flags(&flags)?;
     settings.draft = inside.as_ref().map(|inside| inside.draft.clone());
     let tools = settings.toolbox()?;
     let root = tools.workspace.root().to_owned();
-    let folder = state::workspace_dir(&settings.state, &root);
+    let folder = workspace_dir(&settings.state, &root);
     let editing = Editing {
         history: Some(folder.join("history")),
         has_vi_keys: settings.config.terminal.keys == Keys::Vi,

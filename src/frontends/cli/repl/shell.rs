@@ -5,13 +5,13 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result};
 
-use super::Repl;
+use super::state::Repl;
 use crate::changes::{Author, CallFacts};
 use crate::common::text::abridge;
 use crate::executor::CallContext;
-use crate::frontends::cli::provider::secret_names;
-use crate::frontends::cli::session::interruptible;
-use crate::frontends::cli::terminal::Tone;
+use crate::frontends::setup::provider::secret_names;
+use crate::frontends::setup::session::interruptible;
+use crate::frontends::terminal::Tone;
 
 /// Of the output that the model is given. The start and the end are kept.
 const MAX_SHARED_BYTES: usize = 32 << 10;

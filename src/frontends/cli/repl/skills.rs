@@ -1,10 +1,11 @@
 //! Skills as slash commands. A built-in command always wins, so that a repository cannot replace one.
 
-use super::{Repl, commands};
+use super::commands;
+use super::state::Repl;
 use crate::agent::conventions::Sources;
 use crate::common::text::{clip, suggest};
-use crate::frontends::cli::settings::Settings;
-use crate::frontends::cli::terminal::Tone;
+use crate::frontends::setup::settings::Settings;
+use crate::frontends::terminal::Tone;
 use crate::tools::Toolbox;
 
 /// What Tab completes after a slash. It is made once, and lasts as long as the program.

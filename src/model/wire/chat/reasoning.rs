@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::model::nonempty;
+use crate::model::message::nonempty;
 
 /// The field of a block that is streamed in pieces. Other kinds of block arrive whole.
 fn streamed_field(detail: &Value) -> Option<&'static str> {

@@ -7,11 +7,12 @@ use serde_json::{Value, json};
 
 use super::reasoning;
 use crate::common::image::Image;
-use crate::model::endpoint::Dialect;
+use crate::model::endpoint::{Dialect, Effort};
+use crate::model::message::{Function, Message, ToolCall};
 use crate::model::replay::{self, family, is_routed_to_anthropic};
-use crate::model::wire::{Outgoing, schema, valid_arguments};
+use crate::model::wire::schema;
+use crate::model::wire::shared::{Outgoing, valid_arguments};
 use crate::model::workaround::Workaround;
-use crate::model::{Effort, Function, Message, ToolCall};
 
 /// What Gemini documents as the signature of a call that it did not make.
 const PLACEHOLDER_SIGNATURE: &str = "skip_thought_signature_validator";

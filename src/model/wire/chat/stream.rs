@@ -4,9 +4,10 @@ use serde_json::{Map, Value};
 
 use super::reasoning;
 use crate::model::assembly::{Assembly, DONE, check_blocks};
+use crate::model::exchange::Finish;
 use crate::model::fault::Fault;
-use crate::model::wire::{Decoder, items, read_usage};
-use crate::model::{Finish, nonempty};
+use crate::model::message::nonempty;
+use crate::model::wire::shared::{Decoder, items, read_usage};
 
 #[derive(Default)]
 pub struct Stream {

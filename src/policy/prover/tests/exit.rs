@@ -12,7 +12,8 @@ use z3::ast::Bool;
 
 use crate::policy::prover::exit::{BUSY_THREADS, CHECKS};
 use crate::policy::prover::smt::Session;
-use crate::policy::prover::{Deadline, Unknown, worker};
+use crate::policy::prover::unknown::{Deadline, Unknown};
+use crate::policy::prover::worker;
 
 const CHILD: &str = "PROGENT_TEST_EXIT_DURING";
 

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::{allowing, compared, policy, word};
 use crate::policy::prover::compare::compare_within;
-use crate::policy::prover::{Deadline, Unknown, worker};
+use crate::policy::prover::unknown::{Deadline, Unknown};
+use crate::policy::prover::worker;
 
 #[test]
 fn a_timeout_or_a_panic_gives_unknown() {

@@ -11,10 +11,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Comparison;
-use super::compare::compare_within;
+use super::compare::{Comparison, compare_within};
 use crate::common::call::ToolDefinition;
-use crate::policy::Policy;
+use crate::policy::rule::Policy;
 
 fn policy(value: &Value) -> Policy {
     Policy::from_value(value).unwrap_or_else(|error| panic!("{error} in {value}"))

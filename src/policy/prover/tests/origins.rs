@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::{policy, word};
 use crate::common::call::{Args, ToolDefinition};
-use crate::policy::Verdict;
 use crate::policy::origin::Origin;
-use crate::policy::prover::compare::compare_within;
+use crate::policy::prover::analyze::analyze;
+use crate::policy::prover::compare::{Comparison, ComparisonWithOrigins, compare_within};
 use crate::policy::prover::sample::History;
-use crate::policy::prover::{Comparison, ComparisonWithOrigins, analyze};
+use crate::policy::rule::Verdict;
 
 /// Compares the rules of the tool `t`, and checks that a witness holds with its origins and needs them all.
 fn compared(old: &Value, new: &Value, tools: &[ToolDefinition]) -> ComparisonWithOrigins {

@@ -4,8 +4,11 @@ use serde_json::{Value, json};
 
 use super::{allowing, compared, policy, word};
 use crate::common::call::ToolDefinition;
-use crate::policy::Verdict;
-use crate::policy::prover::{Comparison, Formula, Solution, compare_tool, solve, warm_up};
+use crate::policy::prover::compare::{Comparison, compare_tool};
+use crate::policy::prover::formula::Formula;
+use crate::policy::prover::solve::{Solution, solve};
+use crate::policy::prover::worker::warm_up;
+use crate::policy::rule::Verdict;
 
 fn witness(old: &Value, new: &Value, tools: &[ToolDefinition]) -> Value {
     match compared(old, new, tools) {

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::{allowing, compared, policy};
 use crate::common::call::Args;
-use crate::policy::Verdict;
-use crate::policy::prover::Comparison;
+use crate::policy::prover::compare::Comparison;
 use crate::policy::prover::sample::{Generator, LETTERS};
+use crate::policy::rule::Verdict;
 use crate::policy::schema::Schema;
 
 pub fn seeds(count: u64) -> impl Iterator<Item = Generator> {

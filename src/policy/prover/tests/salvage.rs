@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::{compared, policy, word};
-use crate::policy::Policy;
 use crate::policy::prover::sample::Generator;
+use crate::policy::rule::{Policy, Verdict};
 
 #[test]
 fn salvaging_never_widens() {
@@ -27,7 +27,7 @@ fn salvaging_never_widens() {
         assert!(!dropped.is_empty(), "seed {seed}");
         for args in (0..30).map(|_| random.args()) {
             let [kept, whole] = [&kept, &whole].map(|policy| policy.decide("t", &args).verdict());
-            assert!(kept <= whole.max(crate::policy::Verdict::Deny), "seed {seed}: {args:?}");
+            assert!(kept <= whole.max(Verdict::Deny), "seed {seed}: {args:?}");
         }
         if kept.names("t") {
             let comparison = word(&compared(&meant, &kept.to_value(), &[]));

@@ -16,7 +16,7 @@ use regex_syntax::hir::ClassUnicode;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bdd::{Bdd, BddStore, Branch};
-use crate::policy::prover::{Deadline, Fallible};
+use crate::policy::prover::unknown::{Deadline, Fallible};
 use crate::policy::schema::pattern::{Regex, WORD};
 
 const ANY: &[(char, char)] = &[('\0', char::MAX)];
@@ -25,6 +25,7 @@ const PREFERRED_CHARS: &str =
     "abcdefghijklmnopqrstuvwxyz1234567890ABCDEFGHIJKLMNOPQRSTUVWXYZ_-./ :@,;=+*!?#$%&|~^<>()[]{}'`\"\\é\n\t";
 
 type Ranges = Rc<[(char, char)]>;
+
 pub type Built = Fallible<Bdd>;
 
 /// What a BDD variable stands for. `Again` stands for a loop inside its own body.

@@ -7,7 +7,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::policy::prover::{Deadline, Fallible, Unknown};
+use crate::policy::prover::unknown::{Deadline, Fallible, Unknown};
 
 const MAX_ENTRIES: usize = 3_000_000;
 /// Operations recurse once for each variable.

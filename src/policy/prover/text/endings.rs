@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::automaton::Built;
 use super::bdd::Bdd;
 use super::{Effort, Query, StringSolver};
-use crate::policy::prover::{Deadline, Fallible};
+use crate::policy::prover::unknown::{Deadline, Fallible};
 use crate::policy::schema::{Keyword, Schema};
 
 /// For each pattern and list of values in the `schemas`: a shortest ending that it accepts after one of the `beginnings`

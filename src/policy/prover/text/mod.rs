@@ -20,7 +20,7 @@ use serde_json::Value;
 use self::automaton::{Automaton, Built, is_exact};
 use self::bdd::Bdd;
 use super::term::{Node, Term, Terms};
-use super::{Answer, Deadline, Fallible, Unknown};
+use super::unknown::{Answer, Deadline, Fallible, Unknown};
 
 /// The longest string that is written out.
 const MAX_LENGTH: u64 = 4 << 20;

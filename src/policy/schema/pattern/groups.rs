@@ -3,7 +3,7 @@
 //! In ECMA-262 each round of a repeat forgets the groups of the last, a round that matches nothing is dropped, and a
 //! lookbehind runs backwards. The engine does none of these, so a group may hold other text there.
 
-use super::Regex;
+use super::parse::Regex;
 
 #[derive(Clone, Copy, Default)]
 struct Enclosing {

@@ -7,10 +7,10 @@ use std::fmt::Write;
 use std::sync::OnceLock;
 
 use memchr::memmem::Finder;
-pub use parse::{Regex, WORD};
 use regex_automata::meta;
 
-use super::{SchemaError, Undecided};
+pub use self::parse::{Regex, WORD};
+use super::error::{SchemaError, Undecided};
 use crate::common::text::clip;
 
 /// The most characters that a pattern may stand for once its counted repeats are written out.

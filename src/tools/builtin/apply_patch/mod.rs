@@ -24,8 +24,10 @@ use crate::executor::CallContext;
 use crate::gate::{Intent, Layers, Prepared, Preview, Scope};
 use crate::host::Output;
 use crate::tools::access::{access, on_file, reach, refused, with_file_checks};
+use crate::tools::action::{Action, Run, action};
+use crate::tools::elision;
 use crate::tools::files::Change;
-use crate::tools::{Action, Run, Tool, Toolbox, action, elision};
+use crate::tools::tool::{Tool, Toolbox};
 use crate::workspace::{Basis, FileError, Kind, Links, Loss, Workspace, WorkspacePath};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);

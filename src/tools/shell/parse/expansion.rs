@@ -8,8 +8,8 @@
 
 use super::word::WordBuilder;
 use super::{Lexer, ParseError, Parsed, Quoting, Script, SetsVariable, Unclosed, Unsupported, Word};
-use crate::tools::shell::builtins::controls_shell;
 use crate::tools::shell::text::is_name_char;
+use crate::tools::shell::variables::controls_shell;
 
 const SPECIAL_PARAMETERS: &str = "@*#?-$!";
 const UNCLEAR_QUOTING: ParseError = Unsupported("the quoting inside an expansion can be read in more than one way");

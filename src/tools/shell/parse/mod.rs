@@ -14,8 +14,8 @@ mod word;
 use brush_parser::ast;
 
 use self::ParseError::{BashOnly, OverLimit, SetsVariable, Unclosed, Unsupported};
+use super::limits::{MAX_BYTES, MAX_DEPTH};
 use super::text::{Arg, Assignment};
-use super::{MAX_BYTES, MAX_DEPTH};
 
 /// Why shell text was not understood. The message completes "the line cannot be parsed: …".
 #[derive(Debug, thiserror::Error)]

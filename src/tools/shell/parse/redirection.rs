@@ -8,8 +8,8 @@
 
 use super::word::{Subscripts, WordBuilder};
 use super::{Lexer, Parsed, Quoting, Redirection, RedirectionKind as Kind, SetsVariable, Unclosed, Unsupported, Word};
-use crate::tools::shell::builtins::controls_shell;
 use crate::tools::shell::text::{Arg, is_name, is_name_char};
+use crate::tools::shell::variables::controls_shell;
 
 const OPERATORS: &[(&str, Kind)] = &[
     ("<<<", Kind::Here),
@@ -25,7 +25,6 @@ const OPERATORS: &[(&str, Kind)] = &[
     ("&>>", Kind::Write),
     ("&>", Kind::Write),
 ];
-
 /// Stands for the descriptor that bash picks for `{name}>file`, which is never below ten.
 const PICKED_DESCRIPTOR: u32 = 10;
 

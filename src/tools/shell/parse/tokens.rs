@@ -11,8 +11,8 @@ use brush_parser::{ParserOptions, SourceSpan, Token};
 use super::redirection::HereDocument;
 use super::word::Subscripts;
 use super::{Item, Lexer, OverLimit, ParseError, Parsed, Script, SetsVariable, Unclosed, Unsupported, Word};
-use crate::tools::shell::builtins::controls_shell;
-use crate::tools::shell::{MAX_CASE_DEPTH, MAX_TOKENS};
+use crate::tools::shell::limits::{MAX_CASE_DEPTH, MAX_TOKENS};
+use crate::tools::shell::variables::controls_shell;
 
 const OPERATORS: &[&str] = &[";;&", ";;", ";&", ";", "&&", "&", "||", "|&", "|", "(", ")", "\n"];
 const SYNTAX_ERROR: ParseError = Unsupported("its syntax is wrong or not supported");

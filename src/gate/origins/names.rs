@@ -1,0 +1,11 @@
+//! The words in the name of a field, an argument or a tool.
+
+/// The words of a name in `snake_case`, `kebab-case` or `camelCase`, in lower case.
+pub(super) fn words_of_name(name: &str) -> Vec<String> {
+    let (mut spaced, mut previous) = (String::new(), ' ');
+    for c in name.chars() {
+        spaced.extend((previous.is_lowercase() && c.is_uppercase()).then_some(' ').into_iter().chain(c.to_lowercase()));
+        previous = c;
+    }
+    spaced.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_owned).collect()
+}
