@@ -14,7 +14,7 @@ pub enum Preview {
 
 type Previewer = Box<dyn Fn(&Layers) -> Result<Preview, ToolError> + Send + Sync>;
 
-/// An intent with the action that carries it out. Only a [`Permit`](crate::Permit) gives the action back.
+/// An intent with the action that carries it out. Only a `Permit` gives the action back.
 pub struct Prepared<T> {
     pub intent: Intent,
     /// Tells the model of arguments that the tool does not have, and that were left out.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use rmcp::model::{CustomResult, JsonRpcMessage, RequestId};
 use rmcp::service::{RxJsonRpcMessage, ServiceRole, TxJsonRpcMessage};
@@ -20,6 +21,7 @@ use crate::common::text::clip;
 
 /// A longer message ends the connection.
 const MAX_LINE: usize = 64 << 20;
+const FLUSH_WAIT: Duration = Duration::from_millis(500);
 
 pub struct Lines<I> {
     input: BufReader<I>,
@@ -55,6 +57,12 @@ impl<I: AsyncRead + Unpin> Lines<I> {
         async { outcome.await.map_err(io::Error::other)? }
     }
 
+    /// Waits a little for what is queued to be written.
+    fn flush(&self) -> impl Future<Output = io::Result<()>> + use<I> {
+        let flushed = tokio::time::timeout(FLUSH_WAIT, self.write(String::new()));
+        async { flushed.await.unwrap_or(Ok(())) }
+    }
+
     async fn next_line(&mut self) -> Option<Vec<u8>> {
         let room = MAX_LINE - self.line.len();
         (&mut self.input).take(room as u64).read_until(b'\n', &mut self.line).await.ok()?;
@@ -73,7 +81,13 @@ impl<R: ServiceRole<PeerResp: From<CustomResult>>, I: AsyncRead + Send + Unpin +
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<R>> {
         loop {
-            let line = self.next_line().await?;
+            let Some(line) = self.next_line().await else {
+                // rmcp does not close a connection that ends during the handshake, and our last error would be lost.
+                if let Err(error) = self.flush().await {
+                    tracing::debug!(%error, "the other side has left before our last message");
+                }
+                return None;
+            };
             let fault = match read::<R>(&line) {
                 Ok(message) => return Some(message),
                 Err(_) if line.trim_ascii().is_empty() => continue,
@@ -99,8 +113,7 @@ impl<R: ServiceRole<PeerResp: From<CustomResult>>, I: AsyncRead + Send + Unpin +
     }
 
     async fn close(&mut self) -> io::Result<()> {
-        let flushed = tokio::time::timeout(std::time::Duration::from_millis(500), self.write(String::new()));
-        flushed.await.unwrap_or(Ok(()))
+        self.flush().await
     }
 }
 
