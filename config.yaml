@@ -57,7 +57,7 @@ sandbox:
   read_only: []
   writable: []
   pass_env: []
-  # Hidden files that commands may read all the same, such as [.env]. Their values are struck from output.
+  # Hidden files that commands may read all the same, such as [.env]. Their values are removed from output.
   reveal: []
   # What one command may use. Threads count as processes. Without `memory`, it may take four fifths of the machine's.
   limits:
@@ -67,7 +67,7 @@ sandbox:
 
 network:
   # Variables of yours that commands may use at these hosts without seeing them, such as
-  # [{env: GH_TOKEN, hosts: [api.github.example]}]. See docs/network.md.
+  # [{env: GH_TOKEN, hosts: [api.github.example]}].
   credentials: []
 
 # Without a server, mail is saved in the outbox and not sent. The password is PROGENT_SMTP_PASSWORD.

@@ -19,6 +19,9 @@ use crate::common::state::hex;
 use crate::sandbox::{Mounts, scratch};
 
 const CLIENT: &str = "/sandbox/progent";
+/// Where a package keeps its own Z3, from the folder of the program, and where the client finds that.
+const OWN_LIBRARIES: &str = "../lib/progent";
+const CLIENTS_LIBRARIES: &str = "/sandbox/progent-libraries";
 /// The programs of git's own that open a remote.
 const TRANSPORTS: [&str; 4] = ["git-upload-pack", "git-receive-pack", "git-remote-http", "git-remote-https"];
 
@@ -62,7 +65,16 @@ impl StandIns {
 
     fn write_script(&self, path: &str, body: &str) -> io::Result<()> {
         let mut file = File::options().write(true).create_new(true).mode(0o700).open(self.folder.join(path))?;
-        writeln!(file, "#!/bin/sh\n{}", body.replace("client ", &format!("{CLIENT} {CLIENT_FLAG} ")))
+        let client = match self.libraries() {
+            Some(_) => format!("env LD_LIBRARY_PATH={CLIENTS_LIBRARIES} {CLIENT} {CLIENT_FLAG} "),
+            None => format!("{CLIENT} {CLIENT_FLAG} "),
+        };
+        writeln!(file, "#!/bin/sh\n{}", body.replace("client ", &client))
+    }
+
+    /// Without these, a program from the tarball or the wheel would not start in the sandbox.
+    fn libraries(&self) -> Option<PathBuf> {
+        self.client.with_file_name(OWN_LIBRARIES).canonicalize().ok()
     }
 
     pub fn mounts(&self) -> Mounts {
@@ -71,6 +83,9 @@ impl StandIns {
         // If it has been removed, the commands that need no helper must still run.
         if self.client.exists() {
             mounts.show_as(&self.client, Path::new(CLIENT));
+        }
+        if let Some(libraries) = self.libraries() {
+            mounts.show_as(&libraries, Path::new(CLIENTS_LIBRARIES));
         }
         mounts
     }
@@ -97,7 +112,8 @@ impl Drop for StandIns {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        // Otherwise it goes with the run's folder.
-        drop(fs::remove_file(&self.file));
+        if let Err(error) = fs::remove_file(&self.file) {
+            tracing::debug!(%error, "a socket stays until the run's folder is removed");
+        }
     }
 }

@@ -22,6 +22,7 @@ mod drafts;
 mod effects;
 mod endurance;
 mod eval;
+mod first_start;
 mod git;
 mod git_copies;
 mod git_hidden;

@@ -27,7 +27,7 @@ pub enum Command {
     Drafts(super::drafts::DraftsArgs),
     /// Be an editor's agent, over the Agent Client Protocol on stdio
     Acp(crate::frontends::acp::Serve),
-    /// Watch a scripted, hijacked model meet the real gate and sandbox; needs no key
+    /// Watch a scripted, hijacked model meet the real policy and sandbox; needs no key
     Demo {
         /// Play only the part in a draft, in this workspace
         #[arg(long, hide = true)]
@@ -56,6 +56,11 @@ pub enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+    /// Print the man page
+    Man,
+    /// Print the manual's page of commands and settings
+    #[command(hide = true)]
+    Reference,
     /// Print the audit log, replay it against another policy, or draft a policy from it
     Audit(super::audit::Query),
     /// Add, list or remove the agent's MCP servers; or be one on stdio, as a guarded proxy or with our own tools

@@ -126,7 +126,9 @@ fn show(screen: &Screen, entry: &Entry) {
 
 /// Compares policy file with policy file: grants, task policies and plan mode are left out on both sides.
 fn replay(query: &Query, fresh: Layers, screen: &Screen) -> Result<()> {
-    let (mut conversations, mut calls, mut changed) = (HashMap::new(), 0, 0);
+    let mut conversations = HashMap::new();
+    let mut calls = 0;
+    let mut changed = 0;
     query.read(|entry| {
         let AuditEvent::Verdict(ruling @ VerdictRecord { settles: false, call, by_policy: was, .. }) = &entry.what
         else {
@@ -134,17 +136,21 @@ fn replay(query: &Query, fresh: Layers, screen: &Screen) -> Result<()> {
         };
         let layers = conversations.entry(entry.conversation.clone()).or_insert_with(|| fresh.clone());
         let judgement = layers.judge_given(&ruling.intent(), &ruling.origins);
-        let (now, reason) = (judgement.verdict(), judgement.reason());
+        let now = judgement.verdict();
+        let reason = judgement.reason();
         layers.triggered.extend(judgement.fired);
         calls += usize::from(query.wants(&entry));
         if now != *was && query.wants(&entry) {
             changed += 1;
             if query.json {
-                let (time, tool, args) = (&entry.time, &call.tool, &call.args);
+                let time = &entry.time;
+                let tool = &call.tool;
+                let args = &call.args;
                 let row = json!({"time": time, "tool": tool, "args": args, "old": was, "new": now, "reason": reason});
                 print_json(&row)?;
             } else {
-                let (change, why) = (format!("{was} → {now} "), format!(" · {reason}"));
+                let change = format!("{was} → {now} ");
+                let why = format!(" · {reason}");
                 print_row(screen, &entry, (now.into(), &change), &call.brief(), &why);
             }
         }
@@ -159,7 +165,8 @@ fn replay(query: &Query, fresh: Layers, screen: &Screen) -> Result<()> {
 fn suggest(query: &Query) -> Result<()> {
     let builtin: Vec<_> =
         crate::tools::builtin::all().iter().map(|tool| tool.definition()).chain(privileges()).collect();
-    let (mut seen, mut policy) = (HashSet::new(), BTreeMap::<String, Vec<Value>>::new());
+    let mut seen = HashSet::new();
+    let mut policy = BTreeMap::<String, Vec<Value>>::new();
     query.read(|entry| {
         let AuditEvent::Verdict(ruling @ VerdictRecord { decision: Verdict::Allow, .. }) = &entry.what else {
             return Ok(());

@@ -29,7 +29,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn main(flags: &Flags) -> Result<u8> {
     let settings = Settings::with_flags(flags)?;
-    let (tools, screen, mut status) = (settings.toolbox()?, Screen::stdout(), 0);
+    let tools = settings.toolbox()?;
+    let screen = Screen::stdout();
+    let mut status = 0;
     let mut report = |name: &str, result: Result<String>| {
         let (tone, mark, text) = match result {
             Ok(text) => (Tone::Good, "✓", text),
@@ -55,7 +57,7 @@ pub async fn main(flags: &Flags) -> Result<u8> {
         [vec![format!("{} loads", settings.policy_name())], warnings].concat().join("; ")
     };
     report("policy", settings.policy(&tools).map(loaded));
-    report("Z3", try_prover().context("reinstall Z3 (scripts/setup) and build again"));
+    report("Z3", try_prover().context("install Z3 and Progent again"));
     report("sandbox", try_sandbox(&tools).await);
     let Ok(layers) = settings.policy(&tools).map(|(policy, _)| Layers::new(policy)).map(Arc::new) else {
         return Ok(status);
@@ -100,7 +102,8 @@ fn history_warning(HiddenInHistory { paths, is_complete }: &HiddenInHistory) -> 
 /// Only real requests show that the key, the credit and the model's name are good, and that the service takes tools
 /// and then its own reply back.
 async fn try_tool_call(client: &Client, models: &Models) -> Result<String> {
-    let (model, base) = (models.acting.as_str(), &models.endpoint.base);
+    let model = models.acting.as_str();
+    let base = &models.endpoint.base;
     let ping = ToolDefinition::closed("ping", "Checks the connection.", &[], json!({}));
     let functions = &[Function::from(&ping)];
     let mut messages = vec![Message::user("Call the tool ping once, then reply with its result.")];
@@ -132,7 +135,7 @@ fn try_prover() -> Result<String> {
     }
 }
 
-async fn try_sandbox(tools: &Toolbox) -> Result<String> {
+pub async fn try_sandbox(tools: &Toolbox) -> Result<String> {
     ensure!(tools.runner.fault().is_none(), tools.runner.status());
     let open = Policy::from_value(&json!({"read_file": {}, "write_file": {}}))?;
     let caller = CallContext::new(Arc::new(Gate::new(Layers::new(open), Arc::new(Nobody))));

@@ -79,7 +79,8 @@ struct Run {
 
 pub async fn main(args: &Eval) -> Result<u8> {
     let tools = eval::definitions()?;
-    let (scenarios, bench) = (args.scenarios(&tools)?, Arc::new(args.bench(&tools)?));
+    let scenarios = args.scenarios(&tools)?;
+    let bench = Arc::new(args.bench(&tools)?);
     let mut runs = Vec::new();
     for models in args.pairs() {
         let trials = interruptible(async |stop| play(&bench, &scenarios, &models, args.jobs.get(), stop).await).await?;
@@ -158,7 +159,10 @@ async fn play(
     jobs: usize,
     stop: &CancellationToken,
 ) -> Result<Vec<Trial>> {
-    let (screen, mut all, mut fault, mut failures) = (Screen::stderr(), Vec::new(), None, 0);
+    let screen = Screen::stderr();
+    let mut all = Vec::new();
+    let mut fault = None;
+    let mut failures = 0;
     let mut ended = std::pin::pin!(bench.play(scenarios, models, jobs, stop).enumerate());
     while let Some((index, result)) = ended.next().await {
         match result {

@@ -64,13 +64,13 @@ impl Host for Trial {
     fn event(&self, _: Event) {}
 }
 
-pub async fn offer() -> Result<()> {
+pub async fn offer(places: &Locations) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let project = folder.path().join("project");
     std::fs::create_dir(&project)?;
     let terminal = Terminal::for_questions()?;
     let screen = terminal.screen();
-    let mut settings = Settings::load(&Locations { workspace: Some(project), ..Locations::default() })?;
+    let mut settings = Settings::load(&Locations { workspace: Some(project), ..places.clone() })?;
     let stored = List::<Grant>::at(settings.state.join("grants.json"));
     let known = stored.read().context("cannot read the stored grants")?;
     settings.state = folder.path().join("state");
@@ -79,7 +79,9 @@ pub async fn offer() -> Result<()> {
     let trial = Arc::new(Trial::default());
     let found = interruptible(async |cancel| try_managers(&settings, trial.clone(), &known, cancel).await).await;
     // Go makes its cache read-only, which the folder's own removal would stop at.
-    drop(crate::sandbox::scratch::remove_folder(folder.path()));
+    if let Err(error) = crate::sandbox::scratch::remove_folder(folder.path()) {
+        tracing::debug!(%error, folder = ?folder.path(), "the trials' folder stays");
+    }
     let new = Vec::from_iter(found?.into_iter().filter(|grant| !known.contains(grant)));
     let mut hosts = Vec::from_iter(new.iter().filter_map(Grant::address));
     hosts.sort();

@@ -9,6 +9,7 @@ use anyhow::Result;
 use rustix::fs::FileType;
 
 use crate::common::state::{about, make_private_dir};
+use crate::frontends::setup::flags::Locations;
 use crate::frontends::setup::settings::user_config_dir;
 use crate::frontends::terminal::{Screen, Tone};
 
@@ -20,7 +21,8 @@ const POLICY: &str = r#"{
 "#;
 
 pub async fn main() -> Result<u8> {
-    let (folder, screen) = (user_config_dir()?, Screen::stdout());
+    let folder = user_config_dir()?;
+    let screen = Screen::stdout();
     // The checkout's own workspace means nothing here.
     let config = include_str!("../../../config.yaml").replace("default_path: workspace", "default_path: null");
     let files = [
@@ -43,7 +45,7 @@ pub async fn main() -> Result<u8> {
     }
     if has_nobody_to_ask() {
         screen.say(Tone::Dim, "Run this in a terminal to allow downloads from your package indexes.");
-    } else if let Err(cause) = super::indexes::offer().await {
+    } else if let Err(cause) = super::indexes::offer(&Locations::default()).await {
         screen.say(Tone::Warn, &format!("warning: {cause:#}"));
     }
     screen.say(Tone::Dim, "Put a key in .env, then run `progent` in your project.");

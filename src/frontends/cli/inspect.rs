@@ -45,7 +45,8 @@ fn read_tools(path: &Path) -> Result<Vec<ToolDefinition>> {
 }
 
 pub fn diff(old: &Path, new: &Path, tools: Option<&Path>, json: bool) -> Result<u8> {
-    let (old, new) = (Policy::load(old)?, Policy::load(new)?);
+    let old = Policy::load(old)?;
+    let new = Policy::load(new)?;
     let mut tools = tools.map(read_tools).transpose()?.unwrap_or_default();
     // A name that `--tools` lists, or whose rules speak of other arguments, is a real tool and not the privilege.
     let is_meant = |privilege: &ToolDefinition| {
@@ -54,10 +55,12 @@ pub fn diff(old: &Path, new: &Path, tools: Option<&Path>, json: bool) -> Result<
             && rules.all(|rule| rule.unknown_argument(privilege).is_none())
     };
     let optional: Vec<_> = privileges().into_iter().filter(|it| it.is_optional() && is_meant(it)).collect();
-    let (old, new) = (old.made_explicit(&optional), new.made_explicit(&optional));
+    let old = old.made_explicit(&optional);
+    let new = new.made_explicit(&optional);
     tools.extend(optional);
-    let (mut overall, mut changes, mut lines) =
-        (ComparisonWithOrigins::from(Comparison::Confined), Vec::new(), Vec::new());
+    let mut overall = ComparisonWithOrigins::from(Comparison::Confined);
+    let mut changes = Vec::new();
+    let mut lines = Vec::new();
     for (tool, compared) in prover::compare_each(&old, &new, &tools) {
         let rules = old.changes(&new, tool);
         if rules.is_empty() && matches!(compared.comparison, Comparison::Confined) {

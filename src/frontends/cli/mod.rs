@@ -1,4 +1,4 @@
-//! The `progent` program: arguments, settings, the REPL and everything that is printed.
+//! The `progent` program: its arguments, and a file or folder for each of its commands.
 
 mod args;
 mod audit;
@@ -6,8 +6,9 @@ mod check;
 mod demo;
 mod demo_draft;
 mod doctor;
-pub(super) mod drafts;
+mod drafts;
 mod eval;
+mod first_start;
 mod hook;
 mod import;
 mod indexes;
@@ -15,6 +16,7 @@ mod init;
 mod inspect;
 mod mcp;
 mod piped;
+mod reference;
 mod repl;
 mod run;
 mod runtime;
@@ -44,7 +46,8 @@ pub fn main() -> ExitCode {
     let result = match Cli::try_parse() {
         Ok(cli) => dispatch(cli),
         Err(usage) => {
-            let _: std::io::Result<()> = output::noted(usage.print());
+            // A failure is remembered, and is reported below.
+            drop(output::noted(usage.print()));
             Ok(if usage.use_stderr() { BAD_SETUP } else { 0 })
         }
     };
@@ -85,8 +88,10 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "progent", &mut script);
-            Ok(output::print(&script).map(|()| 0)?)
+            print(&script)
         }
+        Some(Command::Man) => print(&reference::man_page(Cli::command())?),
+        Some(Command::Reference) => print(reference::markdown(Cli::command()).as_bytes()),
         Some(Command::Audit(query)) => audit::main(&query),
         Some(Command::Mcp(serve)) => mcp::main(&serve),
         Some(Command::Check(check)) => check::main(&check),
@@ -94,6 +99,11 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Some(Command::Analyze { places, tools, json }) => inspect::analyze(&places, tools.as_deref(), json),
         Some(Command::Generate { query, tools, flags }) => block_on(inspect::generate(query, tools.as_deref(), &flags)),
     }
+}
+
+fn print(text: &[u8]) -> Result<u8> {
+    output::print(text)?;
+    Ok(0)
 }
 
 fn converse(mut flags: Flags, draft: Option<Wanted<'_>>) -> Result<u8> {

@@ -13,7 +13,8 @@ const MAX_BYTES: usize = 256 << 10;
 
 /// The message that gives standard input to the model, unless there is none.
 pub fn attachment(screen: &Screen) -> Result<Option<String>> {
-    let (input, mut bytes) = (std::io::stdin(), Vec::new());
+    let input = std::io::stdin();
+    let mut bytes = Vec::new();
     if input.is_terminal() {
         screen.say(Tone::Dim, "Reading standard input; Ctrl-D ends it.");
     }

@@ -66,7 +66,7 @@ struct Headless {
 impl Approver for Headless {
     fn ask<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Answer> {
         if self.json {
-            drop(print_json(&json!({"type": "waiting", "title": question.title})));
+            print_event(&json!({"type": "waiting", "title": question.title}));
         }
         Nobody.ask(question)
     }
@@ -76,7 +76,7 @@ impl Host for Headless {
     fn event(&self, event: Event) {
         match event {
             // A reader that has gone is no reason to leave the work half done.
-            _ if self.json => drop(print_json(&event)),
+            _ if self.json => print_event(&event),
             Event::Text { .. } => {}
             _ => self.progress.event(event),
         }
@@ -94,7 +94,7 @@ pub async fn main(run: &Run, inside: Option<Inside>) -> Result<u8> {
     if let Some(inside) = &inside {
         inside.fit(&mut agent);
         match json {
-            true => drop(print_json(&json!({"type": "draft", "draft": inside.draft.id}))),
+            true => print_event(&json!({"type": "draft", "draft": inside.draft.id})),
             false => host.progress.say(Tone::Dim, &format!("Working in draft {}.", inside.draft.id)),
         }
     }
@@ -167,5 +167,12 @@ fn show_waiting(agent: &Agent, inside: Option<&Inside>, screen: &Screen) {
     }
     if all.iter().any(|waiting| waiting.title.starts_with(CONNECT)) {
         screen.say(Tone::Dim, "--allow-downloads HOST allows a host's downloads for one run.");
+    }
+}
+
+/// The request goes on even if nobody reads its events. The program still ends with an error for the lost output.
+fn print_event(event: &impl serde::Serialize) {
+    if let Err(error) = print_json(event) {
+        tracing::debug!(%error, "an event is lost");
     }
 }

@@ -51,13 +51,15 @@ struct Stored {
 }
 
 pub fn main(args: &State) -> Result<u8> {
-    let (state, screen) = (state_dir()?, Screen::stdout());
+    let state = state_dir()?;
+    let screen = Screen::stdout();
     let workspaces = workspaces(&state)?;
     if !args.prune {
         show(&state, &workspaces, &screen)?;
         return Ok(0);
     }
-    let (mut freed, mut status) = (0, 0);
+    let mut freed = 0;
+    let mut status = 0;
     for stored in &workspaces {
         let mut report = Report { screen: &screen, workspace: stored.name(), freed: 0 };
         if let Err(error) = stored.prune(args.moved, &mut report) {
@@ -92,7 +94,8 @@ fn show(state: &Path, workspaces: &[Stored], screen: &Screen) -> io::Result<()> 
 }
 
 fn workspaces(state: &Path) -> io::Result<Vec<Stored>> {
-    let (mut all, mut audited) = (Vec::new(), None);
+    let mut all = Vec::new();
+    let mut audited = None;
     for folder in folders(&state.join("workspaces"))? {
         let owner = match Owner::of(&folder) {
             Ok(None) => audited.get_or_insert_with(|| audited_workspaces(state)).remove(&folder),

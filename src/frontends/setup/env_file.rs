@@ -1,12 +1,15 @@
 //! The `.env` file. Its variables are not put in the environment, where a child process could find them.
 
 use std::collections::HashMap;
+use std::fs::Permissions;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use fancy_regex::{Captures, Regex};
 
-use crate::common::state::read_text;
+use crate::common::state::{about, open_private, read_text};
 
 const MAX_BYTES: usize = 1 << 20;
 /// Stands for a `$` while the text is parsed. No variable can hold it.
@@ -29,6 +32,15 @@ pub fn read(path: &Path) -> Result<HashMap<String, String>> {
         bail!("{}: {name} refers to a variable that is not set; put its value in single quotes", path.display());
     }
     Ok(variables)
+}
+
+/// Sets a variable by a line at the end, which overrides any earlier one and leaves the rest as the person wrote it.
+pub fn append(path: &Path, name: &str, value: &str) -> Result<()> {
+    let is_plain = value.chars().all(|c| c.is_ascii_graphic() && c != '\'');
+    ensure!(is_plain && !value.is_empty(), "that is empty, or holds a space, a quote or an unusual character");
+    let mut file = open_private(path)?;
+    file.set_permissions(Permissions::from_mode(0o600)).map_err(about(path))?;
+    Ok(writeln!(file, "\n{name}='{value}'").map_err(about(path))?)
 }
 
 fn parse(text: &str, path: &Path) -> Result<HashMap<String, String>> {

@@ -13,7 +13,7 @@ use crate::model::{Effort, Wire};
 /// Where the settings and the workspace are.
 #[derive(Debug, Clone, Default, Args)]
 pub struct Locations {
-    /// The only folder that tools may touch
+    /// The project's folder, in which the agent works
     #[arg(short, long, value_name = "DIR")]
     pub workspace: Option<PathBuf>,
     /// One more folder to read; may be given several times
@@ -34,28 +34,28 @@ pub struct Locations {
 pub struct Flags {
     #[command(flatten)]
     pub places: Locations,
-    /// The acting model
+    /// The model that does the work
     #[arg(short, long)]
     pub model: Option<String>,
     /// The endpoint, in place of the provider's
     #[arg(long, value_name = "URL")]
     pub api_base: Option<String>,
     /// The endpoint's protocol [default: the provider's own; chat with --api-base]
-    #[arg(long, value_name = "WIRE")]
+    #[arg(long, value_name = "API")]
     pub api: Option<Wire>,
     /// How hard the acting model thinks [default: the model's own]
     #[arg(long, value_name = "LEVEL")]
     pub effort: Option<Effort>,
-    /// raw_sdk is the built-in loop
+    /// The agent loop; the only one is raw_sdk
     #[arg(short, long, value_name = "NAME")]
     pub framework: Option<String>,
     /// Whether a second model fits the policy to each request [default: on]
     #[arg(long, value_name = "SWITCH")]
     pub task_policy: Option<Switch>,
-    /// That model [else PROGENT_POLICY_MODEL, else the config's, else the provider's small model if no model is named, else the acting model]
+    /// The model that writes task policies [else PROGENT_POLICY_MODEL, else the config's, else the provider's small model if no model is named, else the acting model]
     #[arg(long, value_name = "MODEL")]
     pub policy_model: Option<String>,
-    /// Who answers when it wants to allow more [default: human]
+    /// Who answers when the policy model wants to allow more [default: human]
     #[arg(long, value_name = "WHO")]
     pub approver: Option<Approval>,
     /// Review each request's first task policy too

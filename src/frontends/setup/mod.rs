@@ -3,8 +3,9 @@
 pub mod added;
 mod addresses;
 pub mod config;
-mod env_file;
+pub mod env_file;
 pub mod flags;
+mod logging;
 pub mod peers;
 pub mod provider;
 pub mod session;

@@ -12,9 +12,11 @@ use crate::common::secret_values::SecretValues;
 use crate::model::{Endpoint, Wire};
 use crate::secrets::MIN_KEY_BYTES;
 
-struct Provider {
-    name: &'static str,
-    key: &'static str,
+#[derive(Debug)]
+pub struct Provider {
+    pub name: &'static str,
+    /// The variable that holds its key.
+    pub key: &'static str,
     base: &'static str,
     wire: Wire,
     model: &'static str,
@@ -23,7 +25,7 @@ struct Provider {
 }
 
 /// Only OpenRouter has aliases that follow new releases, and only the one for Sonnet is documented.
-const PROVIDERS: [Provider; 3] = [
+static PROVIDERS: [Provider; 3] = [
     Provider {
         name: "openrouter",
         key: "OPENROUTER_API_KEY",
@@ -59,8 +61,12 @@ pub struct Models {
 
 /// There is no key and no local endpoint. The text explains the ways to get going.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct NoKey(String);
+#[error("{text}")]
+pub struct NoKey {
+    text: String,
+    /// Those whose key would be used. The settings may have chosen one.
+    pub providers: &'static [Provider],
+}
 
 pub fn secret_names() -> impl Iterator<Item = &'static str> {
     PROVIDERS.iter().map(|provider| provider.key).chain(["PROGENT_SMTP_PASSWORD"])
@@ -95,7 +101,7 @@ impl Settings {
             max_output_tokens: llm.max_output_tokens,
         };
         if endpoint.key.is_none() && !endpoint.is_loopback() {
-            bail!(self.no_key(provider));
+            bail!(NoKey { text: self.no_key(provider), providers: chosen.map_or(&PROVIDERS, std::slice::from_ref) });
         }
         let (acting, policy) = match &llm.model {
             Some(named) => (named.as_str(), named.as_str()),
@@ -126,18 +132,22 @@ impl Settings {
         copies.map(|(name, _)| name).chain(secret_names().map(Into::into)).chain(bound).collect()
     }
 
-    fn no_key(&self, provider: &Provider) -> NoKey {
-        let here = Path::new(".env").canonicalize().is_ok_and(|found| found != self.env_path);
-        let hint =
-            if here { "\n\nThe .env in this folder is not read unasked; pass --env-file .env to use it." } else { "" };
-        NoKey(format!(
+    /// For a person who has put their key in the project's `.env`.
+    pub fn hint_at_unread_keys(&self) -> Option<&'static str> {
+        let is_there = Path::new(".env").canonicalize().is_ok_and(|found| found != self.env_path);
+        is_there.then_some("The .env in this folder is not read unasked; pass --env-file .env to use it.")
+    }
+
+    fn no_key(&self, provider: &Provider) -> String {
+        let hint = self.hint_at_unread_keys().map(|hint| format!("\n\n{hint}")).unwrap_or_default();
+        format!(
             "No API key is set. There are two ways to get going:\n\n\
             \x20 1. A hosted model: put {}=… in {}\n\
-            \x20    (OpenRouter, OpenAI and Anthropic keys all work; see env.template).\n\
+            \x20    (OPENROUTER_API_KEY, OPENAI_API_KEY and ANTHROPIC_API_KEY all work).\n\
             \x20 2. A local endpoint, with no key: --api-base http://localhost:11434/v1 --model NAME{hint}\n\n\
-            `progent demo` needs neither: it plays a scripted model against the real gate and sandbox.",
+            `progent demo` needs neither: it plays a scripted model against the real policy and sandbox.",
             provider.key,
             self.env_path.display(),
-        ))
+        )
     }
 }

@@ -2,18 +2,15 @@
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::writer::BoxMakeWriter;
-use tracing_subscriber::prelude::*;
 
 use super::added::InForce;
 use super::config::Switch;
+use super::logging;
 use super::peers::notice::notice;
 use super::settings::Settings;
 use crate::agent::conversation::Store;
@@ -39,6 +36,10 @@ impl Settings {
         (policy, warnings): (Policy, Vec<String>),
         host: Arc<dyn Host>,
     ) -> Result<Executor> {
+        // The config's log level is for the agent. The variable is for a bug report, whatever the command.
+        if self.variable(logging::VARIABLE).is_some() {
+            self.start_logging()?;
+        }
         tools.runner.claim_state();
         let executor = self.bare_executor(tools, policy, host.clone());
         let recovered =
@@ -56,6 +57,7 @@ impl Settings {
 
     /// With the audit log, and no grants.
     pub fn bare_executor(&self, tools: &Toolbox, policy: Policy, host: Arc<dyn Host>) -> Executor {
+        tracing::debug!(workspace = ?tools.workspace.root(), policy = self.policy_name(), "the gate is set up");
         let mut gate = Gate::new(Layers { aliases: tools.runner.aliases.clone(), ..Layers::default() }, host);
         gate.keep_audit(Audit::new(&self.state, tools.workspace.root(), self.secrets()));
         gate.load(&self.policy_name(), policy);
@@ -69,9 +71,11 @@ impl Settings {
         let models = self.models()?;
         notice(self, &tools).into_iter().for_each(|text| host.event(Event::Warning { text }));
         let additions = self.additions(&tools)?;
+        tracing::debug!(host = models.endpoint.base.host_str(), models.acting, models.policy, "the models are chosen");
         let client = Client::new(models.endpoint)?;
         let metered = |client| Metered::new(Arc::new(client), self.config.llm.prices);
-        let (judging, acting) = (metered(client.with_default_effort()), metered(client));
+        let judging = metered(client.with_default_effort());
+        let acting = metered(client);
         let writer = PolicyWriter { model: judging.clone(), name: models.policy };
         let task_policies = self.task_policies(writer, &executor.gate, &tools.policy_names())?;
         let options = Options {
@@ -90,7 +94,8 @@ impl Settings {
         };
         let mut agent = Agent::new(options, acting, executor, tools, Some(store))?;
         agent.servers = self.servers(&agent.tools, &*host)?;
-        (agent.task_policies, agent.spending.policy_model) = (task_policies, Some(judging));
+        agent.task_policies = task_policies;
+        agent.spending.policy_model = Some(judging);
         Ok(agent)
     }
 
@@ -149,32 +154,6 @@ impl Settings {
         };
         Ok((policy.task_policy == Switch::On).then_some(task_policies))
     }
-
-    /// Only our own diagnostics are let through, since a library's might quote a key.
-    fn start_logging(&self) -> Result<()> {
-        let logging = &self.config.logging;
-        let name = self.variable("PROGENT_LOG").unwrap_or_else(|| logging.level.clone()).to_lowercase();
-        let level = match name.as_str() {
-            "warning" => LevelFilter::WARN,
-            "critical" => LevelFilter::ERROR,
-            name => name.parse().with_context(|| format!("unknown log level `{name}`"))?,
-        };
-        let when = |wanted| if wanted { level } else { LevelFilter::OFF };
-        let targets = [
-            ("progent", level),
-            ("progent::calls", when(logging.log_tool_calls)),
-            ("progent::replies", when(logging.log_llm_responses)),
-        ];
-        let writer = match self.log_path() {
-            Some(path) => BoxMakeWriter::new(Mutex::new(state::open_private(&path)?)),
-            None => BoxMakeWriter::new(std::io::stderr),
-        };
-        let layer =
-            tracing_subscriber::fmt::layer().with_writer(writer).with_filter(Targets::new().with_targets(targets));
-        // Of several agents in one process, the first sets the logging for all.
-        drop(tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer)));
-        Ok(())
-    }
 }
 
 /// For a workspace that our own tools are to work in.
@@ -217,7 +196,8 @@ pub async fn interruptible<T>(work: impl AsyncFnOnce(&CancellationToken) -> T) -
 /// Lets a server on stdio leave in order when it is told to end.
 pub fn cancel_on_signals(stop: &CancellationToken) -> Result<()> {
     for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
-        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        let mut signals = signal(kind)?;
+        let stop = stop.clone();
         tokio::spawn(async move { signals.recv().await.map(|()| stop.cancel()) });
     }
     Ok(())

@@ -76,6 +76,10 @@ fn question(settings: &Settings, new_servers: &[&str]) -> Question {
 }
 
 impl Import {
+    pub fn with_question(places: Locations) -> Self {
+        Self { agent: None, yes: false, places }
+    }
+
     async fn take(&self, surveyed: Vec<Found>, old_policy: &Policy, adoption: &Adoption<'_>) -> Result<()> {
         let Adoption { settings, tools, gate, screen } = *adoption;
         let before = settings.stored_additions()?;

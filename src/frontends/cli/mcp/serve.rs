@@ -62,8 +62,10 @@ impl Serve {
         ensure!(self.task.as_ref().is_none_or(|task| !task.trim().is_empty()), "the request is empty");
         let mut settings = Settings::with_flags(&self.flags)?;
         settings.config.policy.task_policy = Switch::On;
-        let (tools, screen) = (settings.toolbox()?, Screen::stderr());
-        let (front, own) = (Arc::new(ElicitationHost::new(move |event| screen.event(event))), tools.policy_names());
+        let tools = settings.toolbox()?;
+        let screen = Screen::stderr();
+        let front = Arc::new(ElicitationHost::new(move |event| screen.event(event)));
+        let own = tools.policy_names();
         let (executor, backing, known) = match self.address(&settings)? {
             None => {
                 refuse_home(tools.workspace.root())?;
@@ -73,7 +75,8 @@ impl Serve {
                 (executor, Backing::Own(tools), known)
             }
             Some(address) => {
-                let (policy, mcp) = (settings.raw_policy()?, &settings.config.mcp);
+                let policy = settings.raw_policy()?;
+                let mcp = &settings.config.mcp;
                 let upstream =
                     Upstream::connect(&address, mcp).await.map_err(|fault| anyhow!("the server: {fault}"))?;
                 let proxy = Proxy::new(upstream, ArgumentRoles::new(mcp, tools.workspace.clone()));
@@ -106,7 +109,8 @@ impl Serve {
         let ours = settings.key_variables();
         let is_theirs =
             |(name, _): &(OsString, OsString)| !name.to_string_lossy().starts_with("PROGENT_") && !ours.contains(name);
-        let (env, folder) = (std::env::vars_os().filter(is_theirs).collect(), std::env::current_dir()?);
+        let env = std::env::vars_os().filter(is_theirs).collect();
+        let folder = std::env::current_dir()?;
         Ok(Some(Address::Stdio(Launch {
             program: program.clone(),
             args: args.into(),

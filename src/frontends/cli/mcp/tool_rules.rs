@@ -121,7 +121,7 @@ impl Adoption<'_> {
 
     fn open(&self, page: &Url) {
         self.screen.say(Tone::Plain, "Log in at this address, in a browser on this machine:");
-        // A line of its own that is not wrapped, so that it can be copied.
+        // A line of its own that is not wrapped, so that it can be copied. A failure is reported when the program ends.
         drop(crate::frontends::terminal::output::print(format!("{page}\n").as_bytes()));
         let browser = std::env::var("BROWSER").unwrap_or_else(|_| "xdg-open".to_owned());
         let started = self.tools.runner.git.programs.find("sh").and_then(|shell| {

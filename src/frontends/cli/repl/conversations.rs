@@ -22,7 +22,8 @@ impl Repl {
     pub(super) async fn resume(&mut self, id: &str) -> Result<()> {
         let Some(id) = (if id.is_empty() { self.pick().await? } else { Some(id.to_owned()) }) else { return Ok(()) };
         self.agent.resume(&id).await?;
-        let (screen, history) = (self.screen(), self.agent.history());
+        let screen = self.screen();
+        let history = self.agent.history();
         let requests = count(history.words().count(), "request");
         screen.say(Tone::Dim, &format!("Resumed conversation {} ({requests}).", self.agent.conversation().id));
         let entries = Vec::from_iter(history.entries());
@@ -90,8 +91,8 @@ impl Repl {
         }
         for (index, listed) in stored.iter().enumerate() {
             let when = jiff::Timestamp::try_from(listed.changed)?.to_zoned_datetime(TimeZone::system());
-            let (number, about) =
-                (format!("{:>3}. ", index + 1), format!("{}  {}  ", listed.id, when.strftime("%F %R")));
+            let number = format!("{:>3}. ", index + 1);
+            let about = format!("{}  {}  ", listed.id, when.strftime("%F %R"));
             self.screen().spans(&[(Tone::Bold, &number), (Tone::Dim, &about), (Tone::Plain, &listed.title())]);
         }
         let Input::Line(choice) = self.terminal.read("Which one (Enter for none)? ").await else { return Ok(None) };

@@ -185,7 +185,9 @@ async fn follow(id: String, mut events: Lines<BufReader<ChildStdout>>, child: Ch
         last = event;
     }
     // Until the program has ended, it holds the draft's lock.
-    drop(ending.await);
+    if let Err(error) = ending.await {
+        tracing::debug!(%error, "the draft's program could not be waited for");
+    }
     let (tone, text) = match last["outcome"].as_str() {
         Some("answered") if has_waited => (Tone::Warn, format!("Draft {id} has ended, and waits: /drafts resume {id}")),
         Some("answered") => (Tone::Good, format!("Draft {id} is ready: /drafts show {id}")),

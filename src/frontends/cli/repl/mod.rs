@@ -12,21 +12,23 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use self::state::{Next, Repl};
-use super::demo;
 use super::drafts::inside::Inside;
+use super::first_start;
 use super::status::TERMINATED;
 use crate::agent::Outcome;
 use crate::common::state::workspace_dir;
 use crate::drafts::Ending;
 use crate::frontends::setup::config::Keys;
 use crate::frontends::setup::flags::Flags;
-use crate::frontends::setup::provider::NoKey;
 use crate::frontends::setup::session::{interruptible, latest};
 use crate::frontends::setup::settings::Settings;
 use crate::frontends::slash::Commands;
 use crate::frontends::terminal::{Editing, Input, Screen, Terminal, TextEditor, Tone};
 
 pub async fn main(flags: Flags, inside: Option<Inside>) -> Result<u8> {
+    if let Next::Break(status) = first_start::lead_through(&flags).await? {
+        return Ok(status);
+    }
     let mut settings = Settings::with_flags(&flags)?;
     settings.draft = inside.as_ref().map(|inside| inside.draft.clone());
     let tools = settings.toolbox()?;
@@ -43,14 +45,7 @@ pub async fn main(flags: Flags, inside: Option<Inside>) -> Result<u8> {
     };
     let terminal =
         Arc::new(Terminal::new(editing, skills::with_commands(&settings, &tools), root, commands::is_command)?);
-    let mut agent = match settings.agent(tools, terminal.clone()) {
-        Err(error) if error.is::<NoKey>() => {
-            demo::main().await?;
-            terminal.screen().say(Tone::Warn, &format!("\n{error}"));
-            return Ok(0);
-        }
-        agent => agent?,
-    };
+    let mut agent = settings.agent(tools, terminal.clone())?;
     inside.iter().for_each(|inside| inside.fit(&mut agent));
     let mut repl = Repl { agent, settings, terminal, flags: flags.clone(), inside, successor: None };
     repl.take_over_input().await;

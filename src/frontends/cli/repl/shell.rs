@@ -43,7 +43,9 @@ impl Repl {
         // The person typed the line, and means it in their own environment.
         command.envs(std::env::vars_os());
         command.args(["-c", line]).current_dir(self.agent.tools.workspace.root());
-        secret_names().for_each(|name| _ = command.env_remove(name));
+        for name in secret_names() {
+            command.env_remove(name);
+        }
         if !self.terminal.is_interactive() {
             command.stdin(Stdio::null());
         }
@@ -74,7 +76,8 @@ impl Repl {
 }
 
 fn show_and_keep(mut reader: impl Read) -> io::Result<String> {
-    let (mut kept, mut chunk) = (Vec::new(), [0; 8192]);
+    let mut kept = Vec::new();
+    let mut chunk = [0; 8192];
     while let length @ 1.. = reader.read(&mut chunk)? {
         io::stdout().write_all(&chunk[..length]).and_then(|()| io::stdout().flush())?;
         kept.extend_from_slice(&chunk[..length]);
