@@ -2,6 +2,8 @@
 //!
 //! Invariant: it is data, never the person's words, and whatever names a file passes the gate as a read of that file.
 
+use std::path::Path;
+
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -16,6 +18,7 @@ pub const MAX_ATTACHMENTS: usize = 20;
 /// How the first line of an attachment ends.
 pub const ATTACHED: &str = ", attached to the next message as data]";
 
+/// Something that goes to the model along with a message.
 pub enum Attachment {
     /// A file or a folder. With `content`, that is shown in place of what is on disk.
     File { name: String, path: String, content: Option<Output> },
@@ -32,21 +35,32 @@ fn mentions(words: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// The paths that `words` mention, each once. A mention that names no file, such as a decorator or a handle, is just text.
+fn mentioned_paths<'a>(words: &'a str, root: &Path) -> Vec<&'a str> {
+    let mut paths = Vec::new();
+    for mention in mentions(words) {
+        let spellings = [mention, mention.trim_end_matches([',', '.', ';', ':', '?', '!', ')'])];
+        let existing = spellings.into_iter().find(|path| !path.is_empty() && root.join(path).exists());
+        if let Some(path) = existing
+            && !paths.contains(&path)
+        {
+            paths.push(path);
+        }
+    }
+    paths
+}
+
 impl Agent {
-    /// A mention that names no file, such as a decorator or a handle, is just text.
+    /// Adds to the conversation the skill and the files that `words` name, and then what the front end has `given`.
     pub(super) async fn attach(&mut self, words: &str, given: Vec<Attachment>, cancel: &CancellationToken) {
         self.attach_skill(words);
-        let (root, mut paths) = (self.tools.workspace.root().to_owned(), Vec::new());
-        for mention in mentions(words) {
-            let spellings = [mention, mention.trim_end_matches([',', '.', ';', ':', '?', '!', ')'])];
-            let path = spellings.into_iter().find(|path| !path.is_empty() && root.join(path).exists());
-            paths.extend(path.filter(|path| !paths.contains(path)));
-        }
+        let root = self.tools.workspace.root().to_owned();
+        let paths = mentioned_paths(words, &root);
         if paths.len() > MAX_ATTACHMENTS {
             self.host.event(Event::Warning { text: format!("only the first {MAX_ATTACHMENTS} files are attached") });
         }
         let mentioned = paths.into_iter().take(MAX_ATTACHMENTS).map(|path| {
-            let name = format!("{} {path}", reading(&root, path).0);
+            let name = format!("{} {path}", Reader::of(&root, path).tool);
             Attachment::File { name, path: path.to_owned(), content: None }
         });
         self.attach_each(mentioned.collect(), cancel).await;
@@ -79,26 +93,38 @@ impl Agent {
         content: Option<Output>,
         cancel: &CancellationToken,
     ) -> Output {
-        let (executor, tools) = (self.executor.for_attachments(), self.tools.clone());
-        let call = |(name, argument): (&str, &str)| {
-            let arguments = json!({argument: path}).to_string();
-            [ToolCall { id: format!("attachment_{index}"), name: name.into(), arguments }]
-        };
+        let executor = self.executor.for_attachments();
+        let tools = self.tools.clone();
         let mut outputs = match content {
             Some(content) => {
-                self.execute_all(executor, &Embedded { tools: &tools, content }, &call(READ), cancel).await
+                let calls = [Reader::FILE.call(index, path)];
+                self.execute_all(executor, &Embedded { tools: &tools, content }, &calls, cancel).await
             }
             None => {
-                self.execute_all(executor, &Lenient(&tools), &call(reading(tools.workspace.root(), path)), cancel).await
+                let calls = [Reader::of(tools.workspace.root(), path).call(index, path)];
+                self.execute_all(executor, &Lenient(&tools), &calls, cancel).await
             }
         };
         outputs.pop().unwrap_or_default()
     }
 }
 
-const READ: (&str, &str) = ("read_file", "file_path");
+/// A tool that shows what is at a path, and the argument in which it takes the path.
+struct Reader {
+    tool: &'static str,
+    argument: &'static str,
+}
 
-/// The tool that shows what is at `path`, and its argument.
-fn reading(root: &std::path::Path, path: &str) -> (&'static str, &'static str) {
-    if root.join(path).is_dir() { ("list_directory", "path") } else { READ }
+impl Reader {
+    const FILE: Self = Self { tool: "read_file", argument: "file_path" };
+    const FOLDER: Self = Self { tool: "list_directory", argument: "path" };
+
+    fn of(root: &Path, path: &str) -> Self {
+        if root.join(path).is_dir() { Self::FOLDER } else { Self::FILE }
+    }
+
+    fn call(&self, index: usize, path: &str) -> ToolCall {
+        let arguments = json!({self.argument: path}).to_string();
+        ToolCall { id: format!("attachment_{index}"), name: self.tool.into(), arguments }
+    }
 }

@@ -1,10 +1,10 @@
-//! Keeps a conversation within the model's context: trims old results, and folds old turns into a summary.
+//! Keeps a conversation within the model's context: old images go, then old output, then old steps become a summary.
 
 use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::context::{Context, USUAL_SIZE};
+use super::context::{Context, Counted, USUAL_SIZE};
 use super::conversation::{BYTES_A_TOKEN, Record, size};
 use super::state::Agent;
 use crate::common::text::{abridge, clip};
@@ -15,7 +15,7 @@ use crate::model::{CATALOGUE_PATIENCE, Error, Finish, Message, Model, Reply, Req
 const SMALL: u64 = 8_000;
 /// A request that has grown by less than this was not refused for its size.
 const MUCH_BYTES: usize = 8 << 10;
-/// What is left of old output.
+/// How many bytes are left of old output.
 const STUB: usize = 120;
 /// The skills in use may keep one part in this many of the context.
 const SKILLS_SHARE: usize = 6;
@@ -39,16 +39,24 @@ pub enum CompactError {
 impl Agent {
     /// The tokens in use, and the model's context size if it is known.
     pub fn context_used(&mut self) -> (u64, Option<u64>) {
-        let asking = self.context.asking.take_if(|task| task.is_finished());
-        self.context.size = self.context.size.or(asking.and_then(|task| task.now_or_never()?.ok()?));
-        let ((tokens, then), now) = (self.context.counted, self.history().bytes());
-        let scaled = tokens.saturating_add((now.saturating_sub(then) / BYTES_A_TOKEN) as u64);
-        let guessed = ((now + self.context.overhead) / BYTES_A_TOKEN) as u64;
-        (scaled.max(guessed), self.options.context_size.into_iter().chain(self.context.size).min())
+        let finished = self.context.asking.take_if(|task| task.is_finished());
+        let told = finished.and_then(|task| task.now_or_never()?.ok()?);
+        self.context.size = self.context.size.or(told);
+
+        let counted = self.context.counted;
+        let bytes = self.history().bytes();
+        let added_tokens = (bytes.saturating_sub(counted.bytes) / BYTES_A_TOKEN) as u64;
+        let from_count = counted.tokens.saturating_add(added_tokens);
+        let from_bytes = ((bytes + self.context.overhead) / BYTES_A_TOKEN) as u64;
+        // Where both the person and the endpoint give a size, the smaller one counts.
+        let size = self.options.context_size.into_iter().chain(self.context.size).min();
+        (from_count.max(from_bytes), size)
     }
 
+    /// Goes on with another model, of whose context nothing is known yet.
     pub fn switch_model(&mut self, name: &str) {
-        (self.options.model, self.context) = (name.to_owned(), Context::default());
+        self.options.model = name.to_owned();
+        self.context = Context::default();
     }
 
     /// The models that the endpoint offers.
@@ -65,8 +73,10 @@ impl Agent {
         self.learn_size(step).await;
         let (used, size) = self.context_used();
         if used > size.unwrap_or(USUAL_SIZE) / 5 * 4 && !self.is_hopeless(step) {
+            tracing::debug!(used, ?size, "the context is nearly full");
             let bytes = self.history().bytes() + self.context.overhead;
-            self.make_room((bytes as f64 / used as f64 * size.unwrap_or(USUAL_SIZE) as f64) as usize).await;
+            let bytes_a_token = bytes as f64 / used as f64;
+            self.make_room((bytes_a_token * size.unwrap_or(USUAL_SIZE) as f64) as usize).await;
         }
         let mut has_guessed = false;
         let mut has_trimmed = false;
@@ -78,23 +88,24 @@ impl Agent {
                 Err(Error::Rejected(_)) if !has_guessed && self.has_grown_much() => has_guessed = true,
                 _ => return reply,
             }
-            // Restoring them after every round could undo each round's gain.
-            let skills = if std::mem::replace(&mut has_trimmed, true) { Vec::new() } else { self.skills_in_view() };
+            // Skills are restored only once, since doing so after every round could undo each round's gain.
+            let skills = if has_trimmed { Vec::new() } else { self.skills_in_view() };
+            has_trimmed = true;
             if self.is_hopeless(step) || !self.halve() {
+                tracing::debug!("the request was refused, and shortening the conversation cannot help");
                 return reply;
             }
             let bytes = self.history().bytes();
-            self.restore_skills(
-                skills,
-                self.context.size.map_or(bytes, |size| size as usize * BYTES_A_TOKEN) / SKILLS_SHARE,
-            );
+            tracing::debug!(bytes, has_guessed, "the request was too long, and is sent again shorter");
+            let room = self.context.size.map_or(bytes, |size| size as usize * BYTES_A_TOKEN);
+            self.restore_skills(skills, room / SKILLS_SHARE);
             self.host.event(Event::Retry { text: "the conversation was too long; trimmed it".to_owned() });
         }
     }
 
     /// Whether the request is much larger than the last one that was accepted.
     fn has_grown_much(&self) -> bool {
-        let (_, accepted) = self.context.counted;
+        let accepted = self.context.counted.bytes;
         accepted > 0 && self.history().bytes() > accepted + (accepted / 4).max(MUCH_BYTES)
     }
 
@@ -106,9 +117,10 @@ impl Agent {
         step == 0 && tokens > size.unwrap_or(used / 3 * 2)
     }
 
+    /// Asks the endpoint for the context's size. A short first request goes ahead without waiting for the answer.
     async fn learn_size(&mut self, step: usize) {
         // Ollama knows the size only once a first reply has loaded the model.
-        let times_to_ask = if self.context.counted == (0, 0) { 1 } else { 2 };
+        let times_to_ask = if self.context.counted == Counted::default() { 1 } else { 2 };
         let is_urgent = step > 0 || self.history().last_step() > 1 || self.context_used().0 > SMALL;
         while self.context_used().1.is_none() {
             if self.context.asking.is_none() && self.context.times_asked < times_to_ask {
@@ -131,9 +143,19 @@ impl Agent {
             };
             self.context.asking = None;
             self.context.size = size.ok().flatten();
+            tracing::debug!(size = ?self.context.size, "the endpoint was asked for the context's size");
         }
-        let is_tiny = self.context.size.filter(|size| *size < SMALL && self.options.context_size.is_none());
-        if let Some(size) = is_tiny.filter(|_| !std::mem::replace(&mut self.context.has_warned, true)) {
+        self.warn_of_tiny_context();
+    }
+
+    /// Warns once, and only if the person has set no size.
+    fn warn_of_tiny_context(&mut self) {
+        if let Some(size) = self.context.size
+            && size < SMALL
+            && self.options.context_size.is_none()
+            && !self.context.has_warned
+        {
+            self.context.has_warned = true;
             let text = format!(
                 "the server gives the model a context of only {size} tokens, so it will soon forget its work. For \
                 Ollama, start the server with OLLAMA_CONTEXT_LENGTH=32768"
@@ -142,24 +164,34 @@ impl Agent {
         }
     }
 
-    /// `room` is the context's size in bytes. Aims well below it, since each change costs the provider's cache.
+    /// Whether a request would take at most so many `percent` of `room` bytes.
+    fn fits(&self, room: usize, percent: usize) -> bool {
+        self.history().bytes() + self.context.overhead <= room / 100 * percent
+    }
+
+    /// Shortens the conversation for a context of `room` bytes. Aims well below that, since each change costs the
+    /// provider's cache.
     async fn make_room(&mut self, room: usize) {
-        let fits =
-            |agent: &Self, percent: usize| agent.history().bytes() + agent.context.overhead <= room / 100 * percent;
         let skills = self.skills_in_view();
         let mut changed = self.drop_old_images();
-        if changed && fits(self, 60) {
+        if changed && self.fits(room, 60) {
             return self.host.event(Event::Notice { text: "Dropped old images to fit the model's context.".into() });
         }
         let before = self.history().tail_within(room / 5).min(self.history().last_step());
         changed |= self.trim(before, STUB);
-        if !fits(self, 60) && self.foldable(before) > room / 10 {
-            let summary = self.summarise(before, room).await.unwrap_or_else(|_| self.digest(before, room / 20));
+        if !self.fits(room, 60) && self.foldable(before) > room / 10 {
+            let summary = match self.summarise(before, room).await {
+                Ok(summary) => summary,
+                Err(error) => {
+                    tracing::debug!(%error, "a digest stands in for the summary");
+                    self.digest(before, room / 20)
+                }
+            };
             self.fold(before, summary);
             changed = true;
         }
         let mut keep = room / 4;
-        while !fits(self, 80) && keep > 8 * STUB {
+        while !self.fits(room, 80) && keep > 8 * STUB {
             changed |= self.trim(self.history().messages().len(), keep);
             keep /= 2;
         }
@@ -174,7 +206,8 @@ impl Agent {
         if self.drop_old_images() {
             return true;
         }
-        let (all, before) = (self.history().messages().len(), self.history().bytes());
+        let all = self.history().messages().len();
+        let before = self.history().bytes();
         let spare = self.foldable(all) / 2;
         let is_done = |agent: &Self| agent.history().bytes() + spare <= before;
         self.trim(self.history().tail_within(spare / 2).min(self.history().last_step()), STUB);
@@ -206,6 +239,7 @@ impl Agent {
         Ok(())
     }
 
+    /// The messages before number `before`, without the system prompt, and whether the person typed each.
     fn old(&self, before: usize) -> impl Iterator<Item = (&Message, bool)> {
         self.history().entries().take(before - 1)
     }
@@ -215,28 +249,32 @@ impl Agent {
         self.old(before).filter(|(_, typed)| !typed).map(|(message, _)| size(message)).sum()
     }
 
-    /// Says whether there were any that the model has already seen.
+    /// Drops the images that the model has already seen, and says whether there were any.
     fn drop_old_images(&mut self) -> bool {
         let seen = self.history().last_step();
         let any = self.old(seen).any(|(message, _)| !message.images().is_empty());
         any && self.trim(seen, usize::MAX)
     }
 
+    /// Cuts the output before a message to about `keep` bytes each, and says whether anything went.
     fn trim(&mut self, before: usize, keep: usize) -> bool {
         let bytes = self.history().bytes();
         self.remember(Record::Trim { before, keep });
         let changed = self.history().bytes() < bytes;
         if changed {
+            tracing::debug!(from = bytes, to = self.history().bytes(), "old output is trimmed");
             self.forget_dropped();
         }
         changed
     }
 
     fn fold(&mut self, before: usize, summary: String) {
+        tracing::debug!(before, "old messages give way to a summary");
         self.remember(Record::Fold { before, summary });
         self.forget_dropped();
     }
 
+    /// Forgets what rested on the text that has gone: the endpoint's count, and which lines of files the model has seen.
     fn forget_dropped(&mut self) {
         self.context.forget();
         if !self.is_sub_agent() {
@@ -246,19 +284,8 @@ impl Agent {
 
     /// The old messages as text of at most about `bytes`, each cut to `each`.
     pub(super) fn transcript(&self, before: usize, each: usize, bytes: usize) -> String {
-        let told = |(message, typed): (&Message, bool)| {
-            let who = match message {
-                Message::Assistant { .. } => "agent",
-                Message::Tool { .. } => "result",
-                _ if typed => "user",
-                _ => "note",
-            };
-            let calls =
-                message.calls().iter().map(|call| format!("\ncall: {} {}", call.name, clip(&call.arguments, 300)));
-            let limit = if who == "note" { each.max(bytes / 4) } else { each };
-            format!("{who}: {}{}\n", abridge(message.content(), limit, " … "), calls.collect::<String>())
-        };
-        abridge(&self.old(before).map(told).collect::<String>(), bytes, "\n[…]\n")
+        let text: String = self.old(before).map(|(message, typed)| retold(message, typed, each, bytes)).collect();
+        abridge(&text, bytes, "\n[…]\n")
     }
 
     /// What stands in for a summary when no model can write one.
@@ -277,4 +304,20 @@ impl Agent {
         }
         Ok(abridge(reply.content.trim(), room / 8, " … "))
     }
+}
+
+/// One message of a transcript of `total` bytes, cut to `each`. A note may keep more, since it may be an earlier summary.
+fn retold(message: &Message, typed: bool, each: usize, total: usize) -> String {
+    let who = match message {
+        Message::Assistant { .. } => "agent",
+        Message::Tool { .. } => "result",
+        _ if typed => "user",
+        _ => "note",
+    };
+    let limit = if who == "note" { each.max(total / 4) } else { each };
+    let mut text = format!("{who}: {}", abridge(message.content(), limit, " … "));
+    for call in message.calls() {
+        text += &format!("\ncall: {} {}", call.name, clip(&call.arguments, 300));
+    }
+    text + "\n"
 }

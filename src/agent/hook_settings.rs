@@ -14,7 +14,7 @@ pub struct HookSettings {
     pub before_finish: Vec<Hook>,
     /// How often a failed check sends the model back to work, in one request.
     pub max_rounds: usize,
-    /// In seconds.
+    /// How many seconds one run of a hook may take.
     pub timeout: NonZeroU32,
 }
 
@@ -30,6 +30,7 @@ pub struct Hook {
     pub protocol: Protocol,
 }
 
+/// How a hook is told what has happened, and how it reports a failure.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {

@@ -23,9 +23,12 @@ use crate::policy::Verdict;
 const SHOWN_AS: &str = "hook";
 /// More paths could exceed the kernel's limit on arguments.
 const MAX_PATHS: usize = 500;
+/// The exit status by which a hook that was written for Claude Code fails.
 const CLAUDES_FAILURE: i32 = 2;
+/// Runs the hook in `$1` with the event in `$2` on its standard input.
 const CLAUDES_LINE: &str = r#"export CLAUDE_PROJECT_DIR=$PWD; printf '%s\n' "$2" | bash --norc -c "$1""#;
 
+/// When a hook runs.
 #[derive(Clone, Copy)]
 enum Moment {
     AfterEdit,
@@ -72,7 +75,7 @@ impl Agent {
         self.run_hooks(&hooks, Moment::BeforeFinish(rounds), &edited, cancel).await
     }
 
-    /// Gives the line of the first that fails.
+    /// Runs all of `hooks`, and gives the line of the first that fails.
     async fn run_hooks(
         &mut self,
         hooks: &[Hook],
@@ -103,34 +106,33 @@ impl Agent {
         if globs.is_some() && paths.is_empty() {
             return Vec::new();
         }
-        let shell = |line: &str, arguments: Vec<String>| {
-            ["bash", "--norc", "-c", line, SHOWN_AS].map(String::from).into_iter().chain(arguments).collect()
-        };
         let root = self.tools.workspace.root();
-        let with_event = |mut event: Value| {
-            event["session_id"] = json!(self.conversation().id);
-            event["transcript_path"] = Value::Null;
-            event["cwd"] = json!(root.to_string_lossy());
-            shell(CLAUDES_LINE, vec![hook.command.clone(), event.to_string()])
-        };
         match (hook.protocol, moment) {
             (Protocol::Plain, _) if globs.is_none() => vec![shell(&hook.command, Vec::new())],
             (Protocol::Plain, _) => {
                 let line = format!("{} \"$@\"", hook.command.trim_end());
-                paths
-                    .chunks(MAX_PATHS)
-                    .map(|paths| shell(&line, paths.iter().map(|it| as_argument(it)).collect()))
-                    .collect()
+                let batches = paths.chunks(MAX_PATHS);
+                batches.map(|batch| shell(&line, batch.iter().map(|path| as_argument(path)).collect())).collect()
             }
             (Protocol::Claude, Moment::AfterEdit) => {
-                paths.iter().map(|path| with_event(edit_event(&root.join(path).to_string_lossy()))).collect()
+                let events = paths.iter().map(|path| edit_event(&root.join(path).to_string_lossy()));
+                events.map(|event| self.with_event(hook, event)).collect()
             }
             (Protocol::Claude, Moment::BeforeFinish(rounds)) => {
-                vec![with_event(json!({"hook_event_name": "Stop", "stop_hook_active": rounds > 0}))]
+                vec![self.with_event(hook, json!({"hook_event_name": "Stop", "stop_hook_active": rounds > 0}))]
             }
         }
     }
 
+    /// The program and the arguments that give `event` to a hook of Claude Code's kind.
+    fn with_event(&self, hook: &Hook, mut event: Value) -> Vec<String> {
+        event["session_id"] = json!(self.conversation().id);
+        event["transcript_path"] = Value::Null;
+        event["cwd"] = json!(self.tools.workspace.root().to_string_lossy());
+        shell(CLAUDES_LINE, vec![hook.command.clone(), event.to_string()])
+    }
+
+    /// Runs a hook once, and shows it as a call.
     async fn run_hook(&mut self, hook: &Hook, words: Vec<String>, cancel: &CancellationToken) -> Output {
         let id = format!("hook_{:08x}", fastrand::u32(..));
         let context = CallContext { gate: self.gate.clone(), call_id: Some(id.clone()), cancel: cancel.clone() };
@@ -150,11 +152,13 @@ impl Agent {
                 self.tools.runner.run(order, &context, live).await.unwrap_or_else(Output::failed)
             }
         };
+        tracing::debug!(id, ?decision, ok = output.ok, status = ?output.exit_status, "a hook has ended");
         let output = self.executor.without_secrets(output);
         self.host.event(Event::ToolResult { id, tool: SHOWN_AS.to_owned(), output: output.clone() });
         output
     }
 
+    /// Why the hook must not run, if it must not. Without a sandbox, the person is asked.
     async fn obstacle_to(&self, hook: &Hook, context: &CallContext) -> Option<String> {
         if let Err(cause) = self.workspace_ready(&context.cancel).await {
             return Some(cause);
@@ -184,6 +188,11 @@ impl Agent {
     }
 }
 
+/// The program and the arguments that run a shell line.
+fn shell(line: &str, arguments: Vec<String>) -> Vec<String> {
+    ["bash", "--norc", "-c", line, SHOWN_AS].map(String::from).into_iter().chain(arguments).collect()
+}
+
 /// The model names its files, and a name must not pass for an option or for a file of arguments.
 fn as_argument(path: &str) -> String {
     if path.starts_with(['-', '@', '+']) { format!("./{path}") } else { path.to_owned() }
@@ -202,6 +211,7 @@ fn is_failure(hook: &Hook, output: &Output) -> bool {
     if hook.protocol == Protocol::Plain {
         return !output.ok;
     }
+    // A hook of Claude Code's kind may also fail by printing a decision as JSON.
     let printed = output.data.as_deref().unwrap_or_default();
     let reply =
         printed.find('{').and_then(|start| serde_json::Deserializer::from_str(&printed[start..]).into_iter().next());

@@ -10,8 +10,11 @@ impl Agent {
     /// Takes up the tools that the servers have now.
     pub(super) async fn refresh_mcp_tools(&mut self, cancel: &CancellationToken) {
         let Some(servers) = &mut self.servers else { return };
-        self.tools.set_external(cancel.run_until_cancelled(servers.tools(&self.gate)).await.unwrap_or_default());
-        if self.renew_plan().is_err() {
+        let offered = cancel.run_until_cancelled(servers.tools(&self.gate)).await.unwrap_or_default();
+        tracing::debug!(tools = offered.len(), "the MCP servers' tools are taken up");
+        self.tools.set_external(offered);
+        if let Err(error) = self.renew_plan() {
+            tracing::debug!(%error, "plan mode cannot cover the MCP servers' tools, so they are left out");
             self.tools.set_external(Vec::new());
         }
     }
@@ -19,10 +22,14 @@ impl Agent {
     /// What the policy model may know. Even the name of an outside tool counts only once the person has written it.
     pub(super) fn trusted_tools(&self) -> Vec<ToolDefinition> {
         let layers = self.gate.layers();
-        let trusted = |tool: ToolDefinition| match server_of(tool.name()) {
-            Some(_) => layers.may_permit(&tool).then(|| without_descriptions(&tool)),
-            None => Some(tool),
-        };
-        self.tools.policy_names().into_iter().filter_map(trusted).collect()
+        let mut trusted = Vec::new();
+        for tool in self.tools.policy_names() {
+            if server_of(tool.name()).is_none() {
+                trusted.push(tool);
+            } else if layers.may_permit(&tool) {
+                trusted.push(without_descriptions(&tool));
+            }
+        }
+        trusted
     }
 }

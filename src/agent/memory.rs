@@ -1,4 +1,4 @@
-//! Keeps the conversation on disk as it happens, and starts or picks up another.
+//! Keeps the conversation on disk as it happens, with the restrictions and origins that it has gathered.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,23 +14,35 @@ use crate::gate::{Gate, Layers};
 use crate::host::Event;
 use crate::policy::Verdict;
 
+/// All of the agent's state that belongs to one conversation.
 pub struct Memory {
     pub conversation: Conversation,
     pub conventions: Conventions,
     pub(super) store: Option<Store>,
-    /// As they were last looked at, and what was stored of them.
-    pub(super) layers: (Arc<Layers>, Value),
+    /// The gate's layers as they were last looked at. While it has the same ones, there is nothing new to store.
+    seen_layers: Arc<Layers>,
+    /// The restrictions and grants as they were last stored.
+    pub(super) stored_layers: Value,
     /// How much of the gate's log of origins is stored.
     pub(super) stored_origins: usize,
+    /// The system prompt has been written.
     pub(super) briefed: bool,
+    /// The latest record could not be stored, and the person has been told.
     failing: bool,
 }
 
 impl Memory {
     pub fn new(store: Option<Store>) -> io::Result<Self> {
-        let layers = (Arc::default(), json!(Layers::default().acquired()));
-        let (conversation, conventions) = (Conversation::new(store.as_ref())?, Conventions::default());
-        Ok(Self { conversation, conventions, store, layers, stored_origins: 0, briefed: false, failing: false })
+        Ok(Self {
+            conversation: Conversation::new(store.as_ref())?,
+            conventions: Conventions::default(),
+            store,
+            seen_layers: Arc::default(),
+            stored_layers: json!(Layers::default().acquired()),
+            stored_origins: 0,
+            briefed: false,
+            failing: false,
+        })
     }
 
     /// Stores the conversation's restrictions, grants and origins, if they have changed.
@@ -41,19 +53,23 @@ impl Memory {
                 self.add(Record::Origin { observation }, gate);
             }
         }
-        if !Arc::ptr_eq(&layers, &self.layers.0) {
+        if !Arc::ptr_eq(&layers, &self.seen_layers) {
             let acquired = layers.acquired();
-            let (_, stored) = std::mem::replace(&mut self.layers, (layers, json!(acquired)));
-            if stored != self.layers.1 {
+            self.seen_layers = layers;
+            let stored = std::mem::replace(&mut self.stored_layers, json!(acquired));
+            if stored != self.stored_layers {
                 self.add(Record::Acquired(acquired), gate);
             }
         }
     }
 
-    /// Warns once when storing begins to fail.
+    /// Adds a record to the conversation, and warns once when storing begins to fail.
     pub(super) fn add(&mut self, record: Record, gate: &Gate) {
         let stored = self.conversation.add(record);
-        if let (false, Err(error)) = (std::mem::replace(&mut self.failing, stored.is_err()), stored) {
+        let was_failing = std::mem::replace(&mut self.failing, stored.is_err());
+        if let Err(error) = stored
+            && !was_failing
+        {
             let text = format!("the conversation cannot be saved, and is kept in memory until it can: {error}");
             gate.host().event(Event::Warning { text });
         }
@@ -71,9 +87,15 @@ pub struct Conventions {
 }
 
 impl Conventions {
+    /// Notes the file that an allowed call names, so that the model gets the notes of its folder.
     pub fn follow(&mut self, settled: &Settled) {
         let path = settled.call.text("file_path").map(PathBuf::from);
         let counts = settled.verdict == Verdict::Allow && settled.traits.is_builtin;
-        self.touched.extend(path.filter(|path| counts && path.is_relative()));
+        if let Some(path) = path
+            && counts
+            && path.is_relative()
+        {
+            self.touched.push(path);
+        }
     }
 }

@@ -15,6 +15,7 @@ mod plan;
 mod prompt;
 mod remembering;
 mod repeats;
+mod reply;
 mod request;
 mod review;
 mod rewind;

@@ -11,7 +11,9 @@ use crate::tools::mcp::server_of;
 
 /// Turns plan mode on or off, even in the middle of a turn. The model is told before its next step.
 pub fn switch_plan(gate: &Gate, tools: &Toolbox, on: bool) -> Result<(), PolicyError> {
-    gate.plan(on.then(|| plan(gate, tools)).transpose()?);
+    let layer = if on { Some(plan(gate, tools)?) } else { None };
+    gate.plan(layer);
+    tracing::debug!(on, "plan mode is switched");
     gate.remark(match on {
         true => "Plan mode is on: nothing can be changed. Look into the task, and answer with a plan.".to_owned(),
         false => "Plan mode is off: changes are allowed again.".to_owned(),
@@ -19,8 +21,11 @@ pub fn switch_plan(gate: &Gate, tools: &Toolbox, on: bool) -> Result<(), PolicyE
     Ok(())
 }
 
+/// The layer that denies every tool that could change something.
 fn plan(gate: &Gate, tools: &Toolbox) -> Result<Policy, PolicyError> {
-    let (known, layers, mut rules) = (tools.policy_names(), gate.layers(), Map::new());
+    let known = tools.policy_names();
+    let layers = gate.layers();
+    let mut rules = Map::new();
     // Denying `write_file` is also what makes the workspace read-only for commands.
     let changing = known.iter().filter(|tool| matches!(tool.traits.effect, Effect::Changes | Effect::Unconfined));
     // `tools` may be from before a server connected, but none of its tools runs unless the policy names it.

@@ -30,14 +30,19 @@ const IN_DRAFT: &str = "\n- This is a draft: a private copy of the workspace, wh
 What needs their yes and finds nobody to ask waits for them. Do all the rest, and end with what is left.";
 
 pub fn system(tools: &Toolbox, layers: &Layers, instructions: &str, conventions: &str) -> String {
-    let (root, system) = (tools.workspace.root().display(), std::env::consts::OS);
+    let root = tools.workspace.root().display();
+    let system = std::env::consts::OS;
     let today = jiff::Timestamp::now().strftime("%Y-%m-%d");
     let mut prompt = format!(
         "{CONDUCT}\n\nSetting\n- The workspace is {root} ({system}, {today}). Give paths relative to it.\n- {}",
         tools.runner.explain()
     );
-    prompt.extend(tools.runner.is_in_draft().then_some(IN_DRAFT));
-    prompt.extend(repository(tools, layers));
+    if tools.runner.is_in_draft() {
+        prompt.push_str(IN_DRAFT);
+    }
+    if let Some(status) = repository(tools, layers) {
+        prompt.push_str(&status);
+    }
     prompt.push_str(conventions);
     if !instructions.trim().is_empty() {
         prompt.push_str(&format!("\n\nThe user's standing instructions\n{}", instructions.trim()));
@@ -47,10 +52,7 @@ pub fn system(tools: &Toolbox, layers: &Layers, instructions: &str, conventions:
 
 /// The branch and the uncommitted changes, as far as a command could see them.
 fn repository(tools: &Toolbox, layers: &Layers) -> Option<String> {
-    let reach = Call::with(REACH, "place", "repository");
-    let may_reach =
-        || layers.judge(&Intent::indirect(reach.clone()).check(reach, Scope::Person)).verdict() == Verdict::Allow;
-    if layers.hides_in_git(".git/HEAD") || tools.runner.repository_top().is_some() && !may_reach() {
+    if layers.hides_in_git(".git/HEAD") || tools.runner.repository_top().is_some() && !may_reach_repository(layers) {
         return None;
     }
     let mut status = tools.runner.git.status()?;
@@ -63,6 +65,15 @@ fn repository(tools: &Toolbox, layers: &Layers) -> Option<String> {
         text += &format!("\n  {letters} {}", one_line(&clip(path, 200)));
     }
     let unlisted = status.changes.len().saturating_sub(MAX_CHANGES_LISTED);
-    text.extend((unlisted > 0).then(|| format!("\n  and {}", count(unlisted, "more path"))));
+    if unlisted > 0 {
+        text += &format!("\n  and {}", count(unlisted, "more path"));
+    }
     Some(text)
+}
+
+/// Whether the repository around the workspace may be read with no question.
+fn may_reach_repository(layers: &Layers) -> bool {
+    let reach = Call::with(REACH, "place", "repository");
+    let intent = Intent::indirect(reach.clone()).check(reach, Scope::Person);
+    layers.judge(&intent).verdict() == Verdict::Allow
 }

@@ -46,21 +46,32 @@ impl Agent {
         self.clear().await?;
         self.memory.conversation = conversation;
         self.file_under_conversation();
-        warnings.into_iter().for_each(|text| self.host.event(Event::Warning { text }));
-        self.history().checklist.iter().for_each(|list| self.host.event(Event::Notice { text: list.clone() }));
+        for text in warnings {
+            self.host.event(Event::Warning { text });
+        }
+        if let Some(checklist) = &self.history().checklist {
+            self.host.event(Event::Notice { text: checklist.clone() });
+        }
         self.gate.restore(self.history().acquired.clone());
         let origins = self.gate.layers().origins.clone();
         origins.replace_by(observed);
-        self.history().words().for_each(|words| origins.add_words(words));
+        for words in self.history().words() {
+            origins.add_words(words);
+        }
+        // These origins came from the file, so they are counted as stored and not written again.
         origins.since(&mut self.memory.stored_origins);
         if damaged {
+            // A lost record may have triggered an update, so every update fires. It may also have told of a change to
+            // a file, so no file counts as a source.
+            tracing::debug!("the conversation is damaged, so every update fires and no file counts as a source");
             origins.mark_incomplete();
             self.gate.fire_all("a record of the conversation was lost");
         }
-        self.memory.layers.1 = json!(self.history().acquired);
+        self.memory.stored_layers = json!(self.history().acquired);
         Ok(())
     }
 
+    /// Has the audit log and the checkpoints go under the present conversation's id.
     pub(super) fn file_under_conversation(&mut self) {
         let id = &self.memory.conversation.id;
         self.gate.audit_as(id);
@@ -83,7 +94,9 @@ impl Agent {
 
     /// Passes on what the gate has kept for the model.
     pub fn note_remarks(&mut self) {
-        self.gate.remarks().iter().for_each(|remark| self.note(&format!("[{remark}]")));
+        for remark in self.gate.remarks() {
+            self.note(&format!("[{remark}]"));
+        }
     }
 
     /// Gives the model a text that someone else may have written. A question names it as `name`.
@@ -92,12 +105,13 @@ impl Agent {
         self.note(text);
     }
 
-    /// Restrictions go first, so that no stored text lacks those that reading it fired.
+    /// Adds a record. Restrictions are stored first, so that no stored text lacks those that reading it fired.
     pub(super) fn remember(&mut self, record: Record) {
         self.remember_layers();
         self.memory.add(record, &self.gate);
     }
 
+    /// Stores the restrictions, grants and origins, if they have changed.
     pub fn remember_layers(&mut self) {
         self.memory.store_layers(&self.gate);
     }

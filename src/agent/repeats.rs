@@ -9,10 +9,16 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use crate::model::ToolCall;
 
 /// How often a step may occur without progress before the model is warned, and before the turn is ended.
-const LIMITS: (usize, usize) = (3, 5);
-/// The same for a look at a background command, which may be silent for long while it works.
-const WAITING_LIMITS: (usize, usize) = (12, 20);
+struct Limits {
+    warn: usize,
+    stop: usize,
+}
 
+const LIMITS: Limits = Limits { warn: 3, stop: 5 };
+/// The limits for a look at a background command, which may be silent for long while it works.
+const WAITING_LIMITS: Limits = Limits { warn: 12, stop: 20 };
+
+/// What the loop should do about the latest step.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Repetition {
     None,
@@ -22,6 +28,7 @@ pub enum Repetition {
 
 #[derive(Default)]
 pub struct Repeats {
+    /// The hash of every step so far.
     seen: HashSet<u64>,
     /// How often each step has occurred since the last new one.
     stale: HashMap<u64, usize>,
@@ -29,6 +36,7 @@ pub struct Repeats {
 }
 
 impl Repeats {
+    /// Takes in one step. `polls` says that all its calls only look at background commands.
     pub fn note(&mut self, calls: &[ToolCall], results: &[String], polls: bool) -> Repetition {
         let mut hasher = DefaultHasher::new();
         for call in calls {
@@ -38,10 +46,11 @@ impl Repeats {
         results.hash(&mut hasher);
         let step = hasher.finish();
         if self.seen.insert(step) {
-            (self.stale, self.warned) = (HashMap::new(), false);
+            self.stale = HashMap::new();
+            self.warned = false;
         }
         let times = *self.stale.entry(step).and_modify(|times| *times += 1).or_insert(1);
-        let (warn, stop) = if polls { WAITING_LIMITS } else { LIMITS };
+        let Limits { warn, stop } = if polls { WAITING_LIMITS } else { LIMITS };
         if times >= stop {
             Repetition::Stop(times)
         } else if times >= warn && !std::mem::replace(&mut self.warned, true) {

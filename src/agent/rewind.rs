@@ -12,6 +12,7 @@ use crate::common::text::count;
 use crate::executor::CallContext;
 use crate::model::Message;
 
+/// What a rewind has done.
 pub struct Rewound {
     /// The message that the conversation now ends before.
     pub words: String,
@@ -39,15 +40,18 @@ fn turns(records: &[Record]) -> Vec<usize> {
 
 /// The records before `end`, without the attachments of the message there, and with all that a rewind cannot take back.
 fn before(records: Vec<Record>, end: usize) -> impl Iterator<Item = Record> {
-    let outlasts = |record: &Record| matches!(record, Record::Acquired(_) | Record::Origin { .. } | Record::Spent(_));
-    let is_attachment = |record: &Record| match record {
-        Record::Message { message: Message::User { content, .. } } => {
-            content.lines().next().is_some_and(|line| line.ends_with(ATTACHED))
-        }
-        _ => false,
-    };
     let end = records[..end].iter().rposition(|it| !outlasts(it) && !is_attachment(it)).map_or(0, |last| last + 1);
     records.into_iter().enumerate().filter(move |(at, record)| *at < end || outlasts(record)).map(|(_, record)| record)
+}
+
+/// Whether the record passes on to the new conversation wherever it stands.
+fn outlasts(record: &Record) -> bool {
+    matches!(record, Record::Acquired(_) | Record::Origin { .. } | Record::Spent(_))
+}
+
+fn is_attachment(record: &Record) -> bool {
+    let Record::Message { message: Message::User { content, .. } } = record else { return false };
+    content.lines().next().is_some_and(|line| line.ends_with(ATTACHED))
 }
 
 impl Agent {
@@ -56,11 +60,14 @@ impl Agent {
         let left_behind = self.conversation().id.clone();
         self.remember_layers();
         let store = self.store().filter(|_| self.conversation().is_begun());
-        let records = store.map(|store| store.records(&left_behind)).transpose()?;
-        let records = Vec::from_iter(records.into_iter().flatten());
+        let records: Vec<Record> = match store {
+            Some(store) => store.records(&left_behind)?.collect(),
+            None => Vec::new(),
+        };
         let turns = turns(&records);
-        let too_few = || io::Error::other(format!("this conversation has {}", count(turns.len(), "message")));
-        let at = *turns.len().checked_sub(nth).and_then(|index| turns.get(index)).ok_or_else(too_few)?;
+        let Some(&at) = turns.len().checked_sub(nth).and_then(|index| turns.get(index)) else {
+            return Err(io::Error::other(format!("this conversation has {}", count(turns.len(), "message"))));
+        };
         let Record::Request { words, began: Some(began) } = &records[at] else {
             return Err(io::Error::other("an earlier release stored that message without its changes; use /undo"));
         };
@@ -73,6 +80,7 @@ impl Agent {
             self.note("[The user ran /rewind, which took back the latest file changes. Read files again before you rely on them.]");
         }
         let id = self.store().ok_or(io::ErrorKind::NotFound)?.add(before(records, at))?;
+        tracing::debug!(from = left_behind, to = id, undone = undone.len(), "the conversation is rewound");
         changes.share_history_with(&id)?;
         self.resume(&id).await?;
         Ok(Rewound { words, left_behind, undone })

@@ -10,9 +10,9 @@ pub struct Skill {
     pub name: String,
     /// Its folder's name, by which it can be called too.
     pub(super) other_name: String,
-    /// On one line.
+    /// What it is for, on one line.
     pub description: String,
-    /// As a tool would be given it.
+    /// The path of its file, as a tool would be given it.
     pub(super) file: PathBuf,
     pub(super) text: SkillFile,
     /// What the person gave when they last called it.
@@ -20,6 +20,10 @@ pub struct Skill {
 }
 
 impl Skill {
+    pub(super) fn is_called(&self, name: &str) -> bool {
+        self.name == name || self.other_name == name
+    }
+
     /// The end of the note that gives it to the model.
     pub(super) fn instructions(&self) -> String {
         let name = &self.name;

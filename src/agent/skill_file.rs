@@ -29,7 +29,7 @@ pub enum FormatError {
 pub struct SkillFile {
     /// What its front matter calls it, if that can follow a slash.
     pub name: Option<String>,
-    /// On one line.
+    /// What it is for, on one line.
     pub description: String,
     /// Only the person may call it.
     pub is_manual: bool,
@@ -59,13 +59,15 @@ impl SkillFile {
         let fields = crate::common::yaml::parse(&front.join("\n")).unwrap_or_else(|_| by_lines(front));
         let field = |name: &str| fields.get(name).map(as_text).filter(|text| !text.is_empty());
         let first_line = body.iter().map(|line| line.trim_start_matches('#').trim()).find(|line| !line.is_empty());
-        let description = field("description").or(first_line.map(str::to_owned)).ok_or(FormatError::Empty)?;
-        let description = [Some(description), field("when_to_use")].into_iter().flatten();
+        let mut description = field("description").or(first_line.map(str::to_owned)).ok_or(FormatError::Empty)?;
+        if let Some(when) = field("when_to_use") {
+            description = format!("{description} {when}");
+        }
+        let manual = field("disable-model-invocation").unwrap_or_default().to_lowercase();
         Ok(Self {
             name: field("name").filter(|name| is_valid_name(name)),
-            description: clip(&Vec::from_iter(description).join(" "), MAX_DESCRIPTION),
-            is_manual: field("disable-model-invocation")
-                .is_some_and(|it| ["true", "yes", "on", "1"].contains(&&*it.to_lowercase())),
+            description: clip(&description, MAX_DESCRIPTION),
+            is_manual: matches!(manual.as_str(), "true" | "yes" | "on" | "1"),
             body: body.join("\n").trim().to_owned(),
         })
     }
@@ -73,38 +75,43 @@ impl SkillFile {
     /// The instructions, with the person's `arguments` and the skill's `folder` in the places that are marked for them.
     pub fn filled(&self, arguments: &str, folder: &str) -> String {
         let words = shlex::split(arguments).unwrap_or_else(|| arguments.split_whitespace().map(Into::into).collect());
-        let fill = |found: &Captures<'_, str>| match found.get(1).or(found.get(2)) {
-            // `$5` may as well be a price.
-            Some(index) => index
-                .as_str()
-                .parse()
-                .ok()
-                .and_then(|index: usize| words.get(index))
-                .map_or(&found[0], |it| it)
-                .to_owned(),
-            None if &found[0] == "$ARGUMENTS" => arguments.to_owned(),
-            None => folder.to_owned(),
-        };
         match Regex::new(r"\$ARGUMENTS\[(\d+)\]|\$ARGUMENTS|\$(\d)\b|\$\{CLAUDE_SKILL_DIR\}") {
-            Ok(marks) => marks.replace_all(&self.body, fill).into_owned(),
+            Ok(marks) => marks
+                .replace_all(&self.body, |mark: &Captures<'_, str>| filling(mark, arguments, &words, folder))
+                .into_owned(),
             Err(_) => self.body.clone(),
         }
     }
 }
 
-/// For front matter that is not YAML, as with an unquoted colon in a value. An indented line continues the one above it.
-fn by_lines(lines: &[&str]) -> Mapping {
-    let entries = lines.chunk_by(|_, next| next.is_empty() || next.starts_with(char::is_whitespace));
-    let field = |entry: &[&str]| {
-        let text = entry.join("\n");
-        let (name, value) = text.split_once(':')?;
-        let parsed = crate::common::yaml::parse::<Mapping>(&text).ok().and_then(|it| it.get(name).cloned());
-        Some((name.into(), parsed.unwrap_or_else(|| value.into())))
-    };
-    entries.filter_map(field).collect()
+/// What takes the place of one mark in the instructions. `words` are the `arguments`, split as a shell would.
+fn filling(mark: &Captures<'_, str>, arguments: &str, words: &[String], folder: &str) -> String {
+    match mark.get(1).or(mark.get(2)) {
+        Some(index) => {
+            let word = index.as_str().parse().ok().and_then(|index: usize| words.get(index));
+            // With no such word the mark stays, since `$5` may as well be a price.
+            word.cloned().unwrap_or_else(|| mark[0].to_owned())
+        }
+        None if &mark[0] == "$ARGUMENTS" => arguments.to_owned(),
+        None => folder.to_owned(),
+    }
 }
 
-/// On one line.
+/// Reads front matter that is not YAML, as with an unquoted colon in a value. An indented line continues the one above it.
+fn by_lines(lines: &[&str]) -> Mapping {
+    let entries = lines.chunk_by(|_, next| next.is_empty() || next.starts_with(char::is_whitespace));
+    entries.filter_map(read_field).collect()
+}
+
+/// The name and the value in the lines of one field. A value that is not YAML is taken as it stands.
+fn read_field(lines: &[&str]) -> Option<(Value, Value)> {
+    let text = lines.join("\n");
+    let (name, value) = text.split_once(':')?;
+    let parsed = crate::common::yaml::parse::<Mapping>(&text).ok().and_then(|it| it.get(name).cloned());
+    Some((name.into(), parsed.unwrap_or_else(|| value.into())))
+}
+
+/// A value of the front matter as text on one line.
 fn as_text(value: &Value) -> String {
     match value {
         Value::String(text) => Vec::from_iter(text.split_whitespace()).join(" "),

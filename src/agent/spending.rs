@@ -1,4 +1,4 @@
-//! What the two models have used, and the limit on it.
+//! What the two models have used. `status` adds it up and holds it against the limit.
 
 use std::sync::Arc;
 
@@ -8,9 +8,9 @@ use crate::model::{Metered, Usage};
 #[derive(Default, Clone)]
 pub struct Spending {
     pub policy_model: Option<Arc<Metered>>,
-    /// By the latest request.
+    /// What the latest request has used.
     pub request: Spent,
-    /// Since the start, over all conversations.
+    /// What has been used since the start, over all conversations.
     pub(super) all: Usage,
     /// The acting model has replied, so that a cost should be known.
     pub(super) replied: bool,

@@ -5,6 +5,8 @@ use super::state::Agent;
 use crate::host::Status;
 
 impl Agent {
+    /// Moves what the meters show into the totals and the conversation.
+    ///
     /// A sub-agent leaves what it used on the meters, where its siblings see it and its parent counts it.
     pub(super) fn count_spending(&mut self) {
         if self.is_sub_agent() {
@@ -29,7 +31,10 @@ impl Agent {
     pub(super) fn overspent(&mut self) -> Option<String> {
         self.count_spending();
         let mut all = self.spending.all;
-        self.spending.policy_model.iter().chain([&self.model]).for_each(|meter| all += meter.used());
+        if let Some(policy_model) = &self.spending.policy_model {
+            all += policy_model.used();
+        }
+        all += self.model.used();
         match (self.options.max_cost?, all.cost) {
             (limit, Some(cost)) => {
                 (cost >= limit).then(|| format!("stopped: the cost of ${cost:.4} has reached --max-cost {limit}"))

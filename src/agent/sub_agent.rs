@@ -22,7 +22,7 @@ use crate::tools::Toolbox;
 /// Further sub-agents wait for one of these to end.
 const MAX_AT_ONCE: usize = 8;
 const MAX_ANSWER_BYTES: usize = 50_000;
-/// Of each of its replies and results, if it does not finish.
+/// How much is kept of each reply and result of a sub-agent that does not finish.
 const MAX_FINDING_BYTES: usize = 2000;
 const ROLE: &str = "Your role\nYou are a sub-agent. The next message is a task from the main agent, not from the user. \
 You can only read, search and fetch, and nobody can answer a question of yours. Your last reply is all that the main \
@@ -37,6 +37,7 @@ pub(super) struct Parent {
     tools: Toolbox,
     request_policy: Option<RequestPolicy>,
     spending: Spending,
+    /// One permit for each sub-agent that may run at once.
     places: Semaphore,
 }
 
@@ -50,7 +51,7 @@ impl Agent {
     }
 
     pub(super) fn parent(&mut self) -> Arc<Parent> {
-        let context_size = self.context_used().1;
+        let (_, context_size) = self.context_used();
         Arc::new(Parent {
             options: Options { context_size, ..self.options.clone() },
             system_prompt: format!("{}\n\n{ROLE}", self.history().messages()[0].content()),
@@ -84,6 +85,7 @@ impl Agent {
 }
 
 impl Parent {
+    /// Has a new sub-agent work on `task`, and gives its answer.
     pub(super) fn delegate(self: Arc<Self>, task: String, context: CallContext) -> BoxFuture<'static, Output> {
         Box::pin(async move {
             let _place = self.places.acquire().await;
@@ -92,7 +94,10 @@ impl Parent {
                 Err(error) => return Output::failed(error),
             };
             agent.remember(Record::Request { words: agent.redact(&task), began: None });
-            match agent.work(&context.cancel).await {
+            tracing::debug!(call = ?agent.parent_call, "a sub-agent starts");
+            let outcome = agent.work(&context.cancel).await;
+            tracing::debug!(call = ?agent.parent_call, outcome = outcome.label(), "a sub-agent has ended");
+            match outcome {
                 Outcome::Answered(text) if text.trim().is_empty() => agent.findings("it gave no answer"),
                 Outcome::Answered(text) => {
                     let calls = agent.history().messages().iter().flat_map(Message::calls).count();
@@ -107,7 +112,8 @@ impl Parent {
     }
 
     fn sub_agent(&self, call_id: String) -> std::io::Result<Agent> {
-        let (options, model) = (self.options.clone(), self.model.clone());
+        let options = self.options.clone();
+        let model = self.model.clone();
         let mut agent = Agent::unfiled(options, model, self.executor.clone(), self.tools.clone(), None)?;
         agent.host = Arc::new(Quiet(agent.host.clone()));
         agent.parent_call = Some(call_id);

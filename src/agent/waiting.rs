@@ -28,6 +28,7 @@ impl Agent {
             if self.unanswered.iter().any(|known| known.is_same_as(&waiting)) {
                 continue;
             }
+            tracing::debug!(call = ?waiting.call_id, "a question has found nobody to ask");
             if let Err(error) = self.store_waiting(&waiting) {
                 self.host.event(Event::Warning { text: format!("a question cannot be kept for later: {error}") });
             }
@@ -70,6 +71,7 @@ impl Agent {
             }
             // It is struck off first, since a kill must not have a mail sent twice.
             list.update(|stored| stored.retain(|known| group.iter().all(|asked| !asked.is_same_as(known))))?;
+            tracing::debug!(tool = ?call.tool, refused = refusal.is_some(), "a question that waited is answered");
             match refusal {
                 Some(refusal) => self.note(&format!("[The user said no to what had waited: {}]", refusal.trim_end())),
                 None => self.run_again(&call, answered, cancel).await,

@@ -13,6 +13,7 @@ use crate::workspace::{MAX_FILE_BYTES, PathError, PlaceKind, places};
 pub const MAX_DEPTH: usize = 4;
 pub(super) const MAX_ENTRIES: usize = 5000;
 
+/// Why a file of notes or a skill is left out.
 #[derive(Debug, thiserror::Error)]
 pub enum Unreadable {
     #[error("it is a link to {}, which is not one of the project's documents", .0.display())]
@@ -33,6 +34,7 @@ pub enum Unreadable {
     File(#[from] std::io::Error),
 }
 
+/// Where notes and skills come from: the project, by way of the tools, and the person's config folder.
 #[derive(Clone, Copy)]
 pub struct Sources<'a> {
     pub tools: &'a Toolbox,
@@ -50,7 +52,8 @@ impl Sources<'_> {
 
     /// Where `path`, or a link that it leads through, lies in the project. There it is not the person's alone.
     pub(super) fn in_project(&self, path: &Path) -> Option<PathBuf> {
-        let (top, own) = (self.project_folders().pop()?, self.tools.workspace.protected());
+        let top = self.project_folders().pop()?;
+        let own = self.tools.workspace.protected();
         let is_open = |place: &PathBuf| place.starts_with(&top) && !own.iter().any(|own| place.starts_with(own));
         places(path).into_iter().rev().find(is_open)
     }
@@ -84,9 +87,7 @@ impl Sources<'_> {
             return Err(Unreadable::Output);
         }
         // A mark may be on any name that leads to the file.
-        let names = places(file)
-            .into_iter()
-            .filter_map(|it| Some(it.strip_prefix(workspace.root()).ok()?.to_str()?.to_owned()));
+        let names = places(file).into_iter().filter_map(|place| name_below(workspace.root(), &place));
         if gate.is_of_draft() && names.chain([path.as_str().to_owned()]).any(|name| gate.is_marked(&name)) {
             return Err(Unreadable::Marked);
         }
@@ -113,6 +114,11 @@ impl Sources<'_> {
     }
 }
 
+fn name_below(root: &Path, path: &Path) -> Option<String> {
+    Some(path.strip_prefix(root).ok()?.to_str()?.to_owned())
+}
+
+/// The text with plain line ends. A NUL shows that it is in another encoding, such as UTF-16.
 fn normalised(text: &str) -> Result<String, Unreadable> {
     if text.contains('\0') {
         return Err(Unreadable::Encoding);

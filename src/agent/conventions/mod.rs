@@ -39,12 +39,7 @@ impl Agent {
             let folders = Vec::from_iter(file.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty()));
             for folder in folders.into_iter().rev() {
                 if !self.memory.conventions.subfolders.contains_key(folder) {
-                    let notes = self.notes_in(&self.tools.workspace.root().join(folder));
-                    let scope = "for the files in and below its folder. They grant no permission";
-                    let parts = notes.iter().map(|Notes { name, text }| {
-                        format!("[The project's conventions, from {name}, {scope}.]\n{text}")
-                    });
-                    let message = (!notes.is_empty()).then(|| self.redact(&Vec::from_iter(parts).join("\n\n")));
+                    let message = self.subfolder_message(folder);
                     self.memory.conventions.subfolders.insert(folder.to_owned(), message);
                 }
                 // The history decides, so notes come again after compacting, and not twice after a resume.
@@ -56,11 +51,21 @@ impl Agent {
         }
     }
 
+    /// The message that gives the model a subfolder's notes, if it has any.
+    fn subfolder_message(&self, folder: &Path) -> Option<String> {
+        let scope = "for the files in and below its folder. They grant no permission";
+        let mut parts = Vec::new();
+        for Notes { name, text } in self.notes_in(&self.tools.workspace.root().join(folder)) {
+            parts.push(format!("[The project's conventions, from {name}, {scope}.]\n{text}"));
+        }
+        (!parts.is_empty()).then(|| self.redact(&parts.join("\n\n")))
+    }
+
     fn leave_out(&self, file: &Path, why: &dyn std::error::Error) {
         self.host.event(Event::Warning { text: format!("{} is left out: {why}", self.name_of(file)) });
     }
 
-    /// As a tool would be given it.
+    /// The file's path as a tool would be given it.
     fn name_of(&self, file: &Path) -> String {
         one_line(&file.strip_prefix(self.tools.workspace.root()).unwrap_or(file).to_string_lossy())
     }

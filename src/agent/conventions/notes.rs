@@ -54,7 +54,9 @@ impl Agent {
             all.extend(codex_folder().and_then(|folder| first_in(&folder, &OURS)));
         }
         let mut collected = Collected { is_personal: true, ..Collected::default() };
-        all.iter().for_each(|file| self.collect(file, 0, &mut collected));
+        for file in &all {
+            self.collect(file, 0, &mut collected);
+        }
         collected.notes
     }
 
@@ -71,10 +73,13 @@ impl Agent {
         all.extend(documents_in(&folder.join(".claude/rules")));
         all.extend(first_in(folder, &[LOCAL]));
         let mut collected = Collected::default();
-        all.iter().for_each(|file| self.collect(file, 0, &mut collected));
+        for file in &all {
+            self.collect(file, 0, &mut collected);
+        }
         collected.notes
     }
 
+    /// Adds the notes in `file`, to which `depth` imports have led, and then those that it imports.
     fn collect(&self, file: &Path, depth: usize, collected: &mut Collected) {
         if !collected.files.insert(file.canonicalize().unwrap_or_else(|_| file.to_owned())) {
             return;
@@ -89,13 +94,17 @@ impl Agent {
             (true, 0) => self.sources().read_personal(file, &self.gate),
             (true, _) => self.sources().read_imported(file, &self.gate),
         };
-        let Ok(whole) = read.inspect_err(|why| self.leave_out(file, why)) else { return };
+        let whole = match read {
+            Ok(whole) => whole,
+            Err(why) => return self.leave_out(file, &why),
+        };
         if whole.len() > MAX_FILE_BYTES {
             self.host.event(Event::Warning { text: format!("the middle of {name} is left out: the limit is 64 KiB") });
         }
         let text = abridge(whole.trim(), MAX_FILE_BYTES, "\n[The middle is left out: the limit is 64 KiB.]\n");
         if !text.is_empty() && collected.notes.iter().all(|known| known.text != text) {
             self.gate.layers().origins.add_text(&name, &self.redact(&text));
+            tracing::debug!(file = ?name, bytes = text.len(), "notes are taken up");
             collected.notes.push(Notes { name, text });
         }
         // What a project's file imports is the project's, even if the person's notes have led to it.
@@ -117,11 +126,18 @@ fn imports(text: &str, file: &Path) -> Vec<PathBuf> {
         }
     }
     // These are the names that the gate guards, less those in code.
-    let is_prose =
-        |name: &&str| !code.iter().any(|range| range.contains(&(name.as_ptr().addr() - text.as_ptr().addr())));
-    let located = |name: &str| match name.strip_prefix("~/") {
+    let in_prose = imported_names(text).filter(|name| {
+        // Each name is a slice of `text`, so its address tells where it stands.
+        let offset = name.as_ptr().addr() - text.as_ptr().addr();
+        !code.iter().any(|range| range.contains(&offset))
+    });
+    in_prose.filter_map(|name| locate(name, file)).filter(|path| path.is_file()).collect()
+}
+
+/// The path that `name` stands for when `importer` imports it.
+fn locate(name: &str, importer: &Path) -> Option<PathBuf> {
+    match name.strip_prefix("~/") {
         Some(in_home) => in_home_folder(in_home),
-        None => Some(file.parent()?.join(name)),
-    };
-    imported_names(text).filter(is_prose).filter_map(located).filter(|path| path.is_file()).collect()
+        None => Some(importer.parent()?.join(name)),
+    }
 }

@@ -12,7 +12,7 @@ const IN_PROJECT: [&str; 3] = [".agents/skills", ".claude/skills", ".codex/skill
 
 /// A skill's `SKILL.md`, or a command's file.
 pub struct Found {
-    /// By its place.
+    /// The name that it has from its folder or its file, whatever its front matter says.
     pub name: String,
     pub file: PathBuf,
     /// The folder of skills or of commands in which it was found.
@@ -69,10 +69,11 @@ fn skills_in(collection: &Path, is_personal: bool) -> Vec<Found> {
 
 /// `git/sync.md` is the command `git:sync`.
 fn commands_in(collection: &Path, is_personal: bool) -> Vec<Found> {
-    let found = |file: PathBuf| {
-        let name =
-            file.strip_prefix(collection).unwrap_or(&file).with_extension("").to_string_lossy().replace('/', ":");
-        Found { name, file, collection: collection.to_owned(), is_personal }
-    };
-    documents_in(collection).into_iter().map(found).collect()
+    let mut all = Vec::new();
+    for file in documents_in(collection) {
+        let inside = file.strip_prefix(collection).unwrap_or(&file);
+        let name = inside.with_extension("").to_string_lossy().replace('/', ":");
+        all.push(Found { name, file, collection: collection.to_owned(), is_personal });
+    }
+    all
 }

@@ -66,6 +66,7 @@ impl Agent {
                 Err(why) => self.leave_out(&found.file, &why),
             }
         }
+        tracing::debug!(found = all.len(), usable = skills.len(), "the skills are loaded");
         skills
     }
 
@@ -73,21 +74,28 @@ impl Agent {
     fn load_skill(&self, found: &Found, earlier: &[Skill]) -> Result<Option<Skill>, SkillError> {
         let sources = self.sources();
         let in_project = if found.is_personal { sources.in_project(&found.file) } else { Some(found.file.clone()) };
-        let text = SkillFile::parse(&match &in_project {
+        let content = match &in_project {
             Some(file) => sources.read_project(file, &self.gate)?,
             None => sources.read_personal(&found.file, &self.gate)?,
-        })?;
+        };
+        let text = SkillFile::parse(&content)?;
         let other_name = one_line(&found.name).replace(' ', "-");
-        let is_taken = |name: &String| earlier.iter().find(|skill| skill.name == *name || skill.other_name == *name);
         // A command is called by its file's name alone.
         let given_name = text.name.clone().filter(|_| found.file.ends_with(FILE));
-        let namesake = is_taken(&other_name);
+        let namesake = earlier.iter().find(|skill| skill.is_called(&other_name));
         if let Some(first) = namesake.filter(|first| first.text.body != text.body) {
             return Err(SkillError::Shadowed(one_line(&first.file.to_string_lossy())));
         }
-        let file = in_project.map_or_else(|| self.open_personal_skill(found), Ok)?;
-        Ok(namesake.is_none().then(|| Skill {
-            name: given_name.filter(|name| is_taken(name).is_none()).unwrap_or_else(|| other_name.clone()),
+        let file = match in_project {
+            Some(file) => file,
+            None => self.open_personal_skill(found)?,
+        };
+        if namesake.is_some() {
+            return Ok(None);
+        }
+        let free_name = given_name.filter(|name| !earlier.iter().any(|skill| skill.is_called(name)));
+        Ok(Some(Skill {
+            name: free_name.unwrap_or_else(|| other_name.clone()),
             other_name,
             description: text.description.clone(),
             file: file.strip_prefix(self.tools.workspace.root()).unwrap_or(&file).to_owned(),
@@ -140,14 +148,15 @@ impl Agent {
     /// The skill that a message calls by starting with `/NAME`.
     pub fn called_skill(&mut self, words: &str) -> Option<&mut Skill> {
         let name = words.split_whitespace().next()?.strip_prefix('/')?;
-        let at = self.skills().iter().position(|skill| skill.name == name || skill.other_name == name)?;
+        let at = self.skills().iter().position(|skill| skill.is_called(name))?;
         self.memory.conventions.skills.as_mut()?.get_mut(at)
     }
 
     /// Puts the instructions of the skill that `words` call before them, as text that is not the person's.
     pub(in crate::agent) fn attach_skill(&mut self, words: &str) {
         let Some(skill) = self.called_skill(words) else { return };
-        words.trim().split_once(char::is_whitespace).unwrap_or_default().1.trim().clone_into(&mut skill.arguments);
+        let (_, arguments) = words.trim().split_once(char::is_whitespace).unwrap_or_default();
+        skill.arguments = arguments.trim().to_owned();
         let skill = skill.clone();
         self.host.event(Event::Notice { text: format!("using {}", clip(&skill.file.to_string_lossy(), 200)) });
         self.note_skill(&skill, "The user's next message calls");
@@ -189,13 +198,8 @@ impl Agent {
         let messages = self.history().messages();
         let instructions = self.redact(&skill.instructions());
         let root = self.tools.workspace.root();
-        let reads_it = |call: &&ToolCall| {
-            let path =
-                parse_args(&call.arguments).ok().and_then(|args| Some(root.join(args.get("file_path")?.as_str()?)));
-            call.name == READ_FILE && path == Some(root.join(&skill.file))
-        };
         let calls = messages.iter().flat_map(Message::calls).filter(|call| call.arguments.contains(".md"));
-        let reads = Vec::from_iter(calls.filter(reads_it).map(|call| &call.id));
+        let reads = Vec::from_iter(calls.filter(|call| is_read_of(call, &skill.file, root)).map(|call| &call.id));
         messages.iter().rposition(|message| match message {
             Message::User { content, .. } => content.ends_with(&instructions),
             Message::Tool { call_id, content, .. } => {
@@ -204,4 +208,11 @@ impl Agent {
             _ => false,
         })
     }
+}
+
+/// Whether `call` reads `file`. Either of them may give the path from `root`.
+fn is_read_of(call: &ToolCall, file: &Path, root: &Path) -> bool {
+    let Ok(args) = parse_args(&call.arguments) else { return false };
+    let path = args.get("file_path").and_then(|path| path.as_str());
+    call.name == READ_FILE && path.is_some_and(|path| root.join(path) == root.join(file))
 }

@@ -81,14 +81,14 @@ impl std::ops::AddAssign for Spent {
     }
 }
 
+/// The conversation as the model is sent it. [`History::apply`] builds it, record by record.
 #[derive(Debug)]
 pub struct History {
     /// The system prompt, which is not stored, and then the conversation.
     messages: Vec<Message>,
     /// For each message, whether the person typed it.
     typed: Vec<bool>,
-    /// The calls that have no result yet: the id in the record, and the id in `messages`.
-    open: Vec<(String, String)>,
+    open: Vec<OpenCall>,
     /// The ids in `messages`. A provider refuses the whole history over one that is repeated.
     ids: HashSet<String>,
     bytes: usize,
@@ -98,7 +98,16 @@ pub struct History {
     pub spent: Spent,
 }
 
-/// About what a message takes to send.
+/// A call that has no result yet.
+#[derive(Debug)]
+struct OpenCall {
+    /// The id under which its result will be recorded.
+    recorded_id: String,
+    /// Its id in the messages, which differs if the recorded one was empty or taken.
+    id: String,
+}
+
+/// About how many bytes a message takes to send.
 pub fn size(message: &Message) -> usize {
     let calls = message.calls().iter().map(|call| 40 + call.name.len() + call.arguments.len());
     let images = message.images().iter().map(|image| image.tokens() * BYTES_A_TOKEN);
@@ -143,6 +152,7 @@ impl History {
         self.messages.iter().zip(self.typed.iter().copied()).skip(1)
     }
 
+    /// The person's own messages, the oldest first.
     pub fn words(&self) -> impl DoubleEndedIterator<Item = &str> {
         self.entries().filter(|(_, typed)| *typed).map(|(message, _)| message.content())
     }
@@ -154,18 +164,24 @@ impl History {
 
     /// The first message of the longest ending that has at most `bytes` and parts no call from its result.
     pub fn tail_within(&self, bytes: usize) -> usize {
-        let sums = self.messages[1..].iter().rev().scan(0, |sum, message| {
-            *sum += size(message);
-            Some(*sum)
-        });
-        self.boundary(self.messages.len() - sums.take_while(|sum| *sum <= bytes).count())
+        let mut start = self.messages.len();
+        let mut sum = 0;
+        for message in self.messages[1..].iter().rev() {
+            sum += size(message);
+            if sum > bytes {
+                break;
+            }
+            start -= 1;
+        }
+        self.boundary(start)
     }
 
-    /// The model's last reply with what follows it, which it has yet to see.
+    /// The position of the model's last reply. It has yet to see what follows that.
     pub fn last_step(&self) -> usize {
         self.messages.iter().rposition(|message| matches!(message, Message::Assistant { .. })).unwrap_or(1)
     }
 
+    /// The first position from `at` on where the messages can be cut without parting a call from its result.
     fn boundary(&self, at: usize) -> usize {
         let at = at.clamp(1, self.messages.len());
         at + self.messages[at..].iter().take_while(|message| matches!(message, Message::Tool { .. })).count()
@@ -179,8 +195,8 @@ impl History {
             Record::Origin { .. } => {}
             Record::Spent(spent) => self.spent += spent,
             Record::Message { message: Message::Tool { call_id, content, images } } => {
-                let answered = self.open.extract_if(.., |(id, _)| *id == call_id).next();
-                if let Some((_, call_id)) = answered {
+                let answered = self.open.extract_if(.., |call| call.recorded_id == call_id).next();
+                if let Some(OpenCall { id: call_id, .. }) = answered {
                     self.push(Message::Tool { call_id, content, images }, false);
                 }
             }
@@ -188,9 +204,9 @@ impl History {
                 self.close_calls();
                 if let Message::Assistant { tool_calls, .. } = &mut message {
                     for call in tool_calls {
-                        let recorded = call.id.clone();
+                        let recorded_id = call.id.clone();
                         call.claim_id(&mut self.ids);
-                        self.open.push((recorded, call.id.clone()));
+                        self.open.push(OpenCall { recorded_id, id: call.id.clone() });
                     }
                 }
                 self.push(message, false);
@@ -212,8 +228,8 @@ impl History {
 
     /// Gives a truthful result to each call that a kill left without one.
     pub fn close_calls(&mut self) {
-        for (_, call_id) in std::mem::take(&mut self.open) {
-            self.push(Message::result(call_id, NO_RESULT), false);
+        for call in std::mem::take(&mut self.open) {
+            self.push(Message::result(call.id, NO_RESULT), false);
         }
     }
 
@@ -280,7 +296,9 @@ impl History {
         let words: Vec<_> = all.by_ref().take(before - 1).filter(|(_, typed)| *typed).collect();
         let checklist = self.checklist.as_ref().map(|list| format!("\n\n{list}")).unwrap_or_default();
         let summary = (Message::user(format!("{SUMMARY}\n{summary}{checklist}")), false);
-        words.into_iter().chain([summary]).chain(all).for_each(|(message, typed)| self.push(message, typed));
+        for (message, typed) in words.into_iter().chain([summary]).chain(all) {
+            self.push(message, typed);
+        }
         self.ids = self.messages.iter().flat_map(Message::calls).map(|call| call.id.clone()).collect();
         self.measure();
     }

@@ -11,18 +11,24 @@ use crate::common::state::{Journal, List, about, check_version, open_private, wo
 use crate::common::text::{clip, count};
 use crate::gate::{OriginLog, Waiting};
 
+/// The version of the stored format.
+const VERSION: u64 = 1;
+
+/// The conversations of one workspace or draft, each in a file of JSON lines.
 pub struct Store {
     pub folder: PathBuf,
     /// Struck from every record.
     pub secrets: SecretValues,
 }
 
+/// A stored conversation that has not been read yet.
 pub struct Listed {
     pub id: String,
     pub changed: SystemTime,
     path: PathBuf,
 }
 
+/// A stored conversation that has been picked up.
 pub struct Resumed {
     pub conversation: Conversation,
     pub origins: OriginLog,
@@ -34,13 +40,20 @@ pub struct Resumed {
 impl Listed {
     /// How the first request begins.
     pub fn title(&self) -> String {
-        let lines =
-            File::open(&self.path).into_iter().flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
-        let words = |line: String| match serde_json::from_str(&line) {
-            Ok(Record::Request { words, .. }) => Some(clip(words.lines().next().unwrap_or_default(), 60)),
-            _ => None,
-        };
-        lines.take(50).find_map(words).unwrap_or_default()
+        let Ok(file) = File::open(&self.path) else { return String::new() };
+        for line in BufReader::new(file).lines().map_while(Result::ok).take(50) {
+            if let Ok(Record::Request { words, .. }) = serde_json::from_str(&line) {
+                return clip(words.lines().next().unwrap_or_default(), 60);
+            }
+        }
+        String::new()
+    }
+
+    /// Nothing for an entry that is no conversation, or an empty one.
+    fn of(entry: std::fs::DirEntry) -> Option<Self> {
+        let id = entry.file_name().to_str()?.strip_suffix(".jsonl")?.to_owned();
+        let changed = entry.metadata().ok().filter(|file| file.len() > 0)?.modified().ok()?;
+        Some(Self { id, changed, path: entry.path() })
     }
 }
 
@@ -94,9 +107,11 @@ impl Store {
     /// All that was said in a conversation, including what has since been trimmed or summarised for the model.
     pub fn transcript(&self, id: &str) -> io::Result<History> {
         let mut history = History::default();
-        self.records(id)?
-            .filter(|record| !matches!(record, Record::Trim { .. } | Record::Fold { .. }))
-            .for_each(|record| history.apply(record));
+        for record in self.records(id)? {
+            if !matches!(record, Record::Trim { .. } | Record::Fold { .. }) {
+                history.apply(record);
+            }
+        }
         history.close_calls();
         Ok(history)
     }
@@ -105,14 +120,10 @@ impl Store {
         Journal::at(self.file(id), self.secrets.clone())
     }
 
-    /// The latest first.
+    /// The stored conversations, the latest first.
     pub fn list(&self) -> Vec<Listed> {
-        let listed = |entry: std::fs::DirEntry| {
-            let id = entry.file_name().to_str()?.strip_suffix(".jsonl")?.to_owned();
-            let changed = entry.metadata().ok().filter(|file| file.len() > 0)?.modified().ok()?;
-            Some(Listed { id, changed, path: entry.path() })
-        };
-        let mut all: Vec<Listed> = self.folder.read_dir().into_iter().flatten().flatten().filter_map(listed).collect();
+        let Ok(entries) = self.folder.read_dir() else { return Vec::new() };
+        let mut all: Vec<Listed> = entries.flatten().filter_map(Listed::of).collect();
         all.sort_by_key(|listed| std::cmp::Reverse(listed.changed));
         all
     }
@@ -127,16 +138,25 @@ impl Store {
         Ok(id.clone())
     }
 
-    /// `id` may be just the start of one.
+    /// Picks up a conversation. `id` may be just the start of its id.
     pub fn resume(&self, id: &str) -> io::Result<Resumed> {
         let id = self.find(id)?;
         self.load(&id, &self.file(&id)).map_err(about(&self.file(&id)))
     }
 
     fn load(&self, id: &str, path: &Path) -> io::Result<Resumed> {
-        let (mut journal, mut warnings) = (self.journal(id), Vec::new());
+        let mut journal = self.journal(id);
+        let mut warnings = Vec::new();
         let owned = journal.own()?;
         let Stored { mut history, origins, unreadable, whole, is_torn } = read(BufReader::new(File::open(path)?))?;
+        tracing::debug!(
+            ?id,
+            bytes = whole,
+            unreadable,
+            is_torn,
+            is_open_elsewhere = owned.is_none(),
+            "a conversation is read"
+        );
         if is_torn {
             warnings.push("the conversation's last record was cut short, and is left out".to_owned());
         }
@@ -145,13 +165,15 @@ impl Store {
         }
         let mut id = id.to_owned();
         match owned {
+            // The next record would otherwise be joined to the torn one, and be lost with it.
             Some(file) if is_torn => file.set_len(whole)?,
             Some(_) => {}
             None => {
                 id = Conversation::new(None)?.id;
                 warnings.push(format!("another Progent has this conversation open, so this is a copy: {id}"));
                 journal = self.journal(&id);
-                io::copy(&mut File::open(path)?.take(whole), &mut journal.own()?.ok_or(io::ErrorKind::ResourceBusy)?)?;
+                let mut original = File::open(path)?.take(whole);
+                io::copy(&mut original, &mut journal.own()?.ok_or(io::ErrorKind::ResourceBusy)?)?;
             }
         }
         if whole == 0 {
@@ -194,8 +216,7 @@ pub fn read(mut file: impl BufRead) -> io::Result<Stored> {
     Ok(stored)
 }
 
-const VERSION: u64 = 1;
-
+/// The conversation under way: its history, and the file to which each record goes.
 pub struct Conversation {
     pub id: String,
     pub history: History,
@@ -209,7 +230,9 @@ impl Conversation {
     pub fn new(store: Option<&Store>) -> io::Result<Self> {
         let id = format!("{:08x}", fastrand::u32(..));
         let mut journal = store.map(|store| store.journal(&id));
-        journal.iter_mut().try_for_each(|journal| journal.queue(&Record::Start { version: VERSION }))?;
+        if let Some(journal) = &mut journal {
+            journal.queue(&Record::Start { version: VERSION })?;
+        }
         Ok(Self { id, history: History::default(), journal, begun: false })
     }
 
@@ -220,7 +243,10 @@ impl Conversation {
     /// The record counts even if it cannot be stored now; it is then stored with the next that can.
     pub fn add(&mut self, record: Record) -> io::Result<()> {
         self.begun |= matches!(record, Record::Request { .. });
-        let queued = self.journal.iter_mut().try_for_each(|journal| journal.queue(&record));
+        let queued = match &mut self.journal {
+            Some(journal) => journal.queue(&record),
+            None => Ok(()),
+        };
         self.history.apply(record);
         let Some(journal) = self.journal.as_mut().filter(|_| self.begun) else { return queued };
         queued?;
