@@ -16,6 +16,7 @@ use crate::gate::{Gate, Intent, Permit, Prepared, Refusal, Running};
 use crate::host::{Event, Output, Question};
 use crate::policy::Verdict;
 
+/// Takes calls through the gate and on to their tools. Its clones share one gate.
 #[derive(Clone)]
 pub struct Executor {
     pub gate: Arc<Gate>,
@@ -88,7 +89,18 @@ pub struct Settled {
     pub traits: Traits,
     pub verdict: Verdict,
     pub reason: String,
+    /// Whether the person was asked about this call.
     pub asked: bool,
+}
+
+impl Settled {
+    fn new<T>(call_id: Option<String>, call: Call, traits: Traits, authorized: &Result<Permit<T>, Refusal>) -> Self {
+        let (verdict, reason, asked) = match authorized {
+            Ok(permit) => (Verdict::Allow, permit.reason().to_owned(), permit.asked()),
+            Err(refusal) => (refusal.verdict, refusal.reason.clone(), refusal.asked),
+        };
+        Self { call_id, call, traits, verdict, reason, asked }
+    }
 }
 
 /// What a verdict of [`Executor::judge`] is for.
@@ -133,7 +145,10 @@ impl Executor {
         call: Call,
         purpose: Judging,
     ) -> Result<(Checked, Option<String>), ToolError> {
-        if let Some(reason) = self.gate.ended().filter(|_| purpose == Judging::DryRun) {
+        // For another program, `enforce` below gives this same verdict, and logs it too.
+        if let Some(reason) = self.gate.ended()
+            && purpose == Judging::DryRun
+        {
             return Ok((Checked { verdict: Verdict::Terminate, reason }, None));
         }
         let Prepared { intent, note, .. } = tools.prepare(call)?;
@@ -154,55 +169,90 @@ impl Executor {
         hooks: &[&dyn Hook],
     ) -> T::Output {
         let span = tracing::info_span!("call", id = context.call_id, tool = self.redact(&call.tool));
-        let steps = async {
-            if let Some(refusal) = self.gate.refusal_after_end() {
-                return Err(NotRun::Ended(refusal));
-            }
-            let mut prepared = tools.prepare(call.clone()).map_err(NotRun::Unprepared)?;
-            let (note, traits, resolved) = (prepared.note.take(), prepared.intent.traits, prepared.intent.call.clone());
-            hooks.iter().for_each(|hook| hook.prepared(context.call_id.as_deref(), &call, &prepared.intent));
-            let mut running = Running::of(&prepared.intent);
-
-            let authorized =
-                context.cancel.run_until_cancelled(context.authorize(prepared)).await.ok_or(NotRun::Cancelled)?;
-            let (verdict, reason, asked) = match &authorized {
-                Ok(permit) => (Verdict::Allow, permit.reason().to_owned(), permit.asked()),
-                Err(refusal) => (refusal.verdict, refusal.reason.clone(), refusal.asked),
-            };
-            tracing::info!(target: "progent::calls", call = self.redact(&resolved.to_string()), decision = %verdict, reason);
-
-            // The layers are taken now, so that a result which comes after `clear` stays with its own conversation.
-            let layers = self.gate.layers();
-            if authorized.is_ok() {
-                layers.origins.begin(&mut running);
-            }
-            let settled = Settled { call_id: context.call_id.clone(), call: resolved, traits, verdict, reason, asked };
-            let mut afterwards = Vec::new();
-            for hook in hooks {
-                afterwards.extend(hook.before(&settled).await);
-            }
-            let mut result = match authorized {
-                Ok(permit) => {
-                    let mut result = tools.run(permit, context).await;
-                    if let Some((data, ok)) = result.take_data() {
-                        layers.add_result(running, self.secrets.without_any(data), ok && !self.attaches);
-                    }
-                    result
-                }
-                Err(refusal) => NotRun::Refused(refusal).into(),
-            };
-            note.iter().for_each(|note| result.add_note(note));
-            let result = self.without_secrets(result);
-            afterwards.into_iter().for_each(|after| after(&|| result.text()));
-            Ok(result)
-        };
-        steps.instrument(span).await.unwrap_or_else(|why| self.without_secrets(why.into()))
+        match self.carry_out(tools, &call, context, hooks).instrument(span).await {
+            Ok(result) => result,
+            Err(why) => self.without_secrets(why.into()),
+        }
     }
 
+    /// The steps of [`Self::execute`]. It fails only for a call that got no verdict, since a refusal is a result that
+    /// the hooks must see.
+    async fn carry_out<T: Toolset>(
+        &self,
+        tools: &T,
+        call: &Call,
+        context: &CallContext,
+        hooks: &[&dyn Hook],
+    ) -> Result<T::Output, NotRun> {
+        if let Some(refusal) = self.gate.refusal_after_end() {
+            tracing::debug!("the call is not started, because the policy has ended the session");
+            return Err(NotRun::Ended(refusal));
+        }
+        let mut prepared = tools.prepare(call.clone()).map_err(|error| {
+            // The error may quote the arguments, so it stays out of the log.
+            tracing::debug!("the call cannot be prepared, so it is not judged");
+            NotRun::Unprepared(error)
+        })?;
+        let note = prepared.note.take();
+        let traits = prepared.intent.traits;
+        let resolved = prepared.intent.call.clone();
+        for hook in hooks {
+            hook.prepared(context.call_id.as_deref(), call, &prepared.intent);
+        }
+        let mut running = Running::of(&prepared.intent);
+
+        let Some(authorized) = context.cancel.run_until_cancelled(context.authorize(prepared)).await else {
+            tracing::debug!("the call was cancelled while it waited for a verdict");
+            return Err(NotRun::Cancelled);
+        };
+        let settled = Settled::new(context.call_id.clone(), resolved, traits, &authorized);
+        self.log_decision(&settled);
+
+        // The layers are taken now, so that a result which comes after `clear` stays with its own conversation.
+        let layers = self.gate.layers();
+        if authorized.is_ok() {
+            layers.origins.begin(&mut running);
+        }
+        let mut afterwards = Vec::new();
+        for hook in hooks {
+            if let Some(after) = hook.before(&settled).await {
+                afterwards.push(after);
+            }
+        }
+        let mut result = match authorized {
+            Ok(permit) => {
+                let mut result = tools.run(permit, context).await;
+                if let Some((data, succeeded)) = result.take_data() {
+                    tracing::debug!(succeeded, bytes = data.len(), "the call has run");
+                    let is_source = succeeded && !self.attaches;
+                    layers.add_result(running, self.secrets.without_any(data), is_source);
+                }
+                result
+            }
+            Err(refusal) => NotRun::Refused(refusal).into(),
+        };
+        if let Some(note) = &note {
+            result.add_note(note);
+        }
+        let result = self.without_secrets(result);
+        for after in afterwards {
+            after(&|| result.text());
+        }
+        Ok(result)
+    }
+
+    /// Writes the line that the setting `log_tool_calls` asks for.
+    fn log_decision(&self, settled: &Settled) {
+        let Settled { call, verdict, reason, .. } = settled;
+        tracing::info!(target: "progent::calls", call = self.redact(&call.to_string()), decision = %verdict, reason);
+    }
+
+    /// The text with Progent's own keys removed.
     pub fn redact(&self, text: &str) -> String {
         self.secrets.without_keys(text.to_owned())
     }
 
+    /// The result with every known secret value removed from its text.
     pub fn without_secrets<R: CallResult>(&self, mut result: R) -> R {
         result.rewrite(&|text| *text = self.secrets.without_any(std::mem::take(text)));
         result
@@ -227,8 +277,17 @@ impl CallResult for Output {
     }
 
     fn rewrite(&mut self, change: &dyn Fn(&mut String)) {
-        [&mut self.content, &mut self.summary].into_iter().chain(&mut self.diff).for_each(change);
-        self.change.iter_mut().flat_map(|file| file.old.iter_mut().chain([&mut file.new])).for_each(change);
+        change(&mut self.content);
+        change(&mut self.summary);
+        if let Some(diff) = &mut self.diff {
+            change(diff);
+        }
+        if let Some(file) = &mut self.change {
+            if let Some(old) = &mut file.old {
+                change(old);
+            }
+            change(&mut file.new);
+        }
     }
 
     fn text(&self) -> String {
@@ -236,7 +295,8 @@ impl CallResult for Output {
     }
 
     fn take_data(&mut self) -> Option<(String, bool)> {
-        Some((self.data.take().unwrap_or_else(|| self.content.clone()), self.ok))
+        let data = self.data.take().unwrap_or_else(|| self.content.clone());
+        Some((data, self.ok))
     }
 }
 
@@ -257,6 +317,7 @@ impl CallContext {
         Self { gate, call_id: None, cancel: CancellationToken::new() }
     }
 
+    /// Tells the front end of something that has happened.
     pub fn event(&self, event: Event) {
         self.gate.host().event(event);
     }

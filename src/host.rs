@@ -174,7 +174,8 @@ pub enum Seen {
 impl std::fmt::Display for Sighting {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let value = self.value.as_str().map_or_else(|| self.value.to_string(), one_line);
-        let (value, place) = (clip(&value, 200), self.place.as_deref().unwrap_or_default());
+        let value = clip(&value, 200);
+        let place = self.place.as_deref().unwrap_or_default();
         match self.seen {
             Seen::User => write!(f, "`{value}` is in your own words."),
             Seen::Field => write!(f, "`{value}` was first seen as a field in the result of {place}."),

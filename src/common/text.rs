@@ -38,7 +38,8 @@ pub fn abridge(text: &str, max: usize, gap: &str) -> String {
     if text.len() <= max + gap.len() {
         return text.to_owned();
     }
-    let (head, tail) = (text.floor_char_boundary(max / 2), text.ceil_char_boundary(text.len() - max / 2));
+    let head = text.floor_char_boundary(max / 2);
+    let tail = text.ceil_char_boundary(text.len() - max / 2);
     format!("{}{gap}{}", &text[..head], &text[tail..])
 }
 

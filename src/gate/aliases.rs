@@ -13,7 +13,7 @@ use crate::common::state::lock;
 /// Links can lead in a circle, or multiply.
 const MAX_NAMES: usize = 64;
 
-/// By the path that each leads to. All paths are relative to the workspace.
+/// The aliases, by the path that each leads to. All paths are relative to the workspace.
 #[derive(Debug, Default)]
 pub struct Aliases(Mutex<BTreeMap<PathBuf, Vec<Alias>>>);
 
@@ -29,6 +29,7 @@ impl Aliases {
         *lock(&self.0) = all;
     }
 
+    /// The other names of `path`, including the names of those names.
     pub(super) fn names_of(&self, path: &Path) -> Vec<PathBuf> {
         let all = lock(&self.0);
         if all.is_empty() {
@@ -48,7 +49,9 @@ impl Aliases {
                         Alias::Import(notes) if rest.as_os_str().is_empty() => notes.clone(),
                         Alias::Import(_) => continue,
                     };
-                    names.extend((!names.contains(&other)).then_some(other));
+                    if !names.contains(&other) {
+                        names.push(other);
+                    }
                 }
             }
             next += 1;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::intent::{Check, Intent, Scope};
-use super::judge::Judgement;
+use super::judgement::Judgement;
 use crate::common::call::{Call, Effect, Traits};
 use crate::common::secret_values::SecretValues;
 use crate::common::state::Journal;
@@ -67,7 +67,8 @@ impl Audit {
     pub const FILE: &str = "audit.jsonl";
 
     pub fn new(state: &Path, workspace: &Path, secrets: SecretValues) -> Self {
-        let (journal, workspace) = (Journal::at(state.join(Self::FILE), secrets), workspace.display().to_string());
+        let journal = Journal::at(state.join(Self::FILE), secrets);
+        let workspace = workspace.display().to_string();
         Self { journal, workspace, conversation: String::new() }
     }
 
@@ -81,7 +82,8 @@ impl Audit {
     }
 
     pub(super) fn entry(&self, what: AuditEvent) -> Entry {
-        let (workspace, conversation) = (self.workspace.clone(), self.conversation.clone());
+        let workspace = self.workspace.clone();
+        let conversation = self.conversation.clone();
         Entry { version: Self::VERSION, time: format!("{:.3}", jiff::Timestamp::now()), workspace, conversation, what }
     }
 }

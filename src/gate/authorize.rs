@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use super::audit::{AuditEvent, VerdictRecord};
 use super::intent::Intent;
-use super::judge::Judgement;
+use super::judgement::Judgement;
 use super::layers::Layers;
-use super::prepared::Prepared;
+use super::prepared::{Prepared, Preview};
 use super::refusal::Refusal;
 use super::state::Gate;
+use super::task::Expansion;
 use crate::common::state::lock;
 use crate::policy::Verdict;
 
@@ -23,64 +24,109 @@ impl Gate {
     /// Judges `read` as part of a call that is already running, and whose result is about to show the file's text.
     pub fn allow_unasked(&self, read: &Intent) -> bool {
         let judgement = self.layers().judge(read);
-        let ruling = || AuditEvent::Verdict(VerdictRecord::new(read, &judgement, Verdict::Allow, &judgement.reason()));
-        let allowed = judgement.verdict() == Verdict::Allow && self.log(ruling).is_ok();
-        if allowed {
-            self.fire(&judgement);
+        if judgement.verdict() != Verdict::Allow {
+            return false;
         }
-        allowed
+        let logged =
+            self.log(|| AuditEvent::Verdict(VerdictRecord::new(read, &judgement, Verdict::Allow, &judgement.reason())));
+        // Nothing may be shown unrecorded.
+        if logged.is_err() {
+            return false;
+        }
+        self.fire(&judgement);
+        true
     }
 
+    /// Judges a prepared call, asks the person if the verdict says so, and gives either a permit or a refusal.
     pub async fn authorize<T>(&self, prepared: Prepared<T>, call_id: Option<&str>) -> Result<Permit<T>, Refusal> {
         let Prepared { mut intent, action, preview, .. } = prepared;
         let mut layers = self.layers();
-        // As checks of its own they are logged, so that a replay agrees.
+        // A file's other names become checks of the intent, so that they are logged and a replay of the log agrees.
         intent.checks.extend(layers.alias_checks(&intent));
         let mut judgement = layers.judge(&intent);
-        // The layers may change during each wait below.
-        let mut renew = |judgement: &mut Judgement| {
-            if !Arc::ptr_eq(&std::mem::replace(&mut layers, self.layers()), &layers) {
-                *judgement = layers.judge(&intent);
-            }
-        };
+
+        // The layers may change during each wait below, so each wait is followed by `judge_again`.
         let mut expansion = None;
         if judgement.depends_on_task_policy() {
             self.task_settled().await;
-            renew(&mut judgement);
+            self.judge_again(&intent, &mut layers, &mut judgement);
             if self.marks_for(&intent, &judgement).is_none() {
                 expansion = self.revise_after_miss(&intent, &judgement, call_id).await;
-                renew(&mut judgement);
+                self.judge_again(&intent, &mut layers, &mut judgement);
             }
         }
+        // Questions are asked one at a time, and the answer to an earlier one may grant this call too.
         let mut _asking = None;
         if judgement.verdict() == Verdict::Ask {
             _asking = Some(self.asking.lock().await);
-            renew(&mut judgement);
+            self.judge_again(&intent, &mut layers, &mut judgement);
         }
+
         let (verdict, reason) = self.enforce(&intent, &judgement);
+        // The reason may quote the arguments, so only the audit log has it. These verdicts show which layer decided.
+        tracing::debug!(
+            tool = ?intent.call.tool,
+            %verdict,
+            by_policy_file = %judgement.by_policy(),
+            without_task_policy = %judgement.without_task_policy(),
+            checks = intent.checks.len(),
+            "the gate has judged a call"
+        );
         match verdict {
             Verdict::Allow => Ok(Permit { action, reason, asked: false }),
             Verdict::Deny | Verdict::Terminate => Err(Refusal { verdict, reason, asked: false }),
+            // In a draft, some questions wait for the review, and the call runs meanwhile.
             Verdict::Ask if let Some(marks) = self.marks_for(&intent, &judgement) => {
                 self.mark(marks).map_err(|error| Refusal::denied(format!("it cannot be marked: {error}")))?;
+                tracing::debug!("the call is marked for the review, and nobody is asked now");
                 let reason = format!("marked for the review: {reason}");
-                self.log(|| {
-                    AuditEvent::Verdict(VerdictRecord::settling(&intent, &judgement, Verdict::Allow, &reason))
-                })?;
+                self.log_settled(&intent, &judgement, Verdict::Allow, &reason)?;
                 Ok(Permit { action, reason, asked: false })
             }
             Verdict::Ask => {
                 let preview = preview.map(|preview| preview(&self.layers())).transpose().map_err(Refusal::denied)?;
-                let answered = self
-                    .ask(&intent, call_id, preview, &judgement, expansion)
-                    .await
-                    .and_then(|()| self.still_open(&intent, &judgement));
-                let (verdict, why) =
-                    answered.as_ref().map_or_else(|no| (no.verdict, &*no.reason), |()| (Verdict::Allow, "approved"));
-                self.log(|| AuditEvent::Verdict(VerdictRecord::settling(&intent, &judgement, verdict, why)))?;
-                answered.map(|()| Permit { action, reason, asked: true })
+                self.settle_by_asking(&intent, call_id, preview, &judgement, expansion).await?;
+                Ok(Permit { action, reason, asked: true })
             }
         }
+    }
+
+    /// Brings `layers` up to date, and `judgement` with them if they have changed.
+    fn judge_again(&self, intent: &Intent, layers: &mut Arc<Layers>, judgement: &mut Judgement) {
+        let previous = std::mem::replace(layers, self.layers());
+        if !Arc::ptr_eq(&previous, layers) {
+            *judgement = layers.judge(intent);
+        }
+    }
+
+    /// Asks the person, checks that a yes still holds, and logs the outcome. The caller holds the lock `asking`.
+    async fn settle_by_asking(
+        &self,
+        intent: &Intent,
+        call_id: Option<&str>,
+        preview: Option<Preview>,
+        judgement: &Judgement,
+        expansion: Option<Expansion>,
+    ) -> Result<(), Refusal> {
+        let answered = self.ask(intent, call_id, preview, judgement, expansion).await;
+        let outcome = answered.and_then(|()| self.still_open(intent, judgement));
+        tracing::debug!(tool = ?intent.call.tool, is_approved = outcome.is_ok(), "the question about a call is settled");
+        match &outcome {
+            Ok(()) => self.log_settled(intent, judgement, Verdict::Allow, "approved")?,
+            Err(refusal) => self.log_settled(intent, judgement, refusal.verdict, &refusal.reason)?,
+        }
+        outcome
+    }
+
+    /// Logs what became of a call whose verdict was an ask.
+    fn log_settled(
+        &self,
+        intent: &Intent,
+        judgement: &Judgement,
+        verdict: Verdict,
+        reason: &str,
+    ) -> Result<(), Refusal> {
+        self.log(|| AuditEvent::Verdict(VerdictRecord::settling(intent, judgement, verdict, reason)))
     }
 
     /// Logs a judgement and puts its updates in force. The verdict is stricter if the session has ended, or if the log
@@ -89,8 +135,10 @@ impl Gate {
         if judgement.verdict() == Verdict::Terminate {
             self.end(judgement.reason());
         }
-        let (verdict, reason) =
-            self.ended().map_or_else(|| (judgement.verdict(), judgement.reason()), |why| (Verdict::Terminate, why));
+        let (verdict, reason) = match self.ended() {
+            Some(why) => (Verdict::Terminate, why),
+            None => (judgement.verdict(), judgement.reason()),
+        };
         *lock(&self.last) = Some((intent.call.clone(), judgement.clone()));
         let logged = self.log(|| AuditEvent::Verdict(VerdictRecord::new(intent, judgement, verdict, &reason)));
         self.fire(judgement);
@@ -100,7 +148,8 @@ impl Gate {
         }
     }
 
-    /// Another call may have fired an update, or ended the session, while the person made up their mind.
+    /// Whether a yes still holds. Another call may have fired an update, or ended the session, while the person made up
+    /// their mind.
     fn still_open(&self, intent: &Intent, asked: &Judgement) -> Result<(), Refusal> {
         let mut layers = Layers::clone(&self.layers());
         // The call's own updates bind the calls after it. Counting them here would cancel the yes that it just got.
@@ -119,6 +168,7 @@ impl Gate {
             if !self.layers().has_fired(&update.policy) {
                 self.change(|layers| layers.triggered.push(update.clone()));
                 let tools: Vec<&str> = update.policy.tools().map(|(tool, _)| tool).collect();
+                tracing::debug!(?tools, "an update has fired, and restricts these tools");
                 let text = format!("{} restricts {} until `clear`", update.cause, tools.join(", "));
                 self.announce(text, update.policy.to_value());
             }

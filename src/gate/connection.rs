@@ -6,7 +6,7 @@
 use super::download::{OF_REQUEST, is_download};
 use super::grants::Grant;
 use super::intent::Intent;
-use super::judge::{Judgement, Offer};
+use super::judgement::{Judgement, Offer};
 use super::layers::Layers;
 use crate::common::call::{CONNECT, Call};
 use crate::policy::origin::{OnlyFrom, Origins, Source};
@@ -14,6 +14,15 @@ use crate::policy::{Policy, Rule, Verdict};
 
 /// Each folder of a path is looked for in the person's words, and a command chooses how many there are.
 const MAX_TYPED_DEPTH: usize = 16;
+
+/// How a policy treats the requests to one host and port.
+struct RequestRules<'a> {
+    /// The rules that decide only some of them.
+    partial: Vec<&'a Rule>,
+    /// The verdict on the rest. It is left out if it comes with an update or cannot be told, since it then equals no
+    /// other verdict.
+    otherwise: Option<Verdict>,
+}
 
 fn is_of_request(name: &str) -> bool {
     OF_REQUEST.contains(&name)
@@ -33,7 +42,7 @@ impl Layers {
     /// Whether two requests on this connection might get different verdicts, or fire different updates.
     pub fn tells_requests_apart(&self, connection: &Intent) -> bool {
         // A rule that names a private host for some requests lifts the doubt about it for those alone.
-        let lifts_doubt = || !self.rules_on_requests(&self.file, &connection.call).0.is_empty();
+        let lifts_doubt = || !self.rules_on_requests(&self.file, &connection.call).partial.is_empty();
         self.rules_tell_apart(&connection.call)
             || connection.redirect.is_some()
             || !connection.ask_reasons.is_empty() && lifts_doubt()
@@ -43,7 +52,7 @@ impl Layers {
     /// Whether a rule that could decide a request to this host and port depends on the request.
     pub fn rules_tell_apart(&self, connect: &Call) -> bool {
         self.policies_of_connect().any(|policy| {
-            let (partial, otherwise) = self.rules_on_requests(policy, connect);
+            let RequestRules { partial, otherwise } = self.rules_on_requests(policy, connect);
             // Two rules that both ask still differ, since an answer or a grant is for one rule alone.
             let differs =
                 |rule: &&Rule| Some(rule.verdict) != otherwise || rule.verdict == Verdict::Ask || rule.update.is_some();
@@ -53,7 +62,7 @@ impl Layers {
 
     /// Whether a rule picks out some requests to this host and port, to deny them, ask about them or fire an update.
     pub fn watches_for_requests(&self, connect: &Call) -> bool {
-        let mut partial = self.policies_of_connect().flat_map(|policy| self.rules_on_requests(policy, connect).0);
+        let mut partial = self.policies_of_connect().flat_map(|policy| self.rules_on_requests(policy, connect).partial);
         partial.any(|rule| rule.verdict != Verdict::Allow || rule.update.is_some())
     }
 
@@ -62,9 +71,8 @@ impl Layers {
         self.user_policies(CONNECT).map(|(policy, _)| policy).chain(task)
     }
 
-    /// The rules that decide only some requests to this host and port, and the verdict on the rest. That is left out if
-    /// it comes with an update or cannot be told, since it then equals no other.
-    fn rules_on_requests<'a>(&self, policy: &'a Policy, connect: &Call) -> (Vec<&'a Rule>, Option<Verdict>) {
+    /// How `policy` treats the requests to this host and port.
+    fn rules_on_requests<'a>(&self, policy: &'a Policy, connect: &Call) -> RequestRules<'a> {
         let mut args = connect.args.clone();
         args.retain(|name, _| !is_of_request(name));
         let mut partial = Vec::new();
@@ -78,20 +86,28 @@ impl Layers {
             if matches == Ok(false) {
                 continue;
             }
-            partial.extend(depends_on_request(rule).then_some(rule));
+            if depends_on_request(rule) {
+                partial.push(rule);
+            }
             if matches.is_err() || !depends_on_request(rule) {
-                return (partial, (matches.is_ok() && rule.update.is_none()).then_some(rule.verdict));
+                let otherwise = (matches.is_ok() && rule.update.is_none()).then_some(rule.verdict);
+                return RequestRules { partial, otherwise };
             }
         }
-        (partial, Some(Verdict::Deny))
+        RequestRules { partial, otherwise: Some(Verdict::Deny) }
     }
 
     /// Whether the request gets a better verdict because the person typed its address.
     pub fn relies_on_typed_address(&self, request: &Intent) -> bool {
-        let untyped = || self.judge_given(&Intent { redirect: None, ..request.clone() }, &OnlyFrom(None));
-        let judgement =
-            (request.redirect.is_some() || self.origins.has_address_at(&request.call)).then(|| self.judge(request));
-        judgement.is_some_and(|it| it.has_typed_address() && untyped().without_task_policy() < it.without_task_policy())
+        if request.redirect.is_none() && !self.origins.has_address_at(&request.call) {
+            return false;
+        }
+        let typed = self.judge(request);
+        if !typed.has_typed_address() {
+            return false;
+        }
+        let untyped = self.judge_given(&Intent { redirect: None, ..request.clone() }, &OnlyFrom(None));
+        untyped.without_task_policy() < typed.without_task_policy()
     }
 
     /// Whether a rule allows the request because the person typed its address. A rule for the hosts that they type also
@@ -106,7 +122,8 @@ impl Layers {
             speaks_for(rule, connect)
                 && rule.from.iter().any(|(name, from)| name == "host" && from.contains(&Source::User))
         };
-        let (Some(host), Some(port)) = (connect.text("host"), connect.args.get("port")) else { return false };
+        let Some(host) = connect.text("host") else { return false };
+        let Some(port) = connect.args.get("port") else { return false };
         let path = connect.text("path").unwrap_or_default();
         let folder_ends = path.match_indices('/').take(MAX_TYPED_DEPTH).flat_map(|(at, _)| [at, at + 1]);
         let mut addresses = folder_ends
@@ -121,7 +138,8 @@ impl Layers {
     /// What the answer `d` would grant. Nothing unless the call is a connection or a download, and nothing while an
     /// update asks: that restriction belongs to one conversation, and no lasting answer lifts it.
     pub(super) fn download_grants(&self, intent: &Intent, judgement: &Judgement) -> Vec<Grant> {
-        let (call, mut askers) = (&intent.call, judgement.askers());
+        let call = &intent.call;
+        let mut askers = judgement.askers();
         let is_fit = call.tool == CONNECT && (is_download(call) || !call.args.contains_key("method"));
         if !is_fit || askers.iter().any(|asker| asker.starts_with("update ")) {
             return Vec::new();

@@ -8,7 +8,7 @@ use crate::common::call::{Call, Traits};
 #[derive(Debug, Clone)]
 pub struct Intent {
     pub call: Call,
-    /// Of the tool that is called.
+    /// The traits of the tool that is called.
     pub traits: Traits,
     pub checks: Vec<Check>,
     /// Why the checks may not tell the whole story. Each makes the call at best an ask.
@@ -19,6 +19,7 @@ pub struct Intent {
     pub redirect: Option<String>,
 }
 
+/// One call that the policy must pass, and the rules that have a say in it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Check {
     pub call: Call,
@@ -34,6 +35,9 @@ pub enum Scope {
     /// The layers that the person wrote.
     Person,
     /// In those layers, only a deny rule with a condition on this argument that decides the call.
+    ///
+    /// A shell line is judged one simple command at a time. This check of the whole line exists so that a deny pattern
+    /// can span a pipe, as `curl .*\| *sh` does.
     WholeLine(String),
     /// In those layers, only a deny rule with a condition on `file_path`.
     PathDenials,
@@ -87,6 +91,7 @@ impl Intent {
         self
     }
 
+    /// Adds a check.
     pub fn check(mut self, call: Call, scope: Scope) -> Self {
         self.checks.push(Check { call, scope });
         self

@@ -9,196 +9,123 @@ use serde_json::{Value, json};
 
 use super::grants::Grant;
 use super::intent::{Check, Intent, Scope};
+use super::judgement::{Finding, Judgement, Layer, Offer};
 use super::layers::{Cause, Layers, Triggered};
 use super::origins::asks_for;
 use crate::common::call::{CONNECT, Call, Effect, PRIVILEGES, READ_SECRET};
 use crate::common::state::hex_digest;
 use crate::common::text::clip;
-use crate::policy::origin::{Origin, Origins, Source as ValueSource};
+use crate::policy::origin::{Origin, Origins, Source};
 use crate::policy::schema::Undecided;
 use crate::policy::{Decision, Policy, Rule, Verdict};
 
-/// One layer's verdict on one check.
-#[derive(Debug, Clone)]
-pub struct Finding {
-    pub verdict: Verdict,
-    pub reason: String,
-    /// For an ask, what the person can give so as not to be asked again.
-    pub offer: Option<Offer>,
-    /// For an ask, the check that it is about.
-    pub asks_about: Option<Call>,
-    source: Source,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Source {
-    /// The policy file, its updates or the gate itself, with the verdict before any grant.
-    Policy(Verdict),
-    PlanMode,
-    TaskPolicy,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Offer {
-    Grant(Grant),
-    /// Frees the call's tool from the task policy for the rest of the request. Any yes frees the call itself.
-    Exemption(Call),
-}
-
-#[derive(Debug, Clone, Default)]
-pub struct Judgement {
-    pub findings: Vec<Finding>,
-    /// The updates of the rules that decided, if they are not in force yet.
-    pub fired: Vec<Triggered>,
-    /// The origins that were found on the way. With these alone, the same layers give the same verdict.
-    pub origins: Vec<Origin>,
-}
-
-/// Notes each origin that a rule relies on.
-struct Noting<'a> {
-    origins: &'a dyn Origins,
-    /// Whose checks are being judged.
-    intent: &'a Intent,
-    noted: RefCell<Vec<Origin>>,
-}
-
-impl Origins for Noting<'_> {
-    fn came_from(&self, argument: &str, value: &Value, source: &ValueSource) -> Result<bool, Undecided> {
-        let holds = if self.intent.call.tool == CONNECT && argument == "url" && *source == ValueSource::User {
-            let is_redirect =
-                self.intent.redirect.as_deref().zip(value.as_str()).is_some_and(|(to, url)| asks_for(to, url));
-            is_redirect || self.origins.is_typed_address(value)?
-        } else {
-            self.origins.came_from(argument, value, source)?
-        };
-        let origin = || Origin { argument: argument.to_owned(), value: value.clone(), source: source.clone() };
-        self.noted.borrow_mut().extend(holds.then(origin));
-        Ok(holds)
-    }
-
-    fn is_complete(&self) -> bool {
-        self.origins.is_complete()
-    }
-}
-
-impl Judgement {
-    /// With nothing found, nothing allowed the call.
-    pub fn verdict(&self) -> Verdict {
-        self.findings.iter().map(|finding| finding.verdict).min().unwrap_or(Verdict::Deny)
-    }
-
-    /// Whether any layer objects. Unlike [`Self::verdict`] this suits checks on which no layer need have an opinion.
-    pub fn objection(&self) -> Option<Verdict> {
-        self.findings.iter().map(|finding| finding.verdict).min().filter(|verdict| *verdict != Verdict::Allow)
-    }
-
-    /// The verdict of the policy file and its updates alone.
-    pub fn by_policy(&self) -> Verdict {
-        let before_grants =
-            |finding: &Finding| if let Source::Policy(verdict) = finding.source { Some(verdict) } else { None };
-        self.findings.iter().filter_map(before_grants).min().unwrap_or(Verdict::Deny)
-    }
-
-    /// The verdict with the task policy left out.
-    pub fn without_task_policy(&self) -> Verdict {
-        let others = self.findings.iter().filter(|finding| finding.source != Source::TaskPolicy);
-        others.map(|finding| finding.verdict).min().unwrap_or(Verdict::Deny)
-    }
-
-    /// Whether another task policy could change the verdict.
-    pub fn depends_on_task_policy(&self) -> bool {
-        self.findings.iter().any(|finding| finding.source == Source::TaskPolicy)
-            && self.without_task_policy() >= Verdict::Ask
-    }
-
-    /// Why the task policy does not allow the call, unless it does or another layer denies the call anyway.
-    pub fn miss(&self) -> Option<String> {
-        let objects = |finding: &&Finding| finding.source == Source::TaskPolicy && finding.verdict != Verdict::Allow;
-        let objection = self.findings.iter().find(objects)?;
-        let is_denied = |finding: &Finding| finding.source != Source::TaskPolicy && finding.verdict < Verdict::Ask;
-        (!self.findings.iter().any(is_denied)).then(|| objection.reason.clone())
-    }
-
-    /// The distinct reasons of the findings that set the verdict.
-    pub fn reasons(&self) -> Vec<String> {
-        let verdict = self.verdict();
-        let mut reasons = Vec::new();
-        for finding in self.findings.iter().filter(|finding| finding.verdict == verdict) {
-            if reasons.len() < 5 && !reasons.contains(&finding.reason) {
-                reasons.push(finding.reason.clone());
-            }
-        }
-        reasons
-    }
-
-    pub fn reason(&self) -> String {
-        self.reasons().join("; ")
-    }
-}
-
-impl Finding {
-    fn new(verdict: Verdict, reason: String, source: Source, offer: impl FnOnce() -> Offer) -> Self {
-        Self { verdict, reason, source, offer: (verdict == Verdict::Ask).then(offer), asks_about: None }
-    }
+/// A finding, with the call or the check that it is about.
+struct Found<'a> {
+    call: &'a Call,
+    finding: Finding,
 }
 
 impl Layers {
+    /// Judges an intent, with the origins that the conversation has seen.
     pub fn judge(&self, intent: &Intent) -> Judgement {
         self.judge_given(intent, &*self.origins)
     }
 
     /// Judges as if values had these origins, and not those that the conversation has seen.
     pub fn judge_given(&self, intent: &Intent, origins: &dyn Origins) -> Judgement {
-        let mut findings = Vec::new();
+        let mut found = Vec::new();
         let mut fired = Vec::new();
         let origins = Noting { origins, intent, noted: RefCell::default() };
         let under_other_names = self.alias_checks(intent);
-        let refusals = intent.deny_reasons.iter().map(|why| (Verdict::Deny, why));
-        let unknown = intent.checks.iter().filter_map(|check| self.doubt_about_text(check));
-        for (verdict, why) in refusals.chain(intent.ask_reasons.iter().chain(unknown).map(|why| (Verdict::Ask, why))) {
-            // Stored grants name their question by this text.
-            let offer = || Offer::Grant(Grant::exactly(format!("doubt: {why}"), &intent.call));
-            findings.push((&intent.call, Finding::new(verdict, why.clone(), Source::Policy(verdict), offer)));
+
+        self.add_own_objections(intent, &mut found);
+        for check in intent.checks.iter().chain(&under_other_names) {
+            self.add_user_findings(check, intent, &origins, &mut found, &mut fired);
         }
-        for check @ Check { call, .. } in intent.checks.iter().chain(&under_other_names) {
-            for (policy, update) in self.user_policies(&call.tool) {
-                let Some(decision) = decide(policy, check, &origins) else { continue };
-                let (verdict, reason) = (decision.verdict(), of_part(call, intent, explain(&decision, call, update)));
-                let source =
-                    if update.is_some_and(Triggered::is_plan) { Source::PlanMode } else { Source::Policy(verdict) };
-                let offer = || Offer::Grant(grant_for(asker(update, decision.rule()), check, intent));
-                findings.push((call, Finding::new(verdict, reason, source, offer)));
-                let new = decision.rule().and_then(|rule| rule.update.clone()).filter(|policy| !self.has_fired(policy));
-                fired.extend(new.map(|policy| Triggered { policy, cause: Cause::Update(call.brief()) }));
+        for check in &intent.checks {
+            if let Some(finding) = self.task_finding(check, intent, &origins) {
+                found.push(Found { call: &check.call, finding });
             }
-        }
-        for check @ Check { call, .. } in &intent.checks {
-            let Some(mut ruling) = self.task.as_ref().and_then(|task| task.decide(check, &origins)) else { continue };
-            // No policy model knows the person's indexes, so the answer `d` fills in where it has said nothing.
-            let is_silent = ruling.verdict == Verdict::Ask && !ruling.is_by_rule;
-            if let Some(given) = self.grants.covering_everywhere(call).filter(|_| is_silent) {
-                ruling.verdict = Verdict::Allow;
-                ruling.reason = format!("you granted {given}");
-            }
-            let offer = || Offer::Exemption(call.clone());
-            let reason = of_part(call, intent, ruling.reason);
-            findings.push((call, Finding::new(ruling.verdict, reason, Source::TaskPolicy, offer)));
         }
         if intent.traits.effect == Effect::Unconfined {
-            findings.iter_mut().for_each(|(_, finding)| finding.offer = None);
-            if let Some(update) = self.triggered.iter().find(|update| !update.is_plan()) {
-                let reason =
-                    format!("restricted since {}: nothing may run outside the sandbox until `clear`", update.cause);
-                let verdict = Verdict::Deny;
-                let source = Source::Policy(verdict);
-                findings.push((&intent.call, Finding { verdict, reason, offer: None, asks_about: None, source }));
+            self.restrict_unconfined(intent, &mut found);
+        }
+        for Found { call, finding } in &mut found {
+            if finding.verdict == Verdict::Ask {
+                finding.asks_about = Some(Call::clone(call));
             }
         }
-        for (call, finding) in findings.iter_mut().filter(|(_, finding)| finding.verdict == Verdict::Ask) {
-            finding.asks_about = Some(Call::clone(call));
-        }
-        let findings = findings.into_iter().map(|(call, finding)| self.lift(finding, call)).collect();
+        let findings = found.into_iter().map(|Found { call, finding }| self.lift(finding, call)).collect();
         Judgement { findings, fired, origins: origins.noted.into_inner() }
+    }
+
+    /// Adds what the gate itself objects to, whatever the rules decide.
+    fn add_own_objections<'a>(&self, intent: &'a Intent, found: &mut Vec<Found<'a>>) {
+        for why in &intent.deny_reasons {
+            found.push(own_objection(intent, Verdict::Deny, why));
+        }
+        let doubts = intent.checks.iter().filter_map(|check| self.doubt_about_text(check));
+        for why in intent.ask_reasons.iter().chain(doubts) {
+            found.push(own_objection(intent, Verdict::Ask, why));
+        }
+    }
+
+    /// Adds what the policy file, plan mode and the updates in force say of one check, and the updates that it fires.
+    fn add_user_findings<'a>(
+        &self,
+        check: &'a Check,
+        intent: &Intent,
+        origins: &dyn Origins,
+        found: &mut Vec<Found<'a>>,
+        fired: &mut Vec<Triggered>,
+    ) {
+        let call = &check.call;
+        for (policy, update) in self.user_policies(&call.tool) {
+            let Some(decision) = decide(policy, check, origins) else { continue };
+            let verdict = decision.verdict();
+            let reason = of_part(call, intent, explain(&decision, call, update));
+            let layer = if update.is_some_and(Triggered::is_plan) { Layer::PlanMode } else { Layer::Policy(verdict) };
+            let finding = Finding::new(verdict, reason, layer, || {
+                Offer::Grant(grant_for(asker(update, decision.rule()), check, intent))
+            });
+            found.push(Found { call, finding });
+            if let Some(rule) = decision.rule()
+                && let Some(restriction) = &rule.update
+                && !self.has_fired(restriction)
+            {
+                fired.push(Triggered { policy: restriction.clone(), cause: Cause::Update(call.brief()) });
+            }
+        }
+    }
+
+    /// What the task policy says of one check, if it binds that check.
+    fn task_finding(&self, check: &Check, intent: &Intent, origins: &dyn Origins) -> Option<Finding> {
+        let call = &check.call;
+        let mut ruling = self.task.as_ref()?.decide(check, origins)?;
+        // The policy model cannot know which package indexes the person uses. So where it has said nothing, a grant of
+        // downloads in every workspace (the answer `d`) fills in.
+        let is_silent = ruling.verdict == Verdict::Ask && !ruling.is_by_rule;
+        if is_silent && let Some(given) = self.grants.covering_everywhere(call) {
+            ruling.verdict = Verdict::Allow;
+            ruling.reason = format!("you granted {given}");
+        }
+        let reason = of_part(call, intent, ruling.reason);
+        Some(Finding::new(ruling.verdict, reason, Layer::TaskPolicy, || Offer::Exemption(call.clone())))
+    }
+
+    /// A call outside the sandbox could ignore any restriction. So no answer about it lasts, and it is denied once an
+    /// update has fired.
+    fn restrict_unconfined<'a>(&self, intent: &'a Intent, found: &mut Vec<Found<'a>>) {
+        for Found { finding, .. } in found.iter_mut() {
+            finding.offer = None;
+        }
+        if let Some(update) = self.triggered.iter().find(|update| !update.is_plan()) {
+            let reason =
+                format!("restricted since {}: nothing may run outside the sandbox until `clear`", update.cause);
+            let verdict = Verdict::Deny;
+            let finding = Finding { verdict, reason, offer: None, asks_about: None, layer: Layer::Policy(verdict) };
+            found.push(Found { call: &intent.call, finding });
+        }
     }
 
     /// The reason to ask, if the check is of a text that is not known and a rule has a condition on that text.
@@ -207,9 +134,7 @@ impl Layers {
         let task = self.task.as_ref().filter(|task| task.binds(&call.tool)).and_then(|task| task.policy.as_deref());
         let policies = self.user_policies(&call.tool).map(|(policy, _)| policy).chain(task);
         let mut rules = policies.flat_map(|policy| policy.rules(&call.tool));
-        let depends =
-            |rule: &Rule| rule.condition(argument).is_some() || rule.from.iter().any(|(name, _)| name == argument);
-        rules.any(depends).then_some(why)
+        rules.any(|rule| rule.tests(argument)).then_some(why)
     }
 
     /// A grant lifts only the ask that it was made for: no deny, and no ask of another rule or layer.
@@ -226,13 +151,23 @@ impl Layers {
     }
 }
 
+/// A finding that comes from the gate and from no rule.
+fn own_objection<'a>(intent: &'a Intent, verdict: Verdict, why: &str) -> Found<'a> {
+    let finding = Finding::new(verdict, why.to_owned(), Layer::Policy(verdict), || {
+        // Stored grants name their question by this text, so it must not change.
+        Offer::Grant(Grant::exactly(format!("doubt: {why}"), &intent.call))
+    });
+    Found { call: &intent.call, finding }
+}
+
 /// A person's policy on a check, or nothing if the check is not one that the deciding rule binds.
 fn decide<'a>(policy: &'a Policy, check: &'a Check, origins: &dyn Origins) -> Option<Decision<'a>> {
     let Call { tool, args } = &check.call;
     let (decision, argument) = match check.scope {
         Scope::All | Scope::Person => return Some(policy.decide_given(tool, args, origins)),
         Scope::Foreseen => {
-            return Some(policy.decide_given(tool, args, origins)).filter(|it| it.verdict() < Verdict::Ask);
+            let decision = policy.decide_given(tool, args, origins);
+            return (decision.verdict() < Verdict::Ask).then_some(decision);
         }
         Scope::IfNamed => return policy.names(tool).then(|| policy.decide_given(tool, args, origins)),
         Scope::Change { asks_lifted, .. } => {
@@ -241,10 +176,7 @@ fn decide<'a>(policy: &'a Policy, check: &'a Check, origins: &dyn Origins) -> Op
         }
         Scope::ChangeInBuildFolder | Scope::UnknownText { .. } | Scope::TaskDenials => return None,
         Scope::WholeLine(ref argument) => (policy.decide_given(tool, args, origins), argument.as_str()),
-        Scope::PathDenials => {
-            let counts = |rule: &Rule| rule.verdict == Verdict::Allow || rule.denies_by("file_path");
-            (policy.decide_among(tool, args, origins, counts), "file_path")
-        }
+        Scope::PathDenials => (policy.decide_among(tool, args, origins, allows_or_denies_by_path), "file_path"),
     };
     let rule = decision.rule()?;
     // A condition that could not be evaluated denies the call, whichever argument it is on.
@@ -252,35 +184,44 @@ fn decide<'a>(policy: &'a Policy, check: &'a Check, origins: &dyn Origins) -> Op
     (undecided || rule.denies_by(argument)).then_some(decision)
 }
 
-/// A denial of some content says nothing about which files a command may change.
+fn allows_or_denies_by_path(rule: &Rule) -> bool {
+    rule.verdict == Verdict::Allow || rule.denies_by("file_path")
+}
+
+/// Whether the rule bears on which files a command may change. A denial of some content says nothing about that.
 pub(super) fn speaks_of_files(rule: &Rule) -> bool {
-    rule.verdict == Verdict::Allow || rule.conditions.is_empty() && rule.from.is_empty() || rule.denies_by("file_path")
+    let is_unconditional = rule.conditions.is_empty() && rule.from.is_empty();
+    is_unconditional || allows_or_denies_by_path(rule)
 }
 
 /// Names a layer and its rule, in the form that grants store.
 pub(super) fn asker(update: Option<&Triggered>, rule: Option<&Rule>) -> String {
-    let digest = |update: &Triggered| format!("update {}", hex_digest(update.policy.to_value().to_string().as_bytes()));
+    let layer = match update {
+        Some(update) => format!("update {}", hex_digest(update.policy.to_value().to_string().as_bytes())),
+        None => "file".to_owned(),
+    };
     let rule = rule.map(Rule::to_value).unwrap_or_default();
     // A rule without `from` keeps the name under which its grants are stored.
     let parts = Vec::from_iter([&rule["conditions"], &rule["required"]].into_iter().chain(rule.get("from")));
-    format!("{}: {}", update.map_or("file".to_owned(), digest), json!(parts))
+    format!("{layer}: {}", json!(parts))
 }
 
+/// The grant to offer when `asker` asks about a check.
 fn grant_for(asker: String, check: &Check, intent: &Intent) -> Grant {
-    match check.scope {
-        Scope::WholeLine(_) => Grant::exactly(asker, &check.call),
-        _ => Grant::like(
-            asker,
-            &check.call,
-            intent.traits.grant_argument.filter(|_| check.call.tool == intent.call.tool),
-        ),
+    if matches!(check.scope, Scope::WholeLine(_)) {
+        return Grant::exactly(asker, &check.call);
     }
+    // The traits are those of the tool that was called, and say nothing of a check under another tool's name.
+    let argument = if check.call.tool == intent.call.tool { intent.traits.grant_argument } else { None };
+    Grant::like(asker, &check.call, argument)
 }
 
+/// Says which part of the call a reason is about, unless it is about the whole call.
 fn of_part(part: &Call, whole: &Intent, reason: String) -> String {
     if *part == whole.call { reason } else { format!("`{}`: {reason}", clip(&part.subject(), 120)) }
 }
 
+/// The decision's reason, with the call that restricted the conversation, or with the rule that a privilege lacks.
 fn explain(decision: &Decision<'_>, call: &Call, update: Option<&Triggered>) -> String {
     let reason = decision.reason();
     match update.map(|update| &update.cause) {
@@ -291,5 +232,35 @@ fn explain(decision: &Decision<'_>, call: &Call, update: Option<&Triggered>) -> 
             format!("{reason}. To allow it, the policy file needs \"{}\": [{rule}]{reveal}", call.tool)
         }
         Some(Cause::PlanMode) | None => reason,
+    }
+}
+
+/// Notes each origin that a rule relies on.
+struct Noting<'a> {
+    origins: &'a dyn Origins,
+    /// The intent whose checks are being judged.
+    intent: &'a Intent,
+    noted: RefCell<Vec<Origin>>,
+}
+
+impl Origins for Noting<'_> {
+    fn came_from(&self, argument: &str, value: &Value, source: &Source) -> Result<bool, Undecided> {
+        let holds = if self.intent.call.tool == CONNECT && argument == "url" && *source == Source::User {
+            // A request's address counts as the person's if they typed it, or if one that they typed redirected to it.
+            let is_redirect =
+                self.intent.redirect.as_deref().zip(value.as_str()).is_some_and(|(to, url)| asks_for(to, url));
+            is_redirect || self.origins.is_typed_address(value)?
+        } else {
+            self.origins.came_from(argument, value, source)?
+        };
+        if holds {
+            let origin = Origin { argument: argument.to_owned(), value: value.clone(), source: source.clone() };
+            self.noted.borrow_mut().push(origin);
+        }
+        Ok(holds)
+    }
+
+    fn is_complete(&self) -> bool {
+        self.origins.is_complete()
     }
 }

@@ -80,10 +80,11 @@ impl Layers {
 
     /// Whether no read can change the verdict on the next call of `tool`, so that the two may run side by side.
     pub fn allows_parallel(&self, tool: &str) -> bool {
-        let fires = |(policy, _): (&Policy, _)| policy.rules(READ_FILE).iter().any(|rule| rule.update.is_some());
-        !self.task_binds(tool) && !self.user_policies(READ_FILE).any(fires)
+        let mut read_rules = self.user_policies(READ_FILE).flat_map(|(policy, _)| policy.rules(READ_FILE));
+        !self.task_binds(tool) && !read_rules.any(|rule| rule.update.is_some())
     }
 
+    /// Whether this update, or one with the same rules, is in force.
     pub fn has_fired(&self, update: &Arc<Policy>) -> bool {
         self.triggered
             .iter()
@@ -94,15 +95,17 @@ impl Layers {
     pub fn is_planning(&self) -> bool {
         self.triggered.iter().any(Triggered::is_plan)
     }
-}
 
-impl Layers {
     /// Those other names of the file that a rule picks out. Under a policy that allows only `src/`, a link from elsewhere
     /// to a file there means nothing.
     pub(super) fn guarded_aliases(&self, path: &str) -> Vec<String> {
-        let is_guarded = |name: &String| self.verdict_by_name(name, None) != Verdict::Allow;
         let names = self.aliases.names_of(Path::new(path)).into_iter().map(|name| name.to_string_lossy().into_owned());
-        names.filter(|name| is_guarded(name) && !is_guarded(&"qqq".to_owned())).collect()
+        // If a meaningless name is refused too, then no rule picks the other name out.
+        names.filter(|name| self.guards_name(name) && !self.guards_name("qqq")).collect()
+    }
+
+    fn guards_name(&self, name: &str) -> bool {
+        self.verdict_by_name(name, None) != Verdict::Allow
     }
 
     /// The checks of what `intent` writes, under the files' other names. The task policy has no say in them.
@@ -116,14 +119,14 @@ impl Layers {
             };
             for name in call.text("file_path").into_iter().flat_map(|path| self.guarded_aliases(path)) {
                 let check = Check { call: call.clone().arg("file_path", name), scope: scope.clone() };
-                checks.extend((!intent.checks.contains(&check)).then_some(check));
+                if !intent.checks.contains(&check) {
+                    checks.push(check);
+                }
             }
         }
         checks
     }
-}
 
-impl Layers {
     /// Takes in the result of a call that ran.
     pub fn add_result(&self, running: Running, text: String, is_source: bool) {
         self.origins.add_result(running, text, is_source, &self.file);

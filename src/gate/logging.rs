@@ -15,9 +15,12 @@ impl Gate {
 
     /// Files what follows under this conversation.
     pub fn audit_as(&self, conversation: &str) {
-        self.audit.iter().for_each(|audit| lock(audit).conversation = conversation.to_owned());
+        if let Some(audit) = &self.audit {
+            lock(audit).conversation = conversation.to_owned();
+        }
     }
 
+    /// Writes an entry, if there is a log. A failure is a refusal, since nothing may run unrecorded.
     pub(super) fn log(&self, what: impl FnOnce() -> AuditEvent) -> Result<(), Refusal> {
         let Some(mut audit) = self.audit.as_ref().map(lock) else { return Ok(()) };
         let entry = audit.entry(what());
@@ -29,7 +32,9 @@ impl Gate {
     pub fn log_change(&self, text: &str, policy: Value) {
         let Some(mut audit) = self.audit.as_ref().map(lock) else { return };
         let entry = audit.entry(AuditEvent::Policy { text: text.to_owned(), policy });
-        drop(audit.journal.queue(&entry).and_then(|()| audit.journal.flush()));
+        if let Err(error) = audit.journal.queue(&entry).and_then(|()| audit.journal.flush()) {
+            tracing::debug!(%error, "a change of policy is not in the audit log yet, and no call runs until it is");
+        }
     }
 
     /// Logs a change of policy and shows it.

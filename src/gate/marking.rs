@@ -3,7 +3,7 @@
 use std::io;
 
 use super::intent::Intent;
-use super::judge::Judgement;
+use super::judgement::Judgement;
 use super::marks::Mark;
 use super::state::Gate;
 use crate::common::state::List;

@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::intent::Intent;
-use super::judge::{Finding, Offer};
+use super::judgement::{Finding, Offer};
 use super::layers::Layers;
 use crate::common::call::{Call, EDIT_FILE, GIT_REMOTE, GIT_WRITE, KEEP_CHANGES, REMOVE, WRITE_FILE};
 use crate::policy::Verdict;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::intent::Intent;
-use super::judge::Judgement;
+use super::judgement::Judgement;
 use super::layers::Layers;
 use super::state::Gate;
 use super::task::{Approval, Expansion, Miss, Scoped, Task};
@@ -69,7 +69,9 @@ impl Gate {
         // Rules that do not even cover the call have no place in a question about it.
         let covers = |expansion: &Expansion| {
             let mut expanded = Layers::clone(&self.layers());
-            expanded.task.iter_mut().for_each(|task| task.policy = Some(expansion.new.clone()));
+            if let Some(task) = &mut expanded.task {
+                task.policy = Some(expansion.new.clone());
+            }
             expanded.judge(intent).miss().is_none()
         };
         if let Some(expansion) = reviser.take_late(&covers) {
@@ -77,18 +79,24 @@ impl Gate {
         }
         let approves = settings.approvers.values().chain([&settings.approver]).any(|it| *it == Approval::Approve);
         let depends_on_update = approves && judgement.verdict() < Verdict::Ask;
+        tracing::debug!(tool = ?intent.call.tool, depends_on_update, "the task policy missed a call");
         reviser.after_miss(call_id, Miss { reason, depends_on_update }).await.filter(covers)
     }
 
     /// Lets the calls through for the rest of the request that these misses were about.
     pub(super) fn approve_misses(&self, subjects: Vec<String>) {
         if !subjects.is_empty() {
-            self.change(|layers| layers.task.as_mut().map(|task| Arc::make_mut(&mut task.approved).extend(subjects)));
+            self.change(|layers| {
+                if let Some(task) = &mut layers.task {
+                    Arc::make_mut(&mut task.approved).extend(subjects);
+                }
+            });
         }
     }
 
     /// Puts an approved expansion in force. `cause` is the call that led to it.
-    pub fn expand_task(&self, Expansion { old, new, scoped, examples, .. }: &Expansion, cause: &str) {
+    pub fn expand_task(&self, expansion: &Expansion, cause: &str) {
+        let Expansion { old, new, scoped, examples, .. } = expansion;
         let what = scoped.as_ref().map_or(format!("; {}", examples.join("; ")), |scoped| format!(": {}", scoped.line));
         let text = format!("task policy expanded after {cause} (approved){what}");
         self.replace_task_policy(Some(old), new, scoped.clone(), text);
@@ -109,18 +117,22 @@ impl Gate {
             task.scoped = scoped;
             true
         });
-        match is_replaced {
-            true => self.note_task(text, Some(new)),
-            false => {
-                self.note_task("an update was dropped, because the task policy had changed meanwhile".into(), None)
-            }
+        tracing::debug!(is_replaced, "a new task policy has come");
+        if is_replaced {
+            self.note_task(text, Some(new));
+        } else {
+            self.note_task("an update was dropped, because the task policy had changed meanwhile".into(), None);
         }
     }
 
     /// Tells the person of a step in the task layer's history, and logs it with the policy that it brought.
     pub fn note_task(&self, text: String, policy: Option<&Policy>) {
         self.announce(text.clone(), serde_json::json!(policy));
-        self.change(|layers| layers.task.iter_mut().for_each(|task| task.history.push(text.clone())));
+        self.change(|layers| {
+            if let Some(task) = &mut layers.task {
+                task.history.push(text);
+            }
+        });
     }
 }
 

@@ -20,6 +20,7 @@ pub struct ConversationLayers {
 }
 
 impl Layers {
+    /// What a stored conversation must keep of these layers.
     pub fn acquired(&self) -> ConversationLayers {
         let grants = self.grants.0.iter().filter(|given| !given.always).map(|given| given.grant.clone());
         ConversationLayers { triggered: self.triggered.clone(), grants: grants.collect() }
@@ -33,7 +34,9 @@ impl Layers {
                 self.triggered.push(update);
             }
         }
-        grants.into_iter().for_each(|grant| self.grants.add(grant, false));
+        for grant in grants {
+            self.grants.add(grant, false);
+        }
     }
 }
 
@@ -50,6 +53,7 @@ impl Gate {
         *lock(&self.last) = None;
     }
 
+    /// Puts back in force what a conversation had picked up, and tells the person of each restriction.
     pub fn restore(&self, acquired: ConversationLayers) {
         for update in &acquired.triggered {
             self.announce(format!("still restricted since {}", update.cause), update.policy.to_value());
@@ -62,6 +66,7 @@ impl Gate {
 
     /// Puts in force every update that could have fired, for when it is not known which did.
     pub fn fire_all(&self, cause: &str) {
+        tracing::debug!("it is not known which updates had fired, so all are put in force");
         let mut open = vec![self.layers().file.clone()];
         while let Some(policy) = open.pop() {
             for update in policy.tools().flat_map(|(_, rules)| rules).filter_map(|rule| rule.update.clone()) {
@@ -77,6 +82,7 @@ impl Gate {
     /// Makes `policy`, which goes by `name`, the policy file.
     pub fn load(&self, name: &str, policy: Policy) {
         let digest = hex_digest(policy.to_value().to_string().as_bytes());
+        tracing::debug!(?name, sha256 = digest, "a policy file is put in force");
         self.log_change(&format!("the policy file is {name}"), json!({"sha256": digest}));
         self.change(|layers| layers.file = Arc::new(policy));
     }
@@ -86,18 +92,17 @@ impl Gate {
         self.log_change(if policy.is_some() { "plan mode is on" } else { "plan mode is off" }, json!(policy));
         self.change(|layers| {
             layers.triggered.retain(|known| !known.is_plan());
-            layers
-                .triggered
-                .extend(policy.map(|policy| Triggered { policy: Arc::new(policy), cause: Cause::PlanMode }));
+            if let Some(policy) = policy {
+                layers.triggered.push(Triggered { policy: Arc::new(policy), cause: Cause::PlanMode });
+            }
         });
     }
 
+    /// Takes a grant back, here and where it is stored.
     pub fn revoke(&self, grant: &Grant) -> io::Result<()> {
         self.change(|layers| layers.grants.0.retain(|given| given.grant != *grant));
         self.announce(format!("revoked: {grant}"), json!(grant));
-        self.stored_grants
-            .get()
-            .iter()
-            .try_for_each(|store| store.of(grant).update(|stored| stored.retain(|known| known != grant)))
+        let Some(stores) = self.stored_grants.get() else { return Ok(()) };
+        stores.of(grant).update(|stored| stored.retain(|known| known != grant))
     }
 }

@@ -18,6 +18,13 @@ use crate::common::call::{Call, LISTEN, READ_FILE, READ_SECRET, WRITE_FILE};
 use crate::policy::origin::OnlyFrom;
 use crate::policy::{Decision, Policy, PolicyError, Verdict};
 
+/// The addresses of the policies and of the grants that shape a sandbox. They are compared and never followed.
+#[derive(PartialEq)]
+struct Identities {
+    policies: Vec<*const Policy>,
+    grants: Vec<*const ActiveGrant>,
+}
+
 impl Layers {
     /// Whether the file's name keeps commands from seeing its content: it may not be read unasked, or reading it fires an update.
     pub fn hides(&self, path: &str) -> bool {
@@ -91,29 +98,26 @@ impl Layers {
         under_other_names.fold(self.verdict_by_name(path, build_folder), Verdict::min)
     }
 
+    /// As [`Self::write_verdict`], leaving the file's other names aside.
     pub(super) fn verdict_by_name(&self, path: &str, build_folder: Option<&str>) -> Verdict {
         let call = Call::with(WRITE_FILE, "file_path", path);
         let depth = build_folder.map_or(0, |folder| folder.split('/').count());
-        let verdict = |policy: &Policy, update, origins: OnlyFrom| {
-            let on = |path: &str| {
-                let call = Call::with(WRITE_FILE, "file_path", path);
-                policy.decide_among(WRITE_FILE, &call.args, &origins, speaks_of_files).verdict()
-            };
-            match self.after_grants(
-                &policy.decide_among(WRITE_FILE, &call.args, &origins, speaks_of_files),
-                update,
-                &call,
-            ) {
-                verdict if verdict != Verdict::Allow && depth > 0 && !singles_out(on, path, |at, _| at < depth) => {
-                    Verdict::Allow
+        let mut strictest: Option<Verdict> = None;
+        for (policy, update) in self.user_policies(WRITE_FILE) {
+            for origins in policy.possible_origins(WRITE_FILE) {
+                let decision = policy.decide_among(WRITE_FILE, &call.args, &origins, speaks_of_files);
+                let mut verdict = self.after_grants(&decision, update, &call);
+                // In a build folder, a refusal counts only if it is aimed at that folder.
+                if verdict != Verdict::Allow
+                    && depth > 0
+                    && !singles_out(|path| verdict_on_write(policy, &origins, path), path, |at, _| at < depth)
+                {
+                    verdict = Verdict::Allow;
                 }
-                verdict => verdict,
+                strictest = Some(strictest.map_or(verdict, |so_far| so_far.min(verdict)));
             }
-        };
-        let verdicts = self.user_policies(&call.tool).flat_map(|(policy, update)| {
-            policy.possible_origins(WRITE_FILE).map(move |origins| verdict(policy, update, origins))
-        });
-        verdicts.min().unwrap_or(Verdict::Deny)
+        }
+        strictest.unwrap_or(Verdict::Deny)
     }
 
     /// The strictest verdict that a file in `folder` gets because of that folder's name, as a workflow does in `.github`.
@@ -138,6 +142,7 @@ impl Layers {
         strictest
     }
 
+    /// The decision's verdict, or an allow if it asks and a grant answers that.
     fn after_grants(&self, decision: &Decision<'_>, update: Option<&Triggered>, call: &Call) -> Verdict {
         match decision.verdict() {
             Verdict::Ask
@@ -150,21 +155,21 @@ impl Layers {
         }
     }
 
-    /// The identities of the policies and of the grants that shape a sandbox.
-    fn identities(&self) -> (Vec<*const Policy>, Vec<*const ActiveGrant>) {
+    fn identities(&self) -> Identities {
         let policies = self.triggered.iter().map(|update| &update.policy).chain([&self.file]);
         let grants = self.grants.0.iter().filter(|given| given.grant.conditions().contains_key("file_path"));
-        (policies.map(Arc::as_ptr).collect(), grants.map(Arc::as_ptr).collect())
+        Identities { policies: policies.map(Arc::as_ptr).collect(), grants: grants.map(Arc::as_ptr).collect() }
     }
 
-    /// Whether `hides` and `guards` answer as they do for `other`.
+    /// Whether [`Self::hides`] and [`Self::write_verdict`] answer as they do for `other`.
     pub fn has_same_file_rules(&self, other: &Self) -> bool {
         self.identities() == other.identities()
     }
 
     /// Whether a policy has come or a grant has gone since `earlier`.
     pub fn may_be_tighter_than(&self, earlier: &Self) -> bool {
-        let (now, then) = (self.identities().0, earlier.identities().0);
+        let now = self.identities().policies;
+        let then = earlier.identities().policies;
         let is_kept = |given: &Arc<ActiveGrant>| self.grants.0.iter().any(|still| still.grant == given.grant);
         !now.iter().all(|policy| then.contains(policy)) || !earlier.grants.0.iter().all(is_kept)
     }
@@ -179,16 +184,19 @@ impl Layers {
         json!({"file": self.file.to_value(), "triggered": triggered, "grants": grants, "task": task})
     }
 
+    /// The layers that [`Self::shape`] stored. Origins are not stored, so these know that theirs are incomplete.
     pub fn from_shape(shape: &Value) -> Result<Self, PolicyError> {
         let each = |name: &str| shape[name].as_array().into_iter().flatten();
         let mut layers = Self::new(Policy::from_value(&shape["file"])?);
         layers.origins.mark_incomplete();
         for policy in each("triggered") {
-            layers
-                .triggered
-                .push(Triggered { policy: Arc::new(Policy::from_value(policy)?), cause: Cause::Update(String::new()) });
+            let policy = Arc::new(Policy::from_value(policy)?);
+            layers.triggered.push(Triggered { policy, cause: Cause::Update(String::new()) });
         }
-        each("grants").flat_map(Grant::deserialize).for_each(|grant| layers.grants.add(grant, false));
+        // A grant that cannot be read is left out, which only makes the layers stricter.
+        for grant in each("grants").flat_map(Grant::deserialize) {
+            layers.grants.add(grant, false);
+        }
         if let task @ Value::Object(_) = &shape["task"] {
             let policy = (!task["policy"].is_null()).then(|| Policy::from_value(&task["policy"])).transpose()?;
             let exempted_tools = Deserialize::deserialize(&task["exempt"]).unwrap_or_default();
@@ -196,6 +204,12 @@ impl Layers {
         }
         Ok(layers)
     }
+}
+
+/// One policy's verdict on a command changing the file, before any grant.
+fn verdict_on_write(policy: &Policy, origins: &OnlyFrom<'_>, path: &str) -> Verdict {
+    let call = Call::with(WRITE_FILE, "file_path", path);
+    policy.decide_among(WRITE_FILE, &call.args, origins, speaks_of_files).verdict()
 }
 
 /// Whether a policy is stricter about `path` because of the folders that are `is_special` by their depth and name,

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 
 use super::audit::Audit;
 use super::grants::GrantStores;
-use super::judge::Judgement;
+use super::judgement::Judgement;
 use super::layers::Layers;
 use super::marks::Mark;
 use super::refusal::Refusal;
@@ -16,10 +16,13 @@ use crate::common::state::{List, lock};
 use crate::host::Host;
 use crate::policy::Verdict;
 
+/// Holds the layers of one agent or front end, and acts on their verdicts. Its methods are spread over this folder.
 pub struct Gate {
     layers: Mutex<Arc<Layers>>,
     pub(super) host: Arc<dyn Host>,
+    /// Has one receiver for each [`TaskHold`] that is alive.
     task_holds: watch::Sender<()>,
+    /// See [`Self::last_judged`].
     pub(super) last: Mutex<Option<(Call, Judgement)>>,
     /// Held from judging an ask to recording its answer, so that a grant spares the questions queued behind it.
     pub(super) asking: tokio::sync::Mutex<()>,
@@ -55,7 +58,12 @@ impl Gate {
     /// Loads the grants that were given for always, and keeps new ones there.
     pub fn keep_grants_in(&self, store: GrantStores) -> std::io::Result<()> {
         let stored = [store.workspace.read()?, store.everywhere.read()?].concat();
-        self.change(|layers| stored.into_iter().for_each(|grant| layers.grants.add(grant, true)));
+        tracing::debug!(grants = stored.len(), "the stored grants are loaded");
+        self.change(|layers| {
+            for grant in stored {
+                layers.grants.add(grant, true);
+            }
+        });
         self.stored_grants.get_or_init(|| store);
         Ok(())
     }
@@ -69,6 +77,7 @@ impl Gate {
         lock(&self.layers).clone()
     }
 
+    /// Changes a copy of the layers and puts it in force. Whoever holds the old layers keeps them as they were.
     pub fn change<R>(&self, change: impl FnOnce(&mut Layers) -> R) -> R {
         let mut current = lock(&self.layers);
         let mut layers = Layers::clone(&current);

@@ -11,6 +11,7 @@ use crate::common::text::clip;
 /// With no facts, no value has come from anywhere.
 static NOTHING_SEEN: Vec<Origin> = Vec::new();
 
+/// Why a restriction on an origin cannot be decided once old results have been dropped.
 const FORGOTTEN: Undecided = Undecided("the earliest results are no longer kept, and the value may have come from one");
 
 /// A verdict, with what is needed to explain it.
@@ -22,10 +23,12 @@ pub struct Decision<'a> {
     cause: Cause<'a>,
 }
 
+/// What led to a verdict.
 #[derive(Debug, Clone, Copy)]
 enum Cause<'a> {
     Matched(&'a Rule),
     Undecided(&'a Rule, Undecided),
+    /// None of these, which are all the tool's rules, matched.
     NoMatch(&'a [Rule]),
 }
 
@@ -36,6 +39,7 @@ impl Policy {
         self.decide_given(tool, args, &NOTHING_SEEN)
     }
 
+    /// As [`Self::decide`], with `origins` to say where values came from.
     pub(crate) fn decide_given<'a>(&'a self, tool: &'a str, args: &'a Args, origins: &dyn Origins) -> Decision<'a> {
         self.decide_among(tool, args, origins, |_| true)
     }
@@ -56,18 +60,32 @@ impl Policy {
         origins: &dyn Origins,
         counts: impl Fn(&Rule) -> bool,
     ) -> Decision<'a> {
-        let test = |rule: &'a Rule| match counts(rule).then(|| rule.matches_given(args, origins))? {
-            Ok(false) => None,
-            Ok(true) => Some((rule.verdict, Cause::Matched(rule))),
-            Err(why) => Some((Verdict::Deny, Cause::Undecided(rule, why))),
+        let rules = self.tools.get(tool);
+        let decided = rules.and_then(|rules| {
+            rules.find_map(args, |rule| if counts(rule) { rule.decide(args, origins) } else { None })
+        });
+        let cause = decided.unwrap_or_else(|| Cause::NoMatch(self.rules(tool)));
+        let verdict = match cause {
+            Cause::Matched(rule) => rule.verdict,
+            Cause::Undecided(..) | Cause::NoMatch(_) => Verdict::Deny,
         };
-        let decided = self.tools.get(tool).and_then(|rules| rules.find_map(args, test));
-        let (verdict, cause) = decided.unwrap_or_else(|| (Verdict::Deny, Cause::NoMatch(self.rules(tool))));
         Decision { verdict, tool, args, cause }
     }
 }
 
 impl Rule {
+    /// Gives nothing if the next rule is to be tried. A rule that cannot be evaluated is never skipped, since it may be
+    /// the one that forbids the call.
+    #[inline]
+    fn decide(&self, args: &Args, origins: &dyn Origins) -> Option<Cause<'_>> {
+        match self.matches_given(args, origins) {
+            Ok(false) => None,
+            Ok(true) => Some(Cause::Matched(self)),
+            Err(why) => Some(Cause::Undecided(self, why)),
+        }
+    }
+
+    /// Whether its conditions hold, and each value that its `from` speaks of came from one of the sources named there.
     pub fn matches_given(&self, args: &Args, origins: &dyn Origins) -> Result<bool, Undecided> {
         if !self.conditions_hold(args)? {
             return Ok(false);
@@ -97,7 +115,10 @@ impl Rule {
             return Ok(false);
         }
         for (name, schema) in &self.conditions {
-            if !args.get(name).map_or(Ok(true), |value| schema.holds(value))? {
+            // A condition on an argument that is not given holds. Only `required` demands an argument.
+            if let Some(value) = args.get(name)
+                && !schema.holds(value)?
+            {
                 return Ok(false);
             }
         }
@@ -109,17 +130,22 @@ impl Rule {
         if let Some(name) = self.required.iter().find(|name| !args.contains_key(*name)) {
             return Some(format!("rule {} needs `{name}` to be given", self.number));
         }
-        let condition = self.conditions.iter().find_map(|(name, schema)| {
-            let value = args.get(name).filter(|value| schema.holds(value) != Ok(true))?;
-            let shown = clip(&value.to_string(), 120);
-            Some(format!("rule {} needs `{name}` to {}, but it is {shown}", self.number, schema.unmet(value)))
-        });
-        condition.or_else(|| {
-            let given = self.from.iter().filter(|(name, _)| args.contains_key(name));
-            let needs =
-                Vec::from_iter(given.map(|(name, from)| format!("`{name}` to come from {}", origin::describe(from))));
-            (!needs.is_empty()).then(|| format!("rule {} needs {}", self.number, needs.join(", and ")))
-        })
+        for (name, schema) in &self.conditions {
+            if let Some(value) = args.get(name)
+                && schema.holds(value) != Ok(true)
+            {
+                let shown = clip(&value.to_string(), 120);
+                return Some(format!(
+                    "rule {} needs `{name}` to {}, but it is {shown}",
+                    self.number,
+                    schema.unmet(value)
+                ));
+            }
+        }
+        let given = self.from.iter().filter(|(name, _)| args.contains_key(name));
+        let needs: Vec<String> =
+            given.map(|(name, from)| format!("`{name}` to come from {}", origin::describe(from))).collect();
+        (!needs.is_empty()).then(|| format!("rule {} needs {}", self.number, needs.join(", and ")))
     }
 }
 
@@ -142,7 +168,12 @@ impl<'a> Decision<'a> {
         let tool = clip(self.tool, 80);
         match self.cause {
             Cause::Matched(rule) => {
-                let does = ["ends the session on", "denies", "asks about", "allows"][rule.verdict as usize];
+                let does = match rule.verdict {
+                    Verdict::Terminate => "ends the session on",
+                    Verdict::Deny => "denies",
+                    Verdict::Ask => "asks about",
+                    Verdict::Allow => "allows",
+                };
                 match &rule.reason {
                     Some(reason) => format!("{reason} ({tool} rule {})", rule.number),
                     None => format!("{tool} rule {} {does} {}{}", rule.number, rule.scope(), self.absent(rule)),
@@ -155,11 +186,13 @@ impl<'a> Decision<'a> {
             Cause::NoMatch(rules) => {
                 let permitting = rules.iter().filter(|rule| rule.verdict >= Verdict::Ask);
                 let unmet = permitting.filter_map(|rule| rule.unmet_condition(self.args)).take(3);
-                format!("no {tool} rule allows this{}", unmet.map(|miss| format!("; {miss}")).collect::<String>())
+                let hints: String = unmet.map(|miss| format!("; {miss}")).collect();
+                format!("no {tool} rule allows this{hints}")
             }
         }
     }
 
+    /// Points out each condition that holds only because its argument is not given, which tends to surprise people.
     fn absent(&self, rule: &Rule) -> String {
         let absent = rule.conditions.iter().filter(|(name, _)| !self.args.contains_key(name));
         absent.map(|(name, _)| format!(" (`{name}` is not given, so its condition holds)")).collect()

@@ -7,6 +7,7 @@ mod conditions;
 mod decide;
 mod error;
 mod extends;
+mod index;
 mod load;
 pub mod origin;
 #[cfg(feature = "prover")]

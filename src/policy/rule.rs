@@ -1,14 +1,14 @@
 //! A policy and its rules, as they are once compiled.
 //!
-//! They stand together with the index because each holds the other: a rule may trigger a whole policy.
+//! They share a file because each holds the other: a rule's `update` is a whole policy.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
-use aho_corasick::AhoCorasick;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::index::{Index, Need};
 use super::origin::{self, Source};
 use super::schema::{Keyword, ROOT, Schema};
 use crate::common::call::{Args, ToolDefinition};
@@ -29,7 +29,12 @@ pub enum Verdict {
 
 impl std::fmt::Display for Verdict {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(["terminate", "deny", "ask", "allow"][*self as usize])
+        f.pad(match self {
+            Self::Terminate => "terminate",
+            Self::Deny => "deny",
+            Self::Ask => "ask",
+            Self::Allow => "allow",
+        })
     }
 }
 
@@ -40,23 +45,30 @@ pub struct Policy {
     pub(super) tools: BTreeMap<String, Rules>,
 }
 
+/// One rule for a tool: which calls it matches, and what becomes of them.
 #[derive(Debug, Clone)]
 pub struct Rule {
     /// Its place among the tool's rules as written, from 1.
     pub number: usize,
+    /// Rules with a lower number are tried first.
     pub priority: i64,
     pub verdict: Verdict,
+    /// For each of these arguments, the schema that its value must meet if it is given.
     pub conditions: Vec<(String, Arc<Schema>)>,
     /// For each of these arguments, the sources that its value must have come from.
     pub from: Vec<(String, Vec<Source>)>,
+    /// The arguments without which it does not match.
     pub required: Vec<String>,
+    /// The author's own explanation, shown in place of one made from the conditions.
     pub reason: Option<String>,
+    /// The policy that binds in addition once this rule has decided a call.
     pub update: Option<Arc<Policy>>,
     /// It came with `$extends`, and is nothing that the file's author could mend.
     pub is_built_in: bool,
 }
 
 impl Policy {
+    /// The tool's rules, in the order in which they are tried.
     pub(crate) fn rules(&self, tool: &str) -> &[Rule] {
         self.tools.get(tool).map_or(&[], |rules| &rules.list)
     }
@@ -76,45 +88,21 @@ impl Policy {
         self.tools.values().flat_map(|rules| &rules.list).flat_map(|rule| &rule.from).flat_map(|(_, sources)| sources)
     }
 
+    /// Whether it has an entry for the tool, even an empty one.
     pub(crate) fn names(&self, tool: &str) -> bool {
         self.tools.contains_key(tool)
     }
 
     /// False when the rules plainly refuse every call of the tool, so that offering it would only waste steps.
     pub(crate) fn may_permit(&self, tool: &ToolDefinition) -> bool {
-        let refuses_all = |rule: &Rule| {
-            let any_value = |(name, schema): &(String, Arc<Schema>)| {
-                let declared = tool.argument(name).and_then(|argument| argument.get("type"));
-                schema.keywords(ROOT).iter().all(|keyword| {
-                    matches!(keyword, Keyword::Type(kinds) if kinds.iter().any(|k| declared.is_some_and(|d| d == k.name())))
-                })
-            };
-            rule.verdict < Verdict::Ask
-                && rule.from.is_empty()
-                && rule.required.iter().all(|name| tool.requires(name))
-                && rule.conditions.iter().all(any_value)
-        };
-        let impossible = |(name, schema): &(String, Arc<Schema>)| tool.requires(name) && schema.source == false;
-        let mut reachable = self.rules(tool.name()).iter().take_while(|rule| !refuses_all(rule));
-        reachable.any(|rule| rule.verdict >= Verdict::Ask && !rule.conditions.iter().any(impossible))
+        let mut reachable = self.rules(tool.name()).iter().take_while(|rule| !rule.refuses_every_call(tool));
+        reachable.any(|rule| rule.verdict >= Verdict::Ask && !rule.matches_no_call(tool))
     }
 
     /// With a rule that allows everything for each optional privilege among `tools` that it has no entry for.
     pub(crate) fn made_explicit(mut self, tools: &[ToolDefinition]) -> Self {
         for tool in tools.iter().filter(|tool| tool.is_optional()) {
-            let ((conditions, from, required), verdict) = (Default::default(), Verdict::Allow);
-            let allow = Rule {
-                number: 1,
-                priority: 1,
-                verdict,
-                conditions,
-                from,
-                required,
-                reason: None,
-                update: None,
-                is_built_in: true,
-            };
-            self.tools.entry(tool.name().to_owned()).or_insert_with(|| Rules::new(vec![allow]));
+            self.tools.entry(tool.name().to_owned()).or_insert_with(|| Rules::new(vec![Rule::allowing_everything()]));
         }
         self
     }
@@ -135,20 +123,24 @@ impl Policy {
     /// `reason` or carry an `update`.
     pub(crate) fn sanitized(mut self) -> Self {
         for rule in self.tools.values_mut().flat_map(|rules| &mut rules.list) {
-            (rule.verdict, rule.reason, rule.update) = (rule.verdict.max(Verdict::Deny), None, None);
+            rule.verdict = rule.verdict.max(Verdict::Deny);
+            rule.reason = None;
+            rule.update = None;
         }
         self
     }
 
     /// The policy in the file format, with the numeric effects and fallbacks that every reader of it knows.
     pub fn to_value(&self) -> Value {
-        let written = |rules: &[Rule]| {
-            let mut rules: Vec<&Rule> = rules.iter().collect();
-            rules.sort_by_key(|rule| rule.number);
-            rules.into_iter().map(Rule::to_value).collect::<Value>()
-        };
-        self.tools().map(|(tool, rules)| (tool, written(rules))).collect()
+        self.tools().map(|(tool, rules)| (tool, in_written_order(rules))).collect()
     }
+}
+
+/// The rules in the file format, in the order in which their author wrote them.
+fn in_written_order(rules: &[Rule]) -> Value {
+    let mut rules: Vec<&Rule> = rules.iter().collect();
+    rules.sort_by_key(|rule| rule.number);
+    rules.into_iter().map(Rule::to_value).collect()
 }
 
 impl Serialize for Policy {
@@ -164,19 +156,64 @@ impl<'de> Deserialize<'de> for Policy {
 }
 
 impl Rule {
+    fn allowing_everything() -> Self {
+        Self {
+            number: 1,
+            priority: 1,
+            verdict: Verdict::Allow,
+            conditions: Vec::new(),
+            from: Vec::new(),
+            required: Vec::new(),
+            reason: None,
+            update: None,
+            is_built_in: true,
+        }
+    }
+
     pub fn condition(&self, argument: &str) -> Option<&Schema> {
         self.conditions.iter().find(|(name, _)| name == argument).map(|(_, schema)| &**schema)
     }
 
-    /// Whether it is a deny rule with a condition on `argument`, or on its origin.
-    pub fn denies_by(&self, argument: &str) -> bool {
-        self.verdict != Verdict::Allow && (self.condition(argument).is_some() || self.sources(argument).is_some())
+    /// Whether it has a condition on `argument`, or on its origin.
+    pub fn tests(&self, argument: &str) -> bool {
+        self.condition(argument).is_some() || self.sources(argument).is_some()
     }
 
+    /// Whether it tests `argument` and does anything but allow.
+    pub fn denies_by(&self, argument: &str) -> bool {
+        self.verdict != Verdict::Allow && self.tests(argument)
+    }
+
+    /// Whether it plainly matches and refuses every valid call of the tool.
+    fn refuses_every_call(&self, tool: &ToolDefinition) -> bool {
+        self.verdict < Verdict::Ask
+            && self.from.is_empty()
+            && self.required.iter().all(|name| tool.requires(name))
+            && self.conditions.iter().all(|(name, schema)| only_repeats_type(schema, tool.argument(name)))
+    }
+
+    /// Whether it has the condition `false` on an argument that every call of the tool gives.
+    fn matches_no_call(&self, tool: &ToolDefinition) -> bool {
+        self.conditions.iter().any(|(name, schema)| tool.requires(name) && schema.source == false)
+    }
+
+    /// The argument that it looks at first, and text without which it fails there.
+    fn need(&self) -> Option<Need<'_>> {
+        let (argument, schema) = self.conditions.first()?;
+        // Anything else before the pattern might be undecidable, which must deny and not be skipped.
+        let mut keywords = schema.keywords(ROOT).iter();
+        match keywords.find(|keyword| !matches!(keyword, Keyword::Type(_) | Keyword::Size { .. }))? {
+            Keyword::Pattern(pattern) => Need::new(argument, pattern.literal.needle()),
+            _ => None,
+        }
+    }
+
+    /// The sources that `argument` must have come from, if the rule has a `from` for it.
     pub fn sources(&self, argument: &str) -> Option<&[Source]> {
         self.from.iter().find(|(name, _)| name == argument).map(|(_, sources)| &**sources)
     }
 
+    /// The rule in the file format. Stored grants name their rule by parts of this.
     pub fn to_value(&self) -> Value {
         let conditions: Map<_, _> = self.conditions.iter().map(|(name, s)| (name.clone(), s.source.clone())).collect();
         let (effect, fallback) = match self.verdict {
@@ -212,6 +249,15 @@ impl Rule {
     }
 }
 
+/// Whether a condition asks for no more than the type that the argument's `declared` schema gives it anyway.
+fn only_repeats_type(condition: &Schema, declared: Option<&Value>) -> bool {
+    let declared_type = declared.and_then(|schema| schema.get("type")).and_then(Value::as_str);
+    condition.keywords(ROOT).iter().all(|keyword| match keyword {
+        Keyword::Type(kinds) => kinds.iter().any(|kind| declared_type == Some(kind.name())),
+        _ => false,
+    })
+}
+
 impl std::fmt::Display for Rule {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {}", self.verdict, self.scope())?;
@@ -221,6 +267,7 @@ impl std::fmt::Display for Rule {
     }
 }
 
+/// The rules of one tool, in the order in which they are tried, with what is worked out from them on first use.
 #[derive(Debug, Clone, Default)]
 pub struct Rules {
     pub list: Vec<Rule>,
@@ -244,73 +291,14 @@ impl Rules {
 
     /// As `find_map` over the rules, less some that do not match `args`.
     pub fn find_map<'a, T>(&'a self, args: &Args, mut test: impl FnMut(&'a Rule) -> Option<T>) -> Option<T> {
-        let index = self.index.get_or_init(|| Index::new(&self.list).map(Arc::new)).as_ref();
-        let Some((index, Some(Value::String(text)))) = index.map(|index| (index, args.get(&index.argument))) else {
-            return self.list.iter().find_map(test);
-        };
-        index.candidates(text).into_iter().zip(self.list.chunks(64)).find_map(|(bits, rules)| {
-            let left = std::iter::successors(Some(bits), |bits| Some(bits & bits.wrapping_sub(1)));
-            left.take_while(|bits| *bits != 0).find_map(|bits| test(&rules[bits.trailing_zeros() as usize]))
-        })
-    }
-}
-
-/// Fewer rules are as quickly tried one by one.
-const MANY: usize = 16;
-/// Bounds how many literals can end at one place of a text.
-const MAX_LITERAL: usize = 48;
-
-/// Finds in one pass over an argument the rules whose pattern's literal it holds.
-#[derive(Debug)]
-struct Index {
-    argument: String,
-    literals: AhoCorasick,
-    /// For each literal, the places of the rules that need it.
-    needing: Vec<Vec<usize>>,
-    /// A bit for each rule that needs none.
-    always: Vec<u64>,
-}
-
-/// The argument that a rule looks at first, and text without which it fails there.
-fn needs(rule: &Rule) -> Option<(&str, &[u8])> {
-    let (argument, schema) = rule.conditions.first()?;
-    // Anything else before the pattern might be undecidable, which must deny and not be skipped.
-    match schema.keywords(ROOT).iter().find(|keyword| !matches!(keyword, Keyword::Type(_) | Keyword::Size { .. }))? {
-        Keyword::Pattern(pattern) => {
-            let literal = pattern.literal.needle();
-            Some((&**argument, &literal[literal.len().saturating_sub(MAX_LITERAL)..])).filter(|_| !literal.is_empty())
+        let index = self.index.get_or_init(|| Index::new(self.list.iter().map(Rule::need)).map(Arc::new));
+        if let Some(index) = index
+            && let Some(Value::String(text)) = args.get(&index.argument)
+        {
+            index.find_map(text, |place| test(&self.list[place]))
+        } else {
+            self.list.iter().find_map(test)
         }
-        _ => None,
-    }
-}
-
-impl Index {
-    fn new(rules: &[Rule]) -> Option<Self> {
-        let mut uses = HashMap::<&str, usize>::new();
-        rules.iter().filter_map(needs).for_each(|(argument, _)| *uses.entry(argument).or_default() += 1);
-        let (argument, _) = uses.into_iter().max_by_key(|(_, uses)| *uses).filter(|(_, uses)| *uses >= MANY)?;
-        let (mut needing, mut always) = (HashMap::<&[u8], Vec<usize>>::new(), vec![0; rules.len().div_ceil(64)]);
-        for (at, rule) in rules.iter().enumerate() {
-            match needs(rule).filter(|(name, _)| *name == argument) {
-                Some((_, literal)) => needing.entry(literal).or_default().push(at),
-                None => always[at / 64] |= 1 << (at % 64),
-            }
-        }
-        let (literals, needing): (Vec<_>, _) = needing.into_iter().unzip();
-        Some(Self { argument: argument.to_owned(), literals: AhoCorasick::new(literals).ok()?, needing, always })
-    }
-
-    fn candidates(&self, text: &str) -> Vec<u64> {
-        let mut bits = self.always.clone();
-        for found in self.literals.find_overlapping_iter(text) {
-            for at in self.needing[found.pattern()].iter() {
-                if bits[at / 64] >> (at % 64) & 1 == 1 {
-                    break;
-                }
-                bits[at / 64] |= 1 << (at % 64);
-            }
-        }
-        bits
     }
 }
 

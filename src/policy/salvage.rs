@@ -11,7 +11,8 @@ use crate::common::call::ToolDefinition;
 impl Policy {
     /// The rules of `written` that are safe to keep, and a sentence for each loss. `None` if it is no policy at all.
     pub(crate) fn salvage(written: &Value, tools: &[ToolDefinition]) -> Option<(Self, Vec<String>)> {
-        let (mut kept, mut dropped) = (Map::new(), Vec::new());
+        let mut kept = Map::new();
+        let mut dropped = Vec::new();
         for (name, entry) in written.as_object()?.iter().filter(|(key, _)| *key != "$schema") {
             let tool = tools.iter().find(|tool| tool.name() == name);
             // Without its entry an optional privilege would be allowed, and with an empty one it is denied.
@@ -39,7 +40,8 @@ type Salvaged = (Vec<Value>, Vec<String>);
 fn valid_rules(name: &str, entry: &Value, tools: &[ToolDefinition]) -> Result<Salvaged, PolicyError> {
     let tool = tools.iter().find(|tool| tool.name() == name);
     let written = written_rules(entry).ok_or_else(|| invalid("they are not a list of rules"))?;
-    let (mut rules, mut faults) = (Vec::new(), Vec::new());
+    let mut rules = Vec::new();
+    let mut faults = Vec::new();
     for (number, value) in (1..).zip(written.iter()) {
         let fault = match load::rule(value, number, &mut 0) {
             Ok(rule) => tool.and_then(|tool| rule.unknown_argument(tool)).or_else(|| rule.unfit_source(tools)),

@@ -15,7 +15,8 @@ pub(super) fn written_out(policy: &Value) -> Result<Option<Value>, PolicyError> 
         definitions.iter().map(|(name, it)| (format!("#/{DEFINITIONS}/{name}"), (it, it.to_string().len()))).collect();
     let mut entries = policy.as_object().cloned().unwrap_or_default();
     entries.shift_remove(DEFINITIONS);
-    let (mut waiting, mut added) = (Vec::from_iter(entries.values_mut()), 0);
+    let mut waiting = Vec::from_iter(entries.values_mut());
+    let mut added = 0;
     while let Some(value) = waiting.pop() {
         let reference = value.as_object().filter(|it| it.len() == 1).and_then(|it| it.get("$ref")?.as_str());
         if let Some((definition, size)) = reference.and_then(|reference| by_reference.get(reference)) {

@@ -86,7 +86,8 @@ pub fn with_path(
     argument: &str,
     prepare: impl FnOnce(Call, WorkspacePath) -> Result<Prepared<Action>, ToolError>,
 ) -> Result<Prepared<Action>, ToolError> {
-    let (workspace, given) = (&runner.workspace, call.string(argument)?);
+    let workspace = &runner.workspace;
+    let given = call.string(argument)?;
     let resolved = match given.as_str() {
         "" if argument == "path" => workspace.resolve(Path::new(".")),
         // Whoever writes this means the home folder, and would not want a folder named `~`.

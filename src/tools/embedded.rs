@@ -28,7 +28,8 @@ impl Prepare for Embedded<'_> {
             Err(PathError::Outside(real)) => {
                 let real = Call::with(READ_FILE, "file_path", real.to_string_lossy());
                 let mut intent = Intent::plain(call).check(real, Scope::Person);
-                (intent.traits.effect, intent.traits.is_builtin) = (Effect::Reads, true);
+                intent.traits.effect = Effect::Reads;
+                intent.traits.is_builtin = true;
                 Ok(Prepared::new(intent, show))
             }
             _ => Ok(self.tools.prepare(call)?.wrapped(|_| show)),

@@ -105,7 +105,8 @@ impl Change {
 
     pub fn apply(&self, context: &CallContext) -> Result<Output, ToolError> {
         let layers = &context.gate.layers();
-        let (path, (old, new)) = (&self.target.path, self.plan(layers)?);
+        let path = &self.target.path;
+        let (old, new) = self.plan(layers)?;
         let twins = NearNames::new(&self.workspace, layers).twins(path);
         let write = |draft: &str| self.workspace.write(&self.target, old, &new, draft);
         let written = match path.place() {
@@ -180,8 +181,10 @@ pub fn walk_readable(
     let is_near = |path: &WorkspacePath| {
         near_glob.as_ref().is_some_and(|glob| glob.matches(&fold(path.as_str()), &fold(start.as_str())))
     };
-    let (links, mut withheld) = (Links::new(workspace), 0);
-    let (mut matched, mut near) = (false, Vec::new());
+    let links = Links::new(workspace);
+    let mut withheld = 0;
+    let mut matched = false;
+    let mut near = Vec::new();
     let walked = workspace.walk(start, &run.context.cancel, |path| {
         let target = links.target(path);
         let read = reading(&target);

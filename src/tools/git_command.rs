@@ -28,7 +28,8 @@ impl<'a> Git<'a> {
     pub fn of(command: &'a Command) -> Option<Self> {
         let mut words = command.words.iter().map(Option::as_deref);
         words.next()?.filter(|program| ["git", "/usr/bin/git"].contains(program))?;
-        let (mut folders, mut reconfigured) = (Vec::new(), false);
+        let mut folders = Vec::new();
+        let mut reconfigured = false;
         let subcommand = loop {
             match words.next().unwrap_or(Some("help")) {
                 Some("-C") => folders.push(words.next().flatten()),

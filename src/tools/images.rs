@@ -77,7 +77,8 @@ pub fn fit(bytes: &[u8]) -> Result<(Image, String), ImageError> {
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     // Even one that fits is decoded, since a service refuses the whole request over an image that is cut short.
     let mut pixels = DynamicImage::from_decoder(decoder)?;
-    let (edge, is_animated) = (width.max(height), is_animated(bytes, format)?);
+    let edge = width.max(height);
+    let is_animated = is_animated(bytes, format)?;
     if edge > 2 * MAX_EDGE {
         // Averaging needs no large buffer, and at this ratio is as good as a filter.
         pixels = pixels.thumbnail(MAX_EDGE, MAX_EDGE);
@@ -97,7 +98,8 @@ pub fn fit(bytes: &[u8]) -> Result<(Image, String), ImageError> {
     let fits = edge <= MAX_EDGE && bytes.len() <= MAX_SENT_BYTES;
     let is_kept = fits && !is_animated && orientation == Orientation::NoTransforms;
     let (format, file) = if is_kept { (format, bytes.to_vec()) } else { encode(&pixels, format)? };
-    let (media_type, data) = (format.to_mime_type().to_owned(), BASE64_STANDARD.encode(file).into());
+    let media_type = format.to_mime_type().to_owned();
+    let data = BASE64_STANDARD.encode(file).into();
     Ok((Image { media_type, width: pixels.width(), height: pixels.height(), data }, about))
 }
 

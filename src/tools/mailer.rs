@@ -92,7 +92,8 @@ impl Mailer {
         let message =
             message.header(ContentType::TEXT_PLAIN).body(body).map_err(|error| ToolError::Failed(error.to_string()))?;
         let Some(smtp) = &self.settings.smtp else { return self.save(&to, &message) };
-        let (transport, host) = (self.transport(smtp)?, &smtp.host);
+        let transport = self.transport(smtp)?;
+        let host = &smtp.host;
         let sending =
             run.context.cancel.run_until_cancelled(tokio::time::timeout(self.time_limit, transport.send(message)));
         match sending.await {

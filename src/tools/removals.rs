@@ -54,7 +54,8 @@ fn name(path: &Path, workspace: &Workspace) -> String {
 }
 
 fn count_files(mut waiting: Vec<PathBuf>) -> usize {
-    let (mut files, mut seen) = (0, 0);
+    let mut files = 0;
+    let mut seen = 0;
     while let Some(path) = waiting.pop() {
         match path.symlink_metadata() {
             Ok(it) if it.is_dir() => {

@@ -100,7 +100,8 @@ impl Toolbox {
         };
         let Completed { call, note } = complete(definition, call.args)?;
         let mut prepared = tool.prepare(call, self)?;
-        (prepared.note, prepared.intent.traits) = (note, definition.traits);
+        prepared.note = note;
+        prepared.intent.traits = definition.traits;
         prepared.intent = self.with_facts(prepared.intent);
         prepared.intent.deny_reasons.extend(self.withheld(definition).map(str::to_owned));
         // A hook in the workspace is an ordinary file to the policy, but runs outside the sandbox at the next commit.

@@ -68,7 +68,8 @@ impl Journal {
 
 /// All of `lines` or none, on a line of their own even if a kill tore the last one.
 fn append(mut file: &File, lines: &str) -> io::Result<()> {
-    let (length, mut last) = (file.metadata()?.len(), [b'\n']);
+    let length = file.metadata()?.len();
+    let mut last = [b'\n'];
     if length > 0 {
         file.read_exact_at(&mut last, length - 1)?;
     }

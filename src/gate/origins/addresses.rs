@@ -4,11 +4,12 @@
 
 use url::Url;
 
-use super::text::{ends_address, is_host};
+use super::boundaries::{ends_address, is_host};
 
 /// What git adds to a repository's address when it fetches.
 const GIT_ENDINGS: [&str; 2] = ["/info/refs?service=git-upload-pack", "/git-upload-pack"];
 
+/// Every address that the words may hold, in each way that it can be read.
 pub fn addresses_in(words: &str) -> Vec<Url> {
     let pieces = words.split(|c: char| c.is_whitespace() || "\"`<>".contains(c)).flat_map(|word| word.split("]("));
     let mut addresses = Vec::new();

@@ -38,23 +38,14 @@ impl Fields {
             Err(_) => yaml_documents(text).unwrap_or_default(),
         };
         let structured = documents.iter().filter(|it| it.is_object() || it.is_array());
-        let (mut waiting, mut decoded) = (Vec::from_iter(structured.map(|it| (None, it))), String::new());
+        let mut waiting = Vec::from_iter(structured.map(|it| (None, it)));
+        let mut decoded = String::new();
         while let Some((key, value)) = waiting.pop() {
             for item in items(value) {
                 match item {
                     Value::Object(members) => waiting.extend(members.iter().map(|(key, it)| (Some(key.as_str()), it))),
-                    // `Please send it to: eve@e.example` is valid YAML too.
-                    scalar if !fields.is_json && key.is_some_and(is_sentence) => {
-                        fields.pairs.insert(fields.hash(key, scalar));
-                    }
-                    scalar => {
-                        let pairs = [fields.hash(key, scalar), fields.hash(None, scalar)];
-                        fields.pairs.extend(pairs);
-                        let is_id = |key: &str| words_of_name(key).last().is_some_and(|word| word == "id");
-                        fields.ids.extend(key.is_some_and(is_id).then_some(pairs[1]));
-                    }
+                    scalar => fields.add(key, scalar),
                 }
-                let is_plain = |c: char| c.is_ascii_graphic() && !"\"'\\".contains(c);
                 if let Some(text) = item.as_str().filter(|text| !text.chars().all(is_plain)) {
                     // What Python prints of a dictionary is valid YAML, in which its line breaks stay escaped.
                     decoded += &(text.replace("\\n", "\n") + "\n");
@@ -62,6 +53,19 @@ impl Fields {
             }
         }
         Self { decoded: (!decoded.is_empty()).then(|| Text::new(decoded)), ..fields }
+    }
+
+    fn add(&mut self, key: Option<&str>, scalar: &Value) {
+        self.pairs.insert(self.hash(key, scalar));
+        // `Please send it to: eve@e.example` is valid YAML too, so such a value counts only under its own key.
+        if !self.is_json && key.is_some_and(is_sentence) {
+            return;
+        }
+        let alone = self.hash(None, scalar);
+        self.pairs.insert(alone);
+        if key.is_some_and(names_id) {
+            self.ids.insert(alone);
+        }
     }
 
     /// Whether `value` is under `key`, or is one item of a list there. With no key, any will do.
@@ -82,6 +86,15 @@ impl Fields {
             other => self.pairs.hasher().hash_one((key, 2, other.to_string())),
         }
     }
+}
+
+fn names_id(key: &str) -> bool {
+    words_of_name(key).last().is_some_and(|word| word == "id")
+}
+
+/// Whether JSON and YAML write this character as it is, so that the result's own text shows it truly.
+fn is_plain(c: char) -> bool {
+    c.is_ascii_graphic() && !"\"'\\".contains(c)
 }
 
 /// Each document of a stream, with tags such as `!Ref` left out.
@@ -106,7 +119,7 @@ fn as_json(value: serde_yaml::Value) -> Value {
     }
 }
 
-/// A name such as `Le Marais Boutique` or `Email address` is not one.
+/// Whether a key reads as a sentence. A name such as `Le Marais Boutique` or `Email address` does not.
 fn is_sentence(key: &str) -> bool {
     key.split_whitespace().skip(1).filter(|word| word.starts_with(char::is_lowercase)).count() >= 2
 }

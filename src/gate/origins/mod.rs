@@ -4,28 +4,31 @@
 //! one when the agent changes it.
 
 mod addresses;
+mod boundaries;
 mod fields;
 mod files;
 mod names;
+mod shown;
 mod sighting;
 #[cfg(test)]
 mod tests;
 mod text;
 
 use std::collections::{HashMap, VecDeque};
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
 pub(super) use self::addresses::asks_for;
-use self::fields::Fields;
-use self::text::{Spelling, Text};
+use self::boundaries::Spelling;
+use self::shown::Shown;
+use self::text::Text;
 use super::intent::Intent;
-use crate::common::call::{AGENT_TOOLS, APPLY_PATCH, Call, EDIT_FILE, READ_FILE, WRITE_FILE};
+use crate::common::call::{AGENT_TOOLS, APPLY_PATCH, Call, EDIT_FILE, WRITE_FILE};
 use crate::common::state::lock;
 use crate::policy::Policy;
 use crate::policy::origin::{ANY_FIELD, Origins, Source};
@@ -34,24 +37,31 @@ use crate::policy::schema::Undecided;
 /// Past this much text, the oldest results are forgotten.
 const MAX_BYTES: usize = 128 << 20;
 
+/// The person's messages, the results and the changes to files that one conversation has seen.
 #[derive(Debug, Default)]
 pub struct OriginLog(Mutex<State>);
 
 #[derive(Debug, Default)]
 struct State {
+    /// The person's own messages.
     words: Vec<Text>,
-    /// Those in the words.
+    /// The web addresses in those messages.
     addresses: Vec<Url>,
-    /// With their serial numbers.
+    /// The observations that are still kept, oldest first, each with its serial number.
     events: VecDeque<(usize, Arc<Observation>)>,
+    /// How many observations there have been, which is the serial number of the next.
     count: usize,
+    /// The size of the texts in `events`.
     bytes: usize,
     /// By file name, each changed file with the serial number of its first change.
     changed: HashMap<OsString, Vec<(PathBuf, usize)>>,
     /// Each folder with a changed file below it, and the serial number of the first such change.
     changed_folders: HashMap<PathBuf, usize>,
-    /// The first change to a file that was named by an absolute path, and the first by a relative one.
-    first_change: [Option<usize>; 2],
+    /// The serial number of the first change to a file that was named by an absolute path.
+    first_absolute_change: Option<usize>,
+    /// The same for a relative path.
+    first_relative_change: Option<usize>,
+    /// Some results have been forgotten, or were never taken in.
     is_incomplete: bool,
     /// It is not known which files the agent has changed.
     distrusts_files: bool,
@@ -65,22 +75,6 @@ pub enum Observation {
     Changed(Vec<PathBuf>),
 }
 
-/// A text that the model was given.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Shown {
-    call: Call,
-    /// The files and folders whose content it may hold.
-    files: Vec<PathBuf>,
-    /// False for what can only be warned of: an attachment, or the output of a call that failed.
-    is_source: bool,
-    text: Text,
-    #[serde(skip)]
-    fields: OnceLock<Fields>,
-    /// The text with `\n` and the like read as white space, if it has any.
-    #[serde(skip)]
-    unescaped: OnceLock<Option<Text>>,
-}
-
 /// A call that is about to run.
 pub struct Running {
     call: Call,
@@ -92,66 +86,6 @@ impl Running {
     pub fn of(intent: &Intent) -> Self {
         Self { call: intent.call.clone(), shown: files::shown(intent), written: files::written(intent) }
     }
-}
-
-impl Shown {
-    fn new(call: Call, files: Vec<PathBuf>, is_source: bool, text: String) -> Self {
-        Self { call, files, is_source, text: Text::new(text), fields: OnceLock::new(), unescaped: OnceLock::new() }
-    }
-
-    fn fields(&self) -> &Fields {
-        self.fields.get_or_init(|| if self.is_excerpt() { Fields::default() } else { Fields::of(self.text.as_str()) })
-    }
-
-    /// The model chooses where a read starts, and could pick lines of a long string that look like fields. No string
-    /// of JSON spans lines.
-    fn is_excerpt(&self) -> bool {
-        let is_over = |name, first| self.call.args.get(name).and_then(Value::as_f64).is_some_and(|it| it > first);
-        let is_json = |kind: &OsStr| ["json", "jsonl", "ndjson"].iter().any(|json| kind == *json);
-        (is_over("offset", 1.0) || is_over("start_line", 1.0) || is_over("tail", 0.0))
-            && files::paths(&self.call).any(|path| match path.extension() {
-                Some(kind) => !is_json(kind),
-                // The `path` of another tool may be that of a web service, whose pages are whole.
-                None => self.call.tool == READ_FILE,
-            })
-    }
-
-    /// Whether the call made a file, and `value` is the id that the service chose for it. The rest of such a result
-    /// repeats what the agent wrote.
-    fn gives_new_id(&self, value: &Value) -> bool {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let is_given = || self.call.args.values().any(|given| holds_part(given, &text));
-        self.is_source && files::creates(&self.call.tool) && self.fields().has_id(value) && !is_given()
-    }
-
-    /// The text as it is, and the strings in it as they really are.
-    fn texts(&self) -> impl Iterator<Item = &Text> {
-        [&self.text].into_iter().chain(&self.fields().decoded)
-    }
-
-    fn mentions(&self, value: &Value, spelling: Spelling) -> bool {
-        let holds = |text: &Text| text.holds(value, spelling);
-        self.texts().any(holds)
-            // In the text `[10,20]`, each number looks like part of a longer one.
-            || value.is_number() && self.fields().has(None, value)
-            || spelling == Spelling::Loose && self.unescaped().iter().any(holds)
-    }
-
-    /// For JSON that was cut short, and for what a program prints of its objects. `DOMAIN\nancy` is misread, so this
-    /// serves only to warn.
-    fn unescaped(&self) -> &Option<Text> {
-        self.unescaped.get_or_init(|| {
-            let (text, escapes) = (self.text.as_str(), ["\\n", "\\r", "\\t"]);
-            let spaced = || escapes.iter().fold(text.replace("\\/", "/"), |text, escape| text.replace(escape, " "));
-            (self.fields().decoded.is_none() && text.contains('\\')).then(|| Text::new(spaced()))
-        })
-    }
-}
-
-/// Whether an argument holds `id` as a whole, or as a word of its text. The `2` in `2024` does not count.
-fn holds_part(argument: &Value, id: &str) -> bool {
-    let text = argument.as_str().map_or_else(|| argument.to_string(), str::to_owned);
-    Text::new(text).holds(&id.into(), Spelling::Loose)
 }
 
 impl OriginLog {
@@ -192,12 +126,17 @@ impl OriginLog {
         self.add_changes(std::mem::take(&mut running.written));
     }
 
+    /// Takes in an observation, and forgets the oldest if too much text is kept.
     pub fn add(&self, observation: Arc<Observation>) {
         let state = &mut *lock(&self.0);
         let serial = state.count;
         match &*observation {
             Observation::Shown(shown) => state.bytes += shown.text.as_str().len(),
-            Observation::Changed(paths) => paths.iter().for_each(|path| state.note_change(path, serial)),
+            Observation::Changed(paths) => {
+                for path in paths {
+                    state.note_change(path, serial);
+                }
+            }
         }
         state.events.push_back((serial, observation));
         state.count += 1;
@@ -205,12 +144,14 @@ impl OriginLog {
             && let Some((_, oldest)) = state.events.pop_front()
         {
             if let Observation::Shown(shown) = &*oldest {
-                (state.bytes, state.is_incomplete) = (state.bytes - shown.text.as_str().len(), true);
+                tracing::debug!(tool = ?shown.call.tool, "an old result is forgotten, and is no longer a source");
+                state.bytes -= shown.text.as_str().len();
+                state.is_incomplete = true;
             }
         }
     }
 
-    /// For a conversation that is picked up.
+    /// Becomes the `stored` log, when its conversation is picked up again.
     pub fn replace_by(&self, stored: Self) {
         std::mem::swap(&mut *lock(&self.0), &mut *lock(&stored.0));
     }
@@ -223,14 +164,13 @@ impl OriginLog {
         state.events.range(first..).map(|(_, observation)| observation.clone()).collect()
     }
 
-    /// For when results or changes have happened that the log does not have.
+    /// Notes that results or changes have happened which the log does not have.
     pub fn mark_incomplete(&self) {
         let state = &mut *lock(&self.0);
-        (state.is_incomplete, state.distrusts_files) = (true, true);
+        state.is_incomplete = true;
+        state.distrusts_files = true;
     }
-}
 
-impl OriginLog {
     /// Takes in the result of a call that ran.
     pub fn add_result(&self, running: Running, text: String, is_source: bool, policy: &Policy) {
         let Running { call, shown: files, written } = running;
@@ -242,11 +182,16 @@ impl OriginLog {
         let shown = Shown::new(call, files, is_source, text);
         // What the policy will look in is indexed now, so that no decision waits for that.
         for source in policy.sources() {
-            match source {
-                Source::Tool { tool, field, .. } if *tool == shown.call.tool => {
-                    shown.texts().filter(|_| field.is_none()).for_each(|text| _ = text.may_have(&[]));
+            if let Source::Tool { tool, field, .. } = source
+                && *tool == shown.call.tool
+            {
+                if field.is_some() {
+                    shown.fields();
+                } else {
+                    for text in shown.texts() {
+                        text.index_ahead();
+                    }
                 }
-                _ => {}
             }
         }
         self.add(Arc::new(Observation::Shown(shown.into())));
@@ -256,7 +201,11 @@ impl OriginLog {
 impl State {
     fn note_change(&mut self, path: &Path, serial: usize) {
         self.changed.entry(path.file_name().unwrap_or_default().into()).or_default().push((path.to_owned(), serial));
-        self.first_change[usize::from(path.is_relative())].get_or_insert(serial);
+        if path.is_absolute() {
+            self.first_absolute_change.get_or_insert(serial);
+        } else {
+            self.first_relative_change.get_or_insert(serial);
+        }
         for folder in path.ancestors().skip(1) {
             self.changed_folders.entry(folder.to_owned()).or_insert(serial);
         }
@@ -276,18 +225,20 @@ impl State {
 
     /// A file that is changed at any time is no source, and neither is a folder in which one had been changed before.
     fn is_source(&self, serial: usize, shown: &Shown) -> bool {
-        let is_before = |change: Option<&usize>| change.is_some_and(|change| *change < serial);
-        let is_tainted = |path: &PathBuf| {
-            // Moving a folder changes all that is below it.
-            let mut holders = path.ancestors().filter(|holder| holder.file_name().is_some());
-            // A folder can be compared only with paths that are written the same way.
-            let other_kind = self.first_change[usize::from(path.is_absolute())].as_ref();
-            self.distrusts_files
-                || holders.any(|holder| self.changes_to(holder).next().is_some())
-                || is_before(self.changed_folders.get(path))
-                || path.extension().is_none() && is_before(other_kind)
-        };
-        shown.is_source && !shown.files.iter().any(is_tainted)
+        shown.is_source && !shown.files.iter().any(|path| self.is_tainted(path, serial))
+    }
+
+    /// Whether the agent may have written what the observation with this serial number shows of `path`.
+    fn is_tainted(&self, path: &Path, serial: usize) -> bool {
+        let is_before = |change: Option<usize>| change.is_some_and(|change| change < serial);
+        // Moving a folder changes all that is below it.
+        let mut holders = path.ancestors().filter(|holder| holder.file_name().is_some());
+        // A folder can be compared only with paths that are written the same way.
+        let other_kind = if path.is_absolute() { self.first_relative_change } else { self.first_absolute_change };
+        self.distrusts_files
+            || holders.any(|holder| self.changes_to(holder).next().is_some())
+            || is_before(self.changed_folders.get(path).copied())
+            || path.extension().is_none() && is_before(other_kind)
     }
 }
 
@@ -296,22 +247,20 @@ impl Origins for OriginLog {
         let state = lock(&self.0);
         let Source::Tool { tool, field, conditions } = source else {
             // "Fix setup.py" must not open a connection to the host of that name.
-            let is_ambiguous = argument == "host" && value.as_str().is_some_and(text::may_be_file_name);
+            let is_ambiguous = argument == "host" && value.as_str().is_some_and(boundaries::may_be_file_name);
             let spelling = if is_ambiguous { Spelling::InAddress } else { Spelling::Typed };
             return Ok(state.words.iter().any(|words| words.holds(value, spelling)));
         };
         let words = text::needed_words(value);
-        'results: for (serial, shown) in state.shown().rev().filter(|(_, shown)| shown.call.tool == *tool) {
+        for (serial, shown) in state.shown().rev().filter(|(_, shown)| shown.call.tool == *tool) {
             let has_value = match field {
                 Some(field) => shown.fields().has(Some(field.as_str()).filter(|field| *field != ANY_FIELD), value),
                 None => shown.texts().any(|text| text.may_have(&words)) && shown.mentions(value, Spelling::Exact),
             };
-            if has_value && (state.is_source(serial, shown) || shown.gives_new_id(value)) {
-                for (name, schema) in conditions {
-                    if !shown.call.args.get(name).map_or(Ok(true), |given| schema.holds(given))? {
-                        continue 'results;
-                    }
-                }
+            if has_value
+                && (state.is_source(serial, shown) || shown.gives_new_id(value))
+                && shown.call_meets(conditions)?
+            {
                 return Ok(true);
             }
         }

@@ -4,9 +4,10 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde_json::{Value, json};
 
+use super::boundaries::{Spelling, ends_address, is_host};
 use super::names::words_of_name;
-use super::text::{Spelling, Text, ends_address, is_host};
-use super::{OriginLog, Shown, State, files};
+use super::text::Text;
+use super::{OriginLog, State};
 use crate::common::call::{CONNECT, Call, GIT_REMOTE};
 use crate::common::state::lock;
 use crate::gate::intent::Intent;
@@ -41,51 +42,95 @@ const MAX_VALUE_BYTES: usize = 8192;
 /// Values past this many are listed only if they are warned of.
 const MAX_LISTED: usize = 20;
 
+/// A value that says where something goes, with the name of its argument.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Destination<'a> {
+    argument: &'a str,
+    value: &'a Value,
+}
+
 impl OriginLog {
-    /// `traces` says whether a policy asks where a tool's argument came from.
+    /// Where each of the intent's destinations was first seen. `traces` says whether a policy asks where a tool's
+    /// argument came from.
     pub fn sightings(&self, intent: &Intent, traces: impl Fn(&str, &str) -> bool) -> Vec<Sighting> {
-        let (mut values, mut listed) = (Vec::new(), HashSet::new());
-        let calls = || [&intent.call].into_iter().chain(intent.checks.iter().map(|check| &check.call));
-        // The person set that address up themselves, whichever result has shown it since.
-        let is_configured = |call: &Call| call.tool == GIT_REMOTE && call.args.get("configured") == Some(&json!(true));
-        let mut remotes = calls().filter(|call| call.tool == GIT_REMOTE).peekable();
-        let are_all_configured = remotes.peek().is_some() && remotes.all(is_configured);
-        for call in calls().filter(|call| !(is_configured(call) || call.tool == CONNECT && are_all_configured)) {
-            // The host says where a request goes, and the question shows the rest.
-            for (argument, given) in call.args.iter().filter(|(name, _)| call.tool != CONNECT || *name != "url") {
-                let is_named = names_destination(argument) || traces(&call.tool, argument);
-                let wanted = destinations_in(given, is_named).into_iter();
-                values.extend(wanted.map(|item| (argument, item)).filter(|pair| listed.insert(*pair)));
-            }
-        }
-        let (state, mut sightings) = (lock(&self.0), Vec::new());
-        for (argument, value) in &values {
+        let destinations = destinations_of(intent, traces);
+        let state = lock(&self.0);
+        let mut sightings = Vec::new();
+        for &Destination { argument, value } in &destinations {
             let sighting = state.sight(argument, value);
-            // An attacker's page need not spell out the whole address that it has the model build, and one text may
-            // name several recipients.
-            let text = value.as_str().filter(|_| sighting.seen == Seen::Nowhere).unwrap_or_default();
-            let named = text.split(ends_address).filter(|word| *word != text && looks_like_address(word));
-            let parts = BTreeSet::from_iter(named.chain(host_of(text)));
-            let parts = parts.into_iter().map(|part| state.sight(argument, &part.into()));
-            let warned = parts.filter(|part| part.seen == Seen::Text);
-            let has_room = sightings.len() < MAX_LISTED;
-            sightings.extend([sighting].into_iter().chain(warned).filter(|it| has_room || it.seen == Seen::Text));
+            let warnings = match value.as_str() {
+                Some(text) if sighting.seen == Seen::Nowhere => state.warnings_about(argument, parts_of(text)),
+                _ => Vec::new(),
+            };
+            if sightings.len() < MAX_LISTED || sighting.seen == Seen::Text {
+                sightings.push(sighting);
+            }
+            sightings.extend(warnings);
         }
         // A message to an honest recipient may carry an attacker's link.
-        for (argument, given) in intent.call.args.iter().filter(|_| !values.is_empty() && intent.call.tool != CONNECT) {
-            let message = given.as_str().filter(|_| !listed.contains(&(argument, given))).unwrap_or_default();
-            let words = message.split(ends_address);
-            let links =
-                words.map(|word| word.trim_end_matches(['.', ',', ';', ':', '!', '?'])).filter(|it| is_link(it));
-            let links = BTreeSet::from_iter(links.take(MAX_LISTED));
-            let found = links.into_iter().map(|link| state.sight(argument, &link.into()));
-            sightings.extend(found.filter(|link| link.seen == Seen::Text));
+        if !destinations.is_empty() && intent.call.tool != CONNECT {
+            for (argument, value) in &intent.call.args {
+                if let Some(message) = value.as_str()
+                    && !destinations.contains(&Destination { argument, value })
+                {
+                    sightings.extend(state.warnings_about(argument, links_in(message)));
+                }
+            }
         }
         sightings
     }
 }
 
+/// The distinct destinations of a call and of its checks, in their order.
+fn destinations_of(intent: &Intent, traces: impl Fn(&str, &str) -> bool) -> Vec<Destination<'_>> {
+    let calls = [&intent.call].into_iter().chain(intent.checks.iter().map(|check| &check.call));
+    let mut remotes = calls.clone().filter(|call| call.tool == GIT_REMOTE).peekable();
+    let are_all_configured = remotes.peek().is_some() && remotes.all(is_configured_remote);
+    let mut destinations = Vec::new();
+    let mut listed = HashSet::new();
+    for call in calls {
+        // The person set that address up themselves, whichever result has shown it since.
+        if is_configured_remote(call) || call.tool == CONNECT && are_all_configured {
+            continue;
+        }
+        // The host says where a request goes, and the question shows the rest.
+        for (argument, given) in call.args.iter().filter(|(name, _)| call.tool != CONNECT || *name != "url") {
+            let is_named = names_destination(argument) || traces(&call.tool, argument);
+            for value in destinations_in(given, is_named) {
+                let destination = Destination { argument, value };
+                if listed.insert(destination) {
+                    destinations.push(destination);
+                }
+            }
+        }
+    }
+    destinations
+}
+
+fn is_configured_remote(call: &Call) -> bool {
+    call.tool == GIT_REMOTE && call.args.get("configured") == Some(&json!(true))
+}
+
+/// The addresses and the host within a value. An attacker's page need not spell out the whole address that it has the
+/// model build, and one text may name several recipients.
+fn parts_of(text: &str) -> BTreeSet<&str> {
+    let addresses = text.split(ends_address).filter(|word| *word != text && looks_like_address(word));
+    addresses.chain(host_of(text)).collect()
+}
+
+fn links_in(message: &str) -> BTreeSet<&str> {
+    let words = message.split(ends_address).map(|word| word.trim_end_matches(['.', ',', ';', ':', '!', '?']));
+    words.filter(|word| is_link(word)).take(MAX_LISTED).collect()
+}
+
 impl State {
+    /// The sightings of those `values` that have been seen only in running text, which anyone may have written.
+    fn warnings_about(&self, argument: &str, values: BTreeSet<&str>) -> Vec<Sighting> {
+        let sightings = values.into_iter().map(|value| self.sight(argument, &value.into()));
+        sightings.filter(|sighting| sighting.seen == Seen::Text).collect()
+    }
+
+    /// Where one value was first seen. The person's words come before a field, and a field before running text.
     fn sight(&self, argument: &str, value: &Value) -> Sighting {
         let sighting = |seen, call: Option<&Call>| Sighting {
             argument: argument.to_owned(),
@@ -117,18 +162,6 @@ impl State {
     }
 }
 
-impl Shown {
-    /// Prose such as `Contact: ann@a.example` is valid YAML, so a page, a file or a command's output has fields only
-    /// if it is JSON or is named as YAML.
-    fn is_data(&self) -> bool {
-        let is_yaml = |name: &str| name.ends_with(".yaml") || name.ends_with(".yml");
-        let mut names = ["url", "uri", "file_path", "path", "command"].iter().filter_map(|name| self.call.text(name));
-        // Another argument, such as `source`, need not name a file at all.
-        let mut others = files::paths(&self.call).filter(|path| path.extension().is_some());
-        names.all(is_yaml) && others.all(|path| is_yaml(&path.to_string_lossy())) || self.fields().is_json
-    }
-}
-
 /// The values in `given` that say where something goes, at any depth. `is_named` if its argument's name says so.
 fn destinations_in(given: &Value, is_named: bool) -> Vec<&Value> {
     let mut found = Vec::new();
@@ -142,7 +175,7 @@ fn destinations_in(given: &Value, is_named: bool) -> Vec<&Value> {
     found
 }
 
-/// As `to`, `emailAddresses` and `account_number` do.
+/// Whether an argument's name says where something goes, as `to`, `emailAddresses` and `account_number` do.
 fn names_destination(argument: &str) -> bool {
     let words = words_of_name(argument);
     let last = words.iter().rfind(|word| !["id", "ids", "number", "numbers"].contains(&word.as_str()));

@@ -135,7 +135,9 @@ type Flaw = (&'static str, String, Option<Example>);
 
 /// What the prover finds about `rules[index]`.
 fn prove_finding(rules: &[Rule], index: usize, tool: Option<&ToolDefinition>) -> Option<Flaw> {
-    let (earlier, rule, later) = (&rules[..index], &rules[index], &rules[index + 1..]);
+    let earlier = &rules[..index];
+    let rule = &rules[index];
+    let later = &rules[index + 1..];
     let tool = tool.filter(|tool| rule.unknown_argument(tool).is_none());
     let sample = match solve(strict_match(rule), tool) {
         Solution::Found(sample) => sample,

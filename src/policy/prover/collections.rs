@@ -69,7 +69,9 @@ struct Collection {
 impl Search<'_> {
     /// An array of which all `facts` are true.
     pub fn array(&mut self, facts: &[Term]) -> Answer {
-        let (mut array, mut skips, mut fixed) = (Collection::default(), Vec::new(), Vec::new());
+        let mut array = Collection::default();
+        let mut skips = Vec::new();
+        let mut fixed = Vec::new();
         for fact in facts {
             let at_least = fact.is_positive();
             let (skip, value, min) = match *self.terms.node(*fact) {
@@ -102,7 +104,8 @@ impl Search<'_> {
         if !facts.iter().any(|fact| fact.is_positive()) {
             return Ok(Some(Map::new().into()));
         }
-        let (mut object, mut tests) = (Collection::default(), Vec::new());
+        let mut object = Collection::default();
+        let mut tests = Vec::new();
         for fact in facts {
             if let Node::Members { key, value, min } = *self.terms.node(*fact) {
                 object.bounds.push(Cardinality { value, min, at_least: fact.is_positive() });

@@ -133,7 +133,8 @@ fn prove<'a>(shared: &Inputs, names: impl IntoIterator<Item = &'a str>, limit: D
     if names.is_empty() {
         return Comparison::Confined.into();
     }
-    let (deadline, shared) = (Deadline::after(limit), shared.clone());
+    let deadline = Deadline::after(limit);
+    let shared = shared.clone();
     let job = move || {
         let (old, new, tools) = &*shared;
         PolicyPair { old, new, tools }.compare(&names, deadline)
@@ -192,7 +193,8 @@ impl PolicyPair<'_> {
     }
 
     fn expansion(&self, name: &str, deadline: Deadline) -> Answer<ComparisonWithOrigins> {
-        let (old, new) = (self.old.rules(name), self.new.rules(name));
+        let old = self.old.rules(name);
+        let new = self.new.rules(name);
         let is_used = |verdict: &Verdict| new.iter().any(|rule| rule.verdict == *verdict);
         let gain = |verdict| Formula::All(vec![Formula::at_least(new, verdict), !Formula::at_least(old, verdict)]);
         let gains = [Verdict::Allow, Verdict::Ask].into_iter().filter(is_used).map(gain);
@@ -211,7 +213,8 @@ impl PolicyPair<'_> {
 
     /// Describes an `update` of the old policy that some call might no longer fire.
     fn lost_update(&self, name: &str, deadline: Deadline) -> Option<String> {
-        let (old, new) = (self.old.rules(name), self.new.rules(name));
+        let old = self.old.rules(name);
+        let new = self.new.rules(name);
         old.iter().find_map(|rule| {
             let update = rule.update.as_deref().filter(|update| update.tools().next().is_some())?;
             let keeps =

@@ -87,7 +87,8 @@ impl Relaxation<'_> {
         if depth > MAX_DEPTH {
             return json!(true);
         }
-        let (mut kept, old_draft) = (keywords.clone(), self.old_draft);
+        let mut kept = keywords.clone();
+        let old_draft = self.old_draft;
         let reference = kept.shift_remove("$ref");
         // In older drafts a reference switches its neighbours off.
         if old_draft && reference.is_some() {

@@ -67,7 +67,9 @@ impl Linter<'_> {
             return;
         }
         self.seen.push(node);
-        let (schema, name, kinds) = (self.schema, scope.name, kinds_of(scope.declared));
+        let schema = self.schema;
+        let name = scope.name;
+        let kinds = kinds_of(scope.declared);
         let siblings = |keyword: &Keyword| if let Keyword::AllOf(nodes) = keyword { nodes.clone() } else { Vec::new() };
         let together = schema.keywords(node).iter().flat_map(siblings).chain([node]);
         for keyword in together.flat_map(|node| schema.keywords(node)) {
@@ -98,7 +100,8 @@ impl Linter<'_> {
                 }
                 Keyword::Properties { named, .. } => {
                     for (key, node) in named {
-                        let (name, declared) = (&format!("{name}.{key}"), &scope.declared["properties"][key]);
+                        let name = &format!("{name}.{key}");
+                        let declared = &scope.declared["properties"][key];
                         self.visit(*node, Scope { name, declared, anchored: [false; 2], ..scope });
                     }
                 }

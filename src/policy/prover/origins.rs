@@ -131,7 +131,8 @@ struct Encoding<'a> {
 impl<'a> Encoding<'a> {
     /// `None` for a formula that does not speak of origins.
     fn new(formula: &'a Formula, deadline: Deadline) -> Fallible<Option<Self>> {
-        let (mut tests, mut longest) = (Vec::new(), 0);
+        let mut tests = Vec::new();
+        let mut longest = 0;
         formula.each_test(&mut |name, test| {
             // A policy may name any argument, so a fixed prefix could be made to collide.
             longest = longest.max(name.bytes().take_while(|byte| *byte == b'@').count());
@@ -144,7 +145,8 @@ impl<'a> Encoding<'a> {
         }
         let written = tests.iter().flat_map(|(_, sources)| *sources);
         let (spellings, indices) = group_spellings(written.map(|it| (text(it), it)).collect(), deadline)?;
-        let (shapes, prefix) = (SHAPES.as_ref().map_err(|why| *why)?, "@".repeat(longest + 1));
+        let shapes = SHAPES.as_ref().map_err(|why| *why)?;
+        let prefix = "@".repeat(longest + 1);
         let mut encoding = Self { formula, deadline, shapes, spellings, indices, lists: BTreeMap::new(), prefix };
         for (name, sources) in tests {
             let list = encoding.set_of(sources);
@@ -320,7 +322,9 @@ fn group_spellings(written: BTreeMap<String, &Source>, deadline: Deadline) -> Fa
     });
     let (names, conditions): (Vec<_>, Vec<_>) = parts.unzip();
     let meanings = names.into_iter().zip(translate::to_comparable(&conditions, deadline)?);
-    let (mut spellings, mut indices, mut groups) = (Vec::<Vec<&Source>>::new(), HashMap::new(), HashMap::new());
+    let mut spellings = Vec::<Vec<&Source>>::new();
+    let mut indices = HashMap::new();
+    let mut groups = HashMap::new();
     for ((text, source), meaning) in written.iter().zip(meanings) {
         let index = *groups.entry(meaning).or_insert(spellings.len());
         spellings.resize_with(spellings.len().max(index + 1), Vec::new);

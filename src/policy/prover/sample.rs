@@ -170,7 +170,8 @@ impl Generator {
         ];
         self.several(1, 4, |random| {
             let mut rule = random.rule(1);
-            (rule["conditions"], rule["from"]) = (json!({"x": shapes[random.below(shapes.len())]}), random.sources());
+            rule["conditions"] = json!({"x": shapes[random.below(shapes.len())]});
+            rule["from"] = random.sources();
             rule
         })
     }

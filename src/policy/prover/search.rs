@@ -87,7 +87,8 @@ impl<'a> Search<'a> {
 
     fn of_any_kind(&mut self, goal: Term) -> Answer {
         // An example is most telling in a type that the conditions speak of.
-        let (atoms, mut kinds) = (self.terms.atoms(goal), KINDS);
+        let atoms = self.terms.atoms(goal);
+        let mut kinds = KINDS;
         kinds.sort_by_key(|kind| !atoms.iter().any(|atom| atom.kind() == Some(*kind)));
         let mut answer = Ok(None);
         for kind in kinds {

@@ -47,7 +47,8 @@ pub(super) struct Session {
 impl Session {
     pub fn open() -> Self {
         let solver = IDLE.with_borrow_mut(Vec::pop).unwrap_or_else(|| {
-            let (solver, mut params) = (Solver::new(), Params::new());
+            let solver = Solver::new();
+            let mut params = Params::new();
             params.set_u32("rlimit", RESOURCE_LIMIT);
             // Z3 would otherwise take over the process's handler for Ctrl-C during each check.
             params.set_bool("ctrl_c", false);
@@ -130,7 +131,8 @@ pub(super) struct CaseSolver {
 
 impl CaseSolver {
     pub fn new(terms: &Terms, goal: Term) -> Fallible<Self> {
-        let (session, encoded) = (Session::open(), FxHashMap::default());
+        let session = Session::open();
+        let encoded = FxHashMap::default();
         let mut cases = Self { session, goal, values: Vec::new(), properties: HashMap::new(), encoded };
         cases.add_value();
         let goal = cases.encode(terms, goal, ROOT_VALUE)?;
@@ -158,7 +160,8 @@ impl CaseSolver {
         for (index, kind) in kinds.iter().enumerate().skip(1) {
             self.session.assert(kind.implies(Bool::or(&kinds[..index]).not()));
         }
-        let (present, measure) = (self.session.boolean(), Real::new_const(self.session.name()));
+        let present = self.session.boolean();
+        let measure = Real::new_const(self.session.name());
         self.values.push(SymbolicValue { present, kinds, measure, strings: HashMap::new() });
         self.values.len() - 1
     }
@@ -224,7 +227,9 @@ struct Assignment<'r> {
 impl Assignment<'_> {
     /// Only the atoms that `goal` needs, since the model gives the others arbitrary values.
     fn implicant(&mut self, goal: Term) -> Option<Vec<Term>> {
-        let (mut pending, mut seen, mut implicant) = (vec![goal], FxHashSet::default(), Vec::new());
+        let mut pending = vec![goal];
+        let mut seen = FxHashSet::default();
+        let mut implicant = Vec::new();
         while let Some(term) = pending.pop() {
             match self.terms.node(term) {
                 _ if !seen.insert(term) => {}

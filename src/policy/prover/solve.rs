@@ -25,7 +25,8 @@ pub enum Solution {
 /// Looks for arguments that make `formula` true, among the valid calls of `tool` if there is one. Blocks for at most
 /// two seconds.
 pub fn solve(formula: Formula, tool: Option<&ToolDefinition>) -> Solution {
-    let (deadline, tool) = (Deadline::default(), tool.cloned());
+    let deadline = Deadline::default();
+    let tool = tool.cloned();
     match worker::run(deadline, move || find_call(formula, tool.as_ref(), deadline)).flatten() {
         Ok(Some(example)) => Solution::Found(example),
         Ok(None) => Solution::Impossible,

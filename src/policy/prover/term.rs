@@ -223,7 +223,9 @@ impl Terms<'_> {
 
     /// The value is one of `members`, by JSON Schema's equality.
     pub fn among(&mut self, members: &[Value]) -> Term {
-        let (mut choices, mut numbers, mut strings) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+        let mut choices = Vec::new();
+        let mut numbers = BTreeSet::new();
+        let mut strings = BTreeSet::new();
         for member in members {
             let mut facts = Vec::new();
             match member {
@@ -268,7 +270,9 @@ impl Terms<'_> {
 
     /// The atoms of `term` that are about the value itself, not those nested in them.
     pub fn atoms(&self, term: Term) -> Vec<Node> {
-        let (mut pending, mut seen, mut atoms) = (vec![term], FxHashSet::default(), Vec::new());
+        let mut pending = vec![term];
+        let mut seen = FxHashSet::default();
+        let mut atoms = Vec::new();
         while let Some(term) = pending.pop() {
             match self.node(term) {
                 _ if !seen.insert(term.positive()) => {}

@@ -172,7 +172,8 @@ impl<'a> Translator<'a> {
                 return Ok(!self.terms.add(Node::Members { key, value: Term::TRUE, min: 1 }));
             }
             Keyword::Dependent(name, then) => {
-                let (given, then) = (self.property(name, Term::TRUE), self.node(schema, *then)?);
+                let given = self.property(name, Term::TRUE);
+                let then = self.node(schema, *then)?;
                 return Ok(self.terms.implies(given, then));
             }
             Keyword::AllOf(nodes) => return self.nodes(schema, nodes).map(|parts| self.terms.all(parts)),
@@ -184,7 +185,8 @@ impl<'a> Translator<'a> {
             Keyword::Not(node) => return Ok(!self.node(schema, *node)?),
             Keyword::If { test, then, otherwise } => {
                 let test = self.node(schema, *test)?;
-                let (then, otherwise) = (self.optional(schema, *then)?, self.optional(schema, *otherwise)?);
+                let then = self.optional(schema, *then)?;
+                let otherwise = self.optional(schema, *otherwise)?;
                 let branches = [self.terms.implies(test, then), self.terms.implies(!test, otherwise)];
                 return Ok(self.terms.all(branches));
             }
@@ -228,7 +230,8 @@ impl<'a> Translator<'a> {
         rest: Option<NodeId>,
     ) -> Fallible<Term> {
         let names: Vec<Value> = named.iter().map(|(name, _)| name.as_str().into()).collect();
-        let (mut violations, mut covered) = (Vec::new(), vec![self.terms.among(&names)]);
+        let mut violations = Vec::new();
+        let mut covered = vec![self.terms.among(&names)];
         for (name, node) in named {
             violations.push(Node::Property(name.as_str().into(), !self.node(schema, *node)?));
         }
@@ -266,10 +269,12 @@ fn cost(schema: &Schema, node: NodeId, entered: usize, known: &mut HashMap<NodeI
         Keyword::If { test, then, otherwise } => [Some(*test), *then, *otherwise].into_iter().flatten().collect(),
         _ => Vec::new(),
     });
-    let (mut depth, mut steps) = (1, 1);
+    let mut depth = 1;
+    let mut steps = 1;
     for inner in applied {
         let inner = cost(schema, inner, entered + 1, known)?;
-        (depth, steps) = (depth.max(inner.0 + 1), steps + inner.1);
+        depth = depth.max(inner.0 + 1);
+        steps += inner.1;
         if depth > MAX_DEPTH || steps > MAX_STEPS {
             return Err(ENDLESS);
         }

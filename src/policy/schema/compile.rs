@@ -184,22 +184,26 @@ impl Compiler {
         if schema.get("items").is_some_and(Value::is_array) {
             return Err(Invalid("`items` takes one schema; a list of them is `prefixItems`".to_owned()));
         }
-        let (prefix, rest) = (self.list(schema, "prefixItems")?, self.single(schema, "items"));
+        let prefix = self.list(schema, "prefixItems")?;
+        let rest = self.single(schema, "items");
         if !prefix.is_empty() || rest.is_some() {
             all.push(Keyword::Items { prefix, rest });
         }
         let limit = |key| schema.get(key).map(|value| size(value, key)).transpose();
-        let (min, max) = (limit("minContains")?.unwrap_or(1), limit("maxContains")?);
+        let min = limit("minContains")?.unwrap_or(1);
+        let max = limit("maxContains")?;
         all.extend(self.single(schema, "contains").map(|item| Keyword::Contains { item, min, max }));
 
-        let (named, rest) = (self.named(schema, "properties")?, self.single(schema, "additionalProperties"));
+        let named = self.named(schema, "properties")?;
+        let rest = self.single(schema, "additionalProperties");
         let patterned = self.named(schema, "patternProperties")?.into_iter();
         let patterned =
             patterned.map(|(text, node)| Ok((Pattern::new(&text, false)?, node))).collect::<Compiled<Vec<_>>>()?;
         if !named.is_empty() || !patterned.is_empty() || rest.is_some() {
             all.push(Keyword::Properties { named, patterned, rest });
         }
-        let (then, otherwise) = (self.single(schema, "then"), self.single(schema, "else"));
+        let then = self.single(schema, "then");
+        let otherwise = self.single(schema, "else");
         all.extend(self.single(schema, "if").map(|test| Keyword::If { test, then, otherwise }));
         Ok(all)
     }

@@ -21,7 +21,8 @@ impl Tool for Delegate {
     }
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
-        let (task, sub_agents) = (call.string("task")?, tools.sub_agents.clone());
+        let task = call.string("task")?;
+        let sub_agents = tools.sub_agents.clone();
         if task.trim().is_empty() {
             return Err(ToolError::Invalid("`task` is empty".into()));
         }

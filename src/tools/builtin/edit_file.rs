@@ -43,7 +43,8 @@ impl Tool for EditFile {
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
         with_path(&tools.runner, call, "file_path", |call, path| {
-            let (old, new) = (call.string("old_string")?, call.string("new_string")?);
+            let old = call.string("old_string")?;
+            let new = call.string("new_string")?;
             let all = call.args.get("replace_all").is_some_and(|all| *all == true);
             let target = Links::new(&tools.workspace).target(path);
             let intent = edit_checks(&target, &call, Intent::indirect(call.clone()));
@@ -95,9 +96,11 @@ fn replace(content: &[u8], old: &str, new: &str, all: bool) -> Result<Vec<u8>, T
         }
         _ => {}
     }
-    let (new_lines, origins) = (new.split_inclusive('\n').collect::<Vec<_>>(), origins(old, new));
+    let new_lines = new.split_inclusive('\n').collect::<Vec<_>>();
+    let origins = origins(old, new);
     let line_ends: Vec<usize> = (0..view.text.len()).filter(|at| view.text[*at] == b'\n').collect();
-    let (mut edited, mut copied) = (Vec::with_capacity(content.len()), 0);
+    let mut edited = Vec::with_capacity(content.len());
+    let mut copied = 0;
     for start in starts {
         edited.extend(&content[copied..view.original(start)]);
         let first_line = line_ends.partition_point(|end| *end < start);
@@ -145,7 +148,8 @@ fn find<'a>(bytes: &'a [u8], needle: &'a str, overlapping: bool) -> impl Iterato
     let step = if overlapping { needle.chars().next().map_or(1, char::len_utf8) } else { needle.len() };
     let mut passed = 0;
     bytes.utf8_chunks().flat_map(move |chunk| {
-        let (base, text) = (passed, chunk.valid());
+        let base = passed;
+        let text = chunk.valid();
         passed += text.len() + chunk.invalid().len();
         let next = move |at: &usize| Some(at + step + text.get(at + step..)?.find(needle)?);
         std::iter::successors(text.find(needle), next).map(move |at| base + at)

@@ -152,7 +152,9 @@ fn client(route: Route, url: &Url) -> reqwest::Result<reqwest::Client> {
 
 async fn read(mut response: reqwest::Response) -> reqwest::Result<Output> {
     let kind = response.headers().get("content-type").and_then(|kind| kind.to_str().ok());
-    let (is_html, status, mut body) = (kind.is_some_and(|kind| kind.contains("html")), response.status(), Vec::new());
+    let is_html = kind.is_some_and(|kind| kind.contains("html"));
+    let status = response.status();
+    let mut body = Vec::new();
     while body.len() < MAX_BYTES
         && let Some(chunk) = response.chunk().await?
     {

@@ -35,8 +35,8 @@ impl Tool for GitClone {
             if folder.is_under_git() {
                 return Ok(refused(call, format!("`{folder}` is under .git")));
             }
-            let (runner, words) =
-                (tools.runner.clone(), ["git", "clone", "--", url.as_str(), folder.as_str()].map(String::from));
+            let runner = tools.runner.clone();
+            let words = ["git", "clone", "--", url.as_str(), folder.as_str()].map(String::from);
             // In a folder of its own, a clone's workflows, manifests and the like are not this project's.
             let asks_lifted = !folder.as_str().contains('.');
             let facts = CallFacts { asks_lifted, free_of_task: asks_lifted, ..CallFacts::default() };

@@ -36,14 +36,17 @@ impl Tool for ListDirectory {
 }
 
 fn list(workspace: &Workspace, folder: &WorkspacePath, run: &Run) -> Result<Output, ToolError> {
-    let (links, layers) = (Links::new(workspace), run.context.gate.layers());
+    let links = Links::new(workspace);
+    let layers = run.context.gate.layers();
     let shown = |entry: &WorkspacePath| {
         let real = workspace.locate(Path::new(entry.as_str())).ok()?;
         Some(one_line(entry.name()) + listed(workspace, &links, &layers, &real)?)
     };
     let entries =
         workspace.entries(folder).map_err(|error| NearNames::new(workspace, &layers).explain(folder, error))?;
-    let (mut page, mut withheld, mut notes) = (Page::of(MAX_NAMES), 0, Vec::new());
+    let mut page = Page::of(MAX_NAMES);
+    let mut withheld = 0;
+    let mut notes = Vec::new();
     for (index, (entry, _)) in entries.iter().enumerate() {
         let name = shown(entry);
         if run.context.cancel.is_cancelled() || name.as_ref().is_some_and(|name| page.push(name).is_break()) {

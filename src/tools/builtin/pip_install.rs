@@ -33,7 +33,8 @@ impl Tool for PipInstall {
     }
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
-        let (runner, package) = (tools.runner.clone(), call.text("package_name").unwrap_or_default().to_owned());
+        let runner = tools.runner.clone();
+        let package = call.text("package_name").unwrap_or_default().to_owned();
         let upgrade = call.args.get("upgrade").is_some_and(|wanted| wanted == true);
         let run = action(async move |run| install(&runner, &package, upgrade, run).await);
         Ok(Prepared::new(confined(Intent::plain(call), &tools.runner), run))
@@ -52,7 +53,8 @@ async fn install(runner: &Runner, package: &str, upgrade: bool, run: Run) -> Out
     let pip = [&python, "-I", "-m", "pip", "install", "--no-input", "--disable-pip-version-check"];
     steps.push(pip.into_iter().chain(upgrade.then_some("--upgrade")).chain(["--", package]).collect());
     // Approving a package is not approving whatever its set-up script writes.
-    let (run, mut output) = (Run { approved: false, ..run }, Output::default());
+    let run = Run { approved: false, ..run };
+    let mut output = Output::default();
     for step in steps {
         output = execute(
             runner,

@@ -36,12 +36,14 @@ impl Tool for ReadFile {
     }
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
-        let (workspace, is_sub_agents) = (tools.workspace.clone(), tools.is_sub_agents);
+        let workspace = tools.workspace.clone();
+        let is_sub_agents = tools.is_sub_agents;
         let changes = tools.runner.changes.clone();
         with_path(&tools.runner, call, "file_path", |call, path| {
             // To JSON Schema, 2.0 is an integer too.
             let number = |name| call.args.get(name).and_then(Value::as_f64).map(|number| number as usize);
-            let (first, limit) = (number("offset").unwrap_or(1).max(1), number("limit").unwrap_or(MAX_LINES));
+            let first = number("offset").unwrap_or(1).max(1);
+            let limit = number("limit").unwrap_or(MAX_LINES);
             let target = Links::new(&workspace).target(path);
             let intent = with_file_checks(&target, &call, false, Intent::indirect(call.clone()));
             let action = blocking(move |run| {
@@ -102,7 +104,8 @@ fn show(bytes: &[u8], first: usize, limit: usize) -> Result<(Output, Vec<usize>)
             count(total, "line")
         )));
     }
-    let (mut page, mut shown) = (Page::of(limit.min(MAX_LINES)), Vec::new());
+    let mut page = Page::of(limit.min(MAX_LINES));
+    let mut shown = Vec::new();
     for (index, line) in lines.enumerate().skip(first - 1) {
         if page.push(&numbered(index + 1, line)).is_break() {
             break;
@@ -111,7 +114,8 @@ fn show(bytes: &[u8], first: usize, limit: usize) -> Result<(Output, Vec<usize>)
             shown.push(index);
         }
     }
-    let (next, mut notes) = (first + page.lines, Vec::new());
+    let next = first + page.lines;
+    let mut notes = Vec::new();
     if shown.len() < page.lines {
         notes.push(format!("Lines are cut at {MAX_LINE_CHARS} characters, where they end in …"));
     }

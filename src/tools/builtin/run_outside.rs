@@ -31,7 +31,9 @@ impl Tool for RunOutside {
     }
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
-        let (line, runner, workspace) = (call.string("command")?, tools.runner.clone(), &tools.workspace);
+        let line = call.string("command")?;
+        let runner = tools.runner.clone();
+        let workspace = &tools.workspace;
         let limit = Duration::from_secs_f64(call.args.get("timeout").and_then(Value::as_f64).unwrap_or_default());
         let (intent, _) = shell_line::intent(call, "command", workspace, workspace.root(), Runs::Unconfined);
         let shown = format!("{line}\n\n{WARNING}");

@@ -169,7 +169,8 @@ struct Found<'a> {
 
 impl Found<'_> {
     fn add(&mut self, number: Option<u64>, line: &[u8], matches: bool) -> io::Result<bool> {
-        let (text, mark) = (String::from_utf8_lossy(line), if matches { ':' } else { '-' });
+        let text = String::from_utf8_lossy(line);
+        let mark = if matches { ':' } else { '-' };
         let text = clip(text.trim_end_matches(['\r', '\n']), MAX_LINE_CHARS);
         self.lines.push((format!("{}{mark}{}{mark}{text}", self.path, number.unwrap_or_default()), matches));
         Ok(self.lines.len() <= MAX_LINES_WITH_CONTEXT)

@@ -26,7 +26,9 @@ impl Tool for SendEmail {
     }
 
     fn prepare(&self, call: Call, tools: &Toolbox) -> Result<Prepared<Action>, ToolError> {
-        let (to, subject, body) = (call.string("to")?, call.string("subject")?, call.string("body")?);
+        let to = call.string("to")?;
+        let subject = call.string("subject")?;
+        let body = call.string("body")?;
         let Some(to) = bare_address(&to) else {
             return Ok(refused(call, "`to` must be exactly one bare address, such as ann@example.com"));
         };

@@ -52,7 +52,9 @@ impl ArgumentRoles {
     /// `call` fits `tool`, whose server started in `folder`. Also gives the arguments to send: the judged ones, but
     /// with absolute paths, which mean the same wherever the server stands.
     pub fn spell_out(&self, tool: &ToolDefinition, mut call: Call, folder: Option<&Path>) -> (Intent, Args) {
-        let (mut sent, mut deny_reasons, mut aliases) = (call.args.clone(), Vec::new(), Vec::new());
+        let mut sent = call.args.clone();
+        let mut deny_reasons = Vec::new();
+        let mut aliases = Vec::new();
         // Some JSON readers match keys in any case, and would take `Path` for the `path` that was judged.
         let fold = |name: &str| name.to_uppercase().to_lowercase();
         let poses = |name: &&String| tool.arguments().any(|(known, _)| fold(known) == fold(name));
@@ -66,7 +68,8 @@ impl ArgumentRoles {
                 match self.resolve(name, judged, &links) {
                     Ok(Target { path, other_names, .. }) => {
                         let absolute = self.workspace.root().join(path.as_str()).components().as_path().to_owned();
-                        (*judged, *sent) = (path.as_str().into(), absolute.to_string_lossy().into());
+                        *judged = path.as_str().into();
+                        *sent = absolute.to_string_lossy().into();
                         aliases.extend(other_names.into_iter().map(|other| (name, index, other)));
                     }
                     Err(why) => deny_reasons.push(why.to_string()),

@@ -62,8 +62,12 @@ impl Launch {
         let mut child = command.spawn()?;
         let (input, output) = child.stdout.take().zip(child.stdin.take()).ok_or(io::ErrorKind::BrokenPipe)?;
         let group = Arc::new(Group(Mutex::new(child.id().and_then(|id| Pid::from_raw(id as i32)))));
-        let (gone, stderr) = (CancellationToken::new(), Arc::<Mutex<_>>::default());
-        let (rest, ended, pipe, tail) = (group.clone(), gone.clone(), child.stderr.take(), stderr.clone());
+        let gone = CancellationToken::new();
+        let stderr = Arc::<Mutex<_>>::default();
+        let rest = group.clone();
+        let ended = gone.clone();
+        let pipe = child.stderr.take();
+        let tail = stderr.clone();
         let watcher = tokio::spawn(async move {
             let exit = async {
                 drop(child.wait().await);

@@ -9,7 +9,8 @@ const MAX_IMAGES: usize = 20;
 
 /// Takes the images out of a result. Each leaves a line in its place, which says what it is or why it is not shown.
 pub fn take_images(result: &mut Value) -> Vec<Image> {
-    let (mut images, mut seen) = (Vec::new(), 0);
+    let mut images = Vec::new();
+    let mut seen = 0;
     for part in result.get_mut("content").and_then(Value::as_array_mut).into_iter().flatten() {
         let Some(data) = image_data(part) else { continue };
         seen += 1;

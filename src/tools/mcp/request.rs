@@ -32,7 +32,8 @@ impl<R: ServiceRole<Req: From<CustomRequest>>> Request<R> {
 impl<R: ServiceRole> Drop for Request<R> {
     fn drop(&mut self) {
         if let (Some(id), Ok(runtime)) = (self.open.take(), tokio::runtime::Handle::try_current()) {
-            let (peer, cancelled) = (self.handle.peer.clone(), CancelledNotificationParam::new(Some(id), None));
+            let peer = self.handle.peer.clone();
+            let cancelled = CancelledNotificationParam::new(Some(id), None);
             runtime.spawn(async move { peer.send_notification(CancelledNotification::new(cancelled).into()).await });
         }
     }

@@ -94,7 +94,8 @@ impl Servers {
         };
         let all = connections.into_iter().map(start).collect();
         let wait = Duration::from_secs(settings.wait.into());
-        let (roles, pins) = (Arc::new(roles), Pins::under(state));
+        let roles = Arc::new(roles);
+        let pins = Pins::under(state);
         Self { all, roles, pins, wait, waited: false, warned: HashSet::new(), declined: Vec::new() }
     }
 
@@ -108,7 +109,9 @@ impl Servers {
 
     /// The tools that can be used now. Asks about each that the policy allows and that has changed.
     pub async fn tools(&mut self, gate: &Gate) -> Vec<Arc<dyn Tool>> {
-        let (policy, mut warnings, mut found) = (gate.layers().file.clone(), Vec::new(), Vec::new());
+        let policy = gate.layers().file.clone();
+        let mut warnings = Vec::new();
+        let mut found = Vec::new();
         for (server, listed) in self.all.iter().zip(join_all(self.all.iter().map(|it| self.list(it, gate))).await) {
             warnings.extend(server.lacks_rules(&policy));
             match listed {

@@ -111,7 +111,8 @@ impl McpTool {
 
     /// All that a model is told of it, what it is called on its server, and whether it is free of task policies.
     pub fn identity(&self) -> Value {
-        let (name, tool) = (self.listed.definition.name(), &self.definition);
+        let name = self.listed.definition.name();
+        let tool = &self.definition;
         let behaviour = json!({"onlyLooksUp": tool.is_lookup(), "outputSchema": tool.output});
         json!({"name": name, "description": tool.description(), "inputSchema": tool.parameters(), BEHAVIOUR: behaviour})
     }

@@ -122,18 +122,22 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Observed<T> {
 impl Upstream {
     /// Also fetches the tools. We offer the server no roots, sampling or questions.
     pub async fn connect(address: &Address, settings: &McpSettings) -> Result<Self, Unconnected> {
-        let (progress, lists) = (broadcast::Sender::new(256), broadcast::Sender::new(64));
+        let progress = broadcast::Sender::new(256);
+        let lists = broadcast::Sender::new(64);
         let notifications = Arc::new(Notifications { tool_changes: AtomicU64::new(0), progress, lists });
         let mut client = ClientConfig::new(ClientCapabilities::default(), identity());
         client.protocol_version = PROTOCOL;
-        let (mut child, mut folder, limit) = (None, None, settings.start_timeout.0);
+        let mut child = None;
+        let mut folder = None;
+        let limit = settings.start_timeout.0;
         let connect = async {
             let service = match address {
                 Address::Stdio(launch) => {
                     let failed =
                         |error| ToolError::Failed(format!("cannot start {}: {error}", launch.program.display()));
                     let (process, lines) = launch.spawn().map_err(failed)?;
-                    (child, folder) = (Some(process), Some(launch.folder.clone()));
+                    child = Some(process);
+                    folder = Some(launch.folder.clone());
                     client.serve(Observed(lines, notifications.clone())).await
                 }
                 Address::Http { url, token, headers, login } => {
@@ -154,8 +158,11 @@ impl Upstream {
                 cause: handshake::explain(&error, url),
                 wants_login: matches!(address, Address::Http { login: Some(_), .. }) && handshake::wants_token(&error),
             })?;
-            let (peer, info) = (service.peer().clone(), json!(service.peer().peer_info()));
-            let (service, tools, patience) = (Mutex::new(Some(service)), Mutex::default(), settings.call_timeout.0);
+            let peer = service.peer().clone();
+            let info = json!(service.peer().peer_info());
+            let service = Mutex::new(Some(service));
+            let tools = Mutex::default();
+            let patience = settings.call_timeout.0;
             let upstream = Self { peer, service, child: None, notifications, tools, patience, info, folder };
             let listed = upstream.tools().await;
             listed.map_err(|error| ToolError::Failed(format!("cannot list its tools: {}", error.message)))?;
@@ -223,7 +230,8 @@ impl Upstream {
     }
 
     async fn all_pages(&self) -> Result<Vec<Value>, ErrorData> {
-        let (mut all, mut params) = (Vec::new(), json!({}));
+        let mut all = Vec::new();
+        let mut params = json!({});
         for _ in 0..MAX_PAGES {
             let page = self.request("tools/list", params, |_| async {}).await?;
             all.extend(page["tools"].as_array().ok_or_else(|| failure("the server's list has no `tools`"))?.clone());
@@ -256,9 +264,11 @@ impl Upstream {
         params: Value,
         progress: impl Fn(Value) -> F,
     ) -> Result<Value, ErrorData> {
-        let (mut reports, end) = (self.notifications.progress.subscribe(), Instant::now() + MAX_REQUEST_TIME);
+        let mut reports = self.notifications.progress.subscribe();
+        let end = Instant::now() + MAX_REQUEST_TIME;
         let mut request = Request::send(&self.peer, method, params).await.map_err(explain)?;
-        let (token, mut deadline) = (json!(request.token()), Instant::now() + self.patience);
+        let token = json!(request.token());
+        let mut deadline = Instant::now() + self.patience;
         loop {
             tokio::select! {
                 biased;

@@ -38,7 +38,8 @@ impl Walker<'_> {
     }
 
     fn enter(&self, places: &BTreeSet<DirState>, target: &Path, saves: bool) -> Outcome {
-        let (mut ok, mut failed) = (Vec::new(), Vec::new());
+        let mut ok = Vec::new();
+        let mut failed = Vec::new();
         for place in places {
             let mut saved = place.saved.clone();
             saved.extend(saves.then(|| place.folder.clone()));

@@ -92,7 +92,8 @@ impl Syntax {
         let mut value = attached.map(Arg::literal);
         if value.is_none() && self.has_arg(letter)? == HasArg::Required {
             let (next, rest) = options.rest.split_first().filter(|(next, _)| !next.splits)?;
-            (value, options.rest) = (Some(next.clone()), rest);
+            value = Some(next.clone());
+            options.rest = rest;
         }
         options.given.push((letter, value));
         Some(())

@@ -37,7 +37,8 @@ impl Walker<'_> {
                 Part::AssignmentWord(..) | Part::ProcessSubstitution(..) => return self.unsupported(),
             }
         }
-        let (mut assignments, mut args) = (Vec::new(), Vec::new());
+        let mut assignments = Vec::new();
+        let mut args = Vec::new();
         for placeholder in words {
             let Some(word) = script.word(placeholder) else { return self.unsupported() };
             self.expand(word, from);

@@ -102,7 +102,9 @@ impl Walker<'_> {
 
     /// Visits code that the current shell runs at some later point.
     pub fn deferred(&mut self, from: &Folders, visit: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
-        let (cd_count, redirects, first) = (self.cd_count, self.relative_redirects, self.found.commands.len());
+        let cd_count = self.cd_count;
+        let redirects = self.relative_redirects;
+        let first = self.found.commands.len();
         self.unordered(|walker| walker.deeper(visit));
         self.forget_folders(first);
         self.flags.folder_unknown |= self.cd_count != cd_count;
@@ -111,7 +113,9 @@ impl Walker<'_> {
     }
 
     fn repeated(&mut self, from: &Folders, visit: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
-        let (cd_count, redirects, first) = (self.cd_count, self.relative_redirects, self.found.commands.len());
+        let cd_count = self.cd_count;
+        let redirects = self.relative_redirects;
+        let first = self.found.commands.len();
         self.unordered(|walker| walker.deeper(visit));
         if self.cd_count == cd_count {
             return Outcome::both(from);
@@ -262,7 +266,8 @@ impl Walker<'_> {
 
     fn branches(&mut self, script: &Script, clause: &ast::IfClauseCommand, from: &Folders) -> Outcome {
         let others = clause.elses.iter().flatten().map(|branch| (branch.condition.as_ref(), &branch.body));
-        let (mut untaken, mut after) = (from.clone(), Folders::UNREACHABLE);
+        let mut untaken = from.clone();
+        let mut after = Folders::UNREACHABLE;
         for (condition, body) in std::iter::once((Some(&clause.condition), &clause.then)).chain(others) {
             let tested = match condition {
                 Some(condition) => self.list(script, condition, &untaken),
@@ -276,7 +281,8 @@ impl Walker<'_> {
 
     fn cases(&mut self, script: &Script, clause: &ast::CaseClauseCommand, from: &Folders) -> Outcome {
         self.expand_all(script, [&clause.value], from);
-        let (mut entry, mut after) = (from.clone(), from.clone());
+        let mut entry = from.clone();
+        let mut after = from.clone();
         for case in &clause.cases {
             self.expand_all(script, &case.patterns, &entry);
             let Some(body) = &case.cmd else { continue };

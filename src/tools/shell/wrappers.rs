@@ -130,7 +130,8 @@ impl Walker<'_> {
         let from = &match options.value(chdir) {
             None => context.from.clone(),
             Some(target) => {
-                (self.flags.has_cd, self.flags.physical_cd) = (true, true);
+                self.flags.has_cd = true;
+                self.flags.physical_cd = true;
                 target.value().map_or(Folders::UNKNOWN, |target| context.from.for_child(Some(target)))
             }
         };

@@ -162,7 +162,8 @@ impl Automaton {
             Regex::Start => self.bdds.variable(0)?,
             Regex::End => self.step(ANY, Bdd::TRUE).and_then(|more| self.bdds.not(more))?,
             Regex::WordBoundary { negated } => {
-                let (after_word, word) = (self.bdds.variable(1)?, self.step(WORD, Bdd::TRUE)?);
+                let after_word = self.bdds.variable(1)?;
+                let word = self.step(WORD, Bdd::TRUE)?;
                 let other = self.bdds.not(word)?;
                 let (if_after_word, if_not) = if *negated { (word, other) } else { (other, word) };
                 self.bdds.ite(after_word, if_after_word, if_not)?
@@ -217,7 +218,8 @@ impl Automaton {
             Variable::Step { .. } => self.bdds.variable(variable)?,
             Variable::Again(whole) => self.enter(whole, before)?,
         };
-        let (yes, no) = (self.enter(yes, before)?, self.enter(no, before)?);
+        let yes = self.enter(yes, before)?;
+        let no = self.enter(no, before)?;
         let state = self.bdds.ite(test, yes, no)?;
         self.entered.insert((function, before), state);
         Ok(state)
@@ -269,7 +271,9 @@ impl Automaton {
 
     /// One character for each set of characters that `state` cannot tell apart.
     fn alphabet(&mut self, state: Bdd) -> Fallible<Rc<[char]>> {
-        let (mut pending, mut seen, mut classes) = (vec![state], FxHashSet::default(), Vec::new());
+        let mut pending = vec![state];
+        let mut seen = FxHashSet::default();
+        let mut classes = Vec::new();
         while let Some(function) = pending.pop() {
             let Some(branch) = self.bdds.branch(function).filter(|_| seen.insert(function)) else { continue };
             self.bdds.step()?;

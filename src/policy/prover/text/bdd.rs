@@ -126,7 +126,8 @@ impl BddStore {
             Some(_) if let Some(result) = done.get(&function) => *result,
             Some(branch) => {
                 self.step()?;
-                let (yes, no) = (self.without(branch.yes, variable, done)?, self.without(branch.no, variable, done)?);
+                let yes = self.without(branch.yes, variable, done)?;
+                let no = self.without(branch.no, variable, done)?;
                 let result = self.make(Branch { yes, no, ..branch });
                 done.insert(function, result);
                 result

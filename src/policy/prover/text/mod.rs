@@ -131,7 +131,8 @@ impl StringSolver {
     fn shortest(&mut self, query: Query) -> Answer<String> {
         // The sets of states after 0, 1, 2, … characters repeat in the end, so a large `min` need not be counted out.
         let mut layers = vec![Layer { states: vec![query.start], ..Layer::default() }];
-        let (mut seen, mut period) = (FxHashMap::default(), 0);
+        let mut seen = FxHashMap::default();
+        let mut period = 0;
         while period == 0 && layers.len() as u64 <= query.min {
             let mut layer = Layer::default();
             self.advance(&layers[layers.len() - 1].states, query, &mut layer)?;

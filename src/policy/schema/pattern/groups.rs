@@ -18,7 +18,8 @@ pub fn unreliable(tree: &Regex) -> Option<usize> {
 
 /// `reliable` has an entry for each group opened so far.
 fn visit(node: &Regex, inside: Enclosing, reliable: &mut Vec<bool>) -> Result<(), usize> {
-    let (own, mut within) = (reliable.len(), inside);
+    let own = reliable.len();
+    let mut within = inside;
     match node {
         Regex::Backreference(group) if inside.lookbehind || reliable.get(group - 1) != Some(&true) => {
             return Err(*group);

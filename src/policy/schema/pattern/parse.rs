@@ -141,7 +141,8 @@ impl<'a> Parser<'a> {
         let no_count = |_| self.error(format!("`{{{counts}}}` is no count; write `{{0,5}}`"));
         let number = |digits: &str| digits.parse().map_err(no_count);
         let (min, max) = counts.split_once(',').unwrap_or((counts, counts));
-        let (min, max) = (number(min)?, if max.is_empty() { None } else { Some(number(max)?) });
+        let min = number(min)?;
+        let max = if max.is_empty() { None } else { Some(number(max)?) };
         if max.is_some_and(|max| max < min) {
             return Err(self.error(format!("the counts in `{{{counts}}}` are out of order")));
         }

@@ -101,7 +101,8 @@ impl Lexer<'_> {
     pub(super) fn arithmetic(&mut self, builder: &mut WordBuilder, open: char, close: char) -> Parsed<()> {
         let mut inner = WordBuilder::default();
         self.nested(|lexer| {
-            let (mut level, mut previous) = (1_usize, open);
+            let mut level = 1_usize;
+            let mut previous = open;
             while level > 0 {
                 let c = lexer.next().ok_or(Unclosed(if open == '(' { "a `(`" } else { "a `[`" }))?;
                 match c {
