@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::entry::{above, decode, file, is_in_git, names, plain};
-use super::history::PendingCall;
+use super::history::{CallFacts, PendingCall};
 use super::ignored::Ignored;
 use super::ledger::Ledger;
 use super::losses::Losses;
@@ -15,6 +15,7 @@ use crate::policy::Verdict;
 /// The checks for each file, by encoded path.
 pub type Files = BTreeMap<String, Vec<Check>>;
 
+/// All that the gate is to judge of one stretch of a call.
 #[derive(Default)]
 pub struct Checks {
     pub files: Files,
@@ -35,60 +36,13 @@ impl Checks {
         changes: &ChangeSet,
         mut earlier: ChangeSet,
     ) -> Self {
-        let facts = &call.facts;
         let losses = Losses::of(ledger, call, changes, &earlier);
         append(&mut earlier, changes.clone());
-        let mut ignored = Ignored::new(ledger, &earlier);
+        let ignored = Ignored::new(ledger, &earlier);
+        let mut speller = Speller { ledger, layers, facts: &call.facts, losses: &losses, net: &earlier, ignored };
         let mut checks = Self::default();
         for (path, change) in changes {
-            let name = plain(path);
-            let usual_folder = ledger.output().usual_folder(path).map(plain);
-            if !change.is_of_file() {
-                let is_denied = |name: &str| layers.write_verdict(name, usual_folder.as_deref()) < Verdict::Ask;
-                checks
-                    .denied_folders
-                    .extend((is_denied(&name) && is_denied(&format!("{name}/"))).then(|| path.clone()));
-                continue;
-            }
-            // No rule for files is about git's own.
-            if is_in_git(path) {
-                checks.files.insert(path.clone(), Vec::new());
-                continue;
-            }
-            // The person has been asked about a file that could not be saved, before it changed.
-            let is_unsaved = change.before.as_ref().is_some_and(|before| before.omission().is_some());
-            if is_unsaved && !change.scanned && !losses.destinations.contains_key(path.as_str()) {
-                continue;
-            }
-            let mut of_file = Vec::new();
-            let is_persons = !facts.asks_lifted
-                && layers.write_verdict(&name, None) == Verdict::Ask
-                && holds_persons_version(ledger, layers, path, change);
-            checks.persons_versions.extend(is_persons.then(|| path.clone()));
-            if !facts.approved.iter().any(|approved| *approved == name) {
-                let is_ignored =
-                    |ignored: &mut Ignored<'_>| !losses.persons.contains(path.as_str()) && ignored.has(path);
-                // A stash leaves one of the person's commits, and its pop brings back what the conversation found.
-                let is_stash_work = || {
-                    !losses.lost.contains(path.as_str())
-                        && (!earlier.contains_key(path) || holds_persons_version(ledger, layers, path, change))
-                };
-                let is_exempt = facts.free_of_task || facts.stashes && is_stash_work();
-                let task = layers.task.is_some() && !is_exempt && !is_ignored(&mut ignored);
-                let is_free = usual_folder.is_some_and(|it| layers.write_verdict(&name, Some(&it)) == Verdict::Allow);
-                let scope = match is_free {
-                    true => task.then_some(Scope::ChangeInBuildFolder),
-                    false => Some(Scope::Change { task, asks_lifted: facts.asks_lifted || is_persons }),
-                };
-                of_file.extend(scope.map(|scope| Check { call: Call::with(WRITE_FILE, "file_path", &*name), scope }));
-            }
-            let is_lost = losses.lost.contains(path.as_str());
-            if is_lost || file(&change.after).is_none() {
-                let call =
-                    Call::with(REMOVE, "file_path", &*name).arg("recoverable", !is_lost).arg("count", losses.removed);
-                of_file.push(Check { call, scope: Scope::IfNamed });
-            }
-            checks.files.insert(path.clone(), of_file);
+            speller.add(&mut checks, path, change);
         }
         checks.moves = losses.destinations.iter().map(|(from, to)| ((*from).to_owned(), (*to).to_owned())).collect();
         checks
@@ -104,10 +58,11 @@ impl Checks {
         }
         let databases: HashSet<String> = refused.iter().map(|path| database_of(path).to_owned()).collect();
         refused.extend(changes.keys().filter(|path| databases.contains(database_of(path))).cloned());
-        let removed = || changes.iter().filter(|(_, change)| change.after.is_none()).map(|(path, _)| path);
-        for top in removed().filter(|path| path.ends_with("/.git")).map(|pointer| pointer.trim_end_matches(".git")) {
+        let removed = Vec::from_iter(changes.iter().filter(|(_, change)| change.after.is_none()).map(|(path, _)| path));
+        for pointer in removed.iter().filter(|path| path.ends_with("/.git")) {
+            let top = pointer.trim_end_matches(".git");
             if refused.iter().any(|path| path.starts_with(top)) {
-                refused.extend(removed().filter(|path| path.starts_with(top)).cloned());
+                refused.extend(removed.iter().copied().filter(|path| path.starts_with(top)).cloned());
             }
         }
         // No rule is about a folder as such, so one stays for the sake of any file in it that may.
@@ -117,13 +72,89 @@ impl Checks {
     }
 }
 
-fn holds_persons_version(ledger: &Ledger, layers: &Layers, path: &str, change: &Change) -> bool {
-    let is_persons = |content: Option<&[u8]>| {
-        ledger.config.git.is_persons_version(&ledger.root().join(decode(path)), content, layers)
-    };
-    match file(&change.after) {
-        Some(after) => ledger.as_content(path, after).is_some_and(|content| is_persons(Some(content.bytes()))),
-        None => is_persons(None),
+/// Works out the checks for one changed path after another.
+struct Speller<'a> {
+    ledger: &'a Ledger,
+    layers: &'a Layers,
+    facts: &'a CallFacts,
+    losses: &'a Losses<'a>,
+    /// All that the conversation has changed, with this call.
+    net: &'a ChangeSet,
+    ignored: Ignored<'a>,
+}
+
+impl Speller<'_> {
+    fn add(&mut self, checks: &mut Checks, path: &str, change: &Change) {
+        let name = plain(path);
+        let usual_folder = self.ledger.output().usual_folder(path).map(plain);
+        let usual_folder = usual_folder.as_deref();
+        if !change.is_of_file() {
+            if self.is_denied(&name, usual_folder) && self.is_denied(&format!("{name}/"), usual_folder) {
+                checks.denied_folders.push(path.to_owned());
+            }
+            return;
+        }
+        // No rule for files is about git's own.
+        if is_in_git(path) {
+            checks.files.insert(path.to_owned(), Vec::new());
+            return;
+        }
+        // The person has been asked about a file that could not be saved, before it changed.
+        let is_unsaved = change.before.as_ref().is_some_and(|before| before.omission().is_some());
+        if is_unsaved && !change.scanned && !self.losses.destinations.contains_key(path) {
+            return;
+        }
+        let is_persons = !self.facts.asks_lifted
+            && self.layers.write_verdict(&name, None) == Verdict::Ask
+            && self.holds_persons_version(path, change);
+        if is_persons {
+            checks.persons_versions.insert(path.to_owned());
+        }
+        let mut of_file = Vec::new();
+        let is_approved = self.facts.approved.iter().any(|approved| *approved == name);
+        if !is_approved {
+            let task = self.is_bound_by_task(path, change);
+            let is_in_build_folder =
+                usual_folder.is_some() && self.layers.write_verdict(&name, usual_folder) == Verdict::Allow;
+            let call = Call::with(WRITE_FILE, "file_path", &*name);
+            if !is_in_build_folder {
+                let asks_lifted = self.facts.asks_lifted || is_persons;
+                of_file.push(Check { call, scope: Scope::Change { task, asks_lifted } });
+            } else if task {
+                of_file.push(Check { call, scope: Scope::ChangeInBuildFolder });
+            }
+        }
+        let is_lost = self.losses.lost.contains(path);
+        if is_lost || file(&change.after).is_none() {
+            let call =
+                Call::with(REMOVE, "file_path", &*name).arg("recoverable", !is_lost).arg("count", self.losses.removed);
+            of_file.push(Check { call, scope: Scope::IfNamed });
+        }
+        checks.files.insert(path.to_owned(), of_file);
+    }
+
+    fn is_denied(&self, name: &str, usual_folder: Option<&str>) -> bool {
+        self.layers.write_verdict(name, usual_folder) < Verdict::Ask
+    }
+
+    /// Whether the task policy has a say. It has none about a file that git ignores and that was not the person's.
+    fn is_bound_by_task(&mut self, path: &str, change: &Change) -> bool {
+        let is_exempt = self.facts.free_of_task || self.facts.stashes && self.is_stash_work(path, change);
+        self.layers.task.is_some() && !is_exempt && (self.losses.persons.contains(path) || !self.ignored.has(path))
+    }
+
+    /// A stash leaves one of the person's commits, and its pop brings back what the conversation found.
+    fn is_stash_work(&self, path: &str, change: &Change) -> bool {
+        !self.losses.lost.contains(path) && (!self.net.contains_key(path) || self.holds_persons_version(path, change))
+    }
+
+    /// Whether the change leaves the path as one of the person's own versions in git has it.
+    fn holds_persons_version(&self, path: &str, change: &Change) -> bool {
+        let git = &self.ledger.config.git;
+        let absolute = self.ledger.root().join(decode(path));
+        let Some(after) = file(&change.after) else { return git.is_persons_version(&absolute, None, self.layers) };
+        let Some(content) = self.ledger.as_content(path, after) else { return false };
+        git.is_persons_version(&absolute, Some(content.bytes()), self.layers)
     }
 }
 
@@ -138,6 +169,7 @@ pub fn objection(layers: &Layers, checks: &[Check]) -> Option<Verdict> {
     judgement(layers, checks)?.objection()
 }
 
+/// What the layers say of the checks of one file, if it has any. Nobody is asked, and nothing is logged.
 pub fn judgement(layers: &Layers, checks: &[Check]) -> Option<Judgement> {
     let call = checks.first()?.call.clone();
     Some(layers.judge(&Intent { checks: checks.to_vec(), ..Intent::indirect(call) }))

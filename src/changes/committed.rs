@@ -67,7 +67,9 @@ fn in_repository<'a>(
         } else if before.is_none() && ids.iter().any(|id| listed.contains(id)) {
             found.insert(path);
         } else if entry.1.size > 0 {
-            ids.into_iter().for_each(|id| wanted.entry(id).or_default().push(path));
+            for id in ids {
+                wanted.entry(id).or_default().push(path);
+            }
         }
     }
     wanted.retain(|_, paths| !paths.iter().all(|path| found.contains(path)));
@@ -76,17 +78,27 @@ fn in_repository<'a>(
         wanted.retain(|id, _| known.contains(id));
     }
     // An object may be known to git only because it was once staged, and git soon drops such a one.
+    found.extend(reachable(git, wanted, before));
+    found
+}
+
+/// The paths of those `wanted` objects that a commit or a stash holds, from `before` a time if one is given.
+fn reachable<'a>(git: &Git, mut wanted: HashMap<String, Vec<&'a str>>, before: Option<Time>) -> HashSet<&'a str> {
+    let mut found = HashSet::new();
     let until = before.map(|time| format!("--min-age={}", time / 1_000_000_000 - 1));
     let autostashes = top_of(git.folder()).map(autostashes).unwrap_or_default();
+    // The tips are searched first, and the whole history only if something is still missing.
     for reach in ["--no-walk", "--do-walk"] {
         let mut arguments = vec!["rev-list", "--objects", "--no-object-names", "--missing=allow-any", reach];
         arguments.extend(["--all", "--ignore-missing", "refs/stash^3"].into_iter().chain(until.as_deref()));
         arguments.extend(autostashes.iter().map(String::as_str));
-        arguments.extend((reach == "--do-walk").then_some("--reflog"));
+        if reach == "--do-walk" {
+            arguments.push("--reflog");
+        }
         if wanted.is_empty() {
             break;
         }
-        // Git fails when its output is no longer read, and what was found until then stands.
+        // The result is of no interest: git fails when its output is no longer read, and what was found until then stands.
         drop(git.stream(&arguments, Stdio::null(), |output| {
             for id in BufReader::new(output).lines() {
                 found.extend(wanted.remove(&id?).into_iter().flatten());

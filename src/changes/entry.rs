@@ -31,6 +31,7 @@ pub fn encode_path(path: &Path) -> String {
     Vec::from_iter(names.map(|name| encode(OsStr::from_bytes(name)))).join("/")
 }
 
+/// The path that [`encode_path`] made this text of.
 pub fn decode(text: &str) -> PathBuf {
     OsString::from_vec(percent_decode_str(text).collect()).into()
 }
@@ -97,6 +98,7 @@ pub enum Node {
     Omitted(Omission),
 }
 
+/// What is at a path, and the stamp that it had when it was looked at.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry(pub Node, pub Stamp);
 
@@ -153,4 +155,9 @@ pub fn same(one: Option<&Entry>, other: Option<&Entry>) -> bool {
 /// The entry, unless there is none or it is a folder.
 pub fn file(side: &Option<Entry>) -> Option<&Entry> {
     side.as_ref().filter(|entry| !entry.is_folder())
+}
+
+/// Whether there is an entry, and it is a folder.
+pub fn is_folder(side: &Option<Entry>) -> bool {
+    side.as_ref().is_some_and(Entry::is_folder)
 }

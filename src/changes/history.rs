@@ -195,10 +195,13 @@ pub struct History {
 }
 
 impl History {
+    /// Brings the state up to date with one more record.
     pub fn apply(&mut self, record: Record) {
         match record {
             Record::Start(history) => *self = *history,
-            Record::Began(id, call) => drop(self.calls.insert(id, *call)),
+            Record::Began(id, call) => {
+                self.calls.insert(id, *call);
+            }
             Record::Changing(id, path, before) => {
                 if let Some(call) = self.calls.get_mut(&id) {
                     call.unfinished.entry(path).or_insert(before);
@@ -231,7 +234,9 @@ impl History {
                 self.forget_undone();
                 self.request(request).repositories.extend(steps);
             }
-            Record::Restoring(restore) => drop(self.restores.insert(restore.id, restore)),
+            Record::Restoring(restore) => {
+                self.restores.insert(restore.id, restore);
+            }
             Record::Restored { id, done, given_up, finished } => self.end_restore(id, done, &given_up, finished),
         }
     }
@@ -275,6 +280,7 @@ impl History {
         self.tidy();
     }
 
+    /// Adds what a restore has `done` to its request, and keeps track of what can be undone and redone.
     fn end_restore(
         &mut self,
         id: Id,

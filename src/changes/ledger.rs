@@ -153,13 +153,14 @@ impl Ledger {
         }
     }
 
+    /// The mark that [`Self::note_write`] left last, or nothing if no agent has written here.
     pub fn last_write(&self) -> Option<String> {
-        let has_changes = |folder: &PathBuf| {
-            super::log::read(folder).map_or(true, |log| log.is_some_and(|log| log.entries().next().is_some()))
-        };
+        if let Ok(mark) = std::fs::read_to_string(self.config.state.join(LAST_WRITE)) {
+            return Some(mark);
+        }
         // An earlier release has left only its logs.
-        let by_logs = || self.store.conversations().unwrap_or_default().iter().any(has_changes).then(String::new);
-        std::fs::read_to_string(self.config.state.join(LAST_WRITE)).ok().or_else(by_logs)
+        let conversations = self.store.conversations().unwrap_or_default();
+        conversations.iter().any(|folder| may_have_changes(folder)).then(String::new)
     }
 
     /// Does `work` on the conversation's log, which lives in memory if it cannot be opened.
@@ -199,7 +200,11 @@ impl Ledger {
 
     /// For an error that costs a copy or a record, and does not stop the work.
     pub fn note_failure<T>(&self, result: io::Result<T>) -> Option<T> {
-        result.map_err(|error| self.failure.get_or_init(|| error.to_string())).ok()
+        if let Err(error) = &result {
+            tracing::debug!(%error, "a copy or a record was not stored, so /undo may miss a change");
+            self.failure.get_or_init(|| error.to_string());
+        }
+        result.ok()
     }
 
     /// A point at which a kill leaves something else on disk than at the point before.
@@ -218,6 +223,7 @@ impl Ledger {
         Ok(self.root.get_or_init(|| handle))
     }
 
+    /// The folder and the name of `path`, reached through no link. With `create`, the folders on the way are made.
     pub fn slot(&self, path: &str, create: bool) -> io::Result<Slot> {
         Slot::of(self.root_handle()?, path, create)
     }
@@ -231,6 +237,7 @@ impl Ledger {
         Ok(self.find(path)?.map(|(slot, status)| self.entry(&slot, &status, keep)))
     }
 
+    /// Describes what is in the `slot`, and saves as much of a regular file as `keep` says.
     pub fn entry(&self, slot: &Slot, status: &Status, keep: Keep) -> Entry {
         let node = match status.kind {
             FileType::Directory => Node::Folder { mode: status.mode },
@@ -320,6 +327,14 @@ impl Provenance for Ledger {
 
     fn commit_stamps(&self, file: &Path) -> Option<Vec<Option<Stamp>>> {
         self.config.git.commit_stamps(file)
+    }
+}
+
+/// Whether the log in `folder` names any content. One that cannot be read may.
+fn may_have_changes(folder: &Path) -> bool {
+    match super::log::read(folder) {
+        Ok(history) => history.is_some_and(|history| history.entries().next().is_some()),
+        Err(_) => true,
     }
 }
 

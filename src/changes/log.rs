@@ -74,7 +74,9 @@ impl Log {
     pub fn queue(&mut self, record: Record) {
         if self.lock.is_some() {
             // Only a path that is not UTF-8 cannot be written as JSON, and paths are encoded.
-            drop(self.journal.queue(&record));
+            if let Err(error) = self.journal.queue(&record) {
+                tracing::debug!(%error, "a record is kept in memory only");
+            }
         }
         self.records += 1;
         self.history.apply(record);
@@ -117,8 +119,9 @@ impl Log {
         // Without the beat, a recovery only leaves more files as they are.
         if self.is_marked
             && let Ok(Some(file)) = self.journal.own()
+            && let Err(error) = file.set_modified(SystemTime::now())
         {
-            drop(file.set_modified(SystemTime::now()));
+            tracing::debug!(%error, "the log misses a heartbeat");
         }
     }
 

@@ -38,42 +38,57 @@ impl<'a> Losses<'a> {
             moved.extend(originals.get(from).map(|original| ((*to).to_owned(), original.clone())));
         }
 
-        // SQLite removes a side file once its content is in the database.
-        let is_side_file =
-            |path: &str| database_of(path) != path && ledger.find(database_of(path)).is_ok_and(|it| it.is_some());
         let mut at_stake = BTreeSet::from_iter(originals.keys().copied());
-        at_stake.retain(|path| !destinations.contains_key(path) && !is_side_file(path));
+        at_stake.retain(|path| !destinations.contains_key(path) && !is_side_file(ledger, path));
         let (gone, replaced): (Vec<&str>, Vec<&str>) =
             at_stake.iter().partition(|path| file(&changes[**path].after).is_none());
         let removed = if call.facts.git_write { 0 } else { gone.len() };
 
         let mut lost: HashSet<&str> = gone.into_iter().chain(discarded(ledger, call, changes, replaced)).collect();
-        // The agent's later version stands for the person's too, unless it has been emptied.
-        let versions = |lost: &HashSet<&'a str>| -> Vec<Version<'_>> {
-            let later = |path: &str| file(&changes[path].before).filter(|entry| entry.1.size > 0);
-            lost.iter()
-                .flat_map(|path| later(path).into_iter().chain([&originals[path]]).map(|it| (*path, it)))
-                .collect()
-        };
         let written: HashSet<&str> = changes.values().filter_map(|change| change.after.as_ref()?.digest()).collect();
-        let is_safe = |entry: &Entry| {
-            !matches!(entry.0, Node::File { .. } | Node::Omitted(_))
-                || entry.1.size == 0
-                || entry.digest().is_some_and(|digest| written.contains(digest))
-        };
-        for (path, _) in versions(&lost).into_iter().filter(|(_, entry)| is_safe(entry)) {
+        for (path, _) in versions(&lost, changes, &originals).into_iter().filter(|(_, entry)| is_safe(entry, &written))
+        {
             lost.remove(path);
         }
-        for path in committed(ledger, versions(&lost), Commits::All) {
+        for path in committed(ledger, versions(&lost, changes, &originals), Commits::All) {
             lost.remove(path);
         }
         if !call.facts.is_foreseen {
-            for path in still_in_workspace(ledger, versions(&lost)) {
+            for path in still_in_workspace(ledger, versions(&lost, changes, &originals)) {
                 lost.remove(path);
             }
         }
         Self { persons: originals.keys().copied().collect(), lost, destinations, removed }
     }
+}
+
+/// SQLite removes a side file once its content is in the database, so nothing is lost by that.
+fn is_side_file(ledger: &Ledger, path: &str) -> bool {
+    database_of(path) != path && ledger.find(database_of(path)).is_ok_and(|found| found.is_some())
+}
+
+/// The contents of which one must be found elsewhere for each of the `paths` not to be lost.
+fn versions<'a>(
+    paths: &HashSet<&'a str>,
+    changes: &'a ChangeSet,
+    originals: &'a HashMap<&str, Entry>,
+) -> Vec<Version<'a>> {
+    let mut versions = Vec::new();
+    for &path in paths {
+        // The agent's later version stands for the person's too, unless it has been emptied.
+        if let Some(later) = file(&changes[path].before).filter(|entry| entry.1.size > 0) {
+            versions.push((path, later));
+        }
+        versions.push((path, &originals[path]));
+    }
+    versions
+}
+
+/// Whether the entry holds nothing to lose, or the command has `written` the same content to another file.
+fn is_safe(entry: &Entry, written: &HashSet<&str>) -> bool {
+    !matches!(entry.0, Node::File { .. } | Node::Omitted(_))
+        || entry.1.size == 0
+        || entry.digest().is_some_and(|digest| written.contains(digest))
 }
 
 /// What the person had in each changed file before the agent first touched it. If they have written since, it is that.

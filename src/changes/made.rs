@@ -46,8 +46,12 @@ impl Made {
         self.read.1 += text.len() as u64;
         for line in text.split(|byte| *byte == b'\n') {
             match line.split_first().map(|(sign, path)| (sign, serde_json::from_slice::<String>(path))) {
-                Some((b'+', Ok(path))) => drop(self.paths.insert(path)),
-                Some((b'-', Ok(path))) => drop(self.paths.remove(&path)),
+                Some((b'+', Ok(path))) => {
+                    self.paths.insert(path);
+                }
+                Some((b'-', Ok(path))) => {
+                    self.paths.remove(&path);
+                }
                 _ => {}
             }
         }

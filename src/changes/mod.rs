@@ -1,12 +1,15 @@
 //! Knows exactly what the agent did to the workspace, has that judged, and can take it back.
 //!
-//! 1. A `recorder` saves each file in the `store` before a call changes it, and writes the change to the `log`. Build
-//!    `output` is spared. Where writes cannot be followed, a `scan` finds them afterwards.
-//! 2. `settle` has the gate judge the changes as `checks`, with the person's `losses`.
-//! 3. A `plan` decides what may go back, and `restore` carries that out, for a refusal as for `undo` or a `recovery`.
+//! 1. While a call runs, its `recorder` saves each file in the `store` before it changes, and writes the change to the
+//!    `log`. Build `output` is spared. Where writes cannot be followed, a `scan` finds them afterwards.
+//! 2. When it ends, `settle` spells the logged changes out as `checks`, which count the person's `losses`, and has the gate
+//!    judge them.
+//! 3. For what the gate refuses, a `plan` decides which paths can safely go back. `restore` carries that out, and
+//!    `replace` swaps each file for its saved content. `undo` and the `recovery` after a kill take the same way.
 //!
 //! Invariant: what is not in the log is never judged, put back or counted as the agent's.
 
+mod call_log;
 mod checks;
 mod committed;
 mod difference;
@@ -20,15 +23,18 @@ mod ledger;
 mod log;
 mod losses;
 mod made;
+mod open_files;
 mod output;
 mod plan;
 mod prune;
 mod recorder;
 mod recovery;
 mod replace;
+mod report;
 mod restore;
 mod review;
 mod scan;
+mod session;
 mod set;
 mod settle;
 mod store;
@@ -37,6 +43,7 @@ mod tests;
 mod undo;
 mod unsaved;
 mod upgrade;
+mod write;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -48,18 +55,18 @@ pub use draft::{DraftFiles, Obstacle, Proposal, ProposedFile, Resolution, Select
 pub use edits::Edits;
 pub use entry::{decode, encode_path};
 pub use history::{Author, CallFacts};
-pub use ledger::ChangesConfig;
-pub use ledger::LAST_WRITE;
+pub use ledger::{ChangesConfig, LAST_WRITE};
 pub use output::DEFAULT_BUILD_FOLDERS;
 pub use prune::remove_expired;
-pub use recorder::{Recorder, Touch, Write};
+pub use recorder::Recorder;
 pub use restore::Restored;
 pub use settle::{GitOutcome, HeldFile, Settled};
+pub use write::{Touch, Write};
 
 use self::history::Record;
 use self::ledger::{Conversation, Ledger};
 use self::output::Cover;
-use self::settle::Session;
+use self::session::Session;
 use crate::common::state::lock;
 use crate::executor::CallContext;
 use crate::gate::Layers;
@@ -71,6 +78,7 @@ use crate::workspace::{PlaceKind, WorkspacePath};
 /// Once so much has been saved, the store's size is checked at the end of the request.
 const GROWTH_BYTES: u64 = 64 << 20;
 
+/// What the rest of the program uses to record, settle and take back changes to one workspace.
 #[derive(Clone)]
 pub struct Changes {
     ledger: Arc<Ledger>,
@@ -88,8 +96,8 @@ impl Changes {
 
     /// For the start of a program: finishes what a killed one left. Returns what to tell the person.
     pub fn recover(&self) -> Vec<String> {
-        let failed = |error| vec![format!("the changes of an earlier run could not be checked: {error}")];
-        recovery::recover(&self.ledger).unwrap_or_else(failed)
+        recovery::recover(&self.ledger)
+            .unwrap_or_else(|error| vec![format!("the changes of an earlier run could not be checked: {error}")])
     }
 
     /// Takes away files that a killed command wrote and no log names, or gives them their old content.
@@ -120,20 +128,7 @@ impl Changes {
         if lock(&self.ledger.conversation).log.is_none() {
             return;
         }
-        let prune = |ledger: &Ledger| {
-            // A draft needs every first version until it is applied, and its store goes when it does.
-            if ledger.config.is_draft {
-                ledger.note_failure(draft::remember_bases(ledger));
-                return;
-            }
-            let has_grown = ledger.saved_bytes.load(Ordering::Relaxed) > GROWTH_BYTES;
-            let pruned =
-                ledger.with_log(|log| prune::prune(&ledger.store, Some(log), has_grown, prune::MAX_STORE_BYTES));
-            if ledger.note_failure(pruned) == Some(true) && has_grown {
-                ledger.saved_bytes.store(0, Ordering::Relaxed);
-            }
-        };
-        self.ledger.note_failure(self.session(context).blocking(prune).await);
+        self.ledger.note_failure(self.session(context).blocking(tidy_store).await);
         self.warn_of_failure(context);
     }
 
@@ -161,12 +156,16 @@ impl Changes {
         let facts = CallFacts { author: Author::FileTool, ..CallFacts::default() };
         let recorder = Recorder::new(self.ledger.clone(), facts, context);
         self.ledger.refresh_output();
-        let is_missing = |folder: &&Path| self.ledger.root().join(folder).symlink_metadata().is_err();
-        let folders = path.ancestors().skip(1).take_while(is_missing);
-        let touch = |at: &Path| at != path;
-        let writes = folders.chain([path]).map(|at| Write { path: at, touch: Touch::Change, is_folder: touch(at) });
         let draft = recorder.draft_name(path);
-        let result = recorder.change(&Vec::from_iter(writes), || write(&draft));
+        let mut writes = Vec::new();
+        for folder in path.ancestors().skip(1) {
+            if self.ledger.root().join(folder).symlink_metadata().is_ok() {
+                break;
+            }
+            writes.push(Write { path: folder, touch: Touch::Change, is_folder: true });
+        }
+        writes.push(Write { path, touch: Touch::Change, is_folder: false });
+        let result = recorder.change(&writes, || write(&draft));
         recorder.keep();
         self.warn_of_failure(context);
         result.map_err(io::Error::other)
@@ -210,9 +209,13 @@ impl Changes {
     /// What the file at this relative path held before the call, or nothing if it was not there.
     pub fn content_before(&self, recorder: &Recorder, path: &Path) -> io::Result<Option<Vec<u8>>> {
         let path = encode_path(path);
-        let entry = recorder.entry_before(&path).map_or_else(|| self.ledger.look(&path, ledger::Keep::Digest), Ok)?;
-        let content = |entry| self.ledger.as_content(&path, entry).ok_or_else(|| io::Error::other("it has no copy"));
-        Ok(entry::file(&entry).map(content).transpose()?.map(|content| content.bytes().to_vec()))
+        let before = match recorder.entry_before(&path) {
+            Some(logged) => logged,
+            None => self.ledger.look(&path, ledger::Keep::Digest)?,
+        };
+        let Some(entry) = entry::file(&before) else { return Ok(None) };
+        let content = self.ledger.as_content(&path, entry).ok_or_else(|| io::Error::other("it has no copy"))?;
+        Ok(Some(content.bytes().to_vec()))
     }
 
     /// The files that the last scan could not save.
@@ -363,6 +366,7 @@ impl Changes {
         Ok(in_use)
     }
 
+    /// The recorders of the calls that are running.
     fn recorders(&self) -> Vec<Arc<Recorder>> {
         let mut running = lock(&self.running);
         running.retain(|recorder| recorder.strong_count() > 0);
@@ -373,6 +377,7 @@ impl Changes {
         Session { ledger: &self.ledger, running: self.recorders(), context }
     }
 
+    /// Tells the person, once in a run, that a copy or a record could not be stored.
     fn warn_of_failure(&self, context: &CallContext) {
         if let Some(failure) = self.ledger.failure.get()
             && !self.has_warned.swap(true, Ordering::Relaxed)
@@ -380,5 +385,19 @@ impl Changes {
             let text = format!("no checkpoint of some changes, so /undo may not bring those back: {failure}");
             context.event(Event::Warning { text });
         }
+    }
+}
+
+/// Comes at the end of a request, and removes the saved contents that are no longer needed.
+fn tidy_store(ledger: &Ledger) {
+    // A draft needs every first version until it is applied, and its store goes when it does.
+    if ledger.config.is_draft {
+        ledger.note_failure(draft::remember_bases(ledger));
+        return;
+    }
+    let has_grown = ledger.saved_bytes.load(Ordering::Relaxed) > GROWTH_BYTES;
+    let pruned = ledger.with_log(|log| prune::prune(&ledger.store, Some(log), has_grown, prune::MAX_STORE_BYTES));
+    if ledger.note_failure(pruned) == Some(true) && has_grown {
+        ledger.saved_bytes.store(0, Ordering::Relaxed);
     }
 }

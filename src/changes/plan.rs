@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::entry::{Entry, Node, Omission, file, plain, same};
+use super::entry::{Entry, Node, Omission, file, is_folder, plain, same};
 use super::history::{Purpose, Restore, Step};
 use super::ledger::{Keep, Ledger, new_id};
 use super::replace::IN_USE;
@@ -13,13 +13,23 @@ use crate::common::text::one_line;
 use crate::workspace::lease;
 use crate::workspace::stamp::Time;
 
+/// The one doubt that no yes lifts.
+const FOREIGN_JOURNAL: &str = "another program's SQLite journal lies beside it";
+
+/// A restore before the person has been asked about its doubts.
 pub struct Plan {
     purpose: Purpose,
     steps: BTreeMap<String, Step>,
     /// Why the person must agree to a step.
     doubts: BTreeMap<String, &'static str>,
     /// What cannot be restored whatever they say, each with its change and the reason.
-    hopeless: BTreeMap<String, (Change, String)>,
+    hopeless: BTreeMap<String, Staying>,
+}
+
+/// A change that is not taken back.
+struct Staying {
+    change: Change,
+    why: String,
 }
 
 /// A plan once the person has answered.
@@ -48,19 +58,12 @@ impl Plan {
                 continue;
             }
             if let Some(why) = why_hopeless(&change, &arrived) {
-                plan.hopeless.insert(path, (change, why));
+                plan.hopeless.insert(path, Staying { change, why });
                 continue;
             }
-            let is_still_folder = [&seen, &change.after].iter().all(|side| side.as_ref().is_some_and(Entry::is_folder));
-            let doubt = match () {
-                () if is_still_folder => None,
-                () if !same(change.after.as_ref(), seen.as_ref()) => Some("it has changed since the agent left it"),
-                () if seen.as_ref().and_then(Entry::omission) == Some(Omission::Moved) => {
-                    Some("it holds the only copy of a moved file")
-                }
-                () => change.unsure.then_some("another program may have written to it too"),
-            };
-            plan.doubts.extend(doubt.map(|doubt| (path.clone(), doubt)));
+            if let Some(doubt) = why_doubtful(&change, &seen) {
+                plan.doubts.insert(path.clone(), doubt);
+            }
             plan.steps.insert(path, Step { change, seen, in_use: false });
         }
         plan.doubt_files_in_use(ledger);
@@ -82,15 +85,19 @@ impl Plan {
 
     /// SQLite would apply a journal that somebody else has left to the restored database, and corrupt it.
     fn spare_databases_with_later_work(&mut self, ledger: &Ledger) {
-        let has_foreign_journal = |path: &&String| {
-            ["-wal", "-journal"].iter().map(|end| format!("{path}{end}")).any(|journal| {
-                !self.steps.contains_key(&journal)
-                    && ledger.find(&journal).is_ok_and(|it| it.is_some_and(|(_, it)| it.stamp.size > 0))
-            })
-        };
-        for path in Vec::from_iter(self.steps.keys().filter(has_foreign_journal).cloned()) {
+        let beside_journal =
+            Vec::from_iter(self.steps.keys().filter(|path| self.has_foreign_journal(ledger, path)).cloned());
+        for path in beside_journal {
             self.doubts.insert(path, FOREIGN_JOURNAL);
         }
+    }
+
+    fn has_foreign_journal(&self, ledger: &Ledger, path: &str) -> bool {
+        ["-wal", "-journal"].iter().any(|end| {
+            let journal = format!("{path}{end}");
+            !self.steps.contains_key(&journal)
+                && matches!(ledger.find(&journal), Ok(Some((_, status))) if status.stamp.size > 0)
+        })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -103,46 +110,31 @@ impl Plan {
 
     /// A line for each path that needs consent.
     pub fn doubts(&self) -> Vec<String> {
-        let askable = self.doubts.iter().filter(|(_, doubt)| **doubt != FOREIGN_JOURNAL);
-        let line = |(path, doubt): (&String, &&str)| {
+        let mut lines = Vec::new();
+        for (path, doubt) in self.doubts.iter().filter(|(_, doubt)| **doubt != FOREIGN_JOURNAL) {
             let fate = if self.steps[path].change.before.is_some() { "restore" } else { "remove" };
-            format!("{fate} {}: {doubt}", one_line(&plain(path)))
-        };
-        askable.map(line).collect()
+            lines.push(format!("{fate} {}: {doubt}", one_line(&plain(path))));
+        }
+        lines
     }
 
+    /// Leaves out the doubtful steps unless the person has `agreed` to them, and with them those that depend on them.
     pub fn decide(mut self, ledger: &Ledger, request: Time, agreed: bool) -> Decided {
         let given_up = BTreeSet::from_iter(self.hopeless.keys().cloned());
         let mut staying = self.hopeless;
-        for (path, doubt) in self.doubts.into_iter().filter(|(_, doubt)| !agreed || *doubt == FOREIGN_JOURNAL) {
-            staying.extend(self.steps.remove(&path).map(|step| (path, (step.change, doubt.to_owned()))));
-        }
+        let mut leaving_out =
+            Vec::from_iter(self.doubts.into_iter().filter(|(_, doubt)| !agreed || *doubt == FOREIGN_JOURNAL));
         // What stays can make another path stay, and that one a third.
         loop {
-            let databases: HashSet<String> = staying.keys().map(|path| database_of(path).to_owned()).collect();
-            let stranded: HashSet<String> = staying
-                .values()
-                .filter_map(|(it, _)| file(&it.before))
-                .filter(|it| it.1.size > 0)
-                .map(Entry::identity)
-                .collect();
-            let why_it_stays = |path: &str, step: &Step| match file(&step.seen) {
-                _ if databases.contains(database_of(path)) => {
-                    Some("the files of a database are restored only together")
+            for (path, why) in leaving_out {
+                if let Some(step) = self.steps.remove(&path) {
+                    tracing::debug!(?path, why, "a path is left out of a restore");
+                    staying.insert(path, Staying { change: step.change, why: why.to_owned() });
                 }
-                Some(seen) if step.change.before.is_none() && stranded.contains(&seen.identity()) => {
-                    Some("it was moved here from a name that is not restored")
-                }
-                _ => None,
-            };
-            let more = Vec::from_iter(
-                self.steps.iter().filter_map(|(path, step)| Some((path.clone(), why_it_stays(path, step)?))),
-            );
-            if more.is_empty() {
-                break;
             }
-            for (path, why) in more {
-                staying.extend(self.steps.remove(&path).map(|step| (path, (step.change, why.to_owned()))));
+            leaving_out = tied_to(&staying, &self.steps);
+            if leaving_out.is_empty() {
+                break;
             }
         }
         let id = new_id();
@@ -154,11 +146,42 @@ impl Plan {
             steps: self.steps,
             repositories: Vec::new(),
         };
-        Decided { restore, left: staying.into_iter().map(|(path, (_, why))| (path, why)).collect(), given_up }
+        Decided { restore, left: staying.into_iter().map(|(path, stays)| (path, stays.why)).collect(), given_up }
     }
 }
 
-const FOREIGN_JOURNAL: &str = "another program's SQLite journal lies beside it";
+/// Why the person must agree before what is `seen` at a path is replaced, if they must.
+fn why_doubtful(change: &Change, seen: &Option<Entry>) -> Option<&'static str> {
+    if is_folder(seen) && is_folder(&change.after) {
+        None
+    } else if !same(change.after.as_ref(), seen.as_ref()) {
+        Some("it has changed since the agent left it")
+    } else if seen.as_ref().and_then(Entry::omission) == Some(Omission::Moved) {
+        Some("it holds the only copy of a moved file")
+    } else if change.unsure {
+        Some("another program may have written to it too")
+    } else {
+        None
+    }
+}
+
+/// The steps that must be left out because of what is `staying`, each with the reason.
+fn tied_to(staying: &BTreeMap<String, Staying>, steps: &BTreeMap<String, Step>) -> Vec<(String, &'static str)> {
+    let databases: HashSet<&str> = staying.keys().map(|path| database_of(path)).collect();
+    let not_restored = staying.values().filter_map(|stays| file(&stays.change.before));
+    let stranded: HashSet<String> = not_restored.filter(|entry| entry.1.size > 0).map(Entry::identity).collect();
+    let mut tied = Vec::new();
+    for (path, step) in steps {
+        if databases.contains(database_of(path)) {
+            tied.push((path.clone(), "the files of a database are restored only together"));
+        } else if step.change.before.is_none()
+            && file(&step.seen).is_some_and(|seen| stranded.contains(&seen.identity()))
+        {
+            tied.push((path.clone(), "it was moved here from a name that is not restored"));
+        }
+    }
+    tied
+}
 
 /// A file with no copy can still go back if it was only moved, and so is among those that have `arrived` elsewhere.
 fn why_hopeless(change: &Change, arrived: &HashSet<String>) -> Option<String> {

@@ -35,6 +35,12 @@ pub fn recover(ledger: &Ledger) -> io::Result<Vec<String>> {
         let _in_use = ledger.store.enter()?;
         // The program that has the log is alive, and finishes its own work.
         let Some(mut log) = Log::open(&folder)? else { continue };
+        tracing::debug!(
+            ?folder,
+            calls = log.history.calls.len(),
+            restores = log.history.restores.len(),
+            "finishing what an earlier run left"
+        );
         ledger.refresh_output();
         upgrade::take_over(ledger, &folder, &mut log)?;
         told.extend(finish(ledger, &mut log)?);
@@ -53,12 +59,13 @@ pub fn take_back(ledger: &Ledger, files: Vec<(PathBuf, Option<Vec<u8>>)>) -> io:
         changes.insert(path.clone(), Change::new(before, ledger.look(&path, Keep::Digest)?));
     }
     let (restored, _) = carry_out(ledger, Plan::new(ledger, Purpose::Refusal, changes).decide(ledger, 0, false));
-    match restored.is_unfinished {
-        true => Err(io::ErrorKind::StorageFull.into()),
-        false => Ok(format!("a command of a run that was killed wrote where it may not. {}", restored.describe())),
+    if restored.is_unfinished {
+        return Err(io::ErrorKind::StorageFull.into());
     }
+    Ok(format!("a command of a run that was killed wrote where it may not. {}", restored.describe()))
 }
 
+/// Carries on the restores of one log, and then judges its calls in the order in which they began.
 fn finish(ledger: &Ledger, log: &mut Log) -> io::Result<Vec<String>> {
     let mut told = Vec::new();
     for restore in log.history.restores.clone().into_values() {
@@ -94,7 +101,7 @@ fn complete(ledger: &Ledger, log: &mut Log, id: Id, call: &PendingCall) -> io::R
         if call.facts.author == Author::FileTool
             && let Ok(slot) = ledger.slot(path, false)
         {
-            // It is there only if the kill came in the middle of the write.
+            // This usually fails, since the draft is there only if the kill came in the middle of the write.
             _ = rustix::fs::unlinkat(&slot.folder, draft_name(id, path), AtFlags::empty());
         }
         let now = ledger.look(path, Keep::Digest).unwrap_or_else(|_| before.clone());
@@ -111,6 +118,7 @@ fn complete(ledger: &Ledger, log: &mut Log, id: Id, call: &PendingCall) -> io::R
     Ok(())
 }
 
+/// Puts back all that the policy does not allow unasked. Gives what to tell the person, if there was any.
 fn judge(ledger: &Ledger, log: &mut Log, id: Id, call: &PendingCall) -> Option<String> {
     let layers = layers_of(call);
     let earlier = Earlier::of(&log.history, id);
@@ -118,9 +126,10 @@ fn judge(ledger: &Ledger, log: &mut Log, id: Id, call: &PendingCall) -> Option<S
     let objected = checks.files.iter().filter(|(_, checks)| objection(&layers, checks).is_some());
     let mut refused: BTreeSet<String> = objected.map(|(path, _)| path.clone()).chain(obeyed).collect();
     checks.widen(&mut refused, &changes);
-    let plan = match call.facts.planning {
-        true => Plan::new(ledger, Purpose::Planning, call.changes),
-        false => Plan::new(ledger, Purpose::Refusal, with_folders(&call.changes, &refused)),
+    let plan = if call.facts.planning {
+        Plan::new(ledger, Purpose::Planning, call.changes)
+    } else {
+        Plan::new(ledger, Purpose::Refusal, with_folders(&call.changes, &refused))
     };
     log.queue(dropped);
     if plan.is_empty() {

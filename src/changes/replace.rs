@@ -24,6 +24,7 @@ use crate::workspace::lease::Exclusive;
 pub const CHANGED_MEANWHILE: &str = "it was changed while it was being restored";
 pub const IN_USE: &str = "another program has it open";
 
+/// One step of a restore, with the place of its path and of its draft.
 pub struct Replacement<'a> {
     ledger: &'a Ledger,
     restore: &'a Restore,
@@ -69,14 +70,14 @@ impl<'a> Replacement<'a> {
             (now.stamp.inode, now.stamp.size, now.stamp.modified)
                 == (checked.stamp.inode, checked.stamp.size, checked.stamp.modified)
         });
-        let kept = match is_as_checked && !exclusive.as_ref().is_some_and(Exclusive::is_wanted) {
-            true => {
-                // Keeping it may mean reading it, which our own lease would hold up.
-                drop(exclusive);
-                self.keep_draft()
-            }
-            false => Err(io::Error::other(CHANGED_MEANWHILE)),
+        let kept = if is_as_checked && !exclusive.as_ref().is_some_and(Exclusive::is_wanted) {
+            // Keeping it may mean reading it, which our own lease would hold up.
+            drop(exclusive);
+            self.keep_draft()
+        } else {
+            Err(io::Error::other(CHANGED_MEANWHILE))
         };
+        // What came out is not what was checked, or it cannot be kept, so it gets its name back.
         if kept.is_err() {
             match target {
                 Some(_) => exchange(&self.slot, &self.draft)?,
@@ -92,11 +93,15 @@ impl<'a> Replacement<'a> {
         if !same(seen, Some(&self.ledger.entry(&self.slot, status, Keep::Digest))) {
             return Err(io::Error::other(CHANGED_MEANWHILE));
         }
+        if status.kind != FileType::RegularFile || self.step.in_use {
+            return Ok(None);
+        }
         // Another user's file may be closed to us, and then no lease could be had either.
-        let file = (status.kind == FileType::RegularFile && !self.step.in_use).then(|| self.slot.open().ok()).flatten();
-        file.map(|file| Exclusive::take(file).ok_or_else(|| io::Error::other(IN_USE))).transpose()
+        let Ok(file) = self.slot.open() else { return Ok(None) };
+        Exclusive::take(file).map(Some).ok_or_else(|| io::Error::other(IN_USE))
     }
 
+    /// Writes the saved content under the draft name, with the owner of the file that it will replace.
     fn write_draft(&self, Entry(node, stamp): &Entry, replaced: Option<&Status>) -> io::Result<()> {
         let Slot { folder, name } = &self.draft;
         let (digest, mode) = match node {
@@ -110,7 +115,7 @@ impl<'a> Replacement<'a> {
         self.ledger.store.copy_to(digest, &mut file)?;
         let above = rustix::fs::fstat(folder)?;
         let (owner, group) = replaced.map_or((above.st_uid, above.st_gid), |status| (status.owner, status.group));
-        // Only root can give a file away, and only root has to.
+        // A failure is harmless: only root can give a file away, and only root has to.
         drop(fchown(&file, Some(owner), Some(group)));
         if self.restore.purpose == Purpose::Planning {
             // With a new time, old build output would pass for being up to date.
@@ -149,7 +154,12 @@ impl<'a> Replacement<'a> {
         to.parent().map_or(Ok(()), make_private_dir)?;
         match rustix::fs::renameat(&self.draft.folder, &self.draft.name, CWD, &to) {
             Err(Errno::XDEV) => {
-                self.copy_draft(&status, &to).inspect_err(|_| drop(std::fs::remove_file(&to)))?;
+                if let Err(error) = self.copy_draft(&status, &to) {
+                    if let Err(error) = std::fs::remove_file(&to) {
+                        tracing::debug!(?to, %error, "a part of a kept file may be left");
+                    }
+                    return Err(error);
+                }
                 self.remove_draft()
             }
             renamed => Ok(renamed?),
@@ -176,6 +186,7 @@ pub fn rename_to_free_name(from: &Slot, to: &Slot) -> io::Result<()> {
     }
 }
 
+/// Swaps what the two names hold, in one step if the file system can.
 fn exchange(slot: &Slot, draft: &Slot) -> io::Result<()> {
     match rustix::fs::renameat_with(&slot.folder, &slot.name, &draft.folder, &draft.name, RenameFlags::EXCHANGE) {
         // Where the file system lacks the flag, the name is free for a moment.

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use rustix::fs::{AtFlags, FileType, Mode};
 
 use super::committed::StillInGit;
-use super::entry::{Entry, Node, file, names, plain, same};
+use super::entry::{Entry, Node, file, is_folder, names, plain, same};
 use super::history::{Purpose, Record, Restore, Step};
 use super::ledger::{Keep, Ledger};
 use super::plan::Decided;
@@ -49,14 +49,22 @@ impl Restored {
     pub fn describe(&self) -> String {
         let mut sentences = Vec::new();
         for (label, paths) in [("Put back as before", &self.restored), ("Taken away", &self.removed)] {
-            sentences.extend((!paths.is_empty()).then(|| format!("{label}: {}.", names(paths.iter()))));
+            if !paths.is_empty() {
+                sentences.push(format!("{label}: {}.", names(paths.iter())));
+            }
         }
         for (path, why) in self.left.iter().take(10) {
             sentences.push(format!("{} stays as it is: {why}.", one_line(&clip(path, 200))));
         }
-        sentences.extend((self.left.len() > 10).then(|| format!("So do {} more.", self.left.len() - 10)));
-        sentences.extend(self.is_unfinished.then(|| "The next start of Progent finishes this.".to_owned()));
-        sentences.extend(self.kept.iter().map(|folder| format!("What was there is kept in {}", folder.display())));
+        if self.left.len() > 10 {
+            sentences.push(format!("So do {} more.", self.left.len() - 10));
+        }
+        if self.is_unfinished {
+            sentences.push("The next start of Progent finishes this.".to_owned());
+        }
+        if let Some(folder) = &self.kept {
+            sentences.push(format!("What was there is kept in {}", folder.display()));
+        }
         sentences.join(" ")
     }
 }
@@ -68,9 +76,23 @@ fn listed<'a>(label: &str, paths: impl ExactSizeIterator<Item = &'a String>) -> 
     if total == 0 { String::new() } else { format!(" {label} ({}): {}{more}.", count(total, "path"), shown.join(", ")) }
 }
 
+/// Carries out a restore that is in the conversation's log, and logs its end.
+pub fn finish(ledger: &Ledger, decided: Decided) -> Restored {
+    let id = decided.restore.id;
+    let (restored, record) = carry_out(ledger, decided);
+    ledger.with_log(|log| {
+        if log.history.restores.contains_key(&id) {
+            ledger.note_failure(log.write(record));
+        }
+    });
+    restored
+}
+
 /// Carries out a restore that is in the log. Also gives the record of its end, which the caller must log.
-pub fn carry_out(ledger: &Ledger, Decided { restore, left, mut given_up }: Decided) -> (Restored, Record) {
+pub fn carry_out(ledger: &Ledger, decided: Decided) -> (Restored, Record) {
+    let Decided { restore, left, mut given_up } = decided;
     let mut work = Work { ledger, restore: &restore, failures: BTreeMap::new() };
+    // A path that fails in one pass is left out of the later ones. Nothing is removed until all have been checked.
     work.pass(Order::Downwards, Work::prepare);
     work.spare_broken_databases();
     work.pass(Order::Downwards, Work::move_back);
@@ -89,25 +111,32 @@ pub fn carry_out(ledger: &Ledger, Decided { restore, left, mut given_up }: Decid
             None => {
                 let now = change.before.as_ref().map(|target| as_written(ledger, path, target));
                 ledger.note_in_snapshot(path, now.as_ref());
-                if now.is_some() { &mut outcome.restored } else { &mut outcome.removed }.push(shown);
+                if now.is_some() {
+                    outcome.restored.push(shown);
+                } else {
+                    outcome.removed.push(shown);
+                }
                 done.insert(path.clone(), now);
             }
             // A new folder stays for the sake of what else is in it.
             Some(error) if error.kind() == ErrorKind::DirectoryNotEmpty && change.before.is_none() => {
                 given_up.insert(path.clone());
-                let is_told = matches!(restore.purpose, Purpose::Undo | Purpose::Redo);
-                outcome.left.extend(is_told.then(|| (shown, "it holds other files".to_owned())));
+                if matches!(restore.purpose, Purpose::Undo | Purpose::Redo) {
+                    outcome.left.push((shown, "it holds other files".to_owned()));
+                }
             }
             Some(error) => {
                 outcome.is_unfinished |= matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
-                outcome.left.push((
-                    shown,
-                    error.raw_os_error().map_or_else(|| error.to_string(), |_| error.kind().to_string()),
-                ));
+                tracing::debug!(?path, %error, "a path could not be restored");
+                let why = if error.raw_os_error().is_some() { error.kind().to_string() } else { error.to_string() };
+                outcome.left.push((shown, why));
             }
         }
     }
     outcome.kept = restore.kept.exists().then(|| restore.kept.clone());
+    if !restore.steps.is_empty() || !outcome.left.is_empty() {
+        tracing::debug!(purpose = ?restore.purpose, restored = outcome.restored.len(), removed = outcome.removed.len(), left = outcome.left.len(), is_unfinished = outcome.is_unfinished, "a restore has been carried out");
+    }
     let record = Record::Restored { id: restore.id, done, given_up, finished: !outcome.is_unfinished };
     (outcome, record)
 }
@@ -125,6 +154,7 @@ enum Order {
     Upwards,
 }
 
+/// A restore under way, with the paths at which it has failed so far.
 struct Work<'a> {
     ledger: &'a Ledger,
     restore: &'a Restore,
@@ -132,6 +162,7 @@ struct Work<'a> {
 }
 
 impl<'a> Work<'a> {
+    /// Does `work` for each path that has not failed yet.
     fn pass(&mut self, order: Order, work: fn(&Self, &'a str, &'a Step) -> io::Result<()>) {
         let mut steps = Vec::from_iter(&self.restore.steps);
         if order == Order::Upwards {
@@ -166,7 +197,7 @@ impl<'a> Work<'a> {
         if same(now.as_ref(), change.before.as_ref()) {
             return Ok(());
         }
-        let is_folder = |side: &Option<Entry>| side.as_ref().is_some_and(Entry::is_folder);
+        // An earlier attempt may have been killed between clearing the path and putting it back.
         let is_half_done = match &now {
             Some(now) => now.is_folder() && (is_folder(seen) || is_folder(&change.before)),
             None => is_folder(seen) != is_folder(&change.before) || seen.iter().any(|it| it.omission().is_some()),
@@ -175,9 +206,13 @@ impl<'a> Work<'a> {
             return Err(io::Error::other(CHANGED_MEANWHILE));
         }
         // A copy is checked before anything is removed to make way for it.
-        change.before.iter().filter_map(Entry::digest).try_for_each(|it| self.ledger.store.copy_to(it, &mut io::sink()))
+        match change.before.as_ref().and_then(Entry::digest) {
+            Some(digest) => self.ledger.store.copy_to(digest, &mut io::sink()),
+            None => Ok(()),
+        }
     }
 
+    /// If one file of a database cannot be restored, the others stay too, since a mix of old and new would be corrupt.
     fn spare_broken_databases(&mut self) {
         let broken: HashSet<&str> = self.failures.keys().map(|path| database_of(path)).collect();
         for path in self.restore.steps.keys().filter(|path| broken.contains(database_of(path))) {
@@ -220,6 +255,7 @@ impl<'a> Work<'a> {
         }
     }
 
+    /// Makes the folder, file or link that was there before, unless it is there already.
     fn put_back(&self, path: &'a str, step: &'a Step) -> io::Result<()> {
         let Some(target) = &step.change.before else { return Ok(()) };
         match self.now(path)? {

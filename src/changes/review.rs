@@ -10,6 +10,7 @@ use super::output::Cover;
 use super::set::{Change, ChangeSet, append};
 use crate::gate::Layers;
 
+/// One stretch of a call, with all that is needed to judge it.
 pub struct Review {
     pub call: PendingCall,
     /// What the call changed, with what it wrote for the paths that are held aside.
@@ -27,13 +28,11 @@ impl Review {
         // The write broker has examined every other content before it wrote it.
         let unexamined = call.changes.iter().filter(|(_, change)| change.scanned || change.after.is_none()).chain(held);
         let obeyed = if call.facts.is_confined { obeyed(ledger, layers, unexamined) } else { BTreeSet::new() };
-        let is_dropped = |path: &String, change: &mut Change| {
-            let is_spared = call.facts.author != Author::FileTool && !call.facts.planning && !obeyed.contains(path);
-            // The `.git` file of a submodule or a worktree comes and goes with its files.
-            let is_pointer = decode(path).ends_with(".git") && change.is_of_file();
-            is_spared && (is_in_git(path) && !is_pointer || becomes_output(ledger, path, change))
-        };
-        let dropped = Vec::from_iter(call.changes.extract_if(.., is_dropped).map(|(path, _)| path));
+        let may_drop = call.facts.author != Author::FileTool && !call.facts.planning;
+        let dropped = call
+            .changes
+            .extract_if(.., |path, change| may_drop && !obeyed.contains(path) && needs_no_record(ledger, path, change));
+        let dropped = Vec::from_iter(dropped.map(|(path, _)| path));
         ledger.note_failure(ledger.output().made.flush());
         let mut changes = call.changes.clone();
         append(&mut changes, held.clone());
@@ -57,6 +56,13 @@ impl Earlier {
     }
 }
 
+/// Whether the path is one of git's own files or build output, neither of which `/undo` brings back.
+fn needs_no_record(ledger: &Ledger, path: &str, change: &Change) -> bool {
+    // The `.git` file of a submodule or a worktree comes and goes with its files.
+    let is_pointer = decode(path).ends_with(".git") && change.is_of_file();
+    is_in_git(path) && !is_pointer || becomes_output(ledger, path, change)
+}
+
 /// Whether the path is build output by now. A tool may write its marker after its first files, as `venv` does.
 fn becomes_output(ledger: &Ledger, path: &str, change: &Change) -> bool {
     let mut output = ledger.output();
@@ -70,6 +76,7 @@ fn becomes_output(ledger: &Ledger, path: &str, change: &Change) -> bool {
     is_made && cover != Cover::None || !change.scanned && cover == Cover::All
 }
 
+/// The changed files that the person's git would obey, such as hooks and settings, unless the change is harmless.
 pub fn obeyed<'a>(
     ledger: &Ledger,
     layers: &Layers,

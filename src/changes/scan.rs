@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
 use rustix::fs::FileType;
@@ -117,7 +117,9 @@ impl Scan<'_> {
                     files.push((path, status));
                 } else {
                     entries.insert(path.clone(), self.ledger.entry(&slot, &status, Keep::Digest));
-                    folders.extend((status.kind == FileType::Directory).then_some(path));
+                    if status.kind == FileType::Directory {
+                        folders.push(path);
+                    }
                 }
             }
             if entries.len() + files.len() > MAX_ENTRIES {
@@ -149,14 +151,9 @@ impl Scan<'_> {
     fn leaves_out(&self, path: &str, status: &Status) -> bool {
         let absolute = self.ledger.root().join(decode(path));
         if is_in_git(path) {
-            let is_bulk = ["objects", "refs", "logs", "lfs"].iter().any(|name| absolute.ends_with(name))
-                && absolute.with_file_name("HEAD").exists();
-            let git = &self.ledger.config.git;
-            let is_vetted = || match status.kind {
-                FileType::RegularFile => git.obeys(&git.user_config().hooks, &absolute, false),
-                _ => !is_bulk,
-            };
-            return !self.ledger.scans_git.load(Ordering::Relaxed) || git.is_copied(&absolute) || !is_vetted();
+            return !self.ledger.scans_git.load(Ordering::Relaxed)
+                || self.ledger.config.git.is_copied(&absolute)
+                || !self.is_vetted(&absolute, status);
         } else if self.ledger.config.workspace.protected().contains(&absolute) || above(path).count() > MAX_DEPTH {
             return true;
         }
@@ -171,6 +168,18 @@ impl Scan<'_> {
         }
     }
 
+    /// Whether something in a git folder is a file that git obeys, or may lead to one.
+    fn is_vetted(&self, absolute: &Path, status: &Status) -> bool {
+        let git = &self.ledger.config.git;
+        if status.kind == FileType::RegularFile {
+            return git.obeys(&git.user_config().hooks, absolute, false);
+        }
+        let is_bulk = ["objects", "refs", "logs", "lfs"].iter().any(|name| absolute.ends_with(name))
+            && absolute.with_file_name("HEAD").exists();
+        !is_bulk
+    }
+
+    /// Saves a regular file, unless it is known from the last scan, is hidden, or exceeds the `budget`.
     fn file(&self, path: &str, status: &Status, links: &Links<'_>, budget: &mut u64) -> Entry {
         let omitted = |why| Entry(Node::Omitted(why), status.stamp);
         let known = self.known.entries.get(path);
@@ -188,6 +197,7 @@ impl Scan<'_> {
         self.ledger.look(path, Keep::Copy).ok().flatten().unwrap_or_else(|| omitted(Omission::Unreadable))
     }
 
+    /// Whether another hard link to the file has a name that is hidden.
     fn has_secret_name(&self, path: &str, links: &Links<'_>) -> bool {
         let Ok(path) = self.ledger.config.workspace.resolve(&decode(path)) else { return true };
         let target = links.target(path);

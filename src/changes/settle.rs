@@ -1,5 +1,11 @@
 //! Has the gate judge what a call changed, puts back what it refuses, and puts in place what was held aside.
 //!
+//! [`Session::settle`] goes through these steps:
+//!
+//! 1. The `recorder` ends the call's stretch of the log, and a `review` spells its changes out as `checks`.
+//! 2. `sort_files` groups the files by what the policy says of them, and `judge` puts each group to the gate.
+//! 3. `act` has a `plan` made for the refused files and `restore` carry it out. A `report` tells the model.
+//!
 //! Invariant: the person is asked one question about a command's changes, and a yes puts in place a copy of what it showed.
 
 use std::collections::{BTreeSet, HashSet};
@@ -11,20 +17,19 @@ use std::sync::Arc;
 use super::checks::{self, Files};
 use super::difference::preview;
 use super::disk;
-use super::entry::{Entry, Node, decode, encode, encode_path, file, is_in_git, names, plain};
+use super::entry::{Entry, Node, decode, encode, encode_path, file, is_in_git, plain};
 use super::history::{Id, Purpose, Record};
 use super::ledger::{Keep, Ledger};
-use super::plan::{Decided, Plan};
+use super::plan::Decided;
 use super::recorder::Recorder;
-use super::restore::{Restored, carry_out};
+use super::report::Report;
+use super::restore::finish;
 use super::review::{Earlier, Review};
+use super::session::Session;
 use super::set::{Change, ChangeSet, add, with_folders};
 use crate::common::state::hex_digest;
-use crate::common::text::count;
-use crate::executor::CallContext;
 use crate::gate::{Layers, Mark, Prepared, Preview};
 use crate::git::OBEYED_LATER;
-use crate::host::{Event, Question};
 use crate::policy::Verdict;
 
 /// What a command wrote for a path under an ask rule.
@@ -33,14 +38,6 @@ pub struct HeldFile {
     pub path: PathBuf,
     /// Where it lies meanwhile.
     pub content: PathBuf,
-}
-
-/// What is done with the ledger on behalf of one call, or of one command of the person's.
-pub struct Session<'a> {
-    pub ledger: &'a Arc<Ledger>,
-    /// The calls that are running.
-    pub running: Vec<Arc<Recorder>>,
-    pub context: &'a CallContext,
 }
 
 /// What became of the command's changes to repositories, which are settled before its files.
@@ -58,16 +55,38 @@ pub struct GitOutcome {
     pub question: Option<String>,
 }
 
+/// What came of settling a call's changes.
 #[derive(Default)]
 pub struct Settled {
-    /// For the model.
+    /// What the model is told.
     pub notes: Vec<String>,
-    /// By absolute path.
+    /// The refused files, by absolute path.
     pub put_back: BTreeSet<PathBuf>,
-    /// To the question about git's settings, if that was put along with one about files.
+    /// The answer to the question about git's settings, if that was put along with one about files.
     pub answer: Option<bool>,
 }
 
+/// Files that pass the gate together, with one verdict for all.
+#[derive(Default)]
+struct Group {
+    files: Files,
+    /// Why they need a yes, whatever their own checks say.
+    ask_reasons: Vec<String>,
+    /// The changes to git's settings and hooks that the same question covers.
+    about_git: Option<String>,
+}
+
+/// A call's files, by what the policy says of each.
+#[derive(Default)]
+struct Sorted {
+    denied: Group,
+    asked: Group,
+    allowed: Group,
+    /// These go back without passing the gate, above all because a change to git that they belong to was refused.
+    refused: BTreeSet<String>,
+}
+
+/// The files that must go back, and why.
 #[derive(Default)]
 struct Refused {
     paths: BTreeSet<String>,
@@ -77,11 +96,6 @@ struct Refused {
 }
 
 impl Session<'_> {
-    pub async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Ledger) -> T + Send + 'static) -> io::Result<T> {
-        let ledger = self.ledger.clone();
-        Ok(tokio::task::spawn_blocking(move || work(&ledger)).await?)
-    }
-
     /// Settles what the call has changed since it was last settled.
     pub async fn settle(
         &self,
@@ -93,59 +107,84 @@ impl Session<'_> {
         let new_objects = std::mem::take(&mut git.new_objects);
         let call = recorder.clone();
         let layers = self.context.gate.layers();
-        let prepare = move |ledger: &Ledger| {
+        let reviewing = self.blocking(move |ledger| {
             let Some(id) = call.cut(!held.is_empty())? else { return Ok(None) };
             let held = held_changes(ledger, &call, &held)?;
             let mut earlier = ledger.with_log(|log| Earlier::of(&log.history, id));
             earlier.call.facts.free_of_task |= free_of_task;
             earlier.call.new_objects = new_objects;
             io::Result::Ok(Some((id, Review::new(ledger, &layers, id, earlier, &held), held)))
-        };
-        let Some((id, review, held)) = self.blocking(prepare).await?? else { return Ok(Settled::default()) };
+        });
+        let Some((id, review, held)) = reviewing.await?? else { return Ok(Settled::default()) };
+        // What a command wrote must not pass for the person's words in a rule's `from`.
         let written = review.changes.iter().filter(|(_, change)| file(&change.after).is_some());
         self.context.gate.layers().origins.add_changes(written.map(|(path, _)| decode(path)));
         let refused = self.judge(&review, &held, git).await;
         self.act(id, review, held, refused).await
     }
 
-    async fn judge(&self, review: &Review, held: &ChangeSet, git: GitOutcome) -> Refused {
-        let layers = self.context.gate.layers();
-        let mut refused = Refused::default();
-        let [mut denied, mut asked, mut allowed] = [(); 3].map(|()| Files::new());
-        let mut ask_reasons = Vec::new();
+    /// Sorts the files by what the policy says of each. Nobody is asked yet.
+    fn sort_files(&self, review: &Review, held: &ChangeSet, git: &GitOutcome) -> Sorted {
+        let gate = &self.context.gate;
+        let layers = gate.layers();
+        let mut sorted = Sorted::default();
         for (path, checks) in &review.checks.files {
             let objection = checks::objection(&layers, checks);
             let reason = why_asked(&layers, review, path, held.get(path).filter(|_| objection.is_none()));
             let absolute = self.ledger.root().join(decode(path));
-            let group = match objection {
-                _ if absolute.ancestors().any(|above| git.displaced.contains(above)) => None,
-                Some(Verdict::Deny | Verdict::Terminate) => Some(&mut denied),
-                None if reason.is_none() => Some(&mut allowed),
-                // The gate marks these, and must not have to ask about them along with what git would obey.
-                _ if self.context.gate.is_of_draft() && !review.obeyed.contains(path) => {
-                    let marks = reason.iter().map(|reason| Mark::of_file(&plain(path), reason.clone()));
-                    self.context.gate.mark(marks.collect()).is_ok().then_some(&mut allowed)
-                }
-                _ => (!git.was_declined).then_some(&mut asked),
+            let group = if absolute.ancestors().any(|above| git.displaced.contains(above)) {
+                None
+            } else if matches!(objection, Some(Verdict::Deny | Verdict::Terminate)) {
+                Some(&mut sorted.denied)
+            } else if objection.is_none() && reason.is_none() {
+                Some(&mut sorted.allowed)
+            } else if gate.is_of_draft() && !review.obeyed.contains(path) {
+                // A draft's gate marks these for the review, and must not have to ask about them along with what git
+                // would obey. A file whose mark cannot be stored is refused.
+                let marks = reason.iter().map(|reason| Mark::of_file(&plain(path), reason.clone()));
+                gate.mark(marks.collect()).is_ok().then_some(&mut sorted.allowed)
+            } else if git.was_declined {
+                None
+            } else {
+                sorted.asked.ask_reasons.extend(reason);
+                Some(&mut sorted.asked)
             };
-            match group {
-                Some(group) => drop(group.insert(path.clone(), checks.clone())),
-                None => drop(refused.paths.insert(path.clone())),
+            if let Some(group) = group {
+                group.files.insert(path.clone(), checks.clone());
+            } else {
+                sorted.refused.insert(path.clone());
             }
-            ask_reasons.extend(reason.filter(|_| asked.contains_key(path)));
         }
-        refused.reasons.extend(
-            (!refused.paths.is_empty()).then(|| "they belong to the change to git that was refused".to_owned()),
+        sorted
+    }
+
+    /// Puts each group of files to the gate, and gathers what it refuses.
+    async fn judge(&self, review: &Review, held: &ChangeSet, git: GitOutcome) -> Refused {
+        let Sorted { denied, mut asked, allowed, refused } = self.sort_files(review, held, &git);
+        tracing::debug!(
+            denied = denied.files.len(),
+            asked = asked.files.len(),
+            allowed = allowed.files.len(),
+            refused_with_git = refused.len(),
+            held = held.len(),
+            "a call's changed files go to the gate"
         );
-        let about_git = git.question.filter(|_| !asked.is_empty());
-        ask_reasons.extend(about_git.iter().map(|_| OBEYED_LATER.to_owned()));
+        let mut refused = Refused { paths: refused, ..Refused::default() };
+        if !refused.paths.is_empty() {
+            refused.reasons.push("they belong to the change to git that was refused".to_owned());
+        }
+        if git.question.is_some() && !asked.files.is_empty() {
+            asked.about_git = git.question;
+            asked.ask_reasons.push(OBEYED_LATER.to_owned());
+        }
         // The allowed ones pass the gate too, so that they are logged and fire their rules' updates.
-        let groups = [(denied, Vec::new(), None), (asked, ask_reasons, about_git), (allowed, Vec::new(), None)];
-        for (group, ask_reasons, about_git) in groups {
-            let reason = self.refusal(&group, ask_reasons, about_git.clone(), &review.changes, held).await;
-            refused.answer = refused.answer.or(about_git.map(|_| reason.is_none()));
-            if let Some(reason) = reason {
-                refused.paths.extend(group.into_keys());
+        for group in [denied, asked, allowed] {
+            let refusal = self.refusal(&group, &review.changes, held).await;
+            if group.about_git.is_some() {
+                refused.answer = Some(refusal.is_none());
+            }
+            if let Some(reason) = refusal {
+                refused.paths.extend(group.files.into_keys());
                 refused.reasons.push(reason);
             }
         }
@@ -153,27 +192,20 @@ impl Session<'_> {
     }
 
     /// Why the gate refuses a group of files, if it does.
-    async fn refusal(
-        &self,
-        group: &Files,
-        ask_reasons: Vec<String>,
-        about_git: Option<String>,
-        changes: &ChangeSet,
-        held: &ChangeSet,
-    ) -> Option<String> {
-        let mut intent = checks::intent(group);
-        intent.ask_reasons = ask_reasons;
+    async fn refusal(&self, group: &Group, changes: &ChangeSet, held: &ChangeSet) -> Option<String> {
+        let mut intent = checks::intent(&group.files);
+        intent.ask_reasons = group.ask_reasons.clone();
+        let about_git = group.about_git.clone();
         // A grant for these files must not cover other settings or hooks.
-        intent
-            .call
-            .args
-            .extend(about_git.iter().map(|text| ("git".to_owned(), hex_digest(text.as_bytes())[..16].into())));
+        if let Some(text) = &about_git {
+            intent.call.args.insert("git".to_owned(), hex_digest(text.as_bytes())[..16].into());
+        }
         let judgement = self.context.gate.layers().judge(&intent);
         if judgement.findings.is_empty() {
             return None;
         }
         let ledger = self.ledger.clone();
-        let shown = with_folders(changes, group.keys());
+        let shown = with_folders(changes, group.files.keys());
         let held = held.clone();
         let text = move || preview(&ledger, &shown, &held) + about_git.as_deref().unwrap_or_default();
         let prepared = Prepared::new(intent, ()).previewed(move |_| Ok(Preview::Diff(text(), None)));
@@ -185,157 +217,62 @@ impl Session<'_> {
         }
     }
 
+    /// Puts back what is `refused`, and puts in place the rest of what was `held` aside.
     async fn act(&self, id: Id, review: Review, mut held: ChangeSet, mut refused: Refused) -> io::Result<Settled> {
         let Review { call, changes, checks, dropped, .. } = review;
         checks.widen(&mut refused.paths, &changes);
         if refused.reasons.is_empty() && !refused.paths.is_empty() {
             refused.reasons.push("the policy allows no change to these folders".to_owned());
         }
-        let (purpose, going_back) = match call.facts.planning {
-            true => (Purpose::Planning, call.changes.clone()),
-            false => (Purpose::Refusal, with_folders(&call.changes, &refused.paths)),
-        };
-        let withheld = Vec::from_iter(
-            held.extract_if(.., |path, _| call.facts.planning || refused.paths.contains(path)).map(|(path, _)| path),
-        );
+        // Plan mode keeps nothing, whatever the verdict.
+        let is_planning = call.facts.planning;
+        let purpose = if is_planning { Purpose::Planning } else { Purpose::Refusal };
+        let going_back = if is_planning { call.changes.clone() } else { with_folders(&call.changes, &refused.paths) };
+        let withheld = held.extract_if(.., |path, _| is_planning || refused.paths.contains(path));
+        let withheld = Vec::from_iter(withheld.map(|(path, _)| path));
         let placed = Vec::from_iter(held.keys().cloned());
+
         let put_back = self.decide(purpose, going_back, call.request).await?;
+        // A restore takes a path from `after` to `before`, so a reversed change puts a held file in place.
         let agreed = held.into_iter().map(|(path, change)| (path, Change::new(change.after, change.before)));
         let put_in_place = self.decide(Purpose::Agreement, agreed.collect(), call.request).await?;
-        let end = move |ledger: &Ledger| {
-            let restores = [&put_back, &put_in_place].into_iter().filter(|decided| !decided.restore.steps.is_empty());
-            let restores = restores.map(|decided| decided.restore.clone()).collect();
-            ledger.with_log(|log| {
-                log.queue(dropped);
-                ledger.note_failure(log.write(Record::Ended(id, restores)));
-            });
-            [put_back, put_in_place].map(|decided| finish(ledger, decided))
-        };
-        let [put_back, put_in_place] = self.blocking(end).await?;
-        for (path, change) in
-            changes.iter().filter(|(path, change)| change.is_certain() && !refused.paths.contains(*path))
-        {
-            if let Some((before, after)) =
-                change.before.iter().zip(&change.after).find_map(|(old, new)| old.digest().zip(new.digest()))
-            {
-                self.ledger.config.workspace.note_command(&decode(path), before, after);
-            }
-        }
+        let restoring = self.blocking(move |ledger| {
+            log_end(ledger, id, dropped, [&put_back, &put_in_place]);
+            (finish(ledger, put_back), finish(ledger, put_in_place))
+        });
+        let (put_back, put_in_place) = restoring.await?;
+
+        self.note_kept_changes(&changes, &refused.paths);
+        let report = Report { purpose, reasons: refused.reasons, put_back, withheld, placed, put_in_place };
         Ok(Settled {
-            notes: self.tell(purpose, &refused.reasons, &put_back, &withheld, &placed, &put_in_place),
+            notes: report.tell(self.context),
             put_back: refused.paths.iter().map(|path| self.ledger.root().join(decode(path))).collect(),
             answer: refused.answer,
         })
     }
 
-    fn tell(
-        &self,
-        purpose: Purpose,
-        reasons: &[String],
-        put_back: &Restored,
-        withheld: &[String],
-        placed: &[String],
-        put_in_place: &Restored,
-    ) -> Vec<String> {
-        let mut notes = Vec::new();
-        let paths = put_back.restored.len() + put_back.removed.len();
-        if purpose == Purpose::Planning && put_back.left.is_empty() {
-            let text = format!("plan mode is on, so what the command did to {} was taken back", count(paths, "path"));
-            notes.extend((paths > 0).then_some(text));
-        } else if purpose == Purpose::Planning || !reasons.is_empty() {
-            let reasons = if reasons.is_empty() { "plan mode is on".to_owned() } else { reasons.join("; ") };
-            let mut text = format!("Not all of the command's changes were allowed: {reasons}.");
-            text.extend(
-                (!withheld.is_empty()).then(|| format!(" Held aside and never written: {}.", names(withheld.iter()))),
-            );
-            text = format!("{text} {}", put_back.describe()).trim_end().to_owned();
-            self.context.event(Event::Warning { text: text.clone() });
-            notes.push(format!("{text}\nIts other changes stay. Do not try to get around this."));
-        }
-        if !put_in_place.left.is_empty() {
-            let left = Restored { left: put_in_place.left.clone(), ..Restored::default() };
-            let text = format!("Not all that was held aside could be put in place. {}", left.describe());
-            self.context.event(Event::Warning { text: text.clone() });
-            notes.push(text);
-        } else if !placed.is_empty() {
-            notes.push(format!(
-                "What the command wrote for {} was held aside while it ran, so it could not read that back. It is in place now.",
-                names(placed.iter())
-            ));
-        }
-        notes
-    }
-
-    /// Plans the restore of `changes`, and asks about the files that somebody else may have a stake in.
-    pub async fn decide(&self, purpose: Purpose, changes: ChangeSet, request: i64) -> io::Result<Decided> {
-        let plan = self.plan(purpose, changes).await?;
-        self.agree(purpose, plan, request).await
-    }
-
-    pub async fn plan(&self, purpose: Purpose, mut changes: ChangeSet) -> io::Result<Plan> {
-        if changes.is_empty() {
-            return Ok(Plan::new(self.ledger, purpose, changes));
-        }
-        self.stop_holders(&mut changes).await?;
-        let first = changes.clone();
-        let plan = self.blocking(move |ledger| Plan::new(ledger, purpose, first)).await?;
-        let is_refusal = matches!(purpose, Purpose::Refusal | Purpose::Planning);
-        // Nothing tells who has a file open only to read it. A command must not keep a refused change that way.
-        if is_refusal && plan.has_files_in_use() && self.stop_background_commands().await {
-            return self.blocking(move |ledger| Plan::new(ledger, purpose, changes)).await;
-        }
-        Ok(plan)
-    }
-
-    /// Says whether any was running.
-    async fn stop_background_commands(&self) -> bool {
-        let running = Vec::from_iter(self.running.iter().filter(|it| it.is_background && !it.gone.is_cancelled()));
-        for recorder in &running {
-            recorder.stop.cancel();
-            recorder.gone.cancelled().await;
-        }
-        !running.is_empty()
-    }
-
-    pub async fn agree(&self, purpose: Purpose, plan: Plan, request: i64) -> io::Result<Decided> {
-        let doubts = plan.doubts();
-        let what = match purpose {
-            Purpose::Undo => "/undo",
-            Purpose::Redo => "/redo",
-            Purpose::Draft => "Applying the draft",
-            Purpose::Agreement => "Putting the command's files in place",
-            Purpose::Refusal | Purpose::Planning => "Putting the command's changes back",
-        };
-        let question = Question {
-            title: format!("{what} would overwrite what you may have changed in {}", count(doubts.len(), "file")),
-            detail: doubts.join("\n"),
-            reasons: vec![match purpose {
-                Purpose::Draft => "after a no, nothing is applied".to_owned(),
-                _ => "a no leaves these as they are, and does the rest".to_owned(),
-            }],
-            ..Question::default()
-        };
-        let agreed = !doubts.is_empty() && self.context.confirm(question).await;
-        Ok(plan.decide(self.ledger, request, agreed))
-    }
-
-    /// A descriptor outlives a verdict, so a background command that holds one of the files must end first.
-    async fn stop_holders(&self, changes: &mut ChangeSet) -> io::Result<()> {
-        for recorder in self.running.iter().cloned() {
-            let paths = Arc::new(BTreeSet::from_iter(changes.keys().cloned()));
-            let holder = recorder.clone();
-            let among = paths.clone();
-            if !self.blocking(move |_| holder.holds_any(|path| among.contains(path))).await? {
-                continue;
-            }
-            recorder.stop.cancel();
-            recorder.gone.cancelled().await;
-            for (path, now) in self.blocking(move |_| recorder.surrender(|path| paths.contains(path))).await? {
-                changes.entry(path).and_modify(|change| change.after = now);
+    /// Lets the file tools know which changes were the agent's own command's, and not somebody else's.
+    fn note_kept_changes(&self, changes: &ChangeSet, refused: &BTreeSet<String>) {
+        for (path, change) in changes {
+            if change.is_certain()
+                && !refused.contains(path)
+                && let Some(before) = change.before.as_ref().and_then(Entry::digest)
+                && let Some(after) = change.after.as_ref().and_then(Entry::digest)
+            {
+                self.ledger.config.workspace.note_command(&decode(path), before, after);
             }
         }
-        Ok(())
     }
+}
+
+/// Logs that the stretch `id` is judged, in one record with the restores that follow, so that a kill cannot part them.
+fn log_end(ledger: &Ledger, id: Id, dropped: Record, decided: [&Decided; 2]) {
+    let restores = decided.into_iter().map(|decided| &decided.restore);
+    let restores = restores.filter(|restore| !restore.steps.is_empty()).cloned().collect();
+    ledger.with_log(|log| {
+        log.queue(dropped);
+        ledger.note_failure(log.write(Record::Ended(id, restores)));
+    });
 }
 
 /// Why a file needs a yes whatever its own checks say, if it does. `held` is its change, if it was held aside.
@@ -354,18 +291,6 @@ fn why_asked(layers: &Layers, review: &Review, path: &str, held: Option<&Change>
     } else {
         None
     }
-}
-
-/// Carries out a restore that is in the conversation's log, and logs its end.
-pub fn finish(ledger: &Ledger, decided: Decided) -> Restored {
-    let id = decided.restore.id;
-    let (restored, record) = carry_out(ledger, decided);
-    ledger.with_log(|log| {
-        if log.history.restores.contains_key(&id) {
-            ledger.note_failure(log.write(record));
-        }
-    });
-    restored
 }
 
 /// Saves what is held aside, so that a command that still has it open cannot change it after it was shown.

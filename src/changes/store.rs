@@ -171,7 +171,9 @@ impl Store {
         }
         if hex(&hashing.hasher.finalize()) != digest {
             // The next time that this content is saved, it must be written anew.
-            parts.iter().for_each(|part| self.remove_if_damaged(part));
+            for part in &parts {
+                self.remove_if_damaged(part);
+            }
             return Err(io::Error::other("its stored copy is missing or damaged"));
         }
         Ok(())
@@ -179,7 +181,10 @@ impl Store {
 
     fn remove_if_damaged(&self, name: &str) {
         if File::open(self.object(name)).and_then(digest_of).is_ok_and(|digest| digest != name) {
-            drop(fs::remove_file(self.object(name)));
+            match fs::remove_file(self.object(name)) {
+                Ok(()) => tracing::debug!(name, "a damaged copy was removed from the store"),
+                Err(error) => tracing::debug!(name, %error, "a damaged copy stays in the store"),
+            }
         }
     }
 

@@ -8,10 +8,10 @@ use super::entry::plain;
 use super::history::{History, Purpose, Record, Request};
 use super::ledger::Ledger;
 use super::plan::Decided;
-use super::restore::Restored;
+use super::restore::{Restored, finish};
+use super::session::Session;
 use super::set::ChangeSet;
-use super::settle::{Session, finish};
-use crate::git::TakenBack;
+use crate::git::{self, TakenBack};
 use crate::workspace::stamp::{Time, now};
 
 /// Takes back the latest request whose changes still stand, if there is one among those that began `within` a time.
@@ -32,6 +32,7 @@ pub async fn undo(session: &Session<'_>, within: RangeInclusive<Time>) -> io::Re
     Ok(None)
 }
 
+/// Restores the files of one request, and works out what of its `changes` is still left, here or in git.
 fn take_back(ledger: &Ledger, decided: Decided, mut changes: ChangeSet, in_git: TakenBack) -> Restored {
     let began = decided.restore.request;
     changes.retain(|path, _| decided.restore.steps.contains_key(path));
@@ -49,15 +50,18 @@ fn take_back(ledger: &Ledger, decided: Decided, mut changes: ChangeSet, in_git: 
 
 /// Takes back the latest undo, unless a request has changed files since.
 pub async fn redo(session: &Session<'_>) -> io::Result<Option<Restored>> {
-    let latest =
-        |history: &History| Some((history.undone.last()?.clone(), history.undone_in_repositories.last().cloned()));
-    let undone = session.blocking(move |ledger| ledger.with_log(|log| latest(&log.history))).await?;
+    let undone = session.blocking(|ledger| ledger.with_log(|log| latest_undo(&log.history))).await?;
     let Some((undone, repositories)) = undone else { return Ok(None) };
     let decided = session.decide(Purpose::Redo, undone, now()).await?;
     let redo = move |ledger: &Ledger| {
         log_and_finish(ledger, decided, ledger.config.git.redo(&repositories.unwrap_or_default()))
     };
     session.blocking(redo).await.map(Some)
+}
+
+/// What the latest undo changed in files, and in repositories.
+fn latest_undo(history: &History) -> Option<(ChangeSet, Option<Vec<git::Step>>)> {
+    Some((history.undone.last()?.clone(), history.undone_in_repositories.last().cloned()))
 }
 
 /// Repositories come first. If a kill follows, the next attempt finds their refs in place and goes on.

@@ -1,4 +1,7 @@
 //! Replaces a file all at once or not at all, and only if the model knows what it holds now.
+//!
+//! The new content is a new file that takes the old one's name, mode and ACL, and its owner where that is allowed. So the
+//! old file's other extended attributes are lost, and other hard links to it keep the old content.
 
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
@@ -36,7 +39,8 @@ impl Workspace {
     /// Puts `new` in the place of `old`, which is what [`Self::read_basis`] gave. It is first written beside the
     /// file, under the name `draft`.
     pub fn write(&self, target: &Target, old: Option<&[u8]>, new: &[u8], draft: &str) -> Result<(), FileError> {
-        let (folder, name) = (self.folder(&target.path.parent(), true)?, target.path.name());
+        let folder = self.folder(&target.path.parent(), true)?;
+        let name = target.path.name();
         let mut draft = Draft::new(&folder, draft, if old.is_some() { 0o600 } else { 0o666 })?;
         draft.file.write_all(new)?;
         draft.file.sync_data()?;
@@ -76,6 +80,7 @@ impl<'a> Draft<'a> {
         Ok(Self { folder, name: name.to_owned(), file: file.into_std() })
     }
 
+    /// Gives the draft the ACL, the owner and the mode of the file that it replaces.
     fn take_after(&self, original: &File) -> io::Result<()> {
         // Without its ACL, the file's group would get all that the list's mask allows.
         let mut list = vec![0; MAX_ATTRIBUTE_BYTES];
@@ -85,13 +90,17 @@ impl<'a> Draft<'a> {
         let old = original.metadata()?;
         let mut mode = old.mode() & 0o7777;
         if fchown(&self.file, Some(old.uid()), Some(old.gid())).is_err() {
-            // Only root gives a file away. The group may still be kept; set-id bits must not pass to a new owner.
-            let _ = fchown(&self.file, None, Some(old.gid()));
+            // Only root can give a file away, but the group may still be kept.
+            if let Err(error) = fchown(&self.file, None, Some(old.gid())) {
+                tracing::debug!(%error, "a replaced file does not keep its group");
+            }
+            // Set-id bits must not pass to a new owner.
             mode &= 0o1777;
         }
         self.file.set_permissions(Permissions::from_mode(mode))
     }
 
+    /// Gives the draft a name that must still be free.
     fn create(&self, name: &str) -> Result<(), FileError> {
         match rustix::fs::renameat_with(self.folder, &self.name, self.folder, name, RenameFlags::NOREPLACE) {
             Err(Errno::EXIST) => Err(FileError::Unread),
@@ -106,6 +115,7 @@ impl<'a> Draft<'a> {
 
 impl Drop for Draft<'_> {
     fn drop(&mut self) {
+        // This fails in the usual case, in which the draft has been renamed.
         let _ = self.folder.remove_file(&self.name);
     }
 }

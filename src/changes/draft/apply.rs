@@ -14,9 +14,9 @@ use crate::changes::history::{Purpose, Record, Restore};
 use crate::changes::ledger::Ledger;
 use crate::changes::output::is_evidence;
 use crate::changes::plan::{Decided, Plan};
-use crate::changes::restore::{Restored, carry_out};
+use crate::changes::restore::{Restored, carry_out, finish};
+use crate::changes::session::Session;
 use crate::changes::set::{Change, ChangeSet};
-use crate::changes::settle::{Session, finish};
 use crate::git::{self, TakenBack};
 use crate::workspace::stamp::now;
 

@@ -185,7 +185,9 @@ impl Proposal {
                 Some((_, reasons)) => (Vec::new(), Some(reasons.join("; "))),
                 None => (Vec::new(), None),
             };
-            marks.extend(obeyed.contains(path).then(|| OBEYED_LATER.to_owned()));
+            if obeyed.contains(path) {
+                marks.push(OBEYED_LATER.to_owned());
+            }
             if matches!(change.after, Some(Entry(Node::Link { .. }, _)))
                 && layers.verdict_below(&name) != Verdict::Allow
             {
