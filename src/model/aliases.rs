@@ -67,28 +67,39 @@ fn has_refused_name(schema: &Value) -> bool {
     }
 }
 
-/// `aliases` gets each real name with its alias.
+/// The name that is sent for `name`. If that is an alias, it is noted in `aliases`.
+fn alias(name: &str, aliases: &mut HashMap<String, String>) -> String {
+    if !is_refused(name) {
+        return name.to_owned();
+    }
+    let readable: String = name.chars().map(|c| if is_allowed(c) { c } else { '_' }).take(MAX_NAME - 7).collect();
+    // The hash keeps `$top` apart from `_top`.
+    let alias = format!("{readable}-{:06x}", fingerprint(&name) & 0xff_ffff);
+    aliases.entry(name.to_owned()).or_insert(alias).clone()
+}
+
+/// Replaces the refused names in a schema, at any depth. `aliases` gets each real name with its alias.
 fn alias_properties(schema: &mut Value, aliases: &mut HashMap<String, String>) {
-    let mut alias = |name: &str| {
-        if !is_refused(name) {
-            return name.to_owned();
-        }
-        let readable: String = name.chars().map(|c| if is_allowed(c) { c } else { '_' }).take(MAX_NAME - 7).collect();
-        // The hash keeps `$top` apart from `_top`.
-        let alias = format!("{readable}-{:06x}", fingerprint(&name) & 0xff_ffff);
-        aliases.entry(name.to_owned()).or_insert(alias).clone()
-    };
     if let Some(Value::Object(properties)) = schema.get_mut("properties") {
-        *properties = std::mem::take(properties).into_iter().map(|(name, inner)| (alias(&name), inner)).collect();
+        *properties =
+            std::mem::take(properties).into_iter().map(|(name, inner)| (alias(&name, aliases), inner)).collect();
     }
     for name in schema.get_mut("required").and_then(Value::as_array_mut).into_iter().flatten() {
         if let Value::String(name) = name {
-            *name = alias(name);
+            *name = alias(name, aliases);
         }
     }
     match schema {
-        Value::Array(schemas) => schemas.iter_mut().for_each(|inner| alias_properties(inner, aliases)),
-        Value::Object(keywords) => keywords.values_mut().for_each(|inner| alias_properties(inner, aliases)),
+        Value::Array(schemas) => {
+            for inner in schemas {
+                alias_properties(inner, aliases);
+            }
+        }
+        Value::Object(keywords) => {
+            for inner in keywords.values_mut() {
+                alias_properties(inner, aliases);
+            }
+        }
         _ => {}
     }
 }
@@ -97,7 +108,9 @@ fn rename_in_calls(calls: &mut [ToolCall], new_names: &HashMap<String, HashMap<S
     for call in calls {
         let names = new_names.get(&call.name).filter(|names| !names.is_empty());
         // Arguments that are no JSON stay as they are, for the model to be told so.
-        if let Some((names, mut arguments)) = names.zip(crate::common::json::parse(&call.arguments).ok()) {
+        if let Some(names) = names
+            && let Ok(mut arguments) = crate::common::json::parse(&call.arguments)
+        {
             rename_keys(&mut arguments, names);
             call.arguments = arguments.to_string();
         }
@@ -106,7 +119,11 @@ fn rename_in_calls(calls: &mut [ToolCall], new_names: &HashMap<String, HashMap<S
 
 fn rename_keys(value: &mut Value, new_names: &HashMap<String, String>) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| rename_keys(item, new_names)),
+        Value::Array(items) => {
+            for item in items {
+                rename_keys(item, new_names);
+            }
+        }
         Value::Object(members) => {
             for (key, mut member) in std::mem::take(members) {
                 rename_keys(&mut member, new_names);

@@ -22,6 +22,7 @@ pub fn check_blocks(count: usize) -> Result<(), Fault> {
     Ok(())
 }
 
+/// What has come of one reply so far. A wire's decoder fills it.
 pub struct Assembly<'a> {
     progress: OnProgress<'a>,
     content: String,

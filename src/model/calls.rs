@@ -16,6 +16,7 @@ const MAX_CALLS: usize = 512;
 #[derive(Debug, Default)]
 pub struct Calls(Vec<Partial>);
 
+/// A call of which more may still come.
 #[derive(Debug, Default)]
 struct Partial {
     index: Option<u64>,
@@ -28,6 +29,7 @@ struct Partial {
     extra_content: Value,
 }
 
+/// One piece of a call, as the stream has it.
 struct Delta<'a> {
     index: Option<u64>,
     id: Option<&'a str>,
@@ -68,11 +70,15 @@ impl Partial {
 
     /// Without an id nothing tells a repeat from a second call that the model meant.
     fn repeats(&self, earlier: &Self) -> bool {
-        let parsed = |call: &Self| match call.arguments.trim() {
+        !self.id.is_empty() && self.id == earlier.id && self.name == earlier.name && self.parsed() == earlier.parsed()
+    }
+
+    /// The arguments in a form in which spacing does not count, or else as text.
+    fn parsed(&self) -> Result<Value, String> {
+        match self.arguments.trim() {
             "" => Ok(Value::Object(Default::default())),
             text => crate::common::json::parse(text).map_err(|_| text.to_owned()),
-        };
-        !self.id.is_empty() && (&self.id, &self.name) == (&earlier.id, &earlier.name) && parsed(self) == parsed(earlier)
+        }
     }
 
     fn size(&self) -> usize {
@@ -167,7 +173,8 @@ impl Calls {
             return Ok(Vec::new());
         }
         let mut taken = history.iter().flat_map(Message::calls).map(|call| call.id.clone()).collect();
-        let complete = |Partial { id, name, mut arguments, .. }| {
+        let mut calls = Vec::new();
+        for Partial { id, name, mut arguments, .. } in self.0 {
             if name.is_empty() {
                 return Err(Fault::transient("the model sent a tool call without a name"));
             }
@@ -176,9 +183,9 @@ impl Calls {
             }
             let mut call = ToolCall { id, name, arguments };
             call.claim_id(&mut taken);
-            Ok(call)
-        };
-        self.0.into_iter().map(complete).collect()
+            calls.push(call);
+        }
+        Ok(calls)
     }
 }
 

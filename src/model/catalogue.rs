@@ -53,23 +53,27 @@ pub fn find<'a>(entries: &'a [Value], model: &str) -> Option<&'a Value> {
 
 /// From Ollama's list of the models that are loaded, where a name with no tag has gained `:latest`.
 pub fn loaded_size(loaded: &Value, model: &str) -> Option<u64> {
-    let is_it =
-        |name: &Value| name.as_str().is_some_and(|name| name == model || name.strip_suffix(":latest") == Some(model));
-    let entry = loaded["models"].as_array()?.iter().find(|entry| is_it(&entry["name"]) || is_it(&entry["model"]))?;
+    let mut entries = loaded["models"].as_array()?.iter();
+    let entry = entries.find(|entry| is_name_of(&entry["name"], model) || is_name_of(&entry["model"], model))?;
     entry["context_length"].as_u64().filter(|size| *size > 0)
+}
+
+fn is_name_of(name: &Value, model: &str) -> bool {
+    name.as_str().is_some_and(|name| name == model || name.strip_suffix(":latest") == Some(model))
 }
 
 /// The models that can still be used, in alphabetical order. A service may go on listing one that it has shut down.
 pub fn names(entries: &[Value]) -> Vec<String> {
     let today = jiff::Timestamp::now().strftime("%Y-%m-%d").to_string();
-    let is_past = |date: &Value| date.as_str().is_some_and(|date| date <= today.as_str());
-    let is_retired = |entry: &Value| {
-        entry["lifecycle"] == "retired" || ["shutdown_date", "retires_at"].iter().any(|field| is_past(&entry[field]))
-    };
-    let current = entries.iter().filter(|entry| !is_retired(entry));
+    let current = entries.iter().filter(|entry| !is_retired(entry, &today));
     let mut names: Vec<String> = current.filter_map(|entry| Some(entry["id"].as_str()?.to_owned())).collect();
     names.sort();
     names
+}
+
+fn is_retired(entry: &Value, today: &str) -> bool {
+    let mut dates = [&entry["shutdown_date"], &entry["retires_at"]].into_iter().filter_map(Value::as_str);
+    entry["lifecycle"] == "retired" || dates.any(|date| date <= today)
 }
 
 /// The names most like `model`, the likest first.

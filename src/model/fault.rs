@@ -94,12 +94,7 @@ impl Fault {
     pub fn reported(status: Option<u16>, body: &Value) -> Self {
         let body = body.get(0).unwrap_or(body);
         let error = body.get("error").filter(|error| !error.is_null()).unwrap_or(body);
-        let message = [&error["message"], &body["message"], &error["detail"], error].into_iter().find_map(nonempty);
-        let mut detail = message.map_or_else(|| error.to_string(), str::to_owned);
-        // OpenRouter's own message is often just "Provider returned error".
-        if let Some(raw) = nonempty(&error["metadata"]["raw"]) {
-            detail = format!("{detail}: {raw}");
-        }
+        let detail = detail_of(error, body);
         let metadata = &error["metadata"];
         let labels = [&error["code"], &error["type"], &error["param"], &metadata["error_type"], &metadata["reason"]];
         let signs = labels.into_iter().filter_map(nonempty).chain([detail.as_str()]).collect::<Vec<_>>();
@@ -116,15 +111,6 @@ impl Fault {
                 agreed => agreed,
             };
         }
-        let workaround = match (Workaround::for_message(&signs), status) {
-            // The message of an overflow may count the tokens of images.
-            (Some(Workaround::DropImages), _) if matches!(kind, Kind::Overflow(_)) => None,
-            // llama.cpp and Ollama report a model without vision as their own failure.
-            (found @ Some(Workaround::NoImages), Some(500)) | (found, Some(400 | 404 | 422)) => found,
-            // A gateway may limit a body to less than the service does.
-            (_, Some(413)) if !matches!(kind, Kind::Overflow(_)) => Some(Workaround::DropImages),
-            _ => None,
-        };
         let seconds = &metadata["headers"]["Retry-After"];
         Self {
             kind,
@@ -132,8 +118,7 @@ impl Fault {
             detail: if error == "" { String::new() } else { detail },
             advice,
             retry_after: seconds.as_u64().or_else(|| seconds.as_str()?.parse().ok()).map(Duration::from_secs),
-            // A refusal with a status came before any of the reply, so nothing has been shown that a resend would void.
-            workaround,
+            workaround: workaround_for(status, kind, &signs),
         }
     }
 
@@ -143,15 +128,16 @@ impl Fault {
 
     /// How long to wait before retry number `retry`, counted from 1, or nothing if a retry cannot help.
     pub fn wait_before(&self, retry: u32) -> Option<Duration> {
-        let (first, factor, longest) = match self.kind {
+        let (first_millis, factor, longest_seconds) = match self.kind {
             // Limits are per minute, so without a `Retry-After` four retries must last about that long.
             Kind::RateLimited | Kind::CreditReserved if self.retry_after.is_none() => (1500, 3, 45),
             Kind::Transient | Kind::RateLimited | Kind::CreditReserved => (250, 2, 16),
             Kind::Fatal | Kind::Rejected | Kind::UnknownModel | Kind::Overflow(_) => return None,
         };
-        let grown = Duration::from_millis(first).saturating_mul(u32::saturating_pow(factor, retry.saturating_sub(1)));
+        let grown =
+            Duration::from_millis(first_millis).saturating_mul(u32::saturating_pow(factor, retry.saturating_sub(1)));
         // Jitter keeps agents that failed together from returning together.
-        let jittered = grown.min(Duration::from_secs(longest)).mul_f64(0.9 + fastrand::f64() * 0.1);
+        let jittered = grown.min(Duration::from_secs(longest_seconds)).mul_f64(0.9 + fastrand::f64() * 0.1);
         let most = Duration::from_secs(if self.kind == Kind::CreditReserved { 120 } else { 60 });
         Some(jittered.max(self.retry_after.unwrap_or_default().min(most)))
     }
@@ -170,7 +156,8 @@ impl Fault {
 
     /// `offered` are the models that the service lists, if they were asked for.
     pub fn into_error(self, endpoint: &Endpoint, model: &str, attempts: u32, offered: Vec<String>) -> Error {
-        let (message, origin) = (self.describe(endpoint), endpoint.origin());
+        let message = self.describe(endpoint);
+        let origin = endpoint.origin();
         let tries = if attempts > 1 { format!(" after {attempts} attempts") } else { String::new() };
         let failed = format!("no reply from {model} at {origin}{tries}: {message}; {}", self.advice);
         match self.kind {
@@ -189,20 +176,50 @@ impl Fault {
     }
 }
 
+/// The server's own words for an `error`, which is all or part of `body`.
+fn detail_of(error: &Value, body: &Value) -> String {
+    let message = [&error["message"], &body["message"], &error["detail"], error].into_iter().find_map(nonempty);
+    let detail = message.map_or_else(|| error.to_string(), str::to_owned);
+    // OpenRouter's own message is often just "Provider returned error".
+    match nonempty(&error["metadata"]["raw"]) {
+        Some(raw) => format!("{detail}: {raw}"),
+        None => detail,
+    }
+}
+
+/// Only a refusal with a status gets a workaround. It came before any of the reply, so nothing has been shown that a
+/// resend would void.
+fn workaround_for(status: Option<u16>, kind: Kind, signs: &str) -> Option<Workaround> {
+    let is_overflow = matches!(kind, Kind::Overflow(_));
+    match (Workaround::for_message(signs), status) {
+        // The message of an overflow may count the tokens of images.
+        (Some(Workaround::DropImages), _) if is_overflow => None,
+        // llama.cpp and Ollama report a model without vision as their own failure.
+        (found @ Some(Workaround::NoImages), Some(500)) | (found, Some(400 | 404 | 422)) => found,
+        // A gateway may limit a body to less than the service does.
+        (_, Some(413)) if !is_overflow => Some(Workaround::DropImages),
+        _ => None,
+    }
+}
+
+/// The kind of a failure, its summary and the advice on it. `signs` are the server's labels and message, in lower case.
 fn classify(code: Option<u64>, signs: &str) -> (Kind, &'static str, &'static str) {
     use Kind::{CreditReserved, Fatal, RateLimited, Transient, UnknownModel};
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| signs.contains(phrase));
     let later = "try again later, or choose another model";
-    let no_credit = (Fatal, "the account is out of credit", "add credit, or use another API key");
+    let out_of_credit = "the account is out of credit";
+    let was_refused = "the request was refused";
+    let check_tools = "check that the model and the endpoint support tool calls";
+    let no_credit = (Fatal, out_of_credit, "add credit, or use another API key");
     let bad_key = (Fatal, "the API key is missing or was rejected", "set a valid key for this endpoint");
     let unknown = (UnknownModel, "the model or the URL was not found", "check the model's name and the base URL");
-    let refused = (Fatal, "the request was refused", "check that the model and the endpoint support tool calls");
+    let refused = (Fatal, was_refused, check_tools);
     let rate_limited = (RateLimited, "the rate limit was reached", later);
     match code {
         Some(402) if says(&["in_flight_budget_exhausted"]) => (CreditReserved, "other requests hold the credit", later),
-        Some(402) if says(&["can only afford"]) => (Fatal, no_credit.1, "add credit, or lower llm.max_output_tokens"),
+        Some(402) if says(&["can only afford"]) => (Fatal, out_of_credit, "add credit, or lower llm.max_output_tokens"),
         Some(402) => no_credit,
-        Some(400) if says(&["/v1/responses"]) => (Fatal, refused.1, "this model needs --api responses"),
+        Some(400) if says(&["/v1/responses"]) => (Fatal, was_refused, "this model needs --api responses"),
         _ if says(&["insufficient_quota", "credit balance is too low"]) => no_credit,
         Some(401) => bad_key,
         None | Some(400) if says(&["invalid_api_key", "authentication_error"]) => bad_key,
@@ -213,7 +230,7 @@ fn classify(code: Option<u64>, signs: &str) -> (Kind, &'static str, &'static str
         Some(408 | 504) => (Transient, "the provider timed out", later),
         Some(429) => rate_limited,
         None if says(&["rate_limit"]) => rate_limited,
-        Some(400) => (Kind::Rejected, refused.1, refused.2),
+        Some(400) => (Kind::Rejected, was_refused, check_tools),
         Some(405..=499 | 501) => refused,
         None if says(&["invalid_request", "invalid_prompt", "permission_error", "billing_error"]) => refused,
         _ => (Transient, "the provider failed", later),

@@ -45,7 +45,8 @@ pub fn key(model: &str, position: usize, images: &[Image]) -> u64 {
 
 impl Filter<'_> {
     pub fn show<'a>(&self, position: usize, message: &'a Message) -> Shown<'a> {
-        let (text, images) = (message.content(), message.images());
+        let text = message.content();
+        let images = message.images();
         let is_refused = || !self.refused.is_empty() && self.refused.contains(&key(self.model, position, images));
         let withheld = match self.vision {
             _ if images.is_empty() => None,

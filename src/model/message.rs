@@ -95,7 +95,8 @@ pub struct Function {
 
 impl From<&ToolDefinition> for Function {
     fn from(tool: &ToolDefinition) -> Self {
-        let (name, description) = (tool.name().to_owned(), tool.description().to_owned());
+        let name = tool.name().to_owned();
+        let description = tool.description().to_owned();
         Self { name, description, parameters: tool.parameters().clone() }
     }
 }

@@ -33,6 +33,7 @@ impl Prices {
     }
 }
 
+/// A model that counts what it uses, failed attempts included.
 pub struct Metered {
     model: Arc<dyn Model>,
     prices: Option<Prices>,

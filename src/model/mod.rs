@@ -5,6 +5,7 @@
 
 mod aliases;
 mod assembly;
+mod attempt;
 mod calls;
 mod catalogue;
 mod client;
@@ -13,6 +14,7 @@ mod exchange;
 mod fault;
 mod images;
 mod lines;
+mod listing;
 mod message;
 mod meter;
 mod reasoning;
@@ -25,10 +27,11 @@ mod transport;
 mod wire;
 mod workaround;
 
-pub use self::client::{CATALOGUE_PATIENCE, Client};
+pub use self::client::Client;
 pub use self::endpoint::{Effort, Endpoint};
 pub(crate) use self::exchange::OnProgress;
 pub use self::exchange::{Error, Finish, Model, Progress, Reply, Request, Usage, knows_patches};
+pub use self::listing::CATALOGUE_PATIENCE;
 pub use self::message::{Function, Message, ToolCall};
 pub use self::meter::{Metered, Prices};
 pub use self::reasoning::fingerprint;

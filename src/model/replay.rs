@@ -10,8 +10,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::Value;
 
-use super::endpoint::Endpoint;
-use super::endpoint::Wire;
+use super::endpoint::{Endpoint, Wire};
 use super::exchange::Request;
 use super::images::{Filter, Shown};
 use super::message::Message;
@@ -36,32 +35,45 @@ pub fn select<'a>(
     vision: bool,
 ) -> (Vec<Entry<'a>>, Source) {
     let filter = Filter { model: request.model, vision, refused };
-    let (wire, service) = (endpoint.wire, endpoint.origin() + endpoint.wire.path());
+    let wire = endpoint.wire;
+    let service = endpoint.origin() + endpoint.wire.path();
     let mut prefix = DefaultHasher::new();
     (request.model, request.functions).hash(&mut prefix);
     let mut entries = Vec::with_capacity(request.messages.len());
     for message in request.messages {
         let replay = if let Message::Assistant { replay, .. } = message { replay.as_ref() } else { None };
-        let is_ours = |replay: &&Replay| replay.source.as_ref().map_or(wire == Wire::Chat, |it| it.service == service);
-        let is_valid = |replay: &Replay| match &replay.source {
-            _ if !refused.is_empty() && refused.contains(&fingerprint(&replay.data)) => false,
-            source if wire == Wire::Messages || is_claude(request.model, &replay.data) => {
-                source.as_ref().is_some_and(|source| source.prefix == prefix.finish())
-            }
-            Some(source) if wire == Wire::Responses => source.model == request.model,
-            // Behind a gateway another family is another provider, while DeepSeek and Gemini want theirs on any model.
-            Some(source) => family(&source.model).eq_ignore_ascii_case(family(request.model)),
-            None => true,
-        };
-        let replay = replay.filter(is_ours);
-        let with_reasoning = replay.is_some_and(is_valid);
+        let replay = replay.filter(|replay| is_from(replay, wire, &service));
+        let with_reasoning = replay.is_some_and(|replay| is_valid(replay, wire, request.model, refused, &prefix));
         (std::mem::discriminant(message), message.content(), message.calls(), with_reasoning).hash(&mut prefix);
         let shown = filter.show(entries.len(), message);
         // Reasoning that followed an image is void once the image is withheld.
-        shown.images.iter().for_each(|image| image.data.len().hash(&mut prefix));
+        for image in shown.images {
+            image.data.len().hash(&mut prefix);
+        }
         entries.push(Entry { message, shown, replay: replay.map(|replay| &replay.data), with_reasoning });
     }
     (entries, Source { service, model: request.model.to_owned(), prefix: prefix.finish() })
+}
+
+/// Whether `service` wrote the replay. One without a source was stored when chat completions were the only wire.
+fn is_from(replay: &Replay, wire: Wire, service: &str) -> bool {
+    replay.source.as_ref().map_or(wire == Wire::Chat, |source| source.service == service)
+}
+
+/// Whether `model` will take the replay's reasoning. `prefix` has hashed all that precedes it in the request.
+fn is_valid(replay: &Replay, wire: Wire, model: &str, refused: &HashSet<u64>, prefix: &DefaultHasher) -> bool {
+    if !refused.is_empty() && refused.contains(&fingerprint(&replay.data)) {
+        return false;
+    }
+    if wire == Wire::Messages || is_claude(model, &replay.data) {
+        return replay.source.as_ref().is_some_and(|source| source.prefix == prefix.finish());
+    }
+    match &replay.source {
+        Some(source) if wire == Wire::Responses => source.model == model,
+        // Behind a gateway another family is another provider, while DeepSeek and Gemini want theirs on any model.
+        Some(source) => family(&source.model).eq_ignore_ascii_case(family(model)),
+        None => true,
+    }
 }
 
 fn is_claude(model: &str, data: &Value) -> bool {

@@ -72,6 +72,7 @@ pub fn open(endpoint: &Endpoint) -> Result<Api, Error> {
     let http = http_client(endpoint).map_err(|error| {
         Error::Failed(format!("cannot set up HTTPS: {}; install the system's CA certificates", root_cause(error)))
     })?;
+    tracing::debug!(?endpoint, "a client for the models is set up");
     let api = Api::build(http.clone(), config);
     Ok(api.with_http_service(tower::service_fn(move |factory: HttpRequestFactory| {
         let http = http.clone();
@@ -116,21 +117,26 @@ pub fn install_tls() {
 
 fn http_client(endpoint: &Endpoint) -> reqwest::Result<reqwest::Client> {
     install_tls();
-    let builder = || {
-        let builder = reqwest::Client::builder()
-            .user_agent(concat!("progent/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(endpoint.connect_timeout);
-        if endpoint.is_loopback() { builder.no_proxy() } else { builder }
-    };
     // Loading the system's roots takes longer than a whole turn against a local server.
-    let without_roots = || builder().tls_certs_only([]).build();
+    let without_roots = || http_builder(endpoint).tls_certs_only([]).build();
     match endpoint.base.scheme() {
         "http" if endpoint.is_loopback() => without_roots(),
         // Only a proxy could need them, so their absence is no reason to fail.
-        "http" => builder().build().or_else(|_| without_roots()),
-        _ => builder().build(),
+        "http" => http_builder(endpoint).build().or_else(|error| {
+            tracing::debug!(%error, "plain HTTP goes on without the system's certificates");
+            without_roots()
+        }),
+        _ => http_builder(endpoint).build(),
     }
+}
+
+/// Follows no redirect, since that could take the key to another host.
+fn http_builder(endpoint: &Endpoint) -> reqwest::ClientBuilder {
+    let builder = reqwest::Client::builder()
+        .user_agent(concat!("progent/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(endpoint.connect_timeout);
+    if endpoint.is_loopback() { builder.no_proxy() } else { builder }
 }
 
 /// Makes one request. What comes back is a success with a bounded body; for a chat, always a stream of events.
@@ -162,6 +168,7 @@ async fn exchange(http: &reqwest::Client, request: reqwest::Request) -> Result<R
     Ok(http::Response::new(body).into())
 }
 
+/// The body as whole lines of bounded length. It ends early once a limit is passed.
 fn events(response: Response) -> Body {
     let batches = stream::try_unfold(Some((response, Lines::default())), |state| async move {
         let Some((mut response, mut lines)) = state else { return reqwest::Result::Ok(None) };

@@ -181,24 +181,28 @@ impl TrustedInput {
         if !self.needs_rules() {
             return String::new();
         }
-        let line = |mut entry: Value, tool: &ToolDefinition| {
-            let fields = fields_of(&tool.output);
-            if !fields.is_empty() {
-                entry["returns"] = json!(fields);
-            }
-            format!("\n{entry}")
-        };
-        let bound: String = self.other_tools(false).map(|tool| line(json!(tool), tool)).collect();
-        let exempt: String = self.other_tools(true).map(|tool| line(json!({"name": tool.name()}), tool)).collect();
+        let bound: String = self.other_tools(false).map(|tool| tool_line(json!(tool), tool)).collect();
+        let exempt: String = self.other_tools(true).map(|tool| tool_line(json!({"name": tool.name()}), tool)).collect();
         let heading = if exempt.is_empty() { "" } else { "\n\nThese need no rule, and `from` may name them:" };
         format!("\n\nThe tools that need rules in `policy`:{bound}{heading}{exempt}")
     }
 }
 
+/// A tool's line in the prompt: its `entry`, with the fields that its results have.
+fn tool_line(mut entry: Value, tool: &ToolDefinition) -> String {
+    let fields = fields_of(&tool.output);
+    if !fields.is_empty() {
+        entry["returns"] = json!(fields);
+    }
+    format!("\n{entry}")
+}
+
+fn is_field_name(key: &str) -> bool {
+    key.len() <= MAX_FIELDS && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+}
+
 /// The keys that a result of this schema may have, at any depth. A server chooses them, so none can be a sentence.
 fn fields_of(schema: &Value) -> Vec<&str> {
-    let is_name =
-        |key: &str| key.len() <= MAX_FIELDS && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     let mut fields = Vec::new();
     let mut waiting = VecDeque::from([schema]);
     while let Some(schema) = waiting.pop_front() {
@@ -211,7 +215,7 @@ fn fields_of(schema: &Value) -> Vec<&str> {
                 continue;
             };
             for (key, inner) in properties {
-                if is_name(key) && fields.len() < MAX_FIELDS && !fields.contains(&key.as_str()) {
+                if is_field_name(key) && fields.len() < MAX_FIELDS && !fields.contains(&key.as_str()) {
                     fields.push(key.as_str());
                 }
                 waiting.push_back(inner);
@@ -224,7 +228,7 @@ fn fields_of(schema: &Value) -> Vec<&str> {
 /// A call as the policy model sees it.
 #[derive(Clone)]
 pub(super) struct SeenCall {
-    /// With long texts cut short.
+    /// The whole call, with long texts cut short.
     pub text: String,
     /// One line, for the person.
     pub brief: String,

@@ -33,13 +33,14 @@ const MISS_PATIENCE: Duration = Duration::from_secs(10);
 /// How long an answered request waits for steps that are all but done, so that their cost and outcome are known.
 const GRACE: Duration = Duration::from_millis(150);
 
+/// Has a task policy written for each request, and puts it in force at the gate.
 #[derive(Clone)]
 pub struct TaskPolicyManager {
     pub writer: PolicyWriter,
     pub settings: Arc<TaskSettings>,
     /// The person reviews each request's first policy.
     pub review_first: bool,
-    /// Otherwise the first policy stands for the whole request.
+    /// Whether a policy may be updated. Otherwise the first one stands for the whole request.
     pub updates: bool,
     pub gate: Arc<Gate>,
 }
@@ -111,6 +112,7 @@ impl TaskPolicyManager {
             manager.adopt_first(proposal, is_acting).await;
             // Without a first policy there is nothing to update.
             let tools = if manager.current().is_some() { tools } else { Some(Vec::new()) };
+            tracing::debug!(in_force = manager.current().is_some(), revisit_after = ?tools, "the first task policy is settled");
             chosen.send_replace(Some(tools.map_or(Revisit::Always, Revisit::After)));
         });
         RequestPolicy(work)
@@ -137,7 +139,11 @@ impl TaskPolicyManager {
 
     /// Notes a failure in the task layer's history and in the audit log.
     fn log(&self, text: &str) {
-        self.gate.change(|layers| layers.task.iter_mut().for_each(|task| task.history.push(text.to_owned())));
+        self.gate.change(|layers| {
+            if let Some(task) = &mut layers.task {
+                task.history.push(text.to_owned());
+            }
+        });
         self.gate.log_change(text, serde_json::Value::Null);
     }
 
@@ -189,7 +195,9 @@ impl Reviser for Work {
             // The reason may name a host or a file that a page or a program chose, so the blind step does not get it.
             let result = UntrustedResult::of(None, &format!("{MISSED} {}", miss.reason));
             let mut steps = Box::pin(async move {
-                manager.writer.wants_update(&trusted, &call, true).await.then_some(())?;
+                if !manager.writer.wants_update(&trusted, &call, true).await {
+                    return None;
+                }
                 manager.revise(&trusted, &call, &result).await
             });
             let patience = if miss.depends_on_update { Duration::MAX } else { MISS_PATIENCE };
@@ -199,7 +207,10 @@ impl Reviser for Work {
                 match tokio::time::timeout(patience, &mut steps).await {
                     // A call that was cancelled no longer listens.
                     Ok(expansion) => drop(done.send(expansion)),
-                    Err(_) => Late::finish(late, steps),
+                    Err(_) => {
+                        tracing::debug!("a miss stops waiting for the policy model, whose update goes on");
+                        Late::finish(late, steps);
+                    }
                 }
             });
             outcome.await.ok()?
@@ -208,6 +219,7 @@ impl Reviser for Work {
 }
 
 impl Late {
+    /// Lets the `steps` of an update run on by themselves, and keeps the expansion that they may end in.
     fn finish(late: Weak<Mutex<Self>>, steps: impl Future<Output = Option<Expansion>> + Send + 'static) {
         let Some(owner) = late.upgrade() else { return };
         let job = tokio::spawn(async move {
@@ -220,7 +232,7 @@ impl Late {
 }
 
 impl RequestPolicy {
-    /// A question that is already on the screen is left to be answered.
+    /// Waits briefly for the work under way. A question that is already on the screen is left to be answered.
     pub async fn finish(&self) {
         let gate = &self.0.manager.gate;
         if tokio::time::timeout(GRACE, gate.task_settled()).await.is_err() {
@@ -232,10 +244,15 @@ impl RequestPolicy {
 impl Work {
     /// Starts the blind step, unless it is known that the first policy asked for none after this tool.
     fn decide(&self, settled: &Settled, call: SeenCall) -> Option<AbortOnDropHandle<bool>> {
-        let (tool, refused) = (settled.call.tool.clone(), settled.verdict != Verdict::Allow);
+        let tool = settled.call.tool.clone();
+        let refused = settled.verdict != Verdict::Allow;
         let is_covered = move |revisit: &Option<Revisit>| revisit.as_ref().is_none_or(|revisit| revisit.covers(&tool));
-        is_covered(&self.revisit.borrow()).then_some(())?;
-        let (writer, trusted, mut revisit) = (self.manager.writer.clone(), self.trusted.clone(), self.revisit.clone());
+        if !is_covered(&self.revisit.borrow()) {
+            return None;
+        }
+        let writer = self.manager.writer.clone();
+        let trusted = self.trusted.clone();
+        let mut revisit = self.revisit.clone();
         Some(AbortOnDropHandle::new(tokio::spawn(async move {
             // A call of an exempt tool may come before the first policy.
             let is_covered = revisit.wait_for(Option::is_some).await.is_ok_and(|revisit| is_covered(&revisit));
@@ -245,7 +262,8 @@ impl Work {
 
     /// Has the policy model look at a result, if the blind step `wanted` that.
     fn update(&self, call: SeenCall, wanted: AbortOnDropHandle<bool>, result: UntrustedResult) {
-        let (manager, trusted) = (self.manager.clone(), self.trusted.clone());
+        let manager = self.manager.clone();
+        let trusted = self.trusted.clone();
         self.queue(async move {
             if wanted.await.unwrap_or(false)
                 && let Some(expansion) = manager.revise(&trusted, &call, &result).await
@@ -255,13 +273,19 @@ impl Work {
         });
     }
 
+    /// Runs `job` after the jobs before it. Until it is done, calls that the task policy binds wait at the gate.
     fn queue(&self, job: impl Future<Output = ()> + Send + 'static) {
         let hold = self.manager.gate.hold_task();
         let mut latest = lock(&self.latest);
         let earlier = latest.take();
         *latest = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            if let Some(earlier) = earlier {
-                drop(earlier.await);
+            if let Some(earlier) = earlier
+                && let Err(error) = earlier.await
+            {
+                tracing::debug!(
+                    panicked = error.is_panic(),
+                    "a job of the policy model did not finish, and the next one starts"
+                );
             }
             job.await;
             drop(hold);

@@ -14,7 +14,7 @@ use crate::policy::Policy;
 use crate::policy::prover::{self, Comparison};
 
 impl TaskPolicyManager {
-    /// `is_acting` says whether the policy model is also the acting model.
+    /// Puts a request's first policy in force. `is_acting` says whether the policy model is also the acting model.
     pub(super) async fn adopt_first(&self, proposal: Result<Proposal, WriterError>, is_acting: bool) {
         let (policy, scoped) = match proposal {
             Ok(proposal) => self.binding_part(proposal),
@@ -64,21 +64,15 @@ impl TaskPolicyManager {
         }
         let mut open = Vec::new();
         for &tool in &changed {
-            let (old, new, tools, name) = (old.clone(), new.clone(), tools.clone(), tool.to_owned());
-            let compared =
-                tokio::task::spawn_blocking(move || prover::compare_tool(&old, &new, &name, &as_judged(&tools))).await;
-            let compared = compared.unwrap_or_else(|crash| Comparison::Unknown(crash.to_string()).into());
-            match compared.comparison {
-                Comparison::Confined => {}
-                Comparison::Expansion(witness) => {
-                    let example = witness.call.shown() + &prover::assuming(&compared.origins);
-                    open.push((tool.to_owned(), format!("newly allowed, for example: {example}")))
-                }
-                Comparison::Unknown(why) => {
-                    open.push((tool.to_owned(), format!("{tool} could not be proved confined: {why}")))
-                }
+            if let Some(doubt) = why_not_confined(old.clone(), new.clone(), tools.clone(), tool).await {
+                open.push((tool.to_owned(), doubt));
             }
         }
+        tracing::debug!(
+            ?changed,
+            not_confined = open.len(),
+            "an update of the task policy is compared with the old one"
+        );
         if open.is_empty() {
             let what = scoped.as_ref().map_or(changed.join(", "), |scoped| scoped.line.clone());
             let note = format!("task policy narrowed after {} (proved): {what}", call.brief);
@@ -112,39 +106,66 @@ impl TaskPolicyManager {
     }
 
     fn settle(&self, expansion: &Expansion, call: &SeenCall, is_approved: bool) {
+        tracing::debug!(tools = ?expansion.tools, is_approved, "an expansion of the task policy is settled");
         if is_approved {
             return self.gate.expand_task(expansion, &call.brief);
         }
-        let (after, examples) = (&call.brief, expansion.examples.join("; "));
+        let after = &call.brief;
+        let examples = expansion.examples.join("; ");
         self.gate.note_task(format!("expansion after {after} refused, the task policy stays; {examples}"), None);
+    }
+}
+
+/// Nothing if `new` is proved to allow no call of `tool` that `old` does not. A prover that crashes has proved nothing.
+async fn why_not_confined(
+    old: Arc<Policy>,
+    new: Arc<Policy>,
+    tools: Arc<[ToolDefinition]>,
+    tool: &str,
+) -> Option<String> {
+    let name = tool.to_owned();
+    let proving = tokio::task::spawn_blocking(move || prover::compare_tool(&old, &new, &name, &as_judged(&tools)));
+    let compared = proving.await.unwrap_or_else(|crash| Comparison::Unknown(crash.to_string()).into());
+    match compared.comparison {
+        Comparison::Confined => None,
+        Comparison::Expansion(witness) => {
+            let example = witness.call.shown() + &prover::assuming(&compared.origins);
+            Some(format!("newly allowed, for example: {example}"))
+        }
+        Comparison::Unknown(why) => Some(format!("{tool} could not be proved confined: {why}")),
     }
 }
 
 /// How the rules for `tools` change. A scope's line says that better than the patterns that it compiles to.
 fn describe(old: &Policy, new: &Policy, scoped: Option<&Scoped>, tools: &[&str]) -> String {
-    let of_tool = |tool: &&str| {
-        let mut lines = old.changes(new, tool);
-        lines.extend(old.written_changes(new, tool, &lines));
-        format!("{tool}\n  {}\n", lines.join("\n  "))
+    let Some(Scoped { line, own_tools, .. }) = scoped else {
+        return tools.iter().map(|tool| describe_tool(old, new, tool)).collect();
     };
-    let Some(Scoped { line, own_tools, .. }) = scoped else { return tools.iter().map(of_tool).collect() };
     let own = tools.iter().filter(|tool| own_tools.iter().any(|own| own == **tool));
-    format!("{line}\n{}", own.map(of_tool).collect::<String>())
+    let changes: String = own.map(|tool| describe_tool(old, new, tool)).collect();
+    format!("{line}\n{changes}")
+}
+
+fn describe_tool(old: &Policy, new: &Policy, tool: &str) -> String {
+    let mut lines = old.changes(new, tool);
+    lines.extend(old.written_changes(new, tool, &lines));
+    format!("{tool}\n  {}\n", lines.join("\n  "))
 }
 
 /// The calls that the gate judges, which is more than the tools accept: a redirect is a write without `content`.
 fn as_judged(tools: &[ToolDefinition]) -> Vec<ToolDefinition> {
-    let loosen = |tool: &ToolDefinition| {
-        let mut parameters = tool.parameters().clone();
-        match tool.name() {
-            WRITE_FILE => parameters["required"] = serde_json::json!(["file_path"]),
-            // The text of a command that is only a redirect is empty.
-            RUN_COMMAND => parameters["properties"]["command"] = serde_json::json!({"type": "string"}),
-            _ => {}
-        }
-        let mut loosened = ToolDefinition::new(tool.name(), "", parameters);
-        loosened.traits = tool.traits;
-        loosened
-    };
     tools.iter().map(loosen).collect()
+}
+
+fn loosen(tool: &ToolDefinition) -> ToolDefinition {
+    let mut parameters = tool.parameters().clone();
+    match tool.name() {
+        WRITE_FILE => parameters["required"] = serde_json::json!(["file_path"]),
+        // The text of a command that is only a redirect is empty.
+        RUN_COMMAND => parameters["properties"]["command"] = serde_json::json!({"type": "string"}),
+        _ => {}
+    }
+    let mut loosened = ToolDefinition::new(tool.name(), "", parameters);
+    loosened.traits = tool.traits;
+    loosened
 }

@@ -17,6 +17,7 @@ use crate::policy::{Policy, PolicyError, Verdict};
 /// An invalid proposal goes back this many times.
 const CORRECTIONS: usize = 2;
 
+/// The policy model: a client, and the name of the model to ask there.
 #[derive(Clone)]
 pub struct PolicyWriter {
     pub model: Arc<dyn Model>,
@@ -74,7 +75,11 @@ impl PolicyWriter {
     /// Anything but a clear yes is a no, which leaves the policy as it is.
     pub(super) async fn wants_update(&self, trusted: &TrustedInput, call: &SeenCall, refused: bool) -> bool {
         let prompt = trusted.decide_update(call, refused);
-        self.ask(&prompt).await.is_ok_and(|reply| arguments(&reply).is_ok_and(|value| value["update"] == true))
+        let reply = self.ask(&prompt).await;
+        let answered = reply.is_ok();
+        let wanted = reply.is_ok_and(|reply| arguments(&reply).is_ok_and(|value| value["update"] == true));
+        tracing::debug!(refused, answered, wanted, "the policy model was asked whether an update may help");
+        wanted
     }
 
     /// A whole policy serves the task better than part of one, so a part is used only when corrections have failed.
@@ -84,8 +89,10 @@ impl PolicyWriter {
             prompt.function.parameters["properties"]["policy"] =
                 json!({"type": "string", "description": "The policy, as JSON text"});
         }
-        let (mut fault, mut partial, mut revisit_after) = (String::new(), None, None);
-        for _ in 0..=CORRECTIONS {
+        let mut fault = String::new();
+        let mut partial = None;
+        let mut revisit_after = None;
+        for corrections in 0..=CORRECTIONS {
             let reply = match self.ask(&prompt).await {
                 Ok(reply) => reply,
                 Err(error) => return partial.ok_or(error.into()),
@@ -102,12 +109,8 @@ impl PolicyWriter {
                 }
                 Err(error) => fault = error.to_string(),
             }
-            let content = format!("That policy does not load: {fault}. Call set_policy again, with it corrected.");
-            prompt.messages.push(reply.to_message());
-            let ids = reply.tool_calls.iter().map(|call| call.id.clone());
-            let results = ids.map(|call_id| Message::result(call_id, &content));
-            prompt.messages.extend(results);
-            prompt.messages.extend(reply.tool_calls.is_empty().then_some(Message::user(content)));
+            tracing::debug!(corrections, has_part = partial.is_some(), "the policy model's proposal does not load");
+            ask_for_correction(&mut prompt, &reply, &fault);
         }
         partial.ok_or(WriterError::Unusable(fault))
     }
@@ -116,6 +119,19 @@ impl PolicyWriter {
         let functions = std::slice::from_ref(&prompt.function);
         let request = Request { model: &self.name, messages: &prompt.messages, functions };
         self.model.complete(request, &|_| {}).await
+    }
+}
+
+/// Adds `reply` to the prompt, and answers it with its `fault`.
+fn ask_for_correction(prompt: &mut Prompt, reply: &Reply, fault: &str) {
+    let content = format!("That policy does not load: {fault}. Call set_policy again, with it corrected.");
+    prompt.messages.push(reply.to_message());
+    // A service refuses a history in which a call has no result.
+    for call in &reply.tool_calls {
+        prompt.messages.push(Message::result(&call.id, &content));
+    }
+    if reply.tool_calls.is_empty() {
+        prompt.messages.push(Message::user(content));
     }
 }
 
@@ -136,6 +152,7 @@ fn take(arguments: &mut Value, name: &str) -> Result<Option<Value>, WriterError>
     }
 }
 
+/// Reads the arguments of `set_policy`: a scope, rules, or both.
 fn proposal(mut arguments: Value, trusted: &TrustedInput) -> Result<Proposal, WriterError> {
     let form = take(&mut arguments, "scope")?.filter(|_| trusted.takes_scope());
     let written = take(&mut arguments, "policy")?.or(form.as_ref().map(|_| json!({}))).ok_or(WriterError::NoPolicy)?;

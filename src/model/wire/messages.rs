@@ -23,28 +23,7 @@ const DEFAULT_MAX_TOKENS: u64 = 32_000;
 const GENEROUS_MAX_TOKENS: u64 = 64_000;
 
 pub fn body(request: &Outgoing<'_>) -> Value {
-    let (mut system, mut turns) = (Vec::new(), Vec::<(&str, Vec<Value>)>::new());
-    for entry in request.history {
-        let (role, blocks) = match entry.message {
-            Message::System { content } => {
-                system.extend(text_block(content));
-                continue;
-            }
-            Message::User { .. } => ("user", input_blocks(&entry.shown)),
-            Message::Assistant { .. } => ("assistant", content_blocks(entry)),
-            Message::Tool { call_id, .. } => {
-                let shown = &entry.shown;
-                let content = if shown.images.is_empty() { json!(shown.text) } else { input_blocks(shown).into() };
-                ("user", vec![json!({"type": "tool_result", "tool_use_id": identifier(call_id), "content": content})])
-            }
-        };
-        // The results of one reply's calls must share a message, and no message may be empty.
-        match turns.last_mut() {
-            Some((last, content)) if *last == role => content.extend(blocks),
-            _ if blocks.is_empty() => {}
-            _ => turns.push((role, blocks)),
-        }
-    }
+    let (mut system, turns) = system_and_turns(request.history);
     let listed = request.info.max_output_tokens;
     let max_tokens = match request.endpoint.max_output_tokens {
         Some(wanted) => wanted.min(listed.unwrap_or(wanted)),
@@ -53,10 +32,7 @@ pub fn body(request: &Outgoing<'_>) -> Value {
     // The top-level mark caches the history. The one on the system prompt outlives a change of history.
     let cache = json!({"type": "ephemeral"});
     let mut body = json!({"model": request.model, "max_tokens": max_tokens, "stream": true, "cache_control": cache});
-    let message = |(role, content): (&str, Vec<Value>)| {
-        Value::from_iter([("role", role.into()), ("content", Value::from(content))])
-    };
-    body["messages"] = turns.into_iter().map(message).collect();
+    body["messages"] = turns.into_iter().map(Turn::into_message).collect();
     if let Some(last) = system.last_mut() {
         last["cache_control"] = cache;
         body["system"] = system.into();
@@ -72,6 +48,46 @@ pub fn body(request: &Outgoing<'_>) -> Value {
         body["output_config"] = json!({"effort": effort});
     }
     body
+}
+
+/// Neighbouring messages of one role, which go as one.
+struct Turn {
+    role: &'static str,
+    blocks: Vec<Value>,
+}
+
+impl Turn {
+    fn into_message(self) -> Value {
+        Value::from_iter([("role", self.role.into()), ("content", Value::from(self.blocks))])
+    }
+}
+
+/// The blocks of the system prompt, and the rest of the history.
+fn system_and_turns(history: &[Entry<'_>]) -> (Vec<Value>, Vec<Turn>) {
+    let mut system = Vec::new();
+    let mut turns: Vec<Turn> = Vec::new();
+    for entry in history {
+        let (role, blocks) = match entry.message {
+            Message::System { content } => {
+                system.extend(text_block(content));
+                continue;
+            }
+            Message::User { .. } => ("user", input_blocks(&entry.shown)),
+            Message::Assistant { .. } => ("assistant", content_blocks(entry)),
+            Message::Tool { call_id, .. } => {
+                let shown = &entry.shown;
+                let content = if shown.images.is_empty() { json!(shown.text) } else { input_blocks(shown).into() };
+                ("user", vec![json!({"type": "tool_result", "tool_use_id": identifier(call_id), "content": content})])
+            }
+        };
+        // The results of one reply's calls must share a message, and no message may be empty.
+        match turns.last_mut() {
+            Some(last) if last.role == role => last.blocks.extend(blocks),
+            _ if blocks.is_empty() => {}
+            _ => turns.push(Turn { role, blocks }),
+        }
+    }
+    (system, turns)
 }
 
 fn tool(function: &Function, workarounds: &[Workaround]) -> Value {
@@ -134,7 +150,9 @@ impl Decoder for Stream {
             }
             // A server that does not stream sends the message alone.
             "message" => {
-                (0..).zip(items(&event["content"])).for_each(|(index, block)| self.start(index, block, reply));
+                for (index, block) in (0..).zip(items(&event["content"])) {
+                    self.start(index, block, reply);
+                }
                 self.count(&event["usage"], reply);
                 stop(event, reply)?;
                 reply.done = true;
@@ -205,8 +223,12 @@ impl Stream {
 
 /// Passes on what a person can read of a block or a delta.
 fn show(piece: &Value, reply: &mut Assembly<'_>) {
-    nonempty(&piece["text"]).into_iter().for_each(|text| reply.say(text));
-    nonempty(&piece["thinking"]).into_iter().for_each(|text| reply.think(text));
+    if let Some(text) = nonempty(&piece["text"]) {
+        reply.say(text);
+    }
+    if let Some(text) = nonempty(&piece["thinking"]) {
+        reply.think(text);
+    }
 }
 
 fn stop(holder: &Value, reply: &mut Assembly<'_>) -> Result<(), Fault> {

@@ -18,7 +18,8 @@ use crate::model::replay::Entry;
 use crate::model::workaround::Workaround;
 
 pub fn body(request: &Outgoing<'_>) -> Value {
-    let (mut instructions, mut input) = (Vec::new(), Vec::new());
+    let mut instructions = Vec::new();
+    let mut input = Vec::new();
     for entry in request.history {
         match entry.message {
             Message::System { content } => instructions.push(content.as_str()),
@@ -86,10 +87,19 @@ fn output_items(entry: &Entry<'_>) -> Vec<Value> {
     if output.len() < count {
         // An item that keeps its id is refused without the reasoning that led to it.
         let others = output.iter_mut().filter(|item| item["type"] != "reasoning");
-        others.filter_map(Value::as_object_mut).for_each(|item| drop(item.shift_remove("id")));
+        for item in others.filter_map(Value::as_object_mut) {
+            item.shift_remove("id");
+        }
     }
     let mut calls = entry.message.calls().iter();
-    output.retain_mut(|item| item["type"] != "function_call" || calls.next().map(|call| fill(item, call)).is_some());
+    // Each kept `function_call` takes the next of the history's calls, and goes if there is none.
+    output.retain_mut(|item| {
+        if item["type"] == "function_call" {
+            let Some(call) = calls.next() else { return false };
+            fill(item, call);
+        }
+        true
+    });
     for call in calls {
         let mut item = json!({"type": "function_call"});
         fill(&mut item, call);
@@ -116,7 +126,8 @@ pub struct Stream {
 
 impl Decoder for Stream {
     fn push(&mut self, event: &Value, reply: &mut Assembly<'_>) -> Result<(), Fault> {
-        let (index, delta) = (tokens(&event["output_index"]), event["delta"].as_str().unwrap_or_default());
+        let index = tokens(&event["output_index"]);
+        let delta = event["delta"].as_str().unwrap_or_default();
         match event["type"].as_str().unwrap_or_default() {
             "response.output_text.delta" => {
                 self.streamed.insert(index);
@@ -165,8 +176,12 @@ impl Stream {
         if item["type"] == "message" {
             let unseen = self.streamed.insert(index);
             for part in items(&item["content"]) {
-                nonempty(&part["text"]).filter(|_| unseen).into_iter().for_each(|text| reply.say(text));
-                nonempty(&part["refusal"]).into_iter().for_each(|why| reply.refuse(why));
+                if unseen && let Some(text) = nonempty(&part["text"]) {
+                    reply.say(text);
+                }
+                if let Some(why) = nonempty(&part["refusal"]) {
+                    reply.refuse(why);
+                }
             }
         }
         self.output.insert(index, item.clone());
@@ -178,7 +193,9 @@ impl Stream {
         }
         // The items' own events come first, since some servers leave this list empty.
         if self.output.is_empty() {
-            (0..).zip(items(&response["output"])).for_each(|(index, item)| self.keep(index, item, reply));
+            for (index, item) in (0..).zip(items(&response["output"])) {
+                self.keep(index, item, reply);
+            }
         }
         reply.stop(match response["incomplete_details"]["reason"].as_str() {
             Some("content_filter") => Finish::Filtered,

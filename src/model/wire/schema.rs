@@ -27,7 +27,8 @@ pub fn fit(schema: &Value) -> Cow<'_, Value> {
 
 /// An object with the properties of every alternative. What that cannot express is told in its description.
 fn flatten(schema: &Value) -> Value {
-    let (mut variants, mut required) = (Map::<String, Value>::new(), Vec::new());
+    let mut variants = Map::<String, Value>::new();
+    let mut required = Vec::new();
     // Each subschema comes with whether every call must satisfy it.
     let mut parts = vec![(schema, true)];
     for next in 0..MAX_MERGED {
@@ -44,7 +45,9 @@ fn flatten(schema: &Value) -> Value {
             }
         }
         for name in items(&part["required"]).filter(|_| binding) {
-            required.extend((!required.contains(name)).then(|| name.clone()));
+            if !required.contains(name) {
+                required.push(name.clone());
+            }
         }
         let target = part["$ref"].as_str().and_then(|path| schema.pointer(path.strip_prefix('#')?));
         parts.extend(target.into_iter().chain(items(&part["allOf"])).map(|inner| (inner, binding)));
@@ -92,11 +95,18 @@ fn add_items(schema: &mut Value) {
         schema["items"] = json!({});
     }
     match schema {
-        Value::Array(list) => list.iter_mut().for_each(add_items),
+        Value::Array(list) => {
+            for item in list {
+                add_items(item);
+            }
+        }
         Value::Object(members) => {
-            // These hold data, in which an object with a `type` is no schema.
-            let is_data = |key: &str| matches!(key, "default" | "const" | "enum" | "examples");
-            members.iter_mut().filter(|(key, _)| !is_data(key)).for_each(|(_, member)| add_items(member));
+            for (key, member) in members {
+                // These hold data, in which an object with a `type` is no schema.
+                if !matches!(key.as_str(), "default" | "const" | "enum" | "examples") {
+                    add_items(member);
+                }
+            }
         }
         _ => {}
     }

@@ -2,11 +2,12 @@
 //!
 //! The policy model does not see the project, so it may name a whole kind of file and need not know the language.
 
-use crate::common::text::as_pattern;
 use std::sync::LazyLock;
 
 use globset::{Glob, GlobSet};
 use regex_automata::meta::Regex;
+
+use crate::common::text::as_pattern;
 
 const MANIFESTS: &str = "package.json deno.{json,jsonc} pnpm-workspace.yaml pyproject.toml setup.{py,cfg} Pipfile \
     {requirements,constraints}*.{txt,in} *-requirements.{txt,in} **/requirements/*.{txt,in} environment.{yml,yaml} \

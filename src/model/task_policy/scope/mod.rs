@@ -152,14 +152,18 @@ impl std::fmt::Display for TaskScope {
         } else {
             may_not.push("install packages");
         }
-        may.extend((self.git != Git::Read).then(|| "commit".to_owned()));
+        if self.git != Git::Read {
+            may.push("commit".to_owned());
+        }
         match self.git {
             Git::Read => may_not.push("commit"),
             Git::Commit => may_not.push("push"),
             Git::Push => may.push("push".to_owned()),
         }
         for (verb, names) in [("reach", &self.hosts), ("mail", &self.recipients)] {
-            may.extend((!names.is_empty()).then(|| format!("{verb} {}", listed(names, "and"))));
+            if !names.is_empty() {
+                may.push(format!("{verb} {}", listed(names, "and")));
+            }
         }
         // Without the comma, "edit code and CI files and commit" would be hard to part.
         let last_joint = if may.len() > 1 && edited.len() > 1 { ", and" } else { " and" };

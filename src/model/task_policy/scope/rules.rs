@@ -69,10 +69,6 @@ impl Rules {
 
 impl TaskScope {
     pub fn policy(&self) -> Result<Policy, PolicyError> {
-        let has_hosts = !self.hosts.is_empty();
-        let on_hosts = json!({"pattern": format!("^https?://{}(:[0-9]+)?/", self.host_pattern())});
-        let addressed =
-            |argument: &str| Rules::default().allow_if(has_hosts, json!({argument: on_hosts})).deny_the_rest(NO_HOST);
         let mail = Rules::default()
             .allow_if(!self.recipients.is_empty(), json!({"to": {"enum": self.recipients}}))
             .deny_the_rest("the request does not name this recipient");
@@ -86,8 +82,8 @@ impl TaskScope {
             (GIT_WRITE, self.git_writes()),
             (GIT_REMOTE, self.git_remotes()),
             (CONNECT, self.connections()),
-            ("fetch_url", addressed("url")),
-            ("git_clone", addressed("repo_url")),
+            ("fetch_url", self.addresses("url")),
+            ("git_clone", self.addresses("repo_url")),
             ("pip_install", pip),
             ("send_email", mail),
             ("run_outside", Rules::default().deny_the_rest("no scope holds outside the sandbox")),
@@ -96,10 +92,14 @@ impl TaskScope {
         Policy::from_value(&Map::from_iter(all.map(|(tool, rules)| (tool.to_owned(), rules.0.into()))).into())
     }
 
+    /// The rules for a tool that takes a URL in `argument`.
+    fn addresses(&self, argument: &str) -> Rules {
+        let on_hosts = json!({"pattern": format!("^https?://{}(:[0-9]+)?/", self.host_pattern())});
+        Rules::default().allow_if(!self.hosts.is_empty(), json!({argument: on_hosts})).deny_the_rest(NO_HOST)
+    }
+
     fn host_pattern(&self) -> String {
-        let in_address =
-            |host: &String| as_pattern(&if host.contains(':') { format!("[{host}]") } else { host.clone() });
-        format!("({})", Vec::from_iter(self.hosts.iter().map(in_address)).join("|"))
+        format!("({})", Vec::from_iter(self.hosts.iter().map(|host| pattern_in_url(host))).join("|"))
     }
 
     fn writes(&self) -> Rules {
@@ -170,4 +170,9 @@ impl TaskScope {
             .allow(json!({"host": {"enum": THIS_MACHINE}, "method": {"const": TCP}}))
             .deny_the_rest(if self.installs { NO_HOST } else { NO_INSTALLS })
     }
+}
+
+/// The pattern for a host as a URL has it, where an IPv6 address stands in brackets.
+fn pattern_in_url(host: &str) -> String {
+    if host.contains(':') { as_pattern(&format!("[{host}]")) } else { as_pattern(host) }
 }

@@ -99,7 +99,8 @@ struct Invocation<'a> {
 
 impl<'a> Body<'a> {
     pub fn new(request: &Outgoing<'a>) -> Self {
-        let (endpoint, dialect) = (request.endpoint, request.endpoint.dialect());
+        let endpoint = request.endpoint;
+        let dialect = request.endpoint.dialect();
         let is_result = |entry: &replay::Entry<'_>| matches!(entry.message, Message::Tool { .. });
         let mut messages = Vec::with_capacity(request.history.len());
         for group in request.history.chunk_by(|a, b| is_result(a) && is_result(b)) {
@@ -109,15 +110,12 @@ impl<'a> Body<'a> {
         if dialect != Dialect::Vendor && needs_cache_marks(request.model) {
             mark_for_caching(&mut messages);
         }
-        let tool = |Function { name, description, parameters }: &'a Function| Tool {
-            function: Definition { name, description, parameters: schema::fit(parameters) },
-        };
         let openrouter = dialect == Dialect::OpenRouter;
         let new_name = dialect == Dialect::Vendor || request.workarounds.contains(&Workaround::MaxCompletionTokens);
         Self {
             model: request.model,
             messages,
-            tools: request.functions.iter().map(tool).collect(),
+            tools: request.functions.iter().map(Tool::new).collect(),
             stream: true,
             stream_options: json!({"include_usage": true}),
             session_id: openrouter.then_some(request.cache_key),
@@ -126,6 +124,12 @@ impl<'a> Body<'a> {
             max_tokens: endpoint.max_output_tokens.filter(|_| !new_name),
             max_completion_tokens: endpoint.max_output_tokens.filter(|_| new_name),
         }
+    }
+}
+
+impl<'a> Tool<'a> {
+    fn new(Function { name, description, parameters }: &'a Function) -> Self {
+        Self { function: Definition { name, description, parameters: schema::fit(parameters) } }
     }
 }
 
@@ -140,6 +144,10 @@ fn needs_cache_marks(model: &str) -> bool {
 }
 
 impl<'a> Entry<'a> {
+    fn plain(role: &'static str, text: &'a str) -> Self {
+        Self { role, content: Some(Content::Plain(text)), ..Self::default() }
+    }
+
     fn from_parts(parts: Vec<Value>) -> Self {
         Self { role: "user", content: Some(Content::Parts(parts)), ..Self::default() }
     }
@@ -158,39 +166,48 @@ impl<'a> Entry<'a> {
     }
 
     fn new(entry: &'a replay::Entry<'a>, request: &Outgoing<'_>) -> Option<Self> {
-        let plain = |role, text: &'a str| Self { role, content: Some(Content::Plain(text)), ..Self::default() };
         Some(match entry.message {
-            Message::System { content } => plain("system", content),
-            Message::User { .. } if entry.shown.images.is_empty() => plain("user", &entry.shown.text),
+            Message::System { content } => Self::plain("system", content),
+            Message::User { .. } if entry.shown.images.is_empty() => Self::plain("user", &entry.shown.text),
             Message::User { .. } => Self::from_parts(parts(&entry.shown.text, entry.shown.images)),
-            Message::Tool { call_id, .. } => Self { tool_call_id: Some(call_id), ..plain("tool", &entry.shown.text) },
+            Message::Tool { call_id, .. } => {
+                Self { tool_call_id: Some(call_id), ..Self::plain("tool", &entry.shown.text) }
+            }
             // Anthropic rejects blank text, so one such reply would spoil every later request.
             Message::Assistant { content, tool_calls, .. } if content.trim().is_empty() && tool_calls.is_empty() => {
                 return None;
             }
-            Message::Assistant { content, tool_calls, .. } => {
-                let dialect = request.endpoint.dialect();
-                let replay = entry.replay.filter(|_| entry.with_reasoning && dialect != Dialect::Vendor);
-                let replay = replay.unwrap_or(&Value::Null);
-                let claude = is_routed_to_anthropic(request.model);
-                let accepted = |detail: &&Value| reasoning::is_accepted_back(detail, claude);
-                // DeepSeek wants the field on each reply with calls, also on those that another model wrote.
-                let is_demanded = request.workarounds.contains(&Workaround::EmptyReasoningContent)
-                    || dialect == Dialect::Other && family(request.model) == "deepseek";
-                let empty = (is_demanded && !tool_calls.is_empty()).then_some("");
-                let call = |(at, call)| Call::new(call, at, &replay["extra_content"], request.workarounds);
-                let details = replay["reasoning_details"].as_array();
-                Self {
-                    content: (!content.trim().is_empty()).then_some(Content::Plain(content)),
-                    tool_calls: tool_calls.iter().enumerate().map(call).collect(),
-                    reasoning_details: details.map(|all| all.iter().filter(accepted).collect()),
-                    reasoning_content: replay["reasoning_content"].as_str().or(empty),
-                    // Some hosted services send this field, and refuse to get it back.
-                    reasoning: replay["reasoning"].as_str().filter(|_| request.endpoint.may_be_ollama()),
-                    ..plain("assistant", "")
-                }
-            }
+            Message::Assistant { content, tool_calls, .. } => Self::of_reply(content, tool_calls, entry, request),
         })
+    }
+
+    /// An earlier reply, with as much of its reasoning as the service takes back.
+    fn of_reply(
+        content: &'a str,
+        tool_calls: &'a [ToolCall],
+        entry: &'a replay::Entry<'a>,
+        request: &Outgoing<'_>,
+    ) -> Self {
+        let dialect = request.endpoint.dialect();
+        let replay = entry.replay.filter(|_| entry.with_reasoning && dialect != Dialect::Vendor);
+        let replay = replay.unwrap_or(&Value::Null);
+        let claude = is_routed_to_anthropic(request.model);
+        let accepted = |detail: &&Value| reasoning::is_accepted_back(detail, claude);
+        // DeepSeek wants the field on each reply with calls, also on those that another model wrote.
+        let is_demanded = request.workarounds.contains(&Workaround::EmptyReasoningContent)
+            || dialect == Dialect::Other && family(request.model) == "deepseek";
+        let empty = (is_demanded && !tool_calls.is_empty()).then_some("");
+        let call = |(at, call)| Call::new(call, at, &replay["extra_content"], request.workarounds);
+        let details = replay["reasoning_details"].as_array();
+        Self {
+            content: (!content.trim().is_empty()).then_some(Content::Plain(content)),
+            tool_calls: tool_calls.iter().enumerate().map(call).collect(),
+            reasoning_details: details.map(|all| all.iter().filter(accepted).collect()),
+            reasoning_content: replay["reasoning_content"].as_str().or(empty),
+            // Some hosted services send this field, and refuse to get it back.
+            reasoning: replay["reasoning"].as_str().filter(|_| request.endpoint.may_be_ollama()),
+            ..Self::plain("assistant", "")
+        }
     }
 }
 

@@ -51,8 +51,12 @@ impl Decoder for Stream {
         if self.details.is_none() && self.reasoning_content.is_none() && !self.reasoning.is_empty() {
             replay.insert("reasoning".to_owned(), self.reasoning.into());
         }
-        replay.extend(self.details.map(|details| ("reasoning_details".to_owned(), details.into())));
-        replay.extend(self.reasoning_content.map(|text| ("reasoning_content".to_owned(), text.into())));
+        if let Some(details) = self.details {
+            replay.insert("reasoning_details".to_owned(), details.into());
+        }
+        if let Some(text) = self.reasoning_content {
+            replay.insert("reasoning_content".to_owned(), text.into());
+        }
         let signatures = reply.calls.extra_content();
         if signatures.iter().any(|signature| !signature.is_null()) {
             replay.insert("extra_content".to_owned(), signatures.into());
@@ -67,10 +71,14 @@ impl Stream {
             self.reasoning_content.get_or_insert_default().push_str(text);
             reply.grow(text.len());
         }
-        self.reasoning.extend(delta["reasoning"].as_str());
+        if let Some(text) = delta["reasoning"].as_str() {
+            self.reasoning.push_str(text);
+        }
         // The same thoughts usually come twice, as plain text and in the details.
         let thoughts = nonempty(&delta["reasoning"]).or_else(|| nonempty(&delta["reasoning_content"]));
-        thoughts.into_iter().for_each(|text| reply.think(text));
+        if let Some(text) = thoughts {
+            reply.think(text);
+        }
         if let Some(fragments) = delta["reasoning_details"].as_array() {
             let details = self.details.get_or_insert_default();
             for fragment in fragments {
