@@ -13,9 +13,10 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
+use super::errand::Errand;
 use super::foreground::Order;
 use super::jobs::Job;
-use super::launch::{Errand, STORED_A_SECRET};
+use super::launch::STORED_A_SECRET;
 use super::masks::late_stand_in;
 use super::report::{Ending, Report};
 use super::repositories::{Settling, Switches};

@@ -3,11 +3,11 @@
 //! Invariant: only one command is in the foreground at a time, and whatever it changed is settled before its result.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::launch::Errand;
+use super::errand::Errand;
 use super::masks::Masks;
 use super::report::{Ending, Report};
 use super::repositories::{Settling, Switches};
@@ -22,7 +22,7 @@ use crate::executor::CallContext;
 use crate::git::{GitNeeds, as_judged};
 use crate::host::{Event, Output};
 use crate::network::Router;
-use crate::sandbox::{Process, system};
+use crate::sandbox::{Capture, Process, system};
 
 /// Between two looks for new secrets. A look takes longer while a command writes much, and then so does the pause.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
@@ -53,38 +53,44 @@ impl Runner {
         let router = running.router.clone();
         let sandbox = running.sandbox();
 
-        let kept = Mutex::default();
+        let kept: Mutex<Capture> = Mutex::default();
         let supervised =
             self.supervise(running, Supervision { limit, context, recorder: &writes.recorder, kept: &kept, live });
         let (ending, exposed) = self.beside_secrets(supervised, sandbox.as_deref(), &writes).await;
         if let Some(file) = &exposed {
-            let name = one_line(&as_judged(self.workspace.root(), file));
-            let text = format!(
-                "{name} was saved while the command ran, and is hidden. The command might have read it, so its output \
-                was dropped"
-            );
-            lock(&kept).take();
-            lock(&kept).push(format!("[{text}]").as_bytes());
-            context.event(Event::Warning { text });
+            self.drop_output(file, &kept, context);
         }
         writes.recorder.gone.cancel();
         self.see_question_through(&router, &ending, context).await;
-        let settled = self
-            .settle(Settling { writes: &writes, sandbox: sandbox.as_deref(), router: &router, switches }, context)
-            .await;
+        let settling = Settling { writes: &writes, sandbox: sandbox.as_deref(), router: &router, switches };
+        let settled = self.settle(settling, context).await;
 
         let mut report = Report { ok: matches!(ending, Ending::Exited(0)), ..Report::of(&mut lock(&kept)) };
         report.add_refusals(writes.take_refusals(), &router, context);
         if let Some(sandbox) = sandbox {
             report.notes.extend(self.opened_stand_ins(&sandbox.masks, errand, context));
             report.notes.extend(sandbox.notes.clone());
-            report
-                .notes
-                .extend(sandbox.notes_on_failure.iter().filter(|_| !report.ok || report.met_the_sandbox).cloned());
+            if !report.ok || report.met_the_sandbox {
+                report.notes.extend(sandbox.notes_on_failure.clone());
+            }
         }
         report.notes.extend(settled);
         report.notes.extend(self.note_on_dropped_settings(errand, context));
-        Ok(router.with_announcements(self.explained(report).into_output(&ending.to_string(), ending.exit_status())))
+        let output = self.explained(report).into_output(&ending.to_string(), ending.exit_status());
+        Ok(router.with_announcements(output))
+    }
+
+    /// Puts a note in the place of all that a command printed while it could read the secret in `file`.
+    fn drop_output(&self, file: &Path, kept: &Mutex<Capture>, context: &CallContext) {
+        tracing::debug!(?file, "a secret appeared while a command ran, so its output is dropped");
+        let name = one_line(&as_judged(self.workspace.root(), file));
+        let text = format!(
+            "{name} was saved while the command ran, and is hidden. The command might have read it, so its output \
+            was dropped"
+        );
+        lock(kept).take();
+        lock(kept).push(format!("[{text}]").as_bytes());
+        context.event(Event::Warning { text });
     }
 
     /// Lets a command run to its end, unless the person saves a secret that it could read. Also gives that file.
@@ -131,9 +137,10 @@ impl Runner {
 
         let recorder =
             self.changes.record(CallFacts { author: Author::Unconfined, ..CallFacts::default() }, context).await?;
+        tracing::debug!("a command starts outside the sandbox, in the person's environment");
         let (process, output) = Process::spawn(command, Vec::new())?;
         let running = Running { process, output, router: Arc::new(Router::new(context.clone())), confinement: None };
-        let kept = Mutex::default();
+        let kept: Mutex<Capture> = Mutex::default();
         let ending =
             self.supervise(running, Supervision { limit, context, recorder: &recorder, kept: &kept, live }).await;
         recorder.gone.cancel();
@@ -161,24 +168,34 @@ impl Runner {
         Some(text)
     }
 
+    /// Says which hidden files the command has opened, and so read a stand-in for.
     fn opened_stand_ins(&self, masks: &Masks, errand: Errand<'_>, context: &CallContext) -> Option<String> {
-        // Git may open the stand-in of a file that it tracks, to see whether that has changed.
-        let excused = |opened: &[&PathBuf]| {
-            let is_only_git = errand.spells_git() && !errand.needs.has_other_programs;
-            let inside = opened.iter().filter(|path| path.is_relative() && is_only_git).flat_map(|path| path.to_str());
-            let arguments = Vec::from_iter(["ls-files", "-z", "--"].into_iter().chain(inside));
-            let tracked =
-                (arguments.len() > 3).then(|| self.git.git().output(&arguments, "").ok()).flatten().unwrap_or_default();
-            String::from_utf8_lossy(&tracked).split_terminator('\0').map(PathBuf::from).collect()
-        };
-        lock(&masks.opened).take_note(excused).inspect(|text| context.event(Event::Notice { text: text.clone() }))
+        let mut opened = lock(&masks.opened);
+        let text = opened.take_note(|files| self.opened_only_by_git(files, errand))?;
+        context.event(Event::Notice { text: text.clone() });
+        Some(text)
+    }
+
+    /// Git may open the stand-in of a file that it tracks, to see whether that has changed. That is not worth a note.
+    fn opened_only_by_git(&self, opened: &[&PathBuf], errand: Errand<'_>) -> Vec<PathBuf> {
+        let is_only_git = errand.spells_git() && !errand.needs.has_other_programs;
+        let inside = Vec::from_iter(opened.iter().filter(|path| path.is_relative()).filter_map(|path| path.to_str()));
+        if !is_only_git || inside.is_empty() {
+            return Vec::new();
+        }
+        let arguments = Vec::from_iter(["ls-files", "-z", "--"].into_iter().chain(inside));
+        // If git cannot tell, no file counts as tracked, and the note names them all.
+        let tracked = self.git.git().output(&arguments, "").unwrap_or_default();
+        String::from_utf8_lossy(&tracked).split_terminator('\0').map(PathBuf::from).collect()
     }
 
     /// Adds what the model needs to know of the sandbox to make sense of the result.
     pub(super) fn explained(&self, report: Report) -> Report {
         let mut report = self.shortened(report);
         if let Some(backend) = self.backend() {
-            report.notes.extend(report.met_the_sandbox.then(|| self.explain().to_owned()));
+            if report.met_the_sandbox {
+                report.notes.push(self.explain().to_owned());
+            }
             report.notes.extend(backend.tools.notes(&report.text, report.ok));
         }
         report

@@ -1,6 +1,6 @@
 //! Makes the plan for one command's sandbox, and starts it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,8 +9,11 @@ use std::sync::Arc;
 use super::backend::Backend;
 use super::coverage::Coverage;
 use super::covers::{Cover, Covers};
+use super::errand::Errand;
 use super::guard::{PolicyGuard, pinned};
-use super::masks::{GIT_FOLDER, Masks, late_stand_in};
+use super::masks::{GIT_FOLDER, late_stand_in};
+use super::mounting::{Mounting, copies_in};
+use super::protection::{Ground, WorkspaceScan};
 use super::redact;
 use super::runner::Runner;
 use super::running::{Confinement, Running};
@@ -21,44 +24,17 @@ use crate::changes::{Author, CallFacts};
 use crate::common::call::{CONNECT, Call, GIT_WRITE};
 use crate::common::state::lock;
 use crate::executor::CallContext;
-use crate::gate::Intent;
-use crate::git::{Content, GitNeeds, Helper, Mounted, Wanted, as_judged, stat_of};
+use crate::gate::{Intent, Layers};
+use crate::git::{Helper, Mounted};
 use crate::host::Question;
 use crate::network::{Lease, Router, mentions_loopback, trust};
 use crate::sandbox::system::{self, Environment};
-use crate::sandbox::{Brokering, HOME, Meter, Mounts, Plan, Process, Watchers, WorkspaceMount, piped_streams, scratch};
-use crate::workspace::credentials::without_logins;
+use crate::sandbox::{Brokering, HOME, Meter, Mounts, Plan, Process, Watchers, piped_streams, scratch};
 
 /// Past this many mounts, files with no copy are protected by their folders.
 const MAX_UNSAVED: usize = 500;
+/// Why background commands are ended when a store of git's objects that they can read has gained a secret.
 pub const STORED_A_SECRET: &str = "a version of a hidden file has been stored in git";
-
-/// What is to run, and what the gate has allowed it.
-#[derive(Clone, Copy)]
-pub struct Errand<'a> {
-    pub words: &'a [String],
-    /// Where it starts.
-    pub folder: &'a Path,
-    pub needs: &'a GitNeeds,
-    /// It may write where the person's layers would ask.
-    pub lifts_asks: bool,
-    /// It runs on while the person works, so the broker opens the files that it reads too.
-    pub is_background: bool,
-}
-
-impl Errand<'_> {
-    /// As the person would type it.
-    pub fn line(&self) -> String {
-        match self.words {
-            [_, _, option, line] if option == "-c" => line.clone(),
-            words => words.join(" "),
-        }
-    }
-
-    pub fn spells_git(&self) -> bool {
-        self.words.iter().flat_map(|line| line.split(|c: char| !c.is_alphanumeric())).any(|word| word == "git")
-    }
-}
 
 impl Runner {
     /// Begins the record of a command's writes.
@@ -103,17 +79,26 @@ impl Runner {
             environment.remove(OsStr::new(&binding.env));
         }
         let command = system::unconfined(&self.git.programs.find("bash")?, errand.words, environment, errand.folder)?;
+        tracing::debug!(folder = ?errand.folder, "a command starts with no sandbox");
         let (process, output) = Process::spawn(command, Vec::new())?;
         Ok(Running { process, output, router, confinement: None })
     }
 }
 
+/// The start of one command in the sandbox.
 struct Launch<'a> {
     runner: &'a Runner,
     backend: &'a Backend,
     errand: Errand<'a>,
     writes: &'a Arc<Writes>,
     context: &'a CallContext,
+}
+
+/// What is protected in the workspace as a command starts.
+struct Protected {
+    ground: Ground,
+    scan: Arc<WorkspaceScan>,
+    covers: Covers,
 }
 
 impl Launch<'_> {
@@ -123,196 +108,112 @@ impl Launch<'_> {
         let layers = context.gate.layers();
         let layout = runner.git.agreed_layout(context).await?;
         let user = runner.git.user_config();
-        let (ground, scan, mut covers) = {
-            let mut protection = lock(&backend.protection);
-            protection.set_hooks(&user.hooks);
-            let scan = protection.scan(&layers);
-            let covers = protection.covers(&scan, errand.lifts_asks).map_err(io::Error::other)?;
-            (protection.ground.clone(), scan, covers)
-        };
+        let Protected { ground, scan, mut covers } = self.protected(&user.hooks, &layers)?;
         if !backend.has_broker {
             covers.extend(self.unsaved_covers().await);
         }
         let view = runner.view(backend, layout, &scan, &mut covers, &layers);
         let masks = backend.masks_for(&covers, user)?;
-        let (mut plan, mounted) = self.mounts(&covers, &view, &masks).await?;
+        let mounting = Mounting { runner, backend, context, covers: &covers, view: &view, masks: &masks };
+        let (mut plan, mounted) = mounting.plan(errand).await?;
         if mounted.hides_more {
             runner.jobs.stop_and_forget_all(STORED_A_SECRET).await;
         }
-        let help = |stand_ins| {
-            Helper::new(
-                runner.git.clone(),
-                stand_ins,
-                backend.launcher.clone(),
-                router.clone(),
-                errand.needs,
-                &mounted,
-                context,
-            )
-        };
-        let helper = backend.stand_ins.clone().map(help).transpose()?;
+        let helper = self.git_helper(&router, &mounted)?;
         let lease = backend.lease(router.clone())?;
         let means_host = self.means_host();
         plan.environment = self.environment(&view, &lease, means_host)?;
         plan.environment.extend(helper.iter().flat_map(Helper::variables));
 
-        let brokering = backend.has_broker.then(|| {
-            let outside = Mounts([plan.mounts.0.clone(), mounted.copies.0.clone()].concat());
-            let script = Intent::plain(Call::with(GIT_WRITE, "subcommand", "script"));
-            let guard = PolicyGuard {
-                workspace: runner.workspace.clone(),
-                layers: layers.clone(),
-                git: runner.git.clone(),
-                made_repositories: backend.made_repositories.clone(),
-                lifts_asks: errand.lifts_asks,
-                may_write_git: errand.needs.may_write || context.gate.would_allow(&script),
-                covers: covers_by_path(root, &covers, &plan),
-                pinned: pinned(&ground),
-                is_writable_outside: Box::new(move |path| outside.lets_write(path)),
-                ground,
-                revealed: view.revealed.clone(),
-                writes: self.writes.clone(),
-                linked_files: None,
-            };
-            let stand_in = errand.is_background.then(late_stand_in);
-            Brokering { stand_in, ..backend.brokering(mounted.folders.clone(), guard, self.writes.held.clone()) }
-        });
-        if !backend.has_broker {
-            let copied = mounted.folders.iter().filter_map(|folder| Some(folder.strip_prefix(root).ok()?.to_owned()));
-            self.writes.recorder.cannot_write(covers.closed_whole().into_iter().chain(copied).collect());
-        }
-        let scratch = backend.scratch_folders();
-        scratch.iter().for_each(|folder| scratch::unlock(folder));
-        let writable = [root.to_owned()].into_iter().chain(scratch).chain(runner.settings.writable.iter().cloned());
-        let meter = Meter::new(runner.settings.limits, writable);
+        let brokering = if backend.has_broker {
+            Some(self.brokering(self.guard(ground, &layers, &covers, &view, &plan, &mounted), &mounted))
+        } else {
+            let closed = covers.closed_whole().into_iter().chain(copies_in(root, &mounted));
+            self.writes.recorder.cannot_write(closed.collect());
+            None
+        };
+        let meter = self.meter();
+        tracing::debug!(
+            folder = ?errand.folder,
+            background = errand.is_background,
+            hidden_files = view.hidden.len(),
+            private_copies = mounted.folders.len(),
+            "a command starts in the sandbox"
+        );
         let coverage = Coverage::new(layers, view.folders, view.revealed, view.hidden);
         let (streams, output) = piped_streams()?;
-        let process = backend
-            .launcher
-            .start(&plan, streams, Some(Watchers { writes: brokering, sockets: lease.follow() }))
-            .await?;
+        let watchers = Watchers { writes: brokering, sockets: lease.follow() };
+        let process = backend.launcher.start(&plan, streams, Some(watchers)).await?;
         let sandbox =
             Sandbox { plan, masks, coverage, helper, means_host, notes: mounted.notes, notes_on_failure: view.notes };
         let confinement = Confinement { meter, sandbox: Arc::new(sandbox), _lease: lease };
         Ok(Running { process, output, router, confinement: Some(confinement) })
     }
 
-    /// A plan with all but its variables, and the private copies that it has.
-    async fn mounts(&self, covers: &Covers, view: &View, masks: &Masks) -> io::Result<(Plan, Mounted)> {
-        let Self { runner, backend, errand, context, .. } = *self;
-        let root = runner.workspace.root();
-        let (mut over, seen) = self.covering(covers, view, masks)?;
-        let hidden = seen.into_iter().filter_map(|(file, shown)| Some((file, stat_of(&shown.metadata().ok()?))));
-        let wanted = Wanted {
-            locations: view.repositories.clone(),
-            layers: &context.gate.layers(),
-            hidden: &hidden.collect(),
-            alternates: &view.layout.stores,
-            uses_git: errand.spells_git(),
-        };
-        let mounted = backend.copies.prepare(wanted, context).await;
-        over.append(mounted.copies.clone());
-        over.append(self.without_logins(covers, view)?);
-
-        let mut mounts = backend.base.clone();
-        mounts.append(view.below.clone());
-        mounts.append(backend.shown.clone());
-        let holds_nothing_of_ours =
-            |folder: &&PathBuf| runner.workspace.protected().iter().all(|own| !own.starts_with(folder));
-        runner
-            .git
-            .user_config()
-            .global_hooks
-            .iter()
-            .filter(holds_nothing_of_ours)
-            .for_each(|folder| mounts.show(folder));
-        mounts.show_as(&masks.git_folder(), Path::new(GIT_FOLDER));
-        mounts.append(mounted.stores.clone());
-        mounts.append(backend.stand_ins.as_ref().map(|stand_ins| stand_ins.mounts()).unwrap_or_default());
-
-        let mut pinned = covers.clone();
-        pinned.extend(
-            mounted
-                .folders
-                .iter()
-                .filter_map(|folder| Some((folder.strip_prefix(root).ok()?.to_owned(), Cover::ReadOnly))),
-        );
-        let pins = pinned.pins().into_iter().filter(|_| !backend.has_broker).map(|pin| root.join(pin)).collect();
-        let workspace = Some(WorkspaceMount { root: root.to_owned(), is_writable: !backend.has_broker, pins });
-        let plan = Plan {
-            mounts,
-            workspace,
-            covers: over,
-            folder: errand.folder.to_owned(),
-            words: errand.words.to_vec(),
-            ..Plan::default()
-        };
-        Ok((plan, mounted))
+    /// All of it is read under one lock, so that the covers belong to the scan.
+    fn protected(&self, hooks: &[PathBuf], layers: &Arc<Layers>) -> io::Result<Protected> {
+        let mut protection = lock(&self.backend.protection);
+        protection.set_hooks(hooks);
+        let scan = protection.scan(layers);
+        let covers = protection.covers(&scan, self.errand.lifts_asks).map_err(io::Error::other)?;
+        Ok(Protected { ground: protection.ground.clone(), scan, covers })
     }
 
-    /// The mounts for the covers, and for each hidden file the one that commands see in its place.
-    fn covering(
+    /// What signs and pushes for the command. Nothing if git is not installed.
+    fn git_helper(&self, router: &Arc<Router>, mounted: &Mounted) -> io::Result<Option<Helper>> {
+        let Some(stand_ins) = self.backend.stand_ins.clone() else { return Ok(None) };
+        let git = self.runner.git.clone();
+        let launcher = self.backend.launcher.clone();
+        let helper = Helper::new(git, stand_ins, launcher, router.clone(), self.errand.needs, mounted, self.context)?;
+        Ok(Some(helper))
+    }
+
+    /// What rules on each of the command's writes.
+    fn guard(
         &self,
+        ground: Ground,
+        layers: &Arc<Layers>,
         covers: &Covers,
         view: &View,
-        masks: &Masks,
-    ) -> io::Result<(Mounts, BTreeMap<PathBuf, PathBuf>)> {
-        let root = self.runner.workspace.root();
-        let mut over = Mounts::default();
-        let mut seen = BTreeMap::new();
-        for (relative, cover) in &covers.mounts {
-            let path: PathBuf = root.join(relative).components().collect();
-            match cover {
-                Cover::Hidden => {
-                    let stand_in = masks.file(&path, relative)?;
-                    over.show_as(&stand_in, &path);
-                    seen.insert(path, stand_in);
-                }
-                Cover::AllHidden(files) => {
-                    over.show_as(&masks.folder(relative), &path);
-                    seen.extend(files.iter().map(|file| (root.join(file), masks.folder(file))));
-                }
-                Cover::Empty => over.blank(&path),
-                // The broker keeps to these by itself.
-                _ if self.backend.has_broker => {}
-                Cover::Writable => over.share(&path),
-                Cover::ReadOnly => over.show(&path),
-            }
+        plan: &Plan,
+        mounted: &Mounted,
+    ) -> PolicyGuard {
+        let Self { runner, backend, errand, writes, context } = *self;
+        let outside = Mounts([plan.mounts.0.clone(), mounted.copies.0.clone()].concat());
+        let script = Intent::plain(Call::with(GIT_WRITE, "subcommand", "script"));
+        PolicyGuard {
+            workspace: runner.workspace.clone(),
+            layers: layers.clone(),
+            git: runner.git.clone(),
+            made_repositories: backend.made_repositories.clone(),
+            lifts_asks: errand.lifts_asks,
+            may_write_git: errand.needs.may_write || context.gate.would_allow(&script),
+            covers: covers_by_path(runner.workspace.root(), covers, plan),
+            pinned: pinned(&ground),
+            is_writable_outside: Box::new(move |path| outside.lets_write(path)),
+            ground,
+            revealed: view.revealed.clone(),
+            writes: writes.clone(),
+            linked_files: None,
         }
-        for file in covers.hidden_files().map(|file| root.join(file)).filter(|file| view.revealed.contains(file)) {
-            over.show(&file);
-            seen.insert(file.clone(), file);
-        }
-        Ok((over, seen))
     }
 
-    /// Covers those of git's files with a login that no private copy stands for.
-    fn without_logins(&self, covers: &Covers, view: &View) -> io::Result<Mounts> {
-        let root = self.runner.workspace.root();
-        let user = self.runner.git.user_config();
-        // A file elsewhere must not come into view because a repository includes it.
-        let included =
-            user.hooks.iter().filter(|file| file.starts_with(root) && !self.runner.git.is_copied(file)).cloned();
-        let of_tools = view
-            .tools_repositories
-            .iter()
-            .flat_map(|git| ["config", "FETCH_HEAD", "logs/HEAD"].map(|name| git.join(name)));
-        let layers = self.context.gate.layers();
-        let secrets = self.runner.secrets();
-        let mut over = Mounts::default();
-        for file in included.chain(of_tools).filter(|file| file.canonicalize().is_ok_and(|real| real == *file)) {
-            let Some(struck) = Content::at(&file).ok().flatten().and_then(|it| without_logins(it.bytes())) else {
-                continue;
-            };
-            let name = as_judged(root, &file);
-            // Git needs the other settings of a file that only its logins hide.
-            let stays_hidden = covers.hidden_files().any(|hidden| root.join(hidden) == file)
-                && (layers.hides(&name) || secrets.in_content(&file, &struck).is_hidden(&layers, &name));
-            if !stays_hidden {
-                over.show_as(&self.backend.file_with(&struck)?, &file);
-            }
+    fn brokering(&self, guard: PolicyGuard, mounted: &Mounted) -> Brokering {
+        let stand_in = self.errand.is_background.then(late_stand_in);
+        Brokering { stand_in, ..self.backend.brokering(mounted.folders.clone(), guard, self.writes.held.clone()) }
+    }
+
+    /// Begins to measure every folder that the command can write to.
+    fn meter(&self) -> Meter {
+        let settings = &self.runner.settings;
+        let mut writable = vec![self.runner.workspace.root().to_owned()];
+        for folder in self.backend.scratch_folders() {
+            // An earlier command may have taken the rights to it away.
+            scratch::unlock(&folder);
+            writable.push(folder);
         }
-        Ok(over)
+        writable.extend(settings.writable.iter().cloned());
+        Meter::new(settings.limits, writable)
     }
 
     /// Whether the command may mean a server on the machine's own loopback.
@@ -351,6 +252,8 @@ impl Launch<'_> {
         if unsaved.is_empty() || *self.backend.may_change_unsaved.get_or_init(|| self.context.confirm(question)).await {
             return Vec::new();
         }
+        tracing::debug!(files = unsaved.len(), "files that have no copy are read-only for the command");
+        // Each round puts the folders of the deepest paths in their place.
         while unsaved.len() > MAX_UNSAVED {
             let deepest = unsaved.iter().map(|path| path.iter().count()).max().unwrap_or(1);
             unsaved = unsaved.iter().map(|path| path.iter().take(deepest - 1).collect()).collect();

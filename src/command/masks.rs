@@ -44,6 +44,12 @@ impl Masks {
                 lock(&masks.opened).watch(&copy, file);
             }
         }
+        masks.write_git_settings(covers, root, user)?;
+        Ok(masks)
+    }
+
+    /// Writes the global settings of a command's git: the person's, and what keeps the hidden files out of a commit.
+    fn write_git_settings(&self, covers: &Covers, root: &Path, user: &UserGitConfig) -> io::Result<()> {
         let mut ignored = format!("{}\n", user.ignored);
         let mut attributes = format!("{}\n", user.attributes);
         for file in covers.hidden_files().filter(|file| file.is_relative()).map(|file| root.join(file)) {
@@ -52,7 +58,11 @@ impl Masks {
             ignored += &format!("/{pattern}\n");
             attributes += &format!("/{pattern} filter=progent-hidden\n");
         }
-        // The filter fails for a file that is not in the index, so even `git add --force` takes no stand-in.
+        // Our filter is `required`, and so is each that `user.config` brings from the person's own settings. If one of
+        // them fails in the sandbox, git fails too, so the raw file is never committed. A filter that only a repository
+        // defines is `required` only if that repository says so.
+        //
+        // Our filter fails for a file that is not in the index, so even `git add --force` takes no stand-in.
         let config = format!(
             "{}[safe]\ndirectory = *\n[core]\nexcludesFile = {GIT_FOLDER}/ignore\nattributesFile = {GIT_FOLDER}/attributes\n\
             [gc]\nautoDetach = false\nauto = 0\n[maintenance]\nautoDetach = false\nauto = false\n\
@@ -60,13 +70,13 @@ impl Masks {
             [filter \"progent-hidden\"]\nclean = git cat-file blob :0:%f\nsmudge = cat\nrequired = true\n",
             user.config
         );
-        fs::create_dir(masks.git_folder())?;
+        fs::create_dir(self.git_folder())?;
         for (name, text) in
             [("config", &*config), ("ignore", &ignored), ("attributes", &attributes), (LATE_STAND_IN, STAND_IN)]
         {
-            fs::write(masks.git_folder().join(name), text)?;
+            fs::write(self.git_folder().join(name), text)?;
         }
-        Ok(masks)
+        Ok(())
     }
 
     pub fn git_folder(&self) -> PathBuf {

@@ -4,6 +4,7 @@
 //!
 //! 1. `launch` makes the sandbox's plan: `protection` finds what the policy hides, `masks` makes stand-ins for it, and
 //!    `view` adds the folders around the workspace, the `toolchains` and the repositories that get a private copy.
+//!    `mounting` lays all of that out as mounts.
 //! 2. `running` supervises the command, while `guard` rules on its writes, git's helper signs and pushes for it, and
 //!    `exposure` looks out for secrets that the person saves meanwhile.
 //! 3. `repositories` has its changes to the copies carried back and its files settled, and `report` puts the result into words.
@@ -17,6 +18,7 @@ mod background;
 mod coverage;
 mod covers;
 mod dropped;
+mod errand;
 mod exposure;
 mod foreground;
 mod guard;
@@ -27,6 +29,7 @@ mod jobs;
 mod launch;
 mod made;
 mod masks;
+mod mounting;
 mod opened;
 mod output;
 mod places;

@@ -20,7 +20,7 @@ use serde::Deserialize;
 use super::address::normal_host;
 use super::destination::Destination;
 use super::request::Request;
-use super::route::Router;
+use super::router::Router;
 use super::strike::{MIN_SECRET_BYTES, Striker};
 use crate::common::state::{hex_digest, lock};
 use crate::gate::Grant;

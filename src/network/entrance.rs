@@ -16,7 +16,7 @@ use super::address::{literal, normal_host};
 use super::destination::Destination;
 use super::forward::Forwarder;
 use super::proxy::{Proxy, Reply, text_reply};
-use super::route::RELAY_HOST;
+use super::router::RELAY_HOST;
 use super::tls::Stream;
 
 impl Proxy {
@@ -25,7 +25,7 @@ impl Proxy {
         self.serve_http(Box::new(client), move |request| proxy.clone().answer(request));
     }
 
-    async fn answer(self, mut request: Request<Incoming>) -> io::Result<Reply> {
+    async fn answer(self, request: Request<Incoming>) -> io::Result<Reply> {
         let uri = request.uri().clone();
         let is_tunnel = request.method() == Method::CONNECT;
         let Some(host) = uri.host().filter(|_| is_tunnel || uri.scheme_str() == Some("http")) else {
@@ -50,6 +50,19 @@ impl Proxy {
                 None => Arc::new(forwarder).forward(request).await,
             };
         }
+        self.open_tunnel(request, destination, inside).await
+    }
+
+    /// Answers a `CONNECT`. `inside` is the command's own server, if the tunnel leads to one.
+    async fn open_tunnel(
+        &self,
+        mut request: Request<Incoming>,
+        destination: Destination,
+        inside: Option<TcpStream>,
+    ) -> io::Result<Reply> {
+        let host = &destination.host;
+        let port = destination.port;
+        // With no server here, the tunnel is intercepted.
         let server: Option<Stream> = match inside {
             Some(server) => Some(Box::new(server)),
             None => {
@@ -67,6 +80,7 @@ impl Proxy {
                 }
             }
         };
+        tracing::debug!(?host, port, intercepted = server.is_none(), "a command has opened a tunnel");
         let client = hyper::upgrade::on(&mut request);
         let proxy = self.clone();
         self.spawn(async move {
@@ -83,7 +97,9 @@ impl Proxy {
     async fn inside(&self, host: &str, port: u16) -> Option<TcpStream> {
         let address = literal(&normal_host(host)?).filter(|address| address.is_loopback())?;
         let mut addresses = vec![address];
-        addresses.extend((host == "localhost").then_some(std::net::IpAddr::from(std::net::Ipv6Addr::LOCALHOST)));
+        if host == "localhost" {
+            addresses.push(std::net::Ipv6Addr::LOCALHOST.into());
+        }
         for address in addresses {
             if let Ok(server) = self.namespace.socket(address.is_ipv6()).ok()?.connect((address, port).into()).await {
                 return Some(server);

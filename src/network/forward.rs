@@ -14,11 +14,14 @@ use http::{HeaderValue, Method, StatusCode};
 use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::client::conn::http1::SendRequest;
+use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
+use super::admission::Admitted;
+use super::credentials::IndexLogin;
 use super::destination::Destination;
 use super::proxy::{CONNECT_TIME, Proxy, Reply, dial, text_reply};
 use super::request::Request;
@@ -37,8 +40,9 @@ type Outgoing = http::Request<OutgoingBody>;
 pub struct Forwarder {
     proxy: Proxy,
     destination: Destination,
-    /// The route that the first request was given, and whether it leads to a private address.
-    route: Mutex<Option<(Route, bool)>>,
+    /// The route that the first request was given.
+    route: Mutex<Option<Admitted>>,
+    /// The connection to the server, kept for the next request.
     sender: Mutex<Option<SendRequest<OutgoingBody>>>,
 }
 
@@ -52,42 +56,27 @@ impl Forwarder {
         self.open(self.judge(&Request::tcp()).await.map_err(io::Error::other)?).await
     }
 
+    /// Judges one request, and gives the server's reply or the refusal.
     pub async fn forward(self: Arc<Self>, request: http::Request<Incoming>) -> io::Result<Reply> {
         let mut request: Outgoing = request.map(Either::Left);
         let router = &self.proxy.router;
         let destination = &self.destination;
         if let Err(why) = self.check_target(&request) {
+            tracing::debug!(host = ?destination.host, "a request is refused, since it names another host");
             return Ok(refusal(request, &router.refuse(why)).await);
         }
-        // Java offers HTTP/2 this way with every plain request, and carries on without it.
-        if request.headers().get(UPGRADE).is_some_and(|protocol| protocol == "h2c") {
-            for name in [UPGRADE.as_str(), CONNECTION.as_str(), "http2-settings"] {
-                request.headers_mut().remove(name);
-            }
-        }
-        let mut read = Request::read(
-            request.method().as_str(),
-            &target_of(&request),
-            request.headers(),
-            !request.body().is_end_stream(),
-        );
-        read.is_tls = destination.server_name.is_some();
+        drop_offer_of_http_2(&mut request);
+        let mut read = self.read(&request);
         let mut typed_address = router.typed_address(&destination.host, destination.port, &read);
         if let Some(url) = &typed_address {
             (request, read.is_bare) = self.made_bare(request, url).await?;
         }
-        typed_address.take_if(|_| !read.is_bare);
+        if !read.is_bare {
+            typed_address = None;
+        }
 
         // A task of its own, so that a question stays open when an impatient client hangs up and tries again.
-        let this = self.clone();
-        let judged = read.clone();
-        let judging = self.proxy.spawn(async move {
-            let route = this.judge(&judged).await?;
-            Ok::<_, RouteError>((
-                route,
-                this.proxy.credentials.index_logins(&this.destination, &judged, &this.proxy.router).await,
-            ))
-        });
+        let judging = self.proxy.spawn(self.clone().judge_with_logins(read.clone()));
         let (route, logins) = match judging.await?.ok_or(io::ErrorKind::Interrupted)? {
             Ok(allowed) => allowed,
             Err(why) => return Ok(refusal(request, &why).await),
@@ -103,13 +92,10 @@ impl Forwarder {
             Err(error) if !destination.is_tunnel => return Err(error),
             Err(error) => return Ok(self.bad_gateway(&error)),
         };
+        tracing::debug!(host = ?destination.host, status = %reply.status(), "a server has answered a command");
         if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
             let client = client.ok_or(io::ErrorKind::InvalidData)?;
-            let server = hyper::upgrade::on(&mut reply);
-            self.proxy.spawn(async move {
-                let (client, server) = tokio::try_join!(client, server).map_err(io::Error::other)?;
-                tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await
-            });
+            self.proxy.spawn(join_upgraded(client, hyper::upgrade::on(&mut reply)));
             return Ok(reply.map(Either::Left));
         }
         let reply = match striker {
@@ -122,6 +108,21 @@ impl Forwarder {
             Some(url) => self.follow(&url, reply).await,
             None => Ok(reply),
         }
+    }
+
+    /// The request as a policy sees it.
+    fn read(&self, request: &Outgoing) -> Request {
+        let has_body = !request.body().is_end_stream();
+        let mut read = Request::read(request.method().as_str(), &target_of(request), request.headers(), has_body);
+        read.is_tls = self.destination.server_name.is_some();
+        read
+    }
+
+    /// The route of a request that is allowed, and the logins that the person lets it carry.
+    async fn judge_with_logins(self: Arc<Self>, request: Request) -> Result<(Route, Vec<IndexLogin>), RouteError> {
+        let route = self.judge(&request).await?;
+        let logins = self.proxy.credentials.index_logins(&self.destination, &request, &self.proxy.router).await;
+        Ok((route, logins))
     }
 
     /// Writes a request for a typed address anew, if nothing is lost by that. Also says whether it did.
@@ -184,27 +185,37 @@ impl Forwarder {
 
     /// Later requests keep the addresses of the first, which saves a look-up each.
     async fn judge(&self, request: &Request) -> Result<Route, RouteError> {
-        let (Destination { host, port, is_tunnel, .. }, router) = (&self.destination, &self.proxy.router);
+        let Destination { host, port, is_tunnel, .. } = &self.destination;
+        let router = &self.proxy.router;
         let mut known = self.route.lock().await;
-        match &*known {
-            Some((route, inward)) => router.admit_next(host, *port, *inward, request).await.map(|()| route.clone()),
-            None => Ok(known.insert(router.resolve(host, *port, *is_tunnel, Some(request)).await?).0.clone()),
+        if let Some(admitted) = &*known {
+            router.admit_next(host, *port, admitted.is_inward, request).await?;
+            return Ok(admitted.route.clone());
         }
+        let admitted = router.resolve(host, *port, *is_tunnel, Some(request)).await?;
+        Ok(known.insert(admitted).route.clone())
     }
 
     /// Gives the request the target that was judged, and takes out what was meant for this proxy.
     fn address<B>(&self, request: &mut http::Request<B>, target: &str, route: &Route) -> io::Result<()> {
         let authority = self.destination.authority();
         let is_tunnel = self.destination.is_tunnel;
-        let upstream = if let (Route::Upstream(proxy), false) = (route, is_tunnel) { Some(proxy) } else { None };
+        // The person's proxy reads a plain request itself, and needs the whole address and its own login there.
+        let upstream = match route {
+            Route::Upstream(proxy) if !is_tunnel => Some(proxy),
+            _ => None,
+        };
         let target = if upstream.is_some() { format!("http://{authority}{target}") } else { target.to_owned() };
         *request.uri_mut() = target.parse().map_err(io::Error::other)?;
         let headers = request.headers_mut();
         if !is_tunnel || !headers.contains_key(HOST) {
             headers.insert(HOST, authority.parse().map_err(io::Error::other)?);
         }
-        [PROXY_AUTHORIZATION.as_str(), "proxy-connection"].into_iter().for_each(|name| drop(headers.remove(name)));
-        headers.extend(upstream.and_then(|proxy| proxy.basic_auth()).map(|login| (PROXY_AUTHORIZATION, login.clone())));
+        headers.remove(PROXY_AUTHORIZATION);
+        headers.remove("proxy-connection");
+        if let Some(login) = upstream.and_then(|proxy| proxy.basic_auth()) {
+            headers.insert(PROXY_AUTHORIZATION, login.clone());
+        }
         // Given both, a server might end the body early and take the rest for a request.
         if headers.contains_key(TRANSFER_ENCODING) {
             headers.remove(CONTENT_LENGTH);
@@ -250,20 +261,36 @@ impl Forwarder {
             _ => "",
         };
         let text = format!("Progent's proxy has no reply from {}: {error}{hint}", self.destination.authority());
+        tracing::debug!(host = ?self.destination.host, %error, "a command gets no reply from a server");
         self.proxy.router.announce(text.clone());
         text_reply(StatusCode::BAD_GATEWAY, &text)
     }
 }
 
+/// Java offers HTTP/2 this way with every plain request, and carries on without it.
+fn drop_offer_of_http_2(request: &mut Outgoing) {
+    if request.headers().get(UPGRADE).is_some_and(|protocol| protocol == "h2c") {
+        for name in [UPGRADE.as_str(), CONNECTION.as_str(), "http2-settings"] {
+            request.headers_mut().remove(name);
+        }
+    }
+}
+
+/// Copies bytes both ways, once both sides have switched to another protocol.
+async fn join_upgraded(client: OnUpgrade, server: OnUpgrade) -> io::Result<()> {
+    let (client, server) = tokio::try_join!(client, server).map_err(io::Error::other)?;
+    tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await?;
+    Ok(())
+}
+
 /// The path and query. An address may have a query and no path, which means `/`.
 fn target_of<B>(request: &http::Request<B>) -> String {
     let path = request.uri().path();
-    let query = request.uri().query();
-    format!(
-        "{}{}",
-        if path.is_empty() { "/" } else { path },
-        query.map(|query| format!("?{query}")).unwrap_or_default()
-    )
+    let path = if path.is_empty() { "/" } else { path };
+    match request.uri().query() {
+        Some(query) => format!("{path}?{query}"),
+        None => path.to_owned(),
+    }
 }
 
 async fn whole(body: impl Body<Error: Into<Box<dyn std::error::Error + Send + Sync>>>) -> io::Result<Bytes> {
@@ -274,6 +301,7 @@ async fn refusal(request: Outgoing, why: &RouteError) -> Reply {
     // Reading would tell such a client to go ahead and send.
     if !request.headers().contains_key(EXPECT) {
         let mut body = request.into_body();
+        // A client that is still sending after that long gets the refusal all the same.
         let _ = timeout(DRAIN_TIME, async { while let Some(Ok(_)) = body.frame().await {} }).await;
     }
     text_reply(StatusCode::FORBIDDEN, why)

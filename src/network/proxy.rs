@@ -18,7 +18,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::credentials::Credentials;
 use super::destination::Destination;
-use super::route::{Route, RouteError, Router};
+use super::route::{Route, RouteError};
+use super::router::Router;
 use super::tls::{Stream, Tls};
 use crate::sandbox::Namespace;
 
@@ -67,7 +68,9 @@ impl Proxy {
     /// The route for a connection that is allowed whatever it carries, or nothing if it has to be intercepted.
     pub(super) async fn route_whole(&self, to: &Destination) -> Result<Option<Route>, RouteError> {
         match self.router.resolve(&to.host, to.port, true, None).await {
-            Ok((route, _)) => Ok((!self.credentials.are_bound_to(to)).then_some(route)),
+            // A credential can be put only into a request that the proxy reads.
+            Ok(_) if self.credentials.are_bound_to(to) => Ok(None),
+            Ok(admitted) => Ok(Some(admitted.route)),
             Err(RouteError::DependsOnRequest) => Ok(None),
             Err(why) => Err(why),
         }
@@ -80,9 +83,12 @@ impl Proxy {
         let authority = format!("{host}:{port}");
         let request = Request::connect(&authority).header(HOST, &authority).body(Empty::<Bytes>::new());
         let mut request = request.map_err(io::Error::other)?;
-        request.headers_mut().extend(upstream.basic_auth().map(|login| (PROXY_AUTHORIZATION, login.clone())));
+        if let Some(login) = upstream.basic_auth() {
+            request.headers_mut().insert(PROXY_AUTHORIZATION, login.clone());
+        }
         let reply = self.handshake(server).await?.send_request(request).await.map_err(io::Error::other)?;
         if !reply.status().is_success() {
+            tracing::debug!(?host, port, status = %reply.status(), "the person's proxy has refused a tunnel");
             return Ok(Err(reply.map(Either::Left)));
         }
         Ok(Ok(Box::new(TokioIo::new(hyper::upgrade::on(reply).await.map_err(io::Error::other)?))))
@@ -112,7 +118,8 @@ pub async fn dial(route: &Route) -> io::Result<TcpStream> {
             }
         }
     };
-    let server = tokio::time::timeout(CONNECT_TIME, connect).await??;
+    let connected = tokio::time::timeout(CONNECT_TIME, connect).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    let server = connected.inspect_err(|error| tracing::debug!(%error, "a connection to the outside has failed"))?;
     server.set_nodelay(true)?;
     Ok(server)
 }

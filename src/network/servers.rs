@@ -19,7 +19,7 @@ use url::{Position, Url};
 
 use super::host_ports::Claim;
 use super::intercept::may_be_http;
-use super::route::Router;
+use super::router::Router;
 use crate::common::state::lock;
 use crate::sandbox::Namespace;
 

@@ -43,36 +43,39 @@ pub fn open(
         Some(_) => return Ok(None),
         None => {}
     }
-    let open = |Target { folder, name, status, .. }: &Target| match status {
-        None => {
-            let flags = flags | OFlags::EXCL | OFlags::CLOEXEC;
-            let made = with_umask(umask(), || rustix::fs::openat(folder, name, flags, Mode::from_raw_mode(mode)));
-            made.map_err(|error| if error == Errno::EXIST { Errno::STALE } else { error })
-        }
-        // It is emptied only once it is known to be the file that was judged, and no pipe that has taken its name.
-        Some(_) => {
-            let careful = flags.difference(OFlags::TRUNC | OFlags::CREATE)
-                | OFlags::NOFOLLOW
-                | OFlags::NONBLOCK
-                | OFlags::CLOEXEC;
-            let opened = rustix::fs::openat(folder, name, careful | OFlags::NOCTTY, Mode::empty());
-            opened.map_err(|error| if matches!(error, Errno::NOENT | Errno::AGAIN) { Errno::STALE } else { error })
-        }
-    };
     let opened = writer.modify(target, Action::Open, |target| {
-        let file = open(target)?;
-        if target.status.is_some() {
-            target.check_is_same(&file)?;
-            rustix::fs::fcntl_setfl(&file, flags)?;
-            if writes && flags.contains(OFlags::TRUNC) {
-                rustix::fs::ftruncate(&file, 0)?;
-            }
-        }
-        Ok(file)
+        if target.status.is_some() { open_existing(target, flags) } else { create(target, flags, mode, umask()) }
     });
     opened.map(Some)
 }
 
+/// A file that has taken the name since it was judged gives `ESTALE`, so that the call starts over.
+fn create(target: &Target, flags: OFlags, mode: u32, umask: u32) -> Result<OwnedFd> {
+    let flags = flags | OFlags::EXCL | OFlags::CLOEXEC;
+    let made = with_umask(umask, || rustix::fs::openat(&target.folder, &target.name, flags, Mode::from_raw_mode(mode)));
+    made.map_err(|error| if error == Errno::EXIST { Errno::STALE } else { error })
+}
+
+/// The file is emptied only once it is known to be the one that was judged, and no pipe that has taken its name.
+fn open_existing(target: &Target, flags: OFlags) -> Result<OwnedFd> {
+    let careful = flags.difference(OFlags::TRUNC | OFlags::CREATE)
+        | OFlags::NOFOLLOW
+        | OFlags::NONBLOCK
+        | OFlags::CLOEXEC
+        | OFlags::NOCTTY;
+    let file = match rustix::fs::openat(&target.folder, &target.name, careful, Mode::empty()) {
+        Err(Errno::NOENT | Errno::AGAIN) => return Err(Errno::STALE),
+        opened => opened?,
+    };
+    target.check_is_same(&file)?;
+    rustix::fs::fcntl_setfl(&file, flags)?;
+    if flags.intersects(OFlags::WRONLY | OFlags::RDWR) && flags.contains(OFlags::TRUNC) {
+        rustix::fs::ftruncate(&file, 0)?;
+    }
+    Ok(file)
+}
+
+/// Answers a command that asks whether it may write, which the read-only mount would always deny.
 pub fn access(writer: &mut Writer, target: &Target, mode: u32) -> Result<()> {
     let held = writer.held_for(target)?;
     let file = held.as_ref().unwrap_or(target);

@@ -29,6 +29,14 @@ struct HeldFile {
     taken: Option<Stamp>,
 }
 
+/// Content that is held for `path` and has not been taken as it is now.
+struct Untaken {
+    path: PathBuf,
+    /// The file that holds it.
+    content: PathBuf,
+    stamp: Stamp,
+}
+
 impl Held {
     /// `parent` is a folder that no command sees.
     pub fn new(parent: &Path) -> Self {
@@ -37,25 +45,28 @@ impl Held {
 
     /// Each path that has new content since the last time, with the file that holds that.
     pub fn take(&mut self) -> Vec<(PathBuf, PathBuf)> {
-        let news = self.news();
-        for (path, _, stamp) in &news {
-            self.files.entry(path.clone()).and_modify(|file| file.taken = Some(*stamp));
+        let mut taken = Vec::new();
+        for Untaken { path, content, stamp } in self.untaken() {
+            if let Some(file) = self.files.get_mut(&path) {
+                file.taken = Some(stamp);
+            }
+            taken.push((path, content));
         }
-        news.into_iter().map(|(path, content, _)| (path, content)).collect()
+        taken
     }
 
     /// When the content that has not been taken was last written, if there is any.
     pub fn last_written(&self) -> Option<i64> {
-        self.news().iter().map(|(_, _, stamp)| stamp.changed).max()
+        self.untaken().iter().map(|file| file.stamp.changed).max()
     }
 
-    fn news(&self) -> Vec<(PathBuf, PathBuf, Stamp)> {
-        let news = self.files.iter().filter_map(|(path, file)| {
+    fn untaken(&self) -> Vec<Untaken> {
+        let untaken = self.files.iter().filter_map(|(path, file)| {
             let content = self.folder.as_ref()?.path().join(file.number.to_string());
             let stamp = Stamp::at(&content).filter(|stamp| Some(*stamp) != file.taken)?;
-            Some((path.clone(), content, stamp))
+            Some(Untaken { path: path.clone(), content, stamp })
         });
-        news.collect()
+        untaken.collect()
     }
 
     /// What is held for `path` and not yet decided, as a target that can be written like any other.
@@ -111,7 +122,7 @@ impl Held {
     }
 
     pub(super) fn has_undecided_in(&self, folder: &Path) -> bool {
-        self.news().iter().any(|(path, ..)| path.starts_with(folder))
+        self.untaken().iter().any(|file| file.path.starts_with(folder))
     }
 
     /// The paths at or in `from` that something undecided is held for, each with the path that it has at `to`.
@@ -146,6 +157,7 @@ impl Held {
     }
 }
 
+/// Whether the command may still be writing the file.
 fn is_open(held: &Target) -> bool {
     let Some(status) = held.status.filter(|_| held.kind() == Some(FileType::RegularFile)) else { return false };
     let file = held.handle().ok().and_then(|handle| std::fs::File::open(handle.path()).ok());

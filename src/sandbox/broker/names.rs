@@ -48,6 +48,7 @@ pub fn rename(writer: &mut Writer, from: &Target, to: &Target, flags: RenameFlag
     let is_taken = to.status.is_some() || writer.held_for(to)?.is_some();
     let exchanges = flags.contains(RenameFlags::EXCHANGE);
     let is_folder = kind == FileType::Directory;
+    // The kernel never sees this call, so the errors that it would have given are given here.
     match () {
         () if flags.contains(RenameFlags::WHITEOUT) || exchanges && flags.contains(RenameFlags::NOREPLACE) => {
             return Err(Errno::INVAL);
@@ -68,6 +69,7 @@ pub fn rename(writer: &mut Writer, from: &Target, to: &Target, flags: RenameFlag
     }
 }
 
+/// Renames a file whose content is `held` aside.
 fn rename_held(writer: &mut Writer, held: &Target, from: &Target, to: &Target) -> Result<()> {
     let write = to.write(Action::Place, held.existing()?);
     if writer.holds(&write)? {
@@ -85,6 +87,7 @@ fn rename_on_disk(writer: &mut Writer, from: &Target, to: &Target, flags: Rename
     let mut writes = Vec::new();
     let mut to_hold = Vec::new();
     for Move { leaving, arriving } in moves(writer, from, to)? {
+        // Only a refusal counts for the old name, since there is nothing to hold aside for it.
         writer.holds(&leaving)?;
         match writer.holds(&arriving)? {
             true => to_hold.push((leaving, arriving.path)),
@@ -92,6 +95,7 @@ fn rename_on_disk(writer: &mut Writer, from: &Target, to: &Target, flags: Rename
         }
     }
     let already_held = lock(&writer.held).moving(&from.path, &to.path);
+    // What is held moves along, so the guard may refuse its new path too.
     for (_, path) in &already_held {
         writer.holds(&Write {
             path: path.clone(),
@@ -155,6 +159,7 @@ fn exchange(writer: &mut Writer, one: &Target, other: &Target) -> Result<()> {
     })
 }
 
+/// What a rename does to the old path and to the new path of one file.
 struct Move {
     leaving: Write,
     arriving: Write,

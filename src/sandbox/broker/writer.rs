@@ -6,7 +6,7 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use rustix::fs::{Access, AtFlags, FileType, Mode, OFlags, Timespec, Timestamps};
+use rustix::fs::{Access, AtFlags, FileType, Mode, OFlags, Stat, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 
 use super::guard::{Action, Guard, Ruling, Write};
@@ -17,6 +17,7 @@ use crate::common::state::lock;
 /// What is larger stays held aside until the command ends.
 const MAX_EXAMINED_BYTES: i64 = 4 << 20;
 
+/// Makes one command's changes to the workspace.
 pub struct Writer {
     pub tree: Tree,
     pub guard: Box<dyn Guard>,
@@ -37,6 +38,7 @@ impl Writer {
 
     /// Has the guard record the `writes` around `act`.
     pub fn change<T>(&mut self, writes: &[Write], act: impl FnOnce() -> Result<T>) -> Result<T> {
+        // If the guard does not call `act`, the change could not be recorded, and the command is refused.
         let mut act = Some(act);
         let mut result = Err(Errno::ACCESS);
         self.guard.change(writes, &mut || result = act.take().map_or(Err(Errno::ACCESS), |act| act()));
@@ -51,8 +53,11 @@ impl Writer {
     /// A free name for content that is held aside for `target`.
     pub fn hold(&mut self, target: &Target) -> Result<Target> {
         // What is held must not get past a permission that the real write would have met.
-        rustix::fs::accessat(&target.folder, ".", Access::WRITE_OK, AtFlags::EACCESS)
-            .or_else(|error| target.status.map(drop).ok_or(error))?;
+        let may_write_folder = rustix::fs::accessat(&target.folder, ".", Access::WRITE_OK, AtFlags::EACCESS);
+        if target.status.is_none() {
+            may_write_folder?;
+        }
+        tracing::debug!(path = ?target.path, "a command's write is held aside");
         self.guard.hold(&target.path);
         lock(&self.held).fresh(&target.path)
     }
@@ -102,10 +107,13 @@ impl Writer {
         }
         let has_other_names =
             write.kind != FileType::Directory && target.status.is_some_and(|status| status.st_nlink > 1);
-        match has_other_names.then(|| self.writes_to_all_names(&target, &write)) {
-            None => self.change(&[write], || act(&target)),
-            Some(Some(writes)) => self.change(&writes, || act(&target)),
-            Some(None) => self.change(&[write], || {
+        if !has_other_names {
+            return self.change(&[write], || act(&target));
+        }
+        match self.writes_to_all_names(&target, &write) {
+            Some(writes) => self.change(&writes, || act(&target)),
+            // A copy takes the name first, so that the write reaches none of the others.
+            None => self.change(&[write], || {
                 replace_by_copy(&target, &target)?;
                 act(&target.refreshed()?)
             }),
@@ -117,23 +125,31 @@ impl Writer {
     /// Otherwise one may lie outside the workspace, as in a package manager's cache, and the file must be parted from it.
     fn writes_to_all_names(&mut self, target: &Target, write: &Write) -> Option<Vec<Write>> {
         let status = target.status?;
-        let is_complete = |tree: &Tree, names: &mut Vec<PathBuf>| {
-            names.push(target.path.clone());
-            names.sort();
-            names.dedup();
-            let is_same = |other: rustix::fs::Stat| (other.st_dev, other.st_ino) == (status.st_dev, status.st_ino);
-            names.retain(|name| tree.target(name).is_ok_and(|other| other.status.is_some_and(is_same)));
-            names.len() == status.st_nlink as usize
-        };
         let mut names = self.links.get(&status.st_ino).cloned().unwrap_or_default();
-        if !is_complete(&self.tree, &mut names) {
+        names.push(target.path.clone());
+        self.keep_names_of(&status, &mut names);
+        if names.len() != status.st_nlink as usize {
             names.extend(self.guard.other_names(&target.path));
-            is_complete(&self.tree, &mut names).then_some(())?;
+            names.push(target.path.clone());
+            self.keep_names_of(&status, &mut names);
+        }
+        if names.len() != status.st_nlink as usize {
+            return None;
         }
         let writes = Vec::from_iter(names.into_iter().map(|path| Write { path, ..write.clone() }));
         let is_allowed =
             |write: &Write| self.guard.rule(&Write { action: Action::Probe, ..write.clone() }) == Ruling::Allow;
         writes.iter().all(is_allowed).then_some(writes)
+    }
+
+    /// Keeps, once each, those of the `names` that lead to the `file` now.
+    fn keep_names_of(&self, file: &Stat, names: &mut Vec<PathBuf>) {
+        names.sort();
+        names.dedup();
+        names.retain(|name| {
+            let found = self.tree.target(name).ok().and_then(|target| target.status);
+            found.is_some_and(|found| (found.st_dev, found.st_ino) == (file.st_dev, file.st_ino))
+        });
     }
 }
 
@@ -166,5 +182,9 @@ pub fn replace_by_copy(from: &Target, to: &Target) -> Result<()> {
     let draft = Target::new(PathBuf::new(), to.folder.try_clone().map_err(errno)?, name.into())?;
     let replaced =
         copy(from, &draft).and_then(|()| rustix::fs::renameat(&draft.folder, &draft.name, &to.folder, &to.name));
-    replaced.inspect_err(|_| _ = rustix::fs::unlinkat(&draft.folder, &draft.name, AtFlags::empty()))
+    if replaced.is_err() {
+        // The draft is missing if the copy failed before making it. The first error is the one to report.
+        _ = rustix::fs::unlinkat(&draft.folder, &draft.name, AtFlags::empty());
+    }
+    replaced
 }
