@@ -64,6 +64,7 @@ impl Activity {
         let Some(Watches { inotify, folders, trees }) = &mut *slot else { return };
         if folders.len() >= inotify.most_watches {
             // Our watches are given back, and every command then takes a scan.
+            tracing::debug!(watches = folders.len(), "there are too many folders to watch");
             *slot = None;
             return;
         }
@@ -89,7 +90,9 @@ impl Activity {
                     None => news.has_folders = true,
                     Some(_) if event.flags.contains(ReadFlags::ATTRIB) => {}
                     Some(_) if news.files.len() >= MAX_FILES => news.is_incomplete = true,
-                    Some(name) => drop(news.files.insert(folder.join(name))),
+                    Some(name) => {
+                        news.files.insert(folder.join(name));
+                    }
                 }
             }
             if event.flags.contains(ReadFlags::IGNORED) {
@@ -97,7 +100,9 @@ impl Activity {
             }
         });
         if !is_complete {
-            trees.iter_mut().for_each(|tree| tree.news.is_incomplete = true);
+            for tree in trees.iter_mut() {
+                tree.news.is_incomplete = true;
+            }
         }
         let Tree { news, is_unwatched } = &mut trees[tree.0];
         news.is_incomplete |= *is_unwatched;

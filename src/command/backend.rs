@@ -14,7 +14,7 @@ use super::activity::Activity;
 use super::covers::Covers;
 use super::made::MadeRepositories;
 use super::masks::Masks;
-use super::pnpm;
+use super::outside::{Outside, TRUST};
 use super::protection::{Ground, Protection};
 use super::settings::SandboxSettings;
 use super::surroundings::Surrounding;
@@ -26,12 +26,10 @@ use crate::git::{Copies, Repository, StandIns, UserGitConfig};
 use crate::network::{Credentials, Lease, Network, Router, Tls, trust};
 use crate::sandbox::scratch::{self, Scratch};
 use crate::sandbox::{
-    Brokering, Guard, HOME, Held, Launcher, Mounts, Plan, Ruling, StartError, Watchers, WorkspaceMount, Write, system,
+    Brokering, Guard, Held, Launcher, Mounts, Plan, Ruling, StartError, Watchers, WorkspaceMount, Write, system,
 };
 
-/// In the run's folder: the roots that commands trust.
-const TRUST: &str = "trust";
-
+/// A sandbox that is known to work.
 pub struct Backend {
     pub launcher: Arc<Launcher>,
     pub has_broker: bool,
@@ -72,7 +70,7 @@ pub struct StateFolders<'a> {
     pub home: &'a Path,
 }
 
-/// With what they were made for.
+/// The latest masks, with what they were made for.
 struct MasksInUse {
     hidden: Vec<PathBuf>,
     user: Arc<UserGitConfig>,
@@ -93,12 +91,7 @@ impl Backend {
         let program = repository.programs.find("bwrap").map_err(|_| StartError::NotInstalled)?;
         let state = folders.own;
         let home = folders.home.to_owned();
-        // A command that could rename the folder could put a link in its place.
-        let is_apart = |folder: &Path| {
-            let mut writable =
-                settings.writable.iter().filter_map(|it| it.canonicalize().ok()).chain([root.to_owned()]);
-            !writable.any(|writable| folder.starts_with(writable))
-        };
+        let is_apart = |folder: &Path| !is_in_writable(folder, root, settings);
         let scratch = make_private_dir(&home).and_then(|()| Scratch::new(&state.join("runs"), is_apart));
         let scratch = scratch.map_err(StartError::StateFolder)?;
         let launcher = Launcher::new(program, settings.limits, scratch.path())?;
@@ -107,30 +100,9 @@ impl Backend {
         tools.install(&home).map_err(StartError::StateFolder)?;
         let toolchain_mounts = system::toolchains(root, &tools.paths);
         let read_only = [toolchain_mounts.clone(), settings.read_only.clone()].concat();
-        let outside = Vec::from_iter(read_only.iter().chain(&settings.writable).map(PathBuf::as_path));
-        let mut base = Mounts::system();
-        base.share_as(&scratch.tmp(), Path::new("/tmp"));
-        base.parents_in_tmp(outside.iter().copied().chain([root]));
-        base.share_as(&home, Path::new(HOME));
-        make_private_dir(&scratch.path().join(TRUST)).map_err(StartError::StateFolder)?;
-        base.show_as(&scratch.path().join(TRUST), Path::new(trust::FOLDER));
-        tools.link(&mut base, &outside);
-
-        let mut shown = Mounts::default();
-        read_only.iter().for_each(|path| shown.show(path));
-        settings.writable.iter().for_each(|path| shown.share(path));
-        if let Some(store) = tools.pnpm_store.as_ref().filter(|store| !store.starts_with(root)) {
-            pnpm::mount(store, &home.with_file_name("pnpm-store"), &base, &mut shown)
-                .map_err(StartError::StateFolder)?;
-        }
-        let is_visible = |path: &&PathBuf| {
-            outside.iter().copied().chain(system::SYSTEM.map(Path::new)).any(|above| path.starts_with(above))
-        };
-        // Progent's own files hold keys and grants, so they are blanked where a folder that is shown holds them.
-        let own = workspace.protected().iter().filter(is_visible);
-        let own = own.filter(|own| !own.starts_with(root) && own.exists() && !own.is_symlink());
-        own.chain(&system::secrets()).for_each(|path| shown.blank(path));
-        tools.cover_system_files(&mut shown, scratch.path()).map_err(StartError::StateFolder)?;
+        let outside = Outside { workspace, read_only: &read_only, writable: &settings.writable, home: &home };
+        let base = outside.base_mounts(&scratch, &tools).map_err(StartError::StateFolder)?;
+        let shown = outside.shown_mounts(&base, &scratch, &mut tools).map_err(StartError::StateFolder)?;
 
         let write_lock = state.join("writes.lock");
         let mut stand_ins = Ok(None);
@@ -142,6 +114,7 @@ impl Backend {
         };
         let has_broker = probe(&launcher, mounts, root, &write_lock, set_up_git)
             .map_err(|error| StartError::Refused(error.to_string()))?;
+        tracing::debug!(has_broker, toolchains = toolchain_mounts.len(), "the sandbox works");
         let ground = Ground {
             root: root.to_owned(),
             own: workspace.protected().to_vec(),
@@ -184,9 +157,13 @@ impl Backend {
     /// A command's use of the proxy.
     pub fn lease(&self, router: Arc<Router>) -> io::Result<Lease> {
         let mut made = lock(&self.tls);
-        let establish =
-            || trust::establish(&self.scratch.path().join(TRUST), &self.tools.paths, self.tools.texts(), &self.root);
-        let tls = made.take().map_or_else(|| establish().map(Arc::new), Ok)?;
+        let tls = match made.take() {
+            Some(tls) => tls,
+            None => {
+                let folder = self.scratch.path().join(TRUST);
+                Arc::new(trust::establish(&folder, &self.tools.paths, self.tools.texts(), &self.root)?)
+            }
+        };
         self.network.lease(router, made.insert(tls).clone(), self.credentials.clone())
     }
 
@@ -231,7 +208,7 @@ impl Backend {
         [self.scratch.tmp(), self.home.clone()]
     }
 
-    /// They must be kept for as long as a command runs under the `covers`.
+    /// The stand-ins for what is hidden. They must be kept for as long as a command runs under the `covers`.
     pub fn masks_for(&self, covers: &Covers, user: Arc<UserGitConfig>) -> io::Result<Arc<Masks>> {
         let hidden = Vec::from_iter(covers.hidden_files().chain(covers.hidden_folders()).cloned());
         let mut current = lock(&self.masks);
@@ -242,6 +219,12 @@ impl Backend {
         let masks = Arc::new(Masks::new(covers, &self.root, self.scratch.path(), &user)?);
         Ok(current.insert(MasksInUse { hidden, user, masks }).masks.clone())
     }
+}
+
+/// Whether a command could rename the folder, and so put a link in its place.
+fn is_in_writable(folder: &Path, root: &Path, settings: &SandboxSettings) -> bool {
+    let mut writable = settings.writable.iter().filter_map(|it| it.canonicalize().ok()).chain([root.to_owned()]);
+    writable.any(|writable| folder.starts_with(writable))
 }
 
 /// Runs a command as any other is run, and says whether a broker got its write. An error means that none can run.
@@ -265,11 +248,16 @@ fn probe(launcher: &Launcher, mounts: Mounts, root: &Path, lock: &Path, meanwhil
         stand_in: None,
     });
     let mut meanwhile = Some(meanwhile);
-    let mut once = || meanwhile.take().into_iter().for_each(|work| work());
+    let mut once = || {
+        if let Some(work) = meanwhile.take() {
+            work();
+        }
+    };
     let brokered = launcher.probe(&plan, Some(Watchers { writes, sockets: mpsc::unbounded_channel().0 }), &mut once);
     if brokered.is_ok() {
         return Ok(was_asked.load(Ordering::Relaxed));
     }
+    tracing::debug!("the sandbox does not start with a write broker, and is tried without one");
     launcher.probe(&plan, None, once).map(|()| false)
 }
 

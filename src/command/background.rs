@@ -70,6 +70,7 @@ impl Runner {
             has_ended: AtomicBool::new(false),
         });
         let id = self.jobs.add(job.clone());
+        tracing::debug!(id, "a command runs on in the background");
         tokio::spawn(self.clone().look_after(job.clone(), writes.clone(), lasting.clone()));
         tokio::spawn(self.clone().see_to_end(id.clone(), job.clone(), running, writes, lasting));
         let output = self.output_of(&id, &Wait::default(), context).await?;
@@ -77,6 +78,7 @@ impl Runner {
         Ok(output)
     }
 
+    /// Supervises a job until it ends, and tells the person of that.
     async fn see_to_end(
         self: Arc<Self>,
         id: String,
@@ -101,6 +103,7 @@ impl Runner {
         self.see_question_through(&job.router, ending, &context).await;
     }
 
+    /// Keeps new secrets from a job, and asks about what it holds aside, for as long as it runs.
     async fn look_after(self: Arc<Self>, job: Arc<Job>, writes: Arc<Writes>, context: CallContext) {
         loop {
             let has_ended = tokio::time::timeout(INTERVAL, writes.recorder.gone.cancelled()).await.is_ok();
@@ -137,7 +140,9 @@ impl Runner {
         report.notes.extend(sandbox.and_then(|sandbox| lock(&sandbox.masks.opened).take_note(|_| Vec::new())));
         report.notes.extend(job.router.published_ports().into_iter().filter(|_| ending.is_none()));
         job.is_end_told.fetch_or(ending.is_some(), Ordering::Relaxed);
-        report.notes.extend((!is_over && wait.until.is_some()).then(|| "`until` has not been printed".to_owned()));
+        if !is_over && wait.until.is_some() {
+            report.notes.push("`until` has not been printed".to_owned());
+        }
         let state = ending.map_or("running".to_owned(), Ending::to_string);
         let output = self.explained(report).into_output(&format!("background command id {id}: {state}"), None);
         Ok(Output { summary: format!("id {id}, {state}"), ..job.router.with_announcements(output) })
@@ -220,21 +225,21 @@ impl Runner {
 
     /// Sees that the job's mounts still hide what they must. Says whether it may have read a secret since the last look.
     async fn keep_covered(&self, job: &Job, context: &CallContext) -> bool {
-        let end = async |cause: &str| {
-            job.end_and_forget(cause).await;
-            context.event(Event::Warning { text: format!("a background command was ended because {cause}") });
-            true
-        };
         if job.is_running() && context.gate.layers().may_be_tighter_than(&job.layers) {
-            return end("the restrictions have tightened").await;
+            end_job(job, "the restrictions have tightened", context).await;
+            return true;
         }
         match self.cover_new_secrets(job, context) {
             Ok(found_any) => found_any,
             Err(_) if !job.is_running() => true,
-            Err(error) => end(&format!("a secret appeared that could not be hidden from it ({error})")).await,
+            Err(error) => {
+                end_job(job, &format!("a secret appeared that could not be hidden from it ({error})"), context).await;
+                true
+            }
         }
     }
 
+    /// Mounts a stand-in over each secret that has appeared, and says whether there was any.
     fn cover_new_secrets(&self, job: &Job, context: &CallContext) -> io::Result<bool> {
         let (Some(sandbox), Some(root), Some(writes)) = (lock(&job.sandbox).clone(), &job.root, job.writes()) else {
             return Ok(false);
@@ -245,6 +250,7 @@ impl Runner {
         let needs_mounts = job.is_running() && !new.is_empty();
         let hidden = if needs_mounts { cover_running(root, &late_stand_in(), &new) } else { Ok(()) };
         if let Some(file) = new.first() {
+            tracing::debug!(?file, "a secret appeared beside a background command, whose unread output is dropped");
             lock(&job.output).take();
             let note = format!(
                 "{} was saved, which the policy hides. A background command might have read it, so its unread output \
@@ -252,8 +258,17 @@ impl Runner {
                 one_line(&as_judged(self.workspace.root(), file))
             );
             let notes = &mut *lock(&self.jobs.notes);
-            notes.extend((!notes.contains(&note)).then_some(note));
+            if !notes.contains(&note) {
+                notes.push(note);
+            }
         }
         hidden.map(|()| !new.is_empty())
     }
+}
+
+/// Ends a job that may have seen what it should not, and tells the person.
+async fn end_job(job: &Job, cause: &str, context: &CallContext) {
+    tracing::debug!(cause, "a background command is ended");
+    job.end_and_forget(cause).await;
+    context.event(Event::Warning { text: format!("a background command was ended because {cause}") });
 }

@@ -48,7 +48,9 @@ impl Dropped {
             let programs =
                 PREFIXES.iter().find(|(prefix, _)| option.starts_with(prefix)).map(|(_, programs)| *programs);
             let of_go = GO_VARIABLES.split(' ').any(|known| known == name).then_some("go");
-            programs.or(of_go).into_iter().for_each(|programs| self.note(programs, name.clone()));
+            if let Some(programs) = programs.or(of_go) {
+                self.note(programs, name);
+            }
         }
     }
 

@@ -29,6 +29,7 @@ use crate::workspace::{FileId, Workspace, lease};
 /// A file that was written longer ago than this is not being saved.
 const FRESH_NANOS: i64 = 100_000_000;
 
+/// The broker's guard for one command.
 pub struct PolicyGuard {
     pub workspace: Arc<Workspace>,
     pub ground: Ground,
@@ -52,6 +53,8 @@ pub struct PolicyGuard {
     pub linked_files: Option<HashMap<FileId, Vec<PathBuf>>>,
 }
 
+/// Why a write is refused.
+#[derive(Debug)]
 enum Closed {
     Protected,
     InGit,
@@ -154,7 +157,7 @@ impl PolicyGuard {
         }
     }
 
-    /// In any case, because some file systems fold it.
+    /// The outermost `.git` on the path. Its letters may be in either case, because some file systems fold that.
     fn git_folder_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         path.ancestors().filter(|above| above.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"))).last()
     }
@@ -210,6 +213,9 @@ impl PolicyGuard {
 impl Guard for PolicyGuard {
     fn rule(&mut self, write: &Write) -> Ruling {
         self.judge(write).unwrap_or_else(|closed| {
+            if write.action != Action::Probe {
+ tracing::debug!(path = ?write.path, action = ?write.action, cause = ?closed, "a command's write is refused");
+ }
             let refusals = &mut *lock(&self.writes.refusals);
             match closed {
                 _ if write.action == Action::Probe => {}
@@ -228,6 +234,7 @@ impl Guard for PolicyGuard {
         lock(&self.writes.alternates).extend(lists.map(|write| write.path.clone()));
         let logged = Vec::from_iter(writes.iter().filter_map(|write| self.logged(write, leaves_log)));
         if let Err(unsaved) = self.writes.recorder.change(&logged, act) {
+            tracing::debug!(error = ?unsaved.to_string(), "a command's write is refused, since it cannot be recorded");
             note(&mut lock(&self.writes.refusals).unsaved, unsaved.to_string());
         }
     }

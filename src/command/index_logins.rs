@@ -66,9 +66,11 @@ fn path_tokens(address: &str) -> impl Iterator<Item = Secret> {
 
 /// `text` with a stand-in for each token in the path of an address.
 pub fn with_stand_ins(text: &str) -> String {
-    addresses(text)
-        .flat_map(path_tokens)
-        .fold(text.to_owned(), |text, token| text.replace(token.real(), &token.stand_in))
+    let mut replaced = text.to_owned();
+    for token in addresses(text).flat_map(path_tokens) {
+        replaced = replaced.replace(token.real(), &token.stand_in);
+    }
+    replaced
 }
 
 /// The tokens in the paths of the addresses in `text`, which has no other logins.
@@ -98,9 +100,14 @@ fn basic(index: &str, user: &str, password: &str) -> Option<IndexLogin> {
 /// Fills in each `${NAME}` that starts with `prefix`. Nothing if a variable is not set.
 fn expand(text: &str, prefix: &str) -> Option<String> {
     let opening = format!("${{{prefix}");
-    let fill = |piece: &str| piece.split_once('}').and_then(|(name, rest)| Some(std::env::var(name).ok()? + rest));
     let mut pieces = text.split(&opening);
-    [pieces.next().map(str::to_owned)].into_iter().chain(pieces.map(fill)).collect()
+    let mut expanded = pieces.next()?.to_owned();
+    for piece in pieces {
+        let (name, rest) = piece.split_once('}')?;
+        expanded += &std::env::var(name).ok()?;
+        expanded += rest;
+    }
+    Some(expanded)
 }
 
 /// The logins in the addresses of `text`. Only an address that commands get in the `copy` is an index.

@@ -112,7 +112,9 @@ impl Jobs {
     /// Ends those that run, and drops what any has printed that has not been read.
     pub async fn stop_and_forget_all(&self, cause: &str) {
         self.stop_all(cause).await;
-        lock(&self.all).iter().for_each(|job| drop(lock(&job.output).take()));
+        for job in lock(&self.all).iter() {
+            lock(&job.output).take();
+        }
     }
 
     pub async fn stop_all(&self, cause: &str) {

@@ -26,8 +26,11 @@ impl MadeRepositories {
 
     pub fn settle(&self, git_folder: PathBuf, absolute: &Path) {
         let all = &mut *lock(&self.0);
-        if all.remove(&git_folder).is_some() && git_folder != Path::new(".git") {
-            all.extend(identity(absolute).map(|identity| (git_folder, Some(identity))));
+        if all.remove(&git_folder).is_some()
+            && git_folder != Path::new(".git")
+            && let Some(identity) = identity(absolute)
+        {
+            all.insert(git_folder, Some(identity));
         }
     }
 

@@ -32,6 +32,7 @@ mod masks;
 mod mounting;
 mod opened;
 mod output;
+mod outside;
 mod places;
 mod pnpm;
 mod protection;

@@ -23,9 +23,11 @@ impl OpenedFiles {
         if self.watcher.is_none() {
             self.watcher = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).ok();
         }
-        let watch =
-            self.watcher.as_ref().and_then(|watcher| inotify::add_watch(watcher, stand_in, WatchFlags::OPEN).ok());
-        self.names.extend(watch.map(|watch| (watch, name.to_owned())));
+        if let Some(watcher) = &self.watcher
+            && let Ok(watch) = inotify::add_watch(watcher, stand_in, WatchFlags::OPEN)
+        {
+            self.names.insert(watch, name.to_owned());
+        }
     }
 
     /// What to say of the files that were opened since the last time, if any were. Some may be `excused`.
@@ -36,8 +38,12 @@ impl OpenedFiles {
         while let Ok(event) = events.next() {
             opened.extend(self.names.get(&event.wd()));
         }
-        opened.first()?;
-        excused(&Vec::from_iter(opened.iter().copied())).iter().for_each(|name| _ = opened.remove(name));
+        if opened.is_empty() {
+            return None;
+        }
+        for name in excused(&Vec::from_iter(opened.iter().copied())) {
+            opened.remove(&name);
+        }
         let opened = Vec::from_iter(opened.iter().map(|name| name.display().to_string()));
         let more =
             if opened.len() > MAX_NAMED { format!(" and {} more", opened.len() - MAX_NAMED) } else { String::new() };

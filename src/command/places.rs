@@ -85,26 +85,31 @@ impl Runner {
     /// A skill names its scripts from `~`, which for a command is the private home. `given` is in the person's own.
     pub fn link_from_home(&self, given: &Path, shown: &Path) {
         let inside = std::env::home_dir().and_then(|home| Some(given.strip_prefix(home).ok()?.to_owned()));
-        let link = |inside: PathBuf| {
-            make_private_dir(&self.home)?;
-            // Commands write there, so no link of theirs may lead out.
-            let home = Dir::open_ambient_dir(&self.home, cap_std::ambient_authority())?;
-            match home.read_link_contents(&inside) {
-                Ok(target) if target == shown => return Ok(()),
-                Ok(_) => home.remove_file(&inside)?,
-                Err(_) => home.create_dir_all(inside.parent().unwrap_or(&inside))?,
-            }
-            home.symlink_contents(shown, &inside)
-        };
-        if let Some(Err(error)) = inside.map(link) {
-            tracing::debug!(%error, "commands find {} only by its full path", given.display());
+        if let Some(inside) = inside
+            && let Err(error) = self.link_in_home(&inside, shown)
+        {
+            tracing::debug!(?given, %error, "commands find a skill only by its full path");
         }
+    }
+
+    fn link_in_home(&self, link: &Path, shown: &Path) -> io::Result<()> {
+        make_private_dir(&self.home)?;
+        // Commands write there, so no link of theirs may lead out.
+        let home = Dir::open_ambient_dir(&self.home, cap_std::ambient_authority())?;
+        match home.read_link_contents(link) {
+            Ok(target) if target == shown => return Ok(()),
+            Ok(_) => home.remove_file(link)?,
+            Err(_) => home.create_dir_all(link.parent().unwrap_or(link))?,
+        }
+        home.symlink_contents(shown, link)
     }
 
     /// What is shown below `/tmp` hangs from an empty folder there, and not from the sandbox's own `/tmp`.
     pub(super) fn close_way_to(&self, shown: &Path) {
         let top = shown.ancestors().find(|above| above.parent() == Some(Path::new("/tmp")));
-        top.into_iter().for_each(|top| self.workspace.add_place(Place::at(PlaceKind::Closed, top.to_owned())));
+        if let Some(top) = top {
+            self.workspace.add_place(Place::at(PlaceKind::Closed, top.to_owned()));
+        }
     }
 
     /// What to add to the refusal of a path outside.

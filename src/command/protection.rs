@@ -176,11 +176,22 @@ impl Protection {
             let has = |name| folder.folders.contains_key(OsStr::new(name)) || folder.entry(OsStr::new(name)).is_some();
             let protected = folder.entries.iter().filter(|(_, file)| file.access() != Access::FREE);
             scan.protected.extend(protected.map(|(name, file)| (path.join(name), *file)));
-            scan.unreadable.extend(folder.unreadable.then(|| path.to_owned()));
-            scan.repositories.extend(has(".git").then(|| root.join(path).join(".git")));
+            if folder.unreadable {
+                scan.unreadable.push(path.to_owned());
+            }
+            if has(".git") {
+                scan.repositories.push(root.join(path).join(".git"));
+            }
             let is_bare = has("HEAD") && (has("commondir") || has("refs")) && !path.iter().any(|name| name == ".git");
-            scan.repositories.extend(is_bare.then(|| root.join(path).components().collect()));
+            if is_bare {
+                scan.repositories.push(root.join(path).components().collect());
+            }
         });
+        tracing::debug!(
+            hidden = scan.hidden.len(),
+            repositories = scan.repositories.len(),
+            "the workspace was scanned"
+        );
         self.known.clear();
         self.scan.insert(Arc::new(scan)).clone()
     }
@@ -194,7 +205,9 @@ impl Protection {
         self.known.entry(lifts_asks).or_insert_with(|| covers.clone());
         // With another pointer, the workspace would be part of another repository.
         let pointer = self.ground.root.join(".git").symlink_metadata().is_ok_and(|found| found.is_file());
-        covers.extend(pointer.then(|| (".git".into(), Cover::ReadOnly)));
+        if pointer {
+            covers.extend([(".git".into(), Cover::ReadOnly)]);
+        }
         let own_folders = self.ground.own.iter().filter(|own| own.symlink_metadata().is_ok_and(|found| found.is_dir()));
         let inside = own_folders.filter_map(|own| own.strip_prefix(&self.ground.root).ok());
         covers.extend(inside.map(|own| (own.to_owned(), Cover::Empty)));

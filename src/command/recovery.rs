@@ -48,15 +48,17 @@ impl Runner {
         // This comes first, because what it puts back in git's settings lacks the logins that are put back next.
         notes.extend(self.changes.recover());
         Scratch::clear_abandoned(&self.state.join("runs"), |run| {
+            tracing::debug!(?run, "clearing up after a killed run");
             let taken = self.finish_journal(run, layers).map(|note| notes.extend(note));
-            let failure = taken.and(logins::put_back(run)).err();
-            notes.extend(failure.iter().map(|error| {
-                format!(
+            // The logins are put back even if the journal could not be finished.
+            let cleared = taken.and(logins::put_back(run));
+            if let Err(error) = &cleared {
+                notes.push(format!(
                     "cannot clear up after the killed run in {}, which the next start tries again: {error}",
                     run.display()
-                )
-            }));
-            failure.is_none()
+                ));
+            }
+            cleared.is_ok()
         })?;
         notes.extend(make_room(&self.home));
         Ok(notes)

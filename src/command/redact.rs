@@ -3,7 +3,6 @@
 //! Invariant: a copy is built from the parsed settings that an allow-list names, so nothing unknown is carried over.
 
 use std::ffi::OsString;
-use std::fmt::Write;
 
 use globset::{Glob, GlobSet};
 use roxmltree::Node;
@@ -90,7 +89,9 @@ pub fn as_option(name: &str) -> String {
     let mut option = String::new();
     let mut previous = ' ';
     for character in name.chars() {
-        option.extend((previous.is_lowercase() && character.is_uppercase()).then_some('-'));
+        if previous.is_lowercase() && character.is_uppercase() {
+            option.push('-');
+        }
         option.push(if character == '_' { '-' } else { character.to_ascii_lowercase() });
         previous = character;
     }
@@ -99,17 +100,21 @@ pub fn as_option(name: &str) -> String {
 
 /// Takes the login and the query out of each URL in `text`.
 pub fn without_logins(text: &str) -> String {
-    let strike = |piece: &str| {
-        let (address, after) = piece.split_at(piece.find(char::is_whitespace).unwrap_or(piece.len()));
-        let authority = address.split('/').next().unwrap_or_default();
-        // A password with a bare slash in it looks like a port that is no number.
-        let is_cut_short = authority.contains(':') && url::Url::parse(&format!("http://{authority}")).is_err();
-        let login_end = if is_cut_short { address.rfind('@') } else { authority.rfind('@') };
-        let address = &address[login_end.map_or(0, |at| at + 1)..];
-        format!("://{}{after}", address.split('?').next().unwrap_or_default())
-    };
     let mut pieces = text.split("://");
-    pieces.next().map(str::to_owned).into_iter().chain(pieces.map(strike)).collect()
+    let mut cleaned = pieces.next().unwrap_or_default().to_owned();
+    cleaned.extend(pieces.map(without_login));
+    cleaned
+}
+
+/// `piece` is what follows a `://`, and the result begins with that again.
+fn without_login(piece: &str) -> String {
+    let (address, after) = piece.split_at(piece.find(char::is_whitespace).unwrap_or(piece.len()));
+    let authority = address.split('/').next().unwrap_or_default();
+    // A password with a bare slash in it looks like a port that is no number.
+    let is_cut_short = authority.contains(':') && url::Url::parse(&format!("http://{authority}")).is_err();
+    let login_end = if is_cut_short { address.rfind('@') } else { authority.rfind('@') };
+    let address = &address[login_end.map_or(0, |at| at + 1)..];
+    format!("://{}{after}", address.split('?').next().unwrap_or_default())
 }
 
 /// The person's variables that choose indexes and versions.
@@ -182,6 +187,7 @@ impl Format {
 /// The dialect of Python's `configparser`, in which a line that is indented further continues a value.
 fn pip(text: &str) -> Result<String, SettingsError> {
     let mut copy = String::new();
+    // The indent of the setting that a next line may continue, and whether that setting is kept.
     let mut open = None::<(usize, bool)>;
     for (index, whole) in text.lines().enumerate() {
         let line = whole.trim();
@@ -189,7 +195,9 @@ fn pip(text: &str) -> Result<String, SettingsError> {
         if line.is_empty() || line.starts_with(['#', ';']) {
             continue;
         } else if let Some((_, is_kept)) = open.filter(|(depth, _)| indent > *depth) {
-            copy.extend(is_kept.then(|| format!(" {}", without_logins(line))));
+            if is_kept {
+                copy += &format!(" {}", without_logins(line));
+            }
         } else if let Some((section, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
             copy += &format!("\n[{section}]");
             open = None;
@@ -197,8 +205,11 @@ fn pip(text: &str) -> Result<String, SettingsError> {
             let entry = line.split_once(['=', ':']).filter(|(_, value)| !copy.is_empty() && !value.starts_with("//"));
             let (key, value) = entry.ok_or(SettingsError::Syntax(index + 1))?;
             let key = key.trim().trim_start_matches("--").to_lowercase().replace('_', "-");
-            copy.extend(is_listed(PIP, &key).then(|| format!("\n{key} = {}", without_logins(value.trim()))));
-            open = Some((indent, is_listed(PIP, &key)));
+            let is_kept = is_listed(PIP, &key);
+            if is_kept {
+                copy += &format!("\n{key} = {}", without_logins(value.trim()));
+            }
+            open = Some((indent, is_kept));
         }
     }
     Ok(copy + "\n")
@@ -207,17 +218,18 @@ fn pip(text: &str) -> Result<String, SettingsError> {
 fn npm(text: &str) -> String {
     let entries = text.lines().map(|line| line.split_once('=').unwrap_or((line, "true")));
     let entries = entries.map(|(key, value)| (key.trim().trim_matches(['"', '\'']), value.trim()));
-    let line = |(key, value): (&str, &str)| {
-        let value = value.split([';', '#']).next().unwrap_or_default().trim().trim_matches(['"', '\'']);
-        // A variable that opens the value holds the address. One further on may hold a token, and stays unexpanded.
-        let opening = value.strip_prefix("${").and_then(|rest| rest.split_once('}'));
-        // A command may have written this file, so no other variable can be had through it.
-        let opening = opening.filter(|(name, _)| key.ends_with("registry") && name.to_uppercase().contains("REGISTRY"));
-        let expanded = opening.and_then(|(name, rest)| Some(std::env::var(name).ok()? + rest));
-        let expanded = expanded.filter(|address| address.starts_with("http://") || address.starts_with("https://"));
-        format!("{key}={}\n", without_logins(expanded.as_deref().unwrap_or(value)))
-    };
-    entries.filter(|(key, _)| is_npm_setting(key)).map(line).collect()
+    entries.filter(|(key, _)| is_npm_setting(key)).map(|(key, value)| npm_line(key, value)).collect()
+}
+
+fn npm_line(key: &str, value: &str) -> String {
+    let value = value.split([';', '#']).next().unwrap_or_default().trim().trim_matches(['"', '\'']);
+    // A variable that opens the value holds the address. One further on may hold a token, and stays unexpanded.
+    let opening = value.strip_prefix("${").and_then(|rest| rest.split_once('}'));
+    // A command may have written this file, so no other variable can be had through it.
+    let opening = opening.filter(|(name, _)| key.ends_with("registry") && name.to_uppercase().contains("REGISTRY"));
+    let expanded = opening.and_then(|(name, rest)| Some(std::env::var(name).ok()? + rest));
+    let expanded = expanded.filter(|address| address.starts_with("http://") || address.starts_with("https://"));
+    format!("{key}={}\n", without_logins(expanded.as_deref().unwrap_or(value)))
 }
 
 /// For a format with one setting to a line.
@@ -266,7 +278,9 @@ fn toml(text: &str, allowed: &str) -> Result<String, SettingsError> {
                 table.retain(|key, value| value.is_table() && !key.ends_with("env") || !is_struck(key));
                 // An alias of cargo's may spell out a token.
                 table.retain(|_, value| value.is_table() || !value.to_string().contains("--token"));
-                table.iter_mut().for_each(|(_, value)| strike(value));
+                for (_, value) in table.iter_mut() {
+                    strike(value);
+                }
             }
             _ => {}
         }
@@ -279,7 +293,9 @@ fn toml(text: &str, allowed: &str) -> Result<String, SettingsError> {
         return Err(SettingsError::Includes);
     }
     table.retain(|key, _| is_listed(allowed, key));
-    table.iter_mut().for_each(|(_, value)| strike(value));
+    for (_, value) in table.iter_mut() {
+        strike(value);
+    }
     Ok(table.to_string())
 }
 
@@ -293,9 +309,12 @@ fn maven(text: &str) -> Result<String, SettingsError> {
             return;
         }
         let text: String = node.children().filter(Node::is_text).filter_map(|child| child.text()).collect();
-        let _ = write!(copy, "<{name}>{}", without_logins(text.trim()).replace('&', "&amp;").replace('<', "&lt;"));
-        node.children().filter(Node::is_element).for_each(|child| write(child, addresses, copy));
-        let _ = writeln!(copy, "</{name}>");
+        let escaped = without_logins(text.trim()).replace('&', "&amp;").replace('<', "&lt;");
+        *copy += &format!("<{name}>{escaped}");
+        for child in node.children().filter(Node::is_element) {
+            write(child, addresses, copy);
+        }
+        *copy += &format!("</{name}>\n");
     }
     let document = roxmltree::Document::parse(text).map_err(|error| SettingsError::Syntax(error.pos().row as usize))?;
     let addresses = document.descendants().filter(|node| node.has_tag_name("url")).filter_map(|node| node.text());

@@ -112,23 +112,23 @@ impl Runner {
         let mut notes = Vec::new();
         for file in std::mem::take(&mut *lock(&writes.alternates)) {
             let name = one_line(&file.to_string_lossy());
-            notes.extend(match self.git.mend_alternates(&file) {
-                Ok(false) => None,
-                Ok(true) => Some(format!(
+            match self.git.mend_alternates(&file) {
+                Ok(false) => {}
+                Ok(true) => notes.push(format!(
                     "the clone shares the objects of its source through {name}, as after `git clone --shared`"
                 )),
                 Err(error) => {
-                    Some(format!("the clone works only for commands, since {name} could not be mended: {error}"))
+                    notes.push(format!("the clone works only for commands, since {name} could not be mended: {error}"));
                 }
-            });
+            }
         }
         for folder in std::mem::take(&mut *lock(&writes.repositories)) {
             let path = self.workspace.root().join(&folder);
             if path.join("HEAD").is_file() && !self.changes.is_tools_repository(&folder) {
-                let noted = self.changes.note_repository(&folder).and_then(|()| self.git.note_as_made(&path)).err();
-                notes.extend(
-                    noted.map(|error| format!("git cannot read {}: {error}", one_line(&folder.to_string_lossy()))),
-                );
+                let noted = self.changes.note_repository(&folder).and_then(|()| self.git.note_as_made(&path));
+                if let Err(error) = noted {
+                    notes.push(format!("git cannot read {}: {error}", one_line(&folder.to_string_lossy())));
+                }
             }
             backend.made_repositories.settle(folder, &path);
         }
@@ -146,6 +146,7 @@ fn settings_question(detail: String) -> Question {
     }
 }
 
+/// Tells git's carrying back what the command did to files, and runs git for it in a sandbox.
 struct CommandWitness<'a> {
     runner: &'a Runner,
     backend: &'a Backend,
@@ -215,7 +216,8 @@ impl Witness for CommandWitness<'_> {
             let helper = self.sandbox.helper.as_ref().filter(|_| self.settling.writes.recorder.gone.is_cancelled())?;
             let url = helper.reached(url, folder)?;
             // A remote that cannot be asked confirms nothing.
-            self.list_refs(helper, &url, folder).await.ok()?
+            let listed = self.list_refs(helper, &url, folder).await;
+            listed.inspect_err(|error| tracing::debug!(%error, "a remote's refs could not be listed")).ok()?
         })
     }
 

@@ -21,6 +21,7 @@ impl Runner {
     /// Reveals a file to the commands that start from now on, and returns its name.
     pub fn reveal(&self, path: &Path, layers: &Layers) -> io::Result<WorkspacePath> {
         let path = self.revealable(path, layers)?;
+        tracing::debug!(path = ?path.as_str(), "commands may now read a hidden file");
         lock(&self.revealed).insert(path.as_str().into());
         Ok(path)
     }

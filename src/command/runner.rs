@@ -116,6 +116,7 @@ impl Runner {
         let start = || {
             let folders = StateFolders { own: &self.state, home: &self.home };
             Backend::start(&self.git, &self.changes, &self.settings, self.tools.clone(), self.activity(), folders)
+                .inspect_err(|error| tracing::debug!(%error, "the sandbox cannot start"))
         };
         (self.settings.mode == Mode::Auto).then(|| self.backend.get_or_init(start))
     }

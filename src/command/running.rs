@@ -22,6 +22,7 @@ use crate::sandbox::{Capture, Meter, Process, scratch};
 
 const TICK: Duration = Duration::from_millis(50);
 
+/// A command that has started.
 pub struct Running {
     pub process: Process,
     pub output: Receiver,
@@ -43,6 +44,7 @@ impl Running {
     }
 }
 
+/// How long a command may run, and where its output goes.
 pub struct Supervision<'a, F> {
     pub limit: Duration,
     /// Its `cancel` interrupts the command.
@@ -55,6 +57,7 @@ pub struct Supervision<'a, F> {
 }
 
 impl Runner {
+    /// Lets a command run to its end, while git's helper serves it.
     pub(super) async fn supervise(&self, running: Running, supervision: Supervision<'_, impl Fn(String)>) -> Ending {
         let sandbox = running.sandbox();
         let watched = self.watch(running, supervision);
@@ -91,7 +94,9 @@ impl Runner {
                     }
                     recorder.beat();
                     // Most commands are over before the second tick, and are not worth measuring.
-                    if let (Some(confinement), Some(root), true) = (&mut confinement, &process.root, spent >= TICK / 2)
+                    if spent >= TICK / 2
+                        && let Some(confinement) = &mut confinement
+                        && let Some(root) = &process.root
                         && let Err(exceeded) = confinement.meter.check(root)
                     {
                         break Ending::OverLimit(exceeded.to_string());
@@ -110,6 +115,7 @@ impl Runner {
             unseen.push(&buffer[..read]);
         }
         self.show(&mut unseen, &live);
+        tracing::debug!(?ending, ?spent, "a command has ended");
         let Some(Confinement { mut meter, .. }) = confinement else { return ending };
         if let (Ending::Exited(_), Err(exceeded)) = (&ending, meter.check_disks(&[])) {
             ending = Ending::OverLimit(exceeded.to_string());
@@ -131,6 +137,7 @@ impl Runner {
             scratch::unlock(&folder);
             if (meter.has_filled(&folder) || scratch::is_disk_full(&folder)) && scratch::empty(&folder, name == "/tmp")
             {
+                tracing::debug!(?folder, "a folder that a command has filled was emptied");
                 let text = format!("the sandbox's {name} was emptied to make room on the disk");
                 lock(kept).push(format!("\n[{text}]").as_bytes());
                 context.event(Event::Warning { text });

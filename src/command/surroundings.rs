@@ -52,7 +52,9 @@ impl Survey {
         for (path, cover) in &mut self.mounts {
             *path = moved(path);
             if let Cover::AllHidden(files) = cover {
-                files.iter_mut().for_each(|file| *file = moved(file));
+                for file in files {
+                    *file = moved(file);
+                }
             }
         }
         self.mounts
@@ -82,6 +84,7 @@ impl OutsideRules<'_> {
     /// the certificates that a program trusts.
     fn is_singled_out(&self, file: &Path) -> bool {
         let is_public = |text: String| text.contains("-----BEGIN CERTIFICATE-----") && !text.contains("PRIVATE KEY");
+        // No rule would name a file `qqq`, so a policy that hides that one hides every file here.
         let hides_any_name = self.layers.hides(&self.top.join("qqq").to_string_lossy());
         let is_certificate = || file.is_file() && read_text(file, MAX_EXAMINED_BYTES as usize).is_ok_and(is_public);
         !hides_any_name && !is_certificate()
@@ -178,7 +181,8 @@ impl Surrounding {
         let rules = OutsideRules { repository: &self.repository, layers, top: folder, levels: self.levels };
         let device = folder.metadata()?.dev();
         let mut survey = Survey { hidden: self.tree.hidden.clone(), ..Survey::default() };
-        let mut hidden: HashSet<u64> = self.linked.iter().filter(|it| it.0 == device).map(|it| it.1).collect();
+        let mut hidden: HashSet<u64> =
+            self.linked.iter().filter(|(on, _)| *on == device).map(|(_, inode)| *inode).collect();
         self.tree.folders.for_each(folder, &mut |path, found| {
             hidden.extend(found.entries.iter().filter(|(_, file)| file.access().hidden).map(|(_, file)| file.inode));
             let is_git = found.entry(OsStr::new("HEAD")).is_some() && found.folders.contains_key(OsStr::new("refs"));
@@ -191,7 +195,9 @@ impl Surrounding {
             .map_err(io::Error::other)?;
         for (path, mut mount) in covers.mounts {
             if let Cover::AllHidden(files) = &mut mount {
-                files.iter_mut().for_each(|file| *file = folder.join(&*file));
+                for file in files {
+                    *file = folder.join(&*file);
+                }
             }
             survey.mounts.push((folder.join(path), mount));
         }

@@ -152,6 +152,17 @@ impl ToolSettings {
                 .variables
                 .insert(variable.into(), if is_copied { Path::new(HOME).join(copy) } else { file }.into());
         }
+        settings.copy_those_above(root);
+        tracing::debug!(
+            copies = settings.copies.len(),
+            logins = settings.logins.len(),
+            "the tools' settings were read"
+        );
+        settings
+    }
+
+    /// Copies the files that programs would find in the folders above the workspace.
+    fn copy_those_above(&mut self, root: &Path) {
         // Anyone can write to /tmp, and commands have their own.
         for (depth, folder) in root.ancestors().enumerate().skip(1).filter(|(_, folder)| *folder != Path::new("/tmp")) {
             for (name, format) in each(&INHERITED) {
@@ -164,12 +175,11 @@ impl ToolSettings {
                 }
                 // The folder may belong to a repository, whose link must not fetch some other file of the person's.
                 let is_sibling = |real: PathBuf| each(&INHERITED).any(|(name, _)| real == folder.join(name));
-                let text = settings.read(&file, format, is_own || file.canonicalize().is_ok_and(is_sibling));
-                settings.copies.push((copy.clone(), text));
-                settings.links.push((file, Path::new(HOME).join(copy)));
+                let text = self.read(&file, format, is_own || file.canonicalize().is_ok_and(is_sibling));
+                self.copies.push((copy.clone(), text));
+                self.links.push((file, Path::new(HOME).join(copy)));
             }
         }
-        settings
     }
 
     fn choose_pnpm_store(&mut self, root: &Path) {
@@ -193,7 +203,11 @@ impl ToolSettings {
         let earlier: Vec<PathBuf> =
             serde_json::from_slice(&std::fs::read(&manifest).unwrap_or_default()).unwrap_or_default();
         let names: Vec<&PathBuf> = self.copies.iter().map(|(name, _)| name).collect();
-        earlier.iter().filter(|name| !names.contains(name)).for_each(|name| drop(home.remove_file(name)));
+        for name in earlier.iter().filter(|name| !names.contains(name)) {
+            if let Err(error) = home.remove_file(name) {
+                tracing::debug!(?name, %error, "an old copy of settings was not removed");
+            }
+        }
         std::fs::write(manifest, serde_json::to_vec(&names)?)?;
         self.copies.iter().try_for_each(|(name, text)| write_copy(&home, name, text))
     }
@@ -234,6 +248,7 @@ impl ToolSettings {
                 file and restart Progent, or use run_outside",
                 file.display()
             );
+            tracing::debug!(?file, %error, "settings cannot be passed on, so their program will fail");
             let refusal = format.refusal(&why);
             self.faults.push(why);
             refusal
@@ -321,6 +336,7 @@ impl ToolSettings {
 fn write_copy(home: &Dir, name: &Path, text: &str) -> io::Result<()> {
     let folders: Vec<&Path> = name.ancestors().skip(1).filter(|folder| *folder != Path::new("")).collect();
     for folder in folders.into_iter().rev() {
+        // This fails in the usual case, where a folder or nothing has the name.
         drop(home.remove_file(folder));
         home.create_dir_all(folder)?;
     }

@@ -58,6 +58,7 @@ impl Toolchains {
                 Ok(survey) => survey,
                 Err(_) if !toolchain.folder().exists() => continue,
                 Err(why) => {
+                    tracing::debug!(folder = ?seen_at, %why, "a toolchain cannot be examined, and is shown empty");
                     notes.push(format!("commands cannot see {}: {why}", seen_at.display()));
                     covers.push((seen_at.clone(), Cover::Empty));
                     continue;
@@ -67,7 +68,9 @@ impl Toolchains {
             hidden.extend(survey.hidden.iter().map(|real| as_seen(real)));
             for (real, mut cover) in survey.mounts {
                 if let Cover::AllHidden(files) = &mut cover {
-                    files.iter_mut().for_each(|file| *file = as_seen(file));
+                    for file in files {
+                        *file = as_seen(file);
+                    }
                 }
                 covers.push((as_seen(&real), cover));
             }

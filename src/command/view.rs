@@ -70,6 +70,7 @@ impl Runner {
         if let Some(top) =
             view.layout.top.clone().filter(|top| !shown.iter().any(|it| top.starts_with(it)) && !self.is_given(top))
         {
+            tracing::debug!(?top, "commands cannot use the repository around the workspace, which is not opened");
             view.layout = Layout::default();
             view.notes.push(format!(
                 "the workspace is a part of the repository at {}, which git cannot use here. To allow it, the policy file \
@@ -79,11 +80,14 @@ impl Runner {
         }
         let mounted = || shown.iter().map(PathBuf::as_path).chain(view.layout.common());
         for name in mounted().filter_map(|path| path.strip_prefix("/tmp").ok()?.iter().next()) {
-            // A link that a command left in its /tmp would lead the mount elsewhere. A folder is not removed.
+            // A link that a command left in its /tmp would lead the mount elsewhere. This fails in the usual case, where
+            // a folder or nothing has the name.
             drop(std::fs::remove_file(backend.scratch_folders()[0].join(name)));
         }
         view.below.parents_in_tmp(mounted());
-        shown.iter().for_each(|folder| view.below.show(folder));
+        for folder in &shown {
+            view.below.show(folder);
+        }
 
         let outer = view.layout.git.as_ref().map(|git| (git, view.layout.top.as_deref().unwrap_or(root)));
         view.repositories = Search { workspace: root, outer, entries: &entries, shown: &shown }.run();

@@ -10,19 +10,19 @@ use std::io;
 use std::path::Path;
 use std::sync::Mutex;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use http::HeaderValue;
 use http::header::{ACCEPT_ENCODING, AUTHORIZATION, RANGE, TE, UPGRADE};
+use http::request::Parts;
 use http::uri::Authority;
+use http::{HeaderMap, HeaderValue};
 use serde::Deserialize;
 
 use super::address::normal_host;
 use super::destination::Destination;
 use super::request::Request;
 use super::router::Router;
+use super::secret::Secret;
 use super::strike::{MIN_SECRET_BYTES, Striker};
-use crate::common::state::{hex_digest, lock};
+use crate::common::state::lock;
 use crate::gate::Grant;
 use crate::host::Question;
 use crate::sandbox::system::Environment;
@@ -56,6 +56,12 @@ impl IndexLogin {
         Some(&path[..path.find(&self.secret.stand_in)? + self.secret.stand_in.len()])
     }
 
+    fn is_for(&self, destination: &Destination) -> bool {
+        let Some(host) = self.index.host_str().and_then(normal_host) else { return false };
+        BoundHost { host, port: self.index.port_or_known_default() }.covers(destination)
+    }
+
+    /// Whether the request may carry it.
     fn suits(&self, to: &Destination, request: &Request) -> bool {
         // Anywhere else in a path, the server might log the token for whoever owns that place.
         let is_in_place = || self.path_to_token().is_some_and(|start| Path::new(request.path()).starts_with(start));
@@ -80,8 +86,6 @@ const LOGIN_HEADERS: [&str; 14] = [
     "x-nuget-apikey",
     "x-vault-token",
 ];
-/// A shorter stand-in could stand in a header by chance.
-const MIN_STAND_IN_BYTES: usize = 8;
 
 /// The config's `network`.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -110,7 +114,10 @@ impl Binding {
 /// A host, on one port or on all.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "String")]
-pub struct BoundHost(String, Option<u16>);
+pub struct BoundHost {
+    host: String,
+    port: Option<u16>,
+}
 
 impl TryFrom<String> for BoundHost {
     type Error = String;
@@ -119,7 +126,7 @@ impl TryFrom<String> for BoundHost {
         let parsed = text.trim().parse::<Authority>().ok().filter(|_| !text.contains(['@', '*']));
         // A port that is no number must not pass for every port.
         let parsed = parsed.filter(|parsed| parsed.port_u16().is_some() || parsed.host() == parsed.as_str());
-        let bound = parsed.and_then(|parsed| Some(Self(normal_host(parsed.host())?, parsed.port_u16())));
+        let bound = parsed.and_then(|parsed| Some(Self { host: normal_host(parsed.host())?, port: parsed.port_u16() }));
         bound.ok_or_else(|| format!("`{text}` is no host; write it like api.example.com or api.example.com:8443"))
     }
 }
@@ -127,71 +134,15 @@ impl TryFrom<String> for BoundHost {
 impl BoundHost {
     fn covers(&self, destination: &Destination) -> bool {
         // Over TLS, the name that counts is the one that the server has to prove.
-        let is_named = destination.server_name.as_ref().map_or(destination.names.contains(&self.0), |it| *it == self.0);
-        is_named && self.1.is_none_or(|port| port == destination.port)
-    }
-}
-
-/// A real value, with what commands get in its place.
-#[derive(Clone)]
-pub struct Secret {
-    real: String,
-    pub stand_in: String,
-}
-
-impl std::fmt::Debug for Secret {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.stand_in)
-    }
-}
-
-impl Secret {
-    /// The stand-in has the same length, punctuation and kinds of character, and keeps a prefix such as `ghp_`, since
-    /// programs check the shape of a token.
-    pub fn new(real: String) -> Self {
-        Self::drawn_from(real, &mut fastrand::Rng::new())
-    }
-
-    /// Its stand-in is the same in every run, since caches and lock files keep the addresses that hold it.
-    pub fn lasting(real: &str) -> Self {
-        let seed = u64::from_str_radix(&hex_digest(real.as_bytes())[..8], 16).unwrap_or_default();
-        Self::drawn_from(real.to_owned(), &mut fastrand::Rng::with_seed(seed))
-    }
-
-    pub fn real(&self) -> &str {
-        &self.real
-    }
-
-    fn drawn_from(real: String, random: &mut fastrand::Rng) -> Self {
-        let opening =
-            real.bytes().take(11.min(real.len() / 3)).take_while(|c| c.is_ascii_lowercase() || b"_-".contains(c));
-        let (prefix, rest) = real.split_at(real[..opening.count()].rfind(['_', '-']).map_or(0, |at| at + 1));
-        let is_hex = rest.chars().all(|c| c.is_ascii_hexdigit() || c.is_ascii_punctuation());
-        let other = |c: char| match c {
-            '0'..='9' => random.digit(10),
-            'A'..='Z' => random.char('A'..=if is_hex { 'F' } else { 'Z' }),
-            _ if c.is_ascii_punctuation() || c == ' ' => c,
-            _ => random.char('a'..=if is_hex { 'f' } else { 'z' }),
+        let is_named = match &destination.server_name {
+            Some(name) => *name == self.host,
+            None => destination.names.contains(&self.host),
         };
-        let mut stand_in = prefix.to_owned() + &String::from_iter(rest.chars().map(other));
-        while stand_in.len() < MIN_STAND_IN_BYTES || stand_in == real {
-            stand_in.push(random.lowercase());
-        }
-        Self { real, stand_in }
-    }
-
-    /// The header with the real value for the stand-in, if it holds that.
-    fn swap(&self, header: &HeaderValue) -> Option<String> {
-        let swap = |text: &str| text.contains(&self.stand_in).then(|| text.replace(&self.stand_in, &self.real));
-        let text = header.to_str().ok()?;
-        swap(text).or_else(|| {
-            let (scheme, login) = text.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
-            let login = String::from_utf8(BASE64_STANDARD.decode(login.trim()).ok()?).ok()?;
-            Some(format!("{scheme} {}", BASE64_STANDARD.encode(swap(&login)?)))
-        })
+        is_named && self.port.is_none_or(|port| port == destination.port)
     }
 }
 
+/// All the credentials that the proxy may add to the requests of commands.
 pub struct Credentials {
     variables: Vec<(Binding, Secret)>,
     indexes: Vec<IndexLogin>,
@@ -235,12 +186,12 @@ impl Credentials {
     }
 
     fn indexes_at(&self, destination: &Destination) -> Vec<&IndexLogin> {
-        let is_here = |login: &&IndexLogin| {
-            let host = login.index.host_str().and_then(normal_host);
-            host.is_some_and(|host| BoundHost(host, login.index.port_or_known_default()).covers(destination))
-        };
         let refused = lock(&self.refused);
-        self.indexes.iter().filter(is_here).filter(|login| !refused.contains(login.index.as_str())).collect()
+        self.indexes
+            .iter()
+            .filter(|login| login.is_for(destination))
+            .filter(|login| !refused.contains(login.index.as_str()))
+            .collect()
     }
 
     pub fn are_bound_to(&self, destination: &Destination) -> bool {
@@ -286,6 +237,7 @@ impl Credentials {
         if router.confirm_everywhere(Grant::login(index), question).await {
             return true;
         }
+        tracing::debug!(host = ?login.index.host_str(), "the person has not agreed to the use of an index's login");
         lock(&self.refused).insert(index.to_owned());
         router.announce(format!("the user's login for {index} is not used, since they have not agreed to that"));
         false
@@ -296,60 +248,77 @@ impl Credentials {
         &self,
         to: &Destination,
         logins: Vec<IndexLogin>,
-        request: &mut http::request::Parts,
+        request: &mut Parts,
         router: &Router,
     ) -> io::Result<Option<Striker>> {
         if !self.are_bound_to(to) {
             return Ok(None);
         }
-        let headers = &mut request.headers;
-        // Nothing can be struck from the frames of another protocol, so such a request keeps its stand-in.
-        let may_carry = !headers.contains_key(UPGRADE);
         let variables = self.variables_for(to);
         let mut is_sent = false;
-        for (binding, secret) in variables.iter().filter(|_| may_carry && to.server_name.is_some()) {
-            for (name, value) in headers.iter_mut() {
-                let Some(swapped) = secret.swap(value) else { continue };
-                if binding.carries_login(name.as_str()) {
-                    *value = as_header(&swapped)?;
-                    is_sent = true;
-                } else {
-                    router.announce(format!(
-                        "the header {name} kept the stand-in for {}, since it carries no login. If the server takes one \
-                        there, the user can list it under `headers` in network.credentials",
-                        binding.env
-                    ));
+        // Nothing can be struck from the frames of another protocol, so such a request keeps its stand-in.
+        if !request.headers.contains_key(UPGRADE) {
+            // A variable's value goes only over TLS.
+            if to.server_name.is_some() {
+                for (binding, secret) in &variables {
+                    is_sent |= put_variable(binding, secret, &mut request.headers, router)?;
                 }
             }
-        }
-        for IndexLogin { authorization, secret, .. } in logins.iter().filter(|_| may_carry) {
-            match authorization {
-                None => {
-                    let swapped = request.uri.to_string().replacen(&secret.stand_in, &secret.real, 1);
-                    request.uri = swapped.parse().map_err(io::Error::other)?;
-                }
-                // A login that the command brought itself is left alone.
-                Some(_) if headers.get(AUTHORIZATION).is_some_and(|own| secret.swap(own).is_none()) => continue,
-                Some(authorization) => drop(headers.insert(AUTHORIZATION, as_header(authorization)?)),
+            for login in &logins {
+                is_sent |= put_login(login, request)?;
             }
-            is_sent = true;
         }
         // A reply that is compressed, or fetched a few bytes at a time, would get a secret past the striker.
-        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        headers.remove(TE);
+        request.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        request.headers.remove(TE);
         if is_sent {
-            headers.remove(RANGE);
+            tracing::debug!(host = ?to.host, "a request gets a real credential");
+            request.headers.remove(RANGE);
         }
         let mut striker = Striker::default();
-        for secret in variables
-            .into_iter()
-            .map(|(_, secret)| secret)
-            .chain(self.indexes_at(to).into_iter().map(|login| &login.secret))
-        {
+        for (_, secret) in variables {
+            striker.add(&secret.real, &secret.stand_in);
+        }
+        for IndexLogin { secret, .. } in self.indexes_at(to) {
             striker.add(&secret.real, &secret.stand_in);
         }
         Ok(Some(striker))
     }
+}
+
+/// Puts a variable's value in place of its stand-in in the headers that carry a login. Says whether there was one.
+fn put_variable(binding: &Binding, secret: &Secret, headers: &mut HeaderMap, router: &Router) -> io::Result<bool> {
+    let mut is_sent = false;
+    for (name, value) in headers.iter_mut() {
+        let Some(swapped) = secret.swap(value) else { continue };
+        if binding.carries_login(name.as_str()) {
+            *value = as_header(&swapped)?;
+            is_sent = true;
+        } else {
+            router.announce(format!(
+                "the header {name} kept the stand-in for {}, since it carries no login. If the server takes one \
+                there, the user can list it under `headers` in network.credentials",
+                binding.env
+            ));
+        }
+    }
+    Ok(is_sent)
+}
+
+/// Puts an index's login into the request's path or header. Says whether it did.
+fn put_login(login: &IndexLogin, request: &mut Parts) -> io::Result<bool> {
+    let secret = &login.secret;
+    let Some(authorization) = &login.authorization else {
+        let swapped = request.uri.to_string().replacen(&secret.stand_in, &secret.real, 1);
+        request.uri = swapped.parse().map_err(io::Error::other)?;
+        return Ok(true);
+    };
+    // A login that the command brought itself is left alone.
+    if request.headers.get(AUTHORIZATION).is_some_and(|own| secret.swap(own).is_none()) {
+        return Ok(false);
+    }
+    request.headers.insert(AUTHORIZATION, as_header(authorization)?);
+    Ok(true)
 }
 
 fn as_header(text: &str) -> io::Result<HeaderValue> {
@@ -359,22 +328,6 @@ fn as_header(text: &str) -> io::Result<HeaderValue> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_stand_in_has_the_shape_of_its_token_and_no_more_of_it() {
-        for (real, shape) in [
-            ("ghp_A1b2C3d4E5f6G7h8", "^ghp_([A-Z][0-9][a-z][0-9]){4}$"),
-            ("0af3-99bc-0af3-99bc", "^[0-9a-f]{4}(-[0-9a-f]{4}){3}$"),
-            ("correct-horse", "^(?!correct)[a-z]{7}-[a-z]{5}$"),
-            ("é!", "^[a-z]![a-z]{6}$"),
-        ] {
-            let stand_in = Secret::new(real.to_owned()).stand_in;
-            assert!(
-                stand_in != real && fancy_regex::Regex::new(shape).unwrap().is_match(&stand_in).unwrap(),
-                "{stand_in}"
-            );
-        }
-    }
 
     #[test]
     fn a_bound_host_is_one_host() {

@@ -36,6 +36,7 @@ pub fn listeners(port: u16) -> Vec<IpAddr> {
     let table = v4 + &std::fs::read_to_string("/proc/net/tcp6").unwrap_or_default();
     let port = format!(":{port:04X}");
     let address = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {
+        // `0A` is the state of a socket that listens.
         [_, local, _, "0A", ..] => parse(local.strip_suffix(&port)?),
         _ => None,
     };

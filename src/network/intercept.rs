@@ -100,6 +100,7 @@ impl Proxy {
         destination.protocol = protocol.map(|protocol| protocol.to_vec());
         let config = self.tls.server(&destination.names, destination.protocol.as_deref().unwrap_or(HTTP_1))?;
         let accepted = handshake.into_stream(config).await.inspect_err(|error| {
+            tracing::debug!(host = ?destination.host, %error, "TLS with a command has failed");
             self.router.announce(format!(
                 "TLS with the command failed for {} ({error}). Progent judges each request to that host, so the program \
                 must trust the roots in $SSL_CERT_FILE; one that pins its certificates needs run_outside",

@@ -28,6 +28,7 @@ pub struct Request {
     pub is_bare: bool,
 }
 
+/// One way in which a server could take a request.
 #[derive(Debug, Clone, PartialEq)]
 struct Reading {
     method: String,
@@ -62,33 +63,31 @@ impl Request {
         request
     }
 
+    /// A command's request, with each further reading that its headers and body allow.
     pub fn read(method: &str, target: &str, headers: &HeaderMap, has_body: bool) -> Self {
         let mut request = Self::new(method, target);
         let Reading { method, path, .. } = request.readings[0].clone();
-        // CGI and its heirs do not tell `_` from `-` in a header's name.
-        let values = |names: &[&str]| -> Vec<String> {
-            let named = headers.iter().filter(|(name, _)| names.contains(&&*name.as_str().replace('_', "-")));
-            named.map(|(_, value)| String::from_utf8_lossy(value.as_bytes()).trim().to_owned()).collect()
-        };
         if has_body && ["GET", "HEAD"].contains(&&*method) {
             request.add("POST", &path, Scope::All, "it has a body");
         }
         if let Some(folder) = path.strip_suffix("git-upload-pack").filter(|_| method == "POST") {
-            let is_git = values(&[CONTENT_TYPE.as_str()]) == ["application/x-git-upload-pack-request"];
+            let is_git = header_values(headers, &[CONTENT_TYPE.as_str()]) == ["application/x-git-upload-pack-request"];
             if !is_git || target.contains('?') || loosely_read(&path).contains(['?', '#']) || path.contains(';') {
                 request.add("POST", folder, Scope::All, "it is not the request that git sends to fetch");
             }
         }
-        for other in values(&METHOD_OVERRIDES) {
+        for other in header_values(headers, &METHOD_OVERRIDES) {
             request.add(&other.to_uppercase(), &path, Scope::All, "a header overrides its method");
         }
-        for other in values(&PATH_OVERRIDES).iter().flat_map(|other| Self::new(&method, other).readings) {
+        for other in header_values(headers, &PATH_OVERRIDES).iter().flat_map(|other| Self::new(&method, other).readings)
+        {
             request.add(&method, &other.path, other.scope, "a header overrides its path");
         }
         if headers.contains_key(UPGRADE) {
             request.add(TCP, "", Scope::All, "it switches to another protocol");
         }
-        request.is_incidental_audit = path.contains("/-/npm/v1/security/") && values(&["npm-command"]) != ["audit"];
+        request.is_incidental_audit =
+            path.contains("/-/npm/v1/security/") && header_values(headers, &["npm-command"]) != ["audit"];
         request
     }
 
@@ -157,19 +156,30 @@ impl Request {
     }
 }
 
+/// The values of the headers with these `names`. CGI and its heirs do not tell `_` from `-` in a header's name.
+fn header_values(headers: &HeaderMap, names: &[&str]) -> Vec<String> {
+    let named = headers.iter().filter(|(name, _)| names.contains(&&*name.as_str().replace('_', "-")));
+    named.map(|(_, value)| String::from_utf8_lossy(value.as_bytes()).trim().to_owned()).collect()
+}
+
 /// Decodes the characters that mean the same either way (RFC 3986, section 6.2.2.2), of which the dot is one.
 fn decode_unreserved(path: &str) -> String {
-    let decode = |piece: &str| {
+    let mut pieces = path.split('%');
+    let mut decoded = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
         let hex = piece.get(..2).filter(|hex| hex.bytes().all(|digit| digit.is_ascii_hexdigit()));
         match hex.and_then(|hex| u8::from_str_radix(hex, 16).ok()) {
             Some(byte) if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => {
-                format!("{}{}", char::from(byte), &piece[2..])
+                decoded.push(char::from(byte));
+                decoded.push_str(&piece[2..]);
             }
-            _ => format!("%{piece}"),
+            _ => {
+                decoded.push('%');
+                decoded.push_str(piece);
+            }
         }
-    };
-    let mut pieces = path.split('%');
-    pieces.next().map(str::to_owned).into_iter().chain(pieces.map(decode)).collect()
+    }
+    decoded
 }
 
 /// As the most lenient server reads it: decoded twice, `\` as `/`, and with no parameters or empty segments.
@@ -189,11 +199,15 @@ fn without_dot_segments(path: &str) -> String {
     for segment in rest.split('/') {
         match segment {
             "." => {}
-            ".." => drop(kept.pop()),
+            ".." => {
+                kept.pop();
+            }
             name => kept.push(name),
         }
     }
-    kept.extend((path.ends_with("/.") || path.ends_with("/..")).then_some(""));
+    if path.ends_with("/.") || path.ends_with("/..") {
+        kept.push("");
+    }
     format!("/{}", kept.join("/"))
 }
 

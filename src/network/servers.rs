@@ -77,6 +77,7 @@ impl Servers {
         if address.ip().is_unspecified() {
             address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
         }
+        // This withdraws the port if an earlier server there has gone.
         self.has(port);
         let sockets = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let new = Arc::new(Server { sockets, addresses: Mutex::default(), published: Mutex::default() });
@@ -94,6 +95,7 @@ impl Servers {
         if router.admit_listener(port).await {
             match bind(port).await {
                 Ok((listeners, claim)) => {
+                    tracing::debug!(port, on_host = claim.0, "a command's server is published");
                     let taken = if claim.0 == port { String::new() } else { format!(", since {port} is taken there") };
                     router.announce_port(format!(
                         "port {port} is published on the user's machine at http://127.0.0.1:{}{taken}, while its server runs",
@@ -213,22 +215,27 @@ pub async fn relay(mut client: TcpStream, mut server: TcpStream) -> io::Result<(
 
 /// Listens on the host's loopback: on `port` if that is free, and otherwise on any.
 async fn bind(port: u16) -> io::Result<(Vec<TcpListener>, Claim)> {
-    let on = async |port| {
-        let v4 = tokio::net::TcpSocket::new_v4()?;
-        v4.set_reuseaddr(true)?;
-        v4.bind((Ipv4Addr::LOCALHOST, port).into())?;
-        let claim = Claim::new(v4.local_addr()?.port());
-        let mut listeners = vec![v4.listen(1024)?];
-        match TcpListener::bind((IpAddr::from(Ipv6Addr::LOCALHOST), claim.0)).await {
-            // `localhost` would lead to two different servers.
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error),
-            // A machine may have no IPv6.
-            v6 => listeners.extend(v6),
+    match bind_exactly(port).await {
+        Err(error) => {
+            tracing::debug!(port, %error, "a command's server is published on another port");
+            bind_exactly(0).await
         }
-        Ok((listeners, claim))
-    };
-    match on(port).await {
-        Err(_) => on(0).await,
         bound => bound,
     }
+}
+
+/// Port 0 has the kernel choose one.
+async fn bind_exactly(port: u16) -> io::Result<(Vec<TcpListener>, Claim)> {
+    let v4 = tokio::net::TcpSocket::new_v4()?;
+    v4.set_reuseaddr(true)?;
+    v4.bind((Ipv4Addr::LOCALHOST, port).into())?;
+    let claim = Claim::new(v4.local_addr()?.port());
+    let mut listeners = vec![v4.listen(1024)?];
+    match TcpListener::bind((IpAddr::from(Ipv6Addr::LOCALHOST), claim.0)).await {
+        // `localhost` would lead to two different servers.
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error),
+        // A machine may have no IPv6.
+        v6 => listeners.extend(v6),
+    }
+    Ok((listeners, claim))
 }

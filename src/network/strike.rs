@@ -46,6 +46,11 @@ fn spellings(value: &str) -> Vec<String> {
     all
 }
 
+/// Whether a body in this coding has its bytes as they are.
+fn is_plain_coding(coding: &HeaderValue) -> bool {
+    coding.as_bytes().eq_ignore_ascii_case(b"identity") || coding.as_bytes().eq_ignore_ascii_case(b"chunked")
+}
+
 impl Striker {
     pub fn add(&mut self, secret: &str, stand_in: &str) {
         for (real, fake) in spellings(secret).into_iter().zip(spellings(stand_in)) {
@@ -78,10 +83,7 @@ impl Striker {
     pub fn reply(self, reply: Response<Incoming>) -> io::Result<Response<reqwest::Body>> {
         let (head, body) = reply.into_parts();
         let mut codings = [CONTENT_ENCODING, TRANSFER_ENCODING].into_iter().flat_map(|name| head.headers.get_all(name));
-        let is_plain = |coding: &HeaderValue| {
-            [&b"identity"[..], b"chunked"].iter().any(|it| coding.as_bytes().eq_ignore_ascii_case(it))
-        };
-        if !body.is_end_stream() && !codings.all(is_plain) {
+        if !body.is_end_stream() && !codings.all(is_plain_coding) {
             let why = "it was compressed though that was not accepted, so credentials cannot be struck from it";
             return Err(io::Error::other(why));
         }
@@ -97,7 +99,8 @@ impl Striker {
             })
         });
         let mut struck = Response::new(reqwest::Body::wrap_stream(chunks));
-        (*struck.status_mut(), *struck.headers_mut()) = (head.status, headers);
+        *struck.status_mut() = head.status;
+        *struck.headers_mut() = headers;
         Ok(struck)
     }
 

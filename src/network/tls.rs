@@ -85,16 +85,17 @@ impl Tls {
         Ok(builder.with_no_client_auth().with_single_cert(chain, key.into())?)
     }
 
+    fn client_config(&self) -> Result<ClientConfig, rustls::Error> {
+        // This adds the folders that SSL_CERT_DIR names, which take too long to read before every first command.
+        let native = rustls_native_certs::load_native_certs().certs;
+        let verifier = Arc::new(Verifier::new(self.roots.iter().cloned().chain(native).collect(), provider())?);
+        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
+    }
+
     /// Starts TLS with the real server, which must prove to be `name`.
     pub async fn connect(&self, name: &str, protocol: Option<&[u8]>, server: Stream) -> io::Result<Stream> {
-        let make = || {
-            // This adds the folders that SSL_CERT_DIR names, which take too long to read before every first command.
-            let native = rustls_native_certs::load_native_certs().certs;
-            let verifier = Arc::new(Verifier::new(self.roots.iter().cloned().chain(native).collect(), provider())?);
-            let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-            Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
-        };
-        let mut config = self.client.get_or_init(make).clone().map_err(io::Error::other)?;
+        let mut config = self.client.get_or_init(|| self.client_config()).clone().map_err(io::Error::other)?;
         config.alpn_protocols.extend(protocol.map(<[u8]>::to_vec));
         let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
         // rustls reads 4 KiB at a time, which would be a system call each.

@@ -58,6 +58,7 @@ pub fn establish(
     let mut seen = HashSet::new();
     roots.retain(|root| seen.insert(root.clone()));
 
+    tracing::debug!(roots = roots.len(), "commands trust the person's roots and the proxy's CA");
     let tls = Tls::new(roots)?;
     std::fs::write(folder.join(BUNDLE), String::from_iter(tls.trusted_by_commands().map(|root| pem(root))))?;
     std::fs::write(folder.join(KEY_STORE), key_store(&Vec::from_iter(tls.trusted_by_commands())))?;

@@ -113,9 +113,15 @@ impl Followed {
             match name {
                 _ if !id.bytes().all(|digit| digit.is_ascii_hexdigit()) || name.ends_with("^{}") => {}
                 "HEAD" => advertised.head = Some(id),
-                _ if name.starts_with("refs/heads/") => drop(advertised.branches.insert(id)),
-                _ if name.starts_with("refs/tags/") => drop(advertised.tags.insert(id)),
-                _ => drop(advertised.others.insert(id)),
+                _ if name.starts_with("refs/heads/") => {
+                    advertised.branches.insert(id);
+                }
+                _ if name.starts_with("refs/tags/") => {
+                    advertised.tags.insert(id);
+                }
+                _ => {
+                    advertised.others.insert(id);
+                }
             }
         }
         lock(&self.advertised).insert(url.trim_end_matches(ADVERTISEMENT).to_owned(), advertised);
@@ -140,7 +146,9 @@ impl Followed {
                     capabilities.extend(rest.iter().copied());
                 }
                 ["done"] => is_done = true,
-                _ if OPTIONS.contains(&line) => drop(options.insert(line)),
+                _ if OPTIONS.contains(&line) => {
+                    options.insert(line);
+                }
                 _ => return None,
             }
         }

@@ -84,7 +84,9 @@ impl Arguments {
         // the next, so they pin their folders without making `rename` and `link` cross a device.
         if !pins.is_empty() {
             self.add("--bind", &[root, root]);
-            pins.iter().for_each(|pin| self.add("--tmpfs", &[pin]));
+            for pin in pins {
+                self.add("--tmpfs", &[pin]);
+            }
         }
         self.add(if *is_writable { "--bind" } else { "--ro-bind" }, &[source, root]);
     }

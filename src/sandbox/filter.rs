@@ -111,13 +111,7 @@ pub fn refusals() -> Option<Vec<u8>> {
         steps.for_call(*call, &[load_argument(*flags), only_those_that_matter, if_setting_up, forbidden, ALLOW]);
     }
     steps.0.push(ALLOW);
-    Some(
-        steps
-            .0
-            .iter()
-            .flat_map(|op| [&op.code.to_ne_bytes()[..], &[op.jt, op.jf], &op.k.to_ne_bytes()].concat())
-            .collect(),
-    )
+    Some(steps.to_bytes())
 }
 
 /// The kernel's `AUDIT_ARCH` number.
@@ -142,7 +136,8 @@ impl Notifying {
     /// It always notifies of `connect` and `listen`.
     pub fn new(follows_writes: bool, follows_reads: bool) -> Self {
         let mut steps = Steps(vec![load(offset_of!(seccomp_data, nr))]);
-        [SYS_connect, SYS_listen].into_iter().for_each(|call| steps.for_call(call, &[NOTIFY]));
+        steps.for_call(SYS_connect, &[NOTIFY]);
+        steps.for_call(SYS_listen, &[NOTIFY]);
         if follows_writes {
             // An open that may write, or that gives a path-only descriptor which could be of a file that the broker opened.
             for (call, flags) in OPENING {
@@ -155,7 +150,9 @@ impl Notifying {
             for (call, mode) in ASKING {
                 steps.for_call(*call, &[load_argument(*mode), if_any(W_OK, 0, 1), NOTIFY, ALLOW]);
             }
-            CHANGING.iter().chain(OLDER_CHANGING).for_each(|call| steps.for_call(*call, &[NOTIFY]));
+            for call in CHANGING.iter().chain(OLDER_CHANGING) {
+                steps.for_call(*call, &[NOTIFY]);
+            }
         }
         steps.0.push(ALLOW);
         Self { steps: steps.0, follows_writes }
@@ -187,6 +184,17 @@ const fn step(code: u32, k: u32) -> sock_filter {
 struct Steps(Vec<sock_filter>);
 
 impl Steps {
+    /// The program as the kernel lays it out.
+    fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for step in &self.0 {
+            bytes.extend(step.code.to_ne_bytes());
+            bytes.extend([step.jt, step.jf]);
+            bytes.extend(step.k.to_ne_bytes());
+        }
+        bytes
+    }
+
     /// The call's number must be loaded, and each way through the `steps` must end in a return.
     fn for_call(&mut self, call: c_long, steps: &[sock_filter]) {
         self.0.push(if_equal(call as u32, 0, steps.len() as u8));

@@ -105,6 +105,7 @@ impl Limits {
         move || {
             // If memory runs out all the same, the kernel kills the command before the person's programs.
             if let Ok(score) = rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty()) {
+                // The command may run without that, and nothing can be logged just before `exec`.
                 let _ = rustix::io::write(score, b"1000");
             }
             Ok(setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most })?)
@@ -177,27 +178,28 @@ impl Meter {
             if threads > most || processes.len() as u64 > most {
                 return Err(Exceeded::Processes(most));
             }
-            resident.push((process, [sum(&status, &["RssAnon:", "VmSwap:"]), sum(&status, &["RssShmem:"])]));
+            resident.push(Resident {
+                process,
+                private: sum(&status, &["RssAnon:", "VmSwap:"]),
+                shared: sum(&status, &["RssShmem:"]),
+            });
         }
         let machine = || Size(sum(&text_of(Path::new("/proc/meminfo")), &["MemTotal:"]) * 1024 / 5 * 4);
         let limit = *self.limits.memory.get_or_insert_with(machine);
         // Files in `/dev/shm` take memory whether or not a process maps them.
         let in_files = rustix::fs::statvfs(root.join("dev")).map_or(0, |it| (it.f_blocks - it.f_bfree) * it.f_frsize);
-        let is_over = |all: &[(&PathBuf, [u64; 2])]| {
-            let [private, shared] = [0, 1].map(|kind| all.iter().map(|(_, sizes)| sizes[kind] * 1024).sum::<u64>());
-            private + shared.max(in_files) > limit.0
-        };
-        if !is_over(&resident) {
+        if memory_used(&resident, in_files) <= limit.0 {
             return Ok(());
         }
         // Forked processes share pages. Counting those once is slow, so it is done only now.
-        for (process, sizes) in &mut resident {
+        for Resident { process, private, shared } in &mut resident {
             let shares = text_of(&process.join("smaps_rollup"));
             if shares.contains("Pss_Anon:") || !process.exists() {
-                *sizes = [sum(&shares, &["Pss_Anon:", "SwapPss:"]), sum(&shares, &["Pss_Shmem:"])];
+                *private = sum(&shares, &["Pss_Anon:", "SwapPss:"]);
+                *shared = sum(&shares, &["Pss_Shmem:"]);
             }
         }
-        if is_over(&resident) { Err(Exceeded::Memory(limit)) } else { Ok(()) }
+        if memory_used(&resident, in_files) > limit.0 { Err(Exceeded::Memory(limit)) } else { Ok(()) }
     }
 
     /// Also for when the command has ended, and has no `processes` left.
@@ -228,6 +230,21 @@ impl Meter {
             disk.suspected > disk.allowed && space_written(files_in(folder), self.began) > disk.allowed / 4
         })
     }
+}
+
+/// The memory of one process, in KiB.
+struct Resident<'a> {
+    /// Its folder in the sandbox's `/proc`.
+    process: &'a Path,
+    private: u64,
+    shared: u64,
+}
+
+/// In bytes. Shared memory may be the same as that `in_files`, so only the larger of the two counts.
+fn memory_used(resident: &[Resident<'_>], in_files: u64) -> u64 {
+    let private: u64 = resident.iter().map(|it| it.private * 1024).sum();
+    let shared: u64 = resident.iter().map(|it| it.shared * 1024).sum();
+    private + shared.max(in_files)
 }
 
 pub fn free_space(folder: &Path) -> Option<u64> {

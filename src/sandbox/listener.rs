@@ -39,10 +39,12 @@ impl Listener {
         let filter = Notifying::new(is_needed, brokering.as_ref().is_some_and(|it| it.stand_in.is_some()));
         std::thread::Builder::new().name("listener".to_owned()).spawn(move || {
             // The broker is made here, since it gives up this thread's privileges.
-            if let Ok(broker) = brokering.map(Broker::new).transpose()
-                && let Ok(listener) = rustix::io::retry_on_intr(|| receive(&ours))
-            {
-                serve(&Arc::new(listener), &stopped, broker, &sockets);
+            match brokering.map(Broker::new).transpose() {
+                Ok(broker) => match rustix::io::retry_on_intr(|| receive(&ours)) {
+                    Ok(listener) => serve(&Arc::new(listener), &stopped, broker, &sockets),
+                    Err(error) => tracing::debug!(%error, "a command gave no listener, so its calls are not followed"),
+                },
+                Err(error) => tracing::debug!(%error, "the write broker cannot start"),
             }
             drop(has_ended);
         })?;
@@ -57,6 +59,7 @@ impl Listener {
     /// Returns once no call is being carried out.
     pub async fn end(self) {
         drop(self.stop);
+        // Nothing is ever sent. The wait ends when the thread drops its end.
         drop(self.ended.await);
     }
 }
@@ -66,6 +69,7 @@ fn receive(channel: &UnixStream) -> rustix::io::Result<OwnedFd> {
     receive_descriptor(channel, RecvFlags::empty()).map_err(as_errno)
 }
 
+/// Takes calls until the command's processes have gone or `stopped` is closed.
 fn serve(
     listener: &Arc<OwnedFd>,
     stopped: &io::PipeReader,
@@ -81,7 +85,9 @@ fn serve(
         let timeout = awaits_closes.then_some(Timespec { tv_sec: 0, tv_nsec: pause });
         match rustix::io::retry_on_intr(|| poll(&mut polled, timeout.as_ref())) {
             Ok(0) => {
-                broker.iter_mut().for_each(|broker| broker.guard().idle());
+                if let Some(broker) = &mut broker {
+                    broker.guard().idle();
+                }
                 pause = (pause * 2).min(LONGEST_PAUSE_NANOS);
                 continue;
             }

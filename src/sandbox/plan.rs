@@ -74,8 +74,12 @@ impl Mounts {
     pub fn bare(root: &Path) -> Self {
         let mut mounts = Self::system();
         mounts.temporary(Path::new("/tmp"));
-        system::toolchains(root, &Default::default()).iter().for_each(|path| mounts.show(path));
-        system::secrets().iter().for_each(|path| mounts.blank(path));
+        for path in system::toolchains(root, &Default::default()) {
+            mounts.show(&path);
+        }
+        for path in system::secrets() {
+            mounts.blank(&path);
+        }
         mounts
     }
 

@@ -23,6 +23,7 @@ pub type Streams = [OwnedFd; 3];
 /// Runs in the child just before `exec`, so it may neither allocate nor lock.
 pub type BeforeExec = Box<dyn Fn() -> io::Result<()> + Send>;
 
+/// A command that has started. Dropping it kills all of its processes.
 pub struct Process {
     /// The exit status, or nothing if it cannot be had.
     status: Shared<BoxFuture<'static, Option<ExitStatus>>>,
@@ -61,6 +62,7 @@ impl Process {
         let detach = detachment(inherited.iter().map(AsRawFd::as_raw_fd).collect());
         let pid =
             super::spawn::spawn(command.as_std(), &streams, namespaces, &|| before_exec().and_then(|()| detach()))?;
+        tracing::debug!(pid = pid.as_raw_pid(), "bubblewrap has started");
         let (sender, receiver) = tokio::sync::oneshot::channel();
         let process = Self {
             status: receiver.map(Result::ok).boxed().shared(),
@@ -72,6 +74,7 @@ impl Process {
         std::thread::Builder::new().spawn(move || {
             let wait = || rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::empty());
             if let Ok(Some((_, status))) = rustix::io::retry_on_intr(wait) {
+                // Nobody waits for the status of a process that has been dropped.
                 let _ = sender.send(ExitStatus::from_raw(status.as_raw()));
             }
         })?;
@@ -101,6 +104,7 @@ impl Process {
         self.status.clone().await;
         // A process descriptor becomes readable, like a pipe, when its process has ended.
         if let Some(Ok(init)) = init.map(Receiver::from_owned_fd_unchecked) {
+            // This fails only when the runtime is shutting down.
             drop(init.readable().await);
         }
         // A write that the broker has begun for the command must be over too.
@@ -109,7 +113,7 @@ impl Process {
         }
     }
 
-    /// Failure means that the processes have gone already.
+    /// Gives the sandbox's first process, to be waited for. A signal fails only if its processes have gone already.
     fn kill(&mut self) -> Option<OwnedFd> {
         if let Some(init) = &self.init {
             let _ = rustix::process::pidfd_send_signal(init, Signal::KILL);

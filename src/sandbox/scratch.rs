@@ -67,8 +67,12 @@ impl Scratch {
                 // This makes room for the visit, if the run filled the disk.
                 remove_tmp(&folder);
                 if visit(&folder) {
-                    // What cannot be removed now is tried again next time.
-                    drop(fs::remove_dir_all(&folder));
+                    match fs::remove_dir_all(&folder) {
+                        Ok(()) => tracing::debug!(?folder, "the folder of a killed run has been removed"),
+                        Err(error) => {
+                            tracing::debug!(?folder, %error, "the next start tries again to remove a killed run's folder")
+                        }
+                    }
                 }
             }
         }
@@ -96,14 +100,16 @@ fn remove_tmp(run: &Path) {
     let link = run.join("tmp");
     let tmp = link.read_link().unwrap_or(link);
     // After a restart of the machine, someone else may have made a folder of that name.
-    if tmp.symlink_metadata().is_ok_and(|found| found.is_dir() && found.uid() == rustix::process::geteuid().as_raw()) {
-        // What cannot be removed is left for the system to clear.
-        drop(remove_folder(&tmp));
+    if tmp.symlink_metadata().is_ok_and(|found| found.is_dir() && found.uid() == rustix::process::geteuid().as_raw())
+        && let Err(error) = remove_folder(&tmp)
+    {
+        tracing::debug!(?tmp, %error, "a run's /tmp is left for the system to clear");
     }
 }
 
 /// Gives back the rights to a folder that a command may have taken away.
 pub fn unlock(folder: &Path) {
+    // If this fails, so does the next use of the folder, which is where that matters.
     drop(fs::set_permissions(folder, Permissions::from_mode(0o700)));
 }
 

@@ -40,6 +40,7 @@ pub fn spawn(
     let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
     let variables = variables.collect::<Result<Vec<_>, _>>()?;
     let pointers = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([null()]).collect();
+    // The strings that these point into are only shadowed, and so live until the function returns.
     let arguments = pointers(&arguments);
     let variables = pointers(&variables);
     let mut child = Child { arguments, variables, streams, namespaces, prepare, failure: None };

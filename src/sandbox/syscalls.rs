@@ -87,9 +87,8 @@ impl Syscall {
     pub(super) fn status_field(&self, name: &str, radix: u32) -> Option<u32> {
         // The fields that are needed come first, just after a name of at most 64 bytes.
         let mut status = [0; 256];
-        let read =
-            io::Read::read(&mut std::fs::File::open(format!("/proc/{}/status", self.request.pid)).ok()?, &mut status)
-                .ok()?;
+        let mut file = std::fs::File::open(format!("/proc/{}/status", self.request.pid)).ok()?;
+        let read = io::Read::read(&mut file, &mut status).ok()?;
         let status = String::from_utf8_lossy(&status[..read]);
         u32::from_str_radix(status.lines().find_map(|line| line.strip_prefix(name))?.trim(), radix).ok()
     }
@@ -98,7 +97,9 @@ impl Syscall {
     pub(super) fn descriptor(&self) -> Option<OwnedFd> {
         let process = pidfd_open(Pid::from_raw(self.status_field("Tgid:", 10)? as i32)?, PidfdFlags::empty()).ok()?;
         // Had the thread died, its number could by now be that of a process outside the sandbox.
-        self.is_waiting().then_some(())?;
+        if !self.is_waiting() {
+            return None;
+        }
         pidfd_getfd(process, self.request.data.args[0] as i32, PidfdGetfdFlags::empty()).ok()
     }
 

@@ -111,26 +111,34 @@ pub fn unconfined(
     Ok(command)
 }
 
+/// The folder of each version manager that the person has, with the variable that names it.
 fn managers() -> impl Iterator<Item = (PathBuf, &'static str)> {
     MANAGERS.into_iter().filter_map(|(usual, name)| {
-        // Shown whole, one found on PATH takes a single mount and not one for each of its folders there.
-        let on_path = || {
-            let above = |folder: PathBuf| folder.ancestors().find(|above| above.ends_with(usual)).map(Path::to_owned);
-            std::env::split_paths(&std::env::var_os("PATH")?).filter(|folder| folder.is_absolute()).find_map(above)
-        };
         let at_home = || std::env::home_dir().map(|home| home.join(usual)).filter(|path| path.is_dir());
-        let path = std::env::var_os(name).map(PathBuf::from).or_else(at_home).or_else(on_path)?;
+        let path = std::env::var_os(name).map(PathBuf::from).or_else(at_home).or_else(|| manager_on_path(usual))?;
         path.is_dir().then_some((path, name))
     })
+}
+
+/// The folder named `usual` above one on `PATH`. Shown whole, it takes one mount and not one for each of its folders.
+fn manager_on_path(usual: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    let mut folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
+    folders.find_map(|folder| folder.ancestors().find(|above| above.ends_with(usual)).map(Path::to_owned))
 }
 
 /// A folder of gems that also holds the key for publishing them is shown only in parts.
 fn gem_folders() -> Vec<PathBuf> {
     let lists = ["GEM_HOME", "GEM_PATH"].map(|name| std::env::var_os(name).unwrap_or_default());
-    let parts = |folder: PathBuf| ["bin", "bundler", "extensions", "gems", "specifications"].map(|it| folder.join(it));
-    let whole_or_parts =
-        |folder: PathBuf| if folder.join("credentials").exists() { parts(folder).into() } else { vec![folder] };
-    lists.iter().flat_map(std::env::split_paths).flat_map(whole_or_parts).collect()
+    let mut shown = Vec::new();
+    for folder in lists.iter().flat_map(std::env::split_paths) {
+        if folder.join("credentials").exists() {
+            shown.extend(["bin", "bundler", "extensions", "gems", "specifications"].map(|part| folder.join(part)));
+        } else {
+            shown.push(folder);
+        }
+    }
+    shown
 }
 
 /// The folders on the person's `PATH` that lie outside the workspace.

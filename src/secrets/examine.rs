@@ -49,6 +49,7 @@ pub enum Search {
     KeysBesideLogins,
 }
 
+/// What is in a file, before it is known whether that is a secret.
 #[derive(Clone)]
 pub enum Finding {
     Nothing,
@@ -138,14 +139,17 @@ impl Examiner {
         let finding = match source.read(status.stx_size as usize, search != Search::Everything) {
             Ok(content) => self.find(file, &content, search, status.stx_ino),
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Finding::Nothing,
+            // A command has our user, so it can neither read this file nor change its mode.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !is_own => return Finding::Nothing,
-            Err(_) => {
+            Err(error) => {
+                tracing::debug!(?file, %error, "a file cannot be examined, so it counts as a secret");
                 return Finding::Credentials {
                     found: [Credential::new("unreadable", b"")].into(),
                     inode: status.stx_ino,
                 };
             }
         };
+        // A file that was written just now could change again and keep its stamp.
         if stamp.is_settled(read_at) {
             lock(&self.examined).insert(id, Examined { stamp, search, finding: finding.clone() });
         }

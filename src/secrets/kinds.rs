@@ -105,12 +105,15 @@ pub fn find(text: &[u8], is_prose_or_code: bool) -> Vec<(&'static str, &[u8])> {
             Rule::PrivateKey => ("private_key", private_key(rest)),
             Rule::Url => ("url_password", url_password(&rest[keyword.len()..])),
             Rule::Named => ("named_secret", named::value(text, keyword.range(), is_prose_or_code)),
+            // A prefix in the middle of a word starts no token, unless that word is an escaped line end.
             Rule::Vendor(_) if before.last().is_some_and(u8::is_ascii_alphanumeric) && !before.ends_with(b"\\n") => {
                 continue;
             }
             Rule::Vendor(index) => ("vendor_token", vendor_token(index, rest)),
         };
-        found.extend(value.map(|value| (kind, value)));
+        if let Some(value) = value {
+            found.push((kind, value));
+        }
     }
     found
 }

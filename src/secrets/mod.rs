@@ -60,6 +60,7 @@ pub trait Provenance: Send + Sync {
     fn commit_stamps(&self, file: &Path) -> Option<Vec<Option<Stamp>>>;
 }
 
+/// Tells what the files of one workspace hold, and remembers what it has learned.
 pub struct Secrets {
     pub values: SecretValues,
     workspace: Arc<Workspace>,
@@ -72,6 +73,7 @@ pub struct Secrets {
     provenance: OnceLock<Weak<dyn Provenance>>,
 }
 
+/// The credentials that a commit of one file is known to hold.
 #[derive(Default)]
 struct Published {
     credentials: HashSet<Digest>,
@@ -167,13 +169,13 @@ impl Secrets {
         path.iter().skip(around.fold(shared, usize::max)).collect()
     }
 
-    /// The same for a file of a toolchain. Its programs are not read, and nothing takes the logins out of its git folders.
+    /// What a file of a toolchain holds. Its programs are not read, and nothing takes the logins out of its git folders.
     pub fn in_toolchain(&self, file: &Path, source: Source<'_>) -> Holds {
         let search = if is_in_package(file) { Search::KeysInText } else { Search::EverythingInSmallText };
         self.judge(file, self.examiner.examine(file, source, search))
     }
 
-    /// The same for a content that is in no file. A credential counts if the agent has written it nowhere and no commit is
+    /// What a content holds that is in no file. A credential counts if the agent has written it nowhere and no commit is
     /// known to publish it. `name` is that of its file, as far as it is known.
     pub fn in_content(&self, name: &Path, content: &[u8]) -> Holds {
         if self.values.is_key_in(content) {
@@ -186,6 +188,7 @@ impl Secrets {
         secret.filter(|_| !is_in_package(name)).map_or(Holds::Nothing, |it| Holds::Credential(it.kind))
     }
 
+    /// Sets aside the credentials that an agent wrote or a commit has published.
     fn judge(&self, file: &Path, finding: Finding) -> Holds {
         match finding {
             Finding::Nothing => Holds::Nothing,
@@ -229,6 +232,7 @@ impl Secrets {
     pub fn begin_write(&self, file: PathBuf) -> Arc<Writing> {
         let writing = Arc::new(Writing { file, inode: OnceLock::new() });
         let mut all = lock(&self.writing);
+        // Writes that are over are cleared out only when the list would have to grow.
         if all.len() == all.capacity() {
             all.retain(|known| known.strong_count() > 0);
         }
@@ -236,6 +240,7 @@ impl Secrets {
         writing
     }
 
+    /// Whether a call of an agent's is writing the file. With `inode`, it must be that very file.
     pub fn is_being_written(&self, file: &Path, inode: Option<u64>) -> bool {
         let is_same = |writing: Arc<Writing>| {
             writing.file == file && writing.inode.get().zip(inode).is_none_or(|(written, found)| *written == found)

@@ -41,7 +41,9 @@ struct Known {
 impl Known {
     fn add(&mut self, note: &Note) {
         match note {
-            Note::Secret { file } => drop(self.secret_files.insert(file.clone())),
+            Note::Secret { file } => {
+                self.secret_files.insert(file.clone());
+            }
             Note::Written { file, credentials } => {
                 for digest in credentials {
                     self.written.entry(digest.clone()).or_default().insert(file.clone());
@@ -60,7 +62,7 @@ impl Notes {
         Self { file, known: Mutex::default() }
     }
 
-    /// With what other programs have added, if it is to be `fresh`.
+    /// What is known. If it is to be `fresh`, the file is read again when another program has added to it.
     fn known(&self, fresh: bool) -> MutexGuard<'_, Known> {
         let mut known = lock(&self.known);
         if !known.is_loaded || fresh && Stamp::at(&self.file) != known.stamp {
@@ -68,7 +70,12 @@ impl Notes {
             known.stamp = Stamp::at(&self.file);
             let notes = List::at(self.file.clone()).read();
             known.is_damaged = notes.is_err();
-            notes.iter().flatten().for_each(|note| known.add(note));
+            if known.is_damaged {
+                tracing::debug!(file = ?self.file, "the notes cannot be read, so any file may have held a secret");
+            }
+            for note in notes.iter().flatten() {
+                known.add(note);
+            }
         }
         known
     }
@@ -94,10 +101,10 @@ impl Notes {
 
     pub fn add_secret(&self, file: &Path) -> io::Result<()> {
         if self.was_secret(file) {
-            Ok(())
-        } else {
-            self.add(Note::Secret { file: file.to_string_lossy().into_owned() })
+            return Ok(());
         }
+        tracing::debug!(?file, "a file is hidden for its content");
+        self.add(Note::Secret { file: file.to_string_lossy().into_owned() })
     }
 
     fn add(&self, note: Note) -> io::Result<()> {
