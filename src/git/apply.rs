@@ -12,6 +12,7 @@ use super::folder::{Bytes, Content};
 use super::index::Index;
 use super::parts::{Part, STASH, STASH_LOG, ref_of, split};
 use super::real::Real;
+use super::ref_commands::RefWriter;
 use super::refs::{self, Kind, Refs, checkouts};
 use super::step::{Move, Step};
 use super::transaction::{Placement, Transaction};
@@ -30,6 +31,7 @@ pub enum OnConflict {
     Stop,
 }
 
+/// A step, and how it is to be applied.
 pub struct Application<'a> {
     pub step: &'a Step,
     pub on_conflict: OnConflict,
@@ -58,14 +60,21 @@ impl<'a> Application<'a> {
     }
 
     pub fn run(&self, real: &mut Real) -> io::Result<Applied> {
-        let mut applied = self.attempt(real);
-        for _ in 1..MAX_ATTEMPTS {
-            if applied.is_err() {
-                std::thread::sleep(LOCK_PAUSE * 10);
-                applied = self.attempt(real);
+        let mut attempts = 1;
+        loop {
+            match self.attempt(real) {
+                Ok(applied) => {
+                    tracing::debug!(repository = ?real.path(), refs = applied.done.refs.len(), files = applied.done.files.len(), indexes = applied.done.entries.len(), conflicts = ?applied.conflicts, "a change was applied to a repository, as far as it fits");
+                    return Ok(applied);
+                }
+                Err(error) if attempts < MAX_ATTEMPTS => {
+                    tracing::debug!(%error, "a change to a repository is tried again")
+                }
+                Err(error) => return Err(error),
             }
+            attempts += 1;
+            std::thread::sleep(LOCK_PAUSE * 10);
         }
-        applied
     }
 
     fn attempt(&self, real: &mut Real) -> io::Result<Applied> {
@@ -82,7 +91,8 @@ impl<'a> Application<'a> {
         let mut transaction = Transaction::in_repository(real.path());
         self.plan_refs(&current, &blocked, &mut applied);
         self.plan_files(real, &blocked, &mut applied, &mut transaction)?;
-        self.write_refs(real, &current, &applied.done, &mut transaction);
+        RefWriter { real, current: &current, message: self.message, reflogs: self.reflogs }
+            .write(&applied.done, &mut transaction);
         let mut indexes = Vec::new();
         for (checkout, changes) in self.step.entries.iter().filter(|(checkout, _)| !blocked.contains(*checkout)) {
             indexes.extend(self.plan_index(real, checkout, changes, &mut applied, &mut transaction)?);
@@ -124,12 +134,7 @@ impl<'a> Application<'a> {
         }
         for (path, moved) in files.iter().filter(|(path, _)| Part::of(path) != Part::Progress) {
             let now = real.read(path)?;
-            // A reftable's list of stashes is told anew each time, so there only the stashes themselves count.
-            let is_same = |side: &Option<Content>| match path == STASH_LOG {
-                true => refs::stashes(side.as_ref()) == refs::stashes(now.as_ref()),
-                false => *side == now,
-            };
-            if !is_same(&moved.old) && !is_same(&moved.new) {
+            if !is_same_file(path, &moved.old, &now) && !is_same_file(path, &moved.new, &now) {
                 conflicts.insert(path.clone());
             }
         }
@@ -143,18 +148,27 @@ impl<'a> Application<'a> {
             let mut names = sides.filter_map(|value| refs::target(value)).chain([head.as_str()]);
             let is_busy = || entries.contains_key(checkout) && is_locked(real, &format!("{checkout}index.lock"));
             if names.any(|name| conflicts.contains(name)) || is_busy() {
-                conflicts.extend(entries.contains_key(checkout).then(|| format!("{checkout}index")));
-                conflicts.extend(refs.get(head).filter(|moved| moved.is_change()).map(|_| head.clone()));
+                if entries.contains_key(checkout) {
+                    conflicts.insert(format!("{checkout}index"));
+                }
+                if refs.get(head).is_some_and(Move::is_change) {
+                    conflicts.insert(head.clone());
+                }
                 blocked.insert(checkout.to_owned());
             }
             // A branch must not move under a checkout whose index and files stay behind.
             let follows = refs.contains_key(head) && !blocked.contains(checkout) || checkout.is_empty() && real.is_bare;
-            let branch = current.get(head).and_then(|value| refs::target(value)).filter(|_| !follows);
-            conflicts.extend(branch.filter(|branch| refs.get(*branch).is_some_and(Move::is_change)).map(str::to_owned));
+            if !follows
+                && let Some(branch) = current.get(head).and_then(|value| refs::target(value))
+                && refs.get(branch).is_some_and(Move::is_change)
+            {
+                conflicts.insert(branch.to_owned());
+            }
         }
         Ok(blocked)
     }
 
+    /// Notes the refs that can move. Where one cannot, its new commit gets a branch of its own, so that it is not lost.
     fn plan_refs(&self, current: &Refs, blocked: &BTreeSet<String>, applied: &mut Applied) {
         for (name, moved) in &self.step.refs {
             let kind = Kind::of(name);
@@ -195,63 +209,6 @@ impl<'a> Application<'a> {
         Ok(())
     }
 
-    fn write_refs(&self, real: &Real, current: &Refs, done: &Step, transaction: &mut Transaction) {
-        let command = |words: &[&str], input: String| (words.iter().map(|word| (*word).to_owned()).collect(), input);
-        let null = "0".repeat(real.format.length() * 2);
-        let moved = Vec::from_iter(done.moved_refs().filter(|(name, moved)| current.get(*name) != moved.new.as_ref()));
-        // Git cannot remove `a` and make `a/b` in one go, nor the other way round.
-        let is_in_the_way = |name: &str| {
-            let nests = |outer: &str, inner: &str| inner.strip_prefix(outer).is_some_and(|rest| rest.starts_with('/'));
-            moved.iter().any(|(other, moved)| moved.old.is_none() && (nests(name, other) || nests(other, name)))
-        };
-        let mut clearing = String::new();
-        let mut updates = String::new();
-        let mut later = Vec::new();
-        for (name, Move { new, .. }) in &moved {
-            let is_file = !real.is_reftable && !Kind::of(name).is_lasting() && !split(name).1.starts_with("refs/");
-            // Git cannot check the old value of a symbolic ref.
-            let old = current.get(*name).map_or(&*null, |value| if refs::target(value).is_some() { "" } else { value });
-            match (new, new.as_deref().and_then(refs::target)) {
-                _ if is_file => {
-                    let content = new.as_ref().map(|value| Content::file(format!("{value}\n")));
-                    transaction.placements.push(Placement::new(name, content));
-                }
-                (_, Some(branch)) => {
-                    later.push(command(&["symbolic-ref", "-m", &self.last_switch(name), name, branch], String::new()))
-                }
-                (Some(id), _) if Kind::of(name) == Kind::Head => {
-                    later.push(command(&["update-ref", "--no-deref", "-m", self.message, name, id], String::new()));
-                }
-                (Some(id), _) => updates += &format!("{}\n", format!("update {name} {id} {old}").trim_end()),
-                (None, _) => {
-                    let list = if is_in_the_way(name) { &mut clearing } else { &mut updates };
-                    *list += &format!("{}\n", format!("delete {name} {old}").trim_end());
-                }
-            }
-        }
-        if let Some(Move { new: Some(list), .. }) = done.files.get(STASH_LOG).filter(|_| real.is_reftable) {
-            later.push(command(&["update-ref", "-d", STASH], String::new()));
-            for stash in refs::entries_in(list.bytes()).unwrap_or_default() {
-                later.push(command(
-                    &["update-ref", "--create-reflog", "-m", &stash.message, STASH, &stash.new],
-                    String::new(),
-                ));
-            }
-        }
-        let lists = [clearing, updates].into_iter().filter(|list| !list.is_empty());
-        transaction
-            .commands
-            .extend(lists.map(|list| command(&["update-ref", "--no-deref", "-m", self.message, "--stdin"], list)));
-        transaction.commands.extend(later);
-    }
-
-    /// `git switch -` finds the previous branch by this message, and a reftable gets no other entry of the reflog.
-    fn last_switch(&self, head: &str) -> String {
-        let added = self.reflogs.get(&format!("{}logs/HEAD", split(head).0)).and_then(|added| refs::entries_in(added));
-        let switch = added.into_iter().flatten().rfind(|entry| entry.message.starts_with("checkout: "));
-        switch.map_or_else(|| self.message.to_owned(), |entry| entry.message)
-    }
-
     fn plan_index(
         &self,
         real: &mut Real,
@@ -290,9 +247,16 @@ struct NewIndex {
 
 /// An editor's git takes a lock for a moment. The person's `git commit` holds it while they write the message.
 fn is_locked(real: &Real, lock: &str) -> bool {
-    (0..MAX_LOCK_PAUSES).all(|_| {
-        let is_locked = real.folder.dir.exists(lock);
-        std::thread::sleep(if is_locked { LOCK_PAUSE } else { Duration::ZERO });
-        is_locked
-    })
+    for _ in 0..MAX_LOCK_PAUSES {
+        if !real.folder.dir.exists(lock) {
+            return false;
+        }
+        std::thread::sleep(LOCK_PAUSE);
+    }
+    true
+}
+
+fn is_same_file(path: &str, one: &Option<Content>, other: &Option<Content>) -> bool {
+    // A reftable's list of stashes is told anew each time, so there only the stashes themselves count.
+    if path == STASH_LOG { refs::stashes(one.as_ref()) == refs::stashes(other.as_ref()) } else { one == other }
 }

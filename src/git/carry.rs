@@ -12,13 +12,14 @@ use super::carried::Carried;
 use super::copy::PrivateCopy;
 use super::id::Id;
 use super::inventory::Watcher;
+use super::object_check::check_objects;
 use super::parts::ref_of;
 use super::quarantine::{Origin, Packer, Quarantine};
 use super::query::SUBMODULE_MODE;
 use super::read_back::Changed;
 use super::refs::{self, Kind};
 use super::repository::Repository;
-use super::review::{Review, Reviewer, check_objects};
+use super::review::{Review, Reviewer};
 use super::run::blocking;
 use super::shallow::SHALLOW;
 use super::step::Step;
@@ -50,6 +51,7 @@ pub struct Occasion<'a> {
     pub runs_on: bool,
 }
 
+/// Carries back the changes of one command, and adds what came of that to `carried`.
 pub struct Carrier<'a> {
     pub repository: &'a Repository,
     pub occasion: &'a Occasion<'a>,
@@ -59,6 +61,8 @@ pub struct Carrier<'a> {
 }
 
 impl Carrier<'_> {
+    /// Reads the copy back, has the gate judge the change, and applies it.
+    ///
     /// Gives the files of objects that the real store has gained. After an error the copy is of no further use.
     pub async fn carry(&mut self, copy: &mut PrivateCopy, shown: &Shown) -> io::Result<Vec<String>> {
         let Occasion { context, unjudged, .. } = *self.occasion;
@@ -89,6 +93,7 @@ impl Carrier<'_> {
         let review = blocking(|| self.review(copy, &quarantine, shown, &fetched, &mut changed))?;
         let privilege = privilege.filter(|_| changed.is_change() || !harmless.is_empty() || !waiting.is_empty());
         if let Some(refusal) = self.refusal(copy, privilege, &review, &changed).await {
+            tracing::debug!(repository = ?copy.real.path(), asked = refusal.asked, "a change to a repository was refused");
             self.refuse(copy, &quarantine, &changed, &refusal);
             return Ok(released);
         }
@@ -98,10 +103,15 @@ impl Carrier<'_> {
             // The real store has them now, and a false one must not stand before it.
             copy.remove_objects(&changed.objects)?;
             let adopter = Adopter { repository: self.repository, packer: self.packer, watcher: self.watcher };
-            changed.modules.iter().try_for_each(|module| adopter.adopt(copy, module, &mut changed.dropped))
+            for module in &changed.modules {
+                adopter.adopt(copy, module, &mut changed.dropped)?;
+            }
+            io::Result::Ok(())
         })?;
         self.note_dropped(&mut changed);
-        self.carried.waiting.extend((!waiting.is_empty()).then_some(waiting));
+        if !waiting.is_empty() {
+            self.carried.waiting.push(waiting);
+        }
         Ok(released)
     }
 
@@ -109,15 +119,19 @@ impl Carrier<'_> {
         one_line(&as_judged(self.repository.workspace.root(), copy.real.path()))
     }
 
+    /// Tells the model of the first few changes that were left out.
     fn note_dropped(&mut self, changed: &mut Changed) {
         let mut dropped = std::mem::take(&mut changed.dropped);
         let more = dropped.drain(dropped.len().min(5)..).len();
-        dropped.extend((more > 0).then(|| format!("{more} more")));
+        if more > 0 {
+            dropped.push(format!("{more} more"));
+        }
         if !dropped.is_empty() {
             self.carried.notes.push(format!("the user's repository does not get {}", one_line(&dropped.join("; "))));
         }
     }
 
+    /// Works out the checks for the change, once its objects are known to be there.
     fn review(
         &self,
         copy: &PrivateCopy,
@@ -155,17 +169,16 @@ impl Carrier<'_> {
         intent.checks.clone_from(&review.checks);
         intent.ask_reasons.clone_from(&review.ask_reasons);
         intent.deny_reasons.clone_from(&review.deny_reasons);
-        let is_local = |name: &str| matches!(Kind::of(name), Kind::Head | Kind::Branch | Kind::Tag | Kind::Notes);
-        // A fetch brings the remote's tags along.
-        let is_fetched = |name: &str| self.occasion.has_reached_remote && Kind::of(name) == Kind::Tag;
         let moved = changed.step.moved_refs().map(|(name, _)| name.as_str());
-        let moved = Vec::from_iter(moved.filter(|name| is_local(name) && !is_fetched(name)));
+        let moved = Vec::from_iter(moved.filter(|name| self.is_local_work(name)));
         if !moved.is_empty() && !self.occasion.names_ref_work {
             // With the names, a yes to a switch of branches is no yes to a later commit.
             let call = Call::with(GIT_WRITE, "subcommand", GIT_MOVES_REF).arg("refs", moved);
             intent = intent.check(call, Scope::TaskDenials);
         }
-        let intent = privilege.into_iter().fold(intent, |intent, call| intent.check(call, Scope::All));
+        if let Some(call) = privilege {
+            intent = intent.check(call, Scope::All);
+        }
         let judgement = context.gate.layers().judge(&intent);
         if judgement.findings.is_empty() {
             return None;
@@ -180,13 +193,19 @@ impl Carrier<'_> {
         }
     }
 
-    fn refuse(
-        &mut self,
-        copy: &PrivateCopy,
-        quarantine: &Quarantine,
-        changed: &Changed,
-        Refusal { reason, asked, .. }: &Refusal,
-    ) {
+    /// Whether moving this ref is the command's own doing.
+    fn is_local_work(&self, name: &str) -> bool {
+        match Kind::of(name) {
+            Kind::Head | Kind::Branch | Kind::Notes => true,
+            // A fetch brings the remote's tags along.
+            Kind::Tag => !self.occasion.has_reached_remote,
+            _ => false,
+        }
+    }
+
+    /// Tells of the refusal, and notes the files that git wrote for the change, so that they are put back with it.
+    fn refuse(&mut self, copy: &PrivateCopy, quarantine: &Quarantine, changed: &Changed, refusal: &Refusal) {
+        let Refusal { reason, asked, .. } = refusal;
         self.carried.was_declined |= *asked;
         for (checkout, changes) in &changed.step.entries {
             let Some(top) = copy.location.checkouts.get(checkout) else { continue };
@@ -230,6 +249,7 @@ impl Carrier<'_> {
         Ok(released)
     }
 
+    /// Writes the allowed change to the real repository, and remembers it for `/undo`.
     fn apply(
         &mut self,
         copy: &mut PrivateCopy,
@@ -263,14 +283,20 @@ impl Carrier<'_> {
                 copy.keep_index(checkout)?;
             }
         }
-        review.agreed.into_iter().for_each(|(file, version)| versions.agree(file, version));
-        changed.removed_trees.drain(..).for_each(|top| versions.agree(top, None));
+        for (file, version) in review.agreed {
+            versions.agree(file, version);
+        }
+        for top in changed.removed_trees.drain(..) {
+            versions.agree(top, None);
+        }
         self.tell(copy, &applied);
         self.carried.steps.extend(applied.done.undoable());
         Ok(())
     }
 
-    fn tell(&mut self, copy: &PrivateCopy, Applied { done, conflicts, kept, .. }: &Applied) {
+    /// Warns the person and the model where the real repository has not become what the command saw.
+    fn tell(&mut self, copy: &PrivateCopy, applied: &Applied) {
+        let Applied { done, conflicts, kept, .. } = applied;
         let mut warnings = Vec::new();
         for (checkout, masking) in &copy.maskings {
             let mut changes = done.entries.get(checkout).into_iter().flatten();
@@ -283,9 +309,9 @@ impl Carrier<'_> {
             let mut text = format!(
                 "the user has changed or is using {names} in git, so the command's change there was not applied"
             );
-            text.extend(
-                (!kept.is_empty()).then(|| format!(". Its commits are kept on the branch {}", kept.join(" and "))),
-            );
+            if !kept.is_empty() {
+                text += &format!(". Its commits are kept on the branch {}", kept.join(" and "));
+            }
             warnings.push(text);
         }
         for text in warnings {
@@ -298,6 +324,9 @@ impl Carrier<'_> {
 /// What a step changes, in a few words.
 fn summary(step: &Step) -> String {
     let lasting = step.moved_refs().map(|(name, _)| name.as_str()).filter(|name| Kind::of(name) != Kind::Progress);
-    let parts = Vec::from_iter(lasting.take(10).chain((!step.entries.is_empty()).then_some("the index")));
+    let mut parts = Vec::from_iter(lasting.take(10));
+    if !step.entries.is_empty() {
+        parts.push("the index");
+    }
     if parts.is_empty() { "the repository".to_owned() } else { parts.join(", ") }
 }

@@ -42,12 +42,13 @@ pub struct Copies {
     kept: tokio::sync::Mutex<BTreeMap<PathBuf, Kept>>,
 }
 
+/// What is kept of one repository between commands.
 struct Kept {
     /// Nothing once it has been found damaged.
     copy: Option<PrivateCopy>,
-    /// Those by which the copy was filled.
+    /// The rules for hiding by which the copy was filled.
     rules: String,
-    /// Of the real git folder, which the person may replace.
+    /// That of the real git folder, which the person may replace.
     inode: u64,
     store: Arc<Mutex<Store>>,
     /// A search of the store that goes on beside the commands.
@@ -69,6 +70,7 @@ pub struct Wanted<'a> {
     pub uses_git: bool,
 }
 
+/// What a command gets in the place of the real git folders.
 #[derive(Default)]
 pub struct Mounted {
     pub stores: Mounts,
@@ -104,6 +106,7 @@ impl Copies {
                 Ok(copy) if location.is_writable => mounted.copies.share_as(&copy, &location.folder),
                 Ok(copy) => mounted.copies.show_as(&copy, &location.folder),
                 Err(why) => {
+                    tracing::debug!(repository = ?name, %why, "a command is shown an empty git folder");
                     mounted.copies.empty(&location.folder);
                     mounted.notes.push(format!("the command did not see the repository {name}: {why}"));
                 }
@@ -112,7 +115,7 @@ impl Copies {
         mounted
     }
 
-    /// Gives the folder of the copy.
+    /// Has one repository's store searched and its copy refreshed, and gives the folder of the copy.
     async fn prepare_one(
         &self,
         all: &mut BTreeMap<PathBuf, Kept>,
@@ -200,11 +203,15 @@ impl Copies {
     ) -> io::Result<PathBuf> {
         if let Some(copy) = kept.copy.as_mut().filter(|_| kept.rules == rules) {
             let fits = copy.location == *location || copy.is_touched().unwrap_or(false);
-            if fits && copy.refresh(conditions).is_ok() {
-                return Ok(copy.folder.path.clone());
+            if fits {
+                match copy.refresh(conditions) {
+                    Ok(()) => return Ok(copy.folder.path.clone()),
+                    Err(error) => tracing::debug!(%error, "a private copy cannot be refreshed, and is replaced"),
+                }
             }
         }
         kept.discard_copy();
+        tracing::debug!(repository = ?location.folder, "making a new private copy");
         let folder = tempfile::Builder::new().prefix("git-").tempdir_in(&self.run_folder)?;
         let real = Real::open(self.repository.git(), &location.folder)?;
         let mut copy = PrivateCopy::new(location.clone(), real, Folder::open(folder.path())?, self.watcher())?;
@@ -249,9 +256,13 @@ impl Copies {
             match result {
                 // What a remote has sent may hold hidden files, and must be searched.
                 Ok(objects) if objects.is_empty() || occasion.has_reached_remote || kept.searching.is_some() => {}
-                // If that cannot be noted, the objects are searched like any others.
-                Ok(objects) => drop(lock(&kept.store).vouch_for(&objects)),
+                Ok(objects) => {
+                    if let Err(error) = lock(&kept.store).vouch_for(&objects) {
+                        tracing::debug!(%error, "a command's objects will be searched like any others");
+                    }
+                }
                 Err(why) => {
+                    tracing::debug!(repository = ?folder, %why, "a private copy is discarded with its changes");
                     kept.discard_copy();
                     let name = as_judged(self.repository.workspace.root(), folder);
                     let text = one_line(&format!("what the command did in {name} was not kept: {why}"));
@@ -275,8 +286,10 @@ impl Kept {
         let layers = layers.clone();
         let rules = rules.to_owned();
         let present = self.present.clone();
-        // Nobody waits for the outcome once Progent is leaving.
-        std::thread::Builder::new().spawn(move || drop(done.send(lock(&store).update(&layers, &rules, &present))))?;
+        std::thread::Builder::new().spawn(move || {
+            // Sending fails only if Progent is leaving, and then nobody waits for the outcome.
+            drop(done.send(lock(&store).update(&layers, &rules, &present)));
+        })?;
         self.searching = Some(outcome);
         Ok(())
     }

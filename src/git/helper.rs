@@ -40,6 +40,7 @@ const MAX_REQUESTS: usize = 32;
 /// A copy's index is read back only in its plain form.
 const PLAIN_INDEX: [(&str, &str); 2] = [("core.splitIndex", "false"), ("index.sparse", "false")];
 
+/// Serves the requests of one command.
 pub struct Helper {
     stand_ins: Arc<StandIns>,
     launcher: Arc<Launcher>,
@@ -129,12 +130,17 @@ impl Helper {
         if let Some(process) = process {
             process.end().await;
         }
+        if let Some(Err(_)) = &reply {
+            // The reason may quote an address with its login, so only the command is told it.
+            tracing::debug!("the git helper refused a request, or failed");
+        }
         let reply = reply.map(|reply| reply.unwrap_or_else(|error| Reply::Refused(error.to_string())));
-        // A client that has gone needs no reply.
         let text = serde_json::to_vec(&reply).unwrap_or_default();
+        // Writing fails only for a client that has gone, and that needs no reply.
         drop(ended.run_until_cancelled(client.write_all(&text)).await);
     }
 
+    /// Does what one stand-in asks. A program that it starts is left in `process`, so that the caller can end it.
     async fn help(
         &self,
         request: &Request,
@@ -143,6 +149,7 @@ impl Helper {
     ) -> Result<Reply, HelperError> {
         let Self { remotes, router, .. } = self;
         let program = request.program.as_str();
+        tracing::debug!(?program, "git asks the helper");
         let words = request.words();
         let (remote, service) = match (program, &words[..]) {
             ("sign-openpgp" | "sign-x509" | "sign-ssh", _) => {
@@ -171,18 +178,28 @@ impl Helper {
             _ => return Err(HelperError::NotGit),
         };
         remotes.admit(&remote, &service, router).await?;
-        if service != Service::Push {
-            return Ok(Reply::Exited(
-                process.insert(self.start(&remote, &service, request, streams).await?).wait().await?,
-            ));
+        if service == Service::Push {
+            return self.push(&remote, request, streams, process).await;
         }
+        let process = process.insert(self.start(&remote, &service, request, streams).await?);
+        Ok(Reply::Exited(process.wait().await?))
+    }
+
+    /// Stands between git and the remote, so that the gate can judge what is pushed before it leaves.
+    async fn push(
+        &self,
+        remote: &Remote,
+        request: &Request,
+        streams: Streams,
+        process: &mut Option<Process>,
+    ) -> Result<Reply, HelperError> {
         let [from_git, to_git, errors] = streams;
         let (remote_input, to_remote) = io::pipe()?;
         let (from_remote, remote_output) = io::pipe()?;
-        let process = process
-            .insert(self.start(&remote, &service, request, [remote_input.into(), remote_output.into(), errors]).await?);
+        let remote_streams = [remote_input.into(), remote_output.into(), errors];
+        let process = process.insert(self.start(remote, &Service::Push, request, remote_streams).await?);
         let answers = push::without_thin(Receiver::from_owned_fd(from_remote.into())?, Sender::from_owned_fd(to_git)?);
-        let sending = self.send(&remote, Receiver::from_owned_fd(from_git)?, Sender::from_owned_fd(to_remote.into())?);
+        let sending = self.send(remote, Receiver::from_owned_fd(from_git)?, Sender::from_owned_fd(to_remote.into())?);
         // If the remote hangs up, its own words and its exit status say why.
         let (sent, _) = tokio::join!(sending, answers);
         let status = process.wait().await?;
@@ -207,12 +224,14 @@ impl Helper {
             }
             Err(refusal) => {
                 // This tells a remote that is still there that nothing comes, so that it ends without a complaint.
+                // One that has hung up needs no telling.
                 drop(to_remote.write_all(b"0000").await);
                 Err(refusal)
             }
         }
     }
 
+    /// Starts the far end: `ssh`, or for a local repository git itself in a sandbox that shows only that repository.
     async fn start(
         &self,
         remote: &Remote,

@@ -39,19 +39,45 @@ fn text_of(path: &Path) -> Option<String> {
 
 /// Whether the folder holds objects, and nothing else.
 fn is_object_store(folder: &Path) -> bool {
-    let belongs = |name: &str| {
-        name.len() == 2 && name.bytes().all(|digit| digit.is_ascii_hexdigit())
-            || ["pack", "info", "maintenance.lock", "loose-object-idx", ".DS_Store"].contains(&name)
-            || name.starts_with("tmp_")
-    };
-    let fits =
-        |entry: std::io::Result<std::fs::DirEntry>| entry.is_ok_and(|it| belongs(&it.file_name().to_string_lossy()));
-    folder.join("pack").is_dir() && folder.read_dir().is_ok_and(|mut entries| entries.all(fits))
+    folder.join("pack").is_dir()
+        && folder.read_dir().is_ok_and(|mut entries| {
+            entries.all(|entry| entry.is_ok_and(|entry| belongs_in_store(&entry.file_name().to_string_lossy())))
+        })
+}
+
+fn belongs_in_store(name: &str) -> bool {
+    name.len() == 2 && name.bytes().all(|digit| digit.is_ascii_hexdigit())
+        || ["pack", "info", "maintenance.lock", "loose-object-idx", ".DS_Store"].contains(&name)
+        || name.starts_with("tmp_")
+}
+
+/// The object stores of a repository and its submodules, and those that they borrow from, directly or not.
+fn all_stores(common: &Path) -> Vec<PathBuf> {
+    let mut stores = Vec::from_iter(with_inner_folders(common).iter().map(|folder| folder.join("objects")));
+    let limit = stores.len() + MAX_STORES;
+    let mut next = 0;
+    while next < stores.len() && stores.len() < limit {
+        let store = stores[next].clone();
+        let listed = text_of(&store.join("info/alternates")).unwrap_or_default();
+        for named in listed.lines().take(MAX_STORES).filter_map(|line| store.join(line).canonicalize().ok()) {
+            if !stores.contains(&named) && is_object_store(&named) {
+                stores.push(named);
+            }
+        }
+        next += 1;
+    }
+    stores
+}
+
+/// Who owns what is at `path`, if anything is there.
+fn owner(path: &Path) -> Option<u32> {
+    path.symlink_metadata().map(|found| found.uid()).ok()
 }
 
 impl Layout {
     pub fn find(workspace: &Workspace) -> Self {
-        let (root, home) = (workspace.root(), std::env::home_dir().and_then(|home| home.canonicalize().ok()));
+        let root = workspace.root();
+        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
         let holds_home = |folder: &Path| home.as_ref().is_some_and(|home| home.starts_with(folder));
         let is_outside = |folder: &Path| {
             !folder.starts_with(root)
@@ -59,7 +85,6 @@ impl Layout {
                 && !workspace.protected().iter().any(|own| folder.starts_with(own))
         };
         // A repository of dotfiles must not open the home folder, and anyone can leave a `.git` in a shared folder.
-        let owner = |path: &Path| path.symlink_metadata().map(|found| found.uid()).ok();
         let mut above = root.ancestors().skip(1).take_while(|it| !holds_home(it) && !Path::new("/tmp").starts_with(it));
         let outer = above.find(|folder| owner(&folder.join(".git")).is_some());
         let outer = outer.filter(|folder| {
@@ -78,19 +103,13 @@ impl Layout {
         let is_submodule = |outer: &GitFolders| git.own.starts_with(outer.own.join("modules"));
         let enclosing = outer.filter(|(_, outer)| top.is_some() || is_submodule(outer)).map(|(top, _)| top.to_owned());
 
-        let mut stores = Vec::from_iter(with_inner_folders(&git.common).iter().map(|it| it.join("objects")));
-        let (own_stores, mut next) = (stores.len(), 0);
-        while let Some(store) = stores.get(next).filter(|_| stores.len() < own_stores + MAX_STORES).cloned() {
-            let listed = text_of(&store.join("info/alternates")).unwrap_or_default();
-            for named in listed.lines().take(MAX_STORES).filter_map(|line| store.join(line).canonicalize().ok()) {
-                stores.extend((!stores.contains(&named) && is_object_store(&named)).then_some(named));
-            }
-            next += 1;
-        }
+        let mut stores = all_stores(&git.common);
         stores.retain(|store| is_outside(store) && !store.starts_with(&git.common));
         let git = Some(git).filter(|git| is_outside(&git.common));
         let mounted = git.iter().map(|git| &git.common).chain(&stores);
-        let foreign = mounted.filter(|it| !trusted.iter().any(|above| it.starts_with(above))).cloned().collect();
+        let foreign: Vec<PathBuf> =
+            mounted.filter(|it| !trusted.iter().any(|above| it.starts_with(above))).cloned().collect();
+        tracing::debug!(?top, ?stores, ?foreign, "found the workspace's repository");
         Self { top: top.map(Path::to_owned), enclosing, git, stores, foreign }
     }
 

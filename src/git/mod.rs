@@ -1,7 +1,7 @@
 //! Finds repositories and runs git for the whole program, and keeps commands away from every real git folder.
 //!
-//! 1. Before a command, `copies` has a private `copy` of each repository ready to be mounted in its place. The copy
-//!    borrows its objects from a `store` that lacks what is `hidden`.
+//! 1. Before a command, `copies` has a private `copy` of each repository ready to be mounted in its place. A `refresh`
+//!    keeps it like the real one, and it borrows its objects from a `store`, or from a `view` that lacks what is `hidden`.
 //! 2. While it runs, the `helper` signs and reaches remotes for it, and `made` vets the repositories that it creates.
 //! 3. Afterwards `carry` has the copy `read_back` and its objects put in `quarantine`. The gate judges the `review` of its
 //!    paths, its `losses` and what is `paused`. Then `apply` writes what the gate allows as one `transaction`. That `step`
@@ -22,6 +22,7 @@ mod entry;
 mod error;
 mod find;
 mod folder;
+mod give;
 mod helper;
 mod hidden;
 mod history;
@@ -35,6 +36,7 @@ mod losses;
 mod made;
 mod masking;
 mod needs;
+mod object_check;
 mod parts;
 mod paused;
 mod person;
@@ -45,6 +47,8 @@ mod quarantine;
 mod query;
 mod read_back;
 mod real;
+mod ref_commands;
+mod refresh;
 mod refs;
 mod relay;
 mod remote;
@@ -58,12 +62,14 @@ mod stand_ins;
 mod status;
 mod step;
 mod store;
+mod store_files;
 mod tracking;
 mod transaction;
 mod transport;
 mod undo;
 mod user_config;
 mod versions;
+mod view;
 mod waiting;
 mod witness;
 mod worktrees;

@@ -11,6 +11,7 @@ pub const PROGRESS_REFS: [&str; 8] = [
     "BISECT_HEAD",
     "BISECT_EXPECTED_REV",
 ];
+/// The other files that say how far an operation has come, or that belong to one checkout as those do.
 const PROGRESS_FILES: [&str; 12] = [
     "FETCH_HEAD",
     "MERGE_HEAD",
@@ -25,6 +26,8 @@ const PROGRESS_FILES: [&str; 12] = [
     "BISECT_TERMS",
     "info/sparse-checkout",
 ];
+/// These stay out of the copy. `COMMIT_EDITMSG` can quote a hidden file, as after `git commit -v`, and so can rerere's
+/// records of conflicts (`MERGE_RR`, `rr-cache`).
 const PRIVATE: [&str; 6] =
     ["COMMIT_EDITMSG", "MERGE_RR", "rr-cache", "NOTES_MERGE_PARTIAL", "NOTES_MERGE_REF", "NOTES_MERGE_WORKTREE"];
 /// Git takes an operation for paused as long as one of these folders exists.
@@ -66,6 +69,7 @@ pub fn split(path: &str) -> (&str, &str) {
 }
 
 impl Part {
+    /// The kind of the file at this path in a git folder. The first arm that fits decides.
     pub fn of(path: &str) -> Self {
         let (checkout, name) = split(path);
         let (first, inside) = name.split_once('/').unwrap_or((name, ""));
@@ -108,6 +112,14 @@ pub fn is_mail(path: &str) -> bool {
 pub fn ref_of(path: &str) -> String {
     let (checkout, name) = split(path);
     format!("{checkout}{}", name.strip_prefix("logs/").unwrap_or(name))
+}
+
+/// Whether the file holds objects of git or Git LFS, or belongs to a pack.
+pub fn is_object(path: &str) -> bool {
+    let in_pack = path.strip_prefix("objects/pack/pack-").is_some_and(|name| !name.contains('/'));
+    in_pack
+        || path.strip_prefix("objects/").and_then(loose_object).is_some()
+        || path.strip_prefix("lfs/objects/").and_then(lfs_object).is_some()
 }
 
 /// Whether a file has a place in a store of objects, as a loose one. Gives its id.

@@ -8,20 +8,21 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::copy::{Given, GivenIndex, PrivateCopy, is_object};
+use super::copy::{Given, GivenIndex, PrivateCopy};
 use super::entry;
 use super::find::git_folders_in;
 use super::folder::Content;
 use super::id::{Id, is_id};
 use super::index::Index;
 use super::masking::Masking;
-use super::parts::{Part, STASH, STASH_LOG, ref_of, split};
+use super::parts::{Part, STASH, STASH_LOG, is_object, ref_of, split};
 use super::progress;
 use super::refs::{self, Found, Kind, Refs};
 use super::settings::{self, Settings};
 use super::step::{Move, RefMoves, Step};
 use crate::workspace::stamp::{Stamp, Time};
 
+/// All that commands have changed in one copy.
 #[derive(Default)]
 pub struct Changed {
     /// The local refs, the indexes, and the files that run nothing.
@@ -93,6 +94,17 @@ fn stashes_only_in(list: &Option<Content>, other: &Option<Content>) -> Vec<Id> {
     refs::stashes(list.as_ref()).into_iter().filter(|id| !others.contains(id)).collect()
 }
 
+/// Whether git itself could have given a ref of this name this value. `None` is its removal.
+fn is_sound(name: &str, value: Option<&str>) -> bool {
+    refs::is_valid_name(name)
+        && match (Kind::of(name), value.and_then(refs::target)) {
+            (Kind::Head, Some(branch)) => Kind::of(branch) == Kind::Branch,
+            (Kind::Head, None) => value.is_some(),
+            (Kind::Tracking, Some(branch)) => Kind::of(branch) == Kind::Tracking,
+            (_, symbolic) => symbolic.is_none(),
+        }
+}
+
 impl PrivateCopy {
     /// An error means that the copy is too damaged to be of use.
     pub fn read_back(&mut self, workspace: &Path) -> io::Result<Changed> {
@@ -157,17 +169,9 @@ impl PrivateCopy {
             let moved = Move { old: changed.refs_before.get(name).cloned(), new: refs.get(name).cloned() };
             moved.apply_to(name, Arc::make_mut(&mut self.refs));
             let kind = Kind::of(name);
-            let symbolic = moved.new.as_deref().and_then(refs::target);
-            let is_sound = refs::is_valid_name(name)
-                && match (kind, symbolic) {
-                    (Kind::Head, Some(branch)) => Kind::of(branch) == Kind::Branch,
-                    (Kind::Head, None) => moved.new.is_some(),
-                    (Kind::Tracking, Some(branch)) => Kind::of(branch) == Kind::Tracking,
-                    (_, symbolic) => symbolic.is_none(),
-                };
             if damaged.contains(name) || !kind.is_lasting() && !self.is_ours(split(name).0) {
                 continue;
-            } else if !is_sound || kind == Kind::Other {
+            } else if !is_sound(name, moved.new.as_deref()) || kind == Kind::Other {
                 changed.dropped.push(format!("the change to {name}"));
             } else if kind == Kind::Tracking {
                 changed.tracking.insert(name.clone(), moved);
@@ -241,7 +245,9 @@ impl PrivateCopy {
             Part::Settings if name == "config" || self.is_ours(checkout) => {
                 self.read_settings(name, given.copy.as_ref(), now.as_ref(), changed);
             }
-            Part::Hook => drop(changed.hooks.insert(name.to_owned(), Move { old: given.real, new: now })),
+            Part::Hook => {
+                changed.hooks.insert(name.to_owned(), Move { old: given.real, new: now });
+            }
             Part::Progress if !self.is_ours(checkout) || is_subfolder && inside == "info/sparse-checkout" => {}
             Part::Progress | Part::Stashes | Part::Exclude | Part::Shallow => self.read_data(name, given, now, changed),
             Part::Fixed if inside == "locked" && self.is_ours(checkout) => self.read_data(name, given, now, changed),
@@ -251,6 +257,7 @@ impl PrivateCopy {
         Ok(())
     }
 
+    /// Reads a file that git takes as data, and that names no program to run.
     fn read_data(&mut self, name: &str, given: Given, now: Option<Content>, changed: &mut Changed) {
         let carried = now.as_ref().and_then(|content| self.understood(name, content, given.real.as_ref()));
         if now.is_some() && carried.is_none() {
@@ -288,31 +295,42 @@ impl PrivateCopy {
         }
     }
 
+    /// Remembers what the copy holds, so that the next refresh need not give it again.
     fn keep(&mut self, name: &str, given: Given) {
-        self.files.extend(given.copy.is_some().then(|| (name.to_owned(), given)));
+        if given.copy.is_some() {
+            self.files.insert(name.to_owned(), given);
+        }
     }
 
     fn read_settings(&self, name: &str, given: Option<&Content>, now: Option<&Content>, changed: &mut Changed) {
-        let parse = |content: Option<&Content>| match content {
-            Some(link) if link.is_link() => Err(io::Error::other("it is a link")),
-            content => Settings::parse(&self.real.git, content.map(Content::bytes).unwrap_or_default()),
-        };
         // A repository with no settings at all is a damaged one, and not a wish.
-        let now = parse(now).ok().filter(|settings| name != "config" || !settings.0.is_empty());
-        let Some((given, now)) = parse(given).ok().zip(now) else {
+        let now = self.parse_settings(now).ok().filter(|settings| name != "config" || !settings.0.is_empty());
+        let Some((given, now)) = self.parse_settings(given).ok().zip(now) else {
             return changed.dropped.push(format!("the change to {name}, which git cannot read"));
         };
         let mut changes = given.changes_to(&now);
         let is_subfolder = self.maskings.values().any(|masking| masking.is_subfolder());
         changes.retain(|change| !(is_subfolder && change.key.contains(".sparse")));
-        changed.settings.extend((!changes.is_empty()).then(|| (name.to_owned(), changes)));
+        if !changes.is_empty() {
+            changed.settings.insert(name.to_owned(), changes);
+        }
+    }
+
+    fn parse_settings(&self, content: Option<&Content>) -> io::Result<Settings> {
+        if content.is_some_and(Content::is_link) {
+            return Err(io::Error::other("it is a link"));
+        }
+        Settings::parse(&self.real.git, content.map(Content::bytes).unwrap_or_default())
     }
 
     /// The stash's ref and its list make sense only together.
     fn pair_stash(&self, changed: &mut Changed) {
         let Step { refs, files, .. } = &mut changed.step;
         let Some(list) = files.get(STASH_LOG) else {
-            return changed.dropped.extend(refs.remove(STASH).map(|_| "the change to the stash".to_owned()));
+            if refs.remove(STASH).is_some() {
+                changed.dropped.push("the change to the stash".to_owned());
+            }
+            return;
         };
         let latest = list.new.as_ref().and_then(|list| refs::entries_in(list.bytes())?.pop()).map(|entry| entry.new);
         if latest.as_ref() == self.refs.get(STASH) {
@@ -325,7 +343,8 @@ impl PrivateCopy {
     }
 
     /// Adds what each checkout that changes must still be at, for the change to make sense.
-    fn add_heads(&self, Changed { step, refs_before, .. }: &mut Changed) {
+    fn add_heads(&self, changed: &mut Changed) {
+        let Changed { step, refs_before, .. } = changed;
         for checkout in self.location.checkouts.keys() {
             let head = format!("{checkout}HEAD");
             let values = [refs_before.get(&head), self.refs.get(&head)];

@@ -9,12 +9,12 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::id::{Id, id_in, is_id, is_null};
+use super::entry::EntryChange;
+use super::id::{Id, id_in, is_id};
 use super::losses::Losses;
-use super::parts::STASH_LOG;
 use super::paused::{ToCome, is_object_name, moved_by_abort};
 use super::quarantine::Quarantine;
-use super::query::{Commit, SUBMODULE_MODE, Version};
+use super::query::{Commit, Version};
 use super::read_back::Changed;
 use super::real::Real;
 use super::refs::{self, Kind};
@@ -29,6 +29,7 @@ use crate::policy::Verdict;
 const MAX_LISTED: usize = 10;
 pub const OBEYED_LATER: &str = "your own git would obey this later, outside the sandbox";
 
+/// What the gate is to judge of one change to a repository.
 #[derive(Default)]
 pub struct Review {
     pub checks: Vec<Check>,
@@ -65,40 +66,8 @@ fn is_judged(name: &str) -> bool {
     !matches!(Kind::of(name), Kind::Stash | Kind::Progress | Kind::Notes)
 }
 
-/// Fails if the change names an object that is missing or of the wrong kind. Such a reflog is only left out.
-pub fn check_objects(real: &Real, quarantine: &Quarantine, changed: &mut Changed) -> io::Result<()> {
-    let mut wanted: Vec<(Id, &str)> = Vec::new();
-    for (name, moved) in changed.step.moved_refs() {
-        let kind = if matches!(Kind::of(name), Kind::Tag | Kind::Progress) { "" } else { "commit" };
-        wanted.extend(id_in(&moved.new).map(|id| (id.clone(), kind)));
-    }
-    let entries = changed.step.entries.values().flatten().flat_map(|change| &change.new);
-    let blobs = entries.filter(|entry| entry.mode != SUBMODULE_MODE && !real.is_partial);
-    wanted.extend(blobs.map(|entry| (entry.id(), "blob")));
-    let logged = |reflog: &[u8]| {
-        let entries = refs::entries_in(reflog).into_iter().flatten();
-        Vec::from_iter(entries.flat_map(|entry| [entry.old, entry.new]).filter(|id| !is_null(id)))
-    };
-    let stash_list = changed.step.files.get(STASH_LOG).and_then(|list| list.new.as_ref());
-    wanted.extend(stash_list.into_iter().flat_map(|list| logged(list.bytes())).map(|id| (id, "commit")));
-
-    let in_reflogs = changed.reflogs.values().flat_map(|added| logged(added));
-    let all = BTreeSet::from_iter(wanted.iter().map(|(id, _)| id.clone()).chain(in_reflogs));
-    let found = quarantine.git.objects(&all)?.into_iter().flatten();
-    let kinds = BTreeMap::from_iter(found.map(|object| (object.id, object.kind)));
-    changed.reflogs.retain(|_, added| logged(added).iter().all(|id| kinds.contains_key(id)));
-    if let Some((id, _)) = wanted.iter().find(|(id, kind)| kinds.get(id).is_none_or(|found| !found.starts_with(kind))) {
-        return Err(io::Error::other(format!("the object {id} is missing, or of the wrong kind")));
-    }
-    if real.is_partial {
-        let tips = super::run::as_lines(changed.step.moved_refs().filter_map(|(_, moved)| id_in(&moved.new)));
-        let arguments = ["rev-list", "--objects", "--quiet", "--exclude-promisor-objects", "--stdin"];
-        quarantine.git.patient().output(&arguments, tips)?;
-    }
-    Ok(())
-}
-
 impl Reviewer<'_> {
+    /// Goes through the new commits, what a paused operation will still do, each index, and what would be lost.
     pub fn review(&self, changed: &Changed) -> io::Result<Review> {
         let mut review = Review::default();
         let commits = self.new_commits(changed)?;
@@ -138,6 +107,7 @@ impl Reviewer<'_> {
         self.top.map_or(Ok(()), |top| self.judge_paths(top, BTreeSet::from_iter(versions), None, review))
     }
 
+    /// The person may go on with a paused rebase or `git am` outside the sandbox, so its remaining steps are judged now.
     fn judge_paused(&self, changed: &Changed, new: &[Commit], review: &mut Review) -> io::Result<()> {
         for branch in moved_by_abort(changed, self.real)? {
             review.deny_reasons.push(format!("aborting the paused rebase would move {}", one_line(&branch)));
@@ -183,6 +153,7 @@ impl Reviewer<'_> {
         refs.map(|(_, id)| id).chain(self.fetched)
     }
 
+    /// The commits that the change puts on a judged ref, and that were on none.
     fn new_commits(&self, changed: &Changed) -> io::Result<Vec<Commit>> {
         let judged = || changed.step.refs.iter().filter(|(name, _)| is_judged(name));
         let tips = Vec::from_iter(judged().filter(|(_, it)| it.is_change()).filter_map(|(_, it)| id_in(&it.new)));
@@ -202,6 +173,7 @@ impl Reviewer<'_> {
         as_judged(self.repository.workspace.root(), file)
     }
 
+    /// Denies a version that is a hidden file's placeholder, or a hidden content under a name that would reveal it.
     fn refuse_placeholders(&self, top: Option<&Path>, versions: &[Version], review: &mut Review) {
         if versions.is_empty() {
             return;
@@ -216,9 +188,9 @@ impl Reviewer<'_> {
             } else {
                 continue;
             };
-            review
-                .deny_reasons
-                .extend((review.deny_reasons.len() < MAX_LISTED).then(|| format!("`{}` {why}", one_line(&name()))));
+            if review.deny_reasons.len() < MAX_LISTED {
+                review.deny_reasons.push(format!("`{}` {why}", one_line(&name())));
+            }
         }
     }
 
@@ -227,6 +199,8 @@ impl Reviewer<'_> {
         self.repository.versions().has(self.real, path, std::slice::from_ref(id)).unwrap_or(false)
     }
 
+    /// Adds a check for each version of a guarded file, unless the person has had or allowed that very version.
+    ///
     /// With `head`, the versions are index entries, and those that it has too are judged with their commit.
     fn judge_paths(
         &self,
@@ -284,10 +258,12 @@ impl Reviewer<'_> {
 
     /// What the file held before the command has been allowed, or is the person's own. A revealed file stays uncommitted.
     fn is_as_on_disk(&self, file: &Path, id: Option<&Id>) -> bool {
-        let holds = |content: Option<&[u8]>| self.real.format.holds(id, content);
-        let is_approved = || self.witness.is_approved(file) && self.real.is_on_disk(file, id);
-        !self.is_hidden(file)
-            && (self.witness.file_before(file).is_ok_and(|content| holds(content.as_deref())) || is_approved())
+        if self.is_hidden(file) {
+            return false;
+        }
+        let was_on_disk =
+            self.witness.file_before(file).is_ok_and(|content| self.real.format.holds(id, content.as_deref()));
+        was_on_disk || self.witness.is_approved(file) && self.real.is_on_disk(file, id)
     }
 
     /// Only the person can have staged a version of a hidden file, and a commit must not fail for that.
@@ -314,6 +290,7 @@ impl Reviewer<'_> {
         existing.map(|checkout| self.real.git_in(checkout).at_path(&places, path)).collect()
     }
 
+    /// Judges what the command has staged in one checkout.
     fn judge_index(
         &self,
         changed: &Changed,
@@ -322,20 +299,8 @@ impl Reviewer<'_> {
         committed: &[Version],
         review: &mut Review,
     ) -> io::Result<()> {
-        let mut versions = Vec::new();
-        for change in changed.step.entries.get(checkout).into_iter().flatten() {
-            let path = PathBuf::from(OsStr::from_bytes(&change.path.0));
-            let is_new = |entry: &&super::entry::Entry| {
-                change.old.iter().all(|old| old.id() != entry.id() || old.mode != entry.mode)
-            };
-            let entries = change.new.iter().filter(is_new);
-            versions.extend(entries.map(|entry| Version {
-                path: path.clone(),
-                id: Some(entry.id()),
-                mode: entry.mode,
-            }));
-            versions.extend(change.new.is_empty().then_some(Version { path, id: None, mode: 0 }));
-        }
+        let versions =
+            Vec::from_iter(changed.step.entries.get(checkout).into_iter().flatten().flat_map(staged_versions));
         let head = format!("{checkout}HEAD");
         let old_head = refs::resolve(&changed.refs_before, &head);
         let branch = changed.ref_after(&head).and_then(|value| refs::target(value));
@@ -358,4 +323,14 @@ impl Reviewer<'_> {
         }
         Ok(())
     }
+}
+
+/// What a change to the index newly stages at its path. A removal is a version with no id.
+fn staged_versions(change: &EntryChange) -> Vec<Version> {
+    let path = PathBuf::from(OsStr::from_bytes(&change.path.0));
+    if change.new.is_empty() {
+        return vec![Version { path, id: None, mode: 0 }];
+    }
+    let new = change.new.iter().filter(|new| change.old.iter().all(|old| old.id() != new.id() || old.mode != new.mode));
+    new.map(|entry| Version { path: path.clone(), id: Some(entry.id()), mode: entry.mode }).collect()
 }

@@ -18,6 +18,7 @@ const QUERY_TIME: Duration = Duration::from_secs(60);
 /// For work whose time grows with a repository's history.
 pub const BULK_TIME: Duration = Duration::from_secs(3600);
 
+/// These settings keep git from starting a program or reaching a remote, whatever the repository says.
 const INERT: [&str; 7] = [
     "core.fsmonitor=false",
     "core.hooksPath=/dev/null",
@@ -68,6 +69,7 @@ impl Git {
         Self { limit, ..self.clone() }
     }
 
+    /// The same git, with time for work that grows with the history.
     pub fn patient(&self) -> Self {
         self.within(BULK_TIME)
     }
@@ -80,6 +82,7 @@ impl Git {
         self.program.as_ref().ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "git is not installed"))
     }
 
+    /// A command with the inert settings, and with only those variables that git needs to find its own.
     pub fn command(&self, arguments: &[&str]) -> io::Result<Command> {
         let program = self.program()?;
         let mut command = program.command();

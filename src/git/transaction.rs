@@ -77,6 +77,7 @@ impl Transaction {
         self.indexes.push(index);
     }
 
+    /// Has a process of its own carry the transaction out, and waits for that.
     pub fn commit(mut self, git: &Git) -> io::Result<()> {
         if self.commands.is_empty() && self.placements.is_empty() && self.reflogs.is_empty() {
             return Ok(());
@@ -84,7 +85,9 @@ impl Transaction {
         git.program()?.path().clone_into(&mut self.git);
         let mut input = input_of(b"")?;
         input.write_all(format!("{}\n", serde_json::to_string(&self)?).as_bytes())?;
-        self.indexes.iter().try_for_each(|index| index.write_to(&mut input))?;
+        for index in &self.indexes {
+            index.write_to(&mut input)?;
+        }
         io::Seek::rewind(&mut input)?;
         let mut command = git.program()?.ourselves().command();
         command.arg(FLAG);
@@ -97,10 +100,13 @@ impl Transaction {
         Ok(serde_json::from_str(&line)?)
     }
 
+    /// Takes every lock first, so that nothing changes unless all can.
     fn carry_out(&self) -> io::Result<()> {
         let folder = Folder::open(&self.repository)?;
         let mut locks = Locks { folder: &folder, held: Vec::new() };
-        self.placements.iter().try_for_each(|placement| locks.take(placement).map_err(about(&placement.lock())))?;
+        for placement in &self.placements {
+            locks.take(placement).map_err(about(&placement.lock()))?;
+        }
         let lengths =
             Vec::from_iter(self.reflogs.iter().map(|(path, _)| folder.dir.metadata(path).map_or(0, |it| it.len())));
 
@@ -124,7 +130,10 @@ impl Transaction {
             reflog.set_len(length.min(reflog.metadata()?.len()))?;
             reflog.write_all(&added.0)?;
         }
-        self.placements.iter().filter(|it| it.content.is_none()).try_for_each(|it| clear_around(&folder, &it.path))
+        for removed in self.placements.iter().filter(|placement| placement.content.is_none()) {
+            clear_around(&folder, &removed.path)?;
+        }
+        Ok(())
     }
 }
 
@@ -137,6 +146,7 @@ fn clear_around(folder: &Folder, removed: &str) -> io::Result<()> {
     if ends_operation || name == "gitdir" && !checkout.is_empty() { folder.remove(above) } else { Ok(()) }
 }
 
+/// The lock files that this process has made. Those that are left when it is dropped are removed.
 struct Locks<'a> {
     folder: &'a Folder,
     held: Vec<PathBuf>,
@@ -163,7 +173,7 @@ impl Locks<'_> {
         // A config may be private, since it holds logins, and a repository may be shared by a group.
         if let Some(old) = file.symlink_metadata().ok().filter(|old| old.is_file() && old.mode() & 0o111 == 0) {
             new.set_permissions(old.permissions())?;
-            // Only root can give a file away, and for anyone else the owner is right already.
+            // A failure is harmless: only root can give a file away, and for anyone else the owner is right already.
             drop(std::os::unix::fs::fchown(&new, Some(old.uid()), Some(old.gid())));
         }
         placement.modified.map_or(Ok(()), |time| new.set_modified(UNIX_EPOCH + Duration::from_nanos(time as u64)))
