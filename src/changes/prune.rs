@@ -41,7 +41,9 @@ pub fn prune(store: &Store, mut own: Option<&mut Log>, has_grown: bool, limit: u
     if !has_dropped && !has_grown && age(last_collection) < DAY {
         return Ok(true);
     }
-    own.iter_mut().try_for_each(|log| log.flush())?;
+    if let Some(log) = &mut own {
+        log.flush()?;
+    }
     while collect_garbage(store)? > limit {
         if !drop_oldest(&mut conversations, own.as_deref_mut())? {
             break;
@@ -58,6 +60,7 @@ fn age(time: Option<SystemTime>) -> Duration {
 fn remove_if_idle(folder: &Path) -> io::Result<bool> {
     let is_idle = folder.exists() && !log::is_unfinished(folder) && !log::is_in_use(folder);
     if is_idle {
+        tracing::debug!(?folder, "the checkpoints of an old conversation are dropped");
         fs::remove_dir_all(folder).map_err(about(folder))?;
     }
     Ok(is_idle)
@@ -71,11 +74,12 @@ fn drop_oldest(conversations: &mut Vec<PathBuf>, own: Option<&mut Log>) -> io::R
         }
     }
     let Some(log) = own.filter(|log| log.history.requests.len() > 1) else { return Ok(false) };
+    tracing::debug!("the store is over its limit, so the oldest request can no longer be undone");
     log.history.requests.remove(0);
     log.rewrite().map(|()| true)
 }
 
-/// Gives the size of what is left.
+/// Removes the contents that no log or snapshot names, and gives the size of what is left.
 fn collect_garbage(store: &Store) -> io::Result<u64> {
     let mut named = digests_in(&store.folder.join(scan::SNAPSHOT));
     for folder in store.conversations()? {
@@ -92,9 +96,10 @@ fn collect_garbage(store: &Store) -> io::Result<u64> {
     }
     let mut size = 0;
     for object in objects {
-        match named.contains(name_of(&object).trim_end_matches(CHUNKS)) {
-            true => size += object.metadata()?.len(),
-            false => fs::remove_file(&object).map_err(about(&object))?,
+        if named.contains(name_of(&object).trim_end_matches(CHUNKS)) {
+            size += object.metadata()?.len();
+        } else {
+            fs::remove_file(&object).map_err(about(&object))?;
         }
     }
     Ok(size)

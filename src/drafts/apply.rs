@@ -78,8 +78,12 @@ impl Review {
                     let is_accepted = repository.marks.is_empty() || choice.accepts_marked;
                     let arrival = runner.git.arrival(&repository.drafted)?;
                     let (step, mut destination) = self.plan(repository, arrival, obstacle)?;
-                    destination.staying.extend((!is_accepted).then(|| "what needs your yes".to_owned()));
-                    steps.extend((!step.is_empty()).then_some(step));
+                    if !is_accepted {
+                        destination.staying.push("what needs your yes".to_owned());
+                    }
+                    if !step.is_empty() {
+                        steps.push(step);
+                    }
                     destination
                 }
                 _ => {
@@ -93,6 +97,7 @@ impl Review {
         self.settle_repositories(&destinations, runner)?;
         let is_complete =
             left.is_empty() && restored.left.is_empty() && destinations.iter().all(|it| it.staying.is_empty());
+        tracing::debug!(draft = self.draft.id, left = left.len(), is_complete, "a draft has been applied");
         if is_complete {
             self.draft.remove(held)?;
         }

@@ -79,6 +79,7 @@ impl Copier {
         Err(io::Error::new(io::ErrorKind::StorageFull, text))
     }
 
+    /// Tries whether the file system can share the blocks of a file with its copy, which then takes no room.
     fn has_reflinks(&self, listing: &Listing) -> bool {
         let largest = listing.all_files().max_by_key(|item| item.metadata.size());
         let source = largest.and_then(|item| self.open(&item.path).ok());
@@ -100,7 +101,9 @@ impl Copier {
             while let Some(batch) = { lock(&batches).next() } {
                 for item in batch {
                     let is_copied = self.copy_one(item, &is_hidden).map_err(about(&item.path))?;
-                    left_out.extend((!is_copied).then(|| item.path.clone()));
+                    if !is_copied {
+                        left_out.push(item.path.clone());
+                    }
                 }
                 self.progress.done.fetch_add(batch.len(), Ordering::Relaxed);
             }

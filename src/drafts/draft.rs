@@ -111,16 +111,18 @@ impl Drafts {
     pub fn find(&self, id: &str) -> io::Result<Draft> {
         let mut found = self.list();
         found.retain(|draft| !id.is_empty() && draft.id.starts_with(id));
+        if found.len() == 1 {
+            return Ok(found.remove(0));
+        }
         let how_many = if found.is_empty() { "no" } else { "more than one" };
-        let missing = || io::Error::other(format!("this workspace has {how_many} draft `{}`", clip(id, 60)));
-        found.pop().filter(|_| found.is_empty()).ok_or_else(missing)
+        Err(io::Error::other(format!("this workspace has {how_many} draft `{}`", clip(id, 60))))
     }
 
     /// Frees the space of the drafts that are gone.
     pub fn sweep(&self) -> io::Result<()> {
         for folder in self.folders().filter(|folder| folder.extension().is_some_and(|it| it == REMOVED)) {
             let Ok(lock) = File::open(&folder) else { continue };
-            // Another program is sweeping it.
+            // If it cannot be locked, another program is sweeping it.
             if lock.try_lock().is_ok() && folder.exists() {
                 remove_folder(&folder).map_err(about(&folder))?;
             }
@@ -187,6 +189,7 @@ impl Draft {
         }
     }
 
+    /// Takes the draft's lock. It fails if another program keeps that.
     pub fn hold(&self) -> io::Result<Held> {
         let lock = open_private(&self.folder.join("lock"))?;
         for _ in 0..LOCK_ATTEMPTS {

@@ -45,17 +45,20 @@ struct Begun {
 }
 
 impl Entrance {
+    /// Copies the workspace unless that has been done, and mounts the copy in its place.
     pub fn enter(self, draft: &Draft, mounts: OwnMounts) -> io::Result<Entered> {
         draft.update(|record| record.ending = None)?;
         let begun = draft.record()?.copied.is_none().then(|| self.begin_copy(draft)).transpose()?;
-        // It would lie in the real workspace for ever.
+        // The working folder is entered again after the mount, or it would go on lying in the real workspace.
         let working_folder = std::env::current_dir()?;
         self.mount(draft, &draft.record()?, &mounts)?;
         mounts.finish()?;
         std::env::set_current_dir(&working_folder).map_err(about(&working_folder))?;
 
+        tracing::debug!(draft = draft.id, is_new = begun.is_some(), "a draft is mounted in the workspace's place");
         let (done, copied) = oneshot::channel();
         let Some(begun) = begun else {
+            // This cannot fail, since the receiver is still here.
             drop(done.send(Ok(())));
             return Ok(Entered { copied });
         };
@@ -63,8 +66,10 @@ impl Entrance {
         let repositories = self.runner.git.baselines(&entries, &draft.indexes())?;
         draft.update(|record| record.repositories = repositories)?;
         let draft = draft.clone();
-        // If nobody listens any more, the record tells the next start.
-        std::thread::Builder::new().spawn(move || drop(done.send(self.finish_copy(&draft, &begun))))?;
+        std::thread::Builder::new().spawn(move || {
+            // If nobody listens any more, the record tells the next start.
+            drop(done.send(self.finish_copy(&draft, &begun)));
+        })?;
         Ok(Entered { copied })
     }
 
@@ -96,6 +101,11 @@ impl Entrance {
         let is_other_name = |path: &&PathBuf| copier.open(path).is_ok_and(|file| !self.hides(path, &file));
         let other_names = left_out.iter().filter(is_other_name).map(|path| encode_path(path)).collect();
         left_out.extend(listing.closed.iter().cloned());
+        tracing::debug!(
+            files = listing.files.len(),
+            left_out = left_out.len(),
+            "the workspace is copied, but for its build output"
+        );
         let outer_git = self.runner.git.layout().common().map(Path::to_owned);
         self.copy_repositories(draft, &listing, outer_git.as_deref())?;
         self.copy_state(draft)?;
@@ -107,7 +117,9 @@ impl Entrance {
         Ok(Begun { copier, listing, hidden_inodes })
     }
 
-    fn finish_copy(&self, draft: &Draft, Begun { copier, listing, hidden_inodes }: &Begun) -> io::Result<()> {
+    /// Copies the build output, and records that the copy is whole.
+    fn finish_copy(&self, draft: &Draft, begun: &Begun) -> io::Result<()> {
+        let Begun { copier, listing, hidden_inodes } = begun;
         copier.copy(&listing.output, |item, file| self.is_hidden(item, file, hidden_inodes))?;
         copier.finish_folders(&listing.folders)?;
         draft.update(|record| record.copied = Some(listing.all_files().count()))
@@ -124,6 +136,7 @@ impl Entrance {
         hidden_inodes.contains(&(item.metadata.dev(), item.metadata.ino())) || self.hides(&item.path, file)
     }
 
+    /// The device and inode of each hidden file that has a second name, and of Progent's own files.
     fn hidden_inodes(&self, copier: &Copier, listing: &Listing) -> HashSet<(u64, u64)> {
         let linked = listing.files.iter().filter(|item| item.metadata.nlink() > 1);
         let hidden = linked.filter(|item| copier.open(&item.path).is_ok_and(|file| self.hides(&item.path, &file)));
@@ -152,10 +165,9 @@ impl Entrance {
         if let Some(mark) = self.runner.changes.last_write() {
             write_private(&draft.state().join(LAST_WRITE), mark.as_bytes())?;
         }
-        let of_git = self.runner.git.files_for_draft().map(|file| (file, draft.state()));
-        for (file, folder) in
-            of_git.into_iter().chain([(self.runner.changes.file_for_draft(), draft.state().join("checkpoints"))])
-        {
+        let mut files = Vec::from_iter(self.runner.git.files_for_draft().map(|file| (file, draft.state())));
+        files.push((self.runner.changes.file_for_draft(), draft.state().join("checkpoints")));
+        for (file, folder) in files {
             if file.exists() {
                 write_private(&folder.join(file.file_name().unwrap_or_default()), &fs::read(&file)?)?;
             }
@@ -190,7 +202,10 @@ impl Entrance {
             mounts.bind(&draft.outer_git(), outer)?;
         }
         mounts.bind(&tree, self.root())?;
-        around.iter().try_for_each(|top| mounts.make_read_only(top))
+        for top in &around {
+            mounts.make_read_only(top)?;
+        }
+        Ok(())
     }
 
     /// The working trees outside the workspace whose git folder the draft has a copy of, the outermost first.
@@ -212,7 +227,9 @@ fn make_mount_point(real: &Path, tree: &Path, path: &Path) -> io::Result<bool> {
     }
     match real.symlink_metadata() {
         Ok(found) if found.is_dir() => make_private_dir(&point)?,
-        Ok(found) if found.is_file() => drop(File::options().create(true).append(true).open(&point)?),
+        Ok(found) if found.is_file() => {
+            File::options().create(true).append(true).open(&point)?;
+        }
         _ => {
             if point.metadata().is_ok_and(|found| found.is_file() && found.len() == 0) {
                 fs::remove_file(&point)?;

@@ -64,13 +64,16 @@ impl Listing {
                 let Ok(metadata) = entry.metadata() else { continue };
                 let item = Item { path: folder.path.join(entry.file_name()), metadata };
                 let sort = sort(&item.path, item.metadata.is_dir());
-                listing.repositories.extend((!is_output && item.path.ends_with(".git")).then(|| item.path.clone()));
+                if !is_output && item.path.ends_with(".git") {
+                    listing.repositories.push(item.path.clone());
+                }
                 if sort == Sort::Skipped {
                     continue;
                 } else if item.metadata.is_dir() {
                     waiting.push((item, is_output || sort == Sort::Output));
                 } else if item.metadata.is_file() || item.metadata.is_symlink() {
-                    if is_output { &mut listing.output } else { &mut listing.files }.push(item);
+                    let files = if is_output { &mut listing.output } else { &mut listing.files };
+                    files.push(item);
                 }
             }
             listing.folders.push(folder);

@@ -87,6 +87,7 @@ impl Judge<'_> {
         Ok(review)
     }
 
+    /// Judges the commits as a `git_write`, and each ref that the draft has abandoned as a removal.
     fn judge_refs(&self, review: &mut RepositoryReview) {
         let commit = Call::with(GIT_WRITE, "subcommand", "commit");
         let mut intent = Intent::indirect(commit.clone());
@@ -108,6 +109,7 @@ impl Judge<'_> {
         }
     }
 
+    /// Judges each version that a commit or the index holds, unless the review of the files shows it already.
     fn judge_versions(&self, review: &mut RepositoryReview) -> io::Result<()> {
         let RepositoryReview { drafted, marks, left_out, differences, as_in_workspace, only_staged, .. } = review;
         let root = self.runner.workspace.root();
@@ -118,7 +120,9 @@ impl Judge<'_> {
             if version.is_submodule() {
                 let summary =
                     version.id.as_ref().map_or("a submodule, removed".into(), |id| format!("a submodule at {id}"));
-                differences.extend(version.is_latest.then_some(Difference { path: name, summary, texts: None }));
+                if version.is_latest {
+                    differences.push(Difference { path: name, summary, texts: None });
+                }
                 continue;
             }
             // Where the draft has changed the file, the review shows that. Otherwise the workspace has the say.
@@ -140,11 +144,15 @@ impl Judge<'_> {
                 continue;
             }
             let needs_yes = judgement.verdict() == Verdict::Ask || self.runner.git.guards(&name);
-            marks.extend(needs_yes.then(|| format!("`{name}` is committed or staged: {}", judgement.reason())));
+            if needs_yes {
+                marks.push(format!("`{name}` is committed or staged: {}", judgement.reason()));
+            }
             if is_as_file {
                 as_in_workspace.push(name);
             } else if version.is_latest || needs_yes {
-                only_staged.extend((version.is_staged && version.id.is_some()).then(|| name.clone()));
+                if version.is_staged && version.id.is_some() {
+                    only_staged.push(name.clone());
+                }
                 differences.push(difference(drafted, version, name, file)?);
             }
         }
@@ -153,6 +161,15 @@ impl Judge<'_> {
 }
 
 impl OnDisk {
+    /// Whether git would record this mode for it.
+    fn has_mode(&self, mode: u32) -> bool {
+        if self.content.is_link() {
+            mode == LINK_MODE
+        } else {
+            mode != LINK_MODE && self.is_executable == (mode == EXECUTABLE_MODE)
+        }
+    }
+
     /// A folder in the file's place holds no content.
     fn at(top: &Path, path: &Path) -> Option<Self> {
         if path.is_absolute() || !is_through_no_link(top, path.parent()?) {
@@ -170,11 +187,7 @@ pub fn is_through_no_link(top: &Path, path: &Path) -> bool {
 }
 
 fn is_same(drafted: &Drafted, version: &DraftedVersion, file: Option<&OnDisk>) -> bool {
-    let has_mode = |file: &OnDisk| match file.content.is_link() {
-        true => version.mode == LINK_MODE,
-        false => version.mode != LINK_MODE && file.is_executable == (version.mode == EXECUTABLE_MODE),
-    };
-    drafted.holds(version, file.map(|file| file.content.bytes())) && file.is_none_or(has_mode)
+    drafted.holds(version, file.map(|file| file.content.bytes())) && file.is_none_or(|file| file.has_mode(version.mode))
 }
 
 /// From the file to the version in git.
@@ -189,14 +202,21 @@ fn difference(
         (_, None) => "only in git",
         _ => "git holds another version than the file",
     }];
-    words.extend((version.mode == LINK_MODE).then_some("a link"));
-    words.extend((version.mode == EXECUTABLE_MODE).then_some("executable"));
+    if version.mode == LINK_MODE {
+        words.push("a link");
+    }
+    if version.mode == EXECUTABLE_MODE {
+        words.push("executable");
+    }
     let old = file.map(|file| file.content.bytes().to_vec()).unwrap_or_default();
     let texts = drafted.content(version)?.map(|new| [old, new]).filter(|both| !both.iter().any(|it| it.contains(&0)));
-    words.extend(texts.is_none().then_some("binary or too large to show"));
+    if texts.is_none() {
+        words.push("binary or too large to show");
+    }
     Ok(Difference { path, summary: words.join(", "), texts })
 }
 
+/// The texts in their order, each only once.
 pub fn distinct(all: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut seen = HashSet::new();
     all.into_iter().filter(|text| seen.insert(text.clone())).collect()

@@ -36,6 +36,7 @@ impl Adopter<'_> {
         fs::create_dir_all(above)?;
         // It takes its name only when it is whole.
         let draft = tempfile::Builder::new().prefix(".progent-").tempdir_in(above)?;
+        tracing::debug!(?folder, "a submodule that a command has cloned is taken into the repository");
         let mut copy = self.as_copy(parent, module, draft.path())?;
 
         let mut changed = copy.read_back(workspace)?;
@@ -57,7 +58,10 @@ impl Adopter<'_> {
         dropped.extend(waiting.names());
         dropped.append(&mut changed.dropped);
         copy.real = Real::open(self.repository.git(), &folder)?;
-        changed.modules.iter().try_for_each(|inner| self.adopt(&copy, inner, dropped))
+        for inner in &changed.modules {
+            self.adopt(&copy, inner, dropped)?;
+        }
+        Ok(())
     }
 
     /// The module as a copy of a new, empty repository in the folder `draft`.

@@ -68,7 +68,7 @@ impl<'a> Application<'a> {
                     return Ok(applied);
                 }
                 Err(error) if attempts < MAX_ATTEMPTS => {
-                    tracing::debug!(%error, "a change to a repository is tried again")
+                    tracing::debug!(?error, "a change to a repository is tried again")
                 }
                 Err(error) => return Err(error),
             }

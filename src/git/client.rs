@@ -72,7 +72,10 @@ impl Request {
             }
         };
         let streams = client.async_io(Interest::READABLE, take_streams).await?;
-        streams.iter().try_for_each(|stream| rustix::io::fcntl_setfd(stream, rustix::io::FdFlags::CLOEXEC))?;
+        // No program that Progent starts may inherit a command's streams.
+        for stream in &streams {
+            rustix::io::fcntl_setfd(stream, rustix::io::FdFlags::CLOEXEC)?;
+        }
         let mut text = Vec::new();
         client.take(MAX_REQUEST).read_to_end(&mut text).await?;
         Ok((serde_json::from_slice(&text)?, streams.try_into().map_err(|_| io::ErrorKind::InvalidData)?))
@@ -99,6 +102,7 @@ pub fn run_as_client() -> Option<u8> {
     Some(128)
 }
 
+/// Hands this process's streams and the request to the helper, and waits for its reply.
 fn ask(program: String, arguments: Vec<OsString>) -> io::Result<Reply> {
     let socket = std::env::var_os(SOCKET_VARIABLE);
     let helper = UnixStream::connect(socket.ok_or_else(|| io::Error::other(format!("{SOCKET_VARIABLE} is not set")))?)?;
@@ -117,13 +121,15 @@ fn ask(program: String, arguments: Vec<OsString>) -> io::Result<Reply> {
 
 /// Git tells a helper for HTTP nothing of its purpose before it has the address, so the two processes above are asked.
 fn is_for_push() -> bool {
-    let parent_of = |process: &u32| {
-        let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
-    };
-    let is_push = |process: u32| {
-        let line = std::fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
-        line.split(|byte| *byte == 0).any(|word| word == b"push")
-    };
-    std::iter::successors(Some(std::os::unix::process::parent_id()), parent_of).take(2).any(is_push)
+    std::iter::successors(Some(std::os::unix::process::parent_id()), |process| parent_of(*process)).take(2).any(is_push)
+}
+
+fn parent_of(process: u32) -> Option<u32> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
+}
+
+fn is_push(process: u32) -> bool {
+    let line = std::fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
+    line.split(|byte| *byte == 0).any(|word| word == b"push")
 }

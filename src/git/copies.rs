@@ -106,7 +106,7 @@ impl Copies {
                 Ok(copy) if location.is_writable => mounted.copies.share_as(&copy, &location.folder),
                 Ok(copy) => mounted.copies.show_as(&copy, &location.folder),
                 Err(why) => {
-                    tracing::debug!(repository = ?name, %why, "a command is shown an empty git folder");
+                    tracing::debug!(repository = ?name, ?why, "a command is shown an empty git folder");
                     mounted.copies.empty(&location.folder);
                     mounted.notes.push(format!("the command did not see the repository {name}: {why}"));
                 }
@@ -206,7 +206,7 @@ impl Copies {
             if fits {
                 match copy.refresh(conditions) {
                     Ok(()) => return Ok(copy.folder.path.clone()),
-                    Err(error) => tracing::debug!(%error, "a private copy cannot be refreshed, and is replaced"),
+                    Err(error) => tracing::debug!(?error, "a private copy cannot be refreshed, and is replaced"),
                 }
             }
         }
@@ -262,7 +262,7 @@ impl Copies {
                     }
                 }
                 Err(why) => {
-                    tracing::debug!(repository = ?folder, %why, "a private copy is discarded with its changes");
+                    tracing::debug!(repository = ?folder, ?why, "a private copy is discarded with its changes");
                     kept.discard_copy();
                     let name = as_judged(self.repository.workspace.root(), folder);
                     let text = one_line(&format!("what the command did in {name} was not kept: {why}"));

@@ -120,7 +120,9 @@ impl Search<'_> {
             let top = entry.parent().unwrap_or(entry);
             if !entry.ends_with(".git") {
                 let is_part = found.keys().any(|known: &PathBuf| entry.starts_with(known));
-                found.extend((!is_part && is_git_folder(entry)).then(|| (entry.clone(), self.location(entry))));
+                if !is_part && is_git_folder(entry) {
+                    found.insert(entry.clone(), self.location(entry));
+                }
             } else if let Some(folders) = GitFolders::of(top).filter(|folders| self.can_see(&folders.common))
                 && (folders.own == folders.common || folders.point_back_to(top) || self.has_moved(&folders))
             {

@@ -29,6 +29,7 @@ const PUBLISHING: [&str; 2] = ["--exclude=refs/stash", "--all"];
 /// A few commits may have lost their trees to `git gc`. With more, the history cannot be vouched for.
 const MAX_UNREADABLE: usize = 200;
 
+/// What has been searched and found in one repository, for one set of rules and keys.
 pub struct Hidden {
     /// Each line is `hidden ID`, `unpublished ID`, `published ID`, `path` and a path in Base64, `past` and the digest
     /// of a path, or `seen` and the name of a pack or an object.
@@ -55,8 +56,10 @@ pub struct Search<'a> {
     pub present: &'a [(&'a PathBuf, bool)],
 }
 
+/// What one search has learnt so far.
 #[derive(Default)]
 struct Findings {
+    /// Whether the policy hides each path by its name.
     verdicts: HashMap<PathBuf, bool>,
     /// Every commit, tree and blob that the commits have accounted for.
     explained: HashSet<Id>,
@@ -103,14 +106,25 @@ impl Hidden {
         Ok(hidden)
     }
 
+    /// Takes in one line of the file.
     fn take_in(&mut self, word: &str, name: &str) {
         match word {
-            "hidden" if is_id(name) => drop(self.blobs.insert(name.to_owned())),
-            "unpublished" if is_id(name) => drop(self.unpublished.insert(name.to_owned())),
-            "published" => drop(self.unpublished.remove(name)),
+            "hidden" if is_id(name) => {
+                self.blobs.insert(name.to_owned());
+            }
+            "unpublished" if is_id(name) => {
+                self.unpublished.insert(name.to_owned());
+            }
+            "published" => {
+                self.unpublished.remove(name);
+            }
             "path" => self.paths.extend(STANDARD.decode(name).map(|path| OsStr::from_bytes(&path).into())),
-            "past" => drop(self.pasts.insert(name.to_owned())),
-            "seen" => drop(self.seen.insert(name.to_owned())),
+            "past" => {
+                self.pasts.insert(name.to_owned());
+            }
+            "seen" => {
+                self.seen.insert(name.to_owned());
+            }
             _ => {}
         }
     }
@@ -154,6 +168,7 @@ impl Hidden {
             with_credentials.retain(|id| !history.committed.contains(id));
         }
 
+        // The empty blob is never hidden, or one empty `.env` would hide every empty file.
         findings.published.insert(search.format.blob(b""));
         let by_name = findings.at_hidden_paths.difference(&findings.published).cloned();
         let paths = findings.verdicts.iter().filter(|(_, is_hidden)| **is_hidden).map(|(path, _)| path);
@@ -163,7 +178,8 @@ impl Hidden {
         lines.extend(with_credentials.into_iter().map(|id| ("unpublished", id)));
         lines.extend(now_published.map(|id| ("published", id.clone())));
         lines.extend(paths.map(|path| ("path", STANDARD.encode(path.as_os_str().as_bytes()))));
-        self.write(lines.into_iter().chain(examined.into_iter().chain(commits).chain(names).map(|name| ("seen", name))))
+        let seen = examined.into_iter().chain(commits).chain(names);
+        self.write(lines.into_iter().chain(seen.map(|name| ("seen", name))))
     }
 
     /// Hides the versions with a credential that the file at `path` had before the person took it out of the repository.
@@ -171,16 +187,15 @@ impl Hidden {
     pub fn search_past_of(&mut self, search: &Search<'_>, path: &Path, name: String) -> io::Result<()> {
         let git = search.git.patient();
         let arguments = ["rev-list", "--all", "--full-history", "--", &path.to_string_lossy()];
-        let mut versions = Vec::from_iter(
-            git.at_path(&git.lines(&arguments, "").unwrap_or_else(|_| published_commits(&git)), path)?
-                .into_iter()
-                .flatten(),
-        );
+        let commits = git.lines(&arguments, "").unwrap_or_else(|_| published_commits(&git));
+        let mut versions = Vec::from_iter(git.at_path(&commits, path)?.into_iter().flatten());
         versions.sort();
         versions.dedup();
         let mut found = Vec::new();
         git.read_blobs(&versions, MAX_EXAMINED_BYTES, |id, content| {
-            found.extend((search.hides_credential)(path, content).then(|| ("unpublished", id.to_owned())));
+            if (search.hides_credential)(path, content) {
+                found.push(("unpublished", id.to_owned()));
+            }
         })?;
         self.write(found.into_iter().chain([("past", name)]))
     }
@@ -193,6 +208,7 @@ impl Hidden {
         self.write(names.into_iter().map(|name| ("seen", name)))
     }
 
+    /// Appends lines to the file, and takes them in.
     fn write(&mut self, lines: impl IntoIterator<Item = (&'static str, String)>) -> io::Result<()> {
         let mut file = open_private(&self.file)?;
         file.lock()?;
@@ -302,7 +318,9 @@ impl Findings {
             let Ok(content) = std::fs::read(file) else { continue };
             for id in search.format.forms(&content).into_iter().filter(|id| nameless.contains(id)) {
                 self.read_uncommitted(&id, PathBuf::clone(file));
-                self.at_hidden_paths.extend(is_hidden_by_name.then_some(id));
+                if *is_hidden_by_name {
+                    self.at_hidden_paths.insert(id);
+                }
             }
         }
 

@@ -25,9 +25,12 @@ impl Repository {
         let git = self.git().in_folder(top).patient();
         let mut all = BTreeSet::new();
         let searched = git.lines(&["rev-list", "--all", "--reflog"], "").and_then(|commits| {
-            git.list_changes(&commits, |listed| match listed {
-                Listed::Version(version) if version.mode != TREE_MODE => drop(all.insert(top.join(version.path))),
-                _ => {}
+            git.list_changes(&commits, |listed| {
+                if let Listed::Version(version) = listed
+                    && version.mode != TREE_MODE
+                {
+                    all.insert(top.join(version.path));
+                }
             })
         });
         let hidden = all.iter().filter(|file| layers.hides(&as_judged(root, file)));

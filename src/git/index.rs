@@ -118,7 +118,11 @@ impl Index {
         let mut checksum = self.format.hasher();
         // Hashing takes as long as writing.
         std::thread::scope(|scope| {
-            std::thread::Builder::new().spawn_scoped(scope, || parts.iter().for_each(|part| checksum.add(part)))?;
+            std::thread::Builder::new().spawn_scoped(scope, || {
+                for part in parts {
+                    checksum.add(part);
+                }
+            })?;
             parts.iter().try_for_each(|part| file.write_all(part))
         })?;
         file.write_all(&checksum.finish())
@@ -195,7 +199,9 @@ impl Index {
             let replaced = self.numbers_of(path);
             index.extend_from(self, copied..replaced.start);
             copied = replaced.end;
-            entries.iter().for_each(|entry| index.push(path, entry));
+            for entry in entries.iter() {
+                index.push(path, entry);
+            }
         }
         index.extend_from(self, copied..self.starts.len());
         index.trees = without_trees_above(&self.trees, ordered.into_keys(), self.format).unwrap_or_default();

@@ -71,8 +71,13 @@ impl Watcher {
             WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE | WatchFlags::MODIFY | WatchFlags::ATTRIB;
         let inotify = inotify.as_ref().filter(|inotify| folders.len() < inotify.most_watches);
         match inotify.and_then(|inotify| inotify.watch(folder, events)) {
-            Some(watch) => drop(folders.entry(watch).or_default().insert(inventory, path.to_owned())),
-            None => drop(pending.remove(&inventory)),
+            Some(watch) => {
+                folders.entry(watch).or_default().insert(inventory, path.to_owned());
+            }
+            None => {
+                // With one folder unwatched, the next look must walk the whole tree.
+                pending.remove(&inventory);
+            }
         }
         pending.contains_key(&inventory)
     }

@@ -22,7 +22,7 @@ fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let old = path.metadata()?;
     new.write_all(content)?;
     new.as_file().set_permissions(old.permissions())?;
-    // Only root can give a file away, and for anyone else the owner is right already.
+    // A failure is harmless: only root can give a file away, and for anyone else the owner is right already.
     drop(std::os::unix::fs::fchown(new.as_file(), Some(old.uid()), Some(old.gid())));
     new.persist(path).map(drop).map_err(|failed| about(path)(failed.error))
 }
@@ -41,6 +41,7 @@ pub fn put_back(run: &Path) -> io::Result<()> {
             None if file.ends_with("config")
                 && file.parent().is_some_and(|it| it.canonicalize().is_ok_and(|real| real == it)) =>
             {
+                // This fails if the config was removed, which is just as good.
                 drop(std::fs::remove_file(file));
                 crate::common::state::write_private(file, original)?;
             }

@@ -73,6 +73,14 @@ pub fn control_files(folder: &Path) -> Vec<PathBuf> {
     all.filter(|file| file.symlink_metadata().is_ok_and(|found| !found.is_dir())).collect()
 }
 
+/// The folder of a worktree that is being added exists only in the copy so far, so only the `.git` file can tell.
+fn common_folder_of_new_worktree(top: &Path) -> Option<PathBuf> {
+    let pointer = Content::at(&top.join(".git")).ok()??;
+    let named = spelt_out(top, named_in(pointer.bytes())?)?;
+    let worktrees = named.parent().filter(|above| above.ends_with("worktrees"))?;
+    Some(worktrees.parent()?.to_owned())
+}
+
 impl Repository {
     /// Whether the person's git would obey anything but a folder at this absolute path, or come to obey others
     /// because of it. `hooks` are those of the user's config.
@@ -107,13 +115,16 @@ impl Repository {
         }
     }
 
+    /// Whether the folder may get a `HEAD`, which would make git obey the control files that it has already.
     fn may_complete(&self, folder: &Path) -> bool {
         control_files(folder).iter().all(|file| {
-            let is_harmless = |content| self.runs_nothing_in(folder, file, None, &content);
-            // Through a descriptor that is still open, it could be changed after this look.
-            let has_writer = || std::fs::File::open(file).ok().and_then(lease::has_writer) == Some(true);
             let is_regular = file.symlink_metadata().is_ok_and(|found| found.is_file());
-            is_regular && !has_writer() && Content::at(file).ok().flatten().is_some_and(is_harmless)
+            // Through a descriptor that is still open, it could be changed after this look.
+            if !is_regular || std::fs::File::open(file).ok().and_then(lease::has_writer) == Some(true) {
+                return false;
+            }
+            let Ok(Some(content)) = Content::at(file) else { return false };
+            self.runs_nothing_in(folder, file, None, &content)
         })
     }
 
@@ -122,6 +133,7 @@ impl Repository {
         self.runs_nothing_in(folder, file, old, content)
     }
 
+    /// Whether git, taking `folder` for a git folder, would run no program because of this content.
     fn runs_nothing_in(&self, folder: &Path, file: &Path, old: Option<&Content>, content: &Content) -> bool {
         let name = file.strip_prefix(folder).unwrap_or(file).to_string_lossy().to_lowercase();
         match &*name {
@@ -167,28 +179,27 @@ impl Repository {
     /// Whether the file would hold what it has in one of the person's own commits, or what was agreed to for this
     /// command. With no content it is removed.
     pub fn is_persons_version(&self, file: &Path, content: Option<&[u8]>, layers: &Layers) -> bool {
-        let in_commit = || {
-            let top = top_of(file.parent()?)?;
-            let path = file.strip_prefix(top).ok()?;
-            // A command could choose where a worktree lies, so that an ordinary file takes the name of a guarded one.
-            let is_nested = !self.workspace.root().starts_with(top);
-            if is_nested && layers.write_verdict(&path.to_string_lossy(), None) != Verdict::Ask {
-                return None;
-            }
-            let real = Real::open(self.git(), &self.common_folder(top)?).ok()?;
-            self.versions().has(&real, path, &real.format.forms(content?)).ok()
-        };
-        self.versions().is_agreed(file, content) || content.is_some() && in_commit() == Some(true)
+        self.versions().is_agreed(file, content)
+            || content.is_some_and(|content| self.is_in_persons_commit(file, content, layers) == Some(true))
+    }
+
+    /// Gives `None` where that cannot be known, or would not count.
+    fn is_in_persons_commit(&self, file: &Path, content: &[u8], layers: &Layers) -> Option<bool> {
+        let top = top_of(file.parent()?)?;
+        let path = file.strip_prefix(top).ok()?;
+        // A command could choose where a worktree lies, so that an ordinary file takes the name of a guarded one.
+        let is_nested = !self.workspace.root().starts_with(top);
+        if is_nested && layers.write_verdict(&path.to_string_lossy(), None) != Verdict::Ask {
+            return None;
+        }
+        let real = Real::open(self.git(), &self.common_folder(top)?).ok()?;
+        self.versions().has(&real, path, &real.format.forms(content)).ok()
     }
 
     /// The git folder of the working tree at `top`, unless a command can write to it freely.
     fn common_folder(&self, top: &Path) -> Option<PathBuf> {
-        // The folder of a worktree that is being added exists only in the copy so far.
-        let being_added = || {
-            let named = spelt_out(top, named_in(Content::at(&top.join(".git")).ok()??.bytes())?)?;
-            Some(named.parent().filter(|above| above.ends_with("worktrees"))?.parent()?.to_owned())
-        };
-        let common = GitFolders::of(top).map(|folders| folders.common).or_else(being_added)?;
+        let common =
+            GitFolders::of(top).map(|folders| folders.common).or_else(|| common_folder_of_new_worktree(top))?;
         lock(&self.copied).as_ref().is_none_or(|copied| copied.contains(&common)).then_some(common)
     }
 
@@ -197,12 +208,11 @@ impl Repository {
         let real = Real::open(self.git(), git_folder)?;
         let mut step = Step::in_repository(git_folder);
         let left = self.versions().tips(&real)?;
-        step.refs.extend(
-            real.refs()?
-                .into_iter()
-                .filter(|(_, id)| left.contains(id))
-                .map(|(name, id)| (name, Move { old: None, new: Some(id) })),
-        );
+        for (name, id) in real.refs()? {
+            if left.contains(&id) {
+                step.refs.insert(name, Move { old: None, new: Some(id) });
+            }
+        }
         self.versions().note(&step, [].into_iter())
     }
 

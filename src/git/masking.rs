@@ -89,12 +89,13 @@ impl Masking {
         let listed = git
             .output(&["diff-index", "--cached", "-R", "--raw", "--no-abbrev", "--no-renames", "-z", &head, "--"], "")?;
         let fields = Vec::from_iter(listed.split(|byte| *byte == 0));
-        let change = |[about, path]: &[&[u8]; 2]| {
-            let version = version_in(about, path).filter(|_| self.is_in_rest(path))?;
+        let mut changes = Vec::new();
+        for [about, path] in fields.as_chunks().0 {
+            let Some(version) = version_in(about, path).filter(|_| self.is_in_rest(path)) else { continue };
             let committed = version.id.and_then(|id| Entry::new(version.mode, id));
-            Some(EntryChange { path: Bytes(path.to_vec()), old: Vec::new(), new: Vec::from_iter(committed) })
-        };
-        Ok(fields.as_chunks().0.iter().filter_map(change).collect())
+            changes.push(EntryChange { path: Bytes(path.to_vec()), old: Vec::new(), new: Vec::from_iter(committed) });
+        }
+        Ok(changes)
     }
 
     /// The change as the real index is to have it, unless it is only to the marks.
@@ -132,10 +133,13 @@ impl Masking {
 
 /// A path as it is written in an ignore or attributes pattern.
 pub fn as_pattern(path: &str) -> String {
-    let literal = |c: char| match c {
-        '*' | '?' | '[' | '\\' => format!("\\{c}"),
-        ' ' | '\t' | '\n' | '\r' => "[[:space:]]".to_owned(),
-        c => c.to_string(),
-    };
-    path.chars().map(literal).collect()
+    let mut pattern = String::new();
+    for c in path.chars() {
+        match c {
+            '*' | '?' | '[' | '\\' => pattern.extend(['\\', c]),
+            ' ' | '\t' | '\n' | '\r' => pattern += "[[:space:]]",
+            c => pattern.push(c),
+        }
+    }
+    pattern
 }

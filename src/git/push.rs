@@ -16,12 +16,14 @@ use crate::workspace::programs::{input_of, read_all};
 const MAX_PACK_BYTES: u64 = 2 << 30;
 const MAX_COMMANDS_BYTES: usize = 16 << 20;
 
+/// One ref that a push asks the remote to move.
 pub struct Update {
     pub old: Id,
     pub new: Id,
     pub name: String,
 }
 
+/// A whole push, held back on disk.
 pub struct Push {
     pub updates: Vec<Update>,
     pub options: Vec<String>,
@@ -45,6 +47,21 @@ async fn packet(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
     Ok(packet)
 }
 
+/// Reads packets up to a flush, as lines of text. Their bytes are added to what has been `sent`.
+async fn read_lines(git: &mut (impl AsyncRead + Unpin), sent: &mut Vec<u8>) -> io::Result<Vec<String>> {
+    let mut lines = Vec::new();
+    loop {
+        let packet = packet(git).await?;
+        sent.extend(&packet);
+        if packet == b"0000" {
+            return Ok(lines);
+        } else if sent.len() > MAX_COMMANDS_BYTES {
+            return Err(invalid());
+        }
+        lines.push(String::from_utf8_lossy(&packet[4..]).trim_end().to_owned());
+    }
+}
+
 /// Passes on all that a remote says, with `no-thin` among its capabilities.
 pub async fn without_thin(mut remote: impl AsyncRead + Unpin, mut git: impl AsyncWrite + Unpin) -> io::Result<()> {
     loop {
@@ -59,36 +76,30 @@ pub async fn without_thin(mut remote: impl AsyncRead + Unpin, mut git: impl Asyn
     }
 }
 
+impl Update {
+    /// A line reads `OLD NEW NAME`. The first also has the capabilities, after a zero byte.
+    fn parse(line: &str) -> io::Result<Self> {
+        let words = line.split('\0').next().unwrap_or_default().splitn(3, ' ');
+        match Vec::from_iter(words)[..] {
+            [old, new, name] if is_id(old) && is_id(new) => {
+                Ok(Self { old: old.into(), new: new.into(), name: name.into() })
+            }
+            _ => Err(invalid()),
+        }
+    }
+}
+
 impl Push {
     /// `folder` is a private one, on a disk.
     pub async fn read(mut git: impl AsyncRead + Unpin, folder: &Path) -> io::Result<Self> {
         let mut sent = Vec::new();
-        let mut lines = async || {
-            let mut lines = Vec::new();
-            loop {
-                let packet = packet(&mut git).await?;
-                sent.extend(&packet);
-                if packet == b"0000" {
-                    return Ok(lines);
-                } else if sent.len() > MAX_COMMANDS_BYTES {
-                    return Err(invalid());
-                }
-                lines.push(String::from_utf8_lossy(&packet[4..]).trim_end().to_owned());
-            }
-        };
-        let commands = lines().await?;
+        let commands = read_lines(&mut git, &mut sent).await?;
         let capabilities = commands.iter().filter_map(|line| line.split_once('\0')).flat_map(|(_, all)| all.split(' '));
         let has_options = capabilities.into_iter().any(|capability| capability == "push-options");
-        let options = if has_options { lines().await? } else { Vec::new() };
-        let update = |line: &String| match Vec::from_iter(line.split('\0').next().unwrap_or_default().splitn(3, ' '))[..]
-        {
-            [old, new, name] if is_id(old) && is_id(new) => {
-                Ok(Update { old: old.into(), new: new.into(), name: name.into() })
-            }
-            _ => Err(invalid()),
-        };
-        let is_boundary = |line: &&String| line.strip_prefix("shallow ").is_some_and(is_id);
-        let updates = commands.iter().filter(|line| !is_boundary(line)).map(update).collect::<io::Result<Vec<_>>>()?;
+        let options = if has_options { read_lines(&mut git, &mut sent).await? } else { Vec::new() };
+        // A shallow repository also names its boundaries here.
+        let update_lines = commands.iter().filter(|line| !line.strip_prefix("shallow ").is_some_and(is_id));
+        let updates = update_lines.map(|line| Update::parse(line)).collect::<io::Result<Vec<_>>>()?;
 
         let mut spool = tempfile::tempfile_in(folder)?;
         spool.write_all(&sent)?;

@@ -52,7 +52,9 @@ impl Real {
     /// Makes an empty repository in the empty folder at `path`.
     pub fn create(git: &Git, path: &Path, format: Format) -> io::Result<Self> {
         let folder = Folder::open(path)?;
-        ["objects/info", "objects/pack", "refs"].iter().try_for_each(|inside| folder.dir.create_dir_all(inside))?;
+        for inside in ["objects/info", "objects/pack", "refs"] {
+            folder.dir.create_dir_all(inside)?;
+        }
         folder.dir.write("HEAD", "ref: refs/heads/main\n")?;
         let extension = "[core]\n\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = sha256\n";
         folder.dir.write("config", if format == Format::Sha256 { extension } else { "" })?;

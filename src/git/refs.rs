@@ -93,7 +93,9 @@ impl Found {
     fn add_loose(&mut self, folder: &Folder, name: &str) -> io::Result<bool> {
         let Some(content) = folder.read(name)? else { return Ok(false) };
         match value_in(content.bytes()).filter(|_| !content.is_link() && is_valid_name(name)) {
-            Some(value) => drop(self.refs.insert(name.to_owned(), value)),
+            Some(value) => {
+                self.refs.insert(name.to_owned(), value);
+            }
             None if name.ends_with(".lock") => {}
             None => self.damaged.push(name.to_owned()),
         }
@@ -101,6 +103,7 @@ impl Found {
     }
 }
 
+/// Reads every ref of a git folder that keeps them in files.
 pub fn read(folder: &Folder) -> io::Result<Found> {
     let mut found = Found::default();
     let mut waiting = Vec::new();
@@ -130,9 +133,11 @@ pub fn read_some<'a>(folder: &Folder, names: impl IntoIterator<Item = &'a String
     }
     if !without_file.is_empty() {
         let packed = folder.bytes("packed-refs")?.unwrap_or_default();
-        found
-            .refs
-            .extend(without_file.into_iter().filter_map(|name| Some((name.clone(), find_packed(&packed, name)?))));
+        for name in without_file {
+            if let Some(id) = find_packed(&packed, name) {
+                found.refs.insert(name.clone(), id);
+            }
+        }
     }
     Ok(found)
 }
@@ -145,11 +150,14 @@ pub fn checkouts(folder: &Folder) -> io::Result<Vec<String>> {
 
 fn packed(bytes: &[u8]) -> io::Result<Vec<(String, Id)>> {
     let text = String::from_utf8_lossy(bytes);
-    let entry = |line: &str| match line.split_once(' ') {
-        Some((id, name)) if is_id(id) && name.starts_with("refs/") => Ok((name.to_owned(), id.to_owned())),
-        _ => Err(io::Error::other("packed-refs is damaged")),
-    };
-    text.lines().filter(|line| !line.starts_with(['#', '^'])).map(entry).collect()
+    let mut refs = Vec::new();
+    for line in text.lines().filter(|line| !line.starts_with(['#', '^'])) {
+        match line.split_once(' ') {
+            Some((id, name)) if is_id(id) && name.starts_with("refs/") => refs.push((name.to_owned(), id.to_owned())),
+            _ => return Err(io::Error::other("packed-refs is damaged")),
+        }
+    }
+    Ok(refs)
 }
 
 /// One ref's value in `packed-refs`, which is not parsed for that.
@@ -163,6 +171,7 @@ pub fn is_packable(name: &str, value: &str) -> bool {
     name.starts_with("refs/") && !name.starts_with("refs/worktree/") && Kind::of(name).is_lasting() && is_id(value)
 }
 
+/// The text of a `packed-refs` that holds those of the refs that it can.
 pub fn pack(refs: &Refs) -> String {
     let mut text = "# pack-refs with: sorted \n".to_owned();
     for (name, id) in refs.iter().filter(|(name, value)| is_packable(name, value)) {
@@ -180,16 +189,18 @@ pub struct Logged {
 
 /// The entries of a reflog, oldest first, unless one is damaged.
 pub fn entries_in(reflog: &[u8]) -> Option<Vec<Logged>> {
-    let entry = |line: &[u8]| {
-        let line = String::from_utf8_lossy(line.strip_suffix(b"\n")?);
-        let (head, message) = line.split_once('\t').unwrap_or((&line, ""));
-        let (ids, time) = head.rsplit_once("> ")?;
-        let (seconds, zone) = time.split_once(' ')?;
-        let [old, new, _] = Vec::from_iter(ids.splitn(3, ' '))[..] else { return None };
-        let is_valid = is_id(old) && is_id(new) && seconds.parse::<u64>().is_ok() && zone.parse::<i16>().is_ok();
-        is_valid.then(|| Logged { old: old.to_owned(), new: new.to_owned(), message: message.to_owned() })
-    };
-    reflog.split_inclusive(|byte| *byte == b'\n').map(entry).collect()
+    reflog.split_inclusive(|byte| *byte == b'\n').map(entry_in).collect()
+}
+
+/// A line reads `OLD NEW NAME <EMAIL> SECONDS ZONE`, and then perhaps a tab and a message.
+fn entry_in(line: &[u8]) -> Option<Logged> {
+    let line = String::from_utf8_lossy(line.strip_suffix(b"\n")?);
+    let (head, message) = line.split_once('\t').unwrap_or((&line, ""));
+    let (ids, time) = head.rsplit_once("> ")?;
+    let (seconds, zone) = time.split_once(' ')?;
+    let [old, new, _] = Vec::from_iter(ids.splitn(3, ' '))[..] else { return None };
+    let is_valid = is_id(old) && is_id(new) && seconds.parse::<u64>().is_ok() && zone.parse::<i16>().is_ok();
+    is_valid.then(|| Logged { old: old.to_owned(), new: new.to_owned(), message: message.to_owned() })
 }
 
 /// The commits in a list of stashes.

@@ -16,7 +16,7 @@ use super::error::HelperError;
 use super::person::{as_variables, expand_home, output_of};
 use super::push::{self, Push};
 use super::remote::{Address, Remote};
-use super::transport::{Login, Remotes, Service};
+use super::transport::{Login, Relayed, Remotes, Service};
 use crate::common::state::lock;
 use crate::network::{Asking, RELAY_HOST, Relay, Router};
 
@@ -29,12 +29,13 @@ impl Relay for Remotes {
         request: Request<Incoming>,
         router: &'a Router,
     ) -> BoxFuture<'a, Result<Response<reqwest::Body>, String>> {
-        // Git does not show the body of a reply that refuses its POST.
-        let told = |why: HelperError| {
-            router.announce(why.to_string());
-            why.to_string()
-        };
-        Box::pin(async move { self.relay(request, router).await.map_err(told) })
+        Box::pin(async move {
+            self.relay(request, router).await.map_err(|why| {
+                // Git does not show the body of a reply that refuses its POST.
+                router.announce(why.to_string());
+                why.to_string()
+            })
+        })
     }
 }
 
@@ -55,25 +56,32 @@ impl Remotes {
             return Ok(None);
         }
         let mut relayed = lock(&self.relayed);
-        relayed.push((remote, None));
+        relayed.push(Relayed { remote, login: None });
         Ok(Some(format!("http://{RELAY_HOST}/{}", relayed.len() - 1)))
     }
 
+    /// Whether the server refuses to list its refs without a login.
     async fn wants_login(&self, remote: &Remote, router: &Router) -> bool {
         let Address::Http(base) = &remote.address else { return false };
         let Ok(client) = self.client(base, "GET", "info/refs", Asking::Now, router).await else { return false };
         let url = format!("{}/info/refs?service=git-upload-pack", base.as_str().trim_end_matches('/'));
         let probe = client.get(url).header("git-protocol", "version=2").send().await;
-        let failed = |error: &reqwest::Error| router.announce(format!("the user's git login is not used: {error:?}"));
-        probe.inspect_err(failed).is_ok_and(|reply| reply.status() == StatusCode::UNAUTHORIZED)
+        match probe {
+            Ok(reply) => reply.status() == StatusCode::UNAUTHORIZED,
+            Err(error) => {
+                router.announce(format!("the user's git login is not used: {error:?}"));
+                false
+            }
+        }
     }
 
+    /// Sends one of git's requests on to its remote, and once more with the login if the server asks for one.
     async fn relay(&self, request: Request<Incoming>, router: &Router) -> Result<Response<reqwest::Body>, HelperError> {
         let (head, body) = request.into_parts();
         let target = head.uri.path_and_query().and_then(|target| target.as_str().strip_prefix('/')?.split_once('/'));
         let (index, endpoint) =
             target.and_then(|(at, rest)| Some((at.parse::<usize>().ok()?, rest))).ok_or(HelperError::NotGit)?;
-        let (remote, mut login) = lock(&self.relayed).get(index).cloned().ok_or(HelperError::NotGit)?;
+        let Relayed { remote, mut login } = lock(&self.relayed).get(index).cloned().ok_or(HelperError::NotGit)?;
         let listing = endpoint.strip_prefix("info/refs?service=");
         let (Address::Http(base), name @ ("git-upload-pack" | "git-receive-pack")) =
             (&remote.address, listing.unwrap_or(endpoint))
@@ -101,11 +109,12 @@ impl Remotes {
             for (name, value) in headers.iter().filter(|(name, _)| REQUEST_HEADERS.contains(&name.as_str())) {
                 request = request.header(name, value);
             }
-            if let Some((user, password)) = &login {
+            if let Some(Login { user, password }) = &login {
                 self.admit(&remote, &service, router).await?;
                 request = request.basic_auth(user, Some(password));
             }
             let reply = request.send().await?;
+            tracing::debug!(host = ?base.host_str(), service = name, with_login = login.is_some(), status = %reply.status(), "a git server has answered the relay");
             if reply.status() != StatusCode::UNAUTHORIZED {
                 return passed_on(reply, service == Service::Push && listing.is_some()).await;
             } else if login.is_some() || listing.is_none() || !remote.has_login(&self.person) {
@@ -113,7 +122,7 @@ impl Remotes {
             }
             self.admit(&remote, &service, router).await?;
             login = Some(self.login(&remote).await?);
-            lock(&self.relayed)[index].1.clone_from(&login);
+            lock(&self.relayed)[index].login.clone_from(&login);
         }
     }
 
@@ -144,21 +153,17 @@ impl Remotes {
         asking: Asking,
         router: &Router,
     ) -> Result<reqwest::Client, HelperError> {
-        let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
+        let host = url.host_str().unwrap_or_default();
+        let port = url.port_or_known_default().unwrap_or_default();
         let mut request =
             crate::network::Request::new(method, &format!("{}/{endpoint}", url.path().trim_end_matches('/')));
         request.is_tls = url.scheme() == "https";
         let route = router.route_asking(host, port, url.scheme() == "https", &request, asking).await;
         let mut builder = route.map_err(|error| HelperError::Denied(error.to_string()))?.client(host)?;
-        let setting = |name| {
-            let is_for_url =
-                |site: &str| site.is_empty() || Url::parse(site).is_ok_and(|site| site.origin() == url.origin());
-            self.person.each("http", name).filter(|(site, _)| is_for_url(site)).last().map(|(_, it)| it.value.clone())
-        };
-        let is_unverified =
-            std::env::var_os("GIT_SSL_NO_VERIFY").is_some() || setting("sslverify").is_some_and(|it| it == "false");
+        let is_unverified = std::env::var_os("GIT_SSL_NO_VERIFY").is_some()
+            || self.http_setting(url, "sslverify").is_some_and(|it| it == "false");
         builder = builder.tls_danger_accept_invalid_certs(is_unverified);
-        let file = std::env::var("GIT_SSL_CAINFO").ok().or(setting("sslcainfo"));
+        let file = std::env::var("GIT_SSL_CAINFO").ok().or(self.http_setting(url, "sslcainfo"));
         if let Some(file) = file {
             builder =
                 builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(&std::fs::read(expand_home(&file))?)?);
@@ -166,9 +171,20 @@ impl Remotes {
         Ok(builder.build()?)
     }
 
+    /// The person's last `http.NAME` setting that is for every site, or for that of `url`.
+    fn http_setting(&self, url: &Url, name: &'static str) -> Option<String> {
+        let for_url = self
+            .person
+            .each("http", name)
+            .filter(|(site, _)| site.is_empty() || Url::parse(site).is_ok_and(|site| site.origin() == url.origin()));
+        for_url.last().map(|(_, setting)| setting.value.clone())
+    }
+
     /// What the person's own git would log in with.
     async fn login(&self, remote: &Remote) -> Result<Login, HelperError> {
-        self.person.each("credential", "helper").try_for_each(|(_, helper)| self.person.vet(&helper.value))?;
+        for (_, helper) in self.person.each("credential", "helper") {
+            self.person.vet(&helper.value)?;
+        }
         let settings = self.person.settings.iter().filter(|setting| setting.key.starts_with("credential."));
         // The empty helper clears git's list, so that none is asked twice.
         let settings = [("credential.helper", "")].into_iter().chain(settings.map(|it| (&*it.key, &*it.value)));
@@ -178,9 +194,14 @@ impl Remotes {
         let filled = output_of(git, format!("url={url}\n\n").as_bytes()).await?;
         let filled = String::from_utf8_lossy(&filled.stdout);
         let field = |name| filled.lines().find_map(|line| line.strip_prefix(name)).map(str::to_owned);
+        if let Some(user) = field("username=")
+            && let Some(password) = field("password=")
+        {
+            return Ok(Login { user, password });
+        }
         // A token may stand in an address as the user's name.
-        let token = remote.with_login.as_ref().map(|url| (url.username().to_owned(), String::new()));
-        field("username=").zip(field("password=")).or(token).ok_or_else(|| HelperError::NoLogin(remote.url.clone()))
+        let url = remote.with_login.as_ref().ok_or_else(|| HelperError::NoLogin(remote.url.clone()))?;
+        Ok(Login { user: url.username().to_owned(), password: String::new() })
     }
 }
 

@@ -38,12 +38,9 @@ pub struct Remote {
 impl Address {
     pub fn ssh(login: &str, port: Option<u16>, path: &str) -> Option<Self> {
         let login = login.replace(['[', ']'], "");
-        let is_name = |name: &str| {
-            name.starts_with(|c| c != '-') && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-:+".contains(c))
-        };
         let path = path.strip_prefix('/').filter(|rest| rest.starts_with('~')).unwrap_or(path).to_owned();
         let is_path = path.starts_with(|c| c != '-') && !path.contains(char::is_control);
-        (login.split('@').all(is_name) && is_path).then_some(Self::Ssh { login, port, path })
+        (login.split('@').all(is_plain_name) && is_path).then_some(Self::Ssh { login, port, path })
     }
 
     /// Git LFS drops the slash that starts a path.
@@ -78,6 +75,17 @@ impl Remote {
         Self { url, address, configured: false, with_login: None }
     }
 
+    /// Whether git would act as the person there: always over SSH or locally, and over HTTP if they may have a login.
+    pub fn has_login(&self, person: &Person) -> bool {
+        let Address::Http(url) = &self.address else { return true };
+        let may_apply = |site: &str| {
+            site.is_empty() || site.contains('*') || url.host_str().is_some_and(|host| site.contains(host))
+        };
+        self.with_login.is_some()
+            || person.each("credential", "helper").any(|(site, helper)| may_apply(site) && !helper.value.is_empty())
+    }
+
+    /// The `git_remote` call that the policy must allow for reaching it.
     pub fn privilege(&self, subcommand: &str) -> Call {
         Call::with(GIT_REMOTE, "subcommand", subcommand).arg("url", &*self.url).arg("configured", self.configured)
     }
@@ -100,7 +108,6 @@ impl Remote {
 impl Repository {
     /// The remote that git means by `url` in `folder`, unless it needs no helper or can have none.
     pub fn parse_remote(&self, url: &str, folder: &Path) -> Option<Remote> {
-        let decoded = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
         let address = match (url.split_once("://"), url.split_once(':')) {
             (Some(("http" | "https", _)), _) => {
                 let whole = Url::parse(url).ok()?;
@@ -130,20 +137,28 @@ impl Repository {
         Some(Remote { url: url.to_owned(), ..Remote::at(address) })
     }
 
+    /// The git folder that `path` stands for, if it lies outside the workspace and so needs the helper.
     pub fn local_repository(&self, path: &Path) -> Option<Address> {
         // No link in the workspace is followed, or a command could lead a configured path anywhere.
         let mut plain = PathBuf::new();
-        path.components()
-            .for_each(|part| if part == Component::ParentDir { _ = plain.pop() } else { plain.push(part) });
-        let is_outside = |path: &Path| {
-            !path.starts_with(self.workspace.root())
-                && !self.workspace.protected().iter().any(|it| path.starts_with(it))
-        };
-        let is_git = |git: &PathBuf| ["HEAD", "objects", "refs"].iter().all(|name| git.join(name).exists());
-        let git = [plain.join(".git"), plain.clone(), plain.with_added_extension("git")].into_iter().find(is_git)?;
+        for part in path.components() {
+            if part == Component::ParentDir {
+                plain.pop();
+            } else {
+                plain.push(part);
+            }
+        }
+        let git = [plain.join(".git"), plain.clone(), plain.with_added_extension("git")]
+            .into_iter()
+            .find(|folder| is_git_folder(folder))?;
         let real = git.canonicalize().ok()?;
-        (is_outside(&plain) && is_outside(&real) && !self.workspace.root().starts_with(&real))
+        (self.is_outside(&plain) && self.is_outside(&real) && !self.workspace.root().starts_with(&real))
             .then_some(Address::Local(real))
+    }
+
+    /// Whether the path is neither in the workspace nor among Progent's own files.
+    fn is_outside(&self, path: &Path) -> bool {
+        !path.starts_with(self.workspace.root()) && !self.workspace.protected().iter().any(|own| path.starts_with(own))
     }
 
     /// The remotes that the person, and no command, put in the settings of the workspace's repository.
@@ -152,13 +167,9 @@ impl Repository {
         let named = [("remote", "url"), ("remote", "pushurl"), ("submodule", "url")];
         let settings = named.into_iter().flat_map(|(section, name)| person.each(section, name));
         let own = settings.map(|(_, it)| it).filter(|it| !planted.contains(&(it.file.clone(), it.value.clone())));
-        let rewritten = |url: &str, rule| {
-            let fitting = person.each("url", rule).filter(|(_, start)| url.starts_with(&start.value));
-            let (base, start) = fitting.max_by_key(|(_, start)| start.value.len())?;
-            Some(url.replacen(&start.value, base, 1))
-        };
-        let urls = own.flat_map(|it| {
-            [rewritten(&it.value, "insteadof"), rewritten(&it.value, "pushinsteadof"), Some(it.value.clone())]
+        let urls = own.flat_map(|setting| {
+            let url = &setting.value;
+            [rewritten(person, url, "insteadof"), rewritten(person, url, "pushinsteadof"), Some(url.clone())]
         });
         let remotes = urls.flatten().filter_map(|url| self.parse_remote(&url, &person.folder));
         Ok(remotes.map(|remote| Remote { configured: true, ..remote }).collect())
@@ -175,13 +186,22 @@ impl Repository {
     }
 }
 
-impl Remote {
-    pub fn has_login(&self, person: &Person) -> bool {
-        let Address::Http(url) = &self.address else { return true };
-        let may_apply = |site: &str| {
-            site.is_empty() || site.contains('*') || url.host_str().is_some_and(|host| site.contains(host))
-        };
-        self.with_login.is_some()
-            || person.each("credential", "helper").any(|(site, helper)| may_apply(site) && !helper.value.is_empty())
-    }
+/// Whether a user's or a host's name holds nothing that could be taken for an option or a command.
+fn is_plain_name(name: &str) -> bool {
+    name.starts_with(|c| c != '-') && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-:+".contains(c))
+}
+
+fn decoded(text: &str) -> String {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+fn is_git_folder(folder: &Path) -> bool {
+    ["HEAD", "objects", "refs"].iter().all(|name| folder.join(name).exists())
+}
+
+/// The address after the longest of the person's `insteadOf` or `pushInsteadOf` rules that fits, if one does.
+fn rewritten(person: &Person, url: &str, rule: &'static str) -> Option<String> {
+    let fitting = person.each("url", rule).filter(|(_, start)| url.starts_with(&start.value));
+    let (base, start) = fitting.max_by_key(|(_, start)| start.value.len())?;
+    Some(url.replacen(&start.value, base, 1))
 }

@@ -102,8 +102,10 @@ impl Git {
         read: impl FnOnce(ChildStdout) -> io::Result<T>,
     ) -> io::Result<T> {
         let name = arguments.first().copied().unwrap_or_default();
-        programs::run(self.command(arguments)?, input, self.limit, read)
-            .map_err(|error| io::Error::new(error.kind(), format!("git {name}: {error}")))
+        let result = programs::run(self.command(arguments)?, input, self.limit, read);
+        // Neither the other arguments nor git's complaint are logged, since they may hold a login.
+        tracing::debug!(subcommand = name, folder = ?self.folder, failure = ?result.as_ref().err().map(io::Error::kind), "git has run outside the sandbox");
+        result.map_err(|error| io::Error::new(error.kind(), format!("git {name}: {error}")))
     }
 
     pub fn output(&self, arguments: &[&str], input: impl AsRef<[u8]>) -> io::Result<Vec<u8>> {

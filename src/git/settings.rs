@@ -92,6 +92,7 @@ enum Values {
 }
 
 impl Owner<'_> {
+    /// The allow-list: which values are harmless for this key, if any are.
     fn values(&self, key: &str) -> Option<Values> {
         let section = key.split('.').next()?;
         let is_module = self.git_folder.iter().any(|name| name == "modules");
@@ -130,7 +131,9 @@ impl Owner<'_> {
         })
     }
 
-    pub fn is_harmless(&self, Change { key, old, new }: &Change) -> bool {
+    /// Whether the change may reach the real file with no question.
+    pub fn is_harmless(&self, change: &Change) -> bool {
+        let Change { key, old, new } = change;
         // Git raises the version when it first uses an extension. Lowering it would make git refuse the repository.
         if key == "core.repositoryformatversion" && new == &["1"] {
             return true;
@@ -139,12 +142,17 @@ impl Owner<'_> {
             return true;
         }
         let Some(values) = self.values(key) else { return false };
-        let fits = |value: &String| match &values {
+        new.iter().filter(|value| !old.contains(value)).all(|value| self.fits(&values, value, old))
+    }
+
+    /// Whether a new `value` is among the harmless `values`, for a key that had the `old` ones.
+    fn fits(&self, values: &Values, value: &str, old: &[String]) -> bool {
+        match values {
             Values::Any => !value.contains(|c: char| c.is_control() && c != '\n'),
             Values::Switch(more) => {
-                ["true", "false", "yes", "no", "on", "off", "0", "1"].iter().chain(*more).any(|it| it == value)
+                ["true", "false", "yes", "no", "on", "off", "0", "1"].iter().chain(*more).any(|word| *word == value)
             }
-            Values::Among(words) => words.contains(&value.as_str()),
+            Values::Among(words) => words.contains(&value),
             Values::KnownRemote => value == "." || self.remotes.contains(value),
             Values::Branch => value.starts_with("refs/heads/") && is_valid_name(value),
             // Another address in the place of the person's would redirect their next fetch.
@@ -155,8 +163,7 @@ impl Owner<'_> {
                 top.starts_with(self.workspace)
                     && (top.join(".git") == self.git_folder || leads_to(&top, self.git_folder))
             }),
-        };
-        new.iter().filter(|value| !old.contains(value)).all(fits)
+        }
     }
 }
 

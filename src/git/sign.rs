@@ -3,6 +3,9 @@
 //! Invariant: the client chooses neither the program nor the key, and nothing but a commit or a tag is signed.
 
 use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::process::{Command, Output};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe::{Receiver, Sender};
@@ -23,11 +26,11 @@ signature=$(cat "$file" | client sign-ssh) && printf '%s\n' "$signature" >"$file
 /// The settings that make git in the sandbox sign through the helper, whenever it signs.
 pub fn settings(person: &Person) -> Vec<(String, String)> {
     let programs = ["openpgp", "x509", "ssh"].map(|it| (format!("gpg.{it}.program"), format!("{FOLDER}/sign-{it}")));
-    let has_ssh_key = person.get("gpg.format") == Some("ssh");
-    programs
-        .into_iter()
-        .chain(has_ssh_key.then(|| ("user.signingkey".to_owned(), "held-by-progent".to_owned())))
-        .collect()
+    let mut settings = Vec::from(programs);
+    if person.get("gpg.format") == Some("ssh") {
+        settings.push(("user.signingkey".to_owned(), "held-by-progent".to_owned()));
+    }
+    settings
 }
 
 /// Whether `object` has the headers of a commit or a tag. A signature on other text could serve as a login or a release.
@@ -45,9 +48,10 @@ pub async fn sign(
     person: &Person,
     format: &str,
     request: &Request,
-    [input, output, errors]: Streams,
+    streams: Streams,
     admitted: impl Future<Output = Result<(), HelperError>>,
 ) -> Result<Reply, HelperError> {
+    let [input, output, errors] = streams;
     let words = request.words();
     let usual = match format {
         "ssh" => "ssh-keygen",
@@ -68,45 +72,69 @@ pub async fn sign(
     let program = person.get(&format!("gpg.{format}.program")).or(person.get("gpg.program").filter(|_| usual == "gpg"));
     let program = program.unwrap_or(usual);
     person.vet(program)?;
-    let mut command = person.command(&quoted(&expand_home(program).to_string_lossy()))?;
-    let (folder, key) = (tempfile::tempdir()?, person.get("user.signingkey"));
+    let command = person.command(&quoted(&expand_home(program).to_string_lossy()))?;
+    let folder = tempfile::tempdir()?;
     let signed = if format == "ssh" {
-        let file = folder.path().join("object");
-        std::fs::write(&file, &object)?;
-        command.args(["-Y", "sign", "-n", "git", "-f"]);
-        let key = match (key, person.get("gpg.ssh.defaultkeycommand")) {
-            (Some(key), _) => key.to_owned(),
-            (None, Some(line)) => String::from_utf8_lossy(&output_of(person.command(line)?, &[]).await?.stdout).into(),
-            (None, None) => return Err(HelperError::NoKey),
-        };
-        // A public key that is spelt out stands for the private one in the person's agent.
-        match key.strip_prefix("key::").or(key.starts_with("ssh-").then_some(&key)) {
-            Some(public) => {
-                std::fs::write(folder.path().join("key"), public.lines().next().unwrap_or_default())?;
-                command.arg(folder.path().join("key")).arg("-U")
-            }
-            None => command.arg(person.folder.join(expand_home(&key))),
-        };
-        command.arg(&file);
-        let signed = output_of(command, &[]).await?;
-        std::process::Output { stdout: std::fs::read(file.with_extension("sig")).unwrap_or_default(), ..signed }
+        sign_with_ssh(person, command, &object, folder.path()).await?
     } else {
-        let [name, email] = ["user.name", "user.email"].map(|key| person.get(key).unwrap_or_default());
-        let key = key.map_or_else(|| format!("{name} <{email}>"), str::to_owned);
-        if key != asked_key {
-            return Err(HelperError::NoKey);
-        }
-        command.args(["--status-fd=2", "-bsau", &key]);
-        output_of(command, &object).await?
+        sign_with_gpg(person, command, &object, asked_key).await?
     };
+    tracing::debug!(format, ?program, status = %signed.status, "the signing program has ended");
     if !signed.status.success() {
         return Err(HelperError::NotSigned(String::from_utf8_lossy(&signed.stderr).trim().to_owned()));
     }
-    let send = async |stream, bytes: &[u8]| -> io::Result<()> { Sender::from_owned_fd(stream)?.write_all(bytes).await };
     send(output, &signed.stdout).await?;
     // Git looks among these for GnuPG's word that it signed.
     if format != "ssh" {
         send(errors, &signed.stderr).await?;
     }
     Ok(Reply::Exited(0))
+}
+
+/// `folder` is an empty one, for the files that `ssh-keygen` reads and writes.
+async fn sign_with_ssh(
+    person: &Person,
+    mut command: Command,
+    object: &[u8],
+    folder: &Path,
+) -> Result<Output, HelperError> {
+    let file = folder.join("object");
+    std::fs::write(&file, object)?;
+    command.args(["-Y", "sign", "-n", "git", "-f"]);
+    let key = match (person.get("user.signingkey"), person.get("gpg.ssh.defaultkeycommand")) {
+        (Some(key), _) => key.to_owned(),
+        (None, Some(line)) => String::from_utf8_lossy(&output_of(person.command(line)?, &[]).await?.stdout).into(),
+        (None, None) => return Err(HelperError::NoKey),
+    };
+    // A public key that is spelt out stands for the private one in the person's agent.
+    if let Some(public) = key.strip_prefix("key::").or(key.starts_with("ssh-").then_some(&key)) {
+        std::fs::write(folder.join("key"), public.lines().next().unwrap_or_default())?;
+        command.arg(folder.join("key")).arg("-U");
+    } else {
+        command.arg(person.folder.join(expand_home(&key)));
+    }
+    command.arg(&file);
+    let signed = output_of(command, &[]).await?;
+    Ok(Output { stdout: std::fs::read(file.with_extension("sig")).unwrap_or_default(), ..signed })
+}
+
+/// Refuses unless the key that git has asked for is the one that the person's own git would use.
+async fn sign_with_gpg(
+    person: &Person,
+    mut command: Command,
+    object: &[u8],
+    asked_key: &str,
+) -> Result<Output, HelperError> {
+    let name = person.get("user.name").unwrap_or_default();
+    let email = person.get("user.email").unwrap_or_default();
+    let key = person.get("user.signingkey").map_or_else(|| format!("{name} <{email}>"), str::to_owned);
+    if key != asked_key {
+        return Err(HelperError::NoKey);
+    }
+    command.args(["--status-fd=2", "-bsau", &key]);
+    Ok(output_of(command, object).await?)
+}
+
+async fn send(stream: OwnedFd, bytes: &[u8]) -> io::Result<()> {
+    Sender::from_owned_fd(stream)?.write_all(bytes).await
 }

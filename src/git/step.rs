@@ -74,13 +74,21 @@ impl Step {
         (!self.is_empty()).then_some(self)
     }
 
+    /// The step that takes this one back.
     pub fn inverse(&self) -> Self {
         let mut step = self.clone();
-        step.refs.values_mut().for_each(|moved| std::mem::swap(&mut moved.old, &mut moved.new));
-        step.files.values_mut().for_each(|moved| std::mem::swap(&mut moved.old, &mut moved.new));
+        for moved in step.refs.values_mut() {
+            std::mem::swap(&mut moved.old, &mut moved.new);
+        }
+        for moved in step.files.values_mut() {
+            std::mem::swap(&mut moved.old, &mut moved.new);
+        }
         for change in step.entries.values_mut().flatten() {
             std::mem::swap(&mut change.old, &mut change.new);
-            change.new.iter_mut().for_each(|entry| entry.stat = Default::default());
+            // What the entry remembered of its file is out of date, so git must look at that again.
+            for entry in &mut change.new {
+                entry.stat = Default::default();
+            }
         }
         step
     }

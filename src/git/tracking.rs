@@ -45,6 +45,7 @@ pub async fn confirm(
             advertised.insert(remote, ask(witness, urls, folder).await);
         }
         if !only_follows && !advertised[remote].iter().any(|refs| refs.confirms(remote, branch, moved)) {
+            tracing::debug!(?name, "a remote-tracking ref is left out, since its remote does not confirm it");
             changed.dropped.push(format!("the change to {name}, which {remote} does not confirm"));
             continue;
         }

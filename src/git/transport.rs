@@ -31,8 +31,20 @@ use crate::network::{ApprovedRemote, Router};
 use crate::policy::Verdict;
 use crate::sandbox::Mounts;
 
-/// A user's name and password.
-pub type Login = (String, String);
+/// What the person logs in with over HTTP. It has no `Debug`, so that it cannot reach a log.
+#[derive(Clone)]
+pub struct Login {
+    pub user: String,
+    pub password: String,
+}
+
+/// An HTTP remote that git was sent to the relay for.
+#[derive(Clone)]
+pub struct Relayed {
+    pub remote: Remote,
+    /// It is fetched once the server has asked for one.
+    pub login: Option<Login>,
+}
 
 /// What a remote is asked to do.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,6 +64,7 @@ impl Service {
     }
 }
 
+/// How far a command may use a remote. Each includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Allowance {
     /// The command has opened it with no login, which only `connect` judges.
@@ -73,8 +86,8 @@ pub struct Remotes {
     /// The remotes that the command has opened.
     opened: Mutex<Vec<(Address, Allowance)>>,
     pub has_pushed: AtomicBool,
-    /// The HTTP remotes that git was sent to the relay for, each with its login once that was needed.
-    pub relayed: Mutex<Vec<(Remote, Option<Login>)>>,
+    /// Git names one of these by its place in the list.
+    pub relayed: Mutex<Vec<Relayed>>,
 }
 
 impl Remotes {
@@ -128,23 +141,24 @@ impl Remotes {
             _ if self.allows(remote, Allowance::AnyPush) => Ok(()),
             Service::Push if remote.configured && self.verdict(&self.pushing(remote)) >= Verdict::Ask => Ok(()),
             // Git LFS uploads its files before git names any ref.
-            _ => {
-                let latest =
-                    self.repository.git().lines(&["rev-list", "--oneline", "--max-count=10", "HEAD", "--"], "");
-                let latest = String::from_iter(
-                    latest.unwrap_or_default().iter().map(|commit| format!("\n  {}", one_line(commit))),
-                );
-                let shown = format!(
-                    "Pushes to {}\nWhat it sends is not known yet. A yes lets this command send anything there, such as \
-                     the whole history up to:{latest}",
-                    remote.url
-                );
-                self.authorize(self.pushing(remote), shown, router).await?;
-                self.allow(remote, Allowance::AnyPush);
-                self.open_host(remote, router).await;
-                Ok(())
-            }
+            _ => self.admit_any_push(remote, router).await,
         }
+    }
+
+    /// Asks about a push whose content is not known yet.
+    async fn admit_any_push(&self, remote: &Remote, router: &Router) -> Result<(), HelperError> {
+        let commits = self.repository.git().lines(&["rev-list", "--oneline", "--max-count=10", "HEAD", "--"], "");
+        let latest =
+            String::from_iter(commits.unwrap_or_default().iter().map(|commit| format!("\n  {}", one_line(commit))));
+        let shown = format!(
+            "Pushes to {}\nWhat it sends is not known yet. A yes lets this command send anything there, such as \
+             the whole history up to:{latest}",
+            remote.url
+        );
+        self.authorize(self.pushing(remote), shown, router).await?;
+        self.allow(remote, Allowance::AnyPush);
+        self.open_host(remote, router).await;
+        Ok(())
     }
 
     async fn admit_fetch(&self, remote: &Remote, router: &Router) -> Result<(), HelperError> {
@@ -171,6 +185,7 @@ impl Remotes {
         let repositories = lock(&self.repository.copied).clone().unwrap_or_default();
         let description =
             blocking(|| Description::of(push, self.repository.git(), &self.run_folder, &repositories, &self.shown))?;
+        tracing::debug!(host = ?remote.address.host_and_port(), refs = push.updates.len(), overwrites = description.overwrites, has_placeholder = description.has_placeholder, "a push is held until it has been judged");
         if description.has_placeholder {
             return Err(HelperError::SendsHidden);
         }
@@ -193,12 +208,16 @@ impl Remotes {
         Ok(())
     }
 
+    /// The checks for a push: `git_remote`, `git_write` and, unless the remote is local, `connect`.
     fn pushing(&self, remote: &Remote) -> Intent {
         // With no login, a policy that does not speak of `git_remote` has always left a push to `connect`.
         let scope = if remote.has_login(&self.person) { Scope::All } else { Scope::IfNamed };
         let intent = Intent::indirect(remote.privilege("push")).check(remote.privilege("push"), scope);
-        let checks = [Call::with(GIT_WRITE, "subcommand", "push")].into_iter().chain(remote.connection());
-        checks.fold(intent, |intent, call| intent.check(call, Scope::All))
+        let intent = intent.check(Call::with(GIT_WRITE, "subcommand", "push"), Scope::All);
+        match remote.connection() {
+            Some(connection) => intent.check(connection, Scope::All),
+            None => intent,
+        }
     }
 
     fn verdict(&self, intent: &Intent) -> Verdict {
@@ -274,6 +293,8 @@ pub fn local_mounts(git: &Path, push: bool) -> Mounts {
         mounts.show_as(git, git)
     }
     // A hook may run what was pushed, which must not leave a program for the person's own git.
-    ["hooks", "config"].into_iter().for_each(|name| mounts.show(&git.join(name)));
+    for name in ["hooks", "config"] {
+        mounts.show(&git.join(name));
+    }
     mounts
 }

@@ -34,6 +34,7 @@ impl Repository {
                 Err(error) => Err(error),
             };
             if let Err(why) = result {
+                tracing::debug!(repository = ?step.repository, ?why, "a change to a repository is not undone");
                 outcome.left.push((self.describe(step), why.to_string()));
                 break;
             }
@@ -59,6 +60,7 @@ impl Repository {
         outcome
     }
 
+    /// A step stays if it has been pushed, or if the person has built on its commits.
     fn why_it_stays(&self, step: &Step) -> io::Result<Option<&'static str>> {
         let mut on_remotes = Vec::from_iter(self.pushed().read()?.into_iter().map(|(_, id)| id));
         let mut tags = step.moved_refs().filter(|(name, _)| Kind::of(name) == Kind::Tag);

@@ -13,6 +13,7 @@ use super::id::{Format, Id, is_id};
 use super::real::Real;
 use super::refs::Kind;
 use super::run::as_lines;
+use super::settings::Settings;
 use super::step::{Move, Step};
 use crate::common::state::{List, lock};
 
@@ -50,6 +51,7 @@ impl Versions {
         lock(&self.agreed).clear();
     }
 
+    /// Notes that the gate has allowed this version in git, so that it needs no second question as a file.
     pub fn agree(&self, file: PathBuf, version: Option<Id>) {
         lock(&self.agreed).push((file, version));
     }
@@ -90,21 +92,19 @@ impl Versions {
         let settings = real.settings()?;
         let mut left = self.left.read()?;
         left.retain(|left| left.repository == real.path());
+        // A ref that is still as a command left it counts with the value that it had before.
         for left in &left {
             if refs.get(&left.name) == left.value.as_ref() {
                 refs.remove(&left.name);
-                refs.extend(left.before.clone().map(|before| (left.name.clone(), before)));
+                if let Some(before) = &left.before {
+                    refs.insert(left.name.clone(), before.clone());
+                }
             }
         }
         let mut tips = BTreeSet::new();
         for (branch, id) in refs.iter().filter_map(|(name, id)| Some((name.strip_prefix("refs/heads/")?, id))) {
-            let section = format!("branch.{branch}");
-            let upstream = || {
-                let remote = settings.get(&format!("{section}.remote"))?;
-                let name = settings.get(&format!("{section}.merge"))?.strip_prefix("refs/heads/")?;
-                refs.get(&format!("refs/remotes/{remote}/{name}")).filter(|_| left.iter().all(|it| it.name != section))
-            };
-            tips.extend([id].into_iter().chain(upstream()).filter(|id| is_id(id)).cloned());
+            let upstream = upstream_of(branch, &settings, &left).and_then(|name| refs.get(&name));
+            tips.extend([id].into_iter().chain(upstream).filter(|id| is_id(id)).cloned());
         }
         lock(&self.tips).insert(real.path().to_owned(), tips.clone());
         Ok(tips)
@@ -117,10 +117,11 @@ impl Versions {
         }
         let is_among = |found: Vec<Option<Id>>| found.iter().flatten().any(|id| blobs.contains(id));
         let tips = self.tips(real)?;
-        if tips.is_empty() || is_among(real.git.at_path(&tips, path)?) {
-            return Ok(!tips.is_empty());
+        if tips.is_empty() {
+            return Ok(false);
         }
-        Ok(is_among(changes_at(real, &tips, path)?))
+        // The tips are quick to ask about, and usually settle it.
+        Ok(is_among(real.git.at_path(&tips, path)?) || is_among(changes_at(real, &tips, path)?))
     }
 
     /// Whether one of the person's commits removes the file.
@@ -128,6 +129,14 @@ impl Versions {
         let tips = self.tips(real)?;
         Ok(!tips.is_empty() && changes_at(real, &tips, path)?.contains(&None))
     }
+}
+
+/// The remote-tracking ref that a branch follows, unless a command chose it.
+fn upstream_of(branch: &str, settings: &Settings, left: &[Left]) -> Option<String> {
+    let section = format!("branch.{branch}");
+    let remote = settings.get(&format!("{section}.remote"))?;
+    let name = settings.get(&format!("{section}.merge"))?.strip_prefix("refs/heads/")?;
+    left.iter().all(|left| left.name != section).then(|| format!("refs/remotes/{remote}/{name}"))
 }
 
 /// What each commit that changes `path` has there, in the history of the `tips`.

@@ -37,7 +37,9 @@ impl PrivateCopy {
 
             match new_top {
                 Some(top) if has_left || is_added && !self.real.is_reftable => self.place(checkout, top, old, step),
-                _ if is_added => drop(self.scratch_checkouts.insert(checkout.to_owned())),
+                _ if is_added => {
+                    self.scratch_checkouts.insert(checkout.to_owned());
+                }
                 // The repositories of its submodules lie in there, and may hold the only copy of a commit.
                 None if has_left && new.is_none() && !own.join("modules").exists() => {
                     removed.extend(self.location.checkouts.remove(checkout));

@@ -30,8 +30,13 @@ impl IgnoreRules {
 
     pub fn add_content(&mut self, bytes: &[u8], base: &Path) {
         let mut rules = GitignoreBuilder::new(base);
-        without_bom(&String::from_utf8_lossy(bytes)).lines().for_each(|line| drop(rules.add_line(None, line)));
-        self.0.extend(rules.build().map(Arc::new));
+        for line in without_bom(&String::from_utf8_lossy(bytes)).lines() {
+            // As in git, a line that is no valid pattern is passed over.
+            drop(rules.add_line(None, line));
+        }
+        if let Ok(rules) = rules.build() {
+            self.0.push(Arc::new(rules));
+        }
     }
 
     /// The innermost file that has a matching pattern decides.

@@ -70,6 +70,7 @@ impl Programs {
         route(path).iter().any(|step| self.writable.iter().any(|folder| step.starts_with(folder)))
     }
 
+    /// The person's variables, without those that are withheld or that could lead a program to a command's code.
     fn clean_environment(&self) -> CleanEnvironment {
         let mut variables: Environment = std::env::vars_os().collect();
         variables.retain(|name, value| !self.withheld.contains(name) && !self.leads_to_writable(name, value));
@@ -86,7 +87,9 @@ impl Programs {
             }
         }
         // An empty `PATH` would mean the working folder.
-        path.extend(path.is_empty().then(|| PathBuf::from("/usr/bin")));
+        if path.is_empty() {
+            path.push(PathBuf::from("/usr/bin"));
+        }
         variables.insert("PATH".into(), std::env::join_paths(path).unwrap_or_else(|_| "/usr/bin".into()));
         CleanEnvironment { variables, _stand_ins: stand_ins }
     }
@@ -207,6 +210,7 @@ pub fn run<T>(
     })?;
     let result = read(output);
     let status = child.wait()?;
+    // This tells the watchdog that the program has ended.
     drop(finished);
     if status.success() {
         return result;

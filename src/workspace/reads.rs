@@ -12,10 +12,11 @@ impl Workspace {
     /// Notes that `path` holds `content`, and that the model was shown these lines of it in full, counted from 0.
     /// The pages of one content add up; other content starts afresh.
     pub fn note_read(&self, path: &WorkspacePath, content: &[u8], shown: impl IntoIterator<Item = usize>) {
-        let (digest, mut files) = (hex_digest(content), lock(&self.known));
+        let digest = hex_digest(content);
+        let mut files = lock(&self.known);
         let mut unseen = match files.remove(path) {
             Some(known) if known.digest == digest => known.unseen,
-            _ => without_empty(std::iter::once(0..lines(content).count())),
+            _ => all_lines(lines(content).count()),
         };
         for line in shown {
             let at = unseen.partition_point(|range| range.end <= line);
@@ -31,7 +32,7 @@ impl Workspace {
         let unseen_of = |old: &[u8]| match lock(&self.known).get(path) {
             Some(known) if known.digest == hex_digest(old) => known.unseen.clone(),
             // A command has changed the file, and any line may be new to the model.
-            _ => without_empty(std::iter::once(0..lines(old).count())),
+            _ => all_lines(lines(old).count()),
         };
         let unseen = old.map(|old| carry_over(&unseen_of(old), old, new)).unwrap_or_default();
         lock(&self.known).insert(
@@ -57,9 +58,9 @@ impl Workspace {
 
     /// Results have been dropped from the model's context, so it may still edit a file but not rewrite it from memory.
     pub fn forget_lines(&self) {
-        lock(&self.known)
-            .values_mut()
-            .for_each(|known| known.unseen = without_empty(std::iter::once(0..known.line_count)));
+        for known in lock(&self.known).values_mut() {
+            known.unseen = all_lines(known.line_count);
+        }
     }
 
     /// The model no longer knows any file: the conversation was cleared.
@@ -73,17 +74,23 @@ fn lines(content: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content).split_inclusive(|byte| *byte == b'\n')
 }
 
+fn all_lines(count: usize) -> Vec<Range<usize>> {
+    without_empty(std::iter::once(0..count))
+}
+
 fn without_empty(ranges: impl IntoIterator<Item = Range<usize>>) -> Vec<Range<usize>> {
     ranges.into_iter().filter(|range| !range.is_empty()).collect()
 }
 
 /// Where the `unseen` lines of `old` lie in `new`. The stretch that changed is unseen if any line of it was.
 fn carry_over(unseen: &[Range<usize>], old: &[u8], new: &[u8]) -> Vec<Range<usize>> {
-    let (old_count, new_count) = (lines(old).count(), lines(new).count());
+    let old_count = lines(old).count();
+    let new_count = lines(new).count();
     let head = lines(old).zip(lines(new)).take_while(|(a, b)| a == b).count();
     let tail = lines(old).rev().zip(lines(new).rev()).take_while(|(a, b)| a == b).count();
     let tail = tail.min(old_count.min(new_count) - head);
-    let (old_end, new_end) = (old_count - tail, new_count - tail);
+    let old_end = old_count - tail;
+    let new_end = new_count - tail;
     let before = unseen.iter().map(|range| range.start..range.end.min(head));
     let changed = unseen.iter().any(|range| range.start.max(head) < range.end.min(old_end)).then_some(head..new_end);
     let moved = |line: usize| line.saturating_sub(old_end) + new_end;

@@ -20,8 +20,10 @@ pub fn follow(start: &Path, path: &Path, real: &dyn Fn(&Path) -> PathBuf) -> Res
     if path.as_os_str().is_empty() {
         return Err(PathError::Invalid("it is empty".to_owned()));
     }
-    let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-    let (mut end, mut links, mut ahead) = (start.to_owned(), Vec::new(), reversed(path));
+    let mut end = start.to_owned();
+    let mut links = Vec::new();
+    // The names that are still to be followed, with the next one last.
+    let mut ahead = reversed(path);
     while let Some(part) = ahead.pop() {
         if part == ".." {
             end.pop();
@@ -44,6 +46,10 @@ pub fn follow(start: &Path, path: &Path, real: &dyn Fn(&Path) -> PathBuf) -> Res
     Ok(Route { end, links })
 }
 
+fn reversed(path: &Path) -> Vec<OsString> {
+    path.iter().rev().map(OsString::from).collect()
+}
+
 fn link_target(path: &Path) -> Result<Option<PathBuf>, PathError> {
     let found = path.symlink_metadata().and_then(|meta| meta.is_symlink().then(|| path.read_link()).transpose());
     match found {
@@ -54,18 +60,19 @@ fn link_target(path: &Path) -> Result<Option<PathBuf>, PathError> {
 
 /// Where the absolute `path` lies and, if that is a symlink, each place along the chain.
 pub fn places(path: &Path) -> Vec<PathBuf> {
-    // What cannot be followed here cannot be reached by a tool either, so its spelling will do.
-    let real = |path: &Path| {
-        follow(Path::new("/"), path, &Path::to_path_buf).map_or_else(|_| path.to_owned(), |route| route.end)
-    };
-    let mut places = vec![real(path)];
+    let mut places = vec![resolved(path)];
     let mut next = path.to_owned();
     for _ in 0..MAX_LINKS {
-        let Some((folder, name)) = next.parent().map(real).zip(next.file_name()) else { break };
+        let Some((folder, name)) = next.parent().map(resolved).zip(next.file_name()) else { break };
         let place = folder.join(name);
         let Ok(target) = place.read_link() else { break };
         places.push(place);
         next = folder.join(target);
     }
     places
+}
+
+/// What cannot be followed here cannot be reached by a tool either, so its spelling will do.
+fn resolved(path: &Path) -> PathBuf {
+    follow(Path::new("/"), path, &Path::to_path_buf).map_or_else(|_| path.to_owned(), |route| route.end)
 }

@@ -91,13 +91,17 @@ impl<T: PartialEq + Send> Folder<T> {
 
     pub fn forget_all_stamps(&mut self) {
         self.forget_stamp();
-        self.folders.values_mut().for_each(Self::forget_all_stamps);
+        for folder in self.folders.values_mut() {
+            folder.forget_all_stamps();
+        }
     }
 
     /// Calls `visit` with each folder and its path, parents first.
     pub fn for_each(&self, path: &Path, visit: &mut dyn FnMut(&Path, &Self)) {
         visit(path, self);
-        self.folders.iter().for_each(|(name, folder)| folder.for_each(&path.join(name), visit));
+        for (name, folder) in &self.folders {
+            folder.for_each(&path.join(name), visit);
+        }
     }
 }
 
@@ -126,6 +130,7 @@ struct Walk<'a, V> {
 }
 
 impl<V: Visitor> Walk<'_, V> {
+    /// Brings `folder` and all below it up to date, and says whether anything changed. A large tree gets two threads.
     fn descend(&self, folder: &mut Folder<V::Record>, path: &mut PathBuf) -> bool {
         let rest = without_prefix(path, self.base_length);
         let is_current = folder.stamp.is_some_and(|stamp| {
@@ -145,7 +150,8 @@ impl<V: Visitor> Walk<'_, V> {
         });
         let mut below = Walk { depth: self.depth + 1, ..*self };
         if let Some(open) = &open {
-            (below.base, below.base_length) = (open.as_fd(), prefix_length(path));
+            below.base = open.as_fd();
+            below.base_length = prefix_length(path);
         }
         let work = |child: &Folder<V::Record>| child.stamp.map_or(LISTING_COST, |_| child.folders.len());
         let two_down = || folder.folders.values().map(work).sum::<usize>();
@@ -153,7 +159,8 @@ impl<V: Visitor> Walk<'_, V> {
             return below.descend_all(&mut folder.folders.iter_mut(), path) || changed;
         }
         below.may_split = false;
-        let (mut first, mut other_path) = (Vec::from_iter(&mut folder.folders), path.clone());
+        let mut first = Vec::from_iter(&mut folder.folders);
+        let mut other_path = path.clone();
         let mut second = first.split_off(first.len() / 2).into_iter();
         let changed = std::thread::scope(|scope| {
             let beside =
@@ -185,16 +192,22 @@ impl<V: Visitor> Walk<'_, V> {
         let mut names = Vec::new();
         self.visitor.open(dir, path)?;
         for entry in dir.entries()? {
-            let (name, entry) = entry.map(|entry| (entry.file_name(), entry))?;
-            let (path, previous) = (&path.join(&name), folder.entry(&name));
+            let entry = entry?;
+            let name = entry.file_name();
+            let path = &path.join(&name);
+            let previous = folder.entry(&name);
             let relative = without_prefix(path, self.root_length);
             match self.visitor.visit(Found { path, relative, folder: dir, entry: &entry, previous }) {
                 // An entry that vanishes during the listing must not take its neighbours out of the scan.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => return Err(error),
                 Ok((record, enter)) => {
-                    names.extend(enter.then(|| name.clone()));
-                    entries.extend(record.map(|record| (name, record)));
+                    if enter {
+                        names.push(name.clone());
+                    }
+                    if let Some(record) = record {
+                        entries.push((name, record));
+                    }
                 }
             }
         }

@@ -115,7 +115,9 @@ impl Baseline {
             for entry in changes.iter_mut().flat_map(|change| &mut change.new) {
                 entry.stat = Default::default();
             }
-            step.entries.extend((!changes.is_empty()).then(|| (checkout.clone(), changes)));
+            if !changes.is_empty() {
+                step.entries.insert(checkout.clone(), changes);
+            }
         }
         Ok(step)
     }

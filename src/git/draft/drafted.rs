@@ -133,7 +133,9 @@ impl Drafted {
     /// A few words on each ref that has moved, and on the index.
     pub fn moves(&self) -> Vec<String> {
         let mut all = Vec::from_iter(self.step.moved_refs().map(|(name, moved)| describe(name, moved)));
-        all.extend((all.is_empty() && !self.step.entries.is_empty()).then(|| "changes are staged".to_owned()));
+        if all.is_empty() && !self.step.entries.is_empty() {
+            all.push("changes are staged".to_owned());
+        }
         all
     }
 
