@@ -1,7 +1,7 @@
 //! Editors render text as Markdown. These keep what a file, a command or a server wrote from becoming a link, an image
 //! or a heading of ours.
 
-use serde_json::{Value, json};
+use agent_client_protocol_schema::v1::{ContentBlock, TextContent};
 
 use crate::common::text::visible;
 
@@ -32,8 +32,8 @@ pub fn wrapping(text: &str) -> String {
 }
 
 /// A content block with this Markdown.
-pub fn block(markdown: &str) -> Value {
-    json!({"type": "text", "text": markdown})
+pub fn block(markdown: &str) -> ContentBlock {
+    ContentBlock::Text(TextContent::new(markdown))
 }
 
 #[cfg(test)]

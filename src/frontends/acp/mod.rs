@@ -3,12 +3,23 @@
 //! `rpc` carries the messages, and `server` answers them in order. Each `session` runs one agent on a thread of its
 //! own, and that agent's `host` turns events into updates and questions into permission requests.
 //!
+//! The messages' types are those of the crate `agent-client-protocol-schema`. Where editors need something else than
+//! that crate reads or writes, `incoming` and `outgoing` make up the difference.
+//!
 //! Invariant: the client is never asked to read, write or run anything, since it would do so outside the sandbox.
 
 mod calls;
+mod commands;
+mod error;
+mod feed;
+mod handle;
 mod host;
+mod incoming;
 mod markdown;
 mod mcp_servers;
+mod modes;
+mod open_call;
+mod outgoing;
 mod permission;
 mod prompt;
 mod prose;
@@ -47,14 +58,18 @@ pub async fn main(Serve { flags }: Serve) -> Result<u8> {
     );
     let stop = CancellationToken::new();
     cancel_on_signals(&stop)?;
-    let (client, mut reader) = (Client::on_stdout(stop.clone())?, Reader::new(tokio::io::stdin()));
+    let client = Client::on_stdout(stop.clone())?;
+    let mut reader = Reader::new(tokio::io::stdin());
     let mut server = Server::new(flags, client.clone());
     let serve = async {
         while let Some(message) = reader.next().await {
             server.handle(message).await;
         }
     };
-    stop.run_until_cancelled(serve).await;
+    match stop.run_until_cancelled(serve).await {
+        Some(()) => tracing::debug!("the editor has closed the connection"),
+        None => tracing::debug!("a signal came, or the editor's end of the output is closed"),
+    }
     server.close_all().await;
     client.flush().await;
     Ok(0)

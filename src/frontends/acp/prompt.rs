@@ -4,11 +4,11 @@
 
 use std::path::Path;
 
+use agent_client_protocol_schema::v1::{BlobResourceContents, ContentBlock, EmbeddedResourceResource};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::Deserialize;
 use url::Url;
 
-use super::rpc::{Code, Error};
+use super::error::Error;
 use crate::agent::{Attachment, MAX_ATTACHMENTS};
 use crate::common::text::{abridge, clip, count, one_line, without_bom};
 use crate::host::{Event, Host, Output};
@@ -17,24 +17,7 @@ use crate::tools::images::fit_base64;
 /// As for `run --stdin`.
 const MAX_TEXT_BYTES: usize = 256 << 10;
 
-#[derive(Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub enum Block {
-    Text { text: String },
-    Image { data: String, uri: Option<String> },
-    ResourceLink { uri: String },
-    Resource { resource: Resource },
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Resource {
-    uri: String,
-    text: Option<String>,
-    blob: Option<String>,
-    mime_type: Option<String>,
-}
-
+/// One message from the person.
 pub struct Prompt {
     /// With `[attachment N]` where each attachment stood.
     pub words: String,
@@ -42,35 +25,31 @@ pub struct Prompt {
 }
 
 impl Prompt {
-    pub fn read(blocks: Vec<Block>, cwd: &Path, host: &dyn Host) -> Result<Self, Error> {
-        if blocks.iter().filter(|block| !matches!(block, Block::Text { .. })).count() > MAX_ATTACHMENTS {
-            return Err(Code::InvalidParams.because(format!("a message may have up to {MAX_ATTACHMENTS} attachments")));
+    pub fn read(blocks: Vec<ContentBlock>, cwd: &Path, host: &dyn Host) -> Result<Self, Error> {
+        if blocks.iter().filter(|block| !matches!(block, ContentBlock::Text(_))).count() > MAX_ATTACHMENTS {
+            return Err(Error::invalid_params(format!("a message may have up to {MAX_ATTACHMENTS} attachments")));
         }
-        let (mut prompt, mut after_text) = (Self { words: String::new(), attachments: Vec::new() }, false);
+        let mut prompt = Self { words: String::new(), attachments: Vec::new() };
+        let mut after_text = false;
         for block in blocks {
-            let label = format!("attachment {}", prompt.attachments.len() + 1);
-            let unusable = |cause| Code::InvalidParams.because(format!("{label} cannot be used: {cause}"));
-            let (uri, content) = match block {
-                Block::Text { text } => {
-                    let gap = if std::mem::replace(&mut after_text, true) { '\n' } else { ' ' };
-                    prompt.push(gap, &without_bom(&text).replace("\r\n", "\n"));
-                    continue;
-                }
-                Block::Image { data, uri } => (uri.unwrap_or_default(), Some(image(&data).map_err(unusable)?)),
-                Block::ResourceLink { uri } => (uri, None),
-                Block::Resource { resource } => {
-                    let content = resource.content(&label, host).map_err(unusable)?;
-                    (resource.uri, Some(content))
-                }
-            };
-            prompt.push(' ', &format!("[{label}]"));
-            prompt.attachments.push(attachment(label, &uri, content, cwd));
-            after_text = false;
+            if let ContentBlock::Text(words) = block {
+                let gap = if after_text { '\n' } else { ' ' };
+                prompt.push(gap, &without_bom(&words.text).replace("\r\n", "\n"));
+                after_text = true;
+            } else {
+                let label = format!("attachment {}", prompt.attachments.len() + 1);
+                let Attached { uri, content } = Attached::read(block, &label, host)
+                    .map_err(|cause| Error::invalid_params(format!("{label} cannot be used: {cause}")))?;
+                prompt.push(' ', &format!("[{label}]"));
+                prompt.attachments.push(attachment(label, &uri, content, cwd));
+                after_text = false;
+            }
         }
         prompt.words = prompt.words.trim().to_owned();
-        if prompt.words.is_empty() { Err(Code::InvalidParams.because("the request is empty")) } else { Ok(prompt) }
+        if prompt.words.is_empty() { Err(Error::invalid_params("the request is empty")) } else { Ok(prompt) }
     }
 
+    /// Adds to the words, with `gap` before it unless there is white space already.
     fn push(&mut self, gap: char, text: &str) {
         if !self.words.ends_with(char::is_whitespace) && !text.starts_with(char::is_whitespace) {
             self.words.push(gap);
@@ -79,27 +58,54 @@ impl Prompt {
     }
 }
 
-impl Resource {
-    fn content(&self, label: &str, host: &dyn Host) -> Result<Output, String> {
-        let text = match (&self.text, &self.blob) {
-            (Some(text), _) => text.clone(),
-            (None, Some(blob)) if self.mime_type.as_ref().is_some_and(|it| it.starts_with("image/")) => {
-                return image(blob);
+/// What the editor has sent of an attachment.
+struct Attached {
+    /// Is empty for an image that has no address.
+    uri: String,
+    /// A link has none.
+    content: Option<Output>,
+}
+
+impl Attached {
+    fn read(block: ContentBlock, label: &str, host: &dyn Host) -> Result<Self, String> {
+        const UNSUPPORTED: &str = "Progent does not read content of its kind";
+        match block {
+            ContentBlock::Image(sent) => {
+                Ok(Self { uri: sent.uri.unwrap_or_default(), content: Some(image(&sent.data)?) })
             }
-            (None, Some(blob)) => {
-                let bytes = BASE64_STANDARD.decode(blob).map_err(|_| "its data is not base64")?;
-                let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-                text.ok_or("it is neither an image nor text in UTF-8")?
-            }
-            (None, None) => return Err("it has no `text` or `blob`".to_owned()),
-        };
-        let text = without_bom(&text).replace("\r\n", "\n");
-        let shown = abridge(&text, MAX_TEXT_BYTES, "\n[The middle is left out: the limit is 256 KiB.]\n");
-        if shown.len() < text.len() {
-            host.event(Event::Warning { text: format!("the middle of {label} is left out: the limit is 256 KiB") });
+            ContentBlock::ResourceLink(link) => Ok(Self { uri: link.uri, content: None }),
+            ContentBlock::Resource(embedded) => match embedded.resource {
+                EmbeddedResourceResource::TextResourceContents(sent) => {
+                    Ok(Self { content: Some(text(&sent.text, label, host)), uri: sent.uri })
+                }
+                EmbeddedResourceResource::BlobResourceContents(sent) => {
+                    Ok(Self { content: Some(blob(&sent, label, host)?), uri: sent.uri })
+                }
+                _ => Err(UNSUPPORTED.to_owned()),
+            },
+            _ => Err(UNSUPPORTED.to_owned()),
         }
-        Ok(Output::done(shown, count(text.lines().count(), "line")))
     }
+}
+
+fn blob(sent: &BlobResourceContents, label: &str, host: &dyn Host) -> Result<Output, String> {
+    if sent.mime_type.as_ref().is_some_and(|it| it.starts_with("image/")) {
+        return image(&sent.blob);
+    }
+    let bytes = BASE64_STANDARD.decode(&sent.blob).map_err(|_| "its data is not base64")?;
+    match String::from_utf8(bytes) {
+        Ok(decoded) if !decoded.contains('\0') => Ok(text(&decoded, label, host)),
+        _ => Err("it is neither an image nor text in UTF-8".to_owned()),
+    }
+}
+
+fn text(sent: &str, label: &str, host: &dyn Host) -> Output {
+    let text = without_bom(sent).replace("\r\n", "\n");
+    let shown = abridge(&text, MAX_TEXT_BYTES, "\n[The middle is left out: the limit is 256 KiB.]\n");
+    if shown.len() < text.len() {
+        host.event(Event::Warning { text: format!("the middle of {label} is left out: the limit is 256 KiB") });
+    }
+    Output::done(shown, count(text.lines().count(), "line"))
 }
 
 fn image(data: &str) -> Result<Output, String> {
@@ -107,6 +113,7 @@ fn image(data: &str) -> Result<Output, String> {
     Ok(Output { images: vec![image], ..Output::done(format!("[{about}]"), about) })
 }
 
+/// Whatever names a file is attached as that file, so that the rules for `read_file` apply to it.
 fn attachment(label: String, uri: &str, content: Option<Output>, cwd: &Path) -> Attachment {
     let address = one_line(&clip(uri, 2000));
     let name = if uri.is_empty() { label } else { format!("{label} ({address})") };
@@ -121,11 +128,14 @@ fn attachment(label: String, uri: &str, content: Option<Output>, cwd: &Path) -> 
 
 /// The file that `uri` names. Some clients send a bare path, or put `file://` before one that is relative or not encoded.
 fn file_path(uri: &str, cwd: &Path) -> Option<String> {
-    let url = Url::parse(uri).ok();
-    let literal = uri.strip_prefix("file://").unwrap_or(uri);
-    if uri.is_empty() || cwd.join(literal).exists() {
-        return (!uri.is_empty()).then(|| literal.to_owned());
+    if uri.is_empty() {
+        return None;
     }
+    let literal = uri.strip_prefix("file://").unwrap_or(uri);
+    if cwd.join(literal).exists() {
+        return Some(literal.to_owned());
+    }
+    let url = Url::parse(uri).ok();
     if url.as_ref().is_some_and(|url| url.scheme() != "file") {
         return None;
     }

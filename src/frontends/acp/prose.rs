@@ -38,6 +38,7 @@ impl Prose {
         self.shown.split_off(start)
     }
 
+    /// Moves from `held` to `shown` all whose meaning is known. `is_whole` says that no more text will come.
     fn release(&mut self, is_whole: bool) {
         loop {
             let mark = self.held.find(['!', '<']).unwrap_or(self.held.len());
@@ -76,7 +77,6 @@ fn is_harmless(before: &str, rest: &str) -> bool {
             // After a message that ends in a list, an indented block would end at a line that is indented less.
             Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))) => {
                 let start = text[..place.start].rfind('\n').map_or(0, |end| end + 1);
-                let indentation = |line: &str| line.len() - line.trim_start_matches(' ').len();
                 text[start..]
                     .lines()
                     .all(|line| line.trim().is_empty() || indentation(line) >= indentation(&text[start..]))
@@ -86,6 +86,10 @@ fn is_harmless(before: &str, rest: &str) -> bool {
             Event::Code(_) => !line.contains('|') && !is_in_label(&text[..place.start]) && !text[place].contains('\n'),
             _ => false,
         })
+}
+
+fn indentation(line: &str) -> usize {
+    line.len() - line.trim_start_matches(' ').len()
 }
 
 /// Whether the text ends inside the second brackets of `[text][label]`.
