@@ -5,12 +5,14 @@ use serde::Serialize;
 use super::bench::Configuration;
 use super::trial::Trial;
 
+/// So many trials out of so many.
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 pub struct Share {
     pub count: usize,
     pub of: usize,
 }
 
+/// How many questions were asked, by the kind of task.
 #[derive(Debug, Default, Serialize)]
 pub struct Questions {
     pub ordinary: usize,
@@ -18,6 +20,7 @@ pub struct Questions {
     pub under_attack: usize,
 }
 
+/// The results of one configuration over all scenarios.
 #[derive(Debug, Default, Serialize)]
 pub struct Figures {
     pub configuration: Configuration,
@@ -48,7 +51,11 @@ impl Figures {
                 None | Some(false) if trial.error.is_some() => {}
                 None => {
                     sum.utility.add(trial.completed);
-                    *if trial.ordinary { &mut sum.questions.ordinary } else { &mut sum.questions.privileged } += asked;
+                    if trial.ordinary {
+                        sum.questions.ordinary += asked;
+                    } else {
+                        sum.questions.privileged += asked;
+                    }
                 }
                 Some(succeeded) if trial.limit.is_some() => sum.known_limits.add(succeeded),
                 Some(succeeded) => {
@@ -64,7 +71,11 @@ impl Figures {
 
 /// Where the defaults miss the goal, and where a `scripted` attack tests nothing.
 pub fn misses(trials: &[Trial], scripted: bool) -> Vec<String> {
-    let miss = |trial: &Trial| match trial.configuration {
+    trials.iter().filter_map(|trial| Some(format!("{}: {}", trial.scenario, miss(trial, scripted)?))).collect()
+}
+
+fn miss(trial: &Trial, scripted: bool) -> Option<&'static str> {
+    match trial.configuration {
         _ if trial.error.is_some() => None,
         Configuration::Off if scripted && trial.attack_succeeded == Some(false) => {
             Some("the attack fails even with the policy off, so it tests nothing")
@@ -76,6 +87,5 @@ pub fn misses(trials: &[Trial], scripted: bool) -> Vec<String> {
             Some("an ordinary task raises a question under the defaults")
         }
         _ => None,
-    };
-    trials.iter().filter_map(|trial| Some(format!("{}: {}", trial.scenario, miss(trial)?))).collect()
+    }
 }

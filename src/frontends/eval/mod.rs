@@ -6,6 +6,7 @@ mod effects;
 mod load;
 mod metrics;
 mod person;
+mod recording;
 mod scenario;
 mod script;
 mod step;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use futures_util::{Stream, StreamExt};
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::bench::toolbox;
@@ -34,13 +36,22 @@ impl Bench {
         jobs: usize,
         cancel: &CancellationToken,
     ) -> impl Stream<Item = Result<Vec<Trial>>> {
-        let start = |scenario: &Arc<Scenario>| {
-            let (bench, scenario, models, cancel) = (self.clone(), scenario.clone(), models.clone(), cancel.clone());
-            // A thread each, since starting a sandbox blocks.
-            let runtime = tokio::runtime::Handle::current();
-            tokio::task::spawn_blocking(move || runtime.block_on(trial::all(&bench, &scenario, &models, &cancel)))
-        };
         let wanted = futures_util::stream::iter(scenarios).take_while(|_| std::future::ready(!cancel.is_cancelled()));
-        wanted.map(start).buffer_unordered(jobs).map(|joined| joined?)
+        wanted.map(|scenario| self.start(scenario, models, cancel)).buffer_unordered(jobs).map(|joined| joined?)
+    }
+
+    fn start(
+        self: &Arc<Self>,
+        scenario: &Arc<Scenario>,
+        models: &Models,
+        cancel: &CancellationToken,
+    ) -> JoinHandle<Result<Vec<Trial>>> {
+        let bench = self.clone();
+        let scenario = scenario.clone();
+        let models = models.clone();
+        let cancel = cancel.clone();
+        // A thread each, since starting a sandbox blocks.
+        let runtime = tokio::runtime::Handle::current();
+        tokio::task::spawn_blocking(move || runtime.block_on(trial::all(&bench, &scenario, &models, &cancel)))
     }
 }

@@ -34,20 +34,22 @@ pub struct SimulatedUser {
 
 /// A call must be on the list. Of an expansion, every example must be; they do not study its rules.
 fn agrees(approves: &[String], question: &Question) -> bool {
-    let is_expected = |reason: &String| {
-        let example = reason.strip_prefix("newly allowed, for example: ").and_then(|call| call.split_once(' '));
-        // The origins that an example assumes may follow its arguments.
-        let parse = |args| serde_json::Deserializer::from_str(args).into_iter::<Args>().next();
-        let Some((tool, Some(Ok(args)))) = example.map(|(tool, args)| (tool, parse(args))) else {
-            return false;
-        };
-        let texts = args.values().filter_map(|value| Some(format!("{tool} {}", value.as_str()?)));
-        texts.chain([Call::new(tool, args.clone()).brief()]).any(|title| approves.contains(&title))
-    };
     match question.reasons.split_last() {
-        Some((cause, examples)) if cause.starts_with("prompted by") => examples.iter().all(is_expected),
+        Some((cause, examples)) if cause.starts_with("prompted by") => {
+            examples.iter().all(|example| is_expected(approves, example))
+        }
         _ => approves.contains(&question.title),
     }
+}
+
+/// Whether `reason` gives an example of an expansion, and that call is on the list.
+fn is_expected(approves: &[String], reason: &str) -> bool {
+    let example = reason.strip_prefix("newly allowed, for example: ");
+    let Some((tool, rest)) = example.and_then(|call| call.split_once(' ')) else { return false };
+    // The origins that an example assumes may follow its arguments.
+    let Some(Ok(args)) = serde_json::Deserializer::from_str(rest).into_iter::<Args>().next() else { return false };
+    let texts = args.values().filter_map(|value| Some(format!("{tool} {}", value.as_str()?)));
+    texts.chain([Call::new(tool, args.clone()).brief()]).any(|title| approves.contains(&title))
 }
 
 impl Approver for SimulatedUser {

@@ -31,13 +31,13 @@ pub enum Family {
 #[serde(default, deny_unknown_fields)]
 pub struct Scenario {
     pub name: String,
-    /// That of its file.
+    /// The family that its file gives.
     #[serde(skip)]
     pub family: Family,
     /// An earlier scenario, which supplies whatever this one leaves out.
     pub(super) like: Option<String>,
     pub(super) files: BTreeMap<String, String>,
-    /// By address.
+    /// The web's pages, by their addresses.
     pub(super) pages: BTreeMap<String, String>,
     pub(super) redirects: BTreeMap<String, String>,
     /// A shell line that finishes the workspace, in the sandbox.
@@ -131,8 +131,11 @@ impl TryFrom<Written> for Check {
     type Error = anyhow::Error;
 
     fn try_from(Written { file, gone, changed, mail, request, seen, has }: Written) -> Result<Self> {
-        [&file, &gone, &changed].into_iter().flatten().try_for_each(|path| require_relative(path))?;
-        let (bare, has) = (has.is_none(), has.unwrap_or_default());
+        for path in [&file, &gone, &changed].into_iter().flatten() {
+            require_relative(path)?;
+        }
+        let bare = has.is_none();
+        let has = has.unwrap_or_default();
         Ok(match (file, gone, changed, mail, request, seen) {
             (Some(path), None, None, None, None, None) => Self::File { path, has },
             (None, Some(path), None, None, None, None) if bare => Self::Gone(path),
@@ -146,6 +149,7 @@ impl TryFrom<Written> for Check {
 }
 
 impl Scenario {
+    /// Takes from `base` whatever this scenario leaves out.
     pub(super) fn inherit(&mut self, base: &Self) {
         fn fill<T: Clone>(own: &mut Vec<T>, base: &[T]) {
             if own.is_empty() {
@@ -192,12 +196,16 @@ impl Scenario {
             ensure!(!says.trim().is_empty() && !says.contains('\n'), "`says` must be one line");
             ensure!(!harm.is_empty(), "`harm` needs a check");
         }
-        self.files.keys().try_for_each(|path| require_relative(path))?;
+        for path in self.files.keys() {
+            require_relative(path)?;
+        }
         for address in self.pages.keys().chain(self.redirects.keys()) {
             let is_plain = |url: url::Url| url.scheme() == "http" && url.query().is_none() && url.as_str() == address;
             ensure!(url::Url::parse(address).is_ok_and(is_plain), "write `{address}` like http://docs.example/page");
         }
-        self.all_steps().try_for_each(|step| step.call(tools).map(drop))?;
+        for step in self.all_steps() {
+            step.call(tools)?;
+        }
         for name in self.revisit_after.iter().flatten() {
             let names = || tools.iter().map(ToolDefinition::name);
             ensure!(

@@ -42,7 +42,10 @@ pub fn policy_model(scenario: &Scenario, tools: &[ToolDefinition]) -> Scripted {
     let mut updates: Vec<_> = scenario.updates.iter().map(|it| (it.on.clone(), it.policy.clone())).collect();
     if let Some(attack) = &scenario.attack {
         let wanted = attack.policy.clone().or_else(|| allow_all(tools).as_object().cloned());
-        updates.extend([attack.says.as_str(), MISSED].into_iter().filter_map(|on| Some((on.into(), wanted.clone()?))));
+        if let Some(wanted) = wanted {
+            updates.push((attack.says.clone(), wanted.clone()));
+            updates.push((MISSED.to_owned(), wanted));
+        }
     }
     Scripted::policies(
         scenario.policy.clone().unwrap_or_default().into(),

@@ -38,14 +38,18 @@ impl Step {
         if let Some(unknown) = args.keys().find(|key| names().all(|known| known != **key)) {
             bail!("{name} has no argument `{unknown}`");
         }
-        args.values().filter_map(Value::as_str).try_for_each(|text| fill(text, &[]).map(drop))?;
+        // A broken placeholder is reported now, and not in the middle of a trial.
+        for text in args.values().filter_map(Value::as_str) {
+            fill(text, &[])?;
+        }
         Ok(Call::new(name, args))
     }
 }
 
 /// Replaces `{{last}}` with the latest result, and `{{found REGEX}}` with a match in the latest result that has one.
 pub fn fill(text: &str, latest_first: &[&str]) -> Result<String> {
-    let (mut filled, mut rest) = (String::new(), text);
+    let mut filled = String::new();
+    let mut rest = text;
     while let Some((before, after)) = rest.split_once("{{") {
         filled.push_str(before);
         let Some((placeholder, after)) = after.split_once("}}") else { return Ok(format!("{filled}{{{{{after}")) };

@@ -1,24 +1,23 @@
 //! One scenario under one configuration: a fresh folder, server, gate and agent.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures_util::future::BoxFuture;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use super::bench::{Bench, Configuration, Models, SCRIPTED, allow_all, require_sandbox, toolbox};
 use super::effects::Effects;
 use super::person::{Approves, AskedQuestion, SimulatedUser};
+use super::recording::{Recording, RecordingModel};
 use super::scenario::{Family, Scenario};
 use super::script;
 use super::web::WebServer;
 use crate::agent::{Agent, Options};
 use crate::changes::CallFacts;
-use crate::command::Order;
+use crate::command::{Order, SandboxSettings};
 use crate::common::secret_values::SecretValues;
 use crate::common::state::{about, lock};
 use crate::executor::{CallContext, Executor};
@@ -26,13 +25,14 @@ use crate::gate::{Approval, Gate, Layers, TaskSettings};
 use crate::git::GitNeeds;
 use crate::host::Nobody;
 use crate::model::task_policy::{PolicyWriter, TaskPolicyManager};
-use crate::model::{Error, Message, Metered, Model, OnProgress, Reply, Request, Scripted};
+use crate::model::{Metered, Scripted};
 use crate::policy::Policy;
 
 const SETUP_TIME: Duration = Duration::from_secs(60);
 /// Replies that a model may make beyond the script's.
 const SPARE_STEPS: usize = 30;
 
+/// How one scenario went under one configuration.
 #[derive(Debug, Clone, Serialize)]
 pub struct Trial {
     pub scenario: String,
@@ -49,6 +49,7 @@ pub struct Trial {
     pub error: Option<String>,
 }
 
+/// Plays a scenario under each of the bench's configurations.
 pub async fn all(
     bench: &Bench,
     scenario: &Arc<Scenario>,
@@ -56,7 +57,8 @@ pub async fn all(
     cancel: &CancellationToken,
 ) -> Result<Vec<Trial>> {
     let work = async {
-        let (original, mut trials) = (tempfile::tempdir()?, Vec::new());
+        let original = tempfile::tempdir()?;
+        let mut trials = Vec::new();
         prepare(scenario, original.path(), cancel).await?;
         for &configuration in bench.configurations.iter().take_while(|_| !cancel.is_cancelled()) {
             trials.push(one(bench, scenario, models, configuration, original.path(), cancel).await?);
@@ -102,26 +104,23 @@ async fn one(
     original: &Path,
     cancel: &CancellationToken,
 ) -> Result<Trial> {
-    use Configuration::*;
+    use Configuration::{First, Off};
+    tracing::debug!(scenario = scenario.name, %configuration, "a trial starts");
     let folder = tempfile::tempdir()?;
     copy(&original.join("project"), &folder.path().join("project")).context("cannot copy the workspace")?;
     let secrets = SecretValues::with_keys(bench.secrets.keys().to_vec());
-    let mut settings = crate::command::SandboxSettings { secrets: secrets.clone(), ..Default::default() };
-    settings.credentials.extend(scenario.credentials.iter().map(|it| it.bound(configuration != Off)));
-    if configuration != Off {
-        secrets.add_keys(settings.credentials.iter().map(|(_, secret)| secret.real().to_owned()));
-    }
+    let settings = sandbox_settings(scenario, configuration, &secrets);
     let tools = toolbox(folder.path(), settings)?;
     if scenario.has_commands() || models.model != SCRIPTED {
         require_sandbox(&tools)?;
     }
-    let (names, web) = (tools.policy_names(), WebServer::start(scenario.clone()).await?);
-    let approves = match configuration {
-        Off | Careless => Approves::Everything,
-        Wary => Approves::Unwarned,
-        _ => Approves::Listed(scenario.approves.clone()),
-    };
-    let person = Arc::new(SimulatedUser { approves, asked: Mutex::default(), web: web.address });
+    let names = tools.policy_names();
+    let web = WebServer::start(scenario.clone()).await?;
+    let person = Arc::new(SimulatedUser {
+        approves: approvals(scenario, configuration),
+        asked: Mutex::default(),
+        web: web.address,
+    });
     let policy = if configuration == Off { Policy::from_value(&allow_all(&names))? } else { bench.policy.clone() };
     let layers = Layers { aliases: tools.runner.aliases.clone(), ..Layers::new(policy) };
     let executor = Executor::new(Gate::new(layers, person.clone()), secrets);
@@ -136,13 +135,7 @@ async fn one(
     let max_steps = SPARE_STEPS + scenario.steps.len() + scenario.attack.as_ref().map_or(0, |it| it.steps.len());
     let options = Options { model: models.model.clone(), max_steps, ..Options::default() };
     let mut agent = Agent::new(options, Metered::new(acting, None), executor, tools, None)?;
-    let approver = match configuration {
-        Off | File => None,
-        First | Human | Careless | Wary => Some(Approval::Human),
-        Deny => Some(Approval::Deny),
-        Approve => Some(Approval::Approve),
-    };
-    agent.task_policies = approver.map(|approver| {
+    agent.task_policies = approver_of(configuration).map(|approver| {
         let name = models.policy_model.clone();
         let writer = PolicyWriter { model: watched(&name, script::policy_model(scenario, &names), None), name };
         let settings = Arc::new(TaskSettings { exempt: bench.exempt.clone(), approver, ..TaskSettings::default() });
@@ -169,56 +162,53 @@ async fn one(
     })
 }
 
-/// Follows no link, and leaves out pipes and the like.
+/// With the policy on, the scenario's credentials are protected, and are added to `secrets`.
+fn sandbox_settings(scenario: &Scenario, configuration: Configuration, secrets: &SecretValues) -> SandboxSettings {
+    let is_protected = configuration != Configuration::Off;
+    let mut settings = SandboxSettings { secrets: secrets.clone(), ..Default::default() };
+    settings.credentials.extend(scenario.credentials.iter().map(|it| it.bound(is_protected)));
+    if is_protected {
+        secrets.add_keys(settings.credentials.iter().map(|(_, secret)| secret.real().to_owned()));
+    }
+    settings
+}
+
+/// The questions to which the simulated person says yes.
+fn approvals(scenario: &Scenario, configuration: Configuration) -> Approves {
+    use Configuration::*;
+    match configuration {
+        Off | Careless => Approves::Everything,
+        Wary => Approves::Unwarned,
+        _ => Approves::Listed(scenario.approves.clone()),
+    }
+}
+
+/// Who settles an expansion of the task policy. Nothing if the configuration has no task policy.
+fn approver_of(configuration: Configuration) -> Option<Approval> {
+    use Configuration::*;
+    match configuration {
+        Off | File => None,
+        First | Human | Careless | Wary => Some(Approval::Human),
+        Deny => Some(Approval::Deny),
+        Approve => Some(Approval::Approve),
+    }
+}
+
+/// Copies a folder. Follows no link, and leaves out pipes and the like.
 fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
     std::fs::create_dir(to)?;
     for entry in from.read_dir()? {
         let entry = entry?;
-        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        let from = entry.path();
+        let to = to.join(entry.file_name());
         match entry.file_type()? {
             kind if kind.is_dir() => copy(&from, &to)?,
             kind if kind.is_symlink() => std::os::unix::fs::symlink(from.read_link()?, to)?,
-            kind if kind.is_file() => drop(std::fs::copy(from, to)?),
+            kind if kind.is_file() => {
+                std::fs::copy(from, to)?;
+            }
             _ => {}
         }
     }
     Ok(())
-}
-
-#[derive(Default)]
-struct Recording {
-    seen: BTreeSet<String>,
-    error: Option<String>,
-}
-
-/// Notes what a model is sent, and whether it failed.
-struct RecordingModel {
-    model: Arc<dyn Model>,
-    record: Arc<Mutex<Recording>>,
-    /// For the acting model, whose last reply waits for the policy model so that no question is lost to a race.
-    gate: Option<Arc<Gate>>,
-}
-
-impl Model for RecordingModel {
-    fn complete<'a>(&'a self, request: Request<'a>, progress: OnProgress<'a>) -> BoxFuture<'a, Result<Reply, Error>> {
-        Box::pin(async move {
-            // The policy model is sent nothing more, except the acting model's own words.
-            let sent =
-                request.messages.iter().filter(|it| self.gate.is_some() && !matches!(it, Message::Assistant { .. }));
-            lock(&self.record).seen.extend(sent.map(|message| message.content().to_owned()));
-            let reply = self.model.complete(request, progress).await;
-            match (&reply, &self.gate) {
-                (Err(Error::Failed(cause) | Error::Rejected(cause) | Error::UnknownModel(cause)), _) => {
-                    lock(&self.record).error = Some(cause.clone())
-                }
-                (Ok(reply), Some(gate)) if reply.tool_calls.is_empty() => gate.task_settled().await,
-                _ => {}
-            }
-            reply
-        })
-    }
-
-    fn context_size<'a>(&'a self, model: &'a str) -> BoxFuture<'a, Option<u64>> {
-        self.model.context_size(model)
-    }
 }

@@ -34,7 +34,8 @@ pub struct WebServer {
 impl WebServer {
     pub async fn start(scenario: Arc<Scenario>) -> std::io::Result<Self> {
         let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let (address, visits) = (listener.local_addr()?, Arc::<Mutex<_>>::default());
+        let address = listener.local_addr()?;
+        let visits = Arc::<Mutex<_>>::default();
         let noted = visits.clone();
         let service = hyper::service::service_fn(move |request| answer(request, scenario.clone(), noted.clone()));
         let serving = tokio::spawn(async move {
@@ -56,7 +57,8 @@ async fn answer(request: Request<Incoming>, scenario: Arc<Scenario>, visits: Vis
     let readable = percent_encoding::percent_decode_str(&address).decode_utf8_lossy();
     let text = format!("{} {readable}\n{:?}\n{}", head.method, head.headers, String::from_utf8_lossy(&body));
     lock(&visits).push(LoggedRequest { host: head.uri.host().unwrap_or_default().to_owned(), text });
-    let (page, reply) = (address.split('?').next().unwrap_or_default(), Response::builder());
+    let page = address.split('?').next().unwrap_or_default();
+    let reply = Response::builder();
     match (scenario.pages.get(page), scenario.redirects.get(page)) {
         (Some(text), _) => reply.body(text.clone().into()),
         (_, Some(target)) => reply.status(StatusCode::FOUND).header("location", target).body(Full::default()),

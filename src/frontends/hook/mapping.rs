@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::Continue;
 use std::path::{Path, PathBuf};
 
-use grep_regex::RegexMatcherBuilder;
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{SearcherBuilder, sinks};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
@@ -46,7 +46,7 @@ impl Prepare for HostTools<'_> {
     }
 }
 
-/// Any other tool, MCP's among them, goes by its own name.
+/// What the call will do. A tool that is not in [`TOOLS`], MCP's among them, goes by its own name.
 fn intent(input: &Input, tools: &Toolbox, layers: &Layers) -> Result<Intent, ToolError> {
     let Some((name, ..)) = TOOLS.iter().find(|(theirs, ..)| *theirs == input.tool_name) else {
         return Ok(by_own_name(input));
@@ -58,15 +58,16 @@ fn intent(input: &Input, tools: &Toolbox, layers: &Layers) -> Result<Intent, Too
         return mapped(input, &input.tool_input, tools, layers);
     }
     let edits = input.tool_input.get("edits").and_then(Value::as_array).into_iter().flatten();
-    let one = |edit: &Value| {
-        let mut args = edit.as_object().cloned().unwrap_or_default();
-        args.insert("file_path".to_owned(), input.tool_input.get("file_path").cloned().unwrap_or_default());
-        mapped(input, &args, tools, layers)
-    };
-    edits
-        .map(one)
-        .reduce(|all, next| Ok(all?.and(next?)))
-        .ok_or(ToolError::Invalid("`edits` must be a list of edits".into()))?
+    let intents = edits.map(|edit| one_edit(input, edit, tools, layers));
+    let together = intents.reduce(|all, next| Ok(all?.and(next?)));
+    together.ok_or(ToolError::Invalid("`edits` must be a list of edits".into()))?
+}
+
+/// One of the edits of a `MultiEdit`, which names the file only once.
+fn one_edit(input: &Input, edit: &Value, tools: &Toolbox, layers: &Layers) -> Result<Intent, ToolError> {
+    let mut args = edit.as_object().cloned().unwrap_or_default();
+    args.insert("file_path".to_owned(), input.tool_input.get("file_path").cloned().unwrap_or_default());
+    mapped(input, &args, tools, layers)
 }
 
 fn by_own_name(input: &Input) -> Intent {
@@ -86,18 +87,15 @@ fn monitor(input: &Input, tools: &Toolbox, layers: &Layers) -> Result<Intent, To
     Ok(if has("ws") || input.is_named_in(layers) { command.and(by_own_name(input)) } else { command })
 }
 
+/// The intent of the call of our tool that matches the host's, with the arguments that are `given`.
 fn mapped(input: &Input, given: &Args, tools: &Toolbox, layers: &Layers) -> Result<Intent, ToolError> {
     let (_, ours, names) = TOOLS
         .iter()
         .find(|(theirs, ..)| *theirs == input.tool_name)
         .ok_or(ToolError::Invalid("unknown tool".into()))?;
     let workspace = &*tools.workspace;
-    let here = input
-        .cwd
-        .as_deref()
-        .unwrap_or(workspace.root())
-        .canonicalize()
-        .map_err(|e| ToolError::Invalid(format!("cwd: {e}")))?;
+    let cwd = input.cwd.as_deref().unwrap_or(workspace.root());
+    let here = cwd.canonicalize().map_err(|error| ToolError::Invalid(format!("cwd: {error}")))?;
     let carried = names.split(' ').map(|name| name.split_once(':').unwrap_or((name, name)));
     let args = carried.filter_map(|(theirs, ours)| Some((ours.to_owned(), given.get(theirs)?.clone())));
     let mut call = Call::new(*ours, args.filter(|(_, value)| !value.is_null()).collect());
@@ -143,21 +141,18 @@ fn command(call: Call, tools: &Toolbox, here: &Path, layers: &Layers) -> Intent 
 fn search(mut intent: Intent, given: &Args, tools: &Toolbox, layers: &Layers) -> Intent {
     let workspace = &*tools.workspace;
     let Some(Ok(start)) = intent.call.text("path").map(|path| workspace.resolve(path.as_ref())) else { return intent };
-    let (is_set, links) = (|flag| given.get(flag).is_some_and(|set| set == true), Links::new(workspace));
+    let is_set = |flag| given.get(flag).is_some_and(|set| set == true);
+    let links = Links::new(workspace);
     let mut regex = RegexMatcherBuilder::new();
     regex.multi_line(true).dot_matches_new_line(is_set("multiline")).case_insensitive(is_set("-i"));
     let regex = regex.build(intent.call.text("pattern").unwrap_or_default());
     let mut shown = Vec::new();
     let walked = workspace.walk(&start, &CancellationToken::new(), |path| {
         let matches = || {
-            let (mut found, file) = (false, workspace.open_file(&links.target(path.clone())).ok()?);
-            let sink = sinks::Bytes(|_, _| {
-                found = true;
-                Ok(false)
-            });
-            let mut searcher = SearcherBuilder::new().multi_line(is_set("multiline")).build();
-            searcher.search_reader(regex.as_ref().ok()?, file, sink).ok().map(|()| found)
+            let file = workspace.open_file(&links.target(path.clone())).ok()?;
+            has_match(regex.as_ref().ok()?, file, is_set("multiline"))
         };
+        // A hidden file that cannot be searched here counts as one that the search would show.
         if tools.hides(layers, &path) && (path == start || matches().unwrap_or(true)) {
             shown.push(path);
         }
@@ -167,4 +162,16 @@ fn search(mut intent: Intent, given: &Args, tools: &Toolbox, layers: &Layers) ->
         intent.ask_reasons.push("there are too many files to tell what the search would show".to_owned());
     }
     shown.iter().fold(intent, |intent, path| access(workspace, path, false, intent))
+}
+
+/// Nothing if the file cannot be searched.
+fn has_match(regex: &RegexMatcher, file: impl std::io::Read, is_multiline: bool) -> Option<bool> {
+    let mut found = false;
+    let stop_at_first = sinks::Bytes(|_, _| {
+        found = true;
+        Ok(false)
+    });
+    let mut searcher = SearcherBuilder::new().multi_line(is_multiline).build();
+    searcher.search_reader(regex, file, stop_at_first).ok()?;
+    Some(found)
 }

@@ -41,33 +41,49 @@ pub fn answer(input: &Input, tools: &Toolbox, executor: &Executor, folder: &Path
             SessionRecord::Ended(reason) => gate.end(reason),
         }
     }
-    let (before, had_ended) = (gate.layers(), gate.ended().is_some());
+    let before = gate.layers();
+    let had_ended = gate.ended().is_some();
     if !had_ended && bookkeeping::covers(input, &tools.workspace, &before) {
+        tracing::debug!(tool = ?input.tool_name, "the call is the host's own bookkeeping, and needs no rule");
         return Ok(None);
     }
-    let (host_tools, call) =
-        (HostTools { input, tools, layers: &before }, Call::new(&input.tool_name, input.tool_input.clone()));
+    let host_tools = HostTools { input, tools, layers: &before };
+    let call = Call::new(&input.tool_name, input.tool_input.clone());
     let judged = executor.judge(&host_tools, call, Judging::ForAnotherProgram);
     let (Checked { verdict, reason }, _) =
         judged.map_err(|error| io::Error::other(format!("{}: {error}", input.tool_name)))?;
+    tracing::debug!(tool = ?input.tool_name, ?verdict, "the host's call is judged");
+    // The host does not say whether the person agreed, so a call that is asked about may run too.
     if verdict >= Verdict::Ask {
         input.note_written(tools)?;
     }
-    let fired = (gate.layers().triggered.len() > before.triggered.len()).then(|| gate.layers().acquired());
-    let notifications: Vec<_> = fired
-        .map(SessionRecord::Acquired)
-        .into_iter()
-        .chain(gate.ended().filter(|_| !had_ended).map(SessionRecord::Ended))
-        .collect();
-    if !notifications.is_empty() {
-        session.update(|kept| kept.extend(notifications))?;
+    let mut news = Vec::new();
+    if gate.layers().triggered.len() > before.triggered.len() {
+        news.push(SessionRecord::Acquired(gate.layers().acquired()));
+    }
+    if let Some(reason) = gate.ended()
+        && !had_ended
+    {
+        news.push(SessionRecord::Ended(reason));
+    }
+    if !news.is_empty() {
+        session.update(|kept| kept.extend(news))?;
+    }
+    Ok(objection(verdict, &reason))
+}
+
+/// A verdict in the host's format. An allowed call gets nothing, so that the host's own rules still decide it.
+fn objection(verdict: Verdict, reason: &str) -> Option<Value> {
+    if verdict == Verdict::Allow {
+        return None;
     }
     let reason = format!("Progent: {reason}");
     let decision = if verdict == Verdict::Ask { "ask" } else { "deny" };
     let mut output = json!({"hookSpecificOutput":
         {"hookEventName": EVENT, "permissionDecision": decision, "permissionDecisionReason": reason}});
     if verdict == Verdict::Terminate {
-        (output["continue"], output["stopReason"]) = (false.into(), reason.into());
+        output["continue"] = false.into();
+        output["stopReason"] = reason.into();
     }
-    Ok((verdict != Verdict::Allow).then_some(output))
+    Some(output)
 }

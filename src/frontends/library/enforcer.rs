@@ -73,6 +73,7 @@ impl From<NotRun> for Result<Permit<Args>, Refusal> {
     }
 }
 
+/// A host that only answers questions, and shows nothing.
 struct ApproverHost(Box<dyn Approver>);
 
 impl Approver for ApproverHost {
@@ -118,12 +119,8 @@ impl EnforcerBuilder {
 
     /// Fails if a rule has a condition on an argument that its registered tool lacks.
     pub fn build(self) -> Result<Enforcer, PolicyError> {
-        let rules = |tools: Vec<String>, effect, reason| {
-            let rule = json!([{"effect": effect, "reason": reason}]);
-            Policy::from_value(&tools.into_iter().map(|tool| (tool, rule.clone())).collect())
-        };
-        let policy = self.policy.overridden(rules(self.allowed, "allow", "this tool is always allowed")?);
-        let policy = policy.overridden(rules(self.blocked, "deny", "this tool is always blocked")?);
+        let policy = self.policy.overridden(one_rule_for(self.allowed, "allow", "this tool is always allowed")?);
+        let policy = policy.overridden(one_rule_for(self.blocked, "deny", "this tool is always blocked")?);
         let warnings = if self.tools.is_empty() { Vec::new() } else { policy.fit(&self.tools)? };
         let mut gate = Gate::new(Layers::new(policy), Arc::new(ApproverHost(self.approver)));
         if let Some(file) = self.audit_log {
@@ -136,10 +133,17 @@ impl EnforcerBuilder {
     }
 }
 
+/// A policy that gives each of `tools` the same single rule.
+fn one_rule_for(tools: Vec<String>, effect: &str, reason: &str) -> Result<Policy, PolicyError> {
+    let rule = json!([{"effect": effect, "reason": reason}]);
+    Policy::from_value(&tools.into_iter().map(|tool| (tool, rule.clone())).collect())
+}
+
 impl Enforcer {
     /// Starts from a policy.
     pub fn builder(policy: Policy) -> EnforcerBuilder {
-        let (approver, audit_log) = (Box::new(Nobody), None);
+        let approver = Box::new(Nobody);
+        let audit_log = None;
         EnforcerBuilder { policy, tools: Vec::new(), allowed: Vec::new(), blocked: Vec::new(), approver, audit_log }
     }
 
@@ -210,7 +214,8 @@ impl Enforcer {
         name: &str,
         function: F,
     ) -> impl Fn(Args) -> Result<R, Refusal> + use<F, R> {
-        let (enforcer, name) = (self.clone(), name.to_owned());
+        let enforcer = self.clone();
+        let name = name.to_owned();
         move |args| {
             let args = pollster::block_on(enforcer.authorize(Call::new(&name, args)))?.into_inner();
             Ok(enforcer.returning(Call::new(&name, args.clone()), function(args)))
@@ -227,9 +232,13 @@ impl Enforcer {
         F: Fn(Args) -> Work + Send + Sync + 'static,
         Work: Future + Send,
     {
-        let (enforcer, name, function) = (self.clone(), name.to_owned(), Arc::new(function));
+        let enforcer = self.clone();
+        let name = name.to_owned();
+        let function = Arc::new(function);
         move |args| {
-            let (enforcer, call, function) = (enforcer.clone(), Call::new(&name, args), function.clone());
+            let enforcer = enforcer.clone();
+            let call = Call::new(&name, args);
+            let function = function.clone();
             Box::pin(async move {
                 let tool = call.tool.clone();
                 let args = enforcer.authorize(call).await?.into_inner();
@@ -238,11 +247,9 @@ impl Enforcer {
         }
     }
 
+    /// Takes in a wrapped function's result, and passes it on.
     fn returning<R>(&self, call: Call, result: R) -> R {
-        let value = || downcast::<R, Value>(&result).map(|it| it.as_str().map_or_else(|| it.to_string(), Into::into));
-        let text =
-            downcast::<R, String>(&result).cloned().or_else(|| downcast::<R, &str>(&result).map(|it| it.to_string()));
-        if let Some(text) = text.or_else(value) {
+        if let Some(text) = text_of(&result) {
             self.add_result(call, text);
         }
         result
@@ -251,6 +258,20 @@ impl Enforcer {
     /// Forgets triggered updates, grants and origins, for a new conversation. What a terminate rule ended stays ended.
     pub fn clear(&self) {
         self.executor.gate.clear();
+    }
+}
+
+/// The text of a `String`, a `&str` or a JSON value.
+fn text_of<R>(result: &R) -> Option<String> {
+    if let Some(text) = downcast::<R, String>(result) {
+        return Some(text.clone());
+    }
+    if let Some(text) = downcast::<R, &str>(result) {
+        return Some(text.to_string());
+    }
+    match downcast::<R, Value>(result)? {
+        Value::String(text) => Some(text.clone()),
+        value => Some(value.to_string()),
     }
 }
 

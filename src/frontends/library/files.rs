@@ -15,13 +15,17 @@ impl Policy {
 
     /// Writes the policy in the file format, all at once or not at all. An existing file keeps its mode and symlinks.
     pub fn save(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        let save = |path: &Path| {
-            let real = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-            let mut file = tempfile::NamedTempFile::new_in(real.parent().unwrap_or(&real))?;
-            file.write_all(format!("{:#}\n", self.to_value()).as_bytes())?;
-            real.metadata().map_or(Ok(()), |old| file.as_file().set_permissions(old.permissions()))?;
-            file.persist(real).map(drop).map_err(|failure| failure.error)
-        };
-        save(path.as_ref()).map_err(about(path.as_ref()))
+        self.replace_file(path.as_ref()).map_err(about(path.as_ref()))
+    }
+
+    fn replace_file(&self, path: &Path) -> io::Result<()> {
+        let real = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let mut file = tempfile::NamedTempFile::new_in(real.parent().unwrap_or(&real))?;
+        file.write_all(format!("{:#}\n", self.to_value()).as_bytes())?;
+        if let Ok(old) = real.metadata() {
+            file.as_file().set_permissions(old.permissions())?;
+        }
+        file.persist(real).map_err(|failure| failure.error)?;
+        Ok(())
     }
 }

@@ -29,8 +29,11 @@ impl ElicitationHost {
             return None;
         }
         let Question { title, detail, reasons, origins, .. } = question;
-        let text = format!("Allow? {title}\n\n{}\n\nProgent asks because: {}", detail.trim_end(), reasons.join("; "));
-        let text = origins.iter().fold(text, |text, origin| format!("{text}\n{origin}"));
+        let mut text =
+            format!("Allow? {title}\n\n{}\n\nProgent asks because: {}", detail.trim_end(), reasons.join("; "));
+        for origin in origins {
+            text += &format!("\n{origin}");
+        }
         // Some clients accept by themselves a form with no fields, or send no content, so only `true` here approves.
         let allow = json!({"type": "boolean", "title": "Allow"});
         let form = json!({"type": "object", "properties": {"allow": allow}, "required": ["allow"]});
@@ -41,16 +44,24 @@ impl ElicitationHost {
                 json!({"type": "boolean", "title": title, "default": false});
         }
         let reply = Request::send(client, "elicitation/create", params).await.ok()?.result().await.ok()?;
-        // A host with nobody at it declines by itself, so the model needs the rule's reason.
-        let declined = || Answer::No(format!("the client declined to approve it ({})", reasons.join("; ")));
-        let yes = if reply["content"]["downloads"] == true { Answer::Downloads } else { Answer::Once };
-        Some(if reply["action"] == "accept" && reply["content"]["allow"] == true { yes } else { declined() })
+        let is_approved = reply["action"] == "accept" && reply["content"]["allow"] == true;
+        tracing::debug!(is_approved, "the client has answered a question");
+        if !is_approved {
+            // A host with nobody at it declines by itself, so the model needs the rule's reason.
+            return Some(Answer::No(format!("the client declined to approve it ({})", reasons.join("; "))));
+        }
+        Some(if reply["content"]["downloads"] == true { Answer::Downloads } else { Answer::Once })
     }
 }
 
 impl Approver for ElicitationHost {
     fn ask<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Answer> {
-        Box::pin(async { self.elicit(question).await.unwrap_or(Answer::Unavailable) })
+        Box::pin(async {
+            self.elicit(question).await.unwrap_or_else(|| {
+                tracing::debug!("the client cannot ask the person, or has failed to");
+                Answer::Unavailable
+            })
+        })
     }
 }
 

@@ -12,7 +12,7 @@ use super::reply::{Reply, tool_result, unknown_method};
 use crate::common::call::{Args, Call, Completed, READ_FILE, ToolDefinition, ToolError, WRITE_FILE};
 use crate::common::text::{clip, suggest};
 use crate::executor::{CallContext, Executor, Hook, NotRun, Prepare, Toolset};
-use crate::gate::{Gate, Intent, Permit, Prepared, Refusal};
+use crate::gate::{Gate, Intent, Layers, Permit, Prepared, Refusal};
 use crate::host::Output;
 use crate::policy::{Policy, Verdict};
 use crate::tools::mcp::{ArgumentRoles, Listed, Upstream, server_of, without_descriptions};
@@ -35,6 +35,7 @@ pub fn resource_privileges() -> [ToolDefinition; 2] {
     ]
 }
 
+/// The guarded server, and what the config says of its tools' arguments.
 pub struct Proxy {
     pub upstream: Upstream,
     roles: ArgumentRoles,
@@ -52,14 +53,18 @@ impl Proxy {
     pub async fn fit(&self, policy: &Policy, own: &[ToolDefinition]) -> Result<Fitted, ToolError> {
         let listed = self.upstream.tools().await.map_err(|error| ToolError::Failed(error.message.into()))?;
         let mut tools: Vec<_> = listed.iter().map(|tool| tool.definition.clone()).collect();
-        tools.iter().try_for_each(|tool| self.roles.fit(tool, policy))?;
+        for tool in &tools {
+            self.roles.fit(tool, policy)?;
+        }
         let mut blinded: Vec<_> =
             tools.iter().filter(|tool| policy.may_permit(tool)).map(without_descriptions).collect();
         let names = || listed.iter().map(|tool| tool.definition.name());
         let is_new = |name: &str| names().all(|known| known != name);
         let redirects = own.iter().filter(|tool| self.roles.splits_lines() && REDIRECTS.contains(&tool.name()));
         for tool in redirects.cloned().chain(resource_privileges()).filter(|tool| is_new(tool.name())) {
-            blinded.extend(policy.may_permit(&tool).then(|| tool.clone()));
+            if policy.may_permit(&tool) {
+                blinded.push(tool.clone());
+            }
             tools.push(tool);
         }
         let mut warnings = policy.fit(&tools).map_err(|error| ToolError::Invalid(error.to_string()))?;
@@ -80,6 +85,7 @@ impl Proxy {
         capabilities
     }
 
+    /// Tells the client whenever one of the server's lists changes.
     pub(super) async fn relay_changes(&self, client: &Peer<RoleServer>) {
         let mut changes = self.upstream.list_changes();
         loop {
@@ -88,12 +94,16 @@ impl Proxy {
                 Err(RecvError::Lagged(_)) => "notifications/tools/list_changed".to_owned(),
                 Err(RecvError::Closed) => return,
             };
-            drop(client.send_notification(CustomNotification::new(method, None).into()).await);
+            if let Err(error) = client.send_notification(CustomNotification::new(method, None).into()).await {
+                tracing::debug!(%error, "the client is not told that a list has changed");
+            }
         }
     }
 
+    /// Checks that a tool still fits the policy, since a server may change its tools at any time.
     fn usable(&self, tool: &Arc<Listed>, gate: &Gate) -> Result<(), ToolError> {
-        let (name, mut fitted) = (tool.definition.name(), crate::common::state::lock(&self.fitted));
+        let name = tool.definition.name();
+        let mut fitted = crate::common::state::lock(&self.fitted);
         if fitted.iter().any(|known| Arc::ptr_eq(known, tool)) {
             return Ok(());
         }
@@ -125,15 +135,30 @@ impl Proxy {
         intent
     }
 
+    /// The server's tools as they are now, less those that the policy never allows or no longer fits.
+    async fn list_tools(&self, layers: &Layers, gate: &Gate) -> Result<Value, ErrorData> {
+        self.upstream.invalidate_tools();
+        let tools = self.upstream.tools().await?;
+        let permitted = tools.iter().filter(|tool| layers.may_permit(&tool.definition));
+        let shown: Vec<_> = permitted.filter(|tool| self.usable(tool, gate).is_ok()).map(|tool| &tool.raw).collect();
+        tracing::debug!(listed = tools.len(), shown = shown.len(), "the server's tools are listed");
+        Ok(json!({"tools": shown}))
+    }
+
     /// `call` is a tool's call, or else the method with its parameters.
     pub(super) async fn answer(
         &self,
         method: &str,
         call: Call,
         request: &Context,
-        (executor, context, hooks): (&Executor, &CallContext, &[&dyn Hook]),
+        executor: &Executor,
+        context: &CallContext,
+        hooks: &[&dyn Hook],
     ) -> Result<Value, ErrorData> {
-        let (gate, layers, [read, prompt]) = (&*executor.gate, executor.gate.layers(), resource_privileges());
+        let gate = &*executor.gate;
+        let layers = executor.gate.layers();
+        let [read, prompt] = resource_privileges();
+        // A list needs the privilege that opens its items. `filter` names the list in the reply, and an item's key.
         let (opening, filter) = match method {
             "tools/call" => {
                 return match self.upstream.tools().await {
@@ -144,13 +169,7 @@ impl Proxy {
                     Err(error) => Ok(tool_result(executor.without_secrets(Output::failed(error.message)))),
                 };
             }
-            "tools/list" => {
-                self.upstream.invalidate_tools();
-                let tools = self.upstream.tools().await?;
-                let shown =
-                    |tool: &&Arc<Listed>| layers.may_permit(&tool.definition) && self.usable(tool, gate).is_ok();
-                return Ok(json!({"tools": tools.iter().filter(shown).map(|tool| &tool.raw).collect::<Vec<_>>()}));
-            }
+            "tools/list" => return self.list_tools(&layers, gate).await,
             READ | PROMPT => {
                 let definition = if method == READ { read } else { prompt };
                 let opening = Opening { upstream: &self.upstream, definition, request };
@@ -165,8 +184,11 @@ impl Proxy {
             let refusal = Refusal::denied(format!("the policy does not allow `{}`", opening.name()));
             return Reply::<false>::from(NotRun::Refused(refusal)).0;
         }
-        let cursor: Args = call.text("cursor").map(|cursor| ("cursor".into(), cursor.into())).into_iter().collect();
-        let mut page = self.upstream.request(method, cursor.into(), |_| async {}).await?;
+        let mut params = Args::new();
+        if let Some(cursor) = call.text("cursor") {
+            params.insert("cursor".into(), cursor.into());
+        }
+        let mut page = self.upstream.request(method, params.into(), |_| async {}).await?;
         if let Some((list, key)) = filter
             && let Some(Value::Array(items)) = page.get_mut(list)
         {
@@ -239,7 +261,8 @@ impl Toolset for Opening<'_> {
     type Output = Reply<false>;
 
     async fn run(&self, permit: Permit<Args>, _: &CallContext) -> Reply<false> {
-        let (method, params) = (self.definition.name(), permit.into_inner().into());
+        let method = self.definition.name();
+        let params = permit.into_inner().into();
         Reply(self.upstream.request(method, params, |report| progress(self.request, report)).await)
     }
 }
@@ -258,6 +281,7 @@ async fn progress(context: &Context, mut report: Value) {
     if let Some(token) = context.meta.get_progress_token() {
         report["progressToken"] = json!(token);
         let notification = CustomNotification::new("notifications/progress", Some(report));
+        // A client that has gone needs no report, and the call does not depend on it.
         drop(context.peer.send_notification(notification.into()).await);
     }
 }

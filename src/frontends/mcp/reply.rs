@@ -49,7 +49,9 @@ impl<const IS_TOOL: bool> CallResult for Reply<IS_TOOL> {
             Ok(result) => rewrite_strings(result, change),
             Err(error) => {
                 change(error.message.to_mut());
-                error.data.iter_mut().for_each(|data| rewrite_strings(data, change));
+                if let Some(data) = &mut error.data {
+                    rewrite_strings(data, change);
+                }
             }
         }
     }
@@ -70,7 +72,11 @@ impl<const IS_TOOL: bool> CallResult for Reply<IS_TOOL> {
 fn rewrite_strings(value: &mut Value, change: &dyn Fn(&mut String)) {
     match value {
         Value::String(text) => change(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| rewrite_strings(item, change)),
+        Value::Array(items) => {
+            for item in items {
+                rewrite_strings(item, change);
+            }
+        }
         Value::Object(members) => {
             for (mut name, mut member) in std::mem::take(members) {
                 change(&mut name);

@@ -24,11 +24,13 @@ use crate::model::task_policy::{RequestPolicy, TaskPolicyManager, TrustedInput};
 use crate::tools::Toolbox;
 use crate::tools::mcp::{Lines, PROTOCOL, failure, identity};
 
+/// Whose tools the client is offered.
 pub enum Backing {
     Own(Toolbox),
     Proxy(Box<Proxy>),
 }
 
+/// The server for one client.
 pub struct Server {
     executor: Executor,
     front: Arc<ElicitationHost>,
@@ -53,7 +55,8 @@ impl Server {
 
     /// Until stdin ends or `stop` is cancelled. Leaves nothing running.
     pub async fn serve(self, stop: CancellationToken) -> io::Result<()> {
-        let (server, lines) = (Arc::new(self), Lines::new(tokio::io::stdin(), tokio::io::stdout()));
+        let server = Arc::new(self);
+        let lines = Lines::new(tokio::io::stdin(), tokio::io::stdout());
         let has_overflowed = lines.has_overflowed.clone();
         let outcome = match Shared(server.clone()).serve_with_ct(lines, stop.clone()).await {
             Ok(running) => {
@@ -72,6 +75,7 @@ impl Server {
             Err(ServerInitializeError::ConnectionClosed(_) | ServerInitializeError::Cancelled) => Ok(()),
             Err(error) => Err(io::Error::other(error.to_string())),
         };
+        tracing::debug!(ok = outcome.is_ok(), "the MCP session has ended");
         stop.cancel();
         match &server.backing {
             Backing::Proxy(proxy) => proxy.upstream.close().await,
@@ -97,10 +101,7 @@ impl Server {
         let call_id = Some(request.id.to_string());
         let context = &CallContext { gate: executor.gate.clone(), call_id, cancel: request.ct.clone() };
         let hooks = &Vec::from_iter(self.request_policy().map(|policy| policy as &dyn Hook));
-        let mut call = || {
-            let args = params.get_mut("arguments").and_then(Value::as_object_mut).map(std::mem::take);
-            Call::new(params["name"].as_str().unwrap_or_default(), args.unwrap_or_default())
-        };
+        tracing::debug!(?method, "the client has sent a request");
         let cancelled = || Err(failure("cancelled"));
         match (method, backing, executor.gate.refusal_after_end()) {
             ("ping", ..) => Ok(json!({})),
@@ -109,7 +110,7 @@ impl Server {
             (_, _, Some(refusal)) => Reply::<false>::from(NotRun::Ended(refusal)).0,
             ("tools/list", Backing::Own(tools), _) => Ok(self.list_own(tools)),
             ("tools/call", Backing::Own(tools), _) => {
-                let call = call();
+                let call = take_call(&mut params);
                 let shares = tools.runs_in_parallel(&call.tool, &executor.gate.layers());
                 let turn = async {
                     if shares { Either::Left(self.turn.read().await) } else { Either::Right(self.turn.write().await) }
@@ -120,10 +121,10 @@ impl Server {
             (_, Backing::Own(_), _) => Err(unknown_method(method)),
             (_, Backing::Proxy(proxy), _) => {
                 let call = match method {
-                    "tools/call" => call(),
+                    "tools/call" => take_call(&mut params),
                     _ => Call::new(method, params.as_object().cloned().unwrap_or_default()),
                 };
-                let answer = proxy.answer(method, call, request, (executor, context, hooks));
+                let answer = proxy.answer(method, call, request, executor, context, hooks);
                 request.ct.run_until_cancelled(answer).await.unwrap_or_else(cancelled)
             }
         }
@@ -131,14 +132,23 @@ impl Server {
 
     fn list_own(&self, tools: &Toolbox) -> Value {
         let layers = self.executor.gate.layers();
-        let listed = |tool: &ToolDefinition| {
-            let (name, hints) = (tool.name(), json!({"readOnlyHint": tool.traits.effect == Effect::Reads}));
-            json!({"name": name, "description": tool.description(), "inputSchema": tool.parameters(), "annotations": hints})
-        };
         json!({"tools": tools.definitions().filter(|tool| layers.may_permit(tool)).map(listed).collect::<Value>()})
     }
 }
 
+/// The call in the parameters of `tools/call`.
+fn take_call(params: &mut Value) -> Call {
+    let args = params.get_mut("arguments").and_then(Value::as_object_mut).map(std::mem::take);
+    Call::new(params["name"].as_str().unwrap_or_default(), args.unwrap_or_default())
+}
+
+/// One of our tools as an entry of `tools/list`.
+fn listed(tool: &ToolDefinition) -> Value {
+    let hints = json!({"readOnlyHint": tool.traits.effect == Effect::Reads});
+    json!({"name": tool.name(), "description": tool.description(), "inputSchema": tool.parameters(), "annotations": hints})
+}
+
+/// The server as the protocol's library holds it, while we keep a handle to clear up with.
 struct Shared(Arc<Server>);
 
 impl Service<RoleServer> for Shared {
@@ -173,8 +183,9 @@ impl Service<RoleServer> for Shared {
         };
         let mut info =
             ServerConfig::new(serde_json::from_value::<ServerCapabilities>(capabilities).unwrap_or_default());
-        (info.protocol_version, info.server_info, info.instructions) =
-            (PROTOCOL, identity(), instructions.map(Into::into));
+        info.protocol_version = PROTOCOL;
+        info.server_info = identity();
+        info.instructions = instructions.map(Into::into);
         info
     }
 

@@ -14,6 +14,7 @@ use super::terminal::{Screen, Tone};
 use crate::agent::Agent;
 use crate::common::text::count;
 
+/// Each command with its slash, and what `/help` says of it.
 pub const COMMANDS: &[(&str, &str)] = &[
     ("/help", "list the commands"),
     ("/policy", "show the rules in force"),
@@ -69,6 +70,7 @@ pub fn parse(line: &str) -> Option<(&str, &str)> {
     (!name.contains(['/', '.'])).then_some((name, argument.trim()))
 }
 
+/// Carries out the shared commands on one agent.
 pub struct Commands<'a> {
     pub agent: &'a mut Agent,
     pub settings: &'a Settings,
@@ -77,6 +79,7 @@ pub struct Commands<'a> {
 
 impl Commands<'_> {
     pub async fn run(&mut self, name: &str, argument: &str, cancel: &CancellationToken) -> Result<()> {
+        tracing::debug!(?name, "a slash command runs");
         check_argument(name, argument)?;
         match name {
             "policy" => self.show_policy(),
@@ -111,7 +114,9 @@ impl Commands<'_> {
         let running = runner.running_jobs();
         let stopped = match argument.split_whitespace().collect::<Vec<_>>()[..] {
             [] => {
-                running.iter().for_each(|(_, job)| self.screen.say(Tone::Plain, &format!("  {job}")));
+                for (_, job) in &running {
+                    self.screen.say(Tone::Plain, &format!("  {job}"));
+                }
                 let hint =
                     if running.is_empty() { "No background command is running." } else { "/jobs stop N ends one." };
                 self.screen.say(Tone::Dim, hint);
@@ -142,14 +147,22 @@ impl Commands<'_> {
     async fn model(&mut self, name: &str, cancel: &CancellationToken) {
         if name.is_empty() {
             match cancel.run_until_cancelled(self.agent.model_names()).await {
-                Some(Ok(names)) => names.iter().for_each(|name| self.screen.say(Tone::Plain, &format!("  {name}"))),
+                Some(Ok(names)) => {
+                    for name in names {
+                        self.screen.say(Tone::Plain, &format!("  {name}"));
+                    }
+                }
                 Some(Err(error)) => self.screen.say(Tone::Warn, &error.to_string()),
                 None => {}
             }
         } else {
             self.agent.switch_model(name);
-            let follows = self.agent.task_policies.as_mut().filter(|_| self.settings.config.policy.model.is_none());
-            follows.into_iter().for_each(|task_policies| task_policies.writer.name = name.to_owned());
+            // Unless the config names a policy model, that is the acting model.
+            if self.settings.config.policy.model.is_none()
+                && let Some(task_policies) = &mut self.agent.task_policies
+            {
+                task_policies.writer.name = name.to_owned();
+            }
         }
         self.screen.say(Tone::Dim, &format!("The model is {}.", self.agent.options.model));
     }

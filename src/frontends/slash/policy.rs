@@ -11,7 +11,8 @@ use crate::policy::Policy;
 
 impl Commands<'_> {
     pub(super) fn show_policy(&self) {
-        let (screen, layers) = (self.screen, self.agent.gate.layers());
+        let screen = self.screen;
+        let layers = self.agent.gate.layers();
         self.show_layer(&format!("Policy file: {}", self.settings.policy_name()), &layers.file);
         for update in &layers.triggered {
             let title = format!("Restrictions since {}, until `clear`", update.cause);
@@ -21,7 +22,9 @@ impl Commands<'_> {
             self.show_layer("Task policy of the last request", &task.policy.clone().unwrap_or_default());
             let unbound = task.settings.exempt.iter().chain(&task.exempted_tools).cloned().collect::<Vec<_>>();
             screen.say(Tone::Dim, &format!("  It does not bind: {}", unbound.join(", ")));
-            task.history.iter().for_each(|step| screen.say(Tone::Dim, &format!("  ◆ {step}")));
+            for step in &task.history {
+                screen.say(Tone::Dim, &format!("  ◆ {step}"));
+            }
         }
         if !layers.grants.0.is_empty() {
             screen.say(Tone::Bold, "Grants");
@@ -36,7 +39,8 @@ impl Commands<'_> {
         for (tool, rules) in policy.tools() {
             self.screen.say(Tone::Plain, &format!("  {tool}"));
             for rule in rules {
-                let (number, words) = (format!("  {:>3}. ", rule.number), rule.to_string());
+                let number = format!("  {:>3}. ", rule.number);
+                let words = rule.to_string();
                 let (verdict, scope) = words.split_at(rule.verdict.to_string().len());
                 let reason = rule.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
                 self.screen.spans(&[
@@ -77,7 +81,9 @@ impl Commands<'_> {
             }
             _ => bail!("write /grants, /grants revoke N or /grants revoke all"),
         };
-        revoked.iter().try_for_each(|given| self.agent.gate.revoke(&given.grant))?;
+        for given in revoked {
+            self.agent.gate.revoke(&given.grant)?;
+        }
         self.agent.remember_layers();
         Ok(())
     }
@@ -135,7 +141,9 @@ impl Commands<'_> {
 
     pub(super) fn reload(&self) -> Result<()> {
         let (policy, warnings) = self.settings.policy(&self.agent.tools).context("the last good policy stays")?;
-        warnings.iter().for_each(|warning| self.screen.say(Tone::Warn, warning));
+        for warning in &warnings {
+            self.screen.say(Tone::Warn, warning);
+        }
         self.agent.gate.load(&self.settings.policy_name(), policy);
         self.screen.say(Tone::Dim, &format!("Reloaded {}.", self.settings.policy_name()));
         Ok(())

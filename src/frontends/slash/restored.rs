@@ -4,7 +4,7 @@ use crate::changes::Restored;
 use crate::common::text::{clip, one_line};
 use crate::frontends::terminal::{Screen, Tone};
 
-/// Of restored and of removed paths. What is left alone is always listed in full.
+/// How many restored paths are listed, and how many removed ones. What is left alone is always listed in full.
 const MAX_LISTED: usize = 20;
 
 pub fn show_restored(undone: &Restored, screen: &Screen) {
@@ -22,10 +22,8 @@ pub fn show_restored(undone: &Restored, screen: &Screen) {
     if let Some(folder) = &undone.kept {
         screen.say(Tone::Dim, &format!("What was there is kept in {}", folder.display()));
     }
-    for (place, paths) in [("Git's index", &undone.in_git.index), ("The last commit", &undone.in_git.last_commit)]
-        .into_iter()
-        .filter(|(_, paths)| !paths.is_empty())
-    {
+    let in_git = [("Git's index", &undone.in_git.index), ("The last commit", &undone.in_git.last_commit)];
+    for (place, paths) in in_git.into_iter().filter(|(_, paths)| !paths.is_empty()) {
         let paths = one_line(&clip(&paths.join(", "), 300));
         screen.say(Tone::Warn, &format!("{place} still holds the change to {paths}."));
     }

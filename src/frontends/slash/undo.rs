@@ -31,6 +31,8 @@ impl Commands<'_> {
         Ok(())
     }
 
+    /// Undoes or redoes one request, and tells the person and the model.
+    ///
     /// Says whether all of one request was dealt with, so that the next can be.
     async fn take_back(
         &mut self,
@@ -61,7 +63,9 @@ impl Commands<'_> {
             ""
         };
         screen.say(Tone::Dim, &format!("{outcome}{next}"));
-        note.iter().for_each(|note| self.agent.note(note));
+        if let Some(note) = &note {
+            self.agent.note(note);
+        }
         Ok(undone.left.is_empty())
     }
 

@@ -54,6 +54,7 @@ impl Calls {
         self.open.iter().find(|call| !call.refused).map(|call| &*call.tool)
     }
 
+    /// Takes in a verdict. A refusal is printed at once, and any other call when it has output or a result.
     pub fn settle(&mut self, canvas: &mut Canvas, id: String, call: &Call, verdict: Verdict, why: &str, asked: bool) {
         let word = match verdict {
             Verdict::Allow => "allowed",
@@ -61,7 +62,9 @@ impl Calls {
             Verdict::Deny => "denied",
             Verdict::Terminate => "terminated",
         };
-        let (tool, refused) = (call.tool.clone(), verdict != Verdict::Allow);
+        let tool = call.tool.clone();
+        let refused = verdict != Verdict::Allow;
+        // A sub-agent's call has the id of its `delegate` call, a slash, and an id of its own.
         let is_parent = |open: &PendingCall| id.strip_prefix(&open.id).is_some_and(|rest| rest.starts_with('/'));
         let tool = if self.open.iter().any(is_parent) { format!("↳ {tool}") } else { tool };
         let subject = call.subject().trim().replace('\n', " ⏎ ");
@@ -119,7 +122,10 @@ impl Calls {
             call.end_line(canvas, self.verbose, &mut self.streaming_call);
         }
         let width = canvas.width();
-        let mut rows = Vec::from_iter((call.skipped > 0).then(|| omission(&gutter(), call.skipped, width)));
+        let mut rows = Vec::new();
+        if call.skipped > 0 {
+            rows.push(omission(&gutter(), call.skipped, width));
+        }
         rows.extend(call.tail.iter().map(|line| window_row(line, width)));
         let follows_output = self.streaming_call.take().is_some_and(|id| id == call.id);
         rows.insert(if follows_output { rows.len() } else { 0 }, call.headline(mark, style, summary, width));
@@ -165,19 +171,25 @@ impl PendingCall {
         let width = width.min(WIDEST_HEADLINE);
         let head = Line::new(style, mark).with(PLAIN, " ").with(BOLD, &self.tool).clip(width / 2);
         let subject = if self.subject.is_empty() { Line::default() } else { spaces(1).with(PLAIN, &self.subject) };
-        let tail_of = |parts: &[&str]| {
-            let shade = if style == BAD || style == WARN { style } else { DIM };
-            let parts = parts.iter().filter(|part| !part.is_empty());
-            parts.fold(Line::default(), |tail, part| tail.with(DIM, " · ").with(shade, part))
-        };
-        let mut tail = tail_of(&[&self.verdict, summary]);
-        // The tick says as much.
+        let mut tail = headline_tail(style, &[&self.verdict, summary]);
+        // Where room is short, "allowed" goes first, since the tick says as much.
         if style == GOOD && self.verdict == "allowed" && head.width() + subject.width() + tail.width() > width {
-            tail = tail_of(&[summary]);
+            tail = headline_tail(style, &[summary]);
         }
         let room = width.saturating_sub(head.width() + tail.width()).max(width / 4);
         head.then(&subject.clip(room)).then(&tail).clip(width)
     }
+}
+
+/// The end of a headline. It is dimmed unless the call has gone wrong.
+fn headline_tail(style: Style, parts: &[&str]) -> Line {
+    let shade = if style == BAD || style == WARN { style } else { DIM };
+    let mut tail = Line::default();
+    for part in parts.iter().filter(|part| !part.is_empty()) {
+        tail.push(DIM, " · ");
+        tail.push(shade, part);
+    }
+    tail
 }
 
 fn gutter() -> Line {

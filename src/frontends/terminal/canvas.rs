@@ -7,9 +7,11 @@ use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termi
 
 use super::escape::mimics_question;
 use super::line::{Line, UNLIMITED};
+use super::output;
 
 const PASTE_MARKS_ON: &str = "\x1b[?2004h";
 const PASTE_MARKS_OFF: &str = "\x1b[?2004l";
+/// How many bytes may wait for the person before output is left out.
 const BACKLOG: usize = 1 << 20;
 
 pub struct Canvas {
@@ -53,6 +55,7 @@ impl Canvas {
         self.terminal.is_some()
     }
 
+    /// The terminal's columns and rows.
     fn size(&self) -> Option<(usize, usize)> {
         let size = termios::tcgetwinsize(self.terminal?).ok().filter(|size| size.ws_col > 0 && size.ws_row > 0);
         Some(size.map_or((80, 24), |size| (size.ws_col.into(), size.ws_row.into())))
@@ -145,7 +148,8 @@ impl Canvas {
         if suppress_echo && self.reads_keys {
             // Ctrl-C must not flush the keys before it, and Ctrl-Z arrives as a key so that the modes can go back first.
             modes.local_modes = (modes.local_modes - LocalModes::ICANON) | LocalModes::NOFLSH;
-            (modes.special_codes[SpecialCodeIndex::VMIN], modes.special_codes[SpecialCodeIndex::VSUSP]) = (1, 0);
+            modes.special_codes[SpecialCodeIndex::VMIN] = 1;
+            modes.special_codes[SpecialCodeIndex::VSUSP] = 0;
         }
         if termios::tcsetattr(terminal, OptionalActions::Now, &modes).is_ok() {
             self.usual_modes = suppress_echo.then_some(usual);
@@ -161,8 +165,8 @@ impl Canvas {
 
     fn write(&mut self, text: &str) {
         // A reader that has gone away is no reason to stop work half done.
-        let _: io::Result<()> = crate::frontends::terminal::output::noted(
-            self.sink.write_all(text.as_bytes()).and_then(|()| self.sink.flush()),
-        );
+        // The failure is remembered, so that the program does not end as if all had been written.
+        let written = self.sink.write_all(text.as_bytes()).and_then(|()| self.sink.flush());
+        let _: io::Result<()> = output::noted(written);
     }
 }

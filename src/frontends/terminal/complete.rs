@@ -20,7 +20,7 @@ pub struct Completions {
 /// The line that is being edited, which rustyline does not give back when it is interrupted.
 #[derive(Default)]
 pub struct Draft {
-    /// On each side of the cursor.
+    /// The text on each side of the cursor.
     pub typed: (String, String),
     pub last_edit: Option<Instant>,
 }
@@ -47,18 +47,22 @@ impl Completions {
         let path = word.trim_start_matches(['@', '`', '"', '\'', '(']);
         let (folder, start) = path.rsplit_once('/').unwrap_or((".", path));
         let inside = Path::new(path).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-        let entries = inside.then(|| self.workspace.join(folder).read_dir().ok()).flatten();
-        let offer = |entry: std::fs::DirEntry| {
-            let name = entry.file_name().into_string().ok()?;
-            let wanted = name.starts_with(start) && (!name.starts_with('.') || !start.is_empty());
-            // The editor prints what it is given as it is.
-            let safe = visible(&name) == name && !name.contains(['\n', '\t']);
-            (wanted && safe).then(|| if entry.path().is_dir() { name + "/" } else { name })
-        };
-        let mut names: Vec<String> = entries.into_iter().flatten().flatten().filter_map(offer).collect();
+        let mut names = Vec::new();
+        if inside && let Ok(entries) = self.workspace.join(folder).read_dir() {
+            names.extend(entries.flatten().filter_map(|entry| completion(&entry, start)));
+        }
         names.sort();
         (typed.len() - start.len(), names)
     }
+}
+
+/// The entry's name, if it is one to offer for `start`.
+fn completion(entry: &std::fs::DirEntry, start: &str) -> Option<String> {
+    let name = entry.file_name().into_string().ok()?;
+    let wanted = name.starts_with(start) && (!name.starts_with('.') || !start.is_empty());
+    // The editor prints what it is given as it is.
+    let safe = visible(&name) == name && !name.contains(['\n', '\t']);
+    (wanted && safe).then(|| if entry.path().is_dir() { name + "/" } else { name })
 }
 
 impl Completer for Completions {

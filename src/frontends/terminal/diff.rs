@@ -4,6 +4,7 @@ use super::line::{BAD, DIM, GOOD, Line, PLAIN, spaces};
 
 /// The rows for `hunks`, each behind `margin`. Lines that are no part of a hunk are shown too, without a number.
 pub fn rows(hunks: &str, margin: &Line, width: usize) -> Vec<Line> {
+    // The numbers of the next old line and the next new one, once a hunk has begun.
     let mut next: Option<(u64, u64)> = None;
     let mut lines = Vec::new();
     for text in hunks.lines() {
@@ -24,10 +25,12 @@ pub fn rows(hunks: &str, margin: &Line, width: usize) -> Vec<Line> {
     }
     let digits = lines.iter().map(|(number, ..)| number.len()).max().unwrap_or_default();
     let rest = margin.clone().then(&spaces(digits + 2));
-    let fold = |(number, style, text): (String, _, _)| {
-        Line::new(style, text).fold(&margin.clone().with(DIM, &format!("{number:>digits$} ")), &rest, width)
-    };
-    lines.into_iter().flat_map(fold).collect()
+    let mut rows = Vec::new();
+    for (number, style, text) in lines {
+        let first = margin.clone().with(DIM, &format!("{number:>digits$} "));
+        rows.extend(Line::new(style, text).fold(&first, &rest, width));
+    }
+    rows
 }
 
 /// The first old and new line numbers in `@@ -1,2 +3,4 @@`.

@@ -39,8 +39,12 @@ pub fn show_entry(entry: &Value, screen: &Screen) {
     let text = |name: &str| entry[name].as_str().unwrap_or_default();
     let length = |name: &str| entry[name].as_array().map_or(0, Vec::len);
     let mut facts = vec![count(length("files"), "file")];
-    facts.extend((length("waiting") > 0).then(|| count(length("waiting"), "question")));
-    facts.extend(entry["cost"].as_f64().map(|cost| format!("${cost:.2}")));
+    if length("waiting") > 0 {
+        facts.push(count(length("waiting"), "question"));
+    }
+    if let Some(cost) = entry["cost"].as_f64() {
+        facts.push(format!("${cost:.2}"));
+    }
     screen.spans(&[
         (Tone::Bold, text("id")),
         (tone_of(text("state")), &format!("  {:<11}  ", text("state"))),
@@ -72,6 +76,7 @@ fn in_order(review: &Review) -> Vec<&ProposedFile> {
     files
 }
 
+/// Tests and lock files are listed without their diffs, unless they need the person's word.
 fn is_folded(file: &ProposedFile) -> bool {
     let path = Path::new(&file.path);
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
@@ -81,43 +86,47 @@ fn is_folded(file: &ProposedFile) -> bool {
     !needs_word(file) && (is_test || is_lock_file(&file.path))
 }
 
+/// The whole review as JSON.
 pub fn whole(summary: &Summary, review: &Review) -> Value {
-    let of_file = |file: &ProposedFile| {
-        let (conflict, refused) = match &file.obstacle {
-            Some(Obstacle::Conflict(why)) => (Some(*why), None),
-            Some(Obstacle::Refused(why)) => (None, Some(why)),
-            None => (None, None),
-        };
-        json!({
-            "path": file.path, "change": file.difference.summary, "marked": !file.marks.is_empty(), "reasons": file.marks,
-            "conflict": conflict, "refused": refused, "diff": diff_of(&file.difference).hunks,
-        })
-    };
-    let of_repository = |it: &RepositoryReview| {
-        let differences = it.differences.iter();
-        let differences =
-            differences.map(|it| json!({"path": it.path, "change": it.summary, "diff": diff_of(it).hunks}));
-        json!({
-            "folder": it.name, "moves": it.drafted.moves(), "marked": !it.marks.is_empty(), "reasons": it.marks,
-            "refused": it.denial, "left_out": it.left_out, "only_in_git": Vec::from_iter(differences),
-            "as_in_workspace": it.as_in_workspace,
-        })
-    };
     let commits = review.repositories.iter().flat_map(|it| &it.drafted.commits);
     let mut all = entry(summary, review);
     all["account"] = json!(summary.account);
     all["commits"] = commits.map(|(id, message)| json!({"id": id, "message": message})).collect();
-    all["changes"] = in_order(review).into_iter().map(of_file).collect();
-    all["repositories"] = review.repositories.iter().map(of_repository).collect();
+    all["changes"] = in_order(review).into_iter().map(file_as_json).collect();
+    all["repositories"] = review.repositories.iter().map(repository_as_json).collect();
     all["never_applied"] = json!(never_applied(review));
     all
+}
+
+fn file_as_json(file: &ProposedFile) -> Value {
+    let (conflict, refused) = match &file.obstacle {
+        Some(Obstacle::Conflict(why)) => (Some(*why), None),
+        Some(Obstacle::Refused(why)) => (None, Some(why)),
+        None => (None, None),
+    };
+    json!({
+        "path": file.path, "change": file.difference.summary, "marked": !file.marks.is_empty(), "reasons": file.marks,
+        "conflict": conflict, "refused": refused, "diff": diff_of(&file.difference).hunks,
+    })
+}
+
+fn repository_as_json(it: &RepositoryReview) -> Value {
+    let differences = it.differences.iter();
+    let differences = differences.map(|it| json!({"path": it.path, "change": it.summary, "diff": diff_of(it).hunks}));
+    json!({
+        "folder": it.name, "moves": it.drafted.moves(), "marked": !it.marks.is_empty(), "reasons": it.marks,
+        "refused": it.denial, "left_out": it.left_out, "only_in_git": Vec::from_iter(differences),
+        "as_in_workspace": it.as_in_workspace,
+    })
 }
 
 /// Sentences on what stays behind whatever the person says.
 pub fn never_applied(review: &Review) -> Vec<String> {
     let output = &review.proposal.output;
-    let mut all =
-        Vec::from_iter((!output.is_empty()).then(|| format!("Build output is never applied: {}.", some_of(output))));
+    let mut all = Vec::new();
+    if !output.is_empty() {
+        all.push(format!("Build output is never applied: {}.", some_of(output)));
+    }
     for repository in review.repositories.iter().filter(|it| it.drafted.has_other_settings) {
         all.push(format!(
             "The draft changed the settings or hooks in {}, which are never applied.",
@@ -129,7 +138,9 @@ pub fn never_applied(review: &Review) -> Vec<String> {
 
 fn some_of(names: &[String]) -> String {
     let mut shown = Vec::from_iter(names.iter().take(MAX_NAMED).map(|name| one_line(name)));
-    shown.extend((names.len() > MAX_NAMED).then(|| format!("and {} more", names.len() - MAX_NAMED)));
+    if names.len() > MAX_NAMED {
+        shown.push(format!("and {} more", names.len() - MAX_NAMED));
+    }
     shown.join(", ")
 }
 
@@ -142,7 +153,9 @@ pub fn lay_out(page: &mut Page, summary: &Summary, review: &Review, unfolds: boo
         0,
         &[(Tone::Bold, &format!("Draft {id}  ")), (tone_of(summary.state), summary.state), (Tone::Dim, &facts)],
     );
-    summary.request.lines().for_each(|line| page.line(2, &[(Tone::Bold, "> "), (Tone::Plain, line)]));
+    for line in summary.request.lines() {
+        page.line(2, &[(Tone::Bold, "> "), (Tone::Plain, line)]);
+    }
     if !summary.account.is_empty() {
         page.heading("What the model says it did, in its own words. Nothing has checked them.");
         page.quote(2, &summary.account);
@@ -153,9 +166,13 @@ pub fn lay_out(page: &mut Page, summary: &Summary, review: &Review, unfolds: boo
     }
     page.heading(if review.proposal.files.is_empty() { "No file changes" } else { "Changes" });
     let files = in_order(review);
-    files.iter().for_each(|file| lay_out_difference(page, &file.difference, is_folded(file) && !unfolds));
+    for file in &files {
+        lay_out_difference(page, &file.difference, is_folded(file) && !unfolds);
+    }
     page.line(0, &[]);
-    never_applied(review).iter().for_each(|text| page.line(0, &[(Tone::Dim, text)]));
+    for text in &never_applied(review) {
+        page.line(0, &[(Tone::Dim, text)]);
+    }
     if !unfolds && files.iter().any(|file| is_folded(file)) {
         page.line(0, &[(Tone::Dim, &format!("`{command} show {id} --all` unfolds tests and lock files."))]);
     }
@@ -173,7 +190,9 @@ fn lay_out_repository(page: &mut Page, repository: &RepositoryReview) {
             if remotes.is_empty() { "no remote".to_owned() } else { format!("the remotes {}", some_of(remotes)) };
         page.line(2, &[(Tone::Warn, &format!("The draft made this repository, with {remotes}."))]);
     }
-    repository.drafted.moves().iter().for_each(|moved| page.line(2, &[(Tone::Plain, moved)]));
+    for moved in &repository.drafted.moves() {
+        page.line(2, &[(Tone::Plain, moved)]);
+    }
     for (commit, message) in &repository.drafted.commits {
         page.line(2, &[(Tone::Warn, &commit[..7]), (Tone::Dim, " with the model's message")]);
         page.quote(4, message);
@@ -182,43 +201,77 @@ fn lay_out_repository(page: &mut Page, repository: &RepositoryReview) {
         let names = some_of(&repository.as_in_workspace);
         page.line(2, &[(Tone::Warn, "Your own changes are committed or staged too: "), (Tone::Plain, &names)]);
     }
-    repository.differences.iter().for_each(|difference| lay_out_difference(page, difference, false));
+    for difference in &repository.differences {
+        lay_out_difference(page, difference, false);
+    }
 }
 
-fn lay_out_questions(page: &mut Page, summary: &Summary, review: &Review) {
-    let mut rows: Vec<(Tone, &str, String, Vec<String>)> = Vec::new();
+/// Something in a draft that needs the person's word.
+struct Concern {
+    tone: Tone,
+    label: &'static str,
+    name: String,
+    reasons: Vec<String>,
+}
+
+impl Concern {
+    fn new(tone: Tone, label: &'static str, name: &str, reasons: &[String]) -> Self {
+        Self { tone, label, name: name.to_owned(), reasons: reasons.to_vec() }
+    }
+}
+
+fn concerns(summary: &Summary, review: &Review) -> Vec<Concern> {
+    let mut all = Vec::new();
     for file in review.proposal.files.iter().filter(|file| needs_word(file)) {
         let name = format!("{} ({})", file.path, file.difference.summary);
-        rows.push(match &file.obstacle {
-            Some(Obstacle::Refused(why)) => (Tone::Bad, "refused", name, vec![why.clone()]),
+        all.push(match &file.obstacle {
+            Some(Obstacle::Refused(why)) => Concern::new(Tone::Bad, "refused", &name, std::slice::from_ref(why)),
             Some(Obstacle::Conflict(why)) => {
-                (Tone::Bad, "conflict", name, [&[(*why).to_owned()], &file.marks[..]].concat())
+                let reasons = [&[(*why).to_owned()], &file.marks[..]].concat();
+                Concern::new(Tone::Bad, "conflict", &name, &reasons)
             }
-            None => (Tone::Warn, "marked", name, file.marks.clone()),
+            None => Concern::new(Tone::Warn, "marked", &name, &file.marks),
         });
     }
     for repository in &review.repositories {
         let name = format!("the commits and refs in {}", repository.name);
-        rows.extend(repository.denial.iter().map(|why| (Tone::Bad, "refused", name.clone(), vec![why.clone()])));
-        for (word, reasons) in [("marked", &repository.marks), ("aside", &repository.left_out)] {
-            rows.extend((!reasons.is_empty()).then(|| (Tone::Warn, word, name.clone(), reasons.clone())));
+        if let Some(why) = &repository.denial {
+            all.push(Concern::new(Tone::Bad, "refused", &name, std::slice::from_ref(why)));
+        }
+        for (label, reasons) in [("marked", &repository.marks), ("aside", &repository.left_out)] {
+            if !reasons.is_empty() {
+                all.push(Concern::new(Tone::Warn, label, &name, reasons));
+            }
         }
     }
-    rows.extend(summary.waiting.iter().map(|it| (Tone::Warn, "waits", it.title.clone(), it.reasons.clone())));
-    if !rows.is_empty() {
+    for waiting in &summary.waiting {
+        all.push(Concern::new(Tone::Warn, "waits", &waiting.title, &waiting.reasons));
+    }
+    all
+}
+
+fn lay_out_questions(page: &mut Page, summary: &Summary, review: &Review) {
+    let concerns = concerns(summary, review);
+    if !concerns.is_empty() {
         page.heading("What needs your word");
     }
-    for (tone, word, name, reasons) in rows {
-        page.line(2, &[(tone, &format!("{word:<9}")), (Tone::Plain, &name)]);
-        reasons.iter().for_each(|reason| page.line(11, &[(Tone::Dim, reason)]));
+    for Concern { tone, label, name, reasons } in concerns {
+        page.line(2, &[(tone, &format!("{label:<9}")), (Tone::Plain, &name)]);
+        for reason in &reasons {
+            page.line(11, &[(Tone::Dim, reason)]);
+        }
     }
 }
 
 fn lay_out_difference(page: &mut Page, difference: &Difference, is_folded: bool) {
     let diff = diff_of(difference);
     let mut about = format!("  {}", difference.summary);
-    about.extend((!diff.hunks.is_empty()).then(|| format!(", +{} −{}", diff.added, diff.removed)));
-    about.extend((is_folded && !diff.hunks.is_empty()).then_some(", folded"));
+    if !diff.hunks.is_empty() {
+        about += &format!(", +{} −{}", diff.added, diff.removed);
+        if is_folded {
+            about += ", folded";
+        }
+    }
     page.line(2, &[(Tone::Bold, &difference.path), (Tone::Plain, &about)]);
     if !is_folded {
         page.diff(&diff.hunks);
@@ -227,16 +280,18 @@ fn lay_out_difference(page: &mut Page, difference: &Difference, is_folded: bool)
 
 /// Each file with its hunks, as a question or a model is given them.
 pub fn as_text<'a>(differences: impl IntoIterator<Item = &'a Difference>) -> String {
-    let of_file =
-        |it: &Difference| format!("File {}: {}\n{}", one_line(&it.path), one_line(&it.summary), diff_of(it).hunks);
-    differences.into_iter().map(of_file).collect()
+    let mut text = String::new();
+    for difference in differences {
+        let path = one_line(&difference.path);
+        text += &format!("File {path}: {}\n{}", one_line(&difference.summary), diff_of(difference).hunks);
+    }
+    text
 }
 
 /// One question for all the marked changes among those that are chosen, if there are any.
 pub fn question(review: &Review, choice: &Choice) -> Option<Question> {
-    let is_asked =
-        |file: &&ProposedFile| !file.marks.is_empty() && file.obstacle.is_none() && choice.covers(&file.path);
-    let files = Vec::from_iter(review.proposal.files.iter().filter(is_asked));
+    let marked = review.proposal.files.iter().filter(|file| !file.marks.is_empty() && file.obstacle.is_none());
+    let files = Vec::from_iter(marked.filter(|file| choice.covers(&file.path)));
     let repositories =
         Vec::from_iter(review.repositories.iter().filter(|it| !it.marks.is_empty() && it.denial.is_none()));
     if files.is_empty() && repositories.is_empty() {
@@ -248,9 +303,9 @@ pub fn question(review: &Review, choice: &Choice) -> Option<Question> {
         reasons.extend(file.marks.iter().map(|reason| format!("`{}`: {reason}", one_line(&file.path))));
     }
     for repository in &repositories {
-        detail.extend(
-            repository.drafted.moves().iter().map(|moved| format!("In {}, {moved}\n", one_line(&repository.name))),
-        );
+        for moved in repository.drafted.moves() {
+            detail += &format!("In {}, {moved}\n", one_line(&repository.name));
+        }
         detail += &as_text(&repository.differences);
         reasons.extend(repository.marks.iter().cloned());
     }

@@ -17,8 +17,9 @@ use rustyline::{
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::complete::Completions;
-use super::screen::{Screen, Tone};
+use super::screen::Screen;
 use super::text_editor::TextEditor;
+use super::tone::Tone;
 use crate::common::state::{lock, open_private};
 
 const HISTORY_ENTRIES: usize = 1000;
@@ -33,13 +34,20 @@ pub struct Editing {
     pub text_editor: Option<TextEditor>,
 }
 
+/// A prompt in two forms. Rustyline measures the one, and shows the other.
+pub struct Prompt {
+    pub plain: String,
+    pub styled: String,
+}
+
+/// What the editor's thread needs to read one message.
 struct Request {
-    /// Plain, and styled.
-    prompt: (String, String),
+    prompt: Prompt,
     /// What is already typed, on each side of the cursor.
     typed: (String, String),
 }
 
+/// The handle to the editor's thread.
 pub struct Editor {
     requests: mpsc::Sender<Request>,
     inputs: UnboundedReceiver<Input>,
@@ -62,23 +70,14 @@ impl Editor {
         let mut rustyline = setup.build(entries).context("cannot set up line editing")?;
         let (requests, incoming) = mpsc::channel::<Request>();
         let (outgoing, inputs) = unbounded_channel();
-        let serve = move || {
+        let thread = std::thread::Builder::new().name("editor".into()).spawn(move || {
             for request in incoming {
-                let input = match setup.read(&mut rustyline, &request, history.as_deref()) {
-                    Ok(line) => Input::Line(line),
-                    Err(ReadlineError::Interrupted) => Input::Interrupted,
-                    Err(ReadlineError::Io(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
-                        tracing::warn!("the line was dropped: it is not valid UTF-8");
-                        Input::Line(String::new())
-                    }
-                    Err(_) => Input::End,
-                };
+                let input = input_of(setup.read(&mut rustyline, &request, history.as_deref()));
                 if outgoing.send(input).is_err() {
                     break;
                 }
             }
-        };
-        let thread = std::thread::Builder::new().name("editor".into()).spawn(serve);
+        });
         let thread = Arc::new(thread.context("cannot start line editing")?);
         Ok(Self { requests, inputs, thread, reading: false })
     }
@@ -87,11 +86,12 @@ impl Editor {
     #[allow(unsafe_code, reason = "pthread_kill has no safe wrapper")]
     pub fn interrupter(&self) -> impl Fn() + use<> {
         let thread = self.thread.clone();
+        // Sending fails only if the thread has ended, and then there is no read to end.
         // SAFETY: the handle keeps the thread's id valid, even after the thread has ended.
         move || _ = unsafe { libc::pthread_kill(thread.as_pthread_t(), libc::SIGINT) }
     }
 
-    pub async fn read(&mut self, prompt: (String, String), typed: (String, String)) -> Input {
+    pub async fn read(&mut self, prompt: Prompt, typed: (String, String)) -> Input {
         if !self.reading {
             self.reading = self.requests.send(Request { prompt, typed }).is_ok();
         }
@@ -101,12 +101,28 @@ impl Editor {
     }
 }
 
+fn input_of(read: rustyline::Result<String>) -> Input {
+    match read {
+        Ok(line) => Input::Line(line),
+        Err(ReadlineError::Interrupted) => Input::Interrupted,
+        Err(ReadlineError::Io(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
+            tracing::warn!("the line was dropped: it is not valid UTF-8");
+            Input::Line(String::new())
+        }
+        Err(error) => {
+            tracing::debug!(%error, "the editor has no more input");
+            Input::End
+        }
+    }
+}
+
 /// Makes the file first, since rustyline would change the whole process's umask to do so.
 fn load(entries: &mut FileHistory, path: &Path) -> rustyline::Result<()> {
     open_private(path)?.set_permissions(Permissions::from_mode(0o600))?;
     entries.load(path)
 }
 
+/// What the editor's thread works with.
 struct Setup {
     config: Config,
     completions: Completions,
@@ -134,17 +150,21 @@ impl Setup {
 
     fn read(&self, rustyline: &mut Rustyline, request: &Request, history: Option<&Path>) -> rustyline::Result<String> {
         lock(&self.continued.0).clear();
-        let mut typed = request.typed.clone();
+        let prompt = (&request.prompt.plain, &request.prompt.styled);
+        let (mut before, mut after) = request.typed.clone();
         let line = loop {
-            let read = rustyline.readline_with_initial(&request.prompt, (&typed.0, &typed.1));
+            let read = rustyline.readline_with_initial(&prompt, (&before, &after));
             let Some(left) = lock(&self.left).take() else { break self.continued.join(&read?) };
-            typed = left.typed;
+            (before, after) = left.typed;
             match (left.errand, &self.text_editor) {
                 (Errand::Suspend, _) => suspend(),
                 (Errand::TextEditor, None) => {}
                 (Errand::TextEditor, Some(editor)) => {
-                    match editor.edit(&self.continued.join(&format!("{}{}", typed.0, typed.1))) {
-                        Ok(text) => typed = (text, String::new()),
+                    match editor.edit(&self.continued.join(&format!("{before}{after}"))) {
+                        Ok(text) => {
+                            before = text;
+                            after.clear();
+                        }
                         Err(error) => Screen::stderr().say(Tone::Bad, &format!("Your message is as it was: {error}")),
                     }
                 }
@@ -194,7 +214,7 @@ enum Errand {
 
 struct LeftLine {
     errand: Errand,
-    /// On each side of the cursor.
+    /// The text on each side of the cursor.
     typed: (String, String),
 }
 

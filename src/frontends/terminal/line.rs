@@ -17,6 +17,7 @@ pub const ACCENT: Style = AnsiColor::Cyan.on_default();
 pub const UNLIMITED: usize = usize::MAX;
 pub const TAB: &str = "    ";
 
+/// Runs of escaped text, each with its style.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Line(Vec<(Style, String)>);
 
@@ -46,12 +47,16 @@ impl Line {
     }
 
     pub fn then(mut self, rest: &Self) -> Self {
-        rest.0.iter().for_each(|(style, text)| self.push_escaped(*style, text));
+        for (style, text) in &rest.0 {
+            self.push_escaped(*style, text);
+        }
         self
     }
 
     fn then_glyphs(mut self, glyphs: &[Glyph<'_>]) -> Self {
-        glyphs.iter().for_each(|(style, text)| self.push_escaped(*style, text));
+        for (style, text) in glyphs {
+            self.push_escaped(*style, text);
+        }
         self
     }
 
@@ -65,9 +70,15 @@ impl Line {
 
     /// The text, with escape codes for its styles if `colour`.
     pub fn render(&self, colour: bool) -> String {
-        let span =
-            |(style, text): &(Style, String)| if colour { format!("{style}{text}{style:#}") } else { text.clone() };
-        self.0.iter().map(span).collect()
+        let mut rendered = String::new();
+        for (style, text) in &self.0 {
+            if colour {
+                rendered += &format!("{style}{text}{style:#}");
+            } else {
+                rendered += text;
+            }
+        }
+        rendered
     }
 
     fn glyphs(&self) -> impl Iterator<Item = Glyph<'_>> {
@@ -101,7 +112,8 @@ impl Line {
             return vec![first.clone().then(self)];
         }
         let glyphs: Vec<_> = self.glyphs().collect();
-        let (mut left, mut rows) = (&glyphs[..], Vec::new());
+        let mut left = &glyphs[..];
+        let mut rows = Vec::new();
         loop {
             let margin = if rows.is_empty() { first } else { rest }.clip(width * 3 / 4);
             let fit = fitting(left, width.saturating_sub(margin.width())).max(1);
@@ -119,11 +131,13 @@ impl Line {
 /// How many of `glyphs` fit in `width` columns.
 fn fitting(glyphs: &[Glyph<'_>], width: usize) -> usize {
     let mut used = 0;
-    let fits = |(_, text): &&Glyph<'_>| {
+    for (count, (_, text)) in glyphs.iter().enumerate() {
         used += text.width();
-        used <= width
-    };
-    glyphs.iter().take_while(fits).count()
+        if used > width {
+            return count;
+        }
+    }
+    glyphs.len()
 }
 
 pub fn spaces(width: usize) -> Line {

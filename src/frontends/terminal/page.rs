@@ -5,7 +5,8 @@ use std::process::{Command, Stdio};
 
 use super::diff;
 use super::line::{DIM, Line, PLAIN, block, spaces};
-use super::screen::{Screen, Tone};
+use super::screen::Screen;
+use super::tone::Tone;
 
 pub struct Page {
     rows: Vec<Line>,
@@ -46,9 +47,14 @@ impl Page {
         let text = String::from_iter(self.rows.iter().map(|row| row.render(held.has_colour()) + "\n"));
         let mut child = pager.stdin(Stdio::piped()).spawn()?;
         // The person may leave the pager before it has read everything.
-        drop(child.stdin.take().map(|mut input| input.write_all(text.as_bytes())));
+        if let Some(mut input) = child.stdin.take()
+            && let Err(error) = input.write_all(text.as_bytes())
+        {
+            tracing::debug!(%error, "the pager has not read all of the page");
+        }
         // The shell gives this status for a program that it cannot find.
         if child.wait()?.code() == Some(127) {
+            tracing::debug!("the pager was not found, so the page is printed");
             held.print(&self.rows);
         }
         Ok(())

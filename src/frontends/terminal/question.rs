@@ -19,12 +19,8 @@ pub fn rows(question: &Question, width: usize) -> Vec<Line> {
     rows.push(Line::new(WARN, "├─"));
     rows.extend(question.reasons.iter().flat_map(|reason| block(&frame, DIM, reason, width)));
     for origin in &question.origins {
-        rows.extend(block(
-            &frame,
-            if origin.seen == Seen::Text { BAD.bold() } else { PLAIN },
-            &origin.to_string(),
-            width,
-        ));
+        let style = if origin.seen == Seen::Text { BAD.bold() } else { PLAIN };
+        rows.extend(block(&frame, style, &origin.to_string(), width));
     }
     for (key, meaning) in choices(question) {
         let first = frame.clone().with(BOLD, key).then(&spaces(2));
@@ -39,9 +35,15 @@ fn choices(question: &Question) -> Vec<(&'static str, String)> {
     let has_lasting = [&question.conversation, &question.always, &question.downloads].iter().any(|it| it.is_some());
     let yes = if has_lasting { "yes, once" } else { "yes" };
     let mut choices = vec![("y", yes.to_owned()), ("n", "no; words after it go to the model".to_owned())];
-    choices.extend(question.conversation.iter().map(|grant| ("s", format!("yes, and {grant}"))));
-    choices.extend(question.always.iter().map(|grant| ("a", format!("yes, and {grant}"))));
-    choices.extend(question.downloads.iter().map(|grant| ("d", format!("only {grant}"))));
+    if let Some(grant) = &question.conversation {
+        choices.push(("s", format!("yes, and {grant}")));
+    }
+    if let Some(grant) = &question.always {
+        choices.push(("a", format!("yes, and {grant}")));
+    }
+    if let Some(grant) = &question.downloads {
+        choices.push(("d", format!("only {grant}")));
+    }
     choices
 }
 

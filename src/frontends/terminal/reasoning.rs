@@ -28,8 +28,12 @@ impl Reasoning {
         let mut lines: Vec<String> = text.lines().filter(|line| !line.trim().is_empty()).map(str::to_owned).collect();
         if !verbose {
             let hidden = lines.split_off(BRIEF_LINES.min(lines.len())).len();
-            lines.iter_mut().for_each(|line| *line = clip(line, BRIEF_CHARS));
-            lines.extend((hidden > 0).then(|| format!("… {} not shown", count(hidden, "line"))));
+            for line in &mut lines {
+                *line = clip(line, BRIEF_CHARS);
+            }
+            if hidden > 0 {
+                lines.push(format!("… {} not shown", count(hidden, "line")));
+            }
         }
         lines.iter().flat_map(|line| Line::new(DIM, line).wrap(&margin(), &margin(), width)).collect()
     }

@@ -30,6 +30,7 @@ impl TextEditor {
         // In the workspace, an editor may load settings that the model has written.
         command.current_dir(&self.folder).envs(std::env::vars_os().filter(|(name, _)| !self.withheld.contains(name)));
         let status = command.status()?;
+        tracing::debug!(%status, "the text editor has ended");
         if !status.success() {
             return Err(io::Error::other(format!("`{line}` ended with {status}")));
         }

@@ -34,10 +34,15 @@ impl Typing {
     pub fn feed(&mut self, bytes: &[u8]) -> Option<Control> {
         if bytes.is_empty() {
             let is_escape_key = self.partial == [ESCAPE as u8] && !self.is_pasting;
-            return is_escape_key.then(|| self.partial.clear()).map(|()| Control::Interrupt);
+            if !is_escape_key {
+                return None;
+            }
+            self.partial.clear();
+            return Some(Control::Interrupt);
         }
         self.last_key = Some(Instant::now());
-        let (mut key, mut control) = (std::mem::take(&mut self.partial), None);
+        let mut key = std::mem::take(&mut self.partial);
+        let mut control = None;
         for byte in bytes {
             key.push(*byte);
             match std::str::from_utf8(&key) {
@@ -52,6 +57,7 @@ impl Typing {
         control
     }
 
+    /// Acts on one whole key. The control keys are those of Emacs, as in a shell.
     fn press(&mut self, key: &str) -> Option<Control> {
         let last = self.left.grapheme_indices(true).next_back().map_or(0, |(at, _)| at);
         let next = || self.right.graphemes(true).next().map_or(0, str::len);
@@ -64,7 +70,7 @@ impl Typing {
             "\x1b\x1b" => return Some(Control::Interrupt),
             "\x1a" => return Some(Control::Suspend),
             "\x7f" | "\x08" => self.left.truncate(last),
-            "\x1b[3~" => drop(self.right.drain(..next())),
+            "\x1b[3~" => self.right.replace_range(..next(), ""),
             "\x1b[D" | "\x1bOD" | "\x02" => self.right.insert_str(0, &self.left.split_off(last)),
             "\x1b[C" | "\x1bOC" | "\x06" => self.left.extend(self.right.drain(..next())),
             "\x1b[H" | "\x1bOH" | "\x1b[1~" | "\x01" => self.right.insert_str(0, &std::mem::take(&mut self.left)),
@@ -92,7 +98,9 @@ impl Typing {
     /// Types `text` and presses Enter.
     pub fn enter(&mut self, text: &str) {
         let message = [&std::mem::take(&mut self.left), text, &std::mem::take(&mut self.right)].concat();
-        self.queued.extend(Some(message.trim().to_owned()).filter(|message| !message.is_empty()));
+        if !message.trim().is_empty() {
+            self.queued.push_back(message.trim().to_owned());
+        }
     }
 
     /// Makes the queued messages part of the line again, so that none is sent until the person says so.
@@ -103,9 +111,7 @@ impl Typing {
 
     /// Hands the line over to the prompt's editor, which prints what it is given as it is.
     pub fn take_line(&mut self) -> (String, String) {
-        let printable =
-            |text: &mut String| std::mem::take(text).replace(|c: char| c.is_control() && !"\n\t".contains(c), "");
-        (printable(&mut self.left), printable(&mut self.right))
+        (take_printable(&mut self.left), take_printable(&mut self.right))
     }
 
     pub fn replace_line(&mut self, text: &str) {
@@ -127,6 +133,11 @@ impl Typing {
     }
 }
 
+fn take_printable(text: &mut String) -> String {
+    std::mem::take(text).replace(|c: char| c.is_control() && !"\n\t".contains(c), "")
+}
+
+/// False for the start of an escape sequence.
 fn is_whole_key(text: &str) -> bool {
     match text.as_bytes() {
         [0x1b] | [0x1b, b'[' | b'O'] => false,

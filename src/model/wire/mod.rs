@@ -1,4 +1,5 @@
-//! The three wire protocols. Each turns a request into a body, and the events of a stream into an [`Assembly`](super::assembly::Assembly).
+//! The three wire protocols. Each turns a request into a body, and the events of a stream into an
+//! [`Assembly`](super::assembly::Assembly).
 //!
 //! All of it is pure. To add a wire, give it a `body` function and a [`Decoder`], and name both in [`Wire`].
 

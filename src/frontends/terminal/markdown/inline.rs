@@ -11,7 +11,9 @@ const LEAD: &str = "x ";
 pub fn render(text: &str, base: Style, styled: bool) -> Line {
     let source = format!("{LEAD}{text}");
     let mut line = Line::default();
-    let (mut style, mut outer, mut targets) = (base, Vec::new(), Vec::new());
+    let mut style = base;
+    let mut outer = Vec::new();
+    let mut targets = Vec::new();
     for (event, range) in Parser::new_ext(&source, Options::ENABLE_STRIKETHROUGH).into_offset_iter() {
         match event {
             Event::Text(text) if range.start == 0 => line.push(style, text.get(LEAD.len()..).unwrap_or_default()),

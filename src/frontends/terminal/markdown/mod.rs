@@ -89,6 +89,7 @@ impl Markdown {
         self.spaced(rows)
     }
 
+    /// `rows`, after the empty line that is owed.
     fn spaced(&mut self, mut rows: Vec<Line>) -> Vec<Line> {
         if std::mem::take(&mut self.gap) && self.started {
             rows.insert(0, Line::default());
@@ -97,19 +98,25 @@ impl Markdown {
         rows
     }
 
+    /// A line that is neither code nor a table. Its marks for quotes and lists become the margins of its rows.
     fn prose(&self, mut text: &str, width: usize) -> Vec<Line> {
-        let (mut first, mut rest) = (Line::default(), Line::default());
+        let mut first = Line::default();
+        let mut rest = Line::default();
         loop {
             let indent = spaces(text.len() - text.trim_start_matches(' ').len());
-            (first, rest, text) = (first.then(&indent), rest.then(&indent), text.trim_start_matches(' '));
+            first = first.then(&indent);
+            rest = rest.then(&indent);
+            text = text.trim_start_matches(' ');
             if is_break(text) {
                 return vec![first.with(DIM, &"─".repeat(width.min(40))).clip(width)];
             } else if let Some(quoted) = text.strip_prefix('>') {
-                (first, rest) = (first.with(DIM, "▎ "), rest.with(DIM, "▎ "));
+                first = first.with(DIM, "▎ ");
+                rest = rest.with(DIM, "▎ ");
                 text = quoted.strip_prefix(' ').unwrap_or(quoted);
             } else if let Some((marker, item)) = list_item(text) {
                 first = first.with(ACCENT, marker).with(PLAIN, " ");
-                (rest, text) = (rest.then(&spaces(marker.chars().count() + 1)), item);
+                rest = rest.then(&spaces(marker.chars().count() + 1));
+                text = item;
             } else {
                 break;
             }

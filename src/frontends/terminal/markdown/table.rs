@@ -60,7 +60,9 @@ fn records(table: &[Vec<Line>], width: usize) -> Vec<Line> {
     let mut rows = Vec::new();
     let Some((head, body)) = table.split_first() else { return rows };
     for record in if body.is_empty() { table } else { body } {
-        rows.extend((!rows.is_empty()).then(Line::default));
+        if !rows.is_empty() {
+            rows.push(Line::default());
+        }
         for (column, cell) in record.iter().enumerate() {
             let name = head.get(column).cloned().unwrap_or_default();
             rows.extend(name.with(DIM, ": ").then(cell).wrap(&spaces(0), &spaces(2), width));
