@@ -86,23 +86,25 @@ impl Folder {
     /// Nothing for what is missing, a folder or a special file.
     pub fn read(&self, path: impl AsRef<Path>) -> io::Result<Option<Content>> {
         let path = path.as_ref();
-        let read = || match self.dir.symlink_metadata(path)? {
-            link if link.is_symlink() => {
-                Ok(Some(Content::Link(Bytes(self.dir.read_link_contents(path)?.into_os_string().into_vec()))))
-            }
-            file if file.is_file() && file.len() <= MAX_BYTES => {
-                let mut bytes = Vec::with_capacity(file.len() as usize + 1);
-                self.open_file(path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
-                Ok(Some(if file.mode() & 0o111 == 0 {
-                    Content::file(bytes)
-                } else {
-                    Content::Executable(Bytes(bytes))
-                }))
-            }
-            file if file.is_file() => Err(io::Error::other("it is larger than 1 GiB")),
-            _ => Ok(None),
-        };
-        read().or_else(|error| if is_gone(&error) { Ok(None) } else { Err(about(path)(error)) })
+        self.read_existing(path).or_else(|error| if is_gone(&error) { Ok(None) } else { Err(about(path)(error)) })
+    }
+
+    fn read_existing(&self, path: &Path) -> io::Result<Option<Content>> {
+        let found = self.dir.symlink_metadata(path)?;
+        if found.is_symlink() {
+            let target = self.dir.read_link_contents(path)?;
+            return Ok(Some(Content::Link(Bytes(target.into_os_string().into_vec()))));
+        }
+        if !found.is_file() {
+            return Ok(None);
+        }
+        if found.len() > MAX_BYTES {
+            return Err(io::Error::other("it is larger than 1 GiB"));
+        }
+        let mut bytes = Vec::with_capacity(found.len() as usize + 1);
+        self.open_file(path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
+        let is_executable = found.mode() & 0o111 != 0;
+        Ok(Some(if is_executable { Content::Executable(Bytes(bytes)) } else { Content::file(bytes) }))
     }
 
     /// The same, and nothing for a link either.
@@ -113,6 +115,7 @@ impl Folder {
         })
     }
 
+    /// Opens a regular file. A pipe that has taken its place does not hold the call up.
     pub fn open_file(&self, path: impl AsRef<Path>) -> io::Result<std::fs::File> {
         let file = self.dir.open_with(path, OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK))?;
         if file.metadata()?.is_file() { Ok(file.into_std()) } else { Err(io::Error::other("it is no regular file")) }
@@ -134,21 +137,22 @@ impl Folder {
 
     /// Makes the file, with the folders above it. It fails if the name is taken.
     pub fn create(&self, path: &Path, content: &Content) -> io::Result<()> {
-        let create = || match content {
-            Content::Link(target) => self.dir.symlink_contents(std::ffi::OsStr::from_bytes(&target.0), path),
-            Content::File(bytes) | Content::Executable(bytes) => {
-                let mode = if matches!(content, Content::File(_)) { 0o666 } else { 0o777 };
-                self.dir
-                    .open_with(path, OpenOptions::new().write(true).create_new(true).mode(mode))?
-                    .write_all(&bytes.0)
-            }
-        };
-        match (create(), path.parent()) {
+        match (self.create_in_existing(path, content), path.parent()) {
             (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
-                self.dir.create_dir_all(folder).and_then(|()| create())
+                self.dir.create_dir_all(folder).and_then(|()| self.create_in_existing(path, content))
             }
             (created, _) => created,
         }
+    }
+
+    fn create_in_existing(&self, path: &Path, content: &Content) -> io::Result<()> {
+        let (bytes, mode) = match content {
+            Content::Link(target) => return self.dir.symlink_contents(std::ffi::OsStr::from_bytes(&target.0), path),
+            Content::File(bytes) => (bytes, 0o666),
+            Content::Executable(bytes) => (bytes, 0o777),
+        };
+        let mut file = self.dir.open_with(path, OpenOptions::new().write(true).create_new(true).mode(mode))?;
+        file.write_all(&bytes.0)
     }
 
     /// Puts `content` in the place of whatever has the name.

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::PathBuf;
 
+use super::changed::Changed;
 use super::id::{Id, id_in, is_id};
 use super::parts::{STASH, STASH_LOG};
 use super::query::{Commit, Version};
-use super::read_back::Changed;
 use super::real::Real;
 use super::refs::{Kind, stashes};
 use super::run::{Git, as_lines};

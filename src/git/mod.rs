@@ -13,6 +13,7 @@ mod adopt;
 mod apply;
 mod carried;
 mod carry;
+mod changed;
 pub mod client;
 mod copies;
 mod copy;

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use super::changed::Changed;
 use super::id::{Id, id_in, is_null};
 use super::parts::STASH_LOG;
 use super::quarantine::Quarantine;
 use super::query::SUBMODULE_MODE;
-use super::read_back::Changed;
 use super::real::Real;
 use super::refs::{self, Kind};
 use super::run::as_lines;

@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::changed::Changed;
 use super::find::GitFolders;
 use super::folder::Content;
 use super::id::{is_id, is_null};
 use super::parts::{Part, is_mail, split};
 use super::progress::{is_hex, sources};
-use super::read_back::Changed;
 use super::real::Real;
 use super::refs::Kind;
 use super::step::Step;

@@ -57,14 +57,15 @@ impl Person {
         let mut stamps = Vec::from_iter(files.map(|file| (file.clone(), stamp_of(&file))));
         let listed = git.in_folder(top).as_person(&["config", "-z", "--list", "--show-scope", "--show-origin"]);
         let text = String::from_utf8_lossy(listed.as_deref().unwrap_or_default());
-        let setting = |[scope, origin, entry]: &[&str; 3]| {
+        let fields = Vec::from_iter(text.split_terminator('\0'));
+        let mut settings = Vec::new();
+        for [scope, origin, entry] in fields.as_chunks().0 {
             let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
             let origin = origin.strip_prefix("file:").map(|file| top.join(file)).unwrap_or_default();
             let file = origin.canonicalize().unwrap_or_default();
             let is_persons = ["global", "system", "command"].contains(scope);
-            Setting { origin, file, is_persons, key: key.to_owned(), value: value.to_owned() }
-        };
-        let settings = Vec::from_iter(Vec::from_iter(text.split_terminator('\0')).as_chunks().0.iter().map(setting));
+            settings.push(Setting { origin, file, is_persons, key: key.to_owned(), value: value.to_owned() });
+        }
         for Setting { file, .. } in &settings {
             if stamps.iter().all(|(known, _)| known != file) {
                 stamps.push((file.clone(), stamp_of(file)));

@@ -11,13 +11,13 @@ use std::io;
 use std::path::Path;
 use std::process::Command;
 
+use super::changed::Changed;
 use super::copy::{ALTERNATES, PrivateCopy};
 use super::folder::{Content, Folder};
 use super::id::{Format, Id, is_id};
 use super::loose;
 use super::parts::{is_object, lfs_object, loose_object, pack_index};
 use super::query::SUBMODULE_MODE;
-use super::read_back::Changed;
 use super::real::Real;
 use super::run::{BULK_TIME, Git, as_lines};
 use super::shallow::{Boundaries, SHALLOW};
@@ -145,6 +145,7 @@ impl Quarantine {
             return git.stream(&arguments, pack, read_all).map(drop);
         }
 
+        // A command's own pack is read only by a git in a sandbox, which writes a new one for ours to check.
         let sealed = seal(copy, &changed.objects, packer.run_folder)?;
         let mut confined = packer.git_on(sealed.path())?;
         confined.args(["pack-objects", "--stdout", "--quiet", "--window=0", "--delta-base-offset"]);
@@ -155,16 +156,7 @@ impl Quarantine {
             confined.arg("--local");
             as_lines(own)
         };
-        let mut unpacked = Ok(Vec::new());
-        let packed = programs::run(confined, input_of(wanted.as_bytes())?, BULK_TIME, |pack| {
-            unpacked = git.stream(&arguments, pack, read_all);
-            Ok(())
-        });
-        // When one side fails, so does the other, and only one of them can say why.
-        match (packed, unpacked) {
-            (Err(error), _) if !error.to_string().is_empty() => Err(error),
-            (packed, unpacked) => unpacked.and(packed),
-        }
+        unpack_output_of(confined, &wanted, &git, &arguments)
     }
 
     fn receive_lfs(&self, copy: &Folder, file: &str, id: &str) -> io::Result<()> {
@@ -230,4 +222,18 @@ fn roots(changed: &Changed) -> Vec<Id> {
     let entries = changed.step.entries.values().flatten().flat_map(|change| &change.new);
     let on_disk = entries.filter(|entry| entry.mode != SUBMODULE_MODE && !entry.skips_worktree());
     tips.chain(on_disk.map(|entry| entry.id())).collect()
+}
+
+/// Runs the `packing` command on the `wanted` objects, and has `git` take in its output with these `arguments`.
+fn unpack_output_of(packing: std::process::Command, wanted: &str, git: &Git, arguments: &[&str]) -> io::Result<()> {
+    let mut unpacked = Ok(Vec::new());
+    let packed = programs::run(packing, input_of(wanted.as_bytes())?, BULK_TIME, |pack| {
+        unpacked = git.stream(arguments, pack, read_all);
+        Ok(())
+    });
+    // When one side fails, so does the other, and only one of them can say why.
+    match (packed, unpacked) {
+        (Err(error), _) if !error.to_string().is_empty() => Err(error),
+        (packed, unpacked) => unpacked.and(packed),
+    }
 }

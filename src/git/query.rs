@@ -57,12 +57,7 @@ impl Git {
             return Ok(Vec::new());
         }
         let listed = self.lines(&["cat-file", "--batch-check=%(objectname) %(objecttype)", "--buffer"], input)?;
-        let object = |line: &String| {
-            let (id, kind) = line.split_once(' ')?;
-            let is_found = is_id(id) && ["commit", "tree", "blob", "tag"].contains(&kind);
-            is_found.then(|| Object { id: id.to_owned(), kind: kind.to_owned() })
-        };
-        Ok(listed.iter().map(object).collect())
+        Ok(listed.iter().map(|line| object_in(line)).collect())
     }
 
     /// The ids that the commits have at `path`, in their order.
@@ -206,4 +201,11 @@ pub fn version_in(about: &[u8], path: &[u8]) -> Option<Version> {
     // What is removed has only its old mode.
     let mode = u32::from_str_radix(words.get(if id.is_some() { parents } else { 0 })?, 8).ok()?;
     Some(Version { path: OsStr::from_bytes(path).into(), id: id.map(str::to_owned), mode })
+}
+
+/// The object that a line of `cat-file --batch-check` names, unless it says that there is none.
+fn object_in(line: &str) -> Option<Object> {
+    let (id, kind) = line.split_once(' ')?;
+    let is_found = is_id(id) && ["commit", "tree", "blob", "tag"].contains(&kind);
+    is_found.then(|| Object { id: id.to_owned(), kind: kind.to_owned() })
 }

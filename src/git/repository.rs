@@ -29,9 +29,16 @@ pub struct Repository {
     layout: OnceLock<Layout>,
     /// Set once the person has been asked about the layout.
     layout_asked: OnceLock<()>,
-    settings: Mutex<Option<(Arc<Person>, Arc<UserGitConfig>)>>,
+    settings: Mutex<Option<PersonsSettings>>,
     /// The git folders that have a private copy. Nothing unless commands are confined and one has run.
     pub(super) copied: Mutex<Option<Vec<PathBuf>>>,
+}
+
+/// The person's git settings, whole and as commands get them.
+#[derive(Clone)]
+struct PersonsSettings {
+    person: Arc<Person>,
+    for_commands: Arc<UserGitConfig>,
 }
 
 impl Repository {
@@ -72,26 +79,27 @@ impl Repository {
     }
 
     /// The person's settings, which are read again whenever one of their files has changed.
-    fn settings(&self) -> (Arc<Person>, Arc<UserGitConfig>) {
+    fn settings(&self) -> PersonsSettings {
         let known = &mut *lock(&self.settings);
-        known.take_if(|(person, _)| person.is_outdated());
-        let read = || {
-            let root = self.workspace.root();
-            let top = self.layout().top.as_deref().unwrap_or(root);
-            let common = self.layout().common().map_or_else(|| root.join(".git"), Path::to_owned);
-            let person = Person::read(self.git(), self.programs.clone(), top, &common);
-            let config = UserGitConfig::new(&person, root, &common);
-            (Arc::new(person), Arc::new(config))
-        };
-        known.get_or_insert_with(read).clone()
+        known.take_if(|known| known.person.is_outdated());
+        known.get_or_insert_with(|| self.read_settings()).clone()
+    }
+
+    fn read_settings(&self) -> PersonsSettings {
+        let root = self.workspace.root();
+        let top = self.layout().top.as_deref().unwrap_or(root);
+        let common = self.layout().common().map_or_else(|| root.join(".git"), Path::to_owned);
+        let person = Person::read(self.git(), self.programs.clone(), top, &common);
+        let for_commands = Arc::new(UserGitConfig::new(&person, root, &common));
+        PersonsSettings { person: Arc::new(person), for_commands }
     }
 
     pub(super) fn person(&self) -> Arc<Person> {
-        self.settings().0
+        self.settings().person
     }
 
     pub fn user_config(&self) -> Arc<UserGitConfig> {
-        self.settings().1
+        self.settings().for_commands
     }
 
     pub fn layout(&self) -> &Layout {

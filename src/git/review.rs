@@ -9,13 +9,13 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::changed::Changed;
 use super::entry::EntryChange;
 use super::id::{Id, id_in, is_id};
 use super::losses::Losses;
 use super::paused::{ToCome, is_object_name, moved_by_abort};
 use super::quarantine::Quarantine;
 use super::query::{Commit, Version};
-use super::read_back::Changed;
 use super::real::Real;
 use super::refs::{self, Kind};
 use super::repository::Repository;

@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 
+use super::changed::Changed;
 use super::copy::PrivateCopy;
 use super::parts::ref_of;
-use super::read_back::Changed;
 use super::refs::{self, Kind};
 use super::settings::Settings;
 use super::step::{Move, RefMoves};

@@ -34,8 +34,7 @@ impl UserGitConfig {
         let [_, usual, ..] = &global_files()[..] else { return Self::default() };
         let mut ignore_file = usual.with_file_name("ignore");
         let mut attributes_file = usual.with_file_name("attributes");
-        let linked = git_folder.join("hooks").read_dir().into_iter().flatten().flatten().map(|hook| hook.path());
-        let mut hooks = Vec::from_iter(linked.chain([git_folder.join("hooks")]).filter(|hook| hook.is_symlink()));
+        let mut hooks = linked_hooks(git_folder);
         // The person's own settings may be links into the workspace, as in a repository of dotfiles.
         hooks.extend(global_files().into_iter().map(|file| root.join(file)));
         let mut global_hooks = None;
@@ -75,22 +74,34 @@ impl UserGitConfig {
                 _ => {}
             }
         }
-        // The person's own setting may lead into the repository, where a link could send it on to any file.
-        let is_diverted =
-            |path: &Path| path.ancestors().flat_map(places).any(|step| step.starts_with(top) && step.is_symlink());
-        let read = |file: PathBuf| {
-            let text =
-                (!is_diverted(&file) && file.is_file()).then(|| fs::read(file).ok()).flatten().unwrap_or_default();
-            without_bom(&String::from_utf8_lossy(&text)).to_owned()
-        };
         Self {
             config: without_logins(config.as_bytes()).map_or(config, |it| String::from_utf8_lossy(&it).into_owned()),
             hooks: hooks.iter().flat_map(|path| places(path)).filter(|path| path != root).collect(),
-            global_hooks: global_hooks.filter(|folder| !is_diverted(folder) && !home.starts_with(folder)),
-            ignored: read(ignore_file),
-            attributes: read(attributes_file),
+            global_hooks: global_hooks.filter(|folder| !is_diverted(folder, top) && !home.starts_with(folder)),
+            ignored: text_of(&ignore_file, top),
+            attributes: text_of(&attributes_file, top),
         }
     }
+}
+
+/// The hooks that are links, and the folder of hooks if that is one. They may lead to files of the workspace.
+fn linked_hooks(git_folder: &Path) -> Vec<PathBuf> {
+    let folder = git_folder.join("hooks");
+    let hooks = folder.read_dir().into_iter().flatten().flatten().map(|hook| hook.path());
+    hooks.chain([folder]).filter(|hook| hook.is_symlink()).collect()
+}
+
+/// The person's own setting may lead into the working tree at `top`, where a link could send it on to any file.
+fn is_diverted(path: &Path, top: &Path) -> bool {
+    path.ancestors().flat_map(places).any(|step| step.starts_with(top) && step.is_symlink())
+}
+
+/// A file that is diverted or cannot be read counts as empty.
+fn text_of(file: &Path, top: &Path) -> String {
+    if is_diverted(file, top) || !file.is_file() {
+        return String::new();
+    }
+    without_bom(&String::from_utf8_lossy(&fs::read(file).unwrap_or_default())).to_owned()
 }
 
 /// One setting as a file of settings spells it.

@@ -5,9 +5,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::apply::{Application, OnConflict};
+use super::changed::Changed;
 use super::copy::PrivateCopy;
 use super::folder::Content;
-use super::read_back::Changed;
 use super::real::Real;
 use super::repository::Repository;
 use super::settings::{self, Change, Owner, Settings};

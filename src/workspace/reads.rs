@@ -29,16 +29,20 @@ impl Workspace {
 
     /// Notes that a tool put `new` in the place of `old`. An edit shows the model nothing, so what was unseen stays so.
     pub(super) fn note_write(&self, path: &WorkspacePath, old: Option<&[u8]>, new: &[u8]) {
-        let unseen_of = |old: &[u8]| match lock(&self.known).get(path) {
-            Some(known) if known.digest == hex_digest(old) => known.unseen.clone(),
-            // A command has changed the file, and any line may be new to the model.
-            _ => all_lines(lines(old).count()),
-        };
-        let unseen = old.map(|old| carry_over(&unseen_of(old), old, new)).unwrap_or_default();
+        let unseen = old.map(|old| carry_over(&self.unseen_of(path, old), old, new)).unwrap_or_default();
         lock(&self.known).insert(
             path.clone(),
             Known { digest: hex_digest(new), after_commands: None, line_count: lines(new).count(), unseen },
         );
+    }
+
+    /// The lines of `content`, which is or was at `path`, that the model has not seen.
+    fn unseen_of(&self, path: &WorkspacePath, content: &[u8]) -> Vec<Range<usize>> {
+        match lock(&self.known).get(path) {
+            Some(known) if known.digest == hex_digest(content) => known.unseen.clone(),
+            // A command has changed the file, and any line may be new to the model.
+            _ => all_lines(lines(content).count()),
+        }
     }
 
     /// Notes that a command of the model's has changed a file from one digest to another.

@@ -11,40 +11,10 @@ use super::error::PathError;
 use super::known;
 use super::path::WorkspacePath;
 use super::place::{self, Place, PlaceKind, utf8};
-use super::resolve::{self};
+use super::resolve;
 use crate::common::state::{about, lock};
 
-impl Workspace {
-    pub fn add_place(&self, place: Place) {
-        let mut places = lock(&self.places);
-        if !places.iter().any(|known| **known == place) {
-            places.push(Arc::new(place));
-        }
-    }
-
-    pub fn places(&self) -> Vec<Arc<Place>> {
-        lock(&self.places).clone()
-    }
-
-    /// What `path` names for a command: a path in the workspace or in one of the places.
-    pub fn locate(&self, path: &Path) -> Result<WorkspacePath, PathError> {
-        let places = self.places();
-        // The innermost place counts, as the innermost mount does. Of two at one path, the later kind is the person's.
-        let place_of = |path: &Path| {
-            let around = places.iter().filter(|place| path.starts_with(&place.path) && !path.starts_with(&self.root));
-            around.max_by_key(|place| {
-                (place.path.as_os_str().len(), place.kind == PlaceKind::Added, place.kind != PlaceKind::Closed)
-            })
-        };
-        let real = |path: &Path| place_of(path).map_or_else(|| path.to_owned(), |place| place.real_path(path));
-        let end = self.unprotected(resolve::follow(&self.root, path, &real)?)?;
-        match place_of(&end).filter(|place| place.kind != PlaceKind::Closed) {
-            Some(place) => Ok(WorkspacePath { text: utf8(&end)?.to_owned(), place: Some(place.clone()) }),
-            None => self.relative(&end),
-        }
-    }
-}
-
+/// The folder in which the agent works, and the other places that its tools may reach.
 #[derive(Debug)]
 pub struct Workspace {
     pub(super) root: PathBuf,
@@ -99,5 +69,36 @@ impl Workspace {
         let inside =
             place::utf8(absolute.strip_prefix(&self.root).map_err(|_| PathError::Outside(absolute.to_owned()))?)?;
         Ok(WorkspacePath { text: if inside.is_empty() { "." } else { inside }.to_owned(), place: None })
+    }
+
+    pub fn add_place(&self, place: Place) {
+        let mut places = lock(&self.places);
+        if !places.iter().any(|known| **known == place) {
+            places.push(Arc::new(place));
+        }
+    }
+
+    pub fn places(&self) -> Vec<Arc<Place>> {
+        lock(&self.places).clone()
+    }
+
+    /// What `path` names for a command: a path in the workspace or in one of the places.
+    pub fn locate(&self, path: &Path) -> Result<WorkspacePath, PathError> {
+        let places = self.places();
+        let real =
+            |path: &Path| self.place_of(&places, path).map_or_else(|| path.to_owned(), |place| place.real_path(path));
+        let end = self.unprotected(resolve::follow(&self.root, path, &real)?)?;
+        match self.place_of(&places, &end).filter(|place| place.kind != PlaceKind::Closed) {
+            Some(place) => Ok(WorkspacePath { text: utf8(&end)?.to_owned(), place: Some(place.clone()) }),
+            None => self.relative(&end),
+        }
+    }
+
+    /// The innermost place counts, as the innermost mount does. Of two at one path, the later kind is the person's.
+    fn place_of<'a>(&self, places: &'a [Arc<Place>], path: &Path) -> Option<&'a Arc<Place>> {
+        let around = places.iter().filter(|place| path.starts_with(&place.path) && !path.starts_with(&self.root));
+        around.max_by_key(|place| {
+            (place.path.as_os_str().len(), place.kind == PlaceKind::Added, place.kind != PlaceKind::Closed)
+        })
     }
 }
