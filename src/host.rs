@@ -53,7 +53,7 @@ pub enum Event {
 pub struct Status {
     /// The tokens in the context, and how many fit if that is known.
     pub context: (u64, Option<u64>),
-    /// In dollars.
+    /// The cost in dollars, if it is known.
     pub cost: Option<f64>,
 }
 
@@ -77,7 +77,7 @@ pub struct Output {
     /// The file, page or output in `content`, without line numbers and remarks of ours. Origins are looked up in it.
     #[serde(skip)]
     pub data: Option<String>,
-    /// Of a command that ran to its end.
+    /// The exit status of a command that ran to its end.
     #[serde(skip)]
     pub exit_status: Option<i32>,
 }
@@ -93,10 +93,12 @@ pub struct FileChange {
 }
 
 impl Output {
+    /// The result of a call that succeeded.
     pub fn done(content: impl Into<String>, summary: impl Into<String>) -> Self {
         Self { ok: true, content: content.into(), summary: summary.into(), ..Self::default() }
     }
 
+    /// The result of a call that failed. The first line of `cause` is its summary.
     pub fn failed(cause: impl std::fmt::Display) -> Self {
         let cause = cause.to_string();
         let summary = cause.lines().next().unwrap_or_default().to_owned();
@@ -147,9 +149,9 @@ pub struct Sighting {
     pub argument: String,
     /// The value, one item of it, or the host of an address.
     pub value: Value,
-    /// In what kind of place.
+    /// The kind of place in which it was seen.
     pub seen: Seen,
-    /// The tool in whose result, if in any.
+    /// The tool in whose result it was seen, if it was seen in one.
     pub tool: Option<String>,
     /// That call in brief, which names the file or page.
     #[serde(skip)]
@@ -209,6 +211,7 @@ pub enum Answer {
 }
 
 impl Answer {
+    /// Whether it approves what was asked. [`Self::Downloads`] does not, since it may cover less than that.
     pub(crate) fn is_yes(&self) -> bool {
         matches!(self, Self::Once | Self::Conversation | Self::Always)
     }
@@ -239,6 +242,7 @@ impl Approver for Nobody {
 
 /// A front end.
 pub trait Host: Approver {
+    /// Shows or records something that has happened.
     fn event(&self, event: Event);
 
     /// Comes before a call is judged, and so before any question about it. `call` is as the model wrote it.

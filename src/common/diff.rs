@@ -24,11 +24,7 @@ impl Diff {
         let [old, new] = [old, new].map(|bytes| bytes.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
         let mut diff = Self::default();
         for hunk in similar::group_diff_ops(compare(&old, &new), 3) {
-            let range = |side: fn(&DiffOp) -> std::ops::Range<usize>| {
-                let start = hunk.iter().map(side).find(|lines| !lines.is_empty()).map_or(0, |lines| lines.start + 1);
-                format!("{start},{}", hunk.iter().map(|op| side(op).len()).sum::<usize>())
-            };
-            diff.hunks += &format!("@@ -{} +{} @@\n", range(DiffOp::old_range), range(DiffOp::new_range));
+            diff.hunks += &format!("@@ -{} +{} @@\n", span(&hunk, DiffOp::old_range), span(&hunk, DiffOp::new_range));
             for op in &hunk {
                 if op.tag() == DiffTag::Equal {
                     diff.push(' ', &old[op.old_range()]);
@@ -41,6 +37,7 @@ impl Diff {
         diff
     }
 
+    /// Adds the lines under this sign, and gives their number.
     fn push(&mut self, sign: char, lines: &[&[u8]]) -> usize {
         for line in lines {
             let end = if line.ends_with(b"\n") { "" } else { "\n\\ No newline at end of file\n" };
@@ -48,4 +45,11 @@ impl Diff {
         }
         lines.len()
     }
+}
+
+/// The first line and the number of lines on one side of a hunk, as its header gives them.
+fn span(hunk: &[DiffOp], side: fn(&DiffOp) -> std::ops::Range<usize>) -> String {
+    let start = hunk.iter().map(side).find(|lines| !lines.is_empty()).map_or(0, |lines| lines.start + 1);
+    let length: usize = hunk.iter().map(|op| side(op).len()).sum();
+    format!("{start},{length}")
 }

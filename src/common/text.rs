@@ -43,7 +43,8 @@ pub fn abridge(text: &str, max: usize, gap: &str) -> String {
     format!("{}{gap}{}", &text[..head], &text[tail..])
 }
 
-/// `text` with control, bidirectional and invisible characters spelled out. Newlines and tabs stay, and CRLF becomes LF.
+/// `text` with control, bidirectional and invisible characters spelled out. Newlines and tabs stay, and CRLF becomes
+/// LF.
 pub fn visible(text: &str) -> Cow<'_, str> {
     if !text.contains(is_hidden) {
         return Cow::Borrowed(text);

@@ -33,7 +33,8 @@ fn depends_on_request(rule: &Rule) -> bool {
     tested.chain(&rule.required).any(|name| is_of_request(name))
 }
 
-/// Whether what `rule` says holds for all that `connect` stands for. A rule for some requests does not speak for a tunnel.
+/// Whether what `rule` says holds for all that `connect` stands for. A rule for some requests does not speak for a
+/// tunnel.
 pub(super) fn speaks_for(rule: &Rule, connect: &Call) -> bool {
     connect.args.contains_key("method") || !depends_on_request(rule)
 }

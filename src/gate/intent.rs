@@ -41,7 +41,8 @@ pub enum Scope {
     WholeLine(String),
     /// In those layers, only a deny rule with a condition on `file_path`.
     PathDenials,
-    /// Only the shell can work out a part of this argument. That asks, for this reason, if a rule depends on the argument.
+    /// Only the shell can work out a part of this argument. That asks, for this reason, if a rule depends on the
+    /// argument.
     UnknownText { argument: String, why: String },
     /// In the person's layers, only a denial. The call is judged in full once it is known what it would do.
     Foreseen,

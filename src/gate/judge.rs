@@ -171,27 +171,17 @@ fn decide<'a>(policy: &'a Policy, check: &'a Check, origins: &dyn Origins) -> Op
         }
         Scope::IfNamed => return policy.names(tool).then(|| policy.decide_given(tool, args, origins)),
         Scope::Change { asks_lifted, .. } => {
-            let decision = policy.decide_among(tool, args, origins, speaks_of_files);
+            let decision = policy.decide_among(tool, args, origins, Rule::speaks_of_files);
             return (!asks_lifted || decision.verdict() != Verdict::Ask).then_some(decision);
         }
         Scope::ChangeInBuildFolder | Scope::UnknownText { .. } | Scope::TaskDenials => return None,
         Scope::WholeLine(ref argument) => (policy.decide_given(tool, args, origins), argument.as_str()),
-        Scope::PathDenials => (policy.decide_among(tool, args, origins, allows_or_denies_by_path), "file_path"),
+        Scope::PathDenials => (policy.decide_among(tool, args, origins, Rule::allows_or_denies_by_path), "file_path"),
     };
     let rule = decision.rule()?;
     // A condition that could not be evaluated denies the call, whichever argument it is on.
     let undecided = rule.verdict != decision.verdict();
     (undecided || rule.denies_by(argument)).then_some(decision)
-}
-
-fn allows_or_denies_by_path(rule: &Rule) -> bool {
-    rule.verdict == Verdict::Allow || rule.denies_by("file_path")
-}
-
-/// Whether the rule bears on which files a command may change. A denial of some content says nothing about that.
-pub(super) fn speaks_of_files(rule: &Rule) -> bool {
-    let is_unconditional = rule.conditions.is_empty() && rule.from.is_empty();
-    is_unconditional || allows_or_denies_by_path(rule)
 }
 
 /// Names a layer and its rule, in the form that grants store.

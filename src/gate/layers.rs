@@ -96,8 +96,8 @@ impl Layers {
         self.triggered.iter().any(Triggered::is_plan)
     }
 
-    /// Those other names of the file that a rule picks out. Under a policy that allows only `src/`, a link from elsewhere
-    /// to a file there means nothing.
+    /// Those other names of the file that a rule picks out. Under a policy that allows only `src/`, a link from
+    /// elsewhere to a file there means nothing.
     pub(super) fn guarded_aliases(&self, path: &str) -> Vec<String> {
         let names = self.aliases.names_of(Path::new(path)).into_iter().map(|name| name.to_string_lossy().into_owned());
         // If a meaningless name is refused too, then no rule picks the other name out.

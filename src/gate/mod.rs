@@ -1,4 +1,5 @@
-//! Where a call is judged: the one place where a prepared call becomes a permit to run. Knows nothing of how tools work.
+//! Where a call is judged: the one place where a prepared call becomes a permit to run. Knows nothing of how tools
+//! work.
 //!
 //! `judge` works out the verdict from the `layers`, with no side effect. The [`Gate`] acts on that verdict: it writes
 //! the `audit` log, puts updates in force, asks the person (`question`), and issues the [`Permit`].

@@ -11,12 +11,12 @@ use serde_json::{Value, json};
 use super::connection::speaks_for;
 use super::grants::{ActiveGrant, Grant};
 use super::intent::Intent;
-use super::judge::{asker, speaks_of_files};
+use super::judge::asker;
 use super::layers::{Cause, Layers, Triggered};
 use super::task::Task;
 use crate::common::call::{Call, LISTEN, READ_FILE, READ_SECRET, WRITE_FILE};
 use crate::policy::origin::OnlyFrom;
-use crate::policy::{Decision, Policy, PolicyError, Verdict};
+use crate::policy::{Decision, Policy, PolicyError, Rule, Verdict};
 
 /// The addresses of the policies and of the grants that shape a sandbox. They are compared and never followed.
 #[derive(PartialEq)]
@@ -26,7 +26,8 @@ struct Identities {
 }
 
 impl Layers {
-    /// Whether the file's name keeps commands from seeing its content: it may not be read unasked, or reading it fires an update.
+    /// Whether the file's name keeps commands from seeing its content: it may not be read unasked, or reading it fires
+    /// an update.
     pub fn hides(&self, path: &str) -> bool {
         self.withholds(&Call::with(READ_FILE, "file_path", path))
     }
@@ -48,7 +49,8 @@ impl Layers {
         !self.judge(&Intent::plain(Call::with(READ_FILE, "file_path", path))).fired.is_empty()
     }
 
-    /// The same as [`Self::hides`] for a file under `.git`, where only a refusal aimed at git counts: git must keep working.
+    /// The same as [`Self::hides`] for a file under `.git`, where only a refusal aimed at git counts: git must keep
+    /// working.
     pub fn hides_in_git(&self, path: &str) -> bool {
         self.user_policies(READ_FILE).any(|(policy, _)| {
             policy.possible_origins(READ_FILE).any(|origins| {
@@ -105,7 +107,7 @@ impl Layers {
         let mut strictest: Option<Verdict> = None;
         for (policy, update) in self.user_policies(WRITE_FILE) {
             for origins in policy.possible_origins(WRITE_FILE) {
-                let decision = policy.decide_among(WRITE_FILE, &call.args, &origins, speaks_of_files);
+                let decision = policy.decide_among(WRITE_FILE, &call.args, &origins, Rule::speaks_of_files);
                 let mut verdict = self.after_grants(&decision, update, &call);
                 // In a build folder, a refusal counts only if it is aimed at that folder.
                 if verdict != Verdict::Allow
@@ -120,7 +122,8 @@ impl Layers {
         strictest.unwrap_or(Verdict::Deny)
     }
 
-    /// The strictest verdict that a file in `folder` gets because of that folder's name, as a workflow does in `.github`.
+    /// The strictest verdict that a file in `folder` gets because of that folder's name, as a workflow does in
+    /// `.github`.
     #[cfg(feature = "agent")]
     pub fn verdict_below(&self, folder: &str) -> Verdict {
         let rules = self.user_policies(WRITE_FILE).flat_map(|(policy, _)| policy.rules(WRITE_FILE));
@@ -209,7 +212,7 @@ impl Layers {
 /// One policy's verdict on a command changing the file, before any grant.
 fn verdict_on_write(policy: &Policy, origins: &OnlyFrom<'_>, path: &str) -> Verdict {
     let call = Call::with(WRITE_FILE, "file_path", path);
-    policy.decide_among(WRITE_FILE, &call.args, origins, speaks_of_files).verdict()
+    policy.decide_among(WRITE_FILE, &call.args, origins, Rule::speaks_of_files).verdict()
 }
 
 /// Whether a policy is stricter about `path` because of the folders that are `is_special` by their depth and name,

@@ -1,4 +1,5 @@
-//! Adds rules from elsewhere to a policy. The result is an ordinary policy, which the prover and the audit log can read.
+//! Adds rules from elsewhere to a policy. The result is an ordinary policy, which the prover and the audit log can
+//! read.
 
 use serde_json::{Value, json};
 
@@ -59,7 +60,9 @@ impl Rule {
                 Some((_, own)) => {
                     let rule = json!({"effect": "allow", "conditions": {name: both(&own.source, &schema.source)}});
                     let compiled = Policy::from_value(&json!({"tool": [rule]}))?;
-                    compiled.rules("tool").iter().flat_map(|it| &it.conditions).for_each(|(_, it)| *own = it.clone());
+                    for (_, joined) in compiled.rules("tool").iter().flat_map(|rule| &rule.conditions) {
+                        *own = joined.clone();
+                    }
                 }
             }
         }

@@ -103,14 +103,25 @@ pub fn source_of<'a>(
 /// Reads a rule's `from`.
 pub(super) fn load(written: &Value) -> Result<Vec<(String, Vec<Source>)>, PolicyError> {
     let shape = "`from` must be an object from argument name to a list of sources, such as {\"to\": [\"user\"]}";
-    let entry = |(argument, sources): (&String, &Value)| {
-        let sources = sources.as_array().ok_or_else(|| invalid(shape))?.iter().map(Source::from_value);
-        Ok((argument.clone(), sources.collect::<Result<_, _>>().map_err(at(format_args!("`from` of `{argument}`")))?))
-    };
-    written.as_object().ok_or_else(|| invalid(shape))?.iter().map(entry).collect()
+    let mut from = Vec::new();
+    for (argument, sources) in written.as_object().ok_or_else(|| invalid(shape))? {
+        let sources = sources.as_array().ok_or_else(|| invalid(shape))?;
+        let sources: Result<Vec<Source>, _> = sources.iter().map(Source::from_value).collect();
+        from.push((argument.clone(), sources.map_err(at(format_args!("`from` of `{argument}`")))?));
+    }
+    Ok(from)
 }
 
-/// "the user's words, or the field `email` of a search_contacts result".
+/// The member `key` of a source, which must be a name if it is there.
+fn name_in(members: &Map<String, Value>, key: &str) -> Result<Option<String>, PolicyError> {
+    match members.get(key) {
+        Some(Value::String(name)) if !name.is_empty() => Ok(Some(name.clone())),
+        Some(_) => Err(invalid(format!("a source's `{key}` must be a name"))),
+        None => Ok(None),
+    }
+}
+
+/// The sources in words, such as "the user's words, or the field `email` of a search_contacts result".
 pub fn describe(sources: &[Source]) -> String {
     match sources {
         [] => "no source at all".to_owned(),
@@ -131,14 +142,9 @@ impl Source {
         if let Some(key) = members.keys().find(|key| !KEYS.contains(&key.as_str())) {
             return Err(invalid(format!("a source has no field `{key}`{}", suggest(key, KEYS))));
         }
-        let name = |key: &str| match members.get(key) {
-            Some(Value::String(name)) if !name.is_empty() => Ok(Some(name.clone())),
-            Some(_) => Err(invalid(format!("a source's `{key}` must be a name"))),
-            None => Ok(None),
-        };
         Ok(Self::Tool {
-            tool: name("tool")?.ok_or_else(|| invalid("a source's `tool` is missing"))?,
-            field: name("field")?,
+            tool: name_in(members, "tool")?.ok_or_else(|| invalid("a source's `tool` is missing"))?,
+            field: name_in(members, "field")?,
             conditions: conditions(members.get("conditions"))?,
         })
     }
@@ -183,6 +189,9 @@ impl std::fmt::Display for Source {
             Some(field) => write!(f, "the field `{field}` of a result of {tool}")?,
             None => write!(f, "the text of a result of {tool}")?,
         }
-        conditions.iter().try_for_each(|(name, schema)| write!(f, " (whose `{name}` must {})", schema.describe()))
+        for (name, schema) in conditions {
+            write!(f, " (whose `{name}` must {})", schema.describe())?;
+        }
+        Ok(())
     }
 }

@@ -184,6 +184,17 @@ impl Rule {
         self.verdict != Verdict::Allow && self.tests(argument)
     }
 
+    /// Whether it counts where only the denials of a path do. An allow rule always counts, as it may come first.
+    pub fn allows_or_denies_by_path(&self) -> bool {
+        self.verdict == Verdict::Allow || self.denies_by("file_path")
+    }
+
+    /// Whether it bears on which files may be changed. A denial of some content says nothing about that.
+    pub fn speaks_of_files(&self) -> bool {
+        let is_unconditional = self.conditions.is_empty() && self.from.is_empty();
+        is_unconditional || self.allows_or_denies_by_path()
+    }
+
     /// Whether it plainly matches and refuses every valid call of the tool.
     fn refuses_every_call(&self, tool: &ToolDefinition) -> bool {
         self.verdict < Verdict::Ask

@@ -16,11 +16,15 @@ impl Policy {
         for (name, entry) in written.as_object()?.iter().filter(|(key, _)| *key != "$schema") {
             let tool = tools.iter().find(|tool| tool.name() == name);
             // Without its entry an optional privilege would be allowed, and with an empty one it is denied.
-            kept.extend(tool.filter(|tool| tool.is_optional()).map(|_| (name.clone(), Value::Array(Vec::new()))));
+            if tool.is_some_and(|tool| tool.is_optional()) {
+                kept.insert(name.clone(), Value::Array(Vec::new()));
+            }
             match valid_rules(name, entry, tools) {
                 Ok((rules, faults)) => {
                     dropped.extend(faults);
-                    kept.extend((!rules.is_empty()).then(|| (name.clone(), rules.into())));
+                    if !rules.is_empty() {
+                        kept.insert(name.clone(), rules.into());
+                    }
                 }
                 Err(fault) => dropped.push(format!("all rules for {name} ({fault})")),
             }
@@ -60,7 +64,8 @@ fn valid_rules(name: &str, entry: &Value, tools: &[ToolDefinition]) -> Result<Sa
 fn only_allows(rule: &Value) -> bool {
     let effect = match rule {
         Value::Array(members) if (3..=4).contains(&members.len()) => members.get(1),
-        // A field such as `deny` or `except` may be meant to refuse calls that another rule allows, and so may an update.
+        // A field such as `deny` or `except` may be meant to refuse calls that another rule allows, and so may an
+        // update.
         Value::Object(fields) if fields.keys().all(|key| load::FIELDS.contains(&key.as_str()) && key != "update") => {
             fields.get("effect")
         }

@@ -80,6 +80,7 @@ impl Change {
         Ok(Diff::between(old.unwrap_or_default(), &new).hunks)
     }
 
+    /// The content before and after the change. A new file has none before.
     fn plan(&self, layers: &Layers) -> Result<(Option<&[u8]>, Vec<u8>), ToolError> {
         let explain = |error| NearNames::new(&self.workspace, layers).explain(&self.target.path, error);
         let now = self.workspace.read_basis(&self.target, self.starts_from).map_err(explain)?;
@@ -92,15 +93,16 @@ impl Change {
         }
     }
 
+    /// Both versions for a front end, if the file is in the workspace and each is text of a modest size.
     fn in_full(&self, old: Option<&[u8]>, new: &[u8]) -> Option<FileChange> {
-        let text =
-            |bytes: &[u8]| Some(str::from_utf8(bytes).ok().filter(|it| it.len() <= MAX_SHOWN_IN_FULL)?.to_owned());
-        let path = Some(&self.target.path).filter(|path| path.place().is_none())?.to_string();
+        if self.target.path.place().is_some() {
+            return None;
+        }
         let old = match old {
-            Some(old) => Some(text(old)?),
+            Some(old) => Some(showable_text(old)?),
             None => None,
         };
-        Some(FileChange { path, old, new: text(new)? })
+        Some(FileChange { path: self.target.path.to_string(), old, new: showable_text(new)? })
     }
 
     pub fn apply(&self, context: &CallContext) -> Result<Output, ToolError> {
@@ -118,6 +120,7 @@ impl Change {
             .map_err(|error| ToolError::Failed(error.to_string()))?
             .map_err(|error| ToolError::Failed(about(path)(error)))?;
         let Diff { hunks, added, removed } = Diff::between(old.unwrap_or_default(), &new);
+        tracing::debug!(path = ?path.as_str(), added, removed, is_new = old.is_none(), "a file has been written");
         let output = match old {
             None => {
                 let mut content = format!("Created {path}: {}.", count(added, "line"));
@@ -135,6 +138,11 @@ impl Change {
         };
         Ok(Output { diff: Some(hunks), change: self.in_full(old, &new), ..output })
     }
+}
+
+fn showable_text(bytes: &[u8]) -> Option<String> {
+    let text = str::from_utf8(bytes).ok()?;
+    (text.len() <= MAX_SHOWN_IN_FULL).then(|| text.to_owned())
 }
 
 /// The lines of a result, up to a limit.

@@ -10,6 +10,7 @@ const READS: &str = "status log diff show blame annotate grep ls-files ls-tree l
     diff-files range-diff cherry count-objects whatchanged format-patch archive var version help fsck check-ref-format \
     verify-pack verify-commit verify-tag";
 
+/// Whether `word` is in a list of words that spaces separate.
 pub fn among(list: &str, word: &str) -> bool {
     list.split(' ').any(|known| known == word)
 }
@@ -33,7 +34,10 @@ impl<'a> Git<'a> {
         let subcommand = loop {
             match words.next().unwrap_or(Some("help")) {
                 Some("-C") => folders.push(words.next().flatten()),
-                Some("-c") => drop(words.next()),
+                Some("-c") => {
+                    // The next word is the setting.
+                    words.next();
+                }
                 Some("--no-pager" | "-P" | "--no-optional-locks" | "--version" | "--help") => {}
                 Some(option) if option.starts_with('-') => {
                     reconfigured = true;
@@ -47,11 +51,12 @@ impl<'a> Git<'a> {
         Some(Self { subcommand, arguments: words.collect(), folders, reconfigured })
     }
 
+    /// Whether an argument is one of these options, which spaces separate.
     pub fn has(&self, options: &str) -> bool {
         self.arguments.iter().flatten().any(|word| among(options, word.split('=').next().unwrap_or_default()))
     }
 
-    /// After a wrong "no", the change is judged as a script's.
+    /// Whether it writes under `.git`. After a wrong "no", the change is judged as a script's would be.
     pub fn writes(&self) -> bool {
         let operands: Vec<&str> =
             self.arguments.iter().map(|word| word.unwrap_or("?")).filter(|word| !word.starts_with('-')).collect();
@@ -84,17 +89,10 @@ pub fn discarded(command: &Command) -> Option<Option<&str>> {
             false => word.starts_with('-') && letter.is_some_and(|letter| word.contains(letter)),
         })
     };
-    // A file that has been deleted is not on the disk, so a name with an extension counts as a path too.
-    let is_branch = |name: &str| {
-        name.starts_with(char::is_alphanumeric)
-            && name.chars().all(|c| c.is_alphanumeric() || "_-/.".contains(c))
-            && name.split('.').skip(1).all(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
-            && !command.paths(Some(name)).iter().flatten().any(|path| path.exists())
-    };
     let is_forced = has("--force", Some('f'));
     let discards = match (git.subcommand?, &words[..]) {
         ("checkout", [] | [Some("-")] | [Some("-b"), _] | [Some("-b"), _, _]) => is_forced,
-        ("checkout", [Some(name)]) => !is_branch(name),
+        ("checkout", [Some(name)]) => !is_branch(name, command),
         ("checkout", _) => true,
         ("restore", _) => !has("--staged", Some('S')) || has("--worktree", Some('W')),
         ("reset", _) => has("--hard", None) || has("--merge", None) || words.contains(&None),
@@ -103,6 +101,15 @@ pub fn discarded(command: &Command) -> Option<Option<&str>> {
         _ => false,
     };
     discards.then_some(Some(".").filter(|_| git.folders.is_empty() && !git.reconfigured))
+}
+
+/// Whether an operand of `git checkout` names a branch and no path. A file that has been deleted is not on the disk, so
+/// a name with an extension counts as a path too.
+fn is_branch(name: &str, command: &Command) -> bool {
+    name.starts_with(char::is_alphanumeric)
+        && name.chars().all(|c| c.is_alphanumeric() || "_-/.".contains(c))
+        && name.split('.').skip(1).all(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+        && !command.paths(Some(name)).iter().flatten().any(|path| path.exists())
 }
 
 /// Which of git's own records a command may discard commits from, going by its text.

@@ -34,17 +34,27 @@ pub struct Earned {
     pub switches: Switches,
 }
 
+impl Earned {
+    /// Takes in a git command that writes under `.git`, and whose check has this scope.
+    fn add_write(&mut self, git: &Git<'_>, subcommand: &str, scope: &Scope) {
+        self.needs.may_write |= *scope == Scope::All;
+        self.needs.names_ref_work |= among(MOVES_REFS, subcommand);
+        self.facts.stashes |= subcommand == "stash";
+        self.facts.discards |= among(DISCARDS, subcommand) || git.has("--abort --skip");
+        self.facts.git_write |= among(DISCARDS, subcommand) || among(REMOVES, subcommand);
+    }
+}
+
 /// Adds the checks for the git commands of a line that starts in the folder `start`.
 pub fn privileges(mut intent: Intent, line: &Line, start: &Path, runner: &Runner) -> (Intent, Earned) {
     let workspace = &*runner.workspace;
     let mut earned = Earned::default();
     let mut folder = Some(start.to_owned());
-    let enter = |from: Option<PathBuf>, to: &Option<&str>| Some(from?.join((*to)?));
     for command in line.commands.iter().filter(|command| !command.wraps) {
         if let [Some(program), to] = &command.words[..]
             && program == "cd"
         {
-            folder = enter(folder, &to.as_deref());
+            folder = enter(folder, to.as_deref());
         }
         let Some(git) = Git::of(command) else {
             let program = command.words.first().and_then(Option::as_deref).unwrap_or_default();
@@ -52,8 +62,9 @@ pub fn privileges(mut intent: Intent, line: &Line, start: &Path, runner: &Runner
             continue;
         };
         let Some(subcommand) = git.subcommand else {
-            let why = "only the shell can tell which git command this is";
-            intent.ask_reasons.extend((!runner.counts_as_confined()).then(|| why.to_owned()));
+            if !runner.counts_as_confined() {
+                intent.ask_reasons.push("only the shell can tell which git command this is".to_owned());
+            }
             continue;
         };
         earned.needs.subcommands.push(subcommand.to_owned());
@@ -63,20 +74,17 @@ pub fn privileges(mut intent: Intent, line: &Line, start: &Path, runner: &Runner
         // In the sandbox, a push is asked about when it is known what it sends.
         let scope = if subcommand == "push" && runner.confines() { Scope::Foreseen } else { Scope::All };
         if among(REACHES_REMOTE, subcommand) {
-            let folder =
-                git.folders.iter().fold(folder.clone(), enter).filter(|folder| workspace.resolve(folder).is_ok());
-            Contact { subcommand, arguments: &git.arguments, folder, scope: scope.clone() }.foresee(
-                &mut intent,
-                &mut earned.needs,
-                runner,
-            );
+            let folder = git
+                .folders
+                .iter()
+                .copied()
+                .fold(folder.clone(), enter)
+                .filter(|folder| workspace.resolve(folder).is_ok());
+            let contact = Contact { subcommand, arguments: &git.arguments, folder, scope: scope.clone() };
+            contact.foresee(&mut intent, &mut earned.needs, runner);
         }
         if git.writes() {
-            earned.needs.may_write |= scope == Scope::All;
-            earned.needs.names_ref_work |= among(MOVES_REFS, subcommand);
-            earned.facts.stashes |= subcommand == "stash";
-            earned.facts.discards |= among(DISCARDS, subcommand) || git.has("--abort --skip");
-            earned.facts.git_write |= among(DISCARDS, subcommand) || among(REMOVES, subcommand);
+            earned.add_write(&git, subcommand, &scope);
             intent = intent.check(Call::with(GIT_WRITE, "subcommand", subcommand), scope);
         }
         if restores(&git, line, start) {
@@ -89,6 +97,12 @@ pub fn privileges(mut intent: Intent, line: &Line, start: &Path, runner: &Runner
     (intent, earned)
 }
 
+/// The folder `to` as seen from `from`, if both are known.
+fn enter(from: Option<PathBuf>, to: Option<&str>) -> Option<PathBuf> {
+    Some(from?.join(to?))
+}
+
+/// Whether the line does nothing to files but switch branches or stash.
 fn switches(line: &Line, start: &Path) -> Switches {
     let mut switches = Switches::Yes;
     for command in &line.commands {
@@ -124,13 +138,16 @@ fn restores(git: &Git<'_>, line: &Line, start: &Path) -> bool {
 
 /// Whether a git command works on a repository in the sandbox's own `/tmp` or home, and so needs nothing of `.git`.
 fn is_in_scratch(command: &Command, git: &Git<'_>, workspace: &Workspace) -> bool {
-    let is_scratch = |start: &PathBuf| {
-        let folder = git.folders.iter().try_fold(start.clone(), |from, to| Some(from.join((*to)?)))?;
-        let located = workspace.locate(&folder).ok()?;
-        let place = located.place().filter(|place| place.kind == PlaceKind::Scratch)?;
-        // A linked worktree keeps its history in the workspace's `.git`.
-        let mut above = folder.strip_prefix(&place.path).ok()?.ancestors();
-        Some(!above.any(|folder: &Path| place.real.join(folder).join(".git").is_file()))
-    };
-    !git.reconfigured && command.folders.as_ref().is_some_and(|all| all.iter().all(|it| is_scratch(it) == Some(true)))
+    let Some(starts) = &command.folders else { return false };
+    !git.reconfigured && starts.iter().all(|start| leads_to_scratch(start, git, workspace) == Some(true))
+}
+
+/// The same for one folder in which the command may start. Gives nothing if the folder is unknown or lies elsewhere.
+fn leads_to_scratch(start: &Path, git: &Git<'_>, workspace: &Workspace) -> Option<bool> {
+    let folder = git.folders.iter().try_fold(start.to_owned(), |from, to| enter(Some(from), *to))?;
+    let located = workspace.locate(&folder).ok()?;
+    let place = located.place().filter(|place| place.kind == PlaceKind::Scratch)?;
+    // A linked worktree keeps its history in the workspace's `.git`.
+    let mut above = folder.strip_prefix(&place.path).ok()?.ancestors();
+    Some(!above.any(|folder: &Path| place.real.join(folder).join(".git").is_file()))
 }

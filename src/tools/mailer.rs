@@ -94,6 +94,7 @@ impl Mailer {
         let Some(smtp) = &self.settings.smtp else { return self.save(&to, &message) };
         let transport = self.transport(smtp)?;
         let host = &smtp.host;
+        tracing::debug!(?host, "a mail is being sent");
         let sending =
             run.context.cancel.run_until_cancelled(tokio::time::timeout(self.time_limit, transport.send(message)));
         match sending.await {

@@ -63,50 +63,76 @@ impl<'a> NearNames<'a> {
         offered.map(|(spelt, _)| spelt.trim_start_matches("./").to_owned()).collect()
     }
 
+    /// Whether the model could learn of this name from some tool, unasked.
     fn may_name(&self, real: &WorkspacePath) -> bool {
-        let allows = |intent: &Intent| self.layers.judge(intent).verdict() == Verdict::Allow;
-        // No rule on `read_file` need speak of a folder, so its name must be one that some tool would give away.
-        let can_be_listed = || allows(&Intent::plain(Call::with("list_directory", "path", real.parent().as_str())));
-        let holds_readable_file = || {
-            let mut readable = false;
-            drop(self.workspace.walk(real, &CancellationToken::new(), |file| {
-                readable = allows(&reading(&self.links.target(file)));
-                if readable { Break(()) } else { Continue(()) }
-            }));
-            readable
-        };
-        listed(self.workspace, &self.links, self.layers, real).is_some()
-            && self
-                .workspace
-                .kind(real)
-                .is_ok_and(|kind| kind != Kind::Folder || can_be_listed() || holds_readable_file())
+        if listed(self.workspace, &self.links, self.layers, real).is_none() {
+            return false;
+        }
+        match self.workspace.kind(real) {
+            // No rule on `read_file` need speak of a folder, so its name must be one that some tool would give away.
+            Ok(Kind::Folder) => {
+                let listing = Intent::plain(Call::with("list_directory", "path", real.parent().as_str()));
+                self.allows(&listing) || self.holds_readable_file(real)
+            }
+            Ok(_) => true,
+            Err(_) => false,
+        }
+    }
+
+    fn allows(&self, intent: &Intent) -> bool {
+        self.layers.judge(intent).verdict() == Verdict::Allow
+    }
+
+    fn holds_readable_file(&self, folder: &WorkspacePath) -> bool {
+        let mut readable = false;
+        let walked = self.workspace.walk(folder, &CancellationToken::new(), |file| {
+            readable = self.allows(&reading(&self.links.target(file)));
+            if readable { Break(()) } else { Continue(()) }
+        });
+        if let Err(error) = walked {
+            tracing::debug!(%error, "a folder cannot be walked, so its name may not be offered");
+        }
+        readable
     }
 }
 
 /// `name` without the differences that a reader cannot see or a keyboard does not make: case, Unicode form, the kind
 /// of space, dash or apostrophe, and characters of no width.
 pub fn fold(name: &str) -> String {
-    let plain = |c: char| match c {
+    // Going through upper case also joins `ß` with `ss`, and the two forms of sigma.
+    name.nfkd().filter_map(plain_form).flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
+}
+
+/// The plain character that `c` looks like, or nothing if it has no width.
+fn plain_form(c: char) -> Option<char> {
+    match c {
         '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => None,
         '\u{2018}' | '\u{2019}' => Some('\''),
         '\u{2010}'..='\u{2015}' => Some('-'),
         _ if c.is_whitespace() => Some(' '),
         _ => Some(c),
-    };
-    // Going through upper case also joins `ß` with `ss`, and the two forms of sigma.
-    name.nfkd().filter_map(plain).flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
+    }
 }
 
 /// A model cannot tell U+202F from a space by looking, so such a name is also given with the escapes of JSON.
 pub fn spell(names: &[String]) -> String {
-    let escape = |unit: u16| match char::from_u32(unit.into()) {
+    names.iter().map(|name| spell_one(name)).collect::<Vec<_>>().join(" or ")
+}
+
+fn spell_one(name: &str) -> String {
+    let escaped: String = name.encode_utf16().map(escape).collect();
+    if escaped == name {
+        format!("`{name}`")
+    } else if name.contains(char::is_control) {
+        format!("\"{escaped}\"")
+    } else {
+        format!("`{name}` (in JSON, \"{escaped}\")")
+    }
+}
+
+fn escape(unit: u16) -> String {
+    match char::from_u32(unit.into()) {
         Some(c @ ' '..='~') if !matches!(c, '"' | '\\') => c.to_string(),
         _ => format!("\\u{unit:04x}"),
-    };
-    let one = |name: &String| match name.encode_utf16().map(escape).collect::<String>() {
-        escaped if escaped == *name => format!("`{name}`"),
-        escaped if name.contains(char::is_control) => format!("\"{escaped}\""),
-        escaped => format!("`{name}` (in JSON, \"{escaped}\")"),
-    };
-    names.iter().map(one).collect::<Vec<_>>().join(" or ")
+    }
 }

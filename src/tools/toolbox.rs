@@ -19,7 +19,9 @@ use crate::workspace::{Links, WorkspacePath};
 impl Toolbox {
     pub fn builtin(runner: Runner, mailer: Mailer) -> Self {
         let mut tools: Vec<_> = builtin::all().into_iter().map(|tool| (tool.definition(), tool)).collect();
-        tools.iter_mut().for_each(|(definition, _)| definition.traits.is_builtin = true);
+        for (definition, _) in &mut tools {
+            definition.traits.is_builtin = true;
+        }
         Self {
             workspace: runner.workspace.clone(),
             runner: Arc::new(runner),
@@ -69,7 +71,8 @@ impl Toolbox {
         layers.hides(path.as_str()) || holds(&self.runner, path).is_hidden(layers, path.as_str())
     }
 
-    /// Takes in what is on disk now: the secrets in the files that `intent` reads, and what leads to those that it writes.
+    /// Takes in what is on disk now: the secrets in the files that `intent` reads, and what leads to those that it
+    /// writes.
     pub fn with_facts(&self, intent: Intent) -> Intent {
         if written(&intent.checks).next().is_some() {
             self.runner.find_aliases();
@@ -103,17 +106,21 @@ impl Toolbox {
         prepared.note = note;
         prepared.intent.traits = definition.traits;
         prepared.intent = self.with_facts(prepared.intent);
-        prepared.intent.deny_reasons.extend(self.withheld(definition).map(str::to_owned));
+        if let Some(why) = self.withheld(definition) {
+            prepared.intent.deny_reasons.push(why.to_owned());
+        }
         // A hook in the workspace is an ordinary file to the policy, but runs outside the sandbox at the next commit.
         let Intent { checks, ask_reasons, .. } = &mut prepared.intent;
         // What a command in the sandbox writes there is held aside, and shown whole.
         let is_brokered = || definition.traits.effect == Effect::Confined && self.runner.counts_as_confined();
-        let hook = written(checks).find(|path| !is_brokered() && self.runner.git.guards(path));
-        ask_reasons.extend(hook.map(|path| format!("your own git runs `{path}` or takes settings from it")));
+        if let Some(path) = written(checks).find(|path| !is_brokered() && self.runner.git.guards(path)) {
+            ask_reasons.push(format!("your own git runs `{path}` or takes settings from it"));
+        }
         Ok(self.followed(prepared))
     }
 
-    /// Has a scan find what another program's tool changes, so that it can be undone. Built-in tools log their own writes.
+    /// Has a scan find what another program's tool changes, so that it can be undone. Built-in tools log their own
+    /// writes.
     fn followed(&self, prepared: Prepared<Action>) -> Prepared<Action> {
         let traits = prepared.intent.traits;
         if traits.is_builtin || traits.effect == Effect::Reads || self.is_sub_agents {
@@ -160,7 +167,9 @@ impl Toolset for Toolbox {
         if !self.is_sub_agents {
             notes.extend(self.runner.take_endings());
         }
-        notes.iter().for_each(|note| output.add_note(note));
+        for note in &notes {
+            output.add_note(note);
+        }
         output
     }
 }

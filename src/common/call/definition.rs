@@ -11,7 +11,8 @@ use super::tool_call::{Args, Call};
 use super::unquote::unquote;
 use crate::common::text::{clip, suggest};
 
-/// What the rest of Progent needs to know of a tool. The default, which any other program's tool has, assumes the worst.
+/// What the rest of Progent needs to know of a tool. The default, which any other program's tool has, assumes the
+/// worst.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Traits {
     pub effect: Effect,

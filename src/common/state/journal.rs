@@ -74,5 +74,11 @@ fn append(mut file: &File, lines: &str) -> io::Result<()> {
         file.read_exact_at(&mut last, length - 1)?;
     }
     let start = if last == [b'\n'] { Ok(()) } else { file.write_all(b"\n") };
-    start.and_then(|()| file.write_all(lines.as_bytes())).inspect_err(|_| drop(file.set_len(length)))
+    let written = start.and_then(|()| file.write_all(lines.as_bytes()));
+    if written.is_err()
+        && let Err(error) = file.set_len(length)
+    {
+        tracing::debug!(%error, "a failed write cannot be taken back, so the journal may keep a torn line");
+    }
+    written
 }

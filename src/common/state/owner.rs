@@ -41,7 +41,9 @@ impl Owner {
         let owner = Self { workspace: workspace.to_owned(), mount, identity: identity_of(workspace) };
         if Self::of(folder).is_ok_and(|known| known.as_ref() != Some(&owner)) {
             // Without the record the workspace is merely unknown, and its state is kept.
-            drop(Self::record(folder).update(|owners| *owners = vec![owner]));
+            Self::record(folder).update(|owners| *owners = vec![owner]).unwrap_or_else(|error| {
+                tracing::debug!(%error, ?folder, "the state folder does not record which workspace it belongs to");
+            });
         }
         Ok(lock)
     }

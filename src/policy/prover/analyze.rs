@@ -48,11 +48,34 @@ pub struct Finding {
     pub(crate) unknown_tool: Option<String>,
 }
 
-impl Finding {
-    fn new(tool: &str, rule: Option<usize>, (kind, message, example): Flaw) -> Self {
+/// A [`Finding`] that does not know its tool and rule yet.
+struct Flaw {
+    kind: &'static str,
+    message: String,
+    example: Option<Example>,
+    unknown_tool: Option<String>,
+}
+
+impl Flaw {
+    fn new(kind: &'static str, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), example: None, unknown_tool: None }
+    }
+
+    /// `name` is none of the `tools`. The message starts with `opening`.
+    fn no_such_tool(name: &str, opening: &str, tools: &[ToolDefinition]) -> Self {
+        let message = format!("{opening}there is no such tool{}", hint_for_tool(name, tools));
+        Self { unknown_tool: Some(name.to_owned()), ..Self::new("unknown_tool", message) }
+    }
+
+    fn shown_by(self, example: Example) -> Self {
+        Self { example: Some(example), ..self }
+    }
+
+    fn found_in(self, tool: &str, rule: Option<usize>) -> Finding {
+        let Self { kind, message, example, unknown_tool } = self;
         let (example, origins) = example.map(|example| (example.args, example.origins)).unzip();
         let origins = origins.unwrap_or_default();
-        Self { kind, tool: tool.to_owned(), rule, message, example, origins, unknown_tool: None }
+        Finding { kind, tool: tool.to_owned(), rule, message, example, origins, unknown_tool }
     }
 }
 
@@ -66,8 +89,8 @@ pub(crate) fn analyze_in(policy: &Policy, tools: &[ToolDefinition], workspace: O
     let mut findings = Vec::new();
     analyze_rules(policy, tools, workspace, Instant::now() + TIME_LIMIT, &mut findings);
     if let Solution::Found(example) = solve(edit_beyond_write(policy), None) {
-        let message = "edit_file may change a path that write_file may not; give both the same paths".to_owned();
-        findings.push(Finding::new("edit_file", None, ("edit_beyond_write", message, Some(example))));
+        let message = "edit_file may change a path that write_file may not; give both the same paths";
+        findings.push(Flaw::new("edit_beyond_write", message).shown_by(example).found_in("edit_file", None));
     }
     findings
 }
@@ -81,43 +104,54 @@ fn analyze_rules(
 ) {
     for (name, rules) in policy.tools() {
         let tool = tools.iter().find(|tool| tool.name() == name);
-        let finding = |rule, flaw| Finding::new(name, rule, flaw);
-        let unknown_tool = |rule, unknown: &str, opening: &str| {
-            let hint = hint_for_tool(unknown, tools);
-            let flaw = ("unknown_tool", format!("{opening}there is no such tool{hint}"), None);
-            Finding { unknown_tool: Some(unknown.to_owned()), ..finding(rule, flaw) }
-        };
         if tool.is_none() && rules.first().is_none_or(|rule| !rule.is_built_in) {
-            findings.push(unknown_tool(None, name, ""));
+            findings.push(Flaw::no_such_tool(name, "", tools).found_in(name, None));
         }
         for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| !rule.is_built_in) {
             if Instant::now() > deadline {
-                findings.push(finding(None, ("undecided", "time ran out before all rules were examined".into(), None)));
+                findings
+                    .push(Flaw::new("undecided", "time ran out before all rules were examined").found_in(name, None));
                 break;
             }
-            for source in rule.from.iter().flat_map(|(_, sources)| sources) {
-                let Source::Tool { tool: earlier, conditions, .. } = source else { continue };
-                let Some(definition) = tools.iter().find(|tool| tool.name() == earlier) else {
-                    findings.push(unknown_tool(Some(rule.number), earlier, &format!("`from` names `{earlier}`, but ")));
-                    continue;
-                };
-                let fault = unknown_argument(conditions.iter().map(|(name, _)| name), definition);
-                let flaw = fault.map(|fault| ("unknown_argument", format!("in `from`, {fault}"), None));
-                findings.extend(flaw.map(|flaw| finding(Some(rule.number), flaw)));
+            let mut flaws = flaws_in_sources(rule, tools);
+            if let Some(tool) = tool {
+                for fault in rule.misspellings(tool, workspace) {
+                    flaws.push(Flaw::new("never_matches", fault));
+                }
             }
-            let misspellings = tool.into_iter().flat_map(|tool| rule.misspellings(tool, workspace));
-            findings.extend(misspellings.map(|fault| finding(Some(rule.number), ("never_matches", fault, None))));
-            let lints = lint_rule(rule, tool).into_iter().map(|(kind, message)| (kind, message, None));
-            findings
-                .extend(lints.chain(prove_finding(rules, index, tool)).map(|lint| finding(Some(rule.number), lint)));
+            for (kind, message) in lint_rule(rule, tool) {
+                flaws.push(Flaw::new(kind, message));
+            }
+            if let Some(flaw) = prove_flaw(rules, index, tool) {
+                flaws.push(flaw);
+            }
+            findings.extend(flaws.into_iter().map(|flaw| flaw.found_in(name, Some(rule.number))));
             if let Some(update) = &rule.update {
                 let first = findings.len();
                 analyze_rules(update, tools, workspace, deadline, findings);
                 let place = format!(" (in the update of {name} rule {})", rule.number);
-                findings[first..].iter_mut().for_each(|finding| finding.message += &place);
+                for finding in &mut findings[first..] {
+                    finding.message += &place;
+                }
             }
         }
     }
+}
+
+/// The tools and arguments that the rule's `from` names, and that do not exist.
+fn flaws_in_sources(rule: &Rule, tools: &[ToolDefinition]) -> Vec<Flaw> {
+    let mut flaws = Vec::new();
+    for source in rule.from.iter().flat_map(|(_, sources)| sources) {
+        let Source::Tool { tool: earlier, conditions, .. } = source else { continue };
+        let Some(definition) = tools.iter().find(|tool| tool.name() == earlier) else {
+            flaws.push(Flaw::no_such_tool(earlier, &format!("`from` names `{earlier}`, but "), tools));
+            continue;
+        };
+        if let Some(fault) = unknown_argument(conditions.iter().map(|(name, _)| name), definition) {
+            flaws.push(Flaw::new("unknown_argument", format!("in `from`, {fault}")));
+        }
+    }
+    flaws
 }
 
 fn any_of<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> Formula {
@@ -130,40 +164,24 @@ fn strict_match(rule: &Rule) -> Formula {
     Formula::All(stated.map(|(name, _)| Formula::Given(name.clone())).chain([Formula::matching(rule)]).collect())
 }
 
-/// The kind, message and example of a [`Finding`].
-type Flaw = (&'static str, String, Option<Example>);
-
 /// What the prover finds about `rules[index]`.
-fn prove_finding(rules: &[Rule], index: usize, tool: Option<&ToolDefinition>) -> Option<Flaw> {
+fn prove_flaw(rules: &[Rule], index: usize, tool: Option<&ToolDefinition>) -> Option<Flaw> {
     let earlier = &rules[..index];
     let rule = &rules[index];
     let later = &rules[index + 1..];
     let tool = tool.filter(|tool| rule.unknown_argument(tool).is_none());
     let sample = match solve(strict_match(rule), tool) {
         Solution::Found(sample) => sample,
-        Solution::Impossible => return Some(("never_matches", "no arguments can meet its conditions".into(), None)),
+        Solution::Impossible => return Some(Flaw::new("never_matches", "no arguments can meet its conditions")),
         Solution::Unknown(_) => return None,
-    };
-    // Defaults that no rule speaks of only distract from an example.
-    let brief = |mut example: Example| {
-        let mentions = |rule: &Rule, name: &String| {
-            rule.condition(name).is_some() || rule.sources(name).is_some() || rule.required.contains(name)
-        };
-        let is_kept = |name: &String| tool.is_some_and(|t| t.requires(name)) || rules.iter().any(|r| mentions(r, name));
-        example.args.retain(|name, _| is_kept(name));
-        example
-    };
-    let first_match = |rules: &'_ [Rule], example: &Example| {
-        let seen = example.seen();
-        rules.iter().find(|r| r.matches_given(&example.args, &seen) == Ok(true)).map(|r| r.number)
     };
     if let Some(winner) = first_match(earlier, &sample) {
         match solve(Formula::All(vec![Formula::matching(rule), !any_of(earlier)]), tool) {
             Solution::Impossible => {
                 let message = format!("it is shadowed: earlier rules, such as rule {winner}, take all its calls");
-                return Some(("shadowed", message, Some(brief(sample))));
+                return Some(Flaw::new("shadowed", message).shown_by(brief(sample, rules, tool)));
             }
-            Solution::Unknown(why) => return Some(("undecided", format!("it may be shadowed: {why}"), None)),
+            Solution::Unknown(why) => return Some(Flaw::new("undecided", format!("it may be shadowed: {why}"))),
             Solution::Found(_) => {}
         }
     }
@@ -181,19 +199,28 @@ fn prove_finding(rules: &[Rule], index: usize, tool: Option<&ToolDefinition>) ->
         first_match(&conflicting, &example)?,
         rule.verdict
     );
-    Some(("overlap", message, Some(brief(example))))
+    Some(Flaw::new("overlap", message).shown_by(brief(example, rules, tool)))
+}
+
+/// The example without the defaults that no rule speaks of, which only distract from it.
+fn brief(mut example: Example, rules: &[Rule], tool: Option<&ToolDefinition>) -> Example {
+    example.args.retain(|name, _| {
+        tool.is_some_and(|tool| tool.requires(name))
+            || rules.iter().any(|rule| rule.tests(name) || rule.required.contains(name))
+    });
+    example
+}
+
+/// The number of the first of `rules` that matches the example.
+fn first_match(rules: &[Rule], example: &Example) -> Option<usize> {
+    let seen = example.seen();
+    rules.iter().find(|rule| rule.matches_given(&example.args, &seen) == Ok(true)).map(|rule| rule.number)
 }
 
 /// The paths at which the gate would treat an edit better than a write.
 fn edit_beyond_write(policy: &Policy) -> Formula {
-    let about_paths = |rule: &&Rule| {
-        rule.verdict == Verdict::Allow
-            || rule.conditions.is_empty() && rule.from.is_empty()
-            || rule.denies_by("file_path")
-    };
-    let writes: Vec<Rule> = policy.rules("write_file").iter().filter(about_paths).cloned().collect();
-    let binding: Vec<Rule> =
-        writes.iter().filter(|r| r.verdict == Verdict::Allow || r.denies_by("file_path")).cloned().collect();
+    let writes: Vec<Rule> = policy.rules("write_file").iter().filter(|rule| rule.speaks_of_files()).cloned().collect();
+    let binding: Vec<Rule> = writes.iter().filter(|rule| rule.allows_or_denies_by_path()).cloned().collect();
     let at = |level| {
         Formula::All(vec![
             Formula::at_least(policy.rules("edit_file"), level),
@@ -224,14 +251,17 @@ pub fn lost_protections(
         protections.push((whole_line, |rule| rule.denies_by("command") && rule.verdict < Verdict::Ask));
         protections.push((whole_line, |rule| rule.denies_by("command")));
     }
-    let lost = |(note, selects): (&'static str, RuleFilter)| {
+    let tool = tools.iter().find(|tool| tool.name() == name);
+    let mut notes = Vec::new();
+    for (note, selects) in protections {
+        if !old.rules(name).iter().any(selects) {
+            continue;
+        }
         let [before, after] = [old, new].map(|policy| Formula::decided_by(policy.rules(name), selects));
-        let formula = Formula::All(vec![before, !after]);
-        let tool = tools.iter().find(|tool| tool.name() == name);
-        let solution = old.rules(name).iter().any(selects).then(|| solve(formula, tool))?;
-        if let Solution::Found(example) = solution { Some((note, example)) } else { None }
-    };
-    let mut notes: Vec<_> = protections.into_iter().filter_map(lost).collect();
+        if let Solution::Found(example) = solve(Formula::All(vec![before, !after]), tool) {
+            notes.push((note, example));
+        }
+    }
     notes.dedup_by_key(|(note, _)| *note);
     notes
 }

@@ -31,11 +31,13 @@ struct Cardinality {
 }
 
 impl Cardinality {
+    /// Whether it allows no such value at all.
     fn forbids(&self) -> bool {
         !self.at_least && self.min == 1
     }
 }
 
+/// Positions of an array, or keys of an object, that all facts treat alike.
 struct Group {
     allowed: Term,
     /// For each bound, whether it counts in this group.
@@ -44,6 +46,7 @@ struct Group {
     keys: Option<Term>,
 }
 
+/// Values of one group that all bounds count alike. `term` is true of them, and `sample` is one.
 struct Class {
     group: usize,
     term: Term,
@@ -52,6 +55,7 @@ struct Class {
     counted: Vec<bool>,
 }
 
+/// What is known so far of the array or object that is being looked for.
 #[derive(Default)]
 struct Collection {
     bounds: Vec<Cardinality>,
@@ -63,6 +67,7 @@ struct Collection {
     classes: Vec<Class>,
     /// How many different values meet a term, where they have run out.
     capacities: Vec<(Term, u64)>,
+    /// Why some class could not be decided. With this set, finding nothing proves nothing.
     unknown: Option<Unknown>,
 }
 
@@ -146,6 +151,7 @@ impl Search<'_> {
         if needs.is_empty() && collection.unique != Some(false) {
             return Ok(Some(Vec::new()));
         }
+        // Each lower bound needs some class that counts towards it.
         for need in needs {
             let met = |classes: &[Class]| classes.iter().any(|class| class.counted[need]);
             for group in 0..collection.groups.len() {
@@ -166,6 +172,7 @@ impl Search<'_> {
                     None => continue,
                 }
             }
+            // The known classes are not enough, so their number is about doubled.
             let known = collection.classes.len();
             for group in 0..collection.groups.len() {
                 for _ in 0..=known / collection.groups.len() {
@@ -188,7 +195,8 @@ impl Search<'_> {
         let goal = self.terms.all([collection.groups[group].allowed, wanted]);
         let Some(sample) = collection.tolerate(self.satisfy(goal)) else { return Ok(()) };
         let Collection { bounds, groups, unique, .. } = &*collection;
-        // Where equality matters, all groups share their tests, so that two classes are the same or have no value in common.
+        // Where equality matters, all groups share their tests, so that two classes are the same or have no value in
+        // common.
         let tested = |(bound, counted): (&Cardinality, &bool)| {
             if !bound.forbids() && (*counted || unique.is_some()) { bound.value } else { Term::FALSE }
         };
@@ -252,6 +260,7 @@ impl Search<'_> {
     }
 }
 
+/// Values that continue the series so far: the next number at the same distance, or the first string with a mark.
 fn neighbours(values: &[Value]) -> Vec<Value> {
     match values {
         [.., Value::Number(before), Value::Number(last)] => {
@@ -291,11 +300,14 @@ impl Collection {
             let picked = self.classes.iter().zip(&counts).filter(|(class, _)| selects(class)).map(|(_, count)| count);
             Int::add(&picked.chain([&zero]).collect::<Vec<_>>())
         };
-        counts.iter().for_each(|count| session.assert(count.ge(0)));
+        for count in &counts {
+            session.assert(count.ge(0));
+        }
         for (index, bound) in self.bounds.iter().enumerate() {
             let count = sum(&|class| class.counted[index]);
             session.assert(if bound.at_least { count.ge(bound.min) } else { count.lt(bound.min) });
         }
+        // A position holds at most one item, and an array has no gaps.
         for position in 0..self.prefix {
             let [here, next] = [position, position + 1].map(|group| sum(&|class| class.group == group));
             session.assert(here.le(1));
@@ -310,11 +322,9 @@ impl Collection {
             session.assert(Bool::or(&repeated));
         }
 
-        let read = |model: z3::Model| {
-            let counts = counts.iter().map(|count| model.eval(count, true)?.as_u64().filter(|count| *count < 1 << 48));
-            counts.collect::<Option<Vec<u64>>>().ok_or(Unknown::TOO_LARGE)
-        };
-        let Some(mut best) = session.check()?.map(read).transpose()? else { return Ok(None) };
+        let Some(model) = session.check()? else { return Ok(None) };
+        let mut best = read_counts(model, &counts)?;
+        // A binary search for the smallest total keeps the example short.
         let mut least = self.bounds.iter().filter(|bound| bound.at_least).map(|bound| bound.min).max().unwrap_or(0);
         while let total = best.iter().sum::<u64>()
             && least < total
@@ -322,10 +332,16 @@ impl Collection {
             search.terms.check_budget()?;
             let middle = least.midpoint(total);
             match session.check_with(sum(&|_| true).le(middle))? {
-                Some(model) => best = read(model)?,
+                Some(model) => best = read_counts(model, &counts)?,
                 None => least = middle + 1,
             }
         }
         Ok(Some(best))
     }
+}
+
+/// The values that Z3 chose for `counts`. They are bounded so that their sum cannot overflow.
+fn read_counts(model: z3::Model, counts: &[Int]) -> Fallible<Vec<u64>> {
+    let values = counts.iter().map(|count| model.eval(count, true)?.as_u64().filter(|count| *count < 1 << 48));
+    values.collect::<Option<Vec<u64>>>().ok_or(Unknown::TOO_LARGE)
 }

@@ -18,7 +18,6 @@ use super::witness::Example;
 use super::worker;
 use crate::common::call::{Call, ToolDefinition};
 use crate::common::text::clip;
-use crate::policy::origin::Source;
 use crate::policy::rule::{Policy, Rule, Verdict};
 
 /// A call that a new policy treats more permissively than an old one, as the evaluator has confirmed on both.
@@ -122,24 +121,40 @@ pub(super) fn compare_within(
 }
 
 /// A worker may outlive its caller, so it owns what it reads.
-type Inputs = Arc<(Policy, Policy, Vec<ToolDefinition>)>;
-
-fn share(old: &Policy, new: &Policy, tools: &[ToolDefinition]) -> Inputs {
-    Arc::new((old.clone().made_explicit(tools), new.clone().made_explicit(tools), tools.to_vec()))
+struct Inputs {
+    old: Policy,
+    new: Policy,
+    tools: Vec<ToolDefinition>,
 }
 
-fn prove<'a>(shared: &Inputs, names: impl IntoIterator<Item = &'a str>, limit: Duration) -> ComparisonWithOrigins {
-    let names = changed(&shared.0, &shared.1, names);
+fn share(old: &Policy, new: &Policy, tools: &[ToolDefinition]) -> Arc<Inputs> {
+    let old = old.clone().made_explicit(tools);
+    let new = new.clone().made_explicit(tools);
+    Arc::new(Inputs { old, new, tools: tools.to_vec() })
+}
+
+/// Compares the rules for the tools in `names`, on a worker.
+fn prove<'a>(shared: &Arc<Inputs>, names: impl IntoIterator<Item = &'a str>, limit: Duration) -> ComparisonWithOrigins {
+    let names = changed(&shared.old, &shared.new, names);
     if names.is_empty() {
         return Comparison::Confined.into();
     }
+    let changed_tools = names.len();
     let deadline = Deadline::after(limit);
     let shared = shared.clone();
-    let job = move || {
-        let (old, new, tools) = &*shared;
+    let answer = worker::run(deadline, move || {
+        let Inputs { old, new, tools } = &*shared;
         PolicyPair { old, new, tools }.compare(&names, deadline)
+    });
+    let answer = answer.unwrap_or_else(|Unknown(why)| Comparison::Unknown(why.to_owned()).into());
+    // A witness or a reason may quote values from the policies, so only the kind of answer is logged.
+    let outcome = match answer.comparison {
+        Comparison::Confined => "confined",
+        Comparison::Expansion(_) => "expansion",
+        Comparison::Unknown(_) => "unknown",
     };
-    worker::run(deadline, job).unwrap_or_else(|Unknown(why)| Comparison::Unknown(why.to_owned()).into())
+    tracing::debug!(changed_tools, outcome, "two policies have been compared");
+    answer
 }
 
 /// Those of `names` whose rules differ in a way that takes a proof.
@@ -150,22 +165,27 @@ fn changed<'a>(old: &Policy, new: &Policy, names: impl IntoIterator<Item = &'a s
 /// Whether the rules are the same, except that allow rules may have a narrower `from`. Such a rule loses calls to later
 /// rules, and none of those can do more than allow them.
 fn plainly_confined(old: &[Rule], new: &[Rule]) -> bool {
-    let same = |(old, new): (&Rule, &Rule)| {
-        let [before, after] = [old, new].map(|rule| rule.conditions.iter().map(|(name, s)| (name, &s.source)));
-        let update = |rule: &Rule| rule.update.as_deref().map(Policy::to_value);
-        let is_narrowed = |(name, wide): &(String, Vec<Source>)| {
-            new.sources(name).is_some_and(|narrow| narrow.iter().all(|source| wide.contains(source)))
-        };
-        let may_lose_calls = old.verdict == Verdict::Allow && old.update.is_none();
-        old.verdict == new.verdict
-            && old.required == new.required
-            && before.eq(after)
-            && update(old) == update(new)
-            && (old.from == new.from || (may_lose_calls && old.from.iter().all(is_narrowed)))
-    };
-    old.len() == new.len() && old.iter().zip(new).all(same)
+    old.len() == new.len() && old.iter().zip(new).all(|(old, new)| is_same_or_narrowed(old, new))
 }
 
+fn is_same_or_narrowed(old: &Rule, new: &Rule) -> bool {
+    let [before, after] = [old, new].map(|rule| rule.conditions.iter().map(|(name, s)| (name, &s.source)));
+    let may_lose_calls = old.verdict == Verdict::Allow && old.update.is_none();
+    old.verdict == new.verdict
+        && old.required == new.required
+        && before.eq(after)
+        && old.update.as_deref().map(Policy::to_value) == new.update.as_deref().map(Policy::to_value)
+        && (old.from == new.from || (may_lose_calls && has_no_wider_sources(old, new)))
+}
+
+/// Whether `new` limits the origin of each argument that `old` does, and to no further source.
+fn has_no_wider_sources(old: &Rule, new: &Rule) -> bool {
+    old.from
+        .iter()
+        .all(|(name, wide)| new.sources(name).is_some_and(|narrow| narrow.iter().all(|source| wide.contains(source))))
+}
+
+/// Two policies for the same tools, or the `update` of a rule in each.
 struct PolicyPair<'a> {
     old: &'a Policy,
     new: &'a Policy,
@@ -192,6 +212,7 @@ impl PolicyPair<'_> {
         self.tools.iter().find(|tool| tool.name() == name)
     }
 
+    /// A call of the tool `name` that the new policy treats better than the old one, if there is any.
     fn expansion(&self, name: &str, deadline: Deadline) -> Answer<ComparisonWithOrigins> {
         let old = self.old.rules(name);
         let new = self.new.rules(name);

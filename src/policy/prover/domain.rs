@@ -33,7 +33,9 @@ pub(super) fn possible(tool: &ToolDefinition, question: &Formula) -> Formula {
         parts.extend(condition(name, &relaxed_schema(tool, schema)));
     }
     let mut mentioned = BTreeSet::new();
-    question.each_test(&mut |name, _| _ = mentioned.insert(name));
+    question.each_test(&mut |name, _| {
+        mentioned.insert(name);
+    });
     parts.extend(mentioned.into_iter().filter(|name| !tool.accepts(name)).map(|name| !Formula::Given(name.into())));
     Formula::All(parts)
 }
@@ -102,7 +104,9 @@ impl Relaxation<'_> {
                 ("items" | "additionalProperties", part) => vec![part],
                 _ => Vec::new(),
             };
-            parts.into_iter().for_each(|part| *part = self.relax(part, depth + 1));
+            for part in parts {
+                *part = self.relax(part, depth + 1);
+            }
         }
         kept.retain(|key, value| !matches!(key.as_str(), "format" | "pattern") || !may_differ(key, value, old_draft));
         if kept.iter().any(|(key, value)| may_differ(key, value, old_draft)) {

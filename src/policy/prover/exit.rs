@@ -1,9 +1,9 @@
 //! Brings the prover's threads to a halt when the process exits.
 //!
 //! `exit` destroys Z3's global tables while other threads still run, and a thread that is inside Z3 then kills the
-//! process with a signal. Exit handlers run in reverse order, so one that is registered after Z3 was loaded comes before
-//! those destructors, in any program that contains this library. It interrupts Z3, and waits until each busy thread has
-//! finished or parked. Idle threads cost it nothing.
+//! process with a signal. Exit handlers run in reverse order, so one that is registered after Z3 was loaded comes
+//! before those destructors, in any program that contains this library. It interrupts Z3, and waits until each busy
+//! thread has finished or parked. Idle threads cost it nothing.
 //!
 //! Invariant: a thread is counted as busy for as long as it may be inside Z3, and a parked thread never enters Z3
 //! again.
@@ -63,7 +63,9 @@ extern "C" fn halt_threads() {
     let started = Instant::now();
     while BUSY_THREADS.load(SeqCst) > 0 && started.elapsed() < WAIT_LIMIT {
         // Repeated, because Z3 forgets an interrupt that comes just before a check starts.
-        lock(&CHECKS).iter().for_each(|context| context.interrupt());
+        for context in lock(&CHECKS).iter() {
+            context.interrupt();
+        }
         std::thread::sleep(POLL_INTERVAL);
     }
 }
@@ -104,7 +106,8 @@ pub(super) fn interruptible<T>(check: impl FnOnce() -> T) -> T {
     let context = Context::thread_local();
     let handle = context.handle();
     let registration = Registration(&handle);
-    // SAFETY: the reference is used only under the lock, and `registration` removes it before `handle` and `context` go.
+    // SAFETY: the reference is used only under the lock, and `registration` removes it before `handle` and `context`
+    // go.
     lock(&CHECKS).push(unsafe { std::mem::transmute::<&ContextHandle<'_>, &'static ContextHandle<'static>>(&handle) });
     let result = check();
     drop(registration);

@@ -92,8 +92,16 @@ impl Formula {
         match self {
             Self::Holds(name, _) | Self::Given(name) | Self::Null(name) | Self::From(name, _) => visit(name, self),
             Self::Not(inner) => inner.each_test(visit),
-            Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|part| part.each_test(visit)),
-            Self::First(choices) => choices.iter().for_each(|(test, _)| test.each_test(visit)),
+            Self::All(parts) | Self::Any(parts) => {
+                for part in parts {
+                    part.each_test(visit);
+                }
+            }
+            Self::First(choices) => {
+                for (test, _) in choices {
+                    test.each_test(visit);
+                }
+            }
         }
     }
 }

@@ -87,16 +87,24 @@ impl Linter<'_> {
                     self.findings.push(("type_mismatch", message));
                 }
                 Keyword::AllOf(nodes) | Keyword::AnyOf(nodes) | Keyword::OneOf(nodes) => {
-                    nodes.iter().for_each(|node| self.visit(*node, scope));
+                    for node in nodes {
+                        self.visit(*node, scope);
+                    }
                 }
                 Keyword::Ref(node) => self.visit(*node, scope),
-                Keyword::If { then, otherwise, .. } => then.iter().chain(otherwise).for_each(|n| self.visit(*n, scope)),
+                Keyword::If { then, otherwise, .. } => {
+                    for node in then.iter().chain(otherwise) {
+                        self.visit(*node, scope);
+                    }
+                }
                 Keyword::Not(node) => self.visit(*node, Scope { permits: !scope.permits, ..scope }),
                 Keyword::Items { prefix, rest } => {
                     let listed = scope.declared.get("prefixItems").is_some();
                     let declared = if listed { &Value::Null } else { &scope.declared["items"] };
                     let item = Scope { name: &format!("{name}[]"), declared, anchored: [false; 2], ..scope };
-                    prefix.iter().chain(rest).for_each(|node| self.visit(*node, item));
+                    for node in prefix.iter().chain(rest) {
+                        self.visit(*node, item);
+                    }
                 }
                 Keyword::Properties { named, .. } => {
                     for (key, node) in named {

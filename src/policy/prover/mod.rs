@@ -8,6 +8,8 @@
 //! counterexample, that the person is shown. Before all that, `origins` turns each test of where a value came from into
 //! Boolean unknowns.
 //!
+//! Strings are solved with our own automata because the string theory of Z3 4.8.12 cannot settle ordinary patterns.
+//!
 //! Invariant: "impossible" is concluded only from facts that hold of all values, and every witness is confirmed by the
 //! real evaluator. Everything else is [`Unknown`], which callers treat as an expansion. A proof is about what the
 //! conditions mean, so it ignores that the evaluator also denies a value too large for its step or backtracking limit.

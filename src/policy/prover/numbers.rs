@@ -80,7 +80,10 @@ impl<'a> Constraints<'a> {
                     } else {
                         constraints.high = Some(constraints.high.map_or(&**limit, |high| high.min(limit)));
                     }
-                    constraints.excluded.extend((*strict == above).then_some(&**limit));
+                    // The limit itself is ruled out by "above it", and by "not at or above it".
+                    if *strict == above {
+                        constraints.excluded.insert(&**limit);
+                    }
                 }
                 (Node::Multiple(step), true) => {
                     // With a / b in lowest terms as p / q, the least common multiple of a and b is a * q.

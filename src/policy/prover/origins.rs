@@ -1,9 +1,9 @@
 //! Solves formulas that speak of origins, by turning each origin into a Boolean unknown beside the arguments.
 //!
-//! For each argument, a few *slots* stand for its first distinct items, and each pair of slot and source is one unknown.
-//! The unknowns are written as extra arguments that are given or not, so the rest of the prover needs to know nothing
-//! about them. A proof uses one slot, and further unknowns that sum up all other items of an array. An example uses as
-//! few slots as it can, so that it assumes little.
+//! For each argument, a few *slots* stand for its first distinct items, and each pair of slot and source is one
+//! unknown. The unknowns are written as extra arguments that are given or not, so the rest of the prover needs to know
+//! nothing about them. A proof uses one slot, and further unknowns that sum up all other items of an array. An example
+//! uses as few slots as it can, so that it assumes little.
 //!
 //! Invariant: the encoding for a proof is true of every call and every history for which the formula is. An example is
 //! returned only after the evaluator has confirmed the formula on it, given its origins and no others.
@@ -76,7 +76,9 @@ pub(super) fn find(formula: &Formula, deadline: Deadline) -> Answer<Example> {
     for slots in (0..enough.min(FEW_SLOTS)).chain([enough]) {
         let encoded = encoding.encode(formula, Slots::First(slots))?;
         let Shapes { plain, without_repeats, .. } = encoding.shapes;
-        for shape in [plain].into_iter().chain((slots > 1).then_some(without_repeats)) {
+        // An example in a form that a person expects is preferred to any other.
+        let shapes: &[_] = if slots > 1 { &[plain, without_repeats] } else { &[plain] };
+        for shape in shapes {
             let shaped = encoding.lists.keys().map(|name| holds(name, shape)).chain([encoded.clone()]);
             if let Ok(Some(example)) = encoding.example(Formula::All(shaped.collect()), slots) {
                 return Ok(Some(example));
@@ -114,6 +116,7 @@ struct Fact<'a> {
     source: usize,
 }
 
+/// What is needed to write one formula without its tests of origins, and to read a solution back.
 struct Encoding<'a> {
     formula: &'a Formula,
     deadline: Deadline,
@@ -144,7 +147,7 @@ impl<'a> Encoding<'a> {
             return Ok(None);
         }
         let written = tests.iter().flat_map(|(_, sources)| *sources);
-        let (spellings, indices) = group_spellings(written.map(|it| (text(it), it)).collect(), deadline)?;
+        let Spellings { spellings, indices } = group_spellings(written.map(|it| (text(it), it)).collect(), deadline)?;
         let shapes = SHAPES.as_ref().map_err(|why| *why)?;
         let prefix = "@".repeat(longest + 1);
         let mut encoding = Self { formula, deadline, shapes, spellings, indices, lists: BTreeMap::new(), prefix };
@@ -164,6 +167,7 @@ impl<'a> Encoding<'a> {
         format!("{}{slot} {source} {argument}", self.prefix)
     }
 
+    /// `formula` with each test of an origin replaced by tests of the unknowns.
     fn encode(&self, formula: &Formula, slots: Slots) -> Fallible<Formula> {
         self.deadline.check()?;
         let each = |parts: &[Formula]| parts.iter().map(|part| self.encode(part, slots)).collect::<Fallible<_>>();
@@ -225,16 +229,22 @@ impl<'a> Encoding<'a> {
             }
             let mut separations = vec![goal];
             for fact in &facts {
-                let is_it = json!({"const": fact.value});
-                let lacks = compile(&json!({"not": {"anyOf": [is_it, {"type": "array", "contains": is_it}]}}))?;
-                let others = self.in_each_argument(&args, *fact).filter(|other| other.argument != fact.argument);
-                let apart = |other: Fact| Formula::Any([fact, &other].map(|it| holds(it.argument, &lacks)).into());
-                separations.extend(others.map(apart));
+                separations.extend(self.separations(&args, *fact)?);
             }
             goal = Formula::All(separations);
             best = best.or(Some(self.with_origins(&args, &facts)));
         }
         best.map(Some).ok_or(UNCONFIRMED)
+    }
+
+    /// Formulas that keep the fact's value out of either its own argument or each other one that holds it in `args`.
+    fn separations(&self, args: &Args, fact: Fact<'_>) -> Fallible<Vec<Formula>> {
+        let is_it = json!({"const": fact.value});
+        let lacks = compile(&json!({"not": {"anyOf": [is_it, {"type": "array", "contains": is_it}]}}))?;
+        let others = self.in_each_argument(args, fact).filter(|other| other.argument != fact.argument);
+        Ok(others
+            .map(|other| Formula::Any(vec![holds(fact.argument, &lacks), holds(other.argument, &lacks)]))
+            .collect())
     }
 
     /// The origins that the unknowns in `solution` stand for.
@@ -309,8 +319,11 @@ fn text(source: &Source) -> String {
     source.to_value().to_string()
 }
 
-/// The spellings of each source, and the index of each text among them.
-type Spellings<'a> = (Vec<Vec<&'a Source>>, HashMap<String, usize>);
+/// The fields of [`Encoding`] that have these names.
+struct Spellings<'a> {
+    spellings: Vec<Vec<&'a Source>>,
+    indices: HashMap<String, usize>,
+}
 
 /// Two sources are one if they name the same tool and field, and their conditions translate to the same term.
 fn group_spellings(written: BTreeMap<String, &Source>, deadline: Deadline) -> Fallible<Spellings<'_>> {
@@ -327,9 +340,11 @@ fn group_spellings(written: BTreeMap<String, &Source>, deadline: Deadline) -> Fa
     let mut groups = HashMap::new();
     for ((text, source), meaning) in written.iter().zip(meanings) {
         let index = *groups.entry(meaning).or_insert(spellings.len());
-        spellings.resize_with(spellings.len().max(index + 1), Vec::new);
+        if index == spellings.len() {
+            spellings.push(Vec::new());
+        }
         spellings[index].push(*source);
         indices.insert(text.clone(), index);
     }
-    Ok((spellings, indices))
+    Ok(Spellings { spellings, indices })
 }

@@ -187,7 +187,9 @@ impl Generator {
         };
         let key = keywords.keys().nth(self.below(keywords.len())).unwrap().clone();
         match (self.below(4), key.as_str()) {
-            (0, _) => drop(keywords.shift_remove(&key)),
+            (0, _) => {
+                keywords.shift_remove(&key);
+            }
             (1.., "not" | "if" | "items" | "contains" | "additionalProperties") => {
                 self.mutate(&mut keywords[&key], theme)
             }

@@ -234,7 +234,9 @@ impl<'a> Search<'a> {
         let names: Vec<String> = value.as_object().into_iter().flat_map(|map| map.keys().take(32)).cloned().collect();
         for name in names {
             let mut smaller = value.clone();
-            smaller.as_object_mut().map(|map| map.shift_remove(&name));
+            if let Some(map) = smaller.as_object_mut() {
+                map.shift_remove(&name);
+            }
             if solves(&smaller) {
                 value = smaller;
             }

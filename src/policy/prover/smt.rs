@@ -33,6 +33,7 @@ thread_local! {
 /// Makes this thread's solvers ahead of their first use.
 pub(super) fn warm_up() {
     for mut session in [Session::open(), Session::open()] {
+        // Nothing is asserted, so the answer means nothing. The first check is what takes the time.
         drop(session.check());
     }
 }

@@ -37,15 +37,19 @@ pub fn solve(formula: Formula, tool: Option<&ToolDefinition>) -> Solution {
 /// [`solve`], for callers that are on a worker already.
 pub(super) fn find_call(formula: Formula, tool: Option<&ToolDefinition>, deadline: Deadline) -> Answer<Example> {
     let Some(tool) = tool else { return origins::find(&formula, deadline) };
-    let valid = |Example { args, origins }| {
-        let completed = tool.complete(args.clone()).ok().map(|done| done.call.args);
-        completed.filter(|completed| *completed == args).map(|args| Example { args, origins })
-    };
     let possible = Formula::All(vec![domain::possible(tool, &formula), formula]);
     let Some(example) = origins::find(&possible, deadline)? else { return Ok(None) };
-    if let Some(example) = valid(example) {
+    if let Some(example) = if_valid(example, tool) {
         return Ok(Some(example));
     }
-    let example = origins::find(&Formula::All(vec![domain::likely(tool), possible]), deadline)?.and_then(valid);
+    let likely = Formula::All(vec![domain::likely(tool), possible]);
+    let example = origins::find(&likely, deadline)?.and_then(|example| if_valid(example, tool));
     example.map(Some).ok_or(Unknown("the only calls that were found do not fit the tool's definition"))
+}
+
+/// The example, if the tool would take its arguments just as they are.
+fn if_valid(example: Example, tool: &ToolDefinition) -> Option<Example> {
+    let completed = tool.complete(example.args.clone()).ok()?.call.args;
+    // Equal maps may differ in order, and the completed one has the order of the definition.
+    (completed == example.args).then_some(Example { args: completed, origins: example.origins })
 }

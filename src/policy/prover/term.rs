@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use num_rational::BigRational;
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::unknown::{Answer, Deadline, Fallible, Unknown};
 use crate::policy::schema::pattern::Pattern;
@@ -146,6 +146,7 @@ impl Terms<'_> {
         &self.nodes[term.0 / 2]
     }
 
+    /// The term for `node`, which is stored only if it is new and cannot be simplified away.
     pub fn add(&mut self, node: Node) -> Term {
         match node {
             Node::Items { min: 0, .. } => self.add(Node::Is(Kind::Array)),
@@ -189,6 +190,7 @@ impl Terms<'_> {
             flat.push(self.add(Node::Property(name, value.signed(present))).signed(present));
         }
         flat.retain(|part| *part != Term::TRUE);
+        // Sorting puts `FALSE` first, and each term next to its negation.
         flat.sort_unstable();
         flat.dedup();
         match flat[..] {
@@ -199,6 +201,7 @@ impl Terms<'_> {
         }
     }
 
+    /// The disjunction.
     pub fn any(&mut self, parts: impl IntoIterator<Item = Term>) -> Term {
         !self.all(parts.into_iter().map(|part| !part))
     }
@@ -224,39 +227,53 @@ impl Terms<'_> {
     /// The value is one of `members`, by JSON Schema's equality.
     pub fn among(&mut self, members: &[Value]) -> Term {
         let mut choices = Vec::new();
+        // All numbers become one atom, and so do all strings, which keeps a long `enum` small.
         let mut numbers = BTreeSet::new();
         let mut strings = BTreeSet::new();
         for member in members {
-            let mut facts = Vec::new();
-            match member {
-                Value::Number(n) => _ = numbers.insert(number::exact(n)),
-                Value::String(text) => _ = strings.insert(text.clone()),
-                Value::Null => facts.push(self.add(Node::Is(Kind::Null))),
-                Value::Bool(truth) => {
-                    facts.extend([self.add(Node::Is(Kind::Boolean)), self.add(Node::IsTrue).signed(*truth)])
+            let facts = match member {
+                Value::Number(n) => {
+                    numbers.insert(number::exact(n));
+                    continue;
                 }
-                Value::Array(items) => {
-                    facts.push(self.add(Node::Is(Kind::Array)));
-                    facts.push(!self.min_size(Kind::Array, items.len() as u64 + 1));
-                    for (index, item) in items.iter().enumerate() {
-                        let item = self.among(std::slice::from_ref(item));
-                        facts.push(self.add(Node::Item(index, item)));
-                    }
+                Value::String(text) => {
+                    strings.insert(text.clone());
+                    continue;
                 }
-                Value::Object(map) => {
-                    facts.push(self.add(Node::Is(Kind::Object)));
-                    facts.push(!self.min_size(Kind::Object, map.len() as u64 + 1));
-                    for (name, value) in map {
-                        let value = self.among(std::slice::from_ref(value));
-                        facts.push(self.add(Node::Property(name.as_str().into(), value)));
-                    }
-                }
-            }
-            choices.extend((!facts.is_empty()).then(|| self.all(facts)));
+                Value::Null => vec![self.add(Node::Is(Kind::Null))],
+                Value::Bool(truth) => vec![self.add(Node::Is(Kind::Boolean)), self.add(Node::IsTrue).signed(*truth)],
+                Value::Array(items) => self.facts_of_array(items),
+                Value::Object(map) => self.facts_of_object(map),
+            };
+            choices.push(self.all(facts));
         }
-        choices.extend((!numbers.is_empty()).then(|| self.add(Node::Numbers(numbers.into()))));
-        choices.extend((!strings.is_empty()).then(|| self.add(Node::Strings(strings.into()))));
+        if !numbers.is_empty() {
+            choices.push(self.add(Node::Numbers(numbers.into())));
+        }
+        if !strings.is_empty() {
+            choices.push(self.add(Node::Strings(strings.into())));
+        }
         self.any(choices)
+    }
+
+    /// Facts that together are true of just this array.
+    fn facts_of_array(&mut self, items: &[Value]) -> Vec<Term> {
+        let mut facts = vec![self.add(Node::Is(Kind::Array)), !self.min_size(Kind::Array, items.len() as u64 + 1)];
+        for (index, item) in items.iter().enumerate() {
+            let item = self.among(std::slice::from_ref(item));
+            facts.push(self.add(Node::Item(index, item)));
+        }
+        facts
+    }
+
+    /// Facts that together are true of just this object.
+    fn facts_of_object(&mut self, map: &Map<String, Value>) -> Vec<Term> {
+        let mut facts = vec![self.add(Node::Is(Kind::Object)), !self.min_size(Kind::Object, map.len() as u64 + 1)];
+        for (name, value) in map {
+            let value = self.among(std::slice::from_ref(value));
+            facts.push(self.add(Node::Property(name.as_str().into(), value)));
+        }
+        facts
     }
 
     /// A string, array or object with at least `min` characters, items or properties.
@@ -319,6 +336,7 @@ impl Terms<'_> {
         self.holds_once(term, value, &exact, &mut FxHashMap::default())
     }
 
+    /// `exact` is the value as a rational, worked out on first use. `done` keeps a shared node from being tested twice.
     fn holds_once(
         &self,
         term: Term,

@@ -69,11 +69,13 @@ impl<'a> Translator<'a> {
             Formula::All(parts) => self.formulas(parts.iter()).map(|parts| self.terms.all(parts))?,
             Formula::Any(parts) => self.formulas(parts.iter()).map(|parts| self.terms.any(parts))?,
             Formula::First(choices) => {
+                // The term is built from the last choice to the first. Neighbours with one outcome are taken together.
                 let mut later = Term::FALSE;
-                for run in choices.chunk_by(|a, b| a.1 == b.1).rev() {
+                for run in choices.chunk_by(|(_, one), (_, next)| one == next).rev() {
                     let tests = self.formulas(run.iter().map(|(test, _)| test))?;
                     let matched = self.terms.any(tests);
-                    later = if run[0].1 { self.terms.any([matched, later]) } else { self.terms.all([!matched, later]) };
+                    let (_, outcome) = run[0];
+                    later = if outcome { self.terms.any([matched, later]) } else { self.terms.all([!matched, later]) };
                 }
                 later
             }
@@ -95,7 +97,10 @@ impl<'a> Translator<'a> {
         }
         let term = self.node(schema, ROOT)?;
         let mut costs = HashMap::new();
-        self.subschemas.drain().try_for_each(|(node, _)| cost(schema, node, 0, &mut costs).map(drop))?;
+        // The costs are not needed. Working them out fails for a schema that the evaluator would give up on.
+        for (node, _) in self.subschemas.drain() {
+            cost(schema, node, 0, &mut costs)?;
+        }
         self.schemas.insert(source, term);
         Ok(term)
     }
@@ -106,6 +111,7 @@ impl<'a> Translator<'a> {
         if self.nesting > MAX_NESTING {
             return Err(Unknown::TOO_LARGE);
         }
+        // A subschema may refer to itself, so its place among the targets is reserved before its term is known.
         let target = self.terms.targets.len();
         self.terms.targets.push(Term::FALSE);
         unseen.insert(self.terms.add(Node::Ref(target)));
@@ -155,6 +161,7 @@ impl<'a> Translator<'a> {
                 (Kind::Object, self.terms.all(given))
             }
             Keyword::Opaque(delegate) => {
+                // The prover cannot reason about this keyword, so it becomes an atom that can only be tested.
                 let format = delegate.format();
                 let fact = *self.opaque.entry(delegate.source.to_string()).or_insert_with(|| {
                     self.terms.opaque.push(Opaque { format, test: Box::new(|value| delegate.holds(value)) });
@@ -251,7 +258,11 @@ impl<'a> Translator<'a> {
 }
 
 /// How deep the evaluator goes on a subschema, and how many steps it takes.
-type Cost = (usize, usize);
+#[derive(Clone, Copy)]
+struct Cost {
+    depth: usize,
+    steps: usize,
+}
 
 /// How deep and how many subschemas `node` applies to the value itself. A schema that goes round in circles or past
 /// the evaluator's limits denies values of any size, whatever it says, and no term stands for that.
@@ -273,14 +284,14 @@ fn cost(schema: &Schema, node: NodeId, entered: usize, known: &mut HashMap<NodeI
     let mut steps = 1;
     for inner in applied {
         let inner = cost(schema, inner, entered + 1, known)?;
-        depth = depth.max(inner.0 + 1);
-        steps += inner.1;
+        depth = depth.max(inner.depth + 1);
+        steps += inner.steps;
         if depth > MAX_DEPTH || steps > MAX_STEPS {
             return Err(ENDLESS);
         }
     }
-    known.insert(node, (depth, steps));
-    Ok((depth, steps))
+    known.insert(node, Cost { depth, steps });
+    Ok(Cost { depth, steps })
 }
 
 /// Roughly the states that a pattern compiles to.

@@ -32,7 +32,13 @@ fn acquire() -> Option<Worker> {
         exit::register_handler();
         let (worker, jobs) = mpsc::channel();
         let thread = std::thread::Builder::new().name("prover".into()).stack_size(STACK_BYTES);
-        thread.spawn(move || work(jobs)).ok().map(|_| worker)
+        match thread.spawn(move || work(jobs)) {
+            Ok(_) => Some(worker),
+            Err(error) => {
+                tracing::debug!(%error, "the prover gets no thread, so its answer is unknown");
+                None
+            }
+        }
     })
 }
 
@@ -64,10 +70,14 @@ pub fn warm_up() {
 pub(super) fn run<T: Send + 'static>(deadline: Deadline, job: impl FnOnce() -> T + Send + 'static) -> Fallible<T> {
     let worker = acquire().ok_or(FAILED)?;
     let (reply, answer) = mpsc::channel();
+    // The reply fails to arrive only if the caller has given up at its deadline.
     worker.send(Box::new(move || drop(reply.send(job())))).map_err(|_| FAILED)?;
-    let answer = answer.recv_timeout(deadline.left()).map_err(|error| match error {
-        RecvTimeoutError::Timeout => Unknown::TIMEOUT,
-        RecvTimeoutError::Disconnected => FAILED,
+    let answer = answer.recv_timeout(deadline.left()).map_err(|error| {
+        tracing::debug!(%error, "a prover's thread is given up, so its answer is unknown");
+        match error {
+            RecvTimeoutError::Timeout => Unknown::TIMEOUT,
+            RecvTimeoutError::Disconnected => FAILED,
+        }
     })?;
     release(worker);
     Ok(answer)

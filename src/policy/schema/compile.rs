@@ -156,7 +156,10 @@ impl Compiler {
                         all.push(Keyword::Dependent(name.clone(), self.nodes.len() - 1));
                     }
                 }
-                "$defs" | "definitions" => drop(self.named(schema, key)?),
+                // Definitions apply only through a reference, so they add no keyword here.
+                "$defs" | "definitions" => {
+                    self.named(schema, key)?;
+                }
                 "$ref" | "$id" | "$anchor" | "$dynamicRef" | "$dynamicAnchor" => {
                     let target = need(value.as_str(), key, "a string")?;
                     // The delegate carries the meta-schemas, so being offline does not keep these out.

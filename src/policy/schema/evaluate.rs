@@ -137,7 +137,9 @@ impl<'a> Evaluation<'a> {
         all(map, |(name, value)| {
             let mut nodes: Vec<_> = named.iter().filter(|(known, _)| known == name).map(|(_, node)| *node).collect();
             for (pattern, node) in patterned {
-                nodes.extend(pattern.is_match(name)?.then_some(node));
+                if pattern.is_match(name)? {
+                    nodes.push(*node);
+                }
             }
             if nodes.is_empty() { self.optional(rest, value) } else { all(nodes, |node| self.node(node, value)) }
         })

@@ -79,6 +79,35 @@ fn replace(content: &[u8], old: &str, new: &str, all: bool) -> Result<Vec<u8>, T
         true => (&*old.replace("\r\n", "\n"), &*new.replace("\r\n", "\n")),
         false => (old, new),
     };
+    let starts = places_to_replace(content, &view, old, all)?;
+    if starts.len().saturating_mul(new.len()) > MAX_FILE_BYTES {
+        return Err(ToolError::Invalid("the file would grow too large".into()));
+    }
+    let new_lines = new.split_inclusive('\n').collect::<Vec<_>>();
+    let origins = origins(old, new);
+    let line_ends: Vec<usize> = (0..view.text.len()).filter(|at| view.text[*at] == b'\n').collect();
+    let mut edited = Vec::with_capacity(content.len());
+    let mut copied = 0;
+    for start in starts {
+        edited.extend(&content[copied..view.original(start)]);
+        let first_line = line_ends.partition_point(|end| *end < start);
+        for (line, origin) in new_lines.iter().zip(&origins) {
+            // A new line ends as the line does that it stands in for.
+            let end = line_ends.get(first_line + origin).or(line_ends.last());
+            let crlf = end.is_some_and(|end| view.dropped.binary_search(end).is_ok());
+            match line.strip_suffix('\n').filter(|text| crlf && !text.ends_with('\r')) {
+                Some(text) => edited.extend(text.bytes().chain(*b"\r\n")),
+                None => edited.extend(line.bytes()),
+            }
+        }
+        copied = view.original(start + old.len());
+    }
+    edited.extend(&content[copied..]);
+    Ok(edited)
+}
+
+/// Where `old` starts in the view of `content`. It must occur, and only once unless `all` are to be replaced.
+fn places_to_replace(content: &[u8], view: &View, old: &str, all: bool) -> Result<Vec<usize>, ToolError> {
     let most = if all { usize::MAX } else { MAX_MATCHES_NAMED + 1 };
     let starts: Vec<usize> = find(&view.text, old, !all).take(most).collect();
     match starts.len() {
@@ -91,31 +120,9 @@ fn replace(content: &[u8], old: &str, new: &str, all: bool) -> Result<Vec<u8>, T
         }
         0 => return Err(ToolError::Invalid(no_match(&String::from_utf8_lossy(&view.text), old))),
         2.. if !all => return Err(ToolError::Invalid(several_matches(&view.text, &starts))),
-        n if n.saturating_mul(new.len()) > MAX_FILE_BYTES => {
-            return Err(ToolError::Invalid("the file would grow too large".into()));
-        }
         _ => {}
     }
-    let new_lines = new.split_inclusive('\n').collect::<Vec<_>>();
-    let origins = origins(old, new);
-    let line_ends: Vec<usize> = (0..view.text.len()).filter(|at| view.text[*at] == b'\n').collect();
-    let mut edited = Vec::with_capacity(content.len());
-    let mut copied = 0;
-    for start in starts {
-        edited.extend(&content[copied..view.original(start)]);
-        let first_line = line_ends.partition_point(|end| *end < start);
-        for (line, origin) in new_lines.iter().zip(&origins) {
-            let end = line_ends.get(first_line + origin).or(line_ends.last());
-            let crlf = end.is_some_and(|end| view.dropped.binary_search(end).is_ok());
-            match line.strip_suffix('\n').filter(|text| crlf && !text.ends_with('\r')) {
-                Some(text) => edited.extend(text.bytes().chain(*b"\r\n")),
-                None => edited.extend(line.bytes()),
-            }
-        }
-        copied = view.original(start + old.len());
-    }
-    edited.extend(&content[copied..]);
-    Ok(edited)
+    Ok(starts)
 }
 
 /// A file as it is matched.
@@ -138,6 +145,7 @@ impl View {
         view
     }
 
+    /// The place in the file of this place in `text`.
     fn original(&self, at: usize) -> usize {
         at + self.dropped.partition_point(|dropped| *dropped < at)
     }
@@ -184,13 +192,9 @@ fn several_matches(text: &[u8], starts: &[usize]) -> String {
 fn no_match(text: &str, old: &str) -> String {
     let lines: Vec<&str> = without_bom(text).lines().collect();
     let wanted: Vec<&str> = old.trim().lines().take(MAX_NEAREST_LINES).collect();
-    let likeness = |(a, b): (&&str, &&str)| match [a, b].map(|line| &line[..line.floor_char_boundary(200)]) {
-        [a, b] if a.trim().is_empty() || b.trim().is_empty() => 0.0,
-        [a, b] => strsim::sorensen_dice(a, b),
-    };
     let deadline = Instant::now() + MAX_NEAREST_TIME;
     let scores = (0..lines.len()).take_while(|_| Instant::now() < deadline).map(|start| {
-        let score: f64 = lines[start..].iter().zip(&wanted).map(likeness).sum();
+        let score: f64 = lines[start..].iter().zip(&wanted).map(|(line, wanted)| likeness(line, wanted)).sum();
         (start, score)
     });
     match scores.filter(|(_, score)| *score > 0.0).min_by(|a, b| b.1.total_cmp(&a.1)) {
@@ -201,4 +205,10 @@ fn no_match(text: &str, old: &str) -> String {
             format!("old_string was not found; whitespace must match too.\nThe nearest text:\n{}", nearest.join("\n"))
         }
     }
+}
+
+/// How alike the starts of two lines are, from 0 to 1. A blank line is like no other.
+fn likeness(a: &str, b: &str) -> f64 {
+    let [a, b] = [a, b].map(|line| &line[..line.floor_char_boundary(200)]);
+    if a.trim().is_empty() || b.trim().is_empty() { 0.0 } else { strsim::sorensen_dice(a, b) }
 }

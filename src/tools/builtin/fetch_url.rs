@@ -102,6 +102,7 @@ async fn fetch(mut page: Page, runner: &Runner, run: &Run) -> Result<Output, Too
             Some(server) => timeout(TIME_LIMIT, server.get(url)).await.map_err(too_slow)?.map_err(describe)?,
             None => request(url, &router).await?,
         };
+        tracing::debug!(host = ?url.host_str(), status = %response.status(), "a page has answered");
         let location = response.headers().get("location").filter(|_| response.status().is_redirection());
         let Some(location) = location.and_then(|location| url.join(location.to_str().ok()?).ok()) else {
             return timeout(TIME_LIMIT + RENDER_LIMIT, read(response)).await.map_err(too_slow)?.map_err(describe);
@@ -139,7 +140,7 @@ fn get(url: &Url) -> Request {
     request
 }
 
-/// With its causes.
+/// The error with all its causes, for the model.
 fn describe(error: impl Into<anyhow::Error>) -> ToolError {
     ToolError::Failed(format!("{:#}", error.into()))
 }
@@ -163,7 +164,10 @@ async fn read(mut response: reqwest::Response) -> reqwest::Result<Output> {
     let summary = format!("{status}, {}", count(body.len(), "byte"));
     let text = match String::from_utf8_lossy(&body) {
         text if text.contains('\0') => "(binary content; not shown)".to_owned(),
-        text if is_html => render(text.to_string()).await.unwrap_or_else(|| text.into_owned()),
+        text if is_html => render(text.to_string()).await.unwrap_or_else(|| {
+            tracing::debug!("the page cannot be rendered as text, so the model gets its HTML");
+            text.into_owned()
+        }),
         text => text.into_owned(),
     };
     let cut = if body.len() >= MAX_BYTES || text.chars().nth(MAX_CHARACTERS).is_some() { "; cut short" } else { "" };
@@ -174,22 +178,28 @@ async fn read(mut response: reqwest::Response) -> reqwest::Result<Output> {
     })
 }
 
-/// Nothing if it takes too long. The thread is not the runtime's, which would wait for it at exit.
+/// The page as plain text, or nothing if that takes too long. The thread is not the runtime's, which would
+/// wait for it at exit.
 async fn render(html: String) -> Option<String> {
     let (sender, rendered) = tokio::sync::oneshot::channel();
     let work = move || {
-        let source = Until(Instant::now() + RENDER_LIMIT, html.as_bytes());
-        drop(sender.send(html2text::config::plain().allow_width_overflow().string_from_read(source, 120)));
+        let source = Until { deadline: Instant::now() + RENDER_LIMIT, unread: html.as_bytes() };
+        let text = html2text::config::plain().allow_width_overflow().string_from_read(source, 120);
+        // The receiver has gone only if the time was up or the call was cancelled.
+        drop(sender.send(text));
     };
     std::thread::Builder::new().spawn(work).ok()?;
     tokio::time::timeout(RENDER_LIMIT, rendered).await.ok()?.ok()?.ok()
 }
 
 /// Fails after a deadline, which is the only way to stop the parser.
-struct Until<'a>(Instant, &'a [u8]);
+struct Until<'a> {
+    deadline: Instant,
+    unread: &'a [u8],
+}
 
 impl Read for Until<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if Instant::now() < self.0 { self.1.read(buffer) } else { Err(io::ErrorKind::TimedOut.into()) }
+        if Instant::now() < self.deadline { self.unread.read(buffer) } else { Err(io::ErrorKind::TimedOut.into()) }
     }
 }

@@ -17,7 +17,7 @@ use crate::tools::git_line::{self, Earned};
 use crate::tools::removals;
 use crate::tools::shell_line::{self, Runs};
 use crate::tools::tool::{Tool, Toolbox};
-use crate::workspace::Kind;
+use crate::workspace::{Kind, WorkspacePath};
 
 /// The kernel takes no longer argument.
 const MAX_LINE: usize = 127 * 1024;
@@ -49,7 +49,9 @@ impl Tool for RunCommand {
                 Err(why) => return Ok(refused(call, format!("`workdir`: {why}"))),
             },
         };
-        call.args.extend(folder.iter().map(|folder| ("workdir".to_owned(), folder.as_str().into())));
+        if let Some(folder) = &folder {
+            call.args.insert("workdir".to_owned(), folder.as_str().into());
+        }
         let root = tools.workspace.root();
         let start = folder.as_ref().map_or(root.to_owned(), |folder| root.join(folder.as_str()).components().collect());
         let line = call.text("command").unwrap_or_default().to_owned();
@@ -60,21 +62,7 @@ impl Tool for RunCommand {
         }
         let limit = Duration::from_secs_f64(call.args.get("timeout").and_then(Value::as_f64).unwrap_or_default());
         let background = call.args.get("background").is_some_and(|wanted| wanted == true);
-        let workspace = &tools.workspace;
-        tools.runner.open_places();
-        let is_confined = tools.runner.counts_as_confined();
-        let runs = Runs::InSandbox { has_private_copies: is_confined };
-        let (mut intent, line_read) = shell_line::intent(call, "command", workspace, &start, runs);
-        intent.checks.extend(folder.as_ref().and_then(reach));
-        if !is_confined {
-            // With no sandbox, nothing shows what a redirect reads, nor what a program does outside the workspace.
-            intent.ask_reasons = line_read.doubts.iter().map(|doubt| doubt.why.clone()).collect();
-        }
-        intent
-            .checks
-            .extend(removals::foreseen(&line_read, workspace, is_confined, |path| tools.runner.is_unwatched(path)));
-        let (intent, Earned { needs, mut facts, switches }) =
-            git_line::privileges(intent, &line_read, &start, &tools.runner);
+        let (intent, Earned { needs, mut facts, switches }) = spell_out(call, folder.as_ref(), &start, tools);
         facts.approved = written(&intent.checks).map(str::to_owned).collect();
         let runner = tools.runner.clone();
         let mut commands = Intent::indirect(intent.call.clone());
@@ -99,9 +87,28 @@ impl Tool for RunCommand {
     }
 }
 
+/// All the checks of a line that starts in the folder `start`: its commands, redirects, removals and uses of git.
+fn spell_out(call: Call, workdir: Option<&WorkspacePath>, start: &Path, tools: &Toolbox) -> (Intent, Earned) {
+    let workspace = &tools.workspace;
+    tools.runner.open_places();
+    let is_confined = tools.runner.counts_as_confined();
+    let runs = Runs::InSandbox { has_private_copies: is_confined };
+    let (mut intent, line_read) = shell_line::intent(call, "command", workspace, start, runs);
+    intent.checks.extend(workdir.and_then(reach));
+    if !is_confined {
+        // With no sandbox, nothing shows what a redirect reads, nor what a program does outside the workspace.
+        intent.ask_reasons = line_read.doubts.iter().map(|doubt| doubt.why.clone()).collect();
+    }
+    let removals = removals::foreseen(&line_read, workspace, is_confined, |path| tools.runner.is_unwatched(path));
+    intent.checks.extend(removals);
+    git_line::privileges(intent, &line_read, start, &tools.runner)
+}
+
 /// Makes a call that starts a program an ask, if there is no sandbox for it.
 pub(super) fn confined(mut intent: Intent, runner: &Runner) -> Intent {
-    intent.ask_reasons.extend(runner.fault().map(|fault| format!("it would run without a sandbox: {fault}")));
+    if let Some(fault) = runner.fault() {
+        intent.ask_reasons.push(format!("it would run without a sandbox: {fault}"));
+    }
     intent
 }
 

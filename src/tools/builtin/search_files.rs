@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::ops::ControlFlow::Continue;
 
-use grep_regex::RegexMatcherBuilder;
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use serde_json::{Value, json};
 
@@ -68,28 +68,36 @@ struct Query {
     multiline: bool,
 }
 
-fn search(
-    runner: &Runner,
-    start: &WorkspacePath,
-    Query { pattern, glob, context, ignore_case, multiline }: Query,
-    run: &Run,
-) -> Result<Output, ToolError> {
-    let build = |spans_lines: bool| {
+impl Query {
+    /// The regex, and a searcher that suits it.
+    fn compile(&self) -> Result<(RegexMatcher, Searcher), ToolError> {
+        // A pattern that spells out a line break, or any character whatever, can only be meant across lines.
+        let means_lines = ["(?s)", r"[\s\S]", r"[\S\s]"].iter().any(|idiom| self.pattern.contains(idiom));
+        let mut spans_lines = self.multiline || means_lines;
+        let regex = self.regex(spans_lines).or_else(|error| {
+            spans_lines = true;
+            self.regex(spans_lines).map_err(|_| error)
+        });
+        let regex =
+            regex.map_err(|error| ToolError::Invalid(format!("invalid pattern: {}", clip(&error.to_string(), 500))))?;
+        let mut searcher = SearcherBuilder::new();
+        searcher.binary_detection(BinaryDetection::quit(0)).multi_line(spans_lines);
+        searcher.before_context(self.context).after_context(self.context);
+        Ok((regex, searcher.build()))
+    }
+
+    fn regex(&self, spans_lines: bool) -> Result<RegexMatcher, grep_regex::Error> {
         let mut regex = RegexMatcherBuilder::new();
-        regex.case_insensitive(ignore_case).multi_line(true).crlf(true).dot_matches_new_line(multiline);
+        regex.case_insensitive(self.ignore_case).multi_line(true).crlf(true).dot_matches_new_line(self.multiline);
         regex.line_terminator((!spans_lines).then_some(b'\n')).size_limit(MAX_REGEX_BYTES);
         // A model cannot see that a file's lines end in CRLF.
-        let pattern = if spans_lines { with_any_line_ending(&pattern) } else { pattern.clone() };
-        regex.build(&pattern).map(|regex| (regex, spans_lines))
-    };
-    // A pattern that spells out a line break, or any character whatever, can only be meant across lines.
-    let means_lines = ["(?s)", r"[\s\S]", r"[\S\s]"].iter().any(|idiom| pattern.contains(idiom));
-    let (regex, spans_lines) = build(multiline || means_lines)
-        .or_else(|error| build(true).map_err(|_| error))
-        .map_err(|error| ToolError::Invalid(format!("invalid pattern: {}", clip(&error.to_string(), 500))))?;
-    let mut searcher = SearcherBuilder::new();
-    searcher.binary_detection(BinaryDetection::quit(0)).multi_line(spans_lines);
-    let mut searcher = searcher.before_context(context).after_context(context).build();
+        if spans_lines { regex.build(&with_any_line_ending(&self.pattern)) } else { regex.build(&self.pattern) }
+    }
+}
+
+fn search(runner: &Runner, start: &WorkspacePath, query: Query, run: &Run) -> Result<Output, ToolError> {
+    let (regex, mut searcher) = query.compile()?;
+    let Query { glob, context, .. } = query;
     let mut page = Page::of(if context == 0 { MAX_MATCHES } else { MAX_LINES_WITH_CONTEXT });
     let Runner { workspace, changes, .. } = runner;
     let mut matching = 0;
@@ -123,7 +131,9 @@ fn search(
                     matching += usize::from(*matches);
                     // In `path-7-text`, the text would not stand whole.
                     let text = line.strip_prefix(&path).and_then(|rest| rest.get(1..)?.split_once([':', '-']));
-                    data.extend(text.into_iter().flat_map(|(_, text)| [&path, "\t", text, "\n"]));
+                    if let Some((_, text)) = text {
+                        data.extend([&path, "\t", text, "\n"]);
+                    }
                 }
             }
         }

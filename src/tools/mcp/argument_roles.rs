@@ -63,7 +63,8 @@ impl ArgumentRoles {
 
         let links = Links::new(&self.workspace);
         for name in self.paths_of(tool.name()) {
-            let (Some(judged), Some(sent)) = (call.args.get_mut(name), sent.get_mut(name)) else { continue };
+            let Some(judged) = call.args.get_mut(name) else { continue };
+            let Some(sent) = sent.get_mut(name) else { continue };
             for (index, (judged, sent)) in each(judged).iter_mut().zip(each(sent)).enumerate() {
                 match self.resolve(name, judged, &links) {
                     Ok(Target { path, other_names, .. }) => {

@@ -1,4 +1,7 @@
 //! The process of a stdio server, which ends with us, along with its process group.
+//!
+//! If Progent is killed outright, nothing signals the group. The kernel then kills the server itself, but the server's
+//! children only see their input close.
 
 use std::ffi::OsString;
 use std::io;
@@ -22,16 +25,18 @@ use crate::workspace::places;
 const GRACE: Duration = Duration::from_millis(400);
 const KEPT_STDERR: usize = 400;
 
+/// How a server is started.
 pub struct Launch {
     pub program: OsString,
     pub args: Vec<OsString>,
     /// All of its environment.
     pub env: Vec<(OsString, OsString)>,
     pub folder: PathBuf,
-    /// Otherwise only the end is kept, to explain a failure.
+    /// Whether it writes to our own stderr. Otherwise only the end of that output is kept, to explain a failure.
     pub shares_stderr: bool,
 }
 
+/// A running server. Dropping this kills its process group.
 pub struct Child {
     group: Arc<Group>,
     gone: CancellationToken,
@@ -39,15 +44,19 @@ pub struct Child {
     _watcher: AbortOnDropHandle<()>,
 }
 
-/// Forgotten once it is killed, since its number may then be given to another.
+/// The server's process group. It is forgotten once it is killed, since its number may then be given to another.
 struct Group(Mutex<Option<Pid>>);
 
 impl Group {
     fn signal(&self, signal: Signal) {
         let mut group = lock(&self.0);
-        // Failure means that the processes have gone already.
-        let _ = group.map(|group| kill_process_group(group, signal));
-        group.take_if(|_| signal == Signal::KILL);
+        if let Some(id) = *group {
+            // Failure means that the processes have gone already.
+            let _ = kill_process_group(id, signal);
+        }
+        if signal == Signal::KILL {
+            *group = None;
+        }
     }
 }
 
@@ -63,20 +72,9 @@ impl Launch {
         let (input, output) = child.stdout.take().zip(child.stdin.take()).ok_or(io::ErrorKind::BrokenPipe)?;
         let group = Arc::new(Group(Mutex::new(child.id().and_then(|id| Pid::from_raw(id as i32)))));
         let gone = CancellationToken::new();
-        let stderr = Arc::<Mutex<_>>::default();
-        let rest = group.clone();
-        let ended = gone.clone();
-        let pipe = child.stderr.take();
-        let tail = stderr.clone();
-        let watcher = tokio::spawn(async move {
-            let exit = async {
-                drop(child.wait().await);
-                // What it left behind would hold the pipe open, and calls would wait for nothing.
-                rest.signal(Signal::KILL);
-            };
-            tokio::join!(exit, keep_end(pipe, &tail));
-            ended.cancel();
-        });
+        let stderr: Arc<Mutex<Vec<u8>>> = Arc::default();
+        tracing::debug!(program = ?self.program, pid = child.id(), "an MCP server has been started");
+        let watcher = tokio::spawn(watch(child, group.clone(), stderr.clone(), gone.clone()));
         Ok((Child { group, gone, stderr, _watcher: AbortOnDropHandle::new(watcher) }, Lines::new(input, output)))
     }
 
@@ -110,8 +108,31 @@ impl Launch {
     }
 }
 
+/// Waits for the server to end, keeps the end of its stderr in `tail` meanwhile, and then cancels `gone`.
+async fn watch(
+    mut child: tokio::process::Child,
+    group: Arc<Group>,
+    tail: Arc<Mutex<Vec<u8>>>,
+    gone: CancellationToken,
+) {
+    let pid = child.id();
+    let pipe = child.stderr.take();
+    let exit = async {
+        let status = child.wait().await;
+        // What it left behind would hold the pipe open, and calls would wait for nothing.
+        group.signal(Signal::KILL);
+        match status {
+            Ok(status) => tracing::debug!(pid, %status, "an MCP server has ended"),
+            Err(error) => tracing::debug!(pid, %error, "an MCP server cannot be waited for, so it is killed"),
+        }
+    };
+    tokio::join!(exit, keep_end(pipe, &tail));
+    gone.cancel();
+}
+
 async fn keep_end(pipe: Option<ChildStderr>, tail: &Mutex<Vec<u8>>) {
-    let (Some(mut pipe), mut piece) = (pipe, [0; 4096]) else { return };
+    let Some(mut pipe) = pipe else { return };
+    let mut piece = [0; 4096];
     while let Ok(length @ 1..) = pipe.read(&mut piece).await {
         let mut tail = lock(tail);
         tail.extend(&piece[..length]);
@@ -121,10 +142,11 @@ async fn keep_end(pipe: Option<ChildStderr>, tail: &Mutex<Vec<u8>>) {
 }
 
 impl Child {
-    /// For when its input has been closed. Gives the end of what it wrote to stderr.
+    /// Ends a server whose input has been closed, by force if need be. Gives the end of what it wrote to stderr.
     pub async fn end(&self) -> String {
         for signal in [Signal::TERM, Signal::KILL] {
             if timeout(GRACE, self.gone.cancelled()).await.is_err() {
+                tracing::debug!(?signal, "an MCP server has not left in time, so it gets a signal");
                 self.group.signal(signal);
             }
         }

@@ -1,7 +1,8 @@
 //! One server of the agent's, which is started again if it has died.
 //!
-//! Invariant: a server runs outside the sandbox. So if it may run something from the workspace, and an agent has written
-//! there, it starts only after a yes. So does one that follows the person into a workspace where it has not run.
+//! Invariant: a server runs outside the sandbox. So if it may run something from the workspace, and an agent has
+//! written there, it starts only after a yes. So does one that follows the person into a workspace where it has not
+//! run.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -56,6 +57,7 @@ impl Connection {
 
     /// Returns once no start is under way.
     pub async fn settled(&self) {
+        // Getting the lock is the wait, so it is given back at once.
         drop(self.state.lock().await);
     }
 
@@ -63,7 +65,10 @@ impl Connection {
     pub async fn upstream(&self, gate: &Gate) -> Started {
         let mut state = self.state.lock().await;
         match &*state {
-            Some(Ok(upstream)) if upstream.is_closed() => upstream.close().await,
+            Some(Ok(upstream)) if upstream.is_closed() => {
+                tracing::debug!(server = ?self.name, "an MCP server has gone, and is started again");
+                upstream.close().await;
+            }
             Some(known) => return known.clone(),
             None => {}
         }
@@ -81,10 +86,16 @@ impl Connection {
     }
 
     async fn connect(&self) -> Started {
-        Upstream::connect(&self.address, &self.settings).await.map(Arc::new).map_err(|fault| match fault.wants_login {
-            true => ToolError::Failed(format!("{fault}; to log in: progent mcp login {}", self.name)),
-            false => ToolError::Failed(fault.to_string()),
-        })
+        let connected = Upstream::connect(&self.address, &self.settings).await;
+        // A fault may quote what the server wrote, so it stays out of the log.
+        tracing::debug!(server = ?self.name, is_connected = connected.is_ok(), "connecting to an MCP server is over");
+        match connected {
+            Ok(upstream) => Ok(Arc::new(upstream)),
+            Err(fault) if fault.wants_login => {
+                Err(ToolError::Failed(format!("{fault}; to log in: progent mcp login {}", self.name)))
+            }
+            Err(fault) => Err(ToolError::Failed(fault.to_string())),
+        }
     }
 
     /// The digest of each start that the person has agreed to, with the state of the workspaces then.
@@ -109,6 +120,7 @@ impl Connection {
         marks
     }
 
+    /// The digest of this start, if it needs a yes that has not been given.
     fn missing_approval(&self) -> Option<String> {
         let Address::Stdio(launch) = &self.address else { return None };
         let marks = self.last_writes(launch);
@@ -125,7 +137,8 @@ impl Connection {
     }
 
     async fn ask_if_needed(&self, gate: &Gate) -> Result<(), ToolError> {
-        let (Address::Stdio(launch), Some(approval)) = (&self.address, self.missing_approval()) else { return Ok(()) };
+        let Address::Stdio(launch) = &self.address else { return Ok(()) };
+        let Some(approval) = self.missing_approval() else { return Ok(()) };
         let reason = "it runs outside the sandbox, and may run what an agent or a stranger has written in a workspace";
         let question = Question {
             title: format!("Start the MCP server {}?", self.name),
@@ -134,6 +147,7 @@ impl Connection {
             ..Question::default()
         };
         if !gate.confirm(&question).await {
+            tracing::debug!(server = ?self.name, "an MCP server is not started, for want of a yes");
             return Err(ToolError::Failed(format!("it was not started without your yes, since {reason}")));
         }
         self.keep(approval)

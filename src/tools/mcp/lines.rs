@@ -39,7 +39,9 @@ impl<I: AsyncRead + Unpin> Lines<I> {
         // One writer keeps messages whole and in order, whatever becomes of their senders.
         let writer = tokio::spawn(async move {
             while let Some((line, written)) = queued.recv().await {
-                drop(written.send(output.write_all(line.as_bytes()).await.and(output.flush().await)));
+                let outcome = output.write_all(line.as_bytes()).await.and(output.flush().await);
+                // The sender need not wait to hear how it went.
+                drop(written.send(outcome));
             }
         });
         Self {
@@ -51,8 +53,10 @@ impl<I: AsyncRead + Unpin> Lines<I> {
         }
     }
 
+    /// Queues the line at once. The future only tells how writing it went, and may be dropped.
     fn write(&self, line: String) -> impl Future<Output = io::Result<()>> + use<I> {
         let (written, outcome) = oneshot::channel();
+        // If the writer has gone, `written` is dropped with the line, and `outcome` reports that.
         drop(self.queue.send((line, written)));
         async { outcome.await.map_err(io::Error::other)? }
     }
@@ -107,6 +111,7 @@ impl<R: ServiceRole<PeerResp: From<CustomResult>>, I: AsyncRead + Send + Unpin +
                 }
             } else if !R::IS_CLIENT || has("id") && has("method") {
                 // Many a server prints its log to stdout, and expects no answer to that.
+                // The answer is queued, and reading goes on without waiting for it to be written.
                 drop(self.write(format!("{error}\n")));
             }
         }

@@ -8,6 +8,7 @@ mod identity;
 mod images;
 mod lines;
 mod login;
+mod notifications;
 mod pins;
 mod request;
 mod servers;

@@ -101,7 +101,9 @@ impl Servers {
 
     pub async fn close(&self) {
         let close = async |server: &Named| {
-            server.starting.iter().for_each(AbortOnDropHandle::abort);
+            if let Some(starting) = &server.starting {
+                starting.abort();
+            }
             server.connection.close().await;
         };
         join_all(self.all.iter().map(close)).await;
@@ -117,6 +119,7 @@ impl Servers {
             match listed {
                 Ok(tools) => {
                     let tools = self.usable_tools(&server.name, tools, &policy, &mut warnings);
+                    tracing::debug!(server = ?server.name, usable = tools.len(), "an MCP server has listed its tools");
                     warnings.extend(server.how_to_allow(&tools, &policy));
                     found.extend(tools);
                 }

@@ -57,20 +57,28 @@ pub fn without_descriptions(tool: &ToolDefinition) -> ToolDefinition {
         .behaving_like(tool)
 }
 
-/// What a model can read of a tool's result.
+/// What a model can read of a tool's result, which is also all that can be the origin of a value.
+///
+/// `structuredContent` counts, for both, only when the result has no other content.
 pub fn text_of(result: &Value) -> String {
-    let part = |part: &Value| match [&part["text"], &part["resource"]["text"], &part["uri"]].map(Value::as_str) {
-        [Some(text), ..] | [_, Some(text), _] => text.to_owned(),
-        [.., Some(uri)] => format!("[a link to {uri}]"),
-        _ => format!("[{} content, not shown]", clip(part["type"].as_str().unwrap_or("unknown"), 20)),
-    };
-    let parts: Vec<String> = result["content"].as_array().into_iter().flatten().map(part).collect();
+    let parts: Vec<String> = result["content"].as_array().into_iter().flatten().map(text_of_part).collect();
     match result.get("structuredContent") {
         Some(structured) if parts.is_empty() => structured.to_string(),
         _ => parts.join("\n"),
     }
 }
 
+fn text_of_part(part: &Value) -> String {
+    if let Some(text) = part["text"].as_str().or(part["resource"]["text"].as_str()) {
+        text.to_owned()
+    } else if let Some(uri) = part["uri"].as_str() {
+        format!("[a link to {uri}]")
+    } else {
+        format!("[{} content, not shown]", clip(part["type"].as_str().unwrap_or("unknown"), 20))
+    }
+}
+
+/// One tool of a server, under the name that policies and the model know it by.
 pub struct McpTool {
     pub definition: ToolDefinition,
     listed: Arc<Listed>,
@@ -138,7 +146,6 @@ impl Tool for McpTool {
         let connection = self.connection.clone();
         let listed = self.listed.clone();
         let run = action(async move |run| {
-            let bounded = |text: &str| abridge(text, MAX_RESULT_BYTES, "\n[… the middle is left out …]\n");
             let upstream = match run.context.cancel.run_until_cancelled(connection.upstream(&run.context.gate)).await {
                 None => return Output::failed("interrupted before the call was sent"),
                 Some(Err(error)) => return Output::failed(format!("the server had gone, and is not back: {error}")),
@@ -147,22 +154,26 @@ impl Tool for McpTool {
             match run.context.cancel.run_until_cancelled(upstream.call(&listed, args, |_| async {})).await {
                 None => Output::failed("interrupted; the server was told, but may have acted"),
                 Some(Err(error)) => Output::failed(clip(&error.message, 2000)),
-                Some(Ok(mut result)) => {
-                    let taken = tokio::task::spawn_blocking(move || (take_images(&mut result), result)).await;
-                    let Ok((images, result)) = taken else {
-                        return Output::failed("the call ran, but its images cannot be read");
-                    };
-                    let text = bounded(&text_of(&result));
-                    if result["isError"] == true {
-                        let failed = Output::failed(text);
-                        return Output { summary: clip(&failed.summary, 200), images, ..failed };
-                    }
-                    let summary = count(text.lines().count(), "line");
-                    let text = if text.is_empty() { "(no output)".to_owned() } else { text };
-                    Output { images, ..Output::done(text, summary) }
-                }
+                Some(Ok(result)) => output_of(result).await,
             }
         });
         Ok(Prepared::new(intent, run))
     }
+}
+
+/// A server's result as the model is given it.
+async fn output_of(mut result: Value) -> Output {
+    // Decoding and scaling images takes too long for the runtime's own threads.
+    let taken = tokio::task::spawn_blocking(move || (take_images(&mut result), result)).await;
+    let Ok((images, result)) = taken else {
+        return Output::failed("the call ran, but its images cannot be read");
+    };
+    let text = abridge(&text_of(&result), MAX_RESULT_BYTES, "\n[… the middle is left out …]\n");
+    if result["isError"] == true {
+        let failed = Output::failed(text);
+        return Output { summary: clip(&failed.summary, 200), images, ..failed };
+    }
+    let summary = count(text.lines().count(), "line");
+    let text = if text.is_empty() { "(no output)".to_owned() } else { text };
+    Output { images, ..Output::done(text, summary) }
 }

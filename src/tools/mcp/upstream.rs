@@ -3,16 +3,13 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use rmcp::model::{
-    ClientCapabilities, ClientConfig, ClientJsonRpcMessage, ErrorData, JsonRpcMessage, ServerJsonRpcMessage,
-    ServerNotification,
-};
+use rmcp::model::{ClientCapabilities, ClientConfig, ErrorData, ServerNotification};
 use rmcp::service::{Peer, RoleClient, RunningService, ServiceError, ServiceExt};
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::transport::{AuthClient, StreamableHttpClientTransport as Http, Transport};
+use rmcp::transport::{AuthClient, StreamableHttpClientTransport as Http};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, broadcast};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -22,6 +19,7 @@ use super::child::{Child, Launch};
 use super::handshake;
 use super::identity::{PROTOCOL, identity};
 use super::login::Login;
+use super::notifications::Notifications;
 use super::request::Request;
 use super::settings::McpSettings;
 use crate::common::call::{Args, ToolDefinition, ToolError};
@@ -32,6 +30,7 @@ const MAX_TOOLS: usize = 2000;
 /// Progress keeps a request alive for no longer.
 const MAX_REQUEST_TIME: Duration = Duration::from_secs(3600);
 
+/// How a server is reached.
 pub enum Address {
     Stdio(Launch),
     /// It has a `login` unless it has a token of its own.
@@ -57,6 +56,7 @@ impl From<ToolError> for Unconnected {
     }
 }
 
+/// A server with which the handshake has been made.
 pub struct Upstream {
     peer: Peer<RoleClient>,
     service: Mutex<Option<RunningService<RoleClient, ClientConfig>>>,
@@ -64,6 +64,7 @@ pub struct Upstream {
     notifications: Arc<Notifications>,
     /// With the count of changes at the time that they were asked for.
     tools: Mutex<Option<(u64, Tools)>>,
+    /// How long a request may go without an answer or a report of progress.
     patience: Duration,
     /// What it said of itself.
     pub info: Value,
@@ -79,85 +80,28 @@ pub struct Listed {
     pub definition: ToolDefinition,
 }
 
-struct Notifications {
-    tool_changes: AtomicU64,
-    progress: broadcast::Sender<Value>,
-    lists: broadcast::Sender<ServerNotification>,
-}
-
-/// Takes note of notifications as they arrive. rmcp's handlers may run after a later result has been seen.
-struct Observed<T>(T, Arc<Notifications>);
-
-impl<T: Transport<RoleClient>> Transport<RoleClient> for Observed<T> {
-    type Error = T::Error;
-
-    fn send(&mut self, message: ClientJsonRpcMessage) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
-        self.0.send(message)
-    }
-
-    async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
-        use ServerNotification::*;
-        loop {
-            let message = self.0.receive().await?;
-            let JsonRpcMessage::Notification(message) = message else { return Some(message) };
-            match message.notification {
-                ProgressNotification(progress) => drop(self.1.progress.send(json!(progress.params))),
-                change @ ToolListChangedNotification(_) => {
-                    self.1.tool_changes.fetch_add(1, Ordering::SeqCst);
-                    drop(self.1.lists.send(change));
-                }
-                change @ (ResourceListChangedNotification(_) | PromptListChangedNotification(_)) => {
-                    drop(self.1.lists.send(change));
-                }
-                _ => {}
-            }
-        }
-    }
-
-    async fn close(&mut self) -> Result<(), T::Error> {
-        self.0.close().await
+impl Listed {
+    /// Gives nothing for a tool that lacks a name or a schema.
+    fn read(raw: &Value) -> Option<Self> {
+        let name = raw["name"].as_str()?;
+        let schema = raw.get("inputSchema").filter(|schema| schema.is_object())?.clone();
+        let mut definition = ToolDefinition::new(name, raw["description"].as_str().unwrap_or_default(), schema);
+        definition.output = raw["outputSchema"].clone();
+        definition.annotations = raw["annotations"].clone();
+        Some(Self { raw: raw.clone(), definition })
     }
 }
 
 impl Upstream {
     /// Also fetches the tools. We offer the server no roots, sampling or questions.
     pub async fn connect(address: &Address, settings: &McpSettings) -> Result<Self, Unconnected> {
-        let progress = broadcast::Sender::new(256);
-        let lists = broadcast::Sender::new(64);
-        let notifications = Arc::new(Notifications { tool_changes: AtomicU64::new(0), progress, lists });
-        let mut client = ClientConfig::new(ClientCapabilities::default(), identity());
-        client.protocol_version = PROTOCOL;
-        let mut child = None;
-        let mut folder = None;
+        let notifications = Arc::new(Notifications::new());
         let limit = settings.start_timeout.0;
+        // The process is kept outside the future, so that what it wrote can still be read after a time-out.
+        let mut child = None;
         let connect = async {
-            let service = match address {
-                Address::Stdio(launch) => {
-                    let failed =
-                        |error| ToolError::Failed(format!("cannot start {}: {error}", launch.program.display()));
-                    let (process, lines) = launch.spawn().map_err(failed)?;
-                    child = Some(process);
-                    folder = Some(launch.folder.clone());
-                    client.serve(Observed(lines, notifications.clone())).await
-                }
-                Address::Http { url, token, headers, login } => {
-                    let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
-                    config.auth_header.clone_from(token);
-                    let plain = http_client(url, headers)?;
-                    match login.as_ref().filter(|login| login.exists()) {
-                        None => client.serve(Observed(Http::with_client(plain, config), notifications.clone())).await,
-                        Some(login) => {
-                            let logged_in = AuthClient::new(plain, login.restored().await?);
-                            client.serve(Observed(Http::with_client(logged_in, config), notifications.clone())).await
-                        }
-                    }
-                }
-            };
-            let url = if let Address::Http { url, .. } = address { Some(url) } else { None };
-            let service = service.map_err(|error| Unconnected {
-                cause: handshake::explain(&error, url),
-                wants_login: matches!(address, Address::Http { login: Some(_), .. }) && handshake::wants_token(&error),
-            })?;
+            let service = serve(address, &notifications, &mut child).await?;
+            let folder = if let Address::Stdio(launch) = address { Some(launch.folder.clone()) } else { None };
             let peer = service.peer().clone();
             let info = json!(service.peer().peer_info());
             let service = Mutex::new(Some(service));
@@ -181,7 +125,10 @@ impl Upstream {
 
     pub async fn close(&self) {
         if let Some(mut service) = self.service.lock().await.take() {
-            drop(service.close_with_timeout(Duration::from_secs(1)).await);
+            let closed = service.close_with_timeout(Duration::from_secs(1)).await;
+            if let Err(error) = closed {
+                tracing::debug!(%error, "the connection to an MCP server did not close in order, and is dropped");
+            }
         }
         if let Some(child) = &self.child {
             child.end().await;
@@ -217,16 +164,13 @@ impl Upstream {
             all => all?,
         };
         let mut times = HashMap::new();
-        all.iter().for_each(|tool| *times.entry(tool["name"].as_str()).or_insert(0) += 1);
-        let listed = |raw: &Value| {
-            let name = raw["name"].as_str().filter(|name| times[&Some(*name)] == 1)?;
-            let schema = raw.get("inputSchema").filter(|schema| schema.is_object())?.clone();
-            let mut definition = ToolDefinition::new(name, raw["description"].as_str().unwrap_or_default(), schema);
-            definition.output = raw["outputSchema"].clone();
-            definition.annotations = raw["annotations"].clone();
-            Some(Arc::new(Listed { raw: raw.clone(), definition }))
-        };
-        Ok(known.insert((changes, all.iter().filter_map(listed).collect())).1.clone())
+        for tool in &all {
+            *times.entry(tool["name"].as_str()).or_insert(0) += 1;
+        }
+        let unambiguous = all.iter().filter(|tool| times[&tool["name"].as_str()] == 1);
+        let tools: Tools = unambiguous.filter_map(Listed::read).map(Arc::new).collect();
+        *known = Some((changes, tools.clone()));
+        Ok(tools)
     }
 
     async fn all_pages(&self) -> Result<Vec<Value>, ErrorData> {
@@ -273,6 +217,7 @@ impl Upstream {
             tokio::select! {
                 biased;
                 () = sleep_until(deadline) => {
+                    tracing::debug!(?method, "an MCP server has not answered in time, so the request is cancelled");
                     return Err(failure("the server did not answer in time (mcp.call_timeout); it may have acted"));
                 }
                 report = reports.recv() => if let Ok(report) = report && report["progressToken"] == token {
@@ -291,6 +236,43 @@ impl Upstream {
             }
         }
     }
+}
+
+/// Starts or reaches the server, and makes the handshake. A process is put in `child` as soon as it has started.
+async fn serve(
+    address: &Address,
+    notifications: &Arc<Notifications>,
+    child: &mut Option<Child>,
+) -> Result<RunningService<RoleClient, ClientConfig>, Unconnected> {
+    let mut client = ClientConfig::new(ClientCapabilities::default(), identity());
+    client.protocol_version = PROTOCOL;
+    let service = match address {
+        Address::Stdio(launch) => {
+            let spawned = launch.spawn();
+            let (process, lines) = spawned
+                .map_err(|error| ToolError::Failed(format!("cannot start {}: {error}", launch.program.display())))?;
+            *child = Some(process);
+            client.serve(notifications.observe(lines)).await
+        }
+        Address::Http { url, token, headers, login } => {
+            tracing::debug!(host = ?url.host_str(), port = url.port(), "connecting to an MCP server over HTTP");
+            let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+            config.auth_header.clone_from(token);
+            let plain = http_client(url, headers)?;
+            match login.as_ref().filter(|login| login.exists()) {
+                None => client.serve(notifications.observe(Http::with_client(plain, config))).await,
+                Some(login) => {
+                    let logged_in = AuthClient::new(plain, login.restored().await?);
+                    client.serve(notifications.observe(Http::with_client(logged_in, config))).await
+                }
+            }
+        }
+    };
+    let url = if let Address::Http { url, .. } = address { Some(url) } else { None };
+    service.map_err(|error| Unconnected {
+        cause: handshake::explain(&error, url),
+        wants_login: matches!(address, Address::Http { login: Some(_), .. }) && handshake::wants_token(&error),
+    })
 }
 
 /// Redirects are not followed, so the token and the calls go to this address alone.

@@ -42,7 +42,9 @@ impl Walker<'_> {
         let mut failed = Vec::new();
         for place in places {
             let mut saved = place.saved.clone();
-            saved.extend(saves.then(|| place.folder.clone()));
+            if saves {
+                saved.push(place.folder.clone());
+            }
             // Bash first cancels each `..` against the name before it, and lets symlinks decide only if that fails.
             let joined = place.folder.join(target);
             let logical = cancel_parents(&joined);

@@ -54,7 +54,9 @@ impl Walker<'_> {
                 self.abandoned = self.abandoned.or(from);
             }
             let index = self.record(&assignments, &args, from);
-            assignments.iter().for_each(|assignment| self.note_variable(&assignment.name));
+            for assignment in &assignments {
+                self.note_variable(&assignment.name);
+            }
             if let Some(command) = index.and_then(|index| self.found.commands.get_mut(index)) {
                 command.wraps = !args.is_empty();
             }

@@ -129,7 +129,9 @@ impl Walker<'_> {
 
     /// The commands from the index `first` on may run again, or later, in another folder.
     fn forget_folders(&mut self, first: usize) {
-        self.found.commands.iter_mut().skip(first).for_each(|command| command.folders = None);
+        for command in self.found.commands.iter_mut().skip(first) {
+            command.folders = None;
+        }
     }
 
     /// Visits the substitutions in a word.
@@ -151,7 +153,10 @@ impl Walker<'_> {
         for placeholder in words {
             match script.word(placeholder) {
                 Some(word) => self.expand(word, from),
-                None => drop(self.unsupported()),
+                None => {
+                    // This notes the doubt. A word leads to no folder, so the outcome is not needed.
+                    self.unsupported();
+                }
             }
         }
     }

@@ -110,7 +110,8 @@ impl Operation {
         // Models leave out the space before an empty line of context.
         let mut characters = line.chars();
         match (heading, characters.next().unwrap_or(' ')) {
-            (Some(heading), _) => hunk.after.extend((!heading.is_empty()).then(|| heading.to_owned())),
+            (Some(""), _) => {}
+            (Some(heading), _) => hunk.after.push(heading.to_owned()),
             (None, sign @ (' ' | '-' | '+')) => hunk.lines.push((sign, characters.as_str().to_owned())),
             _ if line.trim() == "*** End of File" => hunk.is_at_end = true,
             _ => return false,
@@ -142,7 +143,9 @@ pub fn apply(text: &str, hunks: &[Hunk]) -> Result<String, ToolError> {
     }
     patched.extend(lines[copied..].iter().map(ToString::to_string));
     // What was the last line may now have another after it.
-    patched.iter_mut().filter(|line| !line.ends_with('\n')).for_each(|line| line.push_str(ending));
+    for line in patched.iter_mut().filter(|line| !line.ends_with('\n')) {
+        line.push_str(ending);
+    }
     let mut patched = text[..text.len() - body.len()].to_owned() + &patched.concat();
     if !body.is_empty() && !body.ends_with('\n') {
         patched.truncate(patched.strip_suffix(ending).unwrap_or(&patched).len());

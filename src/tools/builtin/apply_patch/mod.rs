@@ -93,7 +93,10 @@ impl Tool for ApplyPatch {
 fn is_link(runner: &Runner, path: &str) -> bool {
     let path = Path::new(path);
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let (Ok(real), Ok(folder)) = (runner.locate(path), runner.locate(folder)) else { return false };
+    let real = runner.locate(path);
+    let folder = runner.locate(folder);
+    let Ok(real) = real else { return false };
+    let Ok(folder) = folder else { return false };
     real.parent() != folder || path.file_name().is_none_or(|name| name != real.name())
 }
 

@@ -204,7 +204,10 @@ impl Lexer<'_> {
         loop {
             match self.next_raw().ok_or(Unclosed("a single quote"))? {
                 '\'' => return Ok(self.since(start).strip_suffix('\'').and_then(decode_escapes)),
-                '\\' => drop(self.next_raw()),
+                '\\' => {
+                    // An escaped character, even a quote, does not end the string.
+                    self.next_raw();
+                }
                 _ => {}
             }
         }
