@@ -47,6 +47,7 @@ class Gated:
             args = {name: value for name, value in given.items() if name not in tool.dependencies}
             call = Call(tool.name, args, "allow", None)
             if enforcer:
+                # `check` has no effects, so only the policy file applies: a rule's `update` does not fire.
                 decision = enforcer.check(tool.name, args)
                 may_run = decision.allowed or (decision.verdict == "ask" and self.approve)
                 call = Call(

@@ -119,7 +119,8 @@ def _in_core(restriction: _schemas.Schema | str, denies: bool) -> list[_native.S
         # Python divides floats, and the core does not round.
         return []
     elif "2020-12" in str(restriction.get("$schema", "2020-12")):
-        sdk, strict = _schemas.sdk_reading(restriction), _schemas.strict_reading(restriction)
+        sdk = _schemas.sdk_reading(restriction)
+        strict = _schemas.strict_reading(restriction)
         readings = [sdk] if sdk == strict else [sdk, strict]
     else:
         return []

@@ -86,7 +86,8 @@ def define(function: Callable[..., Any], name: str) -> Tool:
 
     docstring = docstring_parser.parse(inspect.getdoc(function) or "")
     described = {parameter.arg_name: parameter.description for parameter in docstring.params}
-    hints, args = type_hints(function), {}
+    hints = type_hints(function)
+    args = {}
     for argument, parameter in signature_of(function).parameters.items():
         if parameter.kind in _VARIADIC or is_receiver(function, argument) or not _is_builtin(hints[argument]):
             continue
@@ -105,7 +106,8 @@ def define(function: Callable[..., Any], name: str) -> Tool:
 
 def parameters(function: Callable[..., Any], name: str) -> dict[str, Any]:
     """The schema of all that `named_arguments` can give for a function, with the types that `define` finds."""
-    typed, declared = define(function, name)["args"], signature_of(function).parameters
+    typed = define(function, name)["args"]
+    declared = signature_of(function).parameters
     named = {argument: it for argument, it in declared.items() if it.kind is not it.VAR_KEYWORD}
     # The signature supplies the defaults. One here would replace a None that the function then really gets.
     properties = {it: {key: value for key, value in typed.get(it, {}).items() if key != "default"} for it in named}

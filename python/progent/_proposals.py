@@ -31,7 +31,8 @@ def read(reply: str, tools: Sequence[Tool]) -> SecurityPolicy:
     if start is None:
         raise ValueError("the reply has no JSON array of objects")
     entries, _ = json.JSONDecoder().raw_decode(start.string, start.start())
-    known, policy = {tool["name"] for tool in tools}, SecurityPolicy()
+    known = {tool["name"] for tool in tools}
+    policy = SecurityPolicy()
     for entry in entries:
         if not (isinstance(entry, dict) and isinstance(entry.get("name"), str) and isinstance(entry.get("args"), dict)):
             raise ValueError("each item must have a string `name` and an object `args`")  # noqa: TRY004 - it is text.

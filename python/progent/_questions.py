@@ -114,7 +114,8 @@ class Asker:
         self._approving = threading.RLock()
 
     def settle(self, call: _native.Authorization, tool: str, args: dict[str, Any]) -> dict[str, Any]:
-        thread, reply = threading.get_ident(), None
+        thread = threading.get_ident()
+        reply = None
         self._under_way[thread] += 1
         try:
             with closing(_steps(call, tool, args)) as steps:
@@ -135,7 +136,8 @@ class Asker:
             self._under_way[thread] -= 1
 
     async def settle_async(self, call: _native.Authorization, tool: str, args: dict[str, Any]) -> dict[str, Any]:
-        thread, reply = threading.get_ident(), None
+        thread = threading.get_ident()
+        reply = None
         self._under_way[thread] += 1
         try:
             with closing(_steps(call, tool, args)) as steps:

@@ -1,4 +1,19 @@
-"""One tool's rules in the global policy, compiled, and the decision on a call."""
+"""One tool's rules in the global policy, compiled, and the decision on a call.
+
+This is a second engine beside `Enforcer`, because the global policy keeps the behaviour of the Python SDK, and the
+core's policies cannot express it:
+
+- A condition may be any Python function, such as `lambda path: os.path.exists(path)`. The core's rules are data,
+  which is what lets it prove things about them.
+- Patterns are Python's. `\\d` matches an Arabic digit there, and only an ASCII one in the core.
+- The rules are the program's own lists and tuples. It may change them in place, which binds the next call, and an
+  error hands back the very rule that denied. The core compiles a copy once.
+- A yes to a rule with fallback 2 only lets the search go on, so a later rule may still block the call, or ask again.
+  In the core the first rule that matches decides, and a yes is final.
+- A faulty rule raises only when a call reaches it. The core refuses to load the whole policy.
+
+What the two agree on is not written twice: `_conditions` has the core judge each schema that it reads as Python does.
+"""
 
 import copy
 import sys
@@ -11,8 +26,12 @@ from progent._text import brief, confirm
 from progent.exceptions import PolicyLoadError, ProgentBlockedError
 from progent.logger import get_logger
 
-ALLOW, DENY = 0, 1
-EXIT, ASK = 1, 2
+# A rule's effects.
+ALLOW = 0
+DENY = 1
+# A deny rule's fallbacks. Any other value raises `ProgentBlockedError`.
+EXIT = 1
+ASK = 2
 GENERATED_PRIORITY = 100
 
 # (priority, effect, conditions, fallback)
@@ -53,6 +72,7 @@ def _snapshot(value: Any) -> Any:
 
 
 def _compile(rule: Rule) -> tuple[bool, list[Condition]]:
+    """Whether the rule denies, and its conditions."""
     if len(rule) < 4:
         raise ValueError(f"a rule is (priority, effect, conditions, fallback), and not {brief(rule)}")
     effect, conditions = rule[1], rule[2]
@@ -82,6 +102,7 @@ class _Layer:
         self.first_match = _native.Rules(self.compiled).first_match
 
     def no_match(self, args: dict[str, Any], start: int, misses: list[int]) -> str:
+        """Why no rule from `start` on allows the call. `misses` has the index of each one's failed condition."""
         tried = zip(self.rules[start:], self.compiled[start:], misses, strict=True)
         failed = [(rule[0], conditions[place]) for rule, (denies, conditions), place in tried if not denies]
         # The text goes to a model, which a long list would not help.
@@ -103,33 +124,40 @@ class ToolRules:
         self.generated = _Layer(generated) if generated and not is_fixed else None
 
     def check(self, tool: str, args: dict[str, Any], has_ceiling: Callable[[], bool]) -> None:
-        """Returns if the call may run."""
-        written, generated, start = self.written, self.generated, 0
+        """Returns if the call may run. `has_ceiling` says whether a written rule must allow what generated ones do."""
+        written = self.written
+        start = 0
+        # This is the index of the rule that matches, or else a list of why each does not.
         found = written.first_match(args, start)
         while isinstance(found, int) and found not in written.allowing:
             _deny(tool, args, written.rules[found], written.faults.get(found))
             # As in the SDK, a yes only lets the search go on.
             start = found + 1
             found = written.first_match(args, start)
-        if isinstance(found, int):
-            if generated is None:
-                return
-        elif generated is None:
-            block(tool, args, written.no_match(args, start, found))
-        elif has_ceiling():
-            ceiling = " Generated rules cannot allow what the written policy does not."
-            block(tool, args, written.no_match(args, start, found) + ceiling)
-        # The forms of a call do not depend on the rules, so what is proved of all calls holds of both forms.
-        for form in with_paths_resolved(args):
-            found = generated.first_match(form, 0)
-            if not isinstance(found, int):
-                why = generated.no_match(form, 0, found)
-                block(tool, args, f"{why} These rules were generated for the user's query.")
-            if found in generated.faults:
-                block(tool, args, f"A generated rule is faulty: {generated.faults[found]}.")
+        if not isinstance(found, int):
+            if self.generated is None:
+                block(tool, args, written.no_match(args, start, found))
+            if has_ceiling():
+                ceiling = " Generated rules cannot allow what the written policy does not."
+                block(tool, args, written.no_match(args, start, found) + ceiling)
+        if self.generated is not None:
+            _check_generated(tool, args, self.generated)
+
+
+def _check_generated(tool: str, args: dict[str, Any], generated: _Layer) -> None:
+    """Returns if generated rules allow the call both as it is and with its paths resolved."""
+    # The forms of a call do not depend on the rules, so what is proved of all calls holds of both forms.
+    for form in with_paths_resolved(args):
+        found = generated.first_match(form, 0)
+        if not isinstance(found, int):
+            why = generated.no_match(form, 0, found)
+            block(tool, args, f"{why} These rules were generated for the user's query.")
+        if found in generated.faults:
+            block(tool, args, f"A generated rule is faulty: {generated.faults[found]}.")
 
 
 def block(tool: str, args: dict[str, Any], why: str, rule: Rule | None = None, matched: str | None = None) -> NoReturn:
+    """Logs the refusal and raises it. `rule` and `matched` are given if a deny rule decided."""
     reason = f"Tool {tool!r} is not allowed. {why}"
     get_logger().progent_decision(tool, False, reason)
     raise ProgentBlockedError(tool, args, reason, rule, matched)
@@ -141,13 +169,14 @@ def _deny(tool: str, args: dict[str, Any], rule: Rule, fault: Exception | None) 
         block(tool, args, f"Its rule at priority {rule[0]} is faulty: {fault}.")
     if fault is not None:
         raise fault.with_traceback(None)
-    matched = f"Matched deny rule at priority {rule[0]}" + (
-        f", with the conditions {brief(rule[2])}" if rule[2] else ""
-    )
-    if rule[3] == EXIT:
+    priority, _, conditions, fallback, *_ = rule
+    matched = f"Matched deny rule at priority {priority}"
+    if conditions:
+        matched += f", with the conditions {brief(conditions)}"
+    if fallback == EXIT:
         get_logger().progent_decision(tool, False, f"{matched}, which ends the program.")
         sys.exit(1)
-    if rule[3] != ASK:
+    if fallback != ASK:
         block(tool, args, f"{matched}.", rule, matched)
     if not confirm(f"The agent wants to call {tool} with {args!r}.", f"{matched}."):
         block(tool, args, f"{matched}, and the call was rejected by the user.", rule, matched)

@@ -56,10 +56,13 @@ class Enforcer:
         always_allow: Iterable[str] = (),
         always_block: Iterable[str] = (),
     ) -> None:
-        loaded, self._asker = Policy(policy), Asker(approver)
+        loaded = Policy(policy)
+        self._asker = Asker(approver)
         self._judged = set(_judged_arguments(loaded.to_dict()))
-        compiled, self._tools = loaded._compiled, _definitions(tools, self._judged)
-        allowed, blocked = _names(always_allow), _names(always_block)
+        compiled = loaded._compiled
+        self._tools = _definitions(tools, self._judged)
+        allowed = _names(always_allow)
+        blocked = _names(always_block)
         with _loading():
             self._gate = _native.Enforcer(compiled, self._tools, allowed, blocked, approver is not None, audit_log)
 
@@ -74,7 +77,8 @@ class Enforcer:
 
     def with_tools(self, *tools: ToolSource) -> Self:
         """An enforcer for the same conversation that knows these tools too."""
-        definitions, other = _definitions(tools, self._judged), copy.copy(self)
+        definitions = _definitions(tools, self._judged)
+        other = copy.copy(self)
         with _loading():
             other._gate = self._gate.with_tools(definitions)
         other._tools = list({tool["name"]: tool for tool in [*self._tools, *definitions]}.values())
@@ -105,7 +109,8 @@ class Enforcer:
         A rule on an argument that the function lacks raises `PolicyLoadError` at once. A generator is judged when its
         first item is asked for, and what it yields is no origin.
         """
-        tool, signature = name or _functions.name_of(function), _functions.signature_of(function)
+        tool = name or _functions.name_of(function)
+        signature = _functions.signature_of(function)
         knowing = self.with_tools({"name": tool, "parameters": self._enforced_parameters(function, tool)})
         # The object that a method belongs to is no part of what a model asked for, and may hold secrets.
         hidden = {
@@ -192,7 +197,8 @@ class Enforcer:
 
     def _enforced_parameters(self, function: Callable[..., Any], tool: str) -> dict[str, Any]:
         """Where a rule tests an argument its type hint is enforced, since a bound says nothing about a string."""
-        schema, declared = _functions.parameters(function, tool), _functions.signature_of(function).parameters
+        schema = _functions.parameters(function, tool)
+        declared = _functions.signature_of(function).parameters
         properties = {
             name: _functions.admitting(typed, declared[name].default) if (tool, name) in self._judged else {}
             for name, typed in schema["properties"].items()

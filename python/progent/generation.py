@@ -93,7 +93,8 @@ def update_policies_from_result(
 
     With `manual_confirm` the person is asked about any revision. Without it, one that allows more is refused.
     """
-    query, tools = get_user_query(), _offered or get_available_tools()
+    query = get_user_query()
+    tools = _offered or get_available_tools()
     if query is None:
         return None
     current = _entries(_proposals.generated_in(get_security_policy() or {}))
@@ -139,7 +140,8 @@ def _copy_of_policy() -> SecurityPolicy:
 
 
 def _ask(system: str, user: str, read: Callable[[str], T]) -> T:
-    correction, failure = "", None
+    correction = ""
+    failure = None
     for attempt in range(_TRIES):
         try:
             reply = _models.complete(_policy_model, system, user + correction, round(0.2 * attempt, 1))

@@ -59,7 +59,9 @@ def configure_logging(level: str | int | None = None, log_file: str | os.PathLik
     if not isinstance(level, int):
         level = logging.getLevelNamesMapping().get((level or DEFAULT_LOG_LEVEL).upper(), logging.INFO)
     logger = _logger.logger
-    replaced, logger.handlers, logger.propagate = logger.handlers, handlers, False
+    replaced = logger.handlers
+    logger.handlers = handlers
+    logger.propagate = False
     logger.setLevel(level)
     for handler in replaced:
         handler.close()

@@ -29,7 +29,8 @@ class ProgentRegistry:
 
     def register(self, func: F, name: str | None = None, description: str | None = None) -> F:
         """Adds a tool. A repeated name replaces the function. It returns `func` itself, which is not guarded."""
-        name, args = name or func.__name__, {}
+        name = name or func.__name__
+        args = {}
         for argument, hint in _functions.type_hints(func).items():
             args[argument] = {"type": _JSON_TYPES.get(typing.get_origin(hint) or hint, "string")}
         self._functions[name] = _checked(func, name)

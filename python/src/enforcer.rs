@@ -26,6 +26,7 @@ thread_local! {
     static ASKED: Cell<Option<(Question, AnswerSlot)>> = const { Cell::new(None) };
 }
 
+/// The approver. It leaves the question in `ASKED`, and is pending until Python has filled the slot.
 struct Relay;
 
 impl Approver for Relay {
@@ -52,11 +53,18 @@ impl Enforcer {
         has_approver: bool,
         audit_log: Option<PathBuf>,
     ) -> PyResult<Self> {
-        let builder =
+        let mut builder =
             progent::Enforcer::builder(policy.0.clone()).always_allow(always_allow).always_block(always_block);
-        let builder = to_tools(tools)?.into_iter().fold(builder, progent::EnforcerBuilder::tool);
-        let builder = audit_log.into_iter().fold(builder, progent::EnforcerBuilder::audit_log);
-        if has_approver { builder.approver(Relay) } else { builder }.build().map(Self).map_err(invalid)
+        for tool in to_tools(tools)? {
+            builder = builder.tool(tool);
+        }
+        if let Some(path) = audit_log {
+            builder = builder.audit_log(path);
+        }
+        if has_approver {
+            builder = builder.approver(Relay);
+        }
+        builder.build().map(Self).map_err(invalid)
     }
 
     fn with_tools(&self, tools: &Bound<'_, PyAny>) -> PyResult<Self> {
@@ -78,7 +86,8 @@ impl Enforcer {
     }
 
     fn authorize(&self, tool: String, args: &Bound<'_, PyAny>) -> PyResult<Authorization> {
-        let (enforcer, call) = (self.0.clone(), Call::new(tool, to_args(args)?));
+        let enforcer = self.0.clone();
+        let call = Call::new(tool, to_args(args)?);
         let work = Box::pin(async move { enforcer.authorize(call).await });
         Ok(Authorization { work: Mutex::new(Some(work)), answer: None })
     }
@@ -120,7 +129,9 @@ impl Authorization {
         let work = self.work.get_mut().unwrap_or_else(PoisonError::into_inner);
         let running = work.as_mut().ok_or_else(|| invalid("this call has been settled"))?;
         let progress = py.detach(|| running.as_mut().poll(&mut Context::from_waker(Waker::noop())));
-        work.take_if(|_| progress.is_ready());
+        if progress.is_ready() {
+            *work = None;
+        }
         let state = match (progress, ASKED.take()) {
             (Poll::Ready(Ok(permit)), _) => json!({"permit": permit.into_inner()}),
             (Poll::Ready(Err(refusal)), _) => json!({"refusal": refusal.reason, "verdict": refusal.verdict}),
@@ -144,7 +155,10 @@ impl Authorization {
             "conversation" => Answer::Conversation,
             _ => Answer::No(words),
         };
-        self.answer.take().map(|slot| slot.set(answer));
+        if let Some(slot) = self.answer.take() {
+            // The slot is empty, since it can be taken only once.
+            drop(slot.set(answer));
+        }
     }
 
     /// Gives up the call, so that its question does not hold up others.

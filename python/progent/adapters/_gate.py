@@ -46,7 +46,9 @@ class Gate:
         # A policy or a path in its place would otherwise fail only at the first call.
         if enforcer is not None and not isinstance(enforcer, Enforcer):
             raise TypeError(f"expected an Enforcer or None, and not {type(enforcer).__name__}")
-        self.enforcer, self.exempt, self._check = enforcer, core._names(exempt), check
+        self.enforcer = enforcer
+        self.exempt = core._names(exempt)
+        self._check = check
 
     def is_exempt(self, tool: str) -> bool:
         return any(fnmatchcase(tool, pattern) for pattern in self.exempt)

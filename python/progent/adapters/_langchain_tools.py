@@ -20,7 +20,8 @@ class ToolGuard:
     """Guards the functions through which one tool runs."""
 
     def __init__(self, tool: Any, gate: Gate) -> None:
-        self._tool, self._gate = tool, gate
+        self._tool = tool
+        self._gate = gate
 
     def install(self, target: Any) -> None:
         """Gives `target`, which is the tool or a copy of it, guarded functions in place of the tool's."""
@@ -67,7 +68,8 @@ class ToolGuard:
         if isinstance(tool, Tool) and args:
             # Its one input is passed by position, to a parameter of any name.
             return Call(tool.name, {next(iter(tool.args)): args[0]}, tool.args)
-        signature, hidden = inspect.signature(function), self._supplied_by_langchain(function)
+        signature = inspect.signature(function)
+        hidden = self._supplied_by_langchain(function)
         named = {
             it: value for it, value in _functions.named_arguments(signature, args, kwargs).items() if it not in hidden
         }
@@ -99,7 +101,8 @@ class ToolGuard:
 
     @contextmanager
     def _running(self, function: object, call: Call) -> Iterator[None]:
-        outer, inside = _under_way.set((*_under_way.get(), (self, function, call.args))), in_tool.set(True)
+        outer = _under_way.set((*_under_way.get(), (self, function, call.args)))
+        inside = in_tool.set(True)
         try:
             yield
         except Exception as error:

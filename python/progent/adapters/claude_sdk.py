@@ -28,7 +28,8 @@ def secure_options(
     The model gets a denial as the tool's result, and a terminate rule stops the host. The host's own permissions still
     apply to an allowed call. Tools whose names match a glob in `exempt` are not judged.
     """
-    ours, hooks = _Hooks(Gate(enforcer, exempt)), dict(options.hooks or {})
+    ours = _Hooks(Gate(enforcer, exempt))
+    hooks = dict(options.hooks or {})
     callbacks: dict[Any, Any] = {
         "UserPromptSubmit": ours.on_prompt,
         "PreToolUse": ours.before_tool,

@@ -29,7 +29,8 @@ else:
 
 Next = Callable[[Any], Awaitable[Any]]
 # The policy's names for these requests, as in `progent mcp`.
-READ_RESOURCE, GET_PROMPT = "resources/read", "prompts/get"
+READ_RESOURCE = "resources/read"
+GET_PROMPT = "prompts/get"
 
 
 class ProgentMiddleware(Middleware):
@@ -56,7 +57,8 @@ class ProgentMiddleware(Middleware):
             raise _for_client(error) from None
 
     async def on_call_tool(self, context: Any, call_next: Any) -> Any:
-        name, args = context.message.name, context.message.arguments or {}
+        name = context.message.name
+        args = context.message.arguments or {}
         server = _server(context)
         schema = await _schema(server, context.message) if server else None
         call = await self._authorize(context, name, args, lambda: self._gate.call(name, args, schema))
