@@ -13,7 +13,13 @@ use crate::common::text::clip;
 /// The kinds of content that a prompt may hold. The protocol also has audio.
 const BLOCK_TYPES: &[&str] = &["text", "image", "resource_link", "resource"];
 
-pub fn parse<T: DeserializeOwned>(params: Value) -> Result<T, Error> {
+/// Fields of requests for features that Progent does not offer. They are ignored, whatever form a client gives them.
+const UNREAD_FIELDS: [&str; 3] = ["additionalDirectories", "cursor", "systemPrompt"];
+
+pub fn parse<T: DeserializeOwned>(mut params: Value) -> Result<T, Error> {
+    if let Value::Object(fields) = &mut params {
+        fields.retain(|name, _| !UNREAD_FIELDS.contains(&name.as_str()));
+    }
     serde_json::from_value(params).map_err(|error| malformed(&error))
 }
 
