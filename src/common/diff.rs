@@ -7,8 +7,11 @@ use similar::{Algorithm, DiffOp, DiffTag};
 const MAX_DIFF_TIME: Duration = Duration::from_millis(500);
 
 /// Past its time limit the difference is still true, only not the shortest.
-pub fn compare<T: Ord + std::hash::Hash>(old: &[T], new: &[T]) -> Vec<DiffOp> {
-    similar::capture_diff_slices_deadline(Algorithm::Myers, old, new, Some(Instant::now() + MAX_DIFF_TIME))
+pub fn compare(old: &[impl AsRef<[u8]>], new: &[impl AsRef<[u8]>]) -> Vec<DiffOp> {
+    // The algorithm is slow to compile, and would be compiled again for each type of item.
+    let old: Vec<&[u8]> = old.iter().map(AsRef::as_ref).collect();
+    let new: Vec<&[u8]> = new.iter().map(AsRef::as_ref).collect();
+    similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + MAX_DIFF_TIME))
 }
 
 #[derive(Default)]
@@ -21,9 +24,14 @@ pub struct Diff {
 impl Diff {
     /// Compares bytes, and ends lines at `\n` alone, so that no change is lost in decoding or poses as two lines.
     pub fn between(old: &[u8], new: &[u8]) -> Self {
+        Self::with_context(old, new, 3)
+    }
+
+    /// Each hunk has this many unchanged lines around its changes.
+    pub fn with_context(old: &[u8], new: &[u8], lines: usize) -> Self {
         let [old, new] = [old, new].map(|bytes| bytes.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
         let mut diff = Self::default();
-        for hunk in similar::group_diff_ops(compare(&old, &new), 3) {
+        for hunk in similar::group_diff_ops(compare(&old, &new), lines) {
             diff.hunks += &format!("@@ -{} +{} @@\n", span(&hunk, DiffOp::old_range), span(&hunk, DiffOp::new_range));
             for op in &hunk {
                 if op.tag() == DiffTag::Equal {

@@ -1,13 +1,11 @@
 //! How one policy differs from another, for a person to read.
 
 use std::collections::{BTreeSet, HashSet};
-use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use super::rule::{Policy, Rule};
-
-const DIFF_TIME: Duration = Duration::from_millis(500);
+use crate::common::diff::{Diff, compare};
 
 impl Policy {
     /// The rules of `tool` in words, each marked `-` if only `self` has it and `+` if only `new` has.
@@ -18,8 +16,7 @@ impl Policy {
             json!([rule.verdict, value["conditions"], value["from"], value["required"], value["update"]]).to_string()
         };
         let [before, after] = [old, new].map(|rules| rules.iter().map(meaning).collect::<Vec<_>>());
-        let deadline = Instant::now() + DIFF_TIME;
-        let steps = similar::capture_diff_slices_deadline(similar::Algorithm::Myers, &before, &after, Some(deadline));
+        let steps = compare(&before, &after);
         let changed = steps.iter().filter(|step| step.tag() != similar::DiffTag::Equal).flat_map(|step| {
             let removed = old[step.old_range()].iter().map(|rule| format!("- {rule}"));
             removed.chain(new[step.new_range()].iter().map(|rule| format!("+ {rule}")))
@@ -42,8 +39,7 @@ impl Policy {
             // Without commas, an added last item leaves the line before it alone.
             format!("{rules:#}\n").replace(",\n", "\n")
         });
-        let diff = similar::TextDiff::configure().timeout(DIFF_TIME).diff_lines(&old, &new);
-        let diff = diff.unified_diff().context_radius(1).to_string();
+        let diff = Diff::with_context(old.as_bytes(), new.as_bytes(), 1).hunks;
         ["as written:".to_owned()].into_iter().chain(diff.lines().map(|line| format!("  {line}"))).collect()
     }
 }

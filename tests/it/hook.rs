@@ -19,6 +19,14 @@ fn decision(world: &World, session: &str, tool: &str, input: &Value) -> String {
 }
 
 #[test]
+fn a_search_that_cannot_be_followed_is_asked_about() {
+    let world = World::new();
+    world.person("mkfifo pipe");
+    let search = |path: &str| decision(&world, "s", "Grep", &json!({"pattern": "a", "path": path}));
+    assert_eq!(["pipe", "missing"].map(search), ["ask", "none"]);
+}
+
+#[test]
 fn with_no_sandbox_what_could_destroy_is_asked_about_beforehand() {
     let world = World::new();
     let lines = "sudo ls; env doas make install; dd if=a of=b; shred a; mkfs.ext4 disk.img; $PY x.py; git push --force; \

@@ -13,7 +13,7 @@ use crate::common::call::{Args, Call, ToolError};
 use crate::executor::Prepare;
 use crate::gate::{Intent, Layers, Prepared};
 use crate::tools::{Toolbox, access, shell_line};
-use crate::workspace::{Links, PathError};
+use crate::workspace::{FileError, Links, PathError};
 
 /// The host's tool, ours, and the arguments that carry over, as `theirs:ours` where the names differ.
 const TOOLS: [(&str, &str, &str); 11] = [
@@ -158,8 +158,12 @@ fn search(mut intent: Intent, given: &Args, tools: &Toolbox, layers: &Layers) ->
         }
         Continue(())
     });
-    if walked.is_ok_and(|walked| walked.cut_short) {
-        intent.ask_reasons.push("there are too many files to tell what the search would show".to_owned());
+    match walked {
+        Ok(walked) if walked.cut_short => {
+            intent.ask_reasons.push("there are too many files to tell what the search would show".to_owned());
+        }
+        Ok(_) | Err(FileError::Missing) => {}
+        Err(cause) => intent.ask_reasons.push(format!("what the search would show is unknown, since its path {cause}")),
     }
     shown.iter().fold(intent, |intent, path| access(workspace, path, false, intent))
 }
