@@ -27,8 +27,9 @@ pub struct TypedAction {
 
 #[derive(Debug, Subcommand)]
 pub enum Action {
-    /// Show the review: the agent's account, what needs your word, the commits and the diff
+    /// Show the review: the agent's account, what needs your approval, the commits and the diff
     Show {
+        /// The draft, by its id or the start of it
         id: String,
         /// Also show the diffs of tests and lock files
         #[arg(long)]
@@ -38,6 +39,7 @@ pub enum Action {
     },
     /// Bring the changes into the workspace, asking about the marked ones
     Apply {
+        /// The draft, by its id or the start of it
         id: String,
         /// Only these files or folders, relative to the workspace
         paths: Vec<PathBuf>,
@@ -49,12 +51,14 @@ pub enum Action {
     },
     /// Answer what waits, and go on with the conversation in the draft
     Resume {
+        /// The draft, by its id or the start of it
         id: String,
         #[command(flatten)]
         flags: Box<Flags>,
     },
     /// Remove the draft with all of its changes
     Discard {
+        /// The draft, by its id or the start of it
         id: String,
         #[command(flatten)]
         places: Locations,
