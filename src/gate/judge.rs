@@ -218,7 +218,8 @@ fn explain(decision: &Decision<'_>, call: &Call, update: Option<&Triggered>) -> 
         Some(Cause::Update(cause)) => format!("restricted since {cause}: {reason}"),
         None if decision.rule().is_none() && PRIVILEGES.contains(&&*call.tool) => {
             let rule = json!({"effect": "allow", "conditions": Grant::exactly(String::new(), call).conditions()});
-            let reveal = if call.tool == READ_SECRET { ". The user can let commands read it with /reveal" } else { "" };
+            let reveal =
+                if call.tool == READ_SECRET { ". The user can let commands read it with /reveal PATH" } else { "" };
             format!("{reason}. To allow it, the policy file needs \"{}\": [{rule}]{reveal}", call.tool)
         }
         Some(Cause::PlanMode) | None => reason,

@@ -42,12 +42,16 @@ pub fn markdown(mut program: Command) -> String {
     for (name, command) in all_commands("progent", &program) {
         page += &format!("\n### `{name}`\n\n{}.\n", about(command));
         let mut own = Vec::from_iter(command.get_arguments().cloned());
+        let mut links = Vec::new();
         for (title, group) in &groups {
             if group.iter().all(|argument| is_among(argument, &own)) {
                 own.retain(|argument| !is_among(argument, group));
                 let title = title.to_lowercase();
-                page += &format!("It takes the [{title}](#{}).\n", title.replace(' ', "-"));
+                links.push(format!("the [{title}](#{})", title.replace(' ', "-")));
             }
+        }
+        if !links.is_empty() {
+            page += &format!("It takes {}.\n", links.join(" and "));
         }
         page += &table_of(&own);
     }
