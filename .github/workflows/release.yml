@@ -31,8 +31,20 @@ jobs:
           path: target/packages/*
           if-no-files-found: error
 
+  # The library and the Python package need no sandbox, so nothing in them may depend on Linux.
+  macos:
+    runs-on: ubuntu-24.04
+    container: rust:1.95-bookworm
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: scripts/setup
+      - run: rustup target add aarch64-apple-darwin
+      - run: cargo check --locked --target aarch64-apple-darwin -p progent-python
+
   publish:
-    needs: package
+    needs: [package, macos]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

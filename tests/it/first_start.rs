@@ -1,4 +1,4 @@
-//! The set-up that a first start leads through, the generated reference, and the log for a bug report.
+//! What a new user meets: a package, the set-up at the first start, the reference, and the log for a bug report.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -80,4 +80,20 @@ fn the_debug_log_tells_what_happened_and_holds_no_key() {
     let log = world.text("../home/.config/progent/logs/progent.log");
     assert_has!(log, env!("CARGO_PKG_VERSION"), "asking the model", "run_command", "decision=deny");
     assert!(!log.contains(key), "{log}");
+}
+
+#[test]
+fn a_package_that_has_its_own_z3_shows_it_to_gits_helper_in_the_sandbox() {
+    let package = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let program = package.path().join("bin/progent");
+    std::fs::create_dir_all(package.path().join("bin")).unwrap();
+    std::fs::create_dir_all(package.path().join("lib/progent")).unwrap();
+    std::fs::hard_link(env!("CARGO_BIN_EXE_progent"), &program).unwrap();
+    // The helper fails on this file only if it is the one that the helper loads.
+    std::fs::write(package.path().join("lib/progent/libc.so.6"), "no library").unwrap();
+    let world = World::new();
+    let endpoint = Endpoint::script(vec![sh("/sandbox/broker/ssh host"), done()]);
+    let arguments = ["run", "--api-base", &endpoint.url(), "--task-policy", "off", "go"];
+    finish(world.program(program.to_str().unwrap()).args(arguments), "");
+    assert_has!(said(&endpoint.requests()[1], "tool").concat(), "progent-libraries/libc.so.6");
 }
