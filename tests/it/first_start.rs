@@ -43,7 +43,7 @@ fn a_local_server_answers_at_once_and_at_the_next_start() {
     let endpoint = Endpoint::script(vec![Step::text("First answer."), Step::text("Second answer.")]);
     let pty = Pty::spawn(world.progent(&["--task-policy", "off"]));
     pty.wait_for("Choose");
-    pty.send(&format!("4\r{}\rsmall:1b\r", endpoint.url()));
+    pty.send(&format!("4\rlocalhost:1\r{}\r\rsmall:1b\r", endpoint.url()));
     ready(&pty);
     pty.send("hello\r");
     pty.wait_for("First answer.");
@@ -68,7 +68,7 @@ fn leaving_or_a_key_that_cannot_be_one_saves_nothing() {
 fn the_reference_is_what_the_program_prints() {
     let printed = World::new().cli(&["reference"]).stdout;
     assert!(printed == include_str!("../../docs/reference.md"), "run: cargo run -- reference >docs/reference.md");
-    assert_has!(World::new().cli(&["man"]).stdout, ".TH progent 1", "PROGENT DRAFTS APPLY", "max\\-cost");
+    assert_has!(World::new().cli(&["man"]).stdout, ".TH progent 1", "progent drafts apply", "/undo", "max\\-cost");
 }
 
 #[test]

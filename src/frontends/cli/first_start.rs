@@ -5,7 +5,7 @@
 use std::io::{IsTerminal, stdin, stdout};
 use std::ops::ControlFlow;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use rustix::termios::{self, LocalModes, OptionalActions, Termios};
 use url::Url;
 
@@ -38,14 +38,14 @@ pub async fn lead_through(flags: &Flags) -> Result<ControlFlow<u8>> {
     let choice = if has_person { choose(&no_key, &settings, &screen).await? } else { Choice::Demo };
     match choice {
         Choice::Hosted(provider) => save_key(provider, &settings, &screen).await?,
-        Choice::Local => save_local_server(&settings).await?,
+        Choice::Local => save_local_server(&settings, &screen).await?,
         Choice::Demo => {
             demo::main().await?;
             screen.say(Tone::Warn, &format!("\n{no_key}"));
             return Ok(ControlFlow::Break(0));
         }
     }
-    screen.say(Tone::Good, &format!("✓ Saved in {}.", settings.env_path.display()));
+    screen.say(Tone::Good, &format!("✓ Saved in {}. `progent doctor` tests it.", settings.env_path.display()));
     prepare_workspace(flags, &screen).await?;
     Ok(ControlFlow::Continue(()))
 }
@@ -85,16 +85,21 @@ async fn save_key(provider: &Provider, settings: &Settings, screen: &Screen) -> 
     env_file::append(&settings.env_path, provider.key, &key?).context("the key was not saved")
 }
 
-async fn save_local_server(settings: &Settings) -> Result<()> {
-    let typed = read_line(&format!("Its address [{USUAL_LOCAL_SERVER}]: ")).await?;
-    let address = if typed.is_empty() { USUAL_LOCAL_SERVER } else { &typed };
-    ensure!(
-        Url::parse(address).is_ok_and(|url| url.has_host()),
-        "`{address}` is no endpoint; write it like {USUAL_LOCAL_SERVER}"
-    );
-    let model = read_line("The model's name: ").await?;
+async fn save_local_server(settings: &Settings, screen: &Screen) -> Result<()> {
+    let address = loop {
+        let typed = read_line(&format!("Its address [{USUAL_LOCAL_SERVER}]: ")).await?;
+        let address = if typed.is_empty() { USUAL_LOCAL_SERVER } else { &typed };
+        match Url::parse(address) {
+            Ok(url) if url.has_host() => break url,
+            _ => screen.say(Tone::Warn, &format!("Write the whole address, like {USUAL_LOCAL_SERVER}")),
+        }
+    };
+    let mut model = String::new();
+    while model.is_empty() {
+        model = read_line("The model's name, as your server lists it: ").await?;
+    }
     env_file::append(&settings.env_path, "PROGENT_MODEL", &model).context("the model's name was not saved")?;
-    env_file::append(&settings.env_path, "PROGENT_API_BASE", address).context("the address was not saved")
+    env_file::append(&settings.env_path, "PROGENT_API_BASE", address.as_str()).context("the address was not saved")
 }
 
 /// None of these steps is needed to talk, so a failure is shown and the next one follows.

@@ -87,7 +87,8 @@ pub async fn offer(places: &Locations) -> Result<()> {
     hosts.sort();
     hosts.dedup();
     if hosts.is_empty() {
-        screen.say(Tone::Dim, "None was found that is not allowed already. A command that needs one will ask.");
+        screen
+            .say(Tone::Dim, "No new index was found, so there is nothing to allow. A command that needs one will ask.");
         return Ok(());
     }
     let about =

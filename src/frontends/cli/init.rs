@@ -48,7 +48,7 @@ pub async fn main() -> Result<u8> {
     } else if let Err(cause) = super::indexes::offer(&Locations::default()).await {
         screen.say(Tone::Warn, &format!("warning: {cause:#}"));
     }
-    screen.say(Tone::Dim, "Put a key in .env, then run `progent` in your project.");
+    screen.say(Tone::Dim, "Now run `progent` in your project. If it has no model yet, it asks for one.");
     Ok(0)
 }
 

@@ -90,7 +90,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
             clap_complete::generate(shell, &mut Cli::command(), "progent", &mut script);
             print(&script)
         }
-        Some(Command::Man) => print(&reference::man_page(Cli::command())?),
+        Some(Command::Man) => print(reference::man_page(Cli::command()).as_bytes()),
         Some(Command::Reference) => print(reference::markdown(Cli::command()).as_bytes()),
         Some(Command::Audit(query)) => audit::main(&query),
         Some(Command::Mcp(serve)) => mcp::main(&serve),

@@ -1,8 +1,7 @@
 //! The man page and `docs/reference.md`, both made from what the program itself takes.
 
-use anyhow::Result;
 use clap::{Arg, Args, Command};
-use clap_mangen::Man;
+use roff::{Roff, bold, roman};
 
 use crate::frontends::setup::flags::{Flags, Locations};
 use crate::frontends::slash::COMMANDS;
@@ -16,47 +15,74 @@ const OPENING: &str = "\
 
 ## Commands
 ";
+const EXAMPLES: [(&str, &str); 4] = [
+    ("progent", "Start a conversation in this folder. The first start leads through set-up."),
+    ("progent run --draft \"Fix the failing test\"", "Have it work alone on a private copy."),
+    ("progent drafts show ID", "Review that work, which `progent drafts apply ID` then brings in."),
+    ("progent doctor", "Check the key, the model and the sandbox."),
+];
+const FILES: [(&str, &str); 4] = [
+    ("~/.config/progent/config.yaml", "Your settings. `progent init` writes this file with all of them explained."),
+    ("~/.config/progent/policies.json", "Your policy."),
+    ("~/.config/progent/.env", "Your keys."),
+    ("~/.local/state/progent", "Conversations, drafts, the audit log, and what /undo needs."),
+];
 
-/// One page, with a section for each command.
-pub fn man_page(mut program: Command) -> Result<Vec<u8>> {
-    program.build();
-    let mut page = Vec::new();
-    Man::new(program.clone()).render(&mut page)?;
-    for (name, command) in all_commands("progent", &program).into_iter().skip(1) {
-        let mut options = Vec::new();
-        Man::new(command.clone()).render_options_section(&mut options)?;
-        let heading = format!(".SH \"{}\"", name.to_uppercase());
-        page.extend(String::from_utf8(options)?.replace(".SH OPTIONS", &heading).bytes());
-    }
-    Ok(page)
+/// A command, or a group of options that several commands share.
+struct Section {
+    title: String,
+    is_command: bool,
+    about: String,
+    /// The titles of the groups that it takes, in lower case.
+    takes: Vec<String>,
+    rows: Vec<Row>,
 }
 
-pub fn markdown(mut program: Command) -> String {
-    program.build();
-    let places = arguments_of::<Locations>();
-    let mut of_agent = arguments_of::<Flags>();
-    of_agent.retain(|argument| !is_among(argument, &places));
-    let groups = [("Options for files", places), ("Options for the agent", of_agent)];
+/// One argument.
+struct Row {
+    names: String,
+    meaning: String,
+}
 
-    let mut page = OPENING.to_owned();
-    for (name, command) in all_commands("progent", &program) {
-        page += &format!("\n### `{name}`\n\n{}.\n", about(command));
-        let mut own = Vec::from_iter(command.get_arguments().cloned());
-        let mut links = Vec::new();
-        for (title, group) in &groups {
-            if group.iter().all(|argument| is_among(argument, &own)) {
-                own.retain(|argument| !is_among(argument, group));
-                let title = title.to_lowercase();
-                links.push(format!("the [{title}](#{})", title.replace(' ', "-")));
-            }
+pub fn man_page(program: Command) -> String {
+    let mut page = Roff::new();
+    page.control("TH", ["progent", "1", "", concat!("progent ", env!("CARGO_PKG_VERSION"))]);
+    page.control("SH", ["NAME"]).text([roman(concat!("progent - ", env!("CARGO_PKG_DESCRIPTION")))]);
+    add_list(page.control("SH", ["EXAMPLES"]), EXAMPLES);
+    page.control("SH", ["COMMANDS"]);
+    for section in sections(program) {
+        page.control("SS", [section.title.as_str()]).text([roman(&section.about)]);
+        if !section.takes.is_empty() {
+            page.text([roman(format!("It takes the {}.", section.takes.join(" and the ")))]);
         }
-        if !links.is_empty() {
-            page += &format!("It takes {}.\n", links.join(" and "));
-        }
-        page += &table_of(&own);
+        add_list(&mut page, section.rows.iter().map(|row| (row.names.as_str(), row.meaning.as_str())));
     }
-    for (title, group) in &groups {
-        page += &format!("\n### {title}\n{}", table_of(group));
+    add_list(page.control("SH", ["IN A CONVERSATION"]), COMMANDS.iter().copied());
+    add_list(page.control("SH", ["FILES"]), FILES);
+    page.control("SH", ["SEE ALSO"]).text([roman("The manual is in the docs folder of Progent's source.")]);
+    page.render()
+}
+
+fn add_list<'a>(page: &mut Roff, items: impl IntoIterator<Item = (&'a str, &'a str)>) {
+    for (term, meaning) in items {
+        page.control("TP", []).text([bold(term)]).text([roman(meaning)]);
+    }
+}
+
+pub fn markdown(program: Command) -> String {
+    let mut page = OPENING.to_owned();
+    for Section { title, is_command, about, takes, rows } in sections(program) {
+        page += &if is_command { format!("\n### `{title}`\n\n{about}\n") } else { format!("\n### {title}\n") };
+        let links = Vec::from_iter(takes.iter().map(|group| format!("[{group}](#{})", group.replace(' ', "-"))));
+        if !links.is_empty() {
+            page += &format!("It takes the {}.\n", links.join(" and the "));
+        }
+        if !rows.is_empty() {
+            page += "\n| Argument | Meaning |\n|---|---|\n";
+        }
+        for Row { names, meaning } in rows {
+            page += &format!("| `{names}` | {} |\n", meaning.replace('|', "\\|"));
+        }
     }
     page += "\n## In a conversation\n\n| Command | What it does |\n|---|---|\n";
     for (command, help) in COMMANDS {
@@ -64,6 +90,33 @@ pub fn markdown(mut program: Command) -> String {
     }
     // A test holds this file to the defaults in the code.
     page + &format!("\n## Settings\n\n```yaml\n{}```\n", include_str!("../../../config.yaml"))
+}
+
+/// Every command with its own arguments, and then the options that they share, once.
+fn sections(mut program: Command) -> Vec<Section> {
+    program.build();
+    let places = arguments_of::<Locations>();
+    let mut of_agent = arguments_of::<Flags>();
+    of_agent.retain(|argument| !is_among(argument, &places));
+    let groups = [("Options for files", places), ("Options for the agent", of_agent)];
+
+    let mut sections = Vec::new();
+    for (title, command) in all_commands("progent", &program) {
+        let mut own = Vec::from_iter(command.get_arguments().cloned());
+        let mut takes = Vec::new();
+        for (name, group) in &groups {
+            if group.iter().all(|argument| is_among(argument, &own)) {
+                own.retain(|argument| !is_among(argument, group));
+                takes.push(name.to_lowercase());
+            }
+        }
+        sections.push(Section { title, is_command: true, about: about(command), takes, rows: rows_of(&own) });
+    }
+    for (title, group) in groups {
+        let rows = rows_of(&group);
+        sections.push(Section { title: title.into(), is_command: false, about: String::new(), takes: vec![], rows });
+    }
+    sections
 }
 
 /// The command and all below it that people are shown, each with the words that start it.
@@ -76,7 +129,7 @@ fn all_commands<'a>(name: &str, command: &'a Command) -> Vec<(String, &'a Comman
 }
 
 fn about(command: &Command) -> String {
-    command.get_about().map(ToString::to_string).unwrap_or_default().trim_end_matches('.').to_owned()
+    command.get_about().map(ToString::to_string).unwrap_or_default().trim_end_matches('.').to_owned() + "."
 }
 
 fn arguments_of<T: Args>() -> Vec<Arg> {
@@ -89,17 +142,15 @@ fn is_among(argument: &Arg, group: &[Arg]) -> bool {
     group.iter().any(|other| other.get_id() == argument.get_id())
 }
 
-/// Empty if none of them is worth a row.
-fn table_of(arguments: &[Arg]) -> String {
-    let is_shown = |argument: &&Arg| !argument.is_hide_set() && argument.get_id() != "help";
-    let rows = String::from_iter(arguments.iter().filter(is_shown).map(row_of));
-    if rows.is_empty() { rows } else { format!("\n| Argument | Meaning |\n|---|---|\n{rows}") }
+fn rows_of(arguments: &[Arg]) -> Vec<Row> {
+    let shown = arguments.iter().filter(|argument| !argument.is_hide_set() && argument.get_id() != "help");
+    shown.map(row_of).collect()
 }
 
-fn row_of(argument: &Arg) -> String {
-    let mut names = Vec::from_iter(argument.get_short().map(|short| format!("`-{short}`")));
-    names.push(format!("`{argument}`"));
-    names.extend(argument.get_visible_aliases().unwrap_or_default().iter().map(|alias| format!("`--{alias}`")));
+fn row_of(argument: &Arg) -> Row {
+    let mut names = Vec::from_iter(argument.get_short().map(|short| format!("-{short}")));
+    names.extend(argument.get_visible_aliases().unwrap_or_default().iter().map(|alias| format!("--{alias}")));
+    names.push(argument.to_string());
     let mut meaning = argument.get_help().map(ToString::to_string).unwrap_or_default();
     if argument.get_action().takes_values() {
         let values = Vec::from_iter(argument.get_possible_values().iter().map(|it| format!("`{}`", it.get_name())));
@@ -110,5 +161,5 @@ fn row_of(argument: &Arg) -> String {
             meaning += &format!(" [default: {}]", default.display());
         }
     }
-    format!("| {} | {} |\n", names.join(", "), meaning.replace('|', "\\|"))
+    Row { names: names.join(", "), meaning }
 }

@@ -113,10 +113,10 @@ pub async fn main(run: &Run, inside: Option<Inside>) -> Result<u8> {
         let ending = if matches!(outcome, Outcome::Answered(_)) { Ending::Finished } else { Ending::Failed };
         interruptible(async |cancel| inside.leave(&agent, ending, cancel).await).await?;
     }
-    report(outcome, &agent, inside.as_ref(), &host)
+    report(run, outcome, &agent, inside.as_ref(), &host)
 }
 
-fn report(outcome: Outcome, agent: &Agent, inside: Option<&Inside>, host: &Headless) -> Result<u8> {
+fn report(run: &Run, outcome: Outcome, agent: &Agent, inside: Option<&Inside>, host: &Headless) -> Result<u8> {
     let is_answered = matches!(outcome, Outcome::Answered(_));
     let (status, name, text) = match outcome {
         Outcome::Answered(text) => (if agent.unanswered.is_empty() { 0 } else { WAITING }, "answered", text),
@@ -139,12 +139,13 @@ fn report(outcome: Outcome, agent: &Agent, inside: Option<&Inside>, host: &Headl
     } else if is_answered {
         Screen::stdout().say(Tone::Plain, &text);
     }
-    show_waiting(agent, inside, &host.progress);
+    show_waiting(agent, inside, &run.flags.places.as_typed(), &host.progress);
     inside.iter().for_each(|inside| host.progress.say(Tone::Dim, &inside.advice()));
     Ok(status)
 }
 
-fn show_waiting(agent: &Agent, inside: Option<&Inside>, screen: &Screen) {
+/// `places` are the flags that lead to this workspace.
+fn show_waiting(agent: &Agent, inside: Option<&Inside>, places: &str, screen: &Screen) {
     let all = &agent.unanswered;
     if all.is_empty() {
         return;
@@ -155,15 +156,11 @@ fn show_waiting(agent: &Agent, inside: Option<&Inside>, screen: &Screen) {
         screen.spans(&[(Tone::Plain, &format!("  {}", one_line(&waiting.title))), (Tone::Dim, &reason)]);
     }
     if all.iter().any(|waiting| waiting.call.is_some()) {
-        screen.say(
-            Tone::Plain,
-            &match inside {
-                Some(inside) => format!("To answer and go on: progent drafts resume {}", inside.draft.id),
-                None => {
-                    format!("To answer and go on: progent --continue, or progent --resume {}", agent.conversation().id)
-                }
-            },
-        );
+        let way = match inside {
+            Some(inside) => format!("progent drafts resume {}{places}", inside.draft.id),
+            None => format!("progent --continue{places}, or progent --resume {}{places}", agent.conversation().id),
+        };
+        screen.say(Tone::Plain, &format!("To answer and go on: {way}"));
     }
     if all.iter().any(|waiting| waiting.title.starts_with(CONNECT)) {
         screen.say(Tone::Dim, "--allow-downloads HOST allows a host's downloads for one run.");

@@ -46,7 +46,7 @@ pub struct Flags {
     /// How hard the acting model thinks [default: the model's own]
     #[arg(long, value_name = "LEVEL")]
     pub effort: Option<Effort>,
-    /// The agent loop; the only one is raw_sdk
+    /// Accepted for the Python SDK's command line; the only value is raw_sdk
     #[arg(short, long, value_name = "NAME")]
     pub framework: Option<String>,
     /// Whether a second model fits the policy to each request [default: on]
@@ -88,12 +88,27 @@ impl Locations {
         }
     }
 
-    /// For another Progent that starts in the same folder.
-    pub fn to_args(&self) -> Vec<OsString> {
+    /// Each flag that was given, with its path.
+    fn given(&self) -> impl Iterator<Item = (&str, &PathBuf)> {
         let Self { workspace, add_dir, policies, config, env_file } = self;
         let single = [("workspace", workspace), ("policies", policies), ("config", config), ("env-file", env_file)];
-        let given = single.into_iter().filter_map(|(name, path)| Some((name, path.as_ref()?)));
-        given.chain(add_dir.iter().map(|path| ("add-dir", path))).map(|(name, path)| argument(name, path)).collect()
+        let single = single.into_iter().filter_map(|(name, path)| Some((name, path.as_ref()?)));
+        single.chain(add_dir.iter().map(|path| ("add-dir", path)))
+    }
+
+    /// For another Progent that starts in the same folder.
+    pub fn to_args(&self) -> Vec<OsString> {
+        self.given().map(|(name, path)| argument(name, path)).collect()
+    }
+
+    /// For a command that the person is advised to run, each after a space. Without them it would look elsewhere.
+    pub fn as_typed(&self) -> String {
+        let mut typed = String::new();
+        for (name, path) in self.given() {
+            let path = path.to_string_lossy();
+            typed += &format!(" --{name} {}", shlex::try_quote(&path).unwrap_or_default());
+        }
+        typed
     }
 }
 

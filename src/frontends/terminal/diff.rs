@@ -9,7 +9,8 @@ pub fn rows(hunks: &str, margin: &Line, width: usize) -> Vec<Line> {
     let mut lines = Vec::new();
     for text in hunks.lines() {
         if let Some(starts) = hunk_starts(text) {
-            if next.replace(starts).is_some() {
+            // A hunk at the first line begins another file, so nothing is left out before it.
+            if next.replace(starts).is_some() && starts.0.max(starts.1) > 1 {
                 lines.push((String::new(), DIM, "⋮"));
             }
             continue;

@@ -1,6 +1,6 @@
 //! What a command has written for paths that need the person's yes. It lies in a private folder, under plain numbers.
 //!
-//! The command's later writes to such a path go to what is held. Its reads do not, since no read passes the broker.
+//! The command's later writes to such a path go to what is held. Its reads do not, and find the old file or none.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;

@@ -30,11 +30,15 @@ pub struct Applying<'a> {
     pub runner: &'a Runner,
     pub gate: &'a Arc<Gate>,
     pub screen: &'a Screen,
-    pub command: &'static str,
+    pub command: &'a str,
     pub is_in_conversation: bool,
 }
 
 impl Applying<'_> {
+    fn way_to_continue(&self) -> String {
+        format!("`progent --continue{}`", self.settings.places().as_typed())
+    }
+
     /// Gives the exit status, and what a model must be told.
     pub async fn apply(&self, drafts: &Drafts, id: &str, paths: &[PathBuf], yes: bool) -> Result<(u8, Option<String>)> {
         let draft = drafts.find(id)?;
@@ -83,7 +87,7 @@ impl Applying<'_> {
             if let Some(id) = conversation.filter(|_| !waiting.is_empty()) {
                 self.screen.say(
                     Tone::Warn,
-                    &format!("{} still waits; `progent --continue` asks.", count(waiting.len(), "question")),
+                    &format!("{} still waits; {} asks.", count(waiting.len(), "question"), self.way_to_continue()),
                 );
                 self.store().waiting(&id).update(|stored| *stored = waiting)?;
             }
@@ -184,7 +188,8 @@ impl Applying<'_> {
             );
         }
         let id = &review.draft.id;
-        let undo = if self.is_in_conversation { "/undo" } else { "`progent --continue` and /undo" };
+        let undo =
+            if self.is_in_conversation { "/undo".to_owned() } else { format!("{} and /undo", self.way_to_continue()) };
         self.screen.say(
             Tone::Plain,
             &match applied.is_complete {

@@ -21,7 +21,7 @@ pub struct Desk<'a> {
     pub gate: &'a Arc<Gate>,
     pub screen: &'a Screen,
     /// How the person spells the command here.
-    pub command: &'static str,
+    pub command: &'a str,
     pub has_pager: bool,
     /// An apply then belongs to that conversation.
     pub is_in_conversation: bool,
@@ -106,6 +106,8 @@ impl Desk<'_> {
         command.args(["-c", &line]);
         // As git has it: colours pass, and a review that fits the screen needs no key.
         command.env("LESS", std::env::var_os("LESS").unwrap_or_else(|| "FRX".into()));
+        // The review is UTF-8 whatever the locale, and `less` would otherwise show its symbols as bytes.
+        command.env("LESSCHARSET", "utf-8");
         Some(command)
     }
 }

@@ -37,6 +37,8 @@ pub struct Inside {
     pub draft: Draft,
     /// The files that conflict with what the person has done since.
     pub conflicts: Vec<Resolution>,
+    /// The flags that lead to its workspace, as the person would type them.
+    places: String,
     entered: Mutex<Option<Entered>>,
     progress: Arc<Progress>,
     _held: Held,
@@ -101,7 +103,15 @@ pub fn enter(settings: &Settings, flags: &mut Flags, wanted: Wanted<'_>) -> Resu
         draft.remove(&held).and_then(|()| drafts.sweep())?;
     }
     let entered = Mutex::new(Some(entered.context("cannot start the draft")?));
-    Ok(Inside { draft, conflicts, entered, progress, _held: held, _outer: runner })
+    Ok(Inside {
+        draft,
+        conflicts,
+        places: settings.places().as_typed(),
+        entered,
+        progress,
+        _held: held,
+        _outer: runner,
+    })
 }
 
 /// The workspace's conversation that a new draft is to go on with.
@@ -167,6 +177,9 @@ impl Inside {
 
     /// What the person can do next.
     pub fn advice(&self) -> String {
-        format!("Nothing of yours has changed. To review the draft: progent drafts show {}", self.draft.id)
+        format!(
+            "Nothing of yours has changed. To review the draft: progent drafts show {}{}",
+            self.draft.id, self.places
+        )
     }
 }

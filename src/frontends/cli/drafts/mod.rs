@@ -32,7 +32,7 @@ pub async fn main(args: &DraftsArgs) -> Result<u8> {
         runner: &tools.runner,
         gate: &executor.gate,
         screen: terminal.screen(),
-        command: "progent drafts",
+        command: &format!("progent drafts{}", settings.places().as_typed()),
         has_pager: std::io::stdout().is_terminal(),
         is_in_conversation: false,
     };

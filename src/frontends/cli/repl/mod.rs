@@ -83,7 +83,8 @@ impl Repl {
             self.screen().say(Tone::Dim, &inside.advice());
         } else if self.agent.conversation().is_begun() && self.terminal.is_interactive() {
             let id = &self.agent.conversation().id;
-            self.screen().say(Tone::Dim, &format!("To pick this up again: progent --resume {id}"));
+            let places = self.settings.places().as_typed();
+            self.screen().say(Tone::Dim, &format!("To pick this up again: progent --resume {id}{places}"));
         }
         match self.successor.take() {
             Some(successor) => Err(self.hand_over(successor).await),
