@@ -80,6 +80,9 @@ pub struct Output {
     /// The exit status of a command that ran to its end.
     #[serde(skip)]
     pub exit_status: Option<i32>,
+    /// Whether the gate refused some of what a command changed, however the command itself ended.
+    #[serde(skip)]
+    pub has_refused_changes: bool,
 }
 
 /// A text file in the workspace before and after a change, for a front end that draws its own diffs.

@@ -211,7 +211,7 @@ impl Runner {
             let sandbox = lock(&job.sandbox).clone().filter(|_| is_alone);
             let settling =
                 Settling { writes: &writes, sandbox: sandbox.as_deref(), router: &job.router, switches: Switches::No };
-            let notes = self.settle(settling, context).await;
+            let notes = self.settle(settling, context).await.notes;
             lock(&self.jobs.notes).extend(notes);
             if had_ended {
                 *lock(&job.last_refusals) = writes.take_refusals();

@@ -74,10 +74,10 @@ impl Runner {
                 report.notes.extend(sandbox.notes_on_failure.clone());
             }
         }
-        report.notes.extend(settled);
+        report.notes.extend(settled.notes);
         report.notes.extend(self.note_on_dropped_settings(errand, context));
         let output = self.explained(report).into_output(&ending.to_string(), ending.exit_status());
-        Ok(router.with_announcements(output))
+        Ok(Output { has_refused_changes: !settled.put_back.is_empty(), ..router.with_announcements(output) })
     }
 
     /// Puts a note in the place of all that a command printed while it could read the secret in `file`.

@@ -49,8 +49,8 @@ pub enum Switches {
 }
 
 impl Runner {
-    /// Gives what to tell the model.
-    pub(super) async fn settle(&self, settling: Settling<'_>, context: &CallContext) -> Vec<String> {
+    /// Gives what to tell the model of git and of the files, and the files that were refused.
+    pub(super) async fn settle(&self, settling: Settling<'_>, context: &CallContext) -> Settled {
         let writes = settling.writes;
         let mut carried = self.carry_back(&settling, context).await;
         let mut notes = std::mem::take(&mut carried.notes);
@@ -87,7 +87,7 @@ impl Runner {
             notes.push(text);
         }
         self.changes.record_steps(carried.steps);
-        notes
+        Settled { notes, put_back, answer }
     }
 
     async fn carry_back(&self, settling: &Settling<'_>, context: &CallContext) -> Carried {

@@ -23,6 +23,14 @@ use crate::policy::{Decision, Policy, Rule, Verdict};
 struct Found<'a> {
     call: &'a Call,
     finding: Finding,
+    /// The rule that would allow a privilege for which the policy has none.
+    missing_rule: Option<String>,
+}
+
+impl<'a> Found<'a> {
+    fn new(call: &'a Call, finding: Finding) -> Self {
+        Self { call, finding, missing_rule: None }
+    }
 }
 
 impl Layers {
@@ -44,18 +52,19 @@ impl Layers {
         }
         for check in &intent.checks {
             if let Some(finding) = self.task_finding(check, intent, &origins) {
-                found.push(Found { call: &check.call, finding });
+                found.push(Found::new(&check.call, finding));
             }
         }
         if intent.traits.effect == Effect::Unconfined {
             self.restrict_unconfined(intent, &mut found);
         }
-        for Found { call, finding } in &mut found {
+        advise_missing_rules(&mut found);
+        for Found { call, finding, .. } in &mut found {
             if finding.verdict == Verdict::Ask {
                 finding.asks_about = Some(Call::clone(call));
             }
         }
-        let findings = found.into_iter().map(|Found { call, finding }| self.lift(finding, call)).collect();
+        let findings = found.into_iter().map(|Found { call, finding, .. }| self.lift(finding, call)).collect();
         Judgement { findings, fired, origins: origins.noted.into_inner() }
     }
 
@@ -88,7 +97,8 @@ impl Layers {
             let finding = Finding::new(verdict, reason, layer, || {
                 Offer::Grant(grant_for(asker(update, decision.rule()), check, intent))
             });
-            found.push(Found { call, finding });
+            let lacks_rule = update.is_none() && decision.rule().is_none() && PRIVILEGES.contains(&&*call.tool);
+            found.push(Found { call, finding, missing_rule: lacks_rule.then(|| rule_to_allow(call)) });
             if let Some(rule) = decision.rule()
                 && let Some(restriction) = &rule.update
                 && !self.has_fired(restriction)
@@ -124,7 +134,7 @@ impl Layers {
                 format!("restricted since {}: nothing may run outside the sandbox until `clear`", update.cause);
             let verdict = Verdict::Deny;
             let finding = Finding { verdict, reason, offer: None, asks_about: None, layer: Layer::Policy(verdict) };
-            found.push(Found { call: &intent.call, finding });
+            found.push(Found::new(&intent.call, finding));
         }
     }
 
@@ -157,7 +167,7 @@ fn own_objection<'a>(intent: &'a Intent, verdict: Verdict, why: &str) -> Found<'
         // Stored grants name their question by this text, so it must not change.
         Offer::Grant(Grant::exactly(format!("doubt: {why}"), &intent.call))
     });
-    Found { call: &intent.call, finding }
+    Found::new(&intent.call, finding)
 }
 
 /// A person's policy on a check, or nothing if the check is not one that the deciding rule binds.
@@ -211,18 +221,33 @@ fn of_part(part: &Call, whole: &Intent, reason: String) -> String {
     if *part == whole.call { reason } else { format!("`{}`: {reason}", clip(&part.subject(), 120)) }
 }
 
-/// The decision's reason, with the call that restricted the conversation, or with the rule that a privilege lacks.
+/// The decision's reason, with the call that restricted the conversation, or with the way to a secret file.
 fn explain(decision: &Decision<'_>, call: &Call, update: Option<&Triggered>) -> String {
     let reason = decision.reason();
     match update.map(|update| &update.cause) {
         Some(Cause::Update(cause)) => format!("restricted since {cause}: {reason}"),
-        None if decision.rule().is_none() && PRIVILEGES.contains(&&*call.tool) => {
-            let rule = json!({"effect": "allow", "conditions": Grant::exactly(String::new(), call).conditions()});
-            let reveal =
-                if call.tool == READ_SECRET { ". The user can let commands read it with /reveal PATH" } else { "" };
-            format!("{reason}. To allow it, the policy file needs \"{}\": [{rule}]{reveal}", call.tool)
+        None if decision.rule().is_none() && call.tool == READ_SECRET => {
+            format!("{reason}. The user can let commands read it with /reveal PATH")
         }
         Some(Cause::PlanMode) | None => reason,
+    }
+}
+
+/// The entry of a policy file that allows exactly this call.
+fn rule_to_allow(call: &Call) -> String {
+    let rule = json!({"effect": "allow", "conditions": Grant::exactly(String::new(), call).conditions()});
+    format!("\"{}\": [{rule}]", call.tool)
+}
+
+/// Names the rules that are missing, unless the call would still be denied once they were added.
+fn advise_missing_rules(found: &mut [Found<'_>]) {
+    if found.iter().any(|it| it.missing_rule.is_none() && it.finding.verdict < Verdict::Ask) {
+        return;
+    }
+    for Found { finding, missing_rule, .. } in found {
+        if let Some(rule) = missing_rule {
+            finding.reason += &format!(". To allow it, the policy file needs {rule}");
+        }
     }
 }
 

@@ -49,6 +49,15 @@ fn a_credential_hides_a_file_of_any_name_from_commands_and_tools() {
 }
 
 #[test]
+fn a_refusal_advises_a_rule_only_if_that_would_open_the_file() {
+    let world = World::new().file(".env", &setting()).file("deploy.conf", &setting());
+    let ran = world.run([read(".env"), read("deploy.conf")]);
+    assert_has!(ran.result(0), "/reveal PATH");
+    assert!(!ran.result(0).contains("the policy file needs"), "{}", ran.result(0));
+    assert_has!(ran.result(1), "/reveal PATH", "the policy file needs \"read_secret\"");
+}
+
+#[test]
 fn a_policy_can_open_one_kind_and_no_policy_opens_a_key() {
     let rule = json!([{"effect": "allow", "conditions": {"kind": {"const": "named_secret"}}}]);
     let world = World::new().rules(json!({"read_secret": rule})).file("a", &setting());

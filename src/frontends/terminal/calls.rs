@@ -94,8 +94,10 @@ impl Calls {
         if call.refused {
             return;
         }
-        let (mark, style) = if output.ok { ("✓", GOOD) } else { ("✗", WARN) };
-        self.close(canvas, &mut call, mark, style, &output.summary);
+        let went_well = output.ok && !output.has_refused_changes;
+        let (mark, style) = if went_well { ("✓", GOOD) } else { ("✗", WARN) };
+        let refusal = if output.has_refused_changes { ", changes refused" } else { "" };
+        self.close(canvas, &mut call, mark, style, &format!("{}{refusal}", output.summary));
         let width = canvas.width();
         if call.tool == UPDATE_PLAN && output.ok {
             canvas.add(output.content.lines().skip(1).flat_map(|step| checklist_rows(step, width)));
