@@ -77,9 +77,7 @@ impl Slot {
     /// Opens a regular file to read it, even if its owner has taken away their own right to.
     pub fn open(&self) -> io::Result<File> {
         let open = || rustix::fs::openat(&self.folder, &self.name, READING, Mode::empty());
-        // Another program's lease turns the open away, until that program has given it up.
-        let opened = lease::patiently(|| Some(open()).filter(|opened| !matches!(opened, Err(Errno::AGAIN))));
-        let file = match opened.unwrap_or(Err(Errno::AGAIN)) {
+        let file = match lease::open_when_free(open) {
             Err(Errno::ACCESS) => open_unreadable(&self.handle()?)?,
             opened => File::from(opened?),
         };

@@ -15,6 +15,7 @@ use rustix::io::Errno;
 
 use super::listing::{Item, Listing, Sort};
 use crate::common::state::{about, lock, make_private_dir};
+use crate::workspace::lease::open_when_free;
 use crate::workspace::open_in;
 
 const THREADS: usize = 4;
@@ -90,7 +91,8 @@ impl Copier {
     pub fn open(&self, path: &Path) -> io::Result<File> {
         // A pipe that has taken the file's place must not hold the open up.
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        Ok(rustix::fs::openat2(&self.source, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
+        let open = || rustix::fs::openat2(&self.source, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+        Ok(open_when_free(open)?.into())
     }
 
     /// Gives the paths that it has left out, because they are hidden or cannot be read.

@@ -212,3 +212,22 @@ fn is_gits_own(file: &Path) -> bool {
     let is_git_folder = |folder: &Path| folder.join("HEAD").is_file() && folder.join("refs").is_dir();
     may_hold_logins(file) && file.ancestors().skip(1).any(is_git_folder)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::workspace::lease::{Exclusive, patiently};
+
+    #[test]
+    fn a_file_that_is_leased_for_a_moment_is_no_secret() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("INSTALLER");
+        std::fs::write(&file, "pip\n").unwrap();
+        let lease = Exclusive::take(File::open(&file).unwrap()).unwrap();
+        let holder = std::thread::spawn(move || patiently(|| lease.is_wanted().then_some(())));
+
+        let finding = Examiner::new(SecretValues::default()).examine(&file, Source::at(&file), Search::Everything);
+        assert!(matches!(finding, Finding::Nothing));
+        holder.join().unwrap();
+    }
+}

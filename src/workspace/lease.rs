@@ -5,8 +5,10 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
+
+use rustix::io::Errno;
 
 const F_SETSIG: libc::c_int = 10;
 const PAUSE: Duration = Duration::from_millis(10);
@@ -56,6 +58,14 @@ pub fn patiently<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
             attempt()
         })
     })
+}
+
+/// Repeats an open with `O_NONBLOCK` while a lease turns it away.
+///
+/// Progent leases each file that a command writes, if only for an instant, and that must not make the file unreadable.
+pub fn open_when_free(open: impl Fn() -> rustix::io::Result<OwnedFd>) -> rustix::io::Result<OwnedFd> {
+    let opened = patiently(|| Some(open()).filter(|opened| !matches!(opened, Err(Errno::AGAIN))));
+    opened.unwrap_or(Err(Errno::AGAIN))
 }
 
 /// A file that no other program had open a moment ago. One that opens it now waits until this is dropped.

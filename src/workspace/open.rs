@@ -10,6 +10,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::credentials;
 use super::known::Loss;
+use super::lease::open_when_free;
 use super::links::{Target, linked_id};
 use super::path::WorkspacePath;
 use super::root::Workspace;
@@ -138,7 +139,8 @@ fn kind_in(folder: &Dir, name: impl AsRef<Path>) -> Result<Kind, FileError> {
 /// `Dir::open` follows links that stay inside, and one of those may lead to a file that the policy denies.
 pub fn open_in(folder: impl AsFd, name: impl AsRef<Path>, flags: OFlags) -> io::Result<File> {
     let flags = flags | OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    Ok(rustix::fs::openat(folder, name.as_ref(), flags, Mode::empty())?.into())
+    let open = || rustix::fs::openat(&folder, name.as_ref(), flags, Mode::empty());
+    Ok(open_when_free(open)?.into())
 }
 
 pub(super) fn open_folder(parent: impl AsFd, name: impl AsRef<Path>) -> io::Result<Dir> {
