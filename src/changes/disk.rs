@@ -10,13 +10,11 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 
 use super::entry::decode;
-use crate::workspace::lease;
 use crate::workspace::modes::{open_unreadable, set_mode};
+use crate::workspace::open_in;
 use crate::workspace::stamp::Stamp;
 
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
-/// A pipe that has taken a file's place must not hold the open up.
-const READING: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
 /// A name in a folder that is held open.
 pub struct Slot {
@@ -76,10 +74,9 @@ impl Slot {
 
     /// Opens a regular file to read it, even if its owner has taken away their own right to.
     pub fn open(&self) -> io::Result<File> {
-        let open = || rustix::fs::openat(&self.folder, &self.name, READING, Mode::empty());
-        let file = match lease::open_when_free(open) {
-            Err(Errno::ACCESS) => open_unreadable(&self.handle()?)?,
-            opened => File::from(opened?),
+        let file = match open_in(&self.folder, &self.name, OFlags::empty()) {
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::ACCESS) => open_unreadable(&self.handle()?)?,
+            opened => opened?,
         };
         if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
     }

@@ -137,6 +137,8 @@ fn kind_in(folder: &Dir, name: impl AsRef<Path>) -> Result<Kind, FileError> {
 }
 
 /// `Dir::open` follows links that stay inside, and one of those may lead to a file that the policy denies.
+///
+/// A pipe that has taken the file's place does not hold the open up.
 pub fn open_in(folder: impl AsFd, name: impl AsRef<Path>, flags: OFlags) -> io::Result<File> {
     let flags = flags | OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let open = || rustix::fs::openat(&folder, name.as_ref(), flags, Mode::empty());
